@@ -1,0 +1,232 @@
+//! Policies as TOML.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use crate::limits::LimitChanges;
+use crate::policy::{Backend, Policy, check_variable_name};
+use crate::receipt::Control;
+use crate::text::closest;
+
+/// The size past which a policy file is refused.
+pub const MAX_POLICY_BYTES: u64 = 1 << 20;
+
+const VERSION: i64 = 1;
+
+/// Turns a path as written into one on this host, or says what is wrong with it.
+pub type PathResolver<'a> = &'a dyn Fn(&str) -> Result<PathBuf, String>;
+
+/// A fault in a policy file. Lines and columns count from 1.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{line}:{column}: {message}")]
+pub struct FileError {
+    pub line: usize,
+    pub column: usize,
+    pub message: String,
+}
+
+/// A fumehood policy.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+struct PolicyFile {
+    /// The version of this format.
+    #[cfg_attr(test, schemars(range(min = 1, max = 1)))]
+    version: i64,
+    /// The built-in policy to start from; "clean" if left out.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    extends: Option<Spanned<String>>,
+    backend: Option<Backend>,
+    /// Controls that the run may go without if they cannot be confirmed.
+    #[serde(default)]
+    waive: BTreeSet<Control>,
+    /// Run as one of an ordinary user's subordinate uids, where the host offers them.
+    subordinate_uid: Option<bool>,
+    /// Ask systemd for a scope when no cgroup can be made without one.
+    systemd_scope: Option<bool>,
+    #[serde(default)]
+    files: Files,
+    #[serde(default)]
+    env: Env,
+    #[serde(default)]
+    #[cfg_attr(test, schemars(with = "Option<LimitChanges>"))]
+    limits: Option<Spanned<LimitChanges>>,
+}
+
+/// Host paths, seen at the same path. A relative one starts at the policy file's folder.
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, default)]
+struct Files {
+    /// Readable files and folders.
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    read: Vec<Spanned<String>>,
+    /// Readable and writable files and folders.
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    write: Vec<Spanned<String>>,
+}
+
+/// Environment variables.
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, default)]
+struct Env {
+    /// Names whose values come from the host.
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    pass: Vec<Spanned<String>>,
+    /// Names with their values.
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, String>"))]
+    set: BTreeMap<Spanned<String>, String>,
+}
+
+/// A message and the bytes of the file that it is about.
+struct Fault(Range<usize>, String);
+
+fn at<T, E: ToString>(item: &Spanned<T>) -> impl FnOnce(E) -> Fault {
+    let span = item.span();
+    |error| Fault(span, error.to_string())
+}
+
+impl From<toml::de::Error> for Fault {
+    fn from(error: toml::de::Error) -> Self {
+        Self(
+            error.span().unwrap_or(0..0),
+            with_suggestion(error.message()),
+        )
+    }
+}
+
+/// serde names the unknown word and then the known ones, each between backticks.
+fn with_suggestion(message: &str) -> String {
+    let mut words = message.split('`').skip(1).step_by(2);
+    let (true, Some(unknown)) = (message.starts_with("unknown "), words.next()) else {
+        return message.to_owned();
+    };
+    let kind = if message.starts_with("unknown field") {
+        "key"
+    } else {
+        "name"
+    };
+    let known: Vec<&str> = words.collect();
+    match closest(unknown, known.iter().copied()) {
+        Some(meant) => format!("unknown {kind} {unknown:?}: did you mean {meant:?}?"),
+        None => format!(
+            "unknown {kind} {unknown:?}: here you can use {}",
+            known.join(", ")
+        ),
+    }
+}
+
+/// Read first and alone, so that a newer file is refused for its version and not for its new keys.
+fn check_version(text: &str) -> Result<(), Fault> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: Option<Spanned<toml::Value>>,
+    }
+    match toml::from_str::<Header>(text)?.version {
+        Some(version) if version.get_ref().as_integer() == Some(VERSION) => Ok(()),
+        Some(version) => Err(at(&version)(format!(
+            "this fumehood reads only `version = {VERSION}`: correct it, or upgrade fumehood"
+        ))),
+        None => Err(Fault(
+            0..0,
+            format!("the version is missing: start the file with `version = {VERSION}`"),
+        )),
+    }
+}
+
+fn parse(text: &str, resolve: PathResolver<'_>) -> Result<Policy, Fault> {
+    check_version(text)?;
+    let file: PolicyFile = toml::from_str(text)?;
+    let mut policy = match &file.extends {
+        Some(name) => Policy::preset(name.get_ref()).map_err(at(name))?,
+        None => Policy::clean(),
+    };
+    policy.backend = file.backend.unwrap_or(policy.backend);
+    policy.waive.extend(file.waive);
+    policy.subordinate_uid = file.subordinate_uid.unwrap_or(policy.subordinate_uid);
+    policy.systemd_scope = file.systemd_scope.unwrap_or(policy.systemd_scope);
+
+    let grants = [
+        (file.files.read, &mut policy.read),
+        (file.files.write, &mut policy.write),
+    ];
+    for (written, granted) in grants {
+        for path in written {
+            granted.push(resolve(path.get_ref()).map_err(at(&path))?);
+        }
+    }
+
+    let passed = file.env.pass.into_iter().map(|name| (name, None));
+    let set = file
+        .env
+        .set
+        .into_iter()
+        .map(|(name, value)| (name, Some(value)));
+    for (name, value) in passed.chain(set) {
+        check_variable_name(name.get_ref()).map_err(at(&name))?;
+        policy.env.insert(name.into_inner(), value);
+    }
+
+    if let Some(limits) = file.limits {
+        policy.limits.apply(*limits.get_ref());
+        policy.check().map_err(at(&limits))?;
+    }
+    Ok(policy)
+}
+
+fn unplaced<T>(value: T) -> Spanned<T> {
+    Spanned::new(0..0, value)
+}
+
+impl Policy {
+    pub fn from_toml(text: &str, resolve: PathResolver<'_>) -> Result<Self, FileError> {
+        parse(text, resolve).map_err(|Fault(span, message)| {
+            let before = text.get(..span.start).unwrap_or(text);
+            let line_so_far = before.rsplit(['\n', '\u{feff}']).next().unwrap_or_default();
+            FileError {
+                line: before.matches('\n').count() + 1,
+                column: line_so_far.chars().count() + 1,
+                message,
+            }
+        })
+    }
+
+    /// A file that loads as this policy, with every setting spelt out.
+    pub fn to_toml(&self) -> Result<String, toml::ser::Error> {
+        let paths = |paths: &[PathBuf]| {
+            (paths
+                .iter()
+                .map(|path| unplaced(path.display().to_string())))
+            .collect()
+        };
+        let mut env = Env::default();
+        for (name, value) in &self.env {
+            match value {
+                Some(value) => drop(env.set.insert(unplaced(name.clone()), value.clone())),
+                None => env.pass.push(unplaced(name.clone())),
+            }
+        }
+        toml::to_string(&PolicyFile {
+            version: VERSION,
+            extends: Some(unplaced(self.preset.clone())),
+            backend: Some(self.backend),
+            waive: self.waive.clone(),
+            subordinate_uid: Some(self.subordinate_uid),
+            systemd_scope: Some(self.systemd_scope),
+            files: Files {
+                read: paths(&self.read),
+                write: paths(&self.write),
+            },
+            env,
+            limits: Some(unplaced(self.limits.into())),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,156 @@
+//! What is wanted of a run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::limits::Limits;
+use crate::receipt::Control;
+use crate::text::closest;
+use crate::units::{Count, Size, Time, ValueError};
+
+/// The names of the built-in policies.
+pub const PRESETS: &[&str] = &["clean", "strict"];
+
+/// Which kind of walls to build.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Backend {
+    /// The strongest one that works on this host.
+    #[default]
+    Auto,
+    /// Linux namespaces, seccomp and Landlock.
+    Namespaces,
+}
+
+impl FromStr for Backend {
+    type Err = ValueError;
+
+    fn from_str(name: &str) -> Result<Self, ValueError> {
+        variant_named(name)
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+/// Reads an enum by the name that it has in files.
+pub(crate) fn variant_named<'de, T: Deserialize<'de>>(name: &str) -> Result<T, ValueError> {
+    let name = serde::de::value::StrDeserializer::<serde::de::value::Error>::new(name);
+    T::deserialize(name).map_err(|error| ValueError(error.to_string().replace("variant", "name")))
+}
+
+/// A complete policy: a preset, with a file's and the caller's changes applied.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    /// The preset that this policy extends.
+    pub preset: String,
+    pub backend: Backend,
+    /// Controls that the run may go without if they cannot be confirmed.
+    pub waive: BTreeSet<Control>,
+    /// Prefer a subordinate uid to an ordinary user's own.
+    pub subordinate_uid: bool,
+    /// Ask systemd for a scope when no cgroup can be made without one.
+    pub systemd_scope: bool,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    /// Variables to set; `None` takes the host's value.
+    pub env: BTreeMap<String, Option<String>>,
+    pub limits: Limits,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self::clean()
+    }
+}
+
+impl Policy {
+    pub fn clean() -> Self {
+        Self {
+            preset: "clean".into(),
+            backend: Backend::Auto,
+            waive: BTreeSet::new(),
+            subordinate_uid: false,
+            systemd_scope: true,
+            read: Vec::new(),
+            write: Vec::new(),
+            env: BTreeMap::new(),
+            limits: Limits {
+                memory: Some(Size::mebibytes(1024)),
+                tasks: Some(Count(256)),
+                timeout: Some(Time(Duration::from_secs(300))),
+                disk: Some(Size::mebibytes(512)),
+                ..Limits::default()
+            },
+        }
+    }
+
+    pub fn strict() -> Self {
+        Self {
+            preset: "strict".into(),
+            subordinate_uid: true,
+            limits: Limits {
+                memory: Some(Size::mebibytes(256)),
+                tasks: Some(Count(32)),
+                cpus: None,
+                cpu_time: Some(Time(Duration::from_secs(10))),
+                timeout: Some(Time(Duration::from_secs(30))),
+                disk: Some(Size::mebibytes(10)),
+                file_size: Some(Size::mebibytes(10)),
+                output: Some(Size::mebibytes(10)),
+            },
+            ..Self::clean()
+        }
+    }
+
+    pub fn preset(name: &str) -> Result<Self, ValueError> {
+        match name {
+            "clean" => Ok(Self::clean()),
+            "strict" => Ok(Self::strict()),
+            _ => Err(ValueError(match closest(name, PRESETS.iter().copied()) {
+                Some(meant) => format!("no policy is named {name:?}: did you mean {meant:?}?"),
+                None => format!("no policy is named {name:?}: use {}", PRESETS.join(", ")),
+            })),
+        }
+    }
+
+    /// Refuses values that are well formed but under which nothing could run.
+    pub fn check(&self) -> Result<(), ValueError> {
+        let floors = [
+            ("memory", self.limits.memory, 4 << 20),
+            ("disk", self.limits.disk, 4 << 10),
+        ];
+        for (name, size, floor) in floors {
+            if let Some(Size::Bytes(bytes)) = size
+                && bytes < floor
+            {
+                return Err(ValueError(format!(
+                    "a {name} limit of {bytes} bytes is below the least, {}: give a unit, as in 256m",
+                    Size::Bytes(floor)
+                )));
+            }
+        }
+        self.env
+            .keys()
+            .try_for_each(|name| check_variable_name(name))
+    }
+}
+
+pub fn check_variable_name(name: &str) -> Result<(), ValueError> {
+    if name.is_empty() || name.contains(['=', '\0']) || name.contains(char::is_whitespace) {
+        return Err(ValueError(format!(
+            "{name:?} is not a variable's name: it must be one word with no \"=\""
+        )));
+    }
+    Ok(())
+}

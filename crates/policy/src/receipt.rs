@@ -1,0 +1,233 @@
+//! What was observed of a run.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{Backend, variant_named};
+use crate::units::ValueError;
+
+/// One thing that a sandbox holds in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Control {
+    Identity,
+    Privileges,
+    Filesystem,
+    Network,
+    Syscalls,
+    Processes,
+    Environment,
+    Memory,
+    Tasks,
+    Cpu,
+    Disk,
+    Time,
+    Output,
+}
+
+impl Control {
+    /// Every control, in the order of a receipt.
+    pub const ALL: &[Self] = &[
+        Self::Identity,
+        Self::Privileges,
+        Self::Filesystem,
+        Self::Network,
+        Self::Syscalls,
+        Self::Processes,
+        Self::Environment,
+        Self::Memory,
+        Self::Tasks,
+        Self::Cpu,
+        Self::Disk,
+        Self::Time,
+        Self::Output,
+    ];
+}
+
+impl FromStr for Control {
+    type Err = ValueError;
+
+    fn from_str(name: &str) -> Result<Self, ValueError> {
+        variant_named(name)
+    }
+}
+
+impl fmt::Display for Control {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+/// How firmly a control held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum State {
+    /// By the kernel.
+    Enforced,
+    /// fumehood watches and kills, so a brief overshoot is possible.
+    Supervised,
+    /// It could not be confirmed, and the policy let the run go on.
+    Waived,
+    /// The policy asked for none.
+    Off,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+/// What was observed of one control. The two texts are for people, and their wording may change.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ControlReport {
+    pub state: State,
+    pub mechanism: String,
+    /// What was read back or probed in this run.
+    pub evidence: String,
+}
+
+impl ControlReport {
+    #[doc(hidden)]
+    pub fn new(state: State, mechanism: impl Into<String>, evidence: impl Into<String>) -> Self {
+        Self {
+            state,
+            mechanism: mechanism.into(),
+            evidence: evidence.into(),
+        }
+    }
+}
+
+/// How a run ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The command exited by itself.
+    Exited { code: i32 },
+    /// A signal ended the command.
+    Signaled { signal: i32 },
+    /// A limit ended the run.
+    Limit { limit: Control },
+    /// The command never started.
+    Refused { reason: String },
+}
+
+impl Outcome {
+    /// The exit status of `fumehood run` for this outcome.
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Exited { code } => u8::try_from(*code).unwrap_or(u8::MAX),
+            Self::Signaled { signal } => u8::try_from(*signal).map_or(u8::MAX, |n| n | 128),
+            Self::Limit {
+                limit: Control::Time | Control::Cpu,
+            } => 124,
+            Self::Limit { .. } => 137,
+            Self::Refused { .. } => 125,
+        }
+    }
+
+    /// Whether the command exited with status 0.
+    pub fn success(&self) -> bool {
+        *self == Self::Exited { code: 0 }
+    }
+}
+
+/// What the whole process tree used.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Usage {
+    pub wall_ms: u64,
+    pub cpu_ms: u64,
+    pub peak_memory_bytes: u64,
+}
+
+/// Something that the command tried and was refused. `target` is the command's own text.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Denial {
+    pub operation: String,
+    pub target: String,
+    pub rule: String,
+    pub count: u64,
+    /// The narrowest change that would allow it.
+    pub fix: String,
+}
+
+impl Denial {
+    #[doc(hidden)]
+    pub fn new(
+        operation: impl Into<String>,
+        target: impl Into<String>,
+        rule: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self {
+            operation: operation.into(),
+            target: target.into(),
+            rule: rule.into(),
+            count: 1,
+            fix: fix.into(),
+        }
+    }
+}
+
+/// The record of one run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The version of this format.
+    pub version: u32,
+    pub backend: Backend,
+    pub outcome: Outcome,
+    pub usage: Usage,
+    /// Every control, unless the run was refused.
+    pub controls: BTreeMap<Control, ControlReport>,
+    pub denials: Vec<Denial>,
+}
+
+impl Receipt {
+    #[doc(hidden)]
+    pub fn new(backend: Backend, outcome: Outcome) -> Self {
+        Self {
+            version: 1,
+            backend,
+            outcome,
+            usage: Usage::default(),
+            controls: BTreeMap::new(),
+            denials: Vec::new(),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn refused(backend: Backend, reason: impl fmt::Display) -> Self {
+        let reason = reason.to_string();
+        Self::new(backend, Outcome::Refused { reason })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_version_1_receipt_opens_whole() {
+        let stored = serde_json::json!({
+            "version": 1, "backend": "namespaces",
+            "outcome": { "kind": "limit", "limit": "memory" },
+            "usage": { "wall_ms": 41, "cpu_ms": 38, "peak_memory_bytes": 268435456 },
+            "controls": { "network": { "state": "enforced", "mechanism": "m", "evidence": "e" } },
+            "denials": [{ "operation": "write", "target": "t", "rule": "r", "count": 1, "fix": "f" }]
+        });
+        let receipt: Receipt = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(receipt.outcome.exit_code(), 137);
+        assert_eq!(serde_json::to_value(receipt).unwrap(), stored);
+    }
+}

@@ -1,0 +1,59 @@
+//! Putting other people's text into messages.
+
+use std::borrow::Cow;
+
+/// Escapes whatever could move a terminal's cursor, start a line or reorder what is shown.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        let reorders = matches!(character,
+            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || reorders {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// Quotes `word` so that pasting it into a shell gives that one word and runs nothing.
+pub fn shell_word(word: &str) -> Cow<'_, str> {
+    let plain = |character: char| character.is_alphanumeric() || "/._-+:@,=".contains(character);
+    if !word.is_empty() && word.chars().all(plain) {
+        return word.into();
+    }
+    format!("'{}'", word.replace('\'', r"'\''")).into()
+}
+
+/// The candidate that `typed` is most likely a misspelling of.
+pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&typed, candidate), candidate))
+        .filter(|(similarity, _)| *similarity > 0.8)
+        .max_by(|left, right| left.0.total_cmp(&right.0))
+        .map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_line_breaks_become_text_and_other_scripts_stay() {
+        assert_eq!(
+            printable("a\x1b[2J\n\u{9b}\u{202e}"),
+            r"a\u{1b}[2J\n\u{9b}\u{202e}"
+        );
+        assert_eq!(printable("日本語 é"), "日本語 é");
+    }
+
+    #[test]
+    fn shell_words_cannot_run_anything() {
+        assert_eq!(shell_word("/a/b.txt"), "/a/b.txt");
+        assert_eq!(shell_word("$(id) it's"), r"'$(id) it'\''s'");
+        assert_eq!(shell_word(""), "''");
+    }
+}
