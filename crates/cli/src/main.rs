@@ -1,12 +1,52 @@
 //! The `fumehood` command line: arguments in, text and an exit status out.
 
-use clap::Parser;
+mod doctor;
+mod options;
+mod policy;
+mod print;
+mod record;
+mod run;
+mod summary;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
 
 /// Run untrusted code inside walls that the kernel enforces.
 #[derive(Parser)]
 #[command(name = "fumehood", version)]
-struct Cli {}
+struct Cli {
+    #[command(subcommand)]
+    action: Action,
+}
 
-fn main() {
-    Cli::parse();
+#[derive(Subcommand)]
+enum Action {
+    /// Run a command or a script in a fresh sandbox
+    Run(Box<run::Args>),
+    /// Show what this host can enforce, by running a sandbox
+    Doctor(doctor::Args),
+    /// Show or check a policy
+    #[command(subcommand)]
+    Policy(policy::Action),
+}
+
+fn main() -> ExitCode {
+    match Cli::try_parse() {
+        Ok(Cli { action }) => match action {
+            Action::Run(args) => run::run(*args),
+            Action::Doctor(args) => doctor::run(&args),
+            Action::Policy(action) => policy::run(action),
+        },
+        Err(error) => {
+            let _ = error.print();
+            // Any other status of `run` could be taken for the command's own.
+            let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
+            ExitCode::from(match (error.use_stderr(), is_run) {
+                (false, _) => 0,
+                (true, true) => run::REFUSED,
+                (true, false) => 2,
+            })
+        }
+    }
 }

@@ -1,0 +1,78 @@
+//! `fumehood doctor`.
+
+use std::process::ExitCode;
+
+use fumehood::{Command, Control, Outcome, Policy, Receipt, State};
+use fumehood_policy::{Backend, printable};
+
+use crate::print;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    let receipt = trial();
+    let ready = receipt.outcome.success()
+        && receipt
+            .controls
+            .values()
+            .all(|report| report.state != State::Waived);
+    if args.json {
+        let report = serde_json::json!({
+            "version": 1,
+            "ready": ready,
+            "backend": receipt.backend,
+            "outcome": receipt.outcome,
+            "controls": receipt.controls,
+        });
+        print::out(format_args!("{report:#}\n"));
+    } else {
+        print::out(describe(&receipt, ready));
+    }
+    if ready {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
+}
+
+/// Runs `true` with every limit set. Every control is waived, so that one failure hides no other.
+fn trial() -> Receipt {
+    let limited = Policy::strict().cpus(0.5);
+    let policy = Control::ALL.iter().copied().fold(limited, Policy::waive);
+    match Command::new("true").policy(policy).output() {
+        Ok(output) => output.receipt,
+        Err(error) => Receipt::refused(Backend::Auto, error),
+    }
+}
+
+fn describe(receipt: &Receipt, ready: bool) -> String {
+    let mut text = format!("backend: {}\n\n", receipt.backend);
+    for (control, report) in &receipt.controls {
+        let (control, evidence) = (control.to_string(), printable(&report.evidence));
+        text += &match report.state {
+            State::Waived => format!("{control:<12} MISSING     {evidence}\n"),
+            state => format!(
+                "{control:<12} {:<11} {}\n{:<24} {evidence}\n",
+                state.to_string(),
+                report.mechanism,
+                ""
+            ),
+        };
+    }
+    text + &match &receipt.outcome {
+        _ if ready => "\nReady: a trial run confirmed every control.\n".into(),
+        Outcome::Refused { reason } => format!("Not ready: {reason}\n"),
+        outcome if outcome.success() => {
+            "\nNot ready: a run is refused until each missing control is mended or waived.\n".into()
+        }
+        outcome => format!(
+            "\nNot ready: `true` ended with status {} in the trial run.\n",
+            outcome.exit_code()
+        ),
+    }
+}

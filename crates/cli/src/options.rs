@@ -1,0 +1,111 @@
+//! The flags that choose a policy and change it.
+
+use std::path::{Path, PathBuf};
+
+use fumehood::internal::{load_policy, resolve_path};
+use fumehood_policy::{Backend, Control, Count, Cpus, Limit, LimitChanges, Policy, Size, Time};
+
+#[derive(clap::Args)]
+pub struct PolicyOptions {
+    /// clean (the default), strict, or a TOML file
+    #[arg(long, value_name = "NAME|FILE")]
+    pub policy: Option<PathBuf>,
+    /// auto or namespaces
+    #[arg(long)]
+    backend: Option<Backend>,
+    /// Let the command read a host file or folder, at the same path
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Let the command read and write a host file or folder, at the same path
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Set a variable, or pass on the host's
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Go on if this control cannot be confirmed; the receipt shows it
+    #[arg(long, value_name = "CONTROL", value_delimiter = ',')]
+    waive: Vec<Control>,
+    #[command(flatten)]
+    limits: LimitOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits on the whole tree (\"none\" lifts one)")]
+struct LimitOptions {
+    /// Memory, such as 256m or 75%
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Limit<Size>>,
+    /// Processes and threads at one time
+    #[arg(long, value_name = "N")]
+    tasks: Option<Limit<Count>>,
+    /// Share of the processor, where 1 is one core
+    #[arg(long, value_name = "N")]
+    cpus: Option<Limit<Cpus>>,
+    /// Processor time, such as 10s
+    #[arg(long, value_name = "DUR")]
+    cpu_time: Option<Limit<Time>>,
+    /// Time on the clock, such as 500ms or 5m
+    #[arg(long, value_name = "DUR")]
+    timeout: Option<Limit<Time>>,
+    /// The scratch: working folder, home, /tmp and /dev/shm together
+    #[arg(long, value_name = "SIZE")]
+    disk: Option<Limit<Size>>,
+    /// Any one file written
+    #[arg(long, value_name = "SIZE")]
+    file_size: Option<Limit<Size>>,
+    /// Standard output and standard error together
+    #[arg(long, value_name = "SIZE")]
+    output: Option<Limit<Size>>,
+}
+
+impl PolicyOptions {
+    pub fn into_policy(self) -> Result<Policy, String> {
+        let loaded = self.policy.as_deref().map(load_policy).transpose();
+        let mut policy = loaded
+            .map_err(|error| error.to_string())?
+            .unwrap_or_default();
+        policy.backend = self.backend.unwrap_or(policy.backend);
+        policy.waive.extend(self.waive);
+        for (flag, paths, granted) in [
+            ("--read", self.read, &mut policy.read),
+            ("--write", self.write, &mut policy.write),
+        ] {
+            for path in paths {
+                granted.push(
+                    resolve_path(Path::new("."), &path)
+                        .map_err(|error| format!("{flag}: {error}"))?,
+                );
+            }
+        }
+        policy.env.extend(
+            self.env
+                .into_iter()
+                .map(|setting| match setting.split_once('=') {
+                    Some((name, value)) => (name.to_owned(), Some(value.to_owned())),
+                    None => (setting, None),
+                }),
+        );
+        let LimitOptions {
+            memory,
+            tasks,
+            cpus,
+            cpu_time,
+            timeout,
+            disk,
+            file_size,
+            output,
+        } = self.limits;
+        policy.limits.apply(LimitChanges {
+            memory,
+            tasks,
+            cpus,
+            cpu_time,
+            timeout,
+            disk,
+            file_size,
+            output,
+        });
+        policy.check().map_err(|error| error.to_string())?;
+        Ok(policy)
+    }
+}

@@ -1,0 +1,55 @@
+//! `fumehood policy`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use fumehood::internal::load_policy;
+use fumehood_policy::printable;
+
+use crate::options::PolicyOptions;
+use crate::print;
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Print the policy that `run` would use with the same options, as a policy file
+    Show {
+        /// A built-in policy or a file, as with --policy
+        #[arg(value_name = "NAME|FILE", conflicts_with = "policy")]
+        name: Option<PathBuf>,
+        #[command(flatten)]
+        options: Box<PolicyOptions>,
+    },
+    /// Check policy files, and exit with 1 if any has a fault
+    Check {
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+    },
+}
+
+pub fn run(action: Action) -> ExitCode {
+    let results = match action {
+        Action::Show { name, mut options } => {
+            options.policy = name.or(options.policy);
+            vec![
+                options
+                    .into_policy()
+                    .and_then(|policy| policy.to_toml().map_err(|error| error.to_string())),
+            ]
+        }
+        Action::Check { files } => files.into_iter().map(check).collect(),
+    };
+    let status = if results.iter().all(Result::is_ok) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    };
+    for result in results {
+        result.map_or_else(print::error, print::out);
+    }
+    status
+}
+
+fn check(file: PathBuf) -> Result<String, String> {
+    load_policy(&file).map_err(|error| error.to_string())?;
+    Ok(format!("{}: ok\n", printable(&file.to_string_lossy())))
+}

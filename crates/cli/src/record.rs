@@ -1,0 +1,75 @@
+//! A file that fumehood writes after a run, perhaps in a folder that the command could write to.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+
+/// Opened before the run, so that a bad path costs no run, and no link left by one is followed.
+pub struct Record {
+    path: PathBuf,
+    file: File,
+    /// The folder and name of a regular file, as opposed to /dev/stderr or a pipe.
+    place: Option<(OwnedFd, OsString)>,
+}
+
+impl Record {
+    pub fn reserve(path: PathBuf) -> Result<Self, String> {
+        let (file, place) = open(&path).map_err(|error| cannot_write(&path, &error))?;
+        Ok(Self { path, file, place })
+    }
+
+    pub fn write(self, text: &str) -> Result<(), String> {
+        let write = || {
+            let Some((folder, name)) = &self.place else {
+                return (&self.file).write_all(text.as_bytes());
+            };
+            // The command may have replaced the file with a forgery, or its folder with another.
+            let mut file = self.file.try_clone()?;
+            let current =
+                rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).map(|stat| stat.st_ino);
+            if current != Ok(file.metadata()?.ino()) {
+                let _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                file = rustix::fs::openat(folder, name, flags, Mode::from(0o666))?.into();
+            }
+            file.set_len(0)?;
+            file.write_all(text.as_bytes())?;
+            if std::fs::metadata(&self.path)?.ino() != file.metadata()?.ino() {
+                return Err(io::Error::other(
+                    "the command moved its folder, so do not trust what is there now",
+                ));
+            }
+            Ok(())
+        };
+        write().map_err(|error| cannot_write(&self.path, &error))
+    }
+}
+
+fn open(path: &Path) -> io::Result<(File, Option<(OwnedFd, OsString)>)> {
+    // Such a name may stand for a stream that others are writing to.
+    let is_stream = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
+        .iter()
+        .any(|streams| path.starts_with(streams));
+    let file = File::options().append(true).create(true).open(path)?;
+    if is_stream || !file.metadata()?.is_file() {
+        return Ok((file, None));
+    }
+    // If fumehood is killed, an earlier run's record must not pass for this one's.
+    file.set_len(0)?;
+    let real = path.canonicalize()?;
+    let (folder, name) = real
+        .parent()
+        .zip(real.file_name())
+        .ok_or(io::ErrorKind::InvalidFilename)?;
+    let folder = rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    Ok((file, Some((folder, name.to_owned()))))
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> String {
+    format!("cannot write {}: {error}", path.display())
+}

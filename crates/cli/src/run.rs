@@ -1,0 +1,109 @@
+//! `fumehood run`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use fumehood::internal::{Job, Program, run_in_this_process};
+use fumehood_policy::{Backend, Receipt, printable};
+
+use crate::options::PolicyOptions;
+use crate::record::Record;
+use crate::{print, summary};
+
+pub const REFUSED: u8 = 125;
+
+#[derive(clap::Args)]
+#[command(
+    args_override_self = true,
+    override_usage = "fumehood run [OPTIONS] -- COMMAND [ARG...]\n       \
+                      fumehood run [OPTIONS] -c 'SHELL LINE'\n       \
+                      fumehood run [OPTIONS] SCRIPT [ARG...]",
+    after_help = "Examples:\n  \
+                  fumehood run untrusted.py\n  \
+                  fumehood run --read . -- node app.js\n  \
+                  fumehood run --write . --timeout 10m -c 'make test'\n\n\
+                  Exit status: the command's own; 128+N for signal N; 124 for a time limit;\n\
+                  137 for another limit; 125 if fumehood refused; 126 and 127 as in a shell."
+)]
+pub struct Args {
+    #[command(flatten)]
+    subject: Subject,
+    /// Write what was observed, as JSON
+    #[arg(long, value_name = "FILE")]
+    receipt: Option<PathBuf>,
+    #[command(flatten)]
+    options: PolicyOptions,
+}
+
+/// What to run, in any of the three forms.
+#[derive(clap::Args)]
+pub struct Subject {
+    /// Run a line with /bin/sh
+    #[arg(short = 'c', value_name = "SHELL LINE", allow_hyphen_values = true)]
+    line: Option<OsString>,
+    /// A script to copy in and its arguments, or, after --, a command and its arguments
+    #[arg(
+        value_name = "SCRIPT",
+        trailing_var_arg = true,
+        required_unless_present = "line"
+    )]
+    words: Vec<OsString>,
+}
+
+impl Subject {
+    pub fn into_job(self, policy: fumehood_policy::Policy) -> Job {
+        // The parser drops the `--`, so it is looked for just before the words that it kept.
+        let is_command = std::env::args_os()
+            .rev()
+            .nth(self.words.len())
+            .is_some_and(|word| word == "--");
+        let mut words = self.words.into_iter();
+        let (program, first_arguments) = match self.line {
+            Some(line) => (Program::Command("/bin/sh".into()), vec!["-c".into(), line]),
+            None if is_command => (
+                Program::Command(words.next().unwrap_or_default()),
+                Vec::new(),
+            ),
+            None => (
+                Program::Script(words.next().unwrap_or_default()),
+                Vec::new(),
+            ),
+        };
+        Job {
+            policy,
+            program,
+            arguments: first_arguments.into_iter().chain(words).collect(),
+        }
+    }
+}
+
+pub fn run(args: Args) -> ExitCode {
+    match run_and_record(args) {
+        Ok(receipt) => ExitCode::from(receipt.outcome.exit_code()),
+        Err(error) => {
+            print::error(error);
+            ExitCode::from(REFUSED)
+        }
+    }
+}
+
+fn run_and_record(args: Args) -> Result<Receipt, String> {
+    let record = args.receipt.map(Record::reserve).transpose()?;
+    let (receipt, limits) = match args.options.into_policy() {
+        Ok(policy) => {
+            let job = args.subject.into_job(policy);
+            (run_in_this_process(&job, None), job.policy.limits)
+        }
+        Err(error) => (
+            Receipt::refused(Backend::Auto, printable(&error)),
+            Default::default(),
+        ),
+    };
+    print::err(summary::of(&receipt, &limits));
+    if let Some(record) = record {
+        let json = serde_json::to_string_pretty(&receipt).map_err(|error| error.to_string())?;
+        record.write(&(json + "\n"))?;
+    }
+    Ok(receipt)
+}

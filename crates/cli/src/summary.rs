@@ -1,0 +1,70 @@
+//! What is said on standard error after a run. A run with nothing to explain says nothing.
+
+use std::fmt::Display;
+
+use fumehood_policy::{Control, Denial, Limits, Outcome, Receipt, State, printable};
+
+const MAX_DENIALS_SHOWN: usize = 10;
+
+pub fn of(receipt: &Receipt, limits: &Limits) -> String {
+    let mut text = String::new();
+    for (control, report) in receipt
+        .controls
+        .iter()
+        .filter(|(_, report)| report.state == State::Waived)
+    {
+        text += &format!(
+            "fumehood: ran without the {control} control: {}\n",
+            printable(&report.evidence)
+        );
+    }
+    text.extend(receipt.denials.iter().take(MAX_DENIALS_SHOWN).map(denial));
+    if let more @ 1.. = receipt.denials.len().saturating_sub(MAX_DENIALS_SHOWN) {
+        text += &format!("fumehood: and {more} more denials; --receipt FILE lists them\n");
+    }
+    match &receipt.outcome {
+        Outcome::Refused { reason } => text += &format!("fumehood: refused to run: {reason}\n"),
+        Outcome::Limit { limit } => text += &limit_reached(*limit, limits),
+        _ => {}
+    }
+    text
+}
+
+fn denial(denial: &Denial) -> String {
+    let times = if denial.count > 1 {
+        format!(" ({} times)", denial.count)
+    } else {
+        String::new()
+    };
+    let [operation, target, rule, fix] =
+        [&denial.operation, &denial.target, &denial.rule, &denial.fix].map(|text| printable(text));
+    let operation = match operation.as_str() {
+        "write" => "write to",
+        "read" => "read of",
+        "start" => "start of",
+        "execute" => "execution of",
+        other => other,
+    };
+    format!("fumehood: denied {operation} {target}{times}\n  rule: {rule}\n  fix:  {fix}\n")
+}
+
+fn limit_reached(control: Control, limits: &Limits) -> String {
+    fn setting(flag: &str, value: Option<impl Display>) -> Option<(&str, String)> {
+        value.map(|value| (flag, value.to_string()))
+    }
+    let setting = match control {
+        Control::Memory => setting("--memory", limits.memory),
+        Control::Time => setting("--timeout", limits.timeout),
+        Control::Cpu => setting("--cpu-time", limits.cpu_time).or(setting("--cpus", limits.cpus)),
+        Control::Disk => setting("--file-size", limits.file_size),
+        Control::Output => setting("--output", limits.output),
+        _ => None,
+    };
+    let ended = format!("fumehood: the {control} limit ended the run\n");
+    match setting {
+        Some((flag, value)) => format!(
+            "{ended}  rule: {flag} {value}\n  fix:  raise it, or lift it with {flag} none\n"
+        ),
+        None => ended,
+    }
+}

@@ -1,0 +1,44 @@
+//! Run untrusted code inside walls that the Linux kernel enforces, with a receipt of what held.
+//!
+//! ```
+//! use fumehood::{Command, Control, Policy, State};
+//!
+//! let output = Command::new("echo").arg("hello").policy(Policy::strict()).output()?;
+//! assert!(output.receipt.outcome.success());
+//! assert_eq!(output.stdout, b"hello\n");
+//! assert_eq!(output.receipt.controls[&Control::Network].state, State::Enforced);
+//! # std::io::Result::Ok(())
+//! ```
+//!
+//! A control that cannot be confirmed stops the run before the command starts, and the receipt's
+//! outcome is then [`Outcome::Refused`].
+//!
+//! Each run is supervised by a fresh copy of the calling executable, which this crate takes over
+//! before `main`. So the caller is never forked and may have any number of threads, and there is
+//! nothing to install. The calls block: from async code, use `spawn_blocking`.
+
+#![warn(missing_docs)]
+
+mod backend;
+mod child;
+mod command;
+mod helper;
+mod load;
+mod policy;
+
+pub use child::{Child, Output};
+pub use command::{Command, Stdio};
+pub use fumehood_policy::{
+    Backend, Control, ControlReport, Denial, Outcome, Receipt, State, Usage,
+};
+pub use load::PolicyError;
+pub use policy::Policy;
+
+/// For fumehood's own command line. Nothing here is promised.
+#[doc(hidden)]
+pub mod internal {
+    pub use fumehood_jail::{Job, Program};
+
+    pub use crate::backend::run_in_this_process;
+    pub use crate::load::{load_policy, resolve_path};
+}

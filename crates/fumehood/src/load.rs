@@ -1,0 +1,94 @@
+//! Finds and reads policies.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use fumehood_policy::{MAX_POLICY_BYTES, PRESETS, Policy, Size, closest};
+
+/// Why a policy could not be loaded. The message gives the file, the position and a suggestion.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct PolicyError(String);
+
+/// A built-in name always means the built-in policy, so no file in a project can stand in for one.
+pub fn load_policy(name_or_file: &Path) -> Result<Policy, PolicyError> {
+    let as_name = name_or_file
+        .to_str()
+        .filter(|name| !name.contains(['/', '.']));
+    match as_name {
+        Some(name) if PRESETS.contains(&name) || !name_or_file.exists() => {
+            Policy::preset(name).map_err(|error| PolicyError(error.to_string()))
+        }
+        _ => load_file(name_or_file),
+    }
+}
+
+fn load_file(path: &Path) -> Result<Policy, PolicyError> {
+    let unreadable = |error: io::Error| {
+        PolicyError(format!(
+            "cannot read the policy {}: {error}",
+            path.display()
+        ))
+    };
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_POLICY_BYTES + 1).read_to_string(&mut text))
+        .map_err(unreadable)?;
+    if text.len() as u64 > MAX_POLICY_BYTES {
+        return Err(unreadable(io::Error::other(format!(
+            "it is larger than {}",
+            Size::Bytes(MAX_POLICY_BYTES)
+        ))));
+    }
+    let file = std::path::absolute(path).map_err(unreadable)?;
+    let folder = file.parent().unwrap_or(&file);
+    Policy::from_toml(&text, &|written| resolve_path(folder, Path::new(written)))
+        .map_err(|error| PolicyError(format!("{}:{error}", path.display())))
+}
+
+/// An existing path, with `~` for the home folder, and a relative one taken from `base`.
+pub fn resolve_path(base: &Path, written: &Path) -> Result<PathBuf, String> {
+    if written.as_os_str().is_empty() {
+        return Err("an empty path names nothing: write \".\" for this folder".into());
+    }
+    let path = match written.strip_prefix("~") {
+        Ok(rest) => std::env::home_dir()
+            .ok_or("there is no home folder for \"~\" to stand for")?
+            .join(rest),
+        Err(_) => base.join(written),
+    };
+    let path: PathBuf = std::path::absolute(path)
+        .map_err(|error| error.to_string())?
+        .components()
+        .collect();
+    match fs::metadata(&path) {
+        Ok(_) => Ok(path),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(match similar_path(&path) {
+            Some(meant) => format!(
+                "{} does not exist: did you mean {}?",
+                path.display(),
+                meant.display()
+            ),
+            None => format!(
+                "{} does not exist: create it first, or leave it out",
+                path.display()
+            ),
+        }),
+        Err(error) => Err(format!("cannot reach {}: {error}", path.display())),
+    }
+}
+
+/// `path`, with its first missing part replaced by the likeliest name beside it.
+fn similar_path(path: &Path) -> Option<PathBuf> {
+    let existing = path.ancestors().find(|ancestor| ancestor.exists())?;
+    let mut rest = path.strip_prefix(existing).ok()?.iter();
+    let entries = fs::read_dir(existing).ok()?.flatten().take(10_000);
+    let names: Vec<String> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
+    let meant = closest(rest.next()?.to_str()?, names.iter().map(String::as_str))?;
+    let mut similar = existing.join(meant);
+    similar.extend(rest);
+    Some(similar).filter(|similar| similar.exists())
+}

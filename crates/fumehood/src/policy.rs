@@ -1,0 +1,109 @@
+//! The public face of a policy.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fumehood_policy::{Backend, Control, Count, Cpus, Size, Time};
+
+use crate::load::{PolicyError, load_policy};
+
+/// What a run may do. The default is [`Policy::clean`]. Passing `None` to a limit lifts it.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Policy(pub(crate) fumehood_policy::Policy);
+
+impl Policy {
+    /// The system and toolchains read-only; 1 GiB, 256 tasks, 512 MiB of scratch, 5 minutes.
+    pub fn clean() -> Self {
+        Self(fumehood_policy::Policy::clean())
+    }
+
+    /// As `clean`, with 256 MiB, 32 tasks, 10 s of CPU, 30 s, and 10 MiB each of scratch, file
+    /// size and output.
+    pub fn strict() -> Self {
+        Self(fumehood_policy::Policy::strict())
+    }
+
+    /// A built-in policy by name, or a TOML file.
+    pub fn load(name_or_file: impl AsRef<Path>) -> Result<Self, PolicyError> {
+        load_policy(name_or_file.as_ref()).map(Self)
+    }
+
+    /// Chooses the kind of walls.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.0.backend = backend;
+        self
+    }
+
+    /// Lets the command read a host file or folder, at the same path. The path must be UTF-8.
+    pub fn read(mut self, path: impl Into<PathBuf>) -> Self {
+        self.0.read.push(path.into());
+        self
+    }
+
+    /// Lets the command read and write a host file or folder, at the same path, which must be UTF-8.
+    pub fn write(mut self, path: impl Into<PathBuf>) -> Self {
+        self.0.write.push(path.into());
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.0.env.insert(name.into(), Some(value.into()));
+        self
+    }
+
+    /// Lets the run go on if `control` cannot be confirmed.
+    pub fn waive(mut self, control: Control) -> Self {
+        self.0.waive.insert(control);
+        self
+    }
+
+    /// Limits the whole tree's memory, in bytes.
+    pub fn memory(mut self, bytes: impl Into<Option<u64>>) -> Self {
+        self.0.limits.memory = bytes.into().map(Size::Bytes);
+        self
+    }
+
+    /// Limits the number of processes and threads.
+    pub fn tasks(mut self, count: impl Into<Option<u32>>) -> Self {
+        self.0.limits.tasks = count.into().map(Count);
+        self
+    }
+
+    /// Limits the share of the processor, where 1 is one core.
+    pub fn cpus(mut self, cores: impl Into<Option<f64>>) -> Self {
+        self.0.limits.cpus = cores.into().map(Cpus);
+        self
+    }
+
+    /// Limits the whole tree's processor time.
+    pub fn cpu_time(mut self, time: impl Into<Option<Duration>>) -> Self {
+        self.0.limits.cpu_time = time.into().map(Time);
+        self
+    }
+
+    /// Limits the time on the clock.
+    pub fn timeout(mut self, time: impl Into<Option<Duration>>) -> Self {
+        self.0.limits.timeout = time.into().map(Time);
+        self
+    }
+
+    /// Limits the scratch, in bytes.
+    pub fn disk(mut self, bytes: impl Into<Option<u64>>) -> Self {
+        self.0.limits.disk = bytes.into().map(Size::Bytes);
+        self
+    }
+
+    /// Limits the size of any one file written, in bytes.
+    pub fn file_size(mut self, bytes: impl Into<Option<u64>>) -> Self {
+        self.0.limits.file_size = bytes.into().map(Size::Bytes);
+        self
+    }
+
+    /// Limits standard output and standard error together, in bytes.
+    pub fn output(mut self, bytes: impl Into<Option<u64>>) -> Self {
+        self.0.limits.output = bytes.into().map(Size::Bytes);
+        self
+    }
+}

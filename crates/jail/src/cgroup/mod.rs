@@ -1,0 +1,245 @@
+//! Limits on the whole tree, through cgroups beneath the one that fumehood was started in.
+
+mod group;
+mod place;
+mod scope;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use fumehood_policy::{Control, ControlReport, State};
+use rustix::event::EventfdFlags;
+use rustix::fs::OFlags;
+
+use crate::plan::Plan;
+use crate::refusal::{Refusal, Step, confirm};
+use crate::sys::files::{self, number_after};
+use group::{Group, Version};
+use place::Placement;
+
+const CPU_PERIOD_MICROS: u64 = 100_000;
+
+/// The cgroups of one run, removed when dropped. A limit with none is left to the supervisor.
+pub struct Cgroups {
+    placement: Placement,
+    /// v1 has no way to kill the whole tree when memory runs out, so it tells the supervisor.
+    out_of_memory: Option<OwnedFd>,
+}
+
+impl Cgroups {
+    pub fn create(plan: &Plan, may_ask_systemd: bool) -> Self {
+        let limits = plan.ceilings;
+        let wanted = [
+            limits.memory.map(|_| "memory"),
+            limits.tasks.map(|_| "pids"),
+            limits.cpus.map(|_| "cpu"),
+            limits.cpu_time.map(|_| "cpuacct"),
+        ];
+        let wanted: Vec<&str> = wanted.into_iter().flatten().collect();
+        Self {
+            placement: Placement::make(&wanted, may_ask_systemd),
+            out_of_memory: None,
+        }
+    }
+
+    fn with(&self, controller: &str) -> Option<&Group> {
+        self.placement
+            .groups
+            .iter()
+            .find(|group| group.controllers.contains(&controller))
+    }
+
+    pub fn has(&self, controller: &str) -> bool {
+        self.with(controller).is_some()
+    }
+
+    /// The v2 group to be born in. Moving a process there later costs milliseconds.
+    pub fn birthplace(&self) -> Option<BorrowedFd<'_>> {
+        let unified = self
+            .placement
+            .groups
+            .iter()
+            .find(|group| group.version == Version::V2);
+        unified.map(|group| group.dir.as_fd())
+    }
+
+    /// The v1 files that init writes 0 to. A thread that moves only itself takes no global lock.
+    pub fn entrances(&self) -> Result<Vec<OwnedFd>, Refusal> {
+        (self
+            .placement
+            .groups
+            .iter()
+            .filter(|group| group.version == Version::V1))
+        .map(|group| files::open(&group.dir, "tasks", OFlags::WRONLY))
+        .collect::<Result<_, _>>()
+        .step(Control::Processes, "open the run's cgroup")
+    }
+
+    /// Removes the empty cgroups of runs that were killed.
+    pub fn sweep(&self) {
+        self.placement.sweep();
+    }
+
+    /// Checks a /proc/PID/cgroup for the group that has `controller`.
+    pub fn confirm_member(
+        &self,
+        control: Control,
+        controller: &str,
+        membership: &str,
+    ) -> Result<(), Refusal> {
+        let holds = self
+            .with(controller)
+            .is_none_or(|group| group.is_listed_in(membership));
+        confirm(
+            control,
+            holds,
+            format_args!("init is not in the run's {controller} cgroup"),
+        )
+    }
+
+    pub fn limit_memory(&mut self, bytes: u64) -> Option<Result<ControlReport, Refusal>> {
+        let group = self.with("memory")?;
+        let bytes = bytes.to_string();
+        let (limit, swap, swap_value) = match group.version {
+            Version::V1 => (
+                "memory.limit_in_bytes",
+                "memory.memsw.limit_in_bytes",
+                bytes.as_str(),
+            ),
+            Version::V2 => ("memory.max", "memory.swap.max", "0"),
+        };
+        let mut settings = vec![(limit, bytes.as_str())];
+        // The swap files are missing where the kernel does not count swap.
+        settings.extend(group.offers(swap).then_some((swap, swap_value)));
+        settings.extend((group.version == Version::V2).then_some(("memory.oom.group", "1")));
+        let report = apply(group, Control::Memory, &settings);
+        if group.version == Version::V1 {
+            match watch_out_of_memory(group).step(Control::Memory, "watch the memory cgroup") {
+                Ok(event) => self.out_of_memory = Some(event),
+                Err(refusal) => return Some(Err(refusal)),
+            }
+        }
+        Some(report)
+    }
+
+    pub fn limit_tasks(&self, count: u64) -> Option<Result<ControlReport, Refusal>> {
+        Some(apply(
+            self.with("pids")?,
+            Control::Tasks,
+            &[("pids.max", &count.to_string())],
+        ))
+    }
+
+    pub fn limit_cpus(&self, cpus: f64) -> Option<Result<ControlReport, Refusal>> {
+        let group = self.with("cpu")?;
+        let period = CPU_PERIOD_MICROS.to_string();
+        let quota = ((cpus * CPU_PERIOD_MICROS as f64).round() as u64).to_string();
+        let report = match group.version {
+            Version::V1 => apply(
+                group,
+                Control::Cpu,
+                &[("cpu.cfs_period_us", &period), ("cpu.cfs_quota_us", &quota)],
+            ),
+            Version::V2 => apply(
+                group,
+                Control::Cpu,
+                &[("cpu.max", &format!("{quota} {period}"))],
+            ),
+        };
+        Some(
+            report.map_err(|refusal| {
+                refusal.fix("ask for no more CPUs than fumehood's own cgroup has")
+            }),
+        )
+    }
+
+    pub fn out_of_memory_event(&self) -> Option<BorrowedFd<'_>> {
+        self.out_of_memory.as_ref().map(AsFd::as_fd)
+    }
+
+    fn count(
+        &self,
+        controller: &str,
+        [v1_file, v2_file]: [&str; 2],
+        key: Option<&str>,
+    ) -> Option<u64> {
+        let group = self.with(controller)?;
+        let text = files::read(
+            &group.dir,
+            if group.version == Version::V1 {
+                v1_file
+            } else {
+                v2_file
+            },
+        )
+        .ok()?;
+        key.map_or_else(|| text.trim().parse().ok(), |key| number_after(&text, key))
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.count(
+            "memory",
+            ["memory.oom_control", "memory.events"],
+            Some("oom_kill"),
+        ) > Some(0)
+    }
+
+    pub fn peak_memory(&self) -> Option<u64> {
+        self.count("memory", ["memory.max_usage_in_bytes", "memory.peak"], None)
+    }
+
+    pub fn refused_forks(&self) -> Option<u64> {
+        self.count("pids", ["pids.events"; 2], Some("max"))
+    }
+
+    pub fn cpu_time(&self) -> Option<Duration> {
+        let group = self.with("cpuacct")?;
+        let files = ["cpuacct.usage", "cpu.stat"];
+        match group.version {
+            Version::V1 => self.count("cpuacct", files, None).map(Duration::from_nanos),
+            Version::V2 => self
+                .count("cpuacct", files, Some("usage_usec"))
+                .map(Duration::from_micros),
+        }
+    }
+}
+
+/// Writes each setting, and reads it back.
+fn apply(
+    group: &Group,
+    control: Control,
+    settings: &[(&str, &str)],
+) -> Result<ControlReport, Refusal> {
+    let mut evidence = Vec::new();
+    for &(file, value) in settings {
+        files::write(&group.dir, file, value)
+            .step(control, format_args!("set {file} to {value}"))?;
+        let seen = files::read(&group.dir, file).step(control, format_args!("read {file} back"))?;
+        let seen = seen.trim();
+        confirm(
+            control,
+            seen == value,
+            format_args!("{file} reads {seen}, not {value}"),
+        )?;
+        evidence.push(format!("{file} reads {seen}"));
+    }
+    let mechanism = if group.version == Version::V1 {
+        "cgroup v1"
+    } else {
+        "cgroup v2"
+    };
+    Ok(ControlReport::new(
+        State::Enforced,
+        mechanism,
+        evidence.join("; "),
+    ))
+}
+
+fn watch_out_of_memory(group: &Group) -> std::io::Result<OwnedFd> {
+    use std::os::fd::AsRawFd;
+    let event = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?;
+    let subject = files::open(&group.dir, "memory.oom_control", OFlags::RDONLY)?;
+    let request = format!("{} {}", event.as_raw_fd(), subject.as_raw_fd());
+    files::write(&group.dir, "cgroup.event_control", &request)?;
+    Ok(event)
+}

@@ -1,0 +1,139 @@
+//! Finds where this process may make cgroups, and makes them.
+
+use std::path::{Path, PathBuf};
+
+use rustix::fs::CWD;
+
+use super::group::{self, Group, Version};
+use super::scope;
+use crate::sys::files;
+
+const MOUNT: &str = "/sys/fs/cgroup";
+
+/// The lines of a /proc/PID/cgroup: controller names, none for v2, and a path.
+pub fn memberships(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.lines()
+        .filter_map(|line| line.split_once(':')?.1.split_once(':'))
+}
+
+pub fn own_membership() -> String {
+    files::read(CWD, "/proc/self/cgroup").unwrap_or_default()
+}
+
+#[derive(Default)]
+pub struct Placement {
+    pub groups: Vec<Group>,
+    /// Dropped after the groups, which must be gone before it can be undone.
+    vacancy: Option<Vacancy>,
+}
+
+impl Placement {
+    pub fn make(wanted: &[&'static str], may_ask_systemd: bool) -> Self {
+        let mut placement = Self::default();
+        if wanted.is_empty() {
+            return placement;
+        }
+        let membership = own_membership();
+        if !Path::new(MOUNT).join("cgroup.controllers").exists() {
+            placement.make_v1(&membership, wanted);
+        } else if placement.make_v2(&membership, wanted, true).is_none()
+            && may_ask_systemd
+            && let Some(in_scope) = scope::enter()
+        {
+            // systemd removes the scope, with all that is in it, when this process ends.
+            placement.make_v2(&in_scope, wanted, false);
+        }
+        placement
+    }
+
+    fn make_v1(&mut self, membership: &str, wanted: &[&'static str]) {
+        for (names, path) in memberships(membership) {
+            let here = |wanted: &&str| names.split(',').any(|name| name == *wanted);
+            let controllers: Vec<&str> = wanted.iter().copied().filter(here).collect();
+            if !controllers.is_empty()
+                && let Some(parent) = beneath(&Path::new(MOUNT).join(names), path)
+            {
+                self.groups
+                    .extend(Group::make(&parent, Version::V1, controllers));
+            }
+        }
+    }
+
+    fn make_v2(&mut self, membership: &str, wanted: &[&'static str], restore: bool) -> Option<()> {
+        let (_, path) = memberships(membership).find(|(names, _)| names.is_empty())?;
+        let own = beneath(Path::new(MOUNT), path)?;
+        let listed_in = |file: &str| {
+            let text = files::read(CWD, own.join(file)).unwrap_or_default();
+            let listed = |wanted: &&str| text.split_whitespace().any(|name| name == *wanted);
+            wanted.iter().copied().filter(listed).collect::<Vec<_>>()
+        };
+        let mut controllers = listed_in("cgroup.subtree_control");
+        if controllers.is_empty() {
+            controllers = listed_in("cgroup.controllers");
+            self.vacancy = Some(Vacancy::make(&own, &controllers, restore)?);
+        }
+        // Every v2 group counts processor time.
+        controllers.push("cpuacct");
+        self.groups
+            .push(Group::make(&own, Version::V2, controllers).ok()?);
+        Some(())
+    }
+
+    pub fn sweep(&self) {
+        self.groups
+            .iter()
+            .filter_map(|group| group.path.parent())
+            .for_each(group::sweep);
+    }
+}
+
+/// A path that climbs means that this process's cgroup is outside its cgroup namespace.
+fn beneath(mount: &Path, path: &str) -> Option<PathBuf> {
+    (!path.split('/').any(|name| name == "..")).then(|| mount.join(path.trim_start_matches('/')))
+}
+
+/// A v2 group can hand controllers down only while it holds no process. So if the supervisor is
+/// alone in its own, it steps into a leaf for the length of the run.
+struct Vacancy {
+    own: PathBuf,
+    leaf: Group,
+    restore: bool,
+}
+
+impl Vacancy {
+    fn make(own: &Path, controllers: &[&'static str], restore: bool) -> Option<Self> {
+        let members = files::read(CWD, own.join("cgroup.procs")).ok()?;
+        if members.trim() != std::process::id().to_string() {
+            return None;
+        }
+        let leaf = Group::make(own, Version::V2, controllers.to_vec()).ok()?;
+        let mut vacancy = Self {
+            own: own.to_owned(),
+            leaf,
+            restore: true,
+        };
+        files::write(&vacancy.leaf.dir, "cgroup.procs", "0").ok()?;
+        vacancy.switch_controllers('+').ok()?;
+        vacancy.restore = restore;
+        Some(vacancy)
+    }
+
+    fn switch_controllers(&self, sign: char) -> std::io::Result<()> {
+        let changes: String = self
+            .leaf
+            .controllers
+            .iter()
+            .map(|name| format!("{sign}{name} "))
+            .collect();
+        files::write(CWD, self.own.join("cgroup.subtree_control"), &changes)
+    }
+}
+
+impl Drop for Vacancy {
+    fn drop(&mut self) {
+        if self.restore {
+            let _ = self.switch_controllers('-');
+            let _ = files::write(CWD, self.own.join("cgroup.procs"), "0");
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Chooses who the command is on the host, and maps that into its user namespace.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use fumehood_policy::{Control, Policy};
+use rustix::fs::CWD;
+use rustix::process::Pid;
+
+use crate::plan::view::{Origin, View};
+use crate::refusal::{Refusal, Step};
+use crate::sys::{files, process};
+
+/// Above what useradd, subordinate ranges and systemd's containers hand out. Each run adds its pid,
+/// so that runs do not share the kernel's per-user quotas.
+const DEDICATED_BASE: u32 = 0x7000_0000;
+const NOBODY: u32 = 65534;
+const NEWUIDMAP: &str = "/usr/bin/newuidmap";
+const NEWGIDMAP: &str = "/usr/bin/newgidmap";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ids {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl Ids {
+    /// What the command sees as its own, when its host ids would mean nothing to it.
+    const ORDINARY: Self = Self {
+        uid: 1000,
+        gid: 1000,
+    };
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Root's choice: a uid that owns nothing.
+    Dedicated,
+    /// One of an ordinary user's subordinate uids.
+    Subordinate,
+    /// The caller's own, with the reason if a subordinate one was wanted.
+    Own(Option<&'static str>),
+    /// Root's last resort, under a waiver: the owner of a writable grant.
+    GrantOwner,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Identity {
+    pub kind: Kind,
+    pub host: Ids,
+    pub inside: Ids,
+    /// Whether this is the machine's real root, as opposed to the root of a container's namespace.
+    pub is_host_root: bool,
+}
+
+impl Identity {
+    pub fn choose(policy: &Policy, view: &View) -> Self {
+        let own = Ids {
+            uid: rustix::process::geteuid().as_raw(),
+            gid: rustix::process::getegid().as_raw(),
+        };
+        let as_self = |why| Self {
+            inside: if own.uid == 0 { Ids::ORDINARY } else { own },
+            ..Self::other(Kind::Own(why), own)
+        };
+        if own.uid == 0 {
+            let spare = spare_id("uid_map").zip(spare_id("gid_map"));
+            return spare.map_or(as_self(None), |(uid, gid)| {
+                Self::other(Kind::Dedicated, Ids { uid, gid })
+            });
+        }
+        if !policy.subordinate_uid {
+            return as_self(None);
+        }
+        // An ordinary user cannot make the id-mapped mounts that would let another uid in.
+        if view
+            .binds
+            .values()
+            .any(|bind| bind.origin == Origin::Write || !bind.is_public())
+        {
+            return as_self(Some("a subordinate uid could not use the granted files"));
+        }
+        match subordinate_ids(own.uid) {
+            Some(ids) => Self::other(Kind::Subordinate, ids),
+            None => as_self(Some("the host offers no subordinate uid")),
+        }
+    }
+
+    pub fn other(kind: Kind, host: Ids) -> Self {
+        // /proc belongs to the real root, who shows as nobody where it has no mapping.
+        let is_host_root = host.uid != NOBODY
+            && rustix::fs::stat("/proc").is_ok_and(|proc| proc.st_uid == host.uid);
+        Self {
+            kind,
+            host,
+            inside: Ids::ORDINARY,
+            is_host_root,
+        }
+    }
+
+    pub fn description(&self) -> String {
+        match self.kind {
+            Kind::Dedicated => "a dedicated host uid that owns nothing".into(),
+            Kind::Subordinate => "a subordinate uid of the caller".into(),
+            Kind::Own(None) => "the caller's own uid".into(),
+            Kind::Own(Some(why)) => format!("the caller's own uid, because {why}"),
+            Kind::GrantOwner => "the uid that owns the writable grant".into(),
+        }
+    }
+
+    pub fn write_maps(&self, init: Pid) -> Result<(), Refusal> {
+        let maps = [
+            ("uid_map", NEWUIDMAP, self.inside.uid, self.host.uid),
+            ("gid_map", NEWGIDMAP, self.inside.gid, self.host.gid),
+        ];
+        let write =
+            |file: &str, text: &str| files::write(CWD, format!("/proc/{init}/{file}"), text);
+        if matches!(self.kind, Kind::Own(_)) {
+            write("setgroups", "deny").step(Control::Identity, "lock the supplementary groups")?;
+        }
+        for (file, helper, inside, host) in maps {
+            let line = format!("{inside} {host} 1");
+            if self.kind == Kind::Subordinate {
+                run_map_helper(helper, init, &line)
+                    .step(Control::Identity, format_args!("run {helper}"))
+                    .map_err(|refusal| {
+                        refusal.fix("set `subordinate_uid = false` in a policy file")
+                    })?;
+            } else {
+                write(file, &line).step(
+                    Control::Identity,
+                    format_args!("write the sandbox's {file}"),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A user namespace for an id-mapped mount, on which `owner`'s files are the command's and the
+    /// command's are stored as `owner`'s. Other ids stay as they are.
+    pub fn idmap_for(&self, owner: Ids) -> io::Result<OwnedFd> {
+        process::user_namespace(|child| {
+            for (file, owner, host) in [
+                ("uid_map", owner.uid, self.host.uid),
+                ("gid_map", owner.gid, self.host.gid),
+            ] {
+                files::write(
+                    CWD,
+                    format!("/proc/{child}/{file}"),
+                    &swap_map(&mapped_ids(file), owner, host),
+                )?;
+            }
+            Ok(())
+        })
+    }
+}
+
+/// The ids that exist in this process's user namespace.
+fn mapped_ids(file: &str) -> Vec<Range<u32>> {
+    let map = files::read(CWD, format!("/proc/self/{file}")).unwrap_or_default();
+    let extent = |line: &str| {
+        let mut numbers = line
+            .split_whitespace()
+            .map(|number| number.parse::<u32>().ok());
+        let (first, count) = (numbers.next()??, numbers.nth(1)??);
+        Some(first..first.saturating_add(count))
+    };
+    map.lines().filter_map(extent).collect()
+}
+
+fn spare_id(file: &str) -> Option<u32> {
+    let mapped = mapped_ids(file);
+    // A rootless container has only the low 65,536 ids, and the one below nobody is unassigned.
+    [DEDICATED_BASE + std::process::id(), NOBODY - 1]
+        .into_iter()
+        .find(|id| mapped.iter().any(|extent| extent.contains(id)))
+}
+
+fn swap_map(mapped: &[Range<u32>], owner: u32, host: u32) -> String {
+    let (low, high) = (owner.min(host), owner.max(host));
+    let mut map = format!("{owner} {host} 1\n");
+    for extent in mapped {
+        for gap in [
+            0..low,
+            low.saturating_add(1)..high,
+            high.saturating_add(1)..u32::MAX,
+        ] {
+            let (start, end) = (gap.start.max(extent.start), gap.end.min(extent.end));
+            if start < end {
+                map += &format!("{start} {start} {}\n", end - start);
+            }
+        }
+    }
+    map
+}
+
+fn subordinate_ids(uid: u32) -> Option<Ids> {
+    // The helpers need their set-user-ID bit, which no_new_privs takes away.
+    if !Path::new(NEWUIDMAP).exists() || rustix::thread::no_new_privs().ok()? {
+        return None;
+    }
+    let number = uid.to_string();
+    let passwd = files::read(CWD, "/etc/passwd").unwrap_or_default();
+    let account = passwd
+        .lines()
+        .find(|line| line.split(':').nth(2) == Some(&number));
+    let name = account.and_then(|line| line.split(':').next());
+    let last_of_range = |file| {
+        files::read(CWD, file).ok()?.lines().find_map(|line| {
+            let mut fields = line.trim().split(':');
+            fields
+                .next()
+                .filter(|owner| *owner == number || Some(*owner) == name)?;
+            let (first, count): (u32, u32) =
+                (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+            // The user's containers fill a range from its start.
+            first.checked_add(count.checked_sub(1)?)
+        })
+    };
+    Some(Ids {
+        uid: last_of_range("/etc/subuid")?,
+        gid: last_of_range("/etc/subgid")?,
+    })
+}
+
+fn run_map_helper(helper: &str, init: Pid, line: &str) -> io::Result<()> {
+    let mut command = Command::new(helper);
+    command
+        .arg(init.to_string())
+        .args(line.split(' '))
+        .env_clear()
+        .stdin(Stdio::null());
+    let output = command.output()?;
+    if output.status.success() {
+        return Ok(());
+    }
+    Err(io::Error::other(
+        String::from_utf8_lossy(&output.stderr).trim(),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idmap_moves_only_the_owner_and_stays_inside_each_extent() {
+        assert_eq!(
+            swap_map(&[0..1, 1..100], 5, 90),
+            "5 90 1\n0 0 1\n1 1 4\n6 6 84\n91 91 9\n"
+        );
+        assert_eq!(swap_map(&[0..5, 5..10], 0, 9), "0 9 1\n1 1 4\n5 5 4\n");
+    }
+}

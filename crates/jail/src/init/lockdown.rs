@@ -1,0 +1,296 @@
+//! Takes from init, for good, all that the command must not have, and reads each loss back.
+
+use std::io;
+
+use fumehood_policy::{Control, ControlReport, State};
+use rustix::fs::{CWD, Gid, Uid};
+use rustix::process::{DumpableBehavior, Resource, Rlimit};
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
+use crate::identity::{Identity, Kind};
+use crate::plan::{Plan, SCRATCH};
+use crate::refusal::{Refusal, Step, confirm};
+use crate::seccomp;
+use crate::sys::files::{self, word_after};
+use crate::sys::seccomp::Probe;
+use crate::sys::{self, startup};
+
+const MAX_USER_NAMESPACES: &str = "/proc/sys/user/max_user_namespaces";
+
+type Confirmed = Result<ControlReport, Refusal>;
+
+fn enforced(mechanism: impl Into<String>, evidence: impl Into<String>) -> Confirmed {
+    Ok(ControlReport::new(State::Enforced, mechanism, evidence))
+}
+
+/// Capabilities survive this, since no uid here is the namespace's root.
+pub fn assume(identity: &Identity) -> Result<(), Refusal> {
+    let control = Control::Identity;
+    let (uid, gid) = (
+        Uid::from_raw(identity.inside.uid),
+        Gid::from_raw(identity.inside.gid),
+    );
+    if !matches!(identity.kind, Kind::Own(_)) {
+        rustix::thread::set_thread_groups(&[]).step(control, "leave the caller's groups")?;
+    }
+    rustix::thread::set_thread_res_gid(gid, gid, gid).step(control, "change gid")?;
+    rustix::thread::set_thread_res_uid(uid, uid, uid).step(control, "change uid")
+}
+
+pub fn confirm_identity(identity: &Identity) -> Confirmed {
+    let control = Control::Identity;
+    let (uid, gid) = (
+        rustix::process::geteuid().as_raw(),
+        rustix::process::getegid().as_raw(),
+    );
+    let as_planned = (uid, gid) == (identity.inside.uid, identity.inside.gid);
+    confirm(
+        control,
+        as_planned,
+        format_args!("init has uid {uid} and gid {gid}"),
+    )?;
+    let groups = rustix::process::getgroups().step(control, "read the groups back")?;
+    let may_keep_groups = matches!(identity.kind, Kind::Own(_));
+    confirm(
+        control,
+        groups.is_empty() || may_keep_groups,
+        "init is still in its caller's groups",
+    )?;
+    let map = files::read(CWD, "/proc/self/uid_map").step(control, "read the uid map back")?;
+    let host_uid = files::number_after(&map, &uid.to_string());
+    confirm(
+        control,
+        host_uid == Some(identity.host.uid.into()),
+        "the uid map is not as written",
+    )?;
+    confirm(
+        control,
+        !identity.is_host_root,
+        "the command would have root's uid on the host",
+    )
+    .map_err(|refusal| refusal.fix("run fumehood as an ordinary user"))?;
+    let evidence = format!(
+        "uid {uid} inside is uid {} on the host, by /proc/self/uid_map",
+        identity.host.uid
+    );
+    enforced(identity.description(), evidence)
+}
+
+pub fn forget_environment(plan: &Plan) -> Confirmed {
+    let control = Control::Environment;
+    startup::erase_arguments_and_environment().step(control, "erase the caller's environment")?;
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .step(control, "close init's memory")?;
+    let dumpable =
+        rustix::process::dumpable_behavior().step(control, "read the dumpable flag back")?;
+    confirm(
+        control,
+        dumpable == DumpableBehavior::NotDumpable,
+        "init's memory can be read",
+    )?;
+    let left = std::env::vars_os().count();
+    confirm(
+        control,
+        left == 0,
+        format_args!("init still has {left} of the caller's variables"),
+    )?;
+    let evidence = format!(
+        "the command is given {} variables; init has none left, and is not dumpable",
+        plan.environment.len()
+    );
+    enforced("a new environment", evidence)
+}
+
+/// Lowers both limits, and returns what is read back.
+fn lower(control: Control, resource: Resource, most: u64) -> Result<u64, Refusal> {
+    let most = rustix::process::getrlimit(resource)
+        .maximum
+        .map_or(most, |hard| hard.min(most));
+    let wanted = Rlimit {
+        current: Some(most),
+        maximum: Some(most),
+    };
+    rustix::process::setrlimit(resource, wanted)
+        .step(control, format_args!("set the {resource:?} limit"))?;
+    let seen = rustix::process::getrlimit(resource);
+    confirm(
+        control,
+        seen == wanted,
+        format_args!("the {resource:?} limit reads {:?}", seen.maximum),
+    )?;
+    Ok(most)
+}
+
+pub fn limit_disk(plan: &Plan) -> Confirmed {
+    let control = Control::Disk;
+    let (mut mechanisms, mut evidence) = (Vec::new(), Vec::new());
+    if let Some(wanted) = plan.ceilings.disk {
+        let scratch = rustix::fs::statvfs(SCRATCH).step(control, "read the scratch's size back")?;
+        let size = scratch.f_blocks.saturating_mul(scratch.f_frsize);
+        confirm(
+            control,
+            size == wanted,
+            format_args!("the scratch holds {size} bytes, not {wanted}"),
+        )?;
+        mechanisms.push("a size-limited tmpfs");
+        evidence.push(format!(
+            "the scratch holds {size} bytes and {} files",
+            scratch.f_files
+        ));
+    }
+    if let Some(wanted) = plan.ceilings.file_size {
+        mechanisms.push("RLIMIT_FSIZE");
+        evidence.push(format!(
+            "RLIMIT_FSIZE reads {}",
+            lower(control, Resource::Fsize, wanted)?
+        ));
+    }
+    if mechanisms.is_empty() {
+        return Ok(crate::refusal::off());
+    }
+    enforced(mechanisms.join(", and "), evidence.join("; "))
+}
+
+/// Since Linux 5.14 the count is kept for each user namespace, so this limits the whole tree.
+pub fn limit_tasks(plan: &Plan, identity: &Identity) -> Confirmed {
+    let control = Control::Tasks;
+    let Some(tasks) = plan.ceilings.tasks else {
+        return Ok(crate::refusal::off());
+    };
+    confirm(
+        control,
+        !identity.is_host_root,
+        "there is no pids cgroup, and RLIMIT_NPROC does not bind root",
+    )?;
+    let seen = lower(control, Resource::Nproc, tasks + plan.own_tasks)?;
+    enforced(
+        "RLIMIT_NPROC in the run's user namespace",
+        format!("RLIMIT_NPROC reads {seen}, init included"),
+    )
+}
+
+pub fn drop_privileges(plan: &Plan, identity: &Identity) -> Result<(), Refusal> {
+    let control = Control::Privileges;
+    // Each step is tried whatever the others do, so that a waiver gives up only what failed.
+    let steps = [
+        // Root's /proc is read-only, and there the filter alone stops new namespaces.
+        if identity.is_host_root {
+            Ok(())
+        } else {
+            forbid_user_namespaces()
+        },
+        // A core handler would run on the host, with the command's memory as its input. The kernel
+        // takes a limit of exactly 1 as the sign not to start one.
+        lower(control, Resource::Core, 1).map(drop),
+        // The supervisor counts the whole tree's time. This still holds while it is stopped.
+        plan.ceilings.cpu_time.map_or(Ok(()), |most| {
+            lower(Control::Cpu, Resource::Cpu, most.as_secs() + 2).map(drop)
+        }),
+        drop_bounding_set().step(control, "empty the capability bounding set"),
+        drop_capabilities().step(control, "drop capabilities"),
+        rustix::thread::set_no_new_privs(true).step(control, "set no_new_privs"),
+    ];
+    steps.into_iter().collect()
+}
+
+fn forbid_user_namespaces() -> Result<(), Refusal> {
+    let control = Control::Privileges;
+    files::write(CWD, MAX_USER_NAMESPACES, "0").step(control, "forbid nested user namespaces")?;
+    let allowed =
+        files::read(CWD, MAX_USER_NAMESPACES).step(control, "read max_user_namespaces back")?;
+    confirm(
+        control,
+        allowed.trim() == "0",
+        "nested user namespaces are still allowed",
+    )
+}
+
+fn drop_bounding_set() -> io::Result<()> {
+    for bit in 0..u64::BITS {
+        match rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(
+            1 << bit,
+        )) {
+            // Past the last one that this kernel has.
+            Err(rustix::io::Errno::INVAL) => break,
+            dropped => dropped?,
+        }
+    }
+    Ok(())
+}
+
+fn drop_capabilities() -> io::Result<()> {
+    let none = CapabilitySet::empty();
+    Ok(rustix::thread::set_capabilities(
+        None,
+        CapabilitySets {
+            effective: none,
+            permitted: none,
+            inheritable: none,
+        },
+    )?)
+}
+
+pub fn confirm_privileges(identity: &Identity) -> Confirmed {
+    let control = Control::Privileges;
+    let status = files::read(CWD, "/proc/self/status").step(control, "read init's status")?;
+    for set in ["CapInh:", "CapPrm:", "CapEff:", "CapBnd:", "CapAmb:"] {
+        let empty =
+            word_after(&status, set).is_some_and(|bits| bits.bytes().all(|digit| digit == b'0'));
+        confirm(control, empty, format_args!("{set} is not empty"))?;
+    }
+    confirm(
+        control,
+        word_after(&status, "NoNewPrivs:") == Some("1"),
+        "no_new_privs is not set",
+    )?;
+    let nesting = if identity.is_host_root {
+        confirm(
+            control,
+            sys::seccomp::probe(Probe::Unshare) == Some(libc::EPERM),
+            "a nested user namespace can be made",
+        )?;
+        "unshare is refused"
+    } else {
+        "max_user_namespaces reads 0"
+    };
+    let inherited = sys::process::inheritable_descriptors().step(control, "list descriptors")?;
+    confirm(
+        control,
+        inherited == [0, 1, 2],
+        format_args!("descriptors {inherited:?} would be inherited"),
+    )?;
+    let evidence = format!(
+        "all five capability sets are empty; NoNewPrivs is 1; {nesting}; only descriptors 0, 1 and 2 survive exec"
+    );
+    enforced(
+        "no capabilities, no_new_privs, and no nested user namespaces",
+        evidence,
+    )
+}
+
+pub fn filter_system_calls(plan: &Plan) -> Confirmed {
+    let control = Control::Syscalls;
+    let program = seccomp::built_in(seccomp::Options {
+        writes_to_host: plan.view.has_writable_grant(),
+    });
+    sys::seccomp::install(&program)
+        .step(control, "install the seccomp filter")
+        .map_err(|refusal| refusal.fix("use a kernel with CONFIG_SECCOMP_FILTER, and allow the seccomp call around fumehood"))?;
+    for probe in [
+        Probe::Ptrace,
+        Probe::Keyctl,
+        Probe::Unshare,
+        Probe::Signature,
+    ] {
+        confirm(
+            control,
+            sys::seccomp::probe(probe) == Some(probe.when_filtered()),
+            "a forbidden call got through",
+        )?;
+    }
+    let evidence = format!(
+        "a filter of {} instructions answered its signature call, and refused ptrace, keyctl and unshare",
+        program.len()
+    );
+    enforced("a seccomp allowlist", evidence)
+}

@@ -1,0 +1,117 @@
+//! Entering new namespaces, and confirming them.
+
+use std::os::fd::AsFd;
+
+use fumehood_policy::{Control, ControlReport, State};
+use rustix::net::{AddressFamily, SocketType};
+
+use crate::plan::HOSTNAME;
+use crate::refusal::{Refusal, Step, confirm};
+use crate::sys::{net, process};
+
+/// The rest wait until init runs, so that the supervisor can write the id maps meanwhile.
+pub const AT_BIRTH: i32 = libc::CLONE_NEWUSER | libc::CLONE_NEWPID;
+
+const OF_PROCESSES: [&str; 5] = ["user", "pid", "ipc", "uts", "cgroup"];
+
+/// The identities of a process's namespaces, such as `net:[4026531840]`.
+pub struct Namespaces {
+    network: String,
+    of_processes: Vec<String>,
+}
+
+impl Namespaces {
+    pub fn of_this_process() -> Result<Self, Refusal> {
+        let of_processes = OF_PROCESSES
+            .iter()
+            .map(|kind| identify(Control::Processes, kind));
+        Ok(Self {
+            network: identify(Control::Network, "net")?,
+            of_processes: of_processes.collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+fn identify(control: Control, kind: &str) -> Result<String, Refusal> {
+    let link = std::fs::read_link(format!("/proc/self/ns/{kind}"));
+    Ok(link
+        .step(control, format_args!("identify the {kind} namespace"))?
+        .display()
+        .to_string())
+}
+
+/// The inner result is the network's, which a waiver can do without.
+pub fn unshare_the_rest() -> Result<Result<(), Refusal>, Refusal> {
+    let kinds = libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS | libc::CLONE_NEWCGROUP;
+    process::unshare(kinds).step(Control::Processes, "create namespaces").map_err(|refusal| {
+        refusal.fix("this host lets a user namespace be made but not used; on Ubuntu, give fumehood an AppArmor profile with `userns,`")
+    })?;
+    rustix::system::sethostname(HOSTNAME.as_bytes())
+        .step(Control::Processes, "set the host name")?;
+    Ok(process::unshare(libc::CLONE_NEWNET)
+        .step(Control::Network, "create a network namespace")
+        .map_err(|refusal| refusal.fix("raise the sysctl user.max_net_namespaces, or allow it in the container around fumehood")))
+}
+
+pub fn confirm_network(outside: &Namespaces) -> Result<ControlReport, Refusal> {
+    let control = Control::Network;
+    let inside = identify(control, "net")?;
+    confirm(
+        control,
+        inside != outside.network,
+        "the network namespace is still the host's",
+    )?;
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)
+        .step(control, "open a socket")?;
+    net::raise_loopback(socket.as_fd()).step(control, "raise the loopback interface")?;
+    let addresses = net::address_count(socket.as_fd()).step(control, "list the interfaces")?;
+    confirm(
+        control,
+        addresses == 1,
+        format_args!("the sandbox has {addresses} addresses, not just loopback's"),
+    )?;
+    let evidence = format!(
+        "{inside} is not the host's {}; loopback has its only address",
+        outside.network
+    );
+    Ok(ControlReport::new(
+        State::Enforced,
+        "an empty network namespace",
+        evidence,
+    ))
+}
+
+pub fn confirm_processes(outside: &Namespaces) -> Result<ControlReport, Refusal> {
+    let control = Control::Processes;
+    let mut new = Vec::new();
+    for (kind, host) in OF_PROCESSES.iter().zip(&outside.of_processes) {
+        let inside = identify(control, kind)?;
+        confirm(
+            control,
+            inside != *host,
+            format_args!("the {kind} namespace is still the host's"),
+        )?;
+        new.push(inside);
+    }
+    let listed_as = std::fs::read_link("/proc/self").step(control, "read /proc/self")?;
+    confirm(
+        control,
+        listed_as.as_os_str() == "1",
+        "/proc shows the host's processes",
+    )?;
+    let leads_session = rustix::process::getsid(None).is_ok_and(|session| session.is_init());
+    confirm(
+        control,
+        leads_session,
+        "init is still in its caller's session",
+    )?;
+    let evidence = format!(
+        "init is process 1 and leads its session; new: {}",
+        new.join(" ")
+    );
+    Ok(ControlReport::new(
+        State::Enforced,
+        "pid, ipc, uts and cgroup namespaces",
+        evidence,
+    ))
+}

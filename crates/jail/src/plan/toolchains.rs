@@ -1,0 +1,328 @@
+//! Finds the toolchains on the caller's `PATH`.
+//!
+//! A toolchain is known by its layout, and only the parts that hold programs are shown. Any other
+//! folder on `PATH`, such as ~/bin, stays hidden but for the one program that the caller named.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::HOME;
+use super::environment::HostEnvironment;
+use super::program::is_executable;
+use super::view::{NewFile, Origin, Route, View};
+
+const NIX_STORE: &str = "/nix/store";
+
+/// Installations with a `bin` folder: a file that marks each kind, and the parts to show.
+const PREFIXES: &[(&str, &[&str])] = &[
+    (
+        "pyvenv.cfg",
+        &["bin", "lib", "lib64", "include", "share", "pyvenv.cfg"],
+    ),
+    (
+        "conda-meta",
+        &[
+            "bin",
+            "condabin",
+            "sbin",
+            "lib",
+            "libexec",
+            "include",
+            "share",
+            "ssl",
+            "go",
+            "x86_64-conda-linux-gnu",
+            "aarch64-conda-linux-gnu",
+        ],
+    ),
+    ("lib/node_modules", UNIX_PREFIX),
+    ("include/node", UNIX_PREFIX),
+    ("bin/pydoc3", UNIX_PREFIX),
+    ("lib/rustlib", UNIX_PREFIX),
+    ("lib/ruby", UNIX_PREFIX),
+    (
+        "lib/modules",
+        &["bin", "lib", "conf", "include", "jmods", "release"],
+    ),
+    (
+        "pkg/tool",
+        &["bin", "lib", "pkg", "src", "go.env", "VERSION"],
+    ),
+];
+const UNIX_PREFIX: &[&str] = &["bin", "lib", "lib64", "libexec", "include", "share"];
+
+/// The parts of pyenv, rbenv, asdf, mise and their kin.
+const MANAGER_PARTS: &[&str] = &[
+    "shims", "bin", "lib", "libexec", "plugins", "pyenv.d", "rbenv.d", "version", "versions",
+    "installs",
+];
+
+/// What package managers keep inside one installed version.
+const CREDENTIALS: &[&str] = &["pip.conf", ".condarc", "etc/npmrc", "credentials.toml"];
+
+/// Tools that are often one file or link in a folder of other things.
+const LOOSE_TOOLS: &[&str] = &[
+    "uv", "uvx", "mise", "asdf", "rustup", "python", "python3", "node",
+];
+
+/// The caller's choice of version, and where the active environment is.
+const SELECTORS: &[&str] = &[
+    "PYENV_VERSION",
+    "RBENV_VERSION",
+    "RUSTUP_TOOLCHAIN",
+    "CONDA_DEFAULT_ENV",
+];
+const LOCATIONS: &[&str] = &["VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT"];
+
+#[derive(Default)]
+pub struct Found {
+    /// The caller's `PATH`, less the folders that show nothing.
+    pub search_path: Vec<PathBuf>,
+    pub variables: Vec<(&'static str, OsString)>,
+}
+
+struct Finder<'a> {
+    view: &'a mut View,
+    host: &'a HostEnvironment,
+    found: Found,
+    roots: BTreeSet<PathBuf>,
+}
+
+pub fn expose(view: &mut View, host: &HostEnvironment, program: &Path) -> Found {
+    let mut finder = Finder {
+        view,
+        host,
+        found: Found::default(),
+        roots: BTreeSet::new(),
+    };
+    let named = (program.file_name() == Some(program.as_os_str())).then_some(program);
+    let mut wanted: BTreeSet<&Path> = LOOSE_TOOLS.iter().map(Path::new).chain(named).collect();
+    for folder in &host.search_path {
+        let Ok(route) = Route::to(folder) else {
+            continue;
+        };
+        let known = finder.adopt_folder(&route.real) || finder.view.shows(&route.real);
+        let mut shows_something = known;
+        // The first of each name on PATH is the one that would run outside.
+        wanted.retain(|name| {
+            let path = route.real.join(name);
+            let is_here = is_executable(&path);
+            shows_something |= is_here && finder.adopt_program(&path, true);
+            !is_here
+        });
+        if shows_something {
+            finder.view.add_links(&route);
+            finder.found.search_path.push(folder.clone());
+        }
+    }
+    if program.is_absolute() && is_executable(program) {
+        finder.adopt_program(program, false);
+    }
+    finder.pass_variables();
+    finder.found
+}
+
+impl Finder<'_> {
+    /// Shows the toolchains that a program leads through. With `alone`, a program that belongs to
+    /// none is shown by itself.
+    fn adopt_program(&mut self, path: &Path, alone: bool) -> bool {
+        let Ok(route) = Route::to(path) else {
+            return false;
+        };
+        for folder in route.stops().filter_map(Path::parent) {
+            self.adopt_folder(folder);
+        }
+        match path.file_name().and_then(OsStr::to_str) {
+            Some("uv") => self.adopt_uv_pythons(),
+            Some("rustup") => self.adopt_rustup(),
+            _ => {}
+        }
+        let shown = alone || self.view.shows(&route.real);
+        if shown {
+            self.view.add(route, Origin::Toolchain);
+        }
+        shown
+    }
+
+    /// Shows the toolchain that a real folder of programs belongs to, if any.
+    fn adopt_folder(&mut self, folder: &Path) -> bool {
+        if folder.starts_with(NIX_STORE) {
+            self.view.add_entry(NIX_STORE.into(), Origin::Toolchain);
+            return true;
+        }
+        if let Some(root) = self.manager_of(folder) {
+            self.adopt_manager(root);
+            return true;
+        }
+        let in_bin = folder.ends_with("bin") || folder.ends_with("condabin");
+        let Some(prefix) = folder
+            .parent()
+            .filter(|prefix| in_bin && self.may_be_root(prefix))
+        else {
+            return false;
+        };
+        if self.roots.contains(prefix) {
+            return true;
+        }
+        let is_cargo =
+            prefix.ends_with(".cargo") || self.host.path("CARGO_HOME").as_deref() == Some(prefix);
+        let marked = || PREFIXES.iter().find(|(mark, _)| prefix.join(mark).exists());
+        match is_cargo
+            .then_some(["bin"].as_slice())
+            .or_else(|| marked().map(|(_, parts)| *parts))
+        {
+            Some(parts) => self.add_parts(prefix, parts),
+            None => return false,
+        };
+        // A virtual environment borrows the rest from the Python that made it.
+        if prefix.join("pyvenv.cfg").exists() {
+            self.adopt_program(&folder.join("python"), false);
+        }
+        true
+    }
+
+    /// The system is shown already, and the home folders hold far more than a toolchain.
+    fn may_be_root(&self, folder: &Path) -> bool {
+        let home = self.host.home.as_deref().unwrap_or(Path::new("/"));
+        !folder.starts_with("/usr") && !home.starts_with(folder) && folder != home.join(".local")
+    }
+
+    fn manager_of<'p>(&self, folder: &'p Path) -> Option<&'p Path> {
+        let is_manager = |root: &Path| {
+            root.join("shims").is_dir()
+                && ["versions", "installs"]
+                    .iter()
+                    .any(|name| root.join(name).is_dir())
+        };
+        let part = folder
+            .ancestors()
+            .find(|part| part.ends_with("shims") || part.ends_with("installs"));
+        (part.and_then(Path::parent))
+            .filter(|root| {
+                self.roots.contains(*root) || (self.may_be_root(root) && is_manager(root))
+            })
+            // pyenv's own programs, and each of its versions, may be on PATH beside its shims.
+            .or_else(|| {
+                folder
+                    .ancestors()
+                    .find(|root| self.roots.contains(*root) && self.view.shows(folder))
+            })
+    }
+
+    fn adopt_manager(&mut self, root: &Path) {
+        if !self.add_parts(root, MANAGER_PARTS) {
+            return;
+        }
+        let installs = subfolders(&root.join("installs")).flat_map(|tool| subfolders(&tool));
+        for version in subfolders(&root.join("versions")).chain(installs) {
+            for name in CREDENTIALS {
+                self.view.blank(version.join(name));
+            }
+        }
+        let name = root.file_name().unwrap_or_default().to_string_lossy();
+        let variables: &[&str] = match name.trim_start_matches('.') {
+            "pyenv" => &["PYENV_ROOT"],
+            "rbenv" => &["RBENV_ROOT"],
+            _ if root.join("installs").is_dir() => &["ASDF_DATA_DIR", "MISE_DATA_DIR"],
+            _ => &[],
+        };
+        self.found
+            .variables
+            .extend(variables.iter().map(|name| (*name, root.into())));
+        if variables.contains(&"MISE_DATA_DIR") {
+            self.copy_version_choices();
+        }
+    }
+
+    /// asdf's and mise's shims read the chosen versions from the home folder.
+    fn copy_version_choices(&mut self) {
+        let Some(home) = &self.host.home else { return };
+        if let Ok(versions) = fs::read(home.join(".tool-versions")) {
+            self.view.files.push(NewFile::new(
+                Path::new(HOME).join(".tool-versions"),
+                versions,
+            ));
+        }
+        let config = self
+            .host
+            .path("XDG_CONFIG_HOME")
+            .unwrap_or_else(|| home.join(".config"));
+        let mise = fs::read_to_string(config.join("mise/config.toml")).ok();
+        if let Some(mut table) = mise.and_then(|text| text.parse::<toml::Table>().ok()) {
+            // Its other tables set environment variables, which are often secrets.
+            table.retain(|key, _| key == "tools");
+            let path = Path::new(HOME).join(".config/mise/config.toml");
+            self.view.files.push(NewFile::new(path, table.to_string()));
+        }
+    }
+
+    fn adopt_rustup(&mut self) {
+        let home = self
+            .host
+            .path("RUSTUP_HOME")
+            .or_else(|| self.host.in_home(".rustup"));
+        if let Some(route) = home.and_then(|home| Route::to(&home).ok()) {
+            self.add_parts(
+                &route.real,
+                &["toolchains", "update-hashes", "settings.toml"],
+            );
+            self.found
+                .variables
+                .push(("RUSTUP_HOME", route.real.into()));
+        }
+    }
+
+    fn adopt_uv_pythons(&mut self) {
+        let data = self
+            .host
+            .path("XDG_DATA_HOME")
+            .or_else(|| self.host.in_home(".local/share"));
+        let pythons = self
+            .host
+            .path("UV_PYTHON_INSTALL_DIR")
+            .or(data.map(|data| data.join("uv/python")));
+        if let Some(route) = pythons.and_then(|pythons| Route::to(&pythons).ok()) {
+            self.found
+                .variables
+                .push(("UV_PYTHON_INSTALL_DIR", route.real.clone().into()));
+            self.view.add(route, Origin::Toolchain);
+        }
+    }
+
+    /// Returns false if `root` was added before.
+    fn add_parts(&mut self, root: &Path, parts: &[&str]) -> bool {
+        let is_new = self.roots.insert(root.to_owned());
+        for part in parts.iter().filter(|_| is_new) {
+            self.view.add_entry(root.join(part), Origin::Toolchain);
+        }
+        is_new
+    }
+
+    fn pass_variables(&mut self) {
+        for name in SELECTORS {
+            self.found
+                .variables
+                .extend(std::env::var_os(name).map(|value| (*name, value)));
+        }
+        for name in LOCATIONS {
+            let Some(location) = self.host.path(name) else {
+                continue;
+            };
+            if let Ok(route) = Route::to(&location.join("bin"))
+                && (self.adopt_folder(&route.real) || self.view.shows(&route.real))
+            {
+                self.view.add_links(&route);
+                self.found.variables.push((name, location.into()));
+            }
+        }
+    }
+}
+
+fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
+}

@@ -1,0 +1,243 @@
+//! Which parts of the host's files a sandbox sees.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::SCRATCH;
+use crate::refusal::Refusal;
+
+const MAX_LINKS_IN_A_PATH: usize = 40;
+const MAX_GRANTS: usize = 512;
+
+/// Why a path is visible.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    System,
+    Toolchain,
+    Read,
+    Write,
+}
+
+impl Origin {
+    pub fn is_grant(self) -> bool {
+        self >= Self::Read
+    }
+}
+
+/// A host file or tree, seen at its own path.
+#[derive(Debug, Clone)]
+pub struct Bind {
+    pub origin: Origin,
+    pub metadata: Metadata,
+}
+
+impl Bind {
+    /// Whether a uid that owns nothing can read it.
+    pub fn is_public(&self) -> bool {
+        let needed = if self.metadata.is_dir() { 0o005 } else { 0o004 };
+        self.metadata.mode() & needed == needed
+    }
+
+    pub fn is_device(&self) -> bool {
+        self.metadata.file_type().is_char_device()
+    }
+}
+
+/// A file made for this run.
+#[derive(Debug, Clone)]
+pub struct NewFile {
+    pub path: PathBuf,
+    pub contents: Vec<u8>,
+    pub mode: u32,
+}
+
+impl NewFile {
+    pub fn new(path: impl Into<PathBuf>, contents: impl Into<Vec<u8>>) -> Self {
+        Self {
+            path: path.into(),
+            contents: contents.into(),
+            mode: 0o644,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct View {
+    /// By real path, so that a folder comes before what is in it.
+    pub binds: BTreeMap<PathBuf, Bind>,
+    /// The symbolic links on the way to those paths, with their targets.
+    pub links: BTreeMap<PathBuf, PathBuf>,
+    pub files: Vec<NewFile>,
+    /// Credential files inside a bind, shown as empty.
+    pub blanks: Vec<PathBuf>,
+}
+
+/// Where a path leads, and the links on the way.
+pub struct Route {
+    pub real: PathBuf,
+    pub metadata: Metadata,
+    links: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Route {
+    /// Follows an absolute path as the kernel would.
+    pub fn to(path: &Path) -> io::Result<Self> {
+        let metadata = fs::metadata(path)?;
+        let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+        let (mut ahead, mut real, mut links) = (reversed(path), PathBuf::new(), Vec::new());
+        while let Some(name) = ahead.pop() {
+            match name.as_encoded_bytes() {
+                b"." => continue,
+                b".." => drop(real.pop()),
+                _ => real.push(&name),
+            }
+            if name != "/"
+                && let Ok(target) = fs::read_link(&real)
+            {
+                if links.len() == MAX_LINKS_IN_A_PATH {
+                    return Err(rustix::io::Errno::LOOP.into());
+                }
+                ahead.extend(reversed(&target));
+                links.push((real.clone(), target));
+                real.pop();
+            }
+        }
+        Ok(Self {
+            real,
+            metadata,
+            links,
+        })
+    }
+
+    /// The path of each link followed, and last the real path.
+    pub fn stops(&self) -> impl Iterator<Item = &Path> {
+        self.links
+            .iter()
+            .map(|(link, _)| link.as_path())
+            .chain([self.real.as_path()])
+    }
+}
+
+impl View {
+    /// Makes the links on a route work inside, without showing what they lead to.
+    pub fn add_links(&mut self, route: &Route) {
+        self.links.extend(route.links.iter().cloned());
+    }
+
+    pub fn add(&mut self, route: Route, origin: Origin) {
+        self.add_links(&route);
+        self.bind(route.real, route.metadata, origin);
+    }
+
+    fn bind(&mut self, real: PathBuf, metadata: Metadata, origin: Origin) {
+        let bind = self.binds.entry(real).or_insert(Bind { origin, metadata });
+        bind.origin = bind.origin.max(origin);
+    }
+
+    /// Shows `path` and whatever it leads to, if it exists.
+    pub fn follow(&mut self, path: &Path, origin: Origin) {
+        if let Ok(route) = Route::to(path) {
+            self.add(route, origin);
+        }
+    }
+
+    /// Shows an entry of a real folder, if it exists. A link stays only a link: an earlier run
+    /// could have left it there, pointing at a secret.
+    pub fn add_entry(&mut self, path: PathBuf, origin: Origin) {
+        match fs::symlink_metadata(&path) {
+            Ok(metadata) if metadata.is_symlink() => {
+                self.links
+                    .extend(fs::read_link(&path).map(|target| (path, target)));
+            }
+            Ok(metadata) => self.bind(path, metadata, origin),
+            Err(_) => {}
+        }
+    }
+
+    pub fn blank(&mut self, path: PathBuf) {
+        if fs::symlink_metadata(&path).is_ok_and(|metadata| metadata.is_file()) {
+            self.blanks.push(path);
+        }
+    }
+
+    pub fn grant(&mut self, path: &Path, writable: bool) -> Result<(), Refusal> {
+        let refuse = |why: &dyn std::fmt::Display| {
+            Refusal::request(format!("cannot grant {}: {why}", path.display()))
+        };
+        let route = std::path::absolute(path).and_then(|path| Route::to(&path));
+        let route = route.map_err(|error| refuse(&error))?;
+        let real = route.real.as_path();
+        let replaces_own = ["/", "/dev", SCRATCH]
+            .iter()
+            .any(|own| real == Path::new(own));
+        if replaces_own || real.starts_with("/proc") || real.starts_with("/dev/pts") {
+            return Err(refuse(&"the sandbox has its own")
+                .fix("grant only the files and folders that the command needs"));
+        }
+        if writable && real.starts_with("/sys") {
+            return Err(refuse(&"writing there would change the host's kernel").fix("use --read"));
+        }
+        if self.grants().count() >= MAX_GRANTS {
+            return Err(
+                refuse(&format_args!("a run has at most {MAX_GRANTS} grants"))
+                    .fix("grant a folder that holds several of them"),
+            );
+        }
+        self.add(
+            route,
+            if writable {
+                Origin::Write
+            } else {
+                Origin::Read
+            },
+        );
+        Ok(())
+    }
+
+    pub fn grants(&self) -> impl Iterator<Item = (&PathBuf, &Bind)> {
+        self.binds.iter().filter(|(_, bind)| bind.origin.is_grant())
+    }
+
+    /// The binds that hold a real path, the nearest first.
+    fn holders<'a>(&'a self, real: &'a Path) -> impl Iterator<Item = &'a Bind> {
+        real.ancestors()
+            .filter_map(|ancestor| self.binds.get(ancestor))
+    }
+
+    pub fn shows(&self, real: &Path) -> bool {
+        self.holders(real).next().is_some()
+    }
+
+    pub fn is_granted(&self, real: &Path) -> bool {
+        self.holders(real).any(|bind| bind.origin.is_grant())
+    }
+
+    pub fn has_writable_grant(&self) -> bool {
+        self.binds.values().any(|bind| bind.origin == Origin::Write)
+    }
+
+    /// Drops what another entry already covers. A grant always stays, and decides what is in it.
+    pub fn settle(&mut self) {
+        let in_another = |path: &Path| path.parent().is_some_and(|parent| self.shows(parent));
+        let covered: Vec<PathBuf> = (self.binds.iter())
+            .filter(|(path, bind)| !bind.origin.is_grant() && in_another(path))
+            .map(|(path, _)| path.clone())
+            .collect();
+        for path in covered {
+            self.binds.remove(&path);
+        }
+        let (mut links, mut blanks) = (
+            std::mem::take(&mut self.links),
+            std::mem::take(&mut self.blanks),
+        );
+        links.retain(|link, _| !self.shows(link));
+        blanks.retain(|blank| self.shows(blank) && !self.is_granted(blank));
+        blanks.sort();
+        blanks.dedup();
+        (self.links, self.blanks) = (links, blanks);
+    }
+}

@@ -1,0 +1,81 @@
+//! Why a run cannot go on.
+
+use std::fmt;
+
+use fumehood_policy::{Control, ControlReport, State, printable};
+use serde::{Deserialize, Serialize};
+
+/// A step that failed, and how to mend it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Refusal {
+    pub control: Option<Control>,
+    pub problem: String,
+    pub fix: Option<String>,
+}
+
+/// What was learnt about one control.
+pub type Finding = (Control, Result<ControlReport, Refusal>);
+
+impl Refusal {
+    /// A fault in what was asked for, which is no control's failure.
+    pub fn request(problem: impl Into<String>) -> Self {
+        Self {
+            control: None,
+            problem: problem.into(),
+            fix: None,
+        }
+    }
+
+    pub fn of(control: Control, problem: impl Into<String>) -> Self {
+        Self {
+            control: Some(control),
+            ..Self::request(problem)
+        }
+    }
+
+    pub fn fix(mut self, fix: impl Into<String>) -> Self {
+        self.fix = Some(fix.into());
+        self
+    }
+
+    pub fn advice(&self) -> Option<&str> {
+        let usual = "allow that step in the container or security profile around fumehood";
+        self.fix.as_deref().or(self.control.map(|_| usual))
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(control) = self.control {
+            write!(formatter, "the {control} control is not confirmed: ")?;
+        }
+        formatter.write_str(&printable(&self.problem))?;
+        self.advice().map_or(Ok(()), |fix| {
+            write!(formatter, "\n  fix: {}", printable(fix))
+        })
+    }
+}
+
+/// Names the step that an error came from.
+pub trait Step<T> {
+    fn step(self, control: Control, doing: impl fmt::Display) -> Result<T, Refusal>;
+}
+
+impl<T, E: fmt::Display> Step<T> for Result<T, E> {
+    fn step(self, control: Control, doing: impl fmt::Display) -> Result<T, Refusal> {
+        self.map_err(|error| Refusal::of(control, format!("could not {doing}: {error}")))
+    }
+}
+
+/// Refuses unless an observation is as it should be.
+pub fn confirm(control: Control, holds: bool, otherwise: impl fmt::Display) -> Result<(), Refusal> {
+    if holds {
+        return Ok(());
+    }
+    Err(Refusal::of(control, otherwise.to_string()))
+}
+
+/// The report of a limit that the policy does not set.
+pub fn off() -> ControlReport {
+    ControlReport::new(State::Off, "none", "the policy sets no limit")
+}

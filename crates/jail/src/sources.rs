@@ -1,0 +1,102 @@
+//! Opens the host trees that a sandbox sees, as detached mounts.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use fumehood_policy::Control;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::mount::{MountAttrFlags, OpenTreeFlags};
+
+use crate::identity::{Identity, Ids};
+use crate::plan::view::{Bind, Origin, View};
+use crate::refusal::Refusal;
+use crate::sys::mount::restrict_tree;
+
+/// Detached mounts by path.
+pub type Trees = BTreeMap<PathBuf, OwnedFd>;
+
+/// Opens a path that was real when it was planned. Another run may have put a link there since.
+pub fn open_without_links(dir: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(
+        dir,
+        path,
+        flags,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )?)
+}
+
+pub fn open_tree(path: &Path, bind: &Bind, idmap: Option<BorrowedFd<'_>>) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_RECURSIVE
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    let tree = rustix::mount::open_tree(open_without_links(CWD, path)?, "", flags)?;
+    let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID;
+    // A read-only mount does not stop writes to a device, so only a write grant may open one.
+    let opens_device = bind.is_device() && bind.origin == Origin::Write;
+    attributes.set(MountAttrFlags::MOUNT_ATTR_NODEV, !opens_device);
+    attributes.set(
+        MountAttrFlags::MOUNT_ATTR_RDONLY,
+        bind.origin != Origin::Write,
+    );
+    restrict_tree(&tree, attributes, idmap)?;
+    Ok(tree)
+}
+
+/// A writable grant whose file system cannot store the command's files as their owner's.
+pub struct Unmappable {
+    pub owner: Ids,
+    pub refusal: Refusal,
+}
+
+/// Opens, as root, the trees that a dedicated uid could not use as they are. Only the supervisor
+/// has the right to make id-mapped mounts. Init opens the rest.
+pub fn open_as_root(view: &View, identity: &Identity) -> Result<Trees, Unmappable> {
+    let mut trees = Trees::new();
+    let mut idmaps = BTreeMap::new();
+    for (path, bind) in view
+        .binds
+        .iter()
+        .filter(|(_, bind)| bind.origin != Origin::System)
+    {
+        let owner = Ids {
+            uid: bind.metadata.uid(),
+            gid: bind.metadata.gid(),
+        };
+        let needs_idmap = (bind.origin.is_grant() || !bind.is_public()) && !bind.is_device();
+        let mapped = needs_idmap.then(|| {
+            let idmap = match idmaps.entry(owner) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(slot) => slot.insert(identity.idmap_for(owner)?),
+            };
+            open_tree(path, bind, Some(OwnedFd::as_fd(idmap)))
+        });
+        let tree = match mapped {
+            Some(Ok(tree)) => Some(tree),
+            Some(Err(error)) if bind.origin == Origin::Write => {
+                let problem = format!(
+                    "could not make an id-mapped mount of {}, so what the command wrote there \
+                     would get the wrong owner: {error}",
+                    path.display()
+                );
+                let fix =
+                    "run fumehood as an ordinary user, or grant a folder on ext4, XFS or Btrfs";
+                return Err(Unmappable {
+                    owner,
+                    refusal: Refusal::of(Control::Identity, problem).fix(fix),
+                });
+            }
+            // Init keeps root's uid while it opens paths, but cannot pass through others' folders.
+            _ if owner.uid != 0 => open_tree(path, bind, None).ok(),
+            _ => None,
+        };
+        trees.extend(tree.map(|tree| (path.clone(), tree)));
+    }
+    Ok(trees)
+}

@@ -1,0 +1,228 @@
+//! The controls that are kept from outside, and the judgement of them all.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use fumehood_policy::{Control, ControlReport, State, Time};
+use rustix::fs::CWD;
+use rustix::process::Pid;
+use rustix::time::{Itimerspec, TimerfdTimerFlags, Timespec};
+
+use super::output::Output;
+use super::sampler::{self, Sampler};
+use crate::cgroup::Cgroups;
+use crate::plan::Plan;
+use crate::refusal::{Finding, Refusal, Step, confirm, off};
+use crate::sys::files;
+
+pub fn limit_cgroups(plan: &Plan, cgroups: &mut Cgroups) -> Vec<Finding> {
+    let limits = plan.ceilings;
+    let applied = [
+        (
+            Control::Memory,
+            limits.memory.and_then(|bytes| cgroups.limit_memory(bytes)),
+        ),
+        (
+            Control::Tasks,
+            limits
+                .tasks
+                .and_then(|tasks| cgroups.limit_tasks(tasks + plan.own_tasks)),
+        ),
+        (
+            Control::Cpu,
+            limits.cpus.and_then(|cpus| cgroups.limit_cpus(cpus)),
+        ),
+    ];
+    applied
+        .into_iter()
+        .filter_map(|(control, report)| Some((control, report?)))
+        .collect()
+}
+
+fn supervised(mechanism: impl Into<String>, evidence: String) -> ControlReport {
+    ControlReport::new(State::Supervised, mechanism, evidence)
+}
+
+/// Starts the clock, so it comes last before the command.
+pub fn confirm_outside(
+    plan: &Plan,
+    cgroups: &Cgroups,
+    init: Pid,
+    sampler: &mut Sampler,
+    output: &Output,
+    deadline: &OwnedFd,
+) -> Vec<Finding> {
+    let limits = plan.ceilings;
+    let mut findings = Vec::from(
+        [
+            Control::Memory,
+            Control::Tasks,
+            Control::Cpu,
+            Control::Time,
+            Control::Output,
+        ]
+        .map(|control| (control, Ok(off()))),
+    );
+    let membership = files::read(CWD, format!("/proc/{init}/cgroup")).unwrap_or_default();
+    let controllers = [
+        (Control::Memory, "memory", limits.memory.is_some()),
+        (Control::Tasks, "pids", limits.tasks.is_some()),
+        (Control::Cpu, "cpu", limits.cpus.is_some()),
+        (Control::Cpu, "cpuacct", limits.cpu_time.is_some()),
+    ];
+    for (control, controller, _) in controllers.into_iter().filter(|(_, _, limited)| *limited) {
+        findings.extend(
+            cgroups
+                .confirm_member(control, controller, &membership)
+                .err()
+                .map(|refusal| (control, Err(refusal))),
+        );
+    }
+
+    let mut sampled = |control, doing: &str, limit: String| {
+        let report = sampler
+            .sample()
+            .step(control, "read the sandbox's /proc")
+            .map(|sample| {
+                let mechanism = format!(
+                    "with no cgroup, /proc is read every {} to {doing}",
+                    Time(sampler::INTERVAL)
+                );
+                supervised(
+                    mechanism,
+                    format!(
+                        "a first reading saw {} task; the limit is {limit}",
+                        sample.tasks
+                    ),
+                )
+            });
+        (control, report)
+    };
+    if let Some(bytes) = limits.memory.filter(|_| !cgroups.has("memory")) {
+        findings.push(sampled(
+            Control::Memory,
+            "add up memory",
+            format!("{bytes} bytes"),
+        ));
+    }
+    if let Some(cpus) = limits.cpus.filter(|_| !cgroups.has("cpu")) {
+        findings.push(sampled(
+            Control::Cpu,
+            "pause a tree that is over its share",
+            format!("{cpus} CPUs"),
+        ));
+    }
+    if let Some(most) = limits.cpu_time.map(Time) {
+        findings.push(match cgroups.cpu_time() {
+            Some(used) => {
+                let evidence = format!(
+                    "the count reads {} µs; the limit is {most}",
+                    used.as_micros()
+                );
+                (
+                    Control::Cpu,
+                    Ok(supervised(
+                        "the cgroup's count of CPU time is watched",
+                        evidence,
+                    )),
+                )
+            }
+            None => sampled(Control::Cpu, "add up CPU time", most.to_string()),
+        });
+    }
+    if let Some(bytes) = output.remaining() {
+        let evidence = format!("every stream is relayed, with {bytes} bytes to go");
+        findings.push((
+            Control::Output,
+            Ok(supervised("the supervisor counts what it relays", evidence)),
+        ));
+    }
+    findings.extend(
+        limits
+            .timeout
+            .map(|timeout| (Control::Time, arm(deadline, timeout))),
+    );
+    findings
+}
+
+fn arm(timer: &OwnedFd, timeout: Duration) -> Result<ControlReport, Refusal> {
+    let control = Control::Time;
+    let it_value = Timespec::try_from(timeout).step(control, "express the timeout")?;
+    let setting = Itimerspec {
+        it_interval: Timespec::default(),
+        it_value,
+    };
+    rustix::time::timerfd_settime(timer, TimerfdTimerFlags::empty(), &setting)
+        .step(control, "set the timer")?;
+    let left = rustix::time::timerfd_gettime(timer)
+        .step(control, "read the timer back")?
+        .it_value;
+    let left = Duration::try_from(left).unwrap_or_default();
+    let rang = || files::is_readable(timer);
+    confirm(
+        control,
+        left <= timeout && (!left.is_zero() || rang()),
+        "the timer is not running",
+    )?;
+    Ok(supervised(
+        "a timer that both the supervisor and init heed",
+        format!("it reads {} ms to go", left.as_millis()),
+    ))
+}
+
+pub fn offer_waiver(control: Control, refusal: Refusal) -> Refusal {
+    let fix = format!(
+        "{}; or run without this control: --waive {control}",
+        refusal.advice().unwrap_or_default()
+    );
+    Refusal {
+        control: Some(control),
+        ..refusal
+    }
+    .fix(fix)
+}
+
+/// Every control needs a finding, and each of its findings must be good, unless it is waived.
+pub fn judge(
+    findings: Vec<Finding>,
+    waived: &BTreeSet<Control>,
+) -> Result<BTreeMap<Control, ControlReport>, Refusal> {
+    let mut reports = BTreeMap::new();
+    for &control in Control::ALL {
+        let own = findings
+            .iter()
+            .filter(|(about, _)| *about == control)
+            .map(|(_, report)| report.clone());
+        let merged = own.reduce(|earlier, later| Ok(merge(earlier?, later?)));
+        let report =
+            match merged.unwrap_or_else(|| Err(Refusal::of(control, "nothing was read back"))) {
+                Ok(report) => report,
+                Err(refusal) if waived.contains(&control) => {
+                    let advice = refusal.advice().unwrap_or_default();
+                    ControlReport::new(
+                        State::Waived,
+                        "none",
+                        format!("{}; fix: {advice}", refusal.problem),
+                    )
+                }
+                Err(refusal) => return Err(offer_waiver(control, refusal)),
+            };
+        reports.insert(control, report);
+    }
+    Ok(reports)
+}
+
+/// A control of several parts is as firm as its weakest.
+fn merge(first: ControlReport, second: ControlReport) -> ControlReport {
+    let state = match (first.state, second.state) {
+        (State::Off, _) => return second,
+        (_, State::Off) => return first,
+        (State::Enforced, other) | (other, _) => other,
+    };
+    ControlReport::new(
+        state,
+        format!("{}, and {}", first.mechanism, second.mechanism),
+        format!("{}; {}", first.evidence, second.evidence),
+    )
+}

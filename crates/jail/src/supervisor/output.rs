@@ -1,0 +1,187 @@
+//! Standard output and error. Each is relayed by a thread, so that a slow reader holds up the
+//! command, as it would outside, but never the clock.
+
+use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::event::{EventfdFlags, PollFlags};
+use rustix::fs::Uid;
+use rustix::io::Errno;
+use rustix::pipe::PipeFlags;
+use rustix::stdio::{stderr, stdout};
+
+use crate::identity::Ids;
+use crate::init::Stream;
+use crate::sys::files;
+
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// A descriptor that waits even if its other users have made it non-blocking.
+pub struct Blocking<Fd>(pub Fd);
+
+impl<Fd: AsFd> Blocking<Fd> {
+    fn when(
+        &self,
+        ready: PollFlags,
+        mut call: impl FnMut() -> rustix::io::Result<usize>,
+    ) -> io::Result<usize> {
+        loop {
+            match call() {
+                Err(Errno::AGAIN) => drop(files::wait_for(&self.0, ready)?),
+                done => return Ok(done?),
+            }
+        }
+    }
+}
+
+impl<Fd: AsFd> Read for Blocking<Fd> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.when(PollFlags::IN, || rustix::io::read(&self.0, &mut *bytes))
+    }
+}
+
+impl<Fd: AsFd> Write for Blocking<Fd> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.when(PollFlags::OUT, || rustix::io::write(&self.0, bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A pipe that the command owns, so that it can open /dev/stdout and its kin.
+pub fn pipe_for(command: Ids) -> io::Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    if rustix::fs::fchown(&reader, Some(Uid::from_raw(command.uid)), None).is_err() {
+        // An ordinary user cannot give it to a subordinate uid. Only its holders can name it.
+        rustix::fs::fchmod(&reader, 0o666.into())?;
+    }
+    Ok((reader, writer))
+}
+
+/// A relay that fails drops its end of the pipe, which is how the command learns of it.
+pub fn spawn_relay(relay: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+    std::thread::Builder::new()
+        .stack_size(128 << 10)
+        .spawn(relay)
+        .map(drop)
+}
+
+struct Budget {
+    remaining: AtomicU64,
+    exceeded: OwnedFd,
+}
+
+impl Budget {
+    /// How many of `wanted` bytes may pass.
+    fn spend(&self, wanted: usize) -> usize {
+        let spend = |remaining: u64| Some(remaining.saturating_sub(wanted as u64));
+        let before = self
+            .remaining
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend)
+            .unwrap_or(0);
+        if before < wanted as u64 {
+            let _ = rustix::io::write(&self.exceeded, &1u64.to_ne_bytes());
+        }
+        wanted.min(usize::try_from(before).unwrap_or(usize::MAX))
+    }
+}
+
+pub struct Output {
+    unstarted: Vec<(OwnedFd, BorrowedFd<'static>)>,
+    budget: Option<Arc<Budget>>,
+    /// Each relay holds the writer, so the reader hangs up when the last has finished.
+    drained: OwnedFd,
+    busy: Option<Arc<OwnedFd>>,
+}
+
+impl Output {
+    pub fn prepare(command: Ids, limit: Option<u64>) -> io::Result<(Self, [Stream; 2])> {
+        let budget = |limit| {
+            let exceeded = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?;
+            io::Result::Ok(Arc::new(Budget {
+                remaining: AtomicU64::new(limit),
+                exceeded,
+            }))
+        };
+        let (drained, busy) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+        let mut output = Self {
+            unstarted: Vec::new(),
+            budget: limit.map(budget).transpose()?,
+            drained,
+            busy: Some(Arc::new(busy)),
+        };
+        let out = output.stream_to(stdout(), command)?;
+        let (out_stat, err_stat) = (rustix::fs::fstat(stdout())?, rustix::fs::fstat(stderr())?);
+        let err = match &out {
+            // After 2>&1, one pipe keeps the two in order.
+            Stream::Descriptor(pipe)
+                if (out_stat.st_dev, out_stat.st_ino) == (err_stat.st_dev, err_stat.st_ino) =>
+            {
+                Stream::Descriptor(pipe.try_clone()?)
+            }
+            _ => output.stream_to(stderr(), command)?,
+        };
+        Ok((output, [out, err]))
+    }
+
+    fn stream_to(&mut self, destination: BorrowedFd<'static>, command: Ids) -> io::Result<Stream> {
+        if destination.is_terminal() {
+            return Ok(Stream::Terminal);
+        }
+        if self.budget.is_none() && files::is_null_device(&rustix::fs::fstat(destination)?) {
+            return Ok(Stream::Null);
+        }
+        let (reader, writer) = pipe_for(command)?;
+        self.unstarted.push((reader, destination));
+        Ok(Stream::Descriptor(writer))
+    }
+
+    pub fn start(&mut self) -> io::Result<()> {
+        let unstarted = std::mem::take(&mut self.unstarted);
+        unstarted
+            .into_iter()
+            .try_for_each(|(source, destination)| self.relay(source, destination))
+    }
+
+    pub fn relay(&mut self, source: OwnedFd, destination: BorrowedFd<'static>) -> io::Result<()> {
+        let (budget, busy) = (self.budget.clone(), self.busy.clone());
+        spawn_relay(move || {
+            let _busy = busy;
+            // Most commands leave one of their streams silent, and it needs no buffer.
+            if !files::wait_for(&source, PollFlags::IN)?.contains(PollFlags::IN) {
+                return Ok(());
+            }
+            let mut source = io::BufReader::with_capacity(CHUNK_BYTES, Blocking(source));
+            while let chunk @ [_, ..] = source.fill_buf()? {
+                let length = chunk.len();
+                let allowed = budget
+                    .as_ref()
+                    .map_or(length, |budget| budget.spend(length));
+                Blocking(destination).write_all(chunk.get(..allowed).unwrap_or_default())?;
+                source.consume(length);
+            }
+            Ok(())
+        })
+    }
+
+    pub fn remaining(&self) -> Option<u64> {
+        self.budget
+            .as_ref()
+            .map(|budget| budget.remaining.load(Ordering::Relaxed))
+    }
+
+    /// Readable once the command has printed more than its limit.
+    pub fn exceeded(&self) -> Option<BorrowedFd<'_>> {
+        self.budget.as_ref().map(|budget| budget.exceeded.as_fd())
+    }
+
+    /// Readable once all that the command printed has been passed on.
+    pub fn drained(&mut self) -> BorrowedFd<'_> {
+        self.busy = None;
+        self.drained.as_fd()
+    }
+}

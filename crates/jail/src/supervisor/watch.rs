@@ -1,0 +1,333 @@
+//! Follows a run from its start to its receipt.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::time::{Duration, Instant};
+
+use fumehood_policy::{Backend, Control, Outcome, Receipt};
+use rustix::process::Signal;
+
+use super::denials::{self, Denials};
+use super::output::Output;
+use super::sampler::{self, Sampler};
+use super::terminal::Terminal;
+use crate::cgroup::Cgroups;
+use crate::channel::{FromInit, SupervisorEnd, ToInit};
+use crate::plan::{Job, Plan};
+use crate::sys::files;
+use crate::sys::process::Child;
+use crate::sys::signal::{self, Signals};
+
+/// How long the last output may wait for a reader once the run has been cut short.
+const DRAIN_GRACE: Duration = Duration::from_secs(1);
+/// The CPU time that a paused tree may save up, and the debt that shows it is evading the pauses.
+const MAX_CPU_CREDIT: f64 = 0.1;
+const MAX_CPU_DEBT: f64 = 1.0;
+
+pub struct Watch<'a> {
+    pub job: &'a Job,
+    pub plan: &'a Plan,
+    pub cgroups: &'a Cgroups,
+    pub channel: SupervisorEnd,
+    pub signals: Signals,
+    pub deadline: BorrowedFd<'a>,
+    pub cancel: Option<BorrowedFd<'a>>,
+    pub sampler: Sampler,
+    pub output: Output,
+    pub terminal: Option<Terminal>,
+}
+
+enum End {
+    /// The command ended by itself.
+    Own(Outcome),
+    Limit(Control),
+    Cancelled,
+    InitDied,
+}
+
+/// What is learnt while the command runs.
+#[derive(Default)]
+struct Progress {
+    denials: Denials,
+    peak_memory: u64,
+    cpu: Duration,
+    /// Seconds of CPU time used beyond the share.
+    cpu_debt: f64,
+    paused: bool,
+}
+
+impl Watch<'_> {
+    pub fn until_the_end(mut self, mut init: Child) -> Receipt {
+        let started = Instant::now();
+        let mut progress = Progress::default();
+        let end = self.follow(&mut progress).unwrap_or(End::Cancelled);
+        let wall = started.elapsed();
+        if !matches!(end, End::Own(_) | End::InitDied) {
+            // Killing init loses the kernel's own count of what the tree used.
+            progress.peak_memory = progress.peak_memory.max(self.sampler.memory_bytes(false));
+            let _ = self.sampler.sample();
+            init.kill();
+        }
+        let reaped = init.reap().ok();
+        self.drain(matches!(end, End::Own(_)));
+        self.terminal = None;
+
+        let cpu = [
+            self.cgroups.cpu_time(),
+            reaped.as_ref().map(|reaped| reaped.cpu),
+            Some(self.sampler.most.cpu),
+        ];
+        let cpu = cpu.into_iter().flatten().max().unwrap_or_default();
+        let init_signal = reaped.as_ref().and_then(|reaped| reaped.status.signal());
+        let mut receipt = Receipt::new(Backend::Namespaces, self.outcome(end, cpu, init_signal));
+        let largest = reaped.map_or(0, |reaped| reaped.largest_resident_bytes);
+        receipt.usage.wall_ms = u64::try_from(wall.as_millis()).unwrap_or(u64::MAX);
+        receipt.usage.cpu_ms = u64::try_from(cpu.as_millis()).unwrap_or(u64::MAX);
+        receipt.usage.peak_memory_bytes = self
+            .cgroups
+            .peak_memory()
+            .unwrap_or(largest.max(progress.peak_memory));
+        self.add_quiet_denials(&receipt.outcome, &mut progress.denials);
+        receipt.denials = progress.denials.into_list();
+        receipt
+    }
+
+    fn follow(&mut self, progress: &mut Progress) -> io::Result<End> {
+        let mut last_check = Instant::now();
+        let mut wait = self.next_check(progress);
+        loop {
+            let watched = [
+                Some(self.channel.as_fd()),
+                Some(self.deadline),
+                self.cgroups.out_of_memory_event(),
+                self.output.exceeded(),
+                self.cancel,
+                Some(self.signals.as_fd()),
+            ];
+            let timeout = wait.map(|wait| wait.saturating_sub(last_check.elapsed()));
+            let [word, late, out_of_memory, flooded, cancelled, signalled] =
+                files::wait_readable(watched, timeout)?;
+            if word && let Some(end) = self.hear(progress)? {
+                return Ok(end);
+            }
+            let reached = [
+                (late, Control::Time),
+                (out_of_memory, Control::Memory),
+                (flooded, Control::Output),
+            ];
+            // Init heeds the timer too, and may still have the command's own end to tell.
+            if let Some((_, limit)) = reached
+                .into_iter()
+                .find(|(reached, limit)| *reached && !(word && *limit == Control::Time))
+            {
+                return Ok(End::Limit(limit));
+            }
+            if cancelled {
+                return Ok(End::Cancelled);
+            }
+            if signalled {
+                self.take_signal(progress);
+            }
+            if wait.is_some_and(|wait| last_check.elapsed() >= wait) {
+                let now = Instant::now();
+                if let Some(limit) = self.check(progress, now - last_check)? {
+                    return Ok(End::Limit(limit));
+                }
+                // Reading a large tree may take no more than a tenth of a core.
+                wait = self
+                    .next_check(progress)
+                    .map(|wait| wait.max((now.elapsed() * 10).min(sampler::INTERVAL * 10)));
+                last_check = now;
+            }
+        }
+    }
+
+    fn hear(&mut self, progress: &mut Progress) -> io::Result<Option<End>> {
+        match self.channel.receive()?.map(|(word, _)| word) {
+            Some(FromInit::Exited { code }) => return Ok(Some(End::Own(Outcome::Exited { code }))),
+            Some(FromInit::Signaled { signal }) => {
+                return Ok(Some(End::Own(Outcome::Signaled { signal })));
+            }
+            Some(FromInit::Denied(denial)) => progress.denials.add(denial),
+            // The supervisor stops only when the user asks. Stopped, it would supervise nothing.
+            Some(FromInit::Stopped { .. })
+                if self
+                    .terminal
+                    .as_ref()
+                    .is_some_and(Terminal::take_suspend_typed) =>
+            {
+                let _ = rustix::process::kill_current_process_group(Signal::TSTP);
+            }
+            Some(FromInit::Stopped { signal }) if signal == libc::SIGTSTP => {
+                self.tell(&ToInit::Resume)
+            }
+            Some(FromInit::Stopped { .. }) => {}
+            Some(FromInit::Ready(_) | FromInit::Failed(_)) | None => {
+                return Ok(Some(End::InitDied));
+            }
+        }
+        Ok(None)
+    }
+
+    /// If init is gone, the next wait finds that out.
+    fn tell(&self, word: &ToInit) {
+        let _ = self.channel.send(word);
+    }
+
+    fn take_signal(&self, progress: &mut Progress) {
+        let terminal = self.terminal.iter();
+        match self.signals.next() {
+            Some(Signal::TSTP) => {
+                self.tell(&ToInit::Pause);
+                terminal.clone().for_each(Terminal::release);
+                // Unblocked, the signal stops this process here until it is continued.
+                let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TSTP);
+                signal::unblock(&[Signal::TSTP]);
+                signal::block(&[Signal::TSTP]);
+                terminal.for_each(Terminal::reclaim);
+                progress.paused = false;
+                self.tell(&ToInit::Resume);
+            }
+            Some(Signal::CONT) => terminal.for_each(Terminal::reclaim),
+            Some(Signal::WINCH) => terminal.for_each(Terminal::resize),
+            Some(other) => self.tell(&ToInit::Signal(other.as_raw())),
+            None => {}
+        }
+    }
+
+    fn supervised_memory(&self) -> Option<u64> {
+        self.plan
+            .ceilings
+            .memory
+            .filter(|_| !self.cgroups.has("memory"))
+    }
+
+    fn supervised_cpus(&self) -> Option<f64> {
+        self.plan.ceilings.cpus.filter(|_| !self.cgroups.has("cpu"))
+    }
+
+    fn next_check(&self, progress: &Progress) -> Option<Duration> {
+        let left = self
+            .plan
+            .ceilings
+            .cpu_time
+            .map(|most| most.saturating_sub(progress.cpu));
+        if self.supervised_memory().is_some()
+            || self.supervised_cpus().is_some()
+            || (left.is_some() && !self.cgroups.has("cpuacct"))
+        {
+            return Some(sampler::INTERVAL);
+        }
+        // Even 64 busy cores could not use up what is left any sooner.
+        left.map(|left| (left / 64).max(Duration::from_millis(2)))
+    }
+
+    /// Returns the limit that has been passed, if any.
+    fn check(&mut self, progress: &mut Progress, elapsed: Duration) -> io::Result<Option<Control>> {
+        if let Some(most) = self.supervised_memory() {
+            let rough = self.sampler.memory_bytes(false);
+            let used = if rough > most {
+                self.sampler.memory_bytes(true)
+            } else {
+                rough
+            };
+            progress.peak_memory = progress.peak_memory.max(used);
+            if used > most {
+                return Ok(Some(Control::Memory));
+            }
+        }
+        let cpu = match self.cgroups.cpu_time() {
+            Some(cpu) => cpu,
+            None => self.sampler.sample()?.cpu,
+        };
+        let used = cpu.saturating_sub(std::mem::replace(&mut progress.cpu, cpu));
+        if let Some(cpus) = self.supervised_cpus() {
+            let owed = used.as_secs_f64() - elapsed.as_secs_f64() * cpus;
+            if progress.paused && owed > 0.0 && progress.cpu_debt > MAX_CPU_DEBT * cpus.max(1.0) {
+                return Ok(Some(Control::Cpu));
+            }
+            progress.cpu_debt = (progress.cpu_debt + owed).max(-MAX_CPU_CREDIT);
+            if progress.paused != (progress.cpu_debt > 0.0) {
+                progress.paused = !progress.paused;
+                self.tell(if progress.paused {
+                    &ToInit::Pause
+                } else {
+                    &ToInit::Resume
+                });
+            }
+        }
+        Ok(self
+            .plan
+            .ceilings
+            .cpu_time
+            .is_some_and(|most| cpu >= most)
+            .then_some(Control::Cpu))
+    }
+
+    /// Waits for the reader to take the last of the output, unless someone asks to stop.
+    fn drain(&mut self, patient: bool) {
+        let mut limit = (!patient).then_some(DRAIN_GRACE);
+        let drained = self.output.drained();
+        while let Ok([false, false, true]) = files::wait_readable(
+            [Some(drained), self.cancel, Some(self.signals.as_fd())],
+            limit,
+        ) {
+            if !matches!(
+                self.signals.next(),
+                Some(Signal::WINCH | Signal::CONT | Signal::TSTP)
+            ) {
+                limit = Some(DRAIN_GRACE);
+            }
+        }
+    }
+
+    fn outcome(&self, end: End, cpu: Duration, init_signal: Option<i32>) -> Outcome {
+        let limits = self.plan.ceilings;
+        let killed = Outcome::Signaled {
+            signal: libc::SIGKILL,
+        };
+        let limit = match end {
+            End::Limit(limit) => limit,
+            // Output was cut, however the command went on to end.
+            _ if self.output.exceeded().is_some_and(files::is_readable) => Control::Output,
+            End::Own(outcome) if outcome.success() => return outcome,
+            _ if self.cgroups.ran_out_of_memory() => Control::Memory,
+            _ if limits.cpu_time.is_some_and(|most| cpu >= most) => Control::Cpu,
+            End::Own(Outcome::Signaled {
+                signal: libc::SIGXFSZ,
+            }) if limits.file_size.is_some() => Control::Disk,
+            End::Own(outcome) => return outcome,
+            End::InitDied if files::is_readable(self.deadline) => Control::Time,
+            End::InitDied => {
+                return init_signal.map_or(killed, |signal| Outcome::Signaled { signal });
+            }
+            End::Cancelled => return killed,
+        };
+        Outcome::Limit { limit }
+    }
+
+    /// The kernel refuses these without telling anyone but the command.
+    fn add_quiet_denials(&self, outcome: &Outcome, list: &mut Denials) {
+        let limits = self.plan.ceilings;
+        if let Some(tasks) = limits.tasks {
+            let was_full =
+                self.sampler.most.tasks >= tasks + self.plan.own_tasks && !outcome.success();
+            let refused = self.cgroups.refused_forks().unwrap_or(was_full.into());
+            if refused > 0 {
+                list.add(denials::of_tasks(tasks, refused));
+            }
+        }
+        if !outcome.success() {
+            let full = limits
+                .disk
+                .filter(|_| self.sampler.scratch_is_full())
+                .map(denials::of_disk);
+            let unseen = matches!(outcome, Outcome::Exited { .. })
+                .then(|| denials::unseen_argument(self.job, self.plan));
+            full.into_iter()
+                .chain(unseen.flatten())
+                .for_each(|denial| list.add(denial));
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Making processes.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use rustix::fs::{CWD, OFlags};
+use rustix::process::{Pid, Signal};
+
+use super::{checked, files, signal};
+
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+/// A child that is killed and reaped when dropped. Until then its pid cannot be reused.
+pub struct Child {
+    pid: Pid,
+    reaped: bool,
+}
+
+/// How a child ended, and what it and the descendants that it reaped used.
+pub struct Reaped {
+    pub status: ExitStatus,
+    pub cpu: Duration,
+    pub largest_resident_bytes: u64,
+}
+
+impl Child {
+    fn new(pid: i64) -> io::Result<Self> {
+        let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
+        let pid = pid.ok_or_else(|| io::Error::other("the kernel gave no process id"))?;
+        Ok(Self { pid, reaped: false })
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    pub fn kill(&self) {
+        if !self.reaped {
+            let _ = rustix::process::kill_process(self.pid, Signal::KILL);
+        }
+    }
+
+    pub fn reap(&mut self) -> io::Result<Reaped> {
+        let mut status = 0;
+        let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+        self.reaped = true;
+        // SAFETY: the kernel writes only to the two locals, and all zeroes is a valid `rusage`.
+        let usage = unsafe {
+            checked(libc::wait4(
+                self.pid.as_raw_pid(),
+                &raw mut status,
+                0,
+                usage.as_mut_ptr(),
+            ))?;
+            usage.assume_init()
+        };
+        let duration = |time: libc::timeval| {
+            Duration::from_secs(time.tv_sec.unsigned_abs())
+                + Duration::from_micros(time.tv_usec.unsigned_abs())
+        };
+        Ok(Reaped {
+            status: ExitStatus::from_raw(status),
+            cpu: duration(usage.ru_utime) + duration(usage.ru_stime),
+            largest_resident_bytes: usage.ru_maxrss.unsigned_abs() * 1024,
+        })
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if !self.reaped {
+            self.kill();
+            let _ = self.reap();
+        }
+    }
+}
+
+/// Forks into new namespaces, and into `cgroup` if one is given. The child runs `body` and exits.
+pub fn fork(
+    namespaces: c_int,
+    cgroup: Option<BorrowedFd<'_>>,
+    body: impl FnOnce(Forked) -> c_int,
+) -> io::Result<Child> {
+    // The folder has two links of its own, and one for each thread.
+    if rustix::fs::stat("/proc/self/task")?.st_nlink != 3 {
+        return Err(io::Error::other("the supervisor has more than one thread"));
+    }
+    let flags = u64::from(namespaces.cast_unsigned());
+    let exit_signal = u64::from(libc::SIGCHLD.cast_unsigned());
+    // SAFETY: without CLONE_VM or a stack this is a fork. The process has one thread, checked
+    // above, so no lock is held in the copy and it may allocate. `arguments` is a whole
+    // `clone_args`, whose pointer fields are all null.
+    let pid = checked(unsafe {
+        match cgroup {
+            // Only clone3 takes a cgroup, but container profiles commonly deny it.
+            Some(cgroup) => {
+                let cgroup = u64::from(cgroup.as_raw_fd().cast_unsigned());
+                let flags = flags | CLONE_INTO_CGROUP;
+                let arguments = [flags, 0, 0, 0, exit_signal, 0, 0, 0, 0, 0, cgroup];
+                libc::syscall(
+                    libc::SYS_clone3,
+                    arguments.as_ptr(),
+                    size_of_val(&arguments),
+                )
+            }
+            None => libc::syscall(
+                libc::SYS_clone,
+                flags | exit_signal,
+                0usize,
+                0usize,
+                0usize,
+                0usize,
+            ),
+        }
+    })?;
+    if pid != 0 {
+        return Child::new(pid);
+    }
+    // Unwinding would run the supervisor's destructors a second time, in this copy.
+    let status = catch_unwind(AssertUnwindSafe(|| body(Forked(())))).unwrap_or(125);
+    // SAFETY: ends the process at once, which runs no code.
+    unsafe { libc::_exit(status) }
+}
+
+/// Proof of being in the child of [`fork`], which never returns to its caller's frames.
+pub struct Forked(());
+
+impl Forked {
+    /// Closes every descriptor but the standard three and `keep`, which must be all that the
+    /// child goes on to use.
+    pub fn close_all_but(self, keep: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let mut kept: Vec<u32> = keep
+            .iter()
+            .map(|fd| fd.as_raw_fd().cast_unsigned())
+            .collect();
+        kept.sort_unstable();
+        let mut first = 3;
+        for next_kept in kept.into_iter().chain([u32::MAX]) {
+            if first < next_kept {
+                // SAFETY: the owners of these descriptors are in the parent's frames, which this
+                // copy never returns to, so none is used or closed again.
+                checked(unsafe { libc::syscall(libc::SYS_close_range, first, next_kept - 1, 0) })?;
+            }
+            first = first.max(next_kept.saturating_add(1));
+        }
+        Ok(())
+    }
+}
+
+/// Runs `entry` in a new process that shares this one's memory, and waits until it execs or exits.
+///
+/// # Safety
+/// `entry` must be sound to call with `argument`, use little stack, and neither allocate nor unwind.
+unsafe fn vfork(
+    entry: extern "C" fn(*mut c_void) -> c_int,
+    namespaces: c_int,
+    argument: *mut c_void,
+) -> io::Result<i64> {
+    let mut stack = Vec::<u128>::with_capacity(4096);
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = namespaces | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the stack is 16-byte aligned, and CLONE_VFORK holds this thread, and so `stack`
+    // and `argument`, still for as long as the child can use them.
+    checked(unsafe { libc::clone(entry, top.cast(), flags, argument) }).map(i64::from)
+}
+
+/// A user namespace with no process in it, whose maps `write_maps` has set.
+pub fn user_namespace(write_maps: impl FnOnce(Pid) -> io::Result<()>) -> io::Result<OwnedFd> {
+    extern "C" fn exit_at_once(_: *mut c_void) -> c_int {
+        0
+    }
+    // SAFETY: the entry does nothing. Until it is reaped, the dead child keeps its namespace.
+    let child =
+        Child::new(unsafe { vfork(exit_at_once, libc::CLONE_NEWUSER, std::ptr::null_mut()) }?)?;
+    write_maps(child.pid)?;
+    files::open(CWD, format!("/proc/{}/ns/user", child.pid), OFlags::RDONLY)
+}
+
+struct Launch<'a> {
+    path: &'a CStr,
+    arguments: Vec<*const c_char>,
+    environment: Vec<*const c_char>,
+    terminal: Option<BorrowedFd<'a>>,
+    failure: Option<io::Error>,
+}
+
+impl Launch<'_> {
+    fn exec(&self) -> io::Result<()> {
+        if let Some(terminal) = self.terminal {
+            rustix::process::setpgid(None, None)?;
+            rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())?;
+        }
+        signal::restore_default(Signal::PIPE);
+        signal::unblock_all();
+        // SAFETY: `spawn` ends both arrays with null, and borrows their strings for longer.
+        checked(unsafe {
+            libc::execve(
+                self.path.as_ptr(),
+                self.arguments.as_ptr(),
+                self.environment.as_ptr(),
+            )
+        })
+        .map(drop)
+    }
+}
+
+/// Starts a program, as the foreground job of `terminal` if there is one.
+pub fn spawn(
+    path: &CStr,
+    arguments: &[CString],
+    environment: &[CString],
+    terminal: Option<BorrowedFd<'_>>,
+) -> io::Result<Pid> {
+    extern "C" fn entry(launch: *mut c_void) -> c_int {
+        // SAFETY: this is `spawn`'s `Launch`, which its suspended owner is not touching.
+        let launch = unsafe { &mut *launch.cast::<Launch<'_>>() };
+        launch.failure = launch.exec().err();
+        127
+    }
+    let pointers = |strings: &[CString]| {
+        (strings
+            .iter()
+            .map(|string| string.as_ptr())
+            .chain([std::ptr::null()]))
+        .collect()
+    };
+    let mut launch = Launch {
+        path,
+        arguments: pointers(arguments),
+        environment: pointers(environment),
+        terminal,
+        failure: None,
+    };
+    // SAFETY: `entry` expects a `Launch`. It only makes system calls, and an OS error is stored
+    // without allocating.
+    let mut child = Child::new(unsafe { vfork(entry, 0, (&raw mut launch).cast()) }?)?;
+    match launch.failure {
+        Some(failure) => Err(failure),
+        None => {
+            child.reaped = true;
+            Ok(child.pid)
+        }
+    }
+}
+
+/// Moves this process to new namespaces.
+pub fn unshare(namespaces: c_int) -> io::Result<()> {
+    // SAFETY: only CLONE_FILES could take descriptors from under their owners, and it is masked.
+    checked(unsafe { libc::unshare(namespaces & !libc::CLONE_FILES) }).map(drop)
+}
+
+/// The descriptors that a program started now would inherit.
+pub fn inheritable_descriptors() -> io::Result<Vec<i32>> {
+    let mut open = files::numbered_entries(files::open(CWD, "/proc/self/fd", OFlags::RDONLY)?)?;
+    // SAFETY: F_GETFD only reads a flag, and fails on a number that has been closed since.
+    open.retain(|fd| unsafe { libc::fcntl(*fd, libc::F_GETFD) } == 0);
+    Ok(open)
+}

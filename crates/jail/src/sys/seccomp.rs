@@ -1,0 +1,74 @@
+//! Installing a seccomp filter, and probing what the kernel enforces.
+
+use std::io;
+
+use super::checked;
+use crate::seccomp::{Instruction, SIGNATURE_CALL, SIGNATURE_ERRNO};
+
+pub fn install(program: &[Instruction]) -> io::Result<()> {
+    let header = libc::sock_fprog {
+        len: u16::try_from(program.len()).map_err(io::Error::other)?,
+        filter: program.as_ptr().cast_mut().cast(),
+    };
+    // SAFETY: `Instruction` is `repr(C)` with the fields of `sock_filter`. The kernel copies
+    // `len` of them during the call and writes to none.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            0,
+            &raw const header,
+        )
+    })
+    .map(drop)
+}
+
+/// Calls that do nothing if they get through.
+#[derive(Clone, Copy)]
+pub enum Probe {
+    /// Continues process 0, which cannot exist: ESRCH without a filter.
+    Ptrace,
+    /// Asks for an operation that does not exist: EOPNOTSUPP without a filter.
+    Keyctl,
+    /// Asks for a user namespace together with an unknown flag: EINVAL without a filter.
+    Unshare,
+    /// A call that no kernel has, which tells this filter from a container's.
+    Signature,
+}
+
+impl Probe {
+    pub fn when_filtered(self) -> i32 {
+        match self {
+            Self::Signature => SIGNATURE_ERRNO,
+            _ => libc::EPERM,
+        }
+    }
+}
+
+/// The error that a probe gets.
+pub fn probe(probe: Probe) -> Option<i32> {
+    let (call, argument): (libc::c_long, libc::c_long) = match probe {
+        Probe::Ptrace => (libc::SYS_ptrace, 7),
+        Probe::Keyctl => (libc::SYS_keyctl, -1),
+        Probe::Unshare => (libc::SYS_unshare, (libc::CLONE_NEWUSER | 1).into()),
+        Probe::Signature => (SIGNATURE_CALL.into(), 0),
+    };
+    // SAFETY: no argument is a pointer, and the kernel rejects each call before it acts.
+    let returned = unsafe { libc::syscall(call, argument, 0usize, 0usize, 0usize) };
+    checked(returned).err()?.raw_os_error()
+}
+
+/// The Landlock ABI of this kernel, or 0 where Landlock is missing, off or denied.
+pub fn landlock_abi() -> i32 {
+    const ASK_VERSION: u32 = 1;
+    // SAFETY: with this flag the kernel requires a null pointer, and makes no descriptor.
+    let abi = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            0usize,
+            0usize,
+            ASK_VERSION,
+        )
+    };
+    i32::try_from(abi).unwrap_or(0).max(0)
+}
