@@ -1,0 +1,343 @@
+//! One container as it would really run, with the place that each of its settings came from.
+
+use std::collections::BTreeMap;
+
+use crate::catalog::images::{self, Reference};
+use crate::firewall::{Firewall, Mode};
+use crate::paths;
+use crate::shell::{Hook, Machine, Program};
+use crate::source::{Span, Text};
+use crate::sudo::SudoRule;
+use crate::syntax::tree::is_true;
+
+#[derive(Debug, Default)]
+pub struct Container {
+    pub name: String,
+    /// Where the container is declared.
+    pub span: Span,
+    /// The devcontainer.json, if people or agents work in this container.
+    pub devcontainer: Option<String>,
+    /// Known from a Dockerfile alone, so nothing says how it is run.
+    pub is_image_only: bool,
+    /// The project folder that the container belongs to.
+    pub workspace: String,
+    pub workspace_folder: String,
+    /// What shows that a coding agent runs here.
+    pub agent: Option<Span>,
+
+    /// The image that the container's own layers start from.
+    pub base: Option<Text>,
+    /// Every image that is pulled to make it.
+    pub images: Vec<Text>,
+    pub features: Vec<Feature>,
+    /// Who starts the entrypoint.
+    pub container_user: Option<Text>,
+    /// Who gets the terminal and runs hooks, if that differs.
+    pub remote_user: Option<Text>,
+    pub working_folder: String,
+    pub entrypoint: Option<Program>,
+    pub command: Option<Program>,
+    pub hooks: Vec<(Hook, Program)>,
+    pub variables: Vec<Variable>,
+
+    pub privileged: Option<Grant>,
+    /// Upper case, without `CAP_`.
+    pub capabilities: Vec<Grant>,
+    pub drops_all_capabilities: bool,
+    /// Written `name=value`.
+    pub security_options: Vec<Grant>,
+    pub devices: Vec<Text>,
+    pub host_namespaces: Vec<Text>,
+    pub limits_memory: bool,
+    pub limits_tasks: bool,
+    pub mounts: Vec<Mount>,
+
+    pub ports: Vec<Port>,
+    /// `host`, `none`, `service:NAME` or `container:NAME`.
+    pub network_mode: Option<Text>,
+    pub networks: Vec<Network>,
+    pub disables_ipv6: bool,
+    /// Containers that are started together have the same group.
+    pub group: usize,
+
+    pub dotfiles: Vec<Dotfiles>,
+    pub codespaces_secrets: Vec<Text>,
+    /// Editor settings that let an agent act without asking.
+    pub unattended_settings: Vec<Span>,
+
+    pub machine: Machine,
+    pub sudo: Vec<SudoRule>,
+    pub firewall: Firewall,
+}
+
+/// A privilege, and the feature or image that brings it if the project did not ask for it.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    pub value: String,
+    pub span: Span,
+    pub via: Via,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Via {
+    #[default]
+    Project,
+    Feature(String),
+    Image(String),
+}
+
+impl Grant {
+    pub fn new(value: &str, span: Span, via: &Via) -> Self {
+        Self {
+            value: value.to_owned(),
+            span,
+            via: via.clone(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Feature {
+    pub id: Text,
+    /// Recorded in devcontainer-lock.json.
+    pub locked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    BuildArgument,
+    Image,
+    Service,
+    EnvFile,
+    ContainerEnv,
+    RemoteEnv,
+    FeatureOption,
+}
+
+#[derive(Clone, Debug)]
+pub struct Variable {
+    pub name: Text,
+    /// With defaults filled in, and `${NAME}` for what only the host knows.
+    pub value: Text,
+    /// The host's variables that flow into the value.
+    pub from_host: Vec<String>,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Debug)]
+pub enum MountSource {
+    /// A project path, which may lead out of the project.
+    Project(String),
+    /// An absolute path, or one from `~` or a variable.
+    Host(String),
+    /// `shared` is where the volume gets a name that other projects can use too.
+    Volume { shared: Option<Span> },
+}
+
+#[derive(Clone, Debug)]
+pub struct Mount {
+    pub source: MountSource,
+    pub target: String,
+    pub read_only: bool,
+    pub span: Span,
+    pub via: Via,
+}
+
+impl Mount {
+    pub fn host_path(&self) -> Option<&str> {
+        match &self.source {
+            MountSource::Project(path) | MountSource::Host(path) => Some(path),
+            MountSource::Volume { .. } => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Port {
+    /// The container's side.
+    pub target: String,
+    pub public: bool,
+    pub span: Span,
+    /// The text to replace, and its replacement, to bind the port to loopback.
+    pub to_loopback: Option<Text>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub name: Text,
+    pub internal: bool,
+    /// Where it is declared external, or given a name that other projects can join.
+    pub shared: Option<Span>,
+}
+
+#[derive(Debug)]
+pub struct Dotfiles {
+    pub repository: Option<Text>,
+    pub install_command: Option<Text>,
+    /// Written as editor settings, rather than as keys that no tool reads.
+    pub effective: bool,
+}
+
+pub fn is_root(user: &str) -> bool {
+    matches!(user.split(':').next(), Some("root" | "0"))
+}
+
+impl Container {
+    pub fn is_dev(&self) -> bool {
+        self.devcontainer.is_some()
+    }
+
+    /// The user that work is done as, if the project or a known image sets one.
+    pub fn user(&self) -> Option<&Text> {
+        self.remote_user.as_ref().or(self.container_user.as_ref())
+    }
+
+    pub fn user_name(&self) -> &str {
+        self.user()
+            .and_then(|user| user.value.split(':').next())
+            .unwrap_or("root")
+    }
+
+    /// Where the container is known to get root as its user.
+    pub fn root(&self) -> Option<Span> {
+        self.user()
+            .filter(|user| is_root(&user.value))
+            .map(|user| user.span)
+    }
+
+    /// What makes the user root, or lets it become root.
+    pub fn way_to_root(&self) -> Option<Span> {
+        self.root().or(self
+            .sudo
+            .iter()
+            .find(|rule| rule.allows_everything())
+            .map(|rule| rule.span))
+    }
+
+    /// The database that answers on a published port.
+    pub fn database_on(&self, port: &Port) -> Option<&'static str> {
+        let by_image = self
+            .base
+            .as_ref()
+            .and_then(|base| Reference::parse(&base.value).database());
+        by_image.or_else(|| images::database_on_port(&port.target))
+    }
+
+    /// A variable that turns a database's password check off.
+    pub fn passwordless_switch(&self) -> Option<&Variable> {
+        self.variables
+            .iter()
+            .find(|variable| match variable.name.value.as_str() {
+                "POSTGRES_HOST_AUTH_METHOD" => variable.value.value == "trust",
+                "NEO4J_AUTH" => variable.value.value == "none",
+                "xpack.security.enabled" => variable.value.value == "false",
+                name => {
+                    name.contains("ALLOW_EMPTY")
+                        && name.ends_with("PASSWORD")
+                        && is_true(&variable.value.value)
+                }
+            })
+    }
+
+    pub fn add_capability(&mut self, name: &str, span: Span, via: &Via) {
+        self.capabilities.push(Grant::new(
+            name.trim().to_uppercase().trim_start_matches("CAP_"),
+            span,
+            via,
+        ));
+    }
+
+    pub fn add_security_option(&mut self, option: &str, span: Span, via: &Via) {
+        let option = if option.contains('=') {
+            option.to_owned()
+        } else {
+            option.replacen(':', "=", 1)
+        };
+        self.security_options.push(Grant::new(&option, span, via));
+    }
+
+    pub fn set_sysctl(&mut self, name: &str, value: &str) {
+        self.disables_ipv6 |= name == "net.ipv6.conf.all.disable_ipv6" && value == "1";
+    }
+
+    /// What lets root in this container change its firewall.
+    pub fn net_admin(&self) -> Option<&Grant> {
+        self.capabilities
+            .iter()
+            .find(|grant| matches!(grant.value.as_str(), "NET_ADMIN" | "ALL"))
+            .or(self.privileged.as_ref())
+    }
+
+    pub fn lacks_net_admin(&self) -> bool {
+        self.net_admin().is_none() && !self.is_image_only && self.firewall.kept_by.is_none()
+    }
+
+    pub fn no_new_privileges(&self) -> bool {
+        self.security_options.iter().any(|option| {
+            matches!(
+                option.value.as_str(),
+                "no-new-privileges" | "no-new-privileges=true"
+            )
+        })
+    }
+
+    pub fn network_mode_is(&self, mode: &str) -> Option<Span> {
+        self.network_mode
+            .as_ref()
+            .filter(|text| text.value == mode)
+            .map(|text| text.span)
+    }
+
+    /// Docker gives the container no route out.
+    pub fn is_isolated(&self) -> bool {
+        self.network_mode_is("none").is_some()
+            || !self.networks.is_empty() && self.networks.iter().all(|network| network.internal)
+    }
+
+    pub fn has_open_egress(&self) -> bool {
+        let is_open = match self.firewall.mode {
+            Mode::None | Mode::Permissive => true,
+            Mode::Strict => self.lacks_net_admin(),
+            Mode::NotAnalysed => false,
+        };
+        is_open && !self.is_isolated()
+    }
+
+    /// An agent works here, and nothing stops it from sending what it reads anywhere.
+    pub fn has_unconfined_agent(&self) -> bool {
+        self.agent.is_some() && self.has_open_egress()
+    }
+
+    /// The run-time variables; a later definition hides an earlier one.
+    pub fn environment(&self, remote: bool) -> BTreeMap<String, Text> {
+        let applies = |variable: &&Variable| match variable.scope {
+            Scope::BuildArgument | Scope::FeatureOption => false,
+            Scope::RemoteEnv => remote,
+            _ => true,
+        };
+        self.variables
+            .iter()
+            .filter(applies)
+            .map(|variable| (variable.name.value.clone(), variable.value.clone()))
+            .collect()
+    }
+
+    /// The mount through which the container can change this project path.
+    pub fn can_write(&self, project_path: &str) -> Option<Span> {
+        self.mounts.iter().find_map(|mount| {
+            let MountSource::Project(source) = &mount.source else {
+                return None;
+            };
+            let outside = source.split('/').all(|part| part == "..");
+            let inside = paths::join(
+                &mount.target,
+                paths::below(project_path, source).or(outside.then_some(project_path))?,
+            );
+            let covers = |other: &Mount| {
+                other.target.len() > mount.target.len()
+                    && paths::below(&inside, &other.target).is_some()
+            };
+            (!mount.read_only && !self.mounts.iter().any(covers)).then_some(mount.span)
+        })
+    }
+}

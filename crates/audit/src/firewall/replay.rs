@@ -1,0 +1,415 @@
+//! Plays a trace's firewall commands in order, down both sides of every fork.
+
+use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
+
+use super::iptables::{self, Destination, Table};
+use super::{Allowed, Failure, FailureKind, Firewall, Input, Mode, Opening};
+use crate::catalog::commands::changes_firewall;
+use crate::catalog::hosts;
+use crate::load::Loader;
+use crate::shell::{Event, FileSystem, Invocation, Machine, Origin, Value, is_host_name};
+use crate::source::{Span, Text};
+
+/// The state along one path through the scripts.
+#[derive(Clone, Default)]
+struct Path {
+    v4: Rc<Table>,
+    v6: Rc<Table>,
+    closed: bool,
+    /// A trap closes the firewall if the script ends early.
+    guarded: bool,
+    /// `Some(success)` once the innermost script has exited.
+    exited: Option<bool>,
+}
+
+/// A script or subshell that is under way.
+#[derive(Default)]
+struct Frame {
+    guarded_outside: bool,
+    /// Its early ends so far with the firewall open. They count if it goes on to close it.
+    failures: Vec<Failure>,
+    used_network: bool,
+    inputs: Vec<Input>,
+    sets_rules: bool,
+    /// Whether it is a script of its own, rather than a subshell of one.
+    is_script: bool,
+}
+
+struct Replay<'a> {
+    loader: &'a mut Loader,
+    firewall: Firewall,
+    path: Path,
+    forks: Vec<(Path, Span)>,
+    frames: Vec<Frame>,
+    sets: BTreeMap<String, Vec<(Value, Span)>>,
+    first_rule: Option<Span>,
+    not_understood: Option<Span>,
+}
+
+pub fn replay(loader: &mut Loader, machine: &Machine) -> Firewall {
+    let events = &machine.trace.events;
+    let is_rule = |event: &Event| matches!(event, Event::Run(run) if run.phase.is_live() && changes_firewall(&run.name));
+    if !events.iter().any(is_rule) {
+        return Firewall::default();
+    }
+    let mut replay = Replay::new(loader, Path::default());
+    replay.play(events);
+    replay.finish(&machine.files)
+}
+
+impl<'a> Replay<'a> {
+    fn new(loader: &'a mut Loader, path: Path) -> Self {
+        Self {
+            loader,
+            firewall: Firewall::default(),
+            path,
+            forks: Vec::new(),
+            frames: Vec::new(),
+            sets: BTreeMap::new(),
+            first_rule: None,
+            not_understood: None,
+        }
+    }
+
+    fn play(&mut self, events: &[Event]) {
+        for (index, event) in events.iter().enumerate() {
+            match event {
+                _ if self.loader.exhausted() => return self.not_understood = self.first_rule,
+                Event::Run(run) if run.phase.is_live() => self.run(run, index),
+                Event::Enter => self.frames.push(Frame {
+                    guarded_outside: self.path.guarded,
+                    ..Frame::default()
+                }),
+                Event::Leave => self.leave(),
+                Event::Fork(span) => self.forks.push((self.path.clone(), *span)),
+                Event::Otherwise => self
+                    .forks
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|(other, _)| std::mem::swap(other, &mut self.path)),
+                Event::Join => self.join(),
+                Event::Resume => self.path.exited = None,
+                Event::Exit { success, span } => {
+                    if *success || self.frames.last().is_some_and(|frame| frame.used_network) {
+                        self.may_end(
+                            if *success {
+                                FailureKind::Skips
+                            } else {
+                                FailureKind::Aborts
+                            },
+                            *span,
+                        );
+                    }
+                    self.path.exited = Some(*success);
+                }
+                Event::Trap(handler) => {
+                    let mut trial = Replay::new(self.loader, Path::default());
+                    trial.play(handler);
+                    self.path.guarded = !trial.firewall.phases.is_empty();
+                }
+                Event::Open(opened) if opened.phase.is_live() => {
+                    if let Some(frame) = self.frames.last_mut() {
+                        frame.is_script |= opened.executed;
+                        frame.inputs.push(Input {
+                            path: opened.path.clone(),
+                            span: opened.span,
+                            named_at: opened.named_at,
+                            executed: opened.executed,
+                        });
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn may_end(&mut self, kind: FailureKind, span: Span) {
+        if !self.path.closed
+            && !self.path.guarded
+            && let Some(frame) = self.frames.last_mut()
+        {
+            frame.failures.push(Failure {
+                kind,
+                span,
+                flushed_at: self.path.v4.flushed_at,
+            });
+        }
+    }
+
+    fn leave(&mut self) {
+        let Some(mut frame) = self.frames.pop() else {
+            return;
+        };
+        self.path.guarded = frame.guarded_outside;
+        // A script that always fails is more likely to have been misread than to be in use.
+        if self.path.exited.take() == Some(false) && frame.sets_rules && self.forks.is_empty() {
+            self.not_understood = self.not_understood.or(self.first_rule);
+        }
+        if frame.sets_rules && (frame.is_script || self.frames.is_empty()) {
+            self.firewall.inputs.append(&mut frame.inputs);
+        } else if !frame.is_script
+            && let Some(outer) = self.frames.last_mut()
+        {
+            outer.used_network |= frame.used_network;
+            outer.sets_rules |= frame.sets_rules;
+            outer.inputs.append(&mut frame.inputs);
+            outer.failures.extend(
+                frame
+                    .failures
+                    .into_iter()
+                    .filter(|failure| failure.kind == FailureKind::Aborts),
+            );
+        }
+    }
+
+    fn join(&mut self) {
+        let Some((mut other, condition)) = self.forks.pop() else {
+            return;
+        };
+        // The path that lives on matters, and of two that end, one that ends well.
+        let rank = |path: &Path| path.exited.map_or(2, u8::from);
+        if (rank(&other), other.closed) > (rank(&self.path), self.path.closed) {
+            std::mem::swap(&mut other, &mut self.path);
+        }
+        if rank(&other) < rank(&self.path) {
+            return;
+        }
+        if self.path.closed && !other.closed && other.exited.is_none() {
+            self.firewall.failures.push(Failure {
+                kind: FailureKind::Skips,
+                span: condition,
+                flushed_at: None,
+            });
+        }
+        self.path.guarded |= other.guarded;
+        if !Rc::ptr_eq(&self.path.v6, &other.v6) && other.v6.verdict(&mut |_| ()).closed {
+            std::mem::swap(&mut self.path.v6, &mut other.v6);
+        }
+        for (own, theirs) in [
+            (&mut self.path.v4, &other.v4),
+            (&mut self.path.v6, &other.v6),
+        ] {
+            if !Rc::ptr_eq(own, theirs) {
+                self.loader.spend((own.size() + theirs.size()) / 16);
+                Rc::make_mut(own).absorb(theirs);
+            }
+        }
+    }
+
+    fn run(&mut self, run: &Invocation, index: usize) {
+        if run.uses_network() {
+            if run.fatal {
+                self.may_end(FailureKind::Aborts, run.span);
+            }
+            self.frames
+                .last_mut()
+                .into_iter()
+                .for_each(|frame| frame.used_network = true);
+        }
+        let disables_ipv6 =
+            |word: &str| word.replace(' ', "") == "net.ipv6.conf.all.disable_ipv6=1";
+        self.firewall.covers_ipv6 |= run.name == "sysctl" && run.words().any(disables_ipv6);
+        if !changes_firewall(&run.name) {
+            return;
+        }
+        let changed = match run.name.as_str() {
+            "ipset" => self.add_to_set(run),
+            name if name.starts_with("ip") => self.change_table(run),
+            _ => {
+                self.not_understood = self
+                    .not_understood
+                    .or(Some(run.span).filter(|_| !run.has("list") && !run.has("status")));
+                false
+            }
+        };
+        if !changed {
+            return;
+        }
+        self.first_rule = self.first_rule.or(Some(run.span));
+        self.frames
+            .last_mut()
+            .into_iter()
+            .for_each(|frame| frame.sets_rules = true);
+        self.loader.spend(self.path.v4.size() / 64);
+        let was_closed = std::mem::replace(&mut self.path.closed, false);
+        self.path.closed = self.path.v4.verdict(&mut |_| ()).closed;
+        let confirms = self.path.closed && self.firewall.phases.last() != Some(&run.phase);
+        if self.path.closed && !was_closed {
+            self.closed(run, index);
+        }
+        if confirms {
+            self.firewall.phases.push(run.phase);
+        }
+    }
+
+    fn closed(&mut self, run: &Invocation, index: usize) {
+        if self.firewall.phases.is_empty() {
+            self.firewall.closed_after = index;
+        }
+        self.firewall.shrugged = self.firewall.shrugged.or(run.shrugged);
+        for frame in self.frames.iter_mut().rev() {
+            self.firewall.failures.append(&mut frame.failures);
+            if frame.is_script {
+                break;
+            }
+        }
+    }
+
+    fn add_to_set(&mut self, run: &Invocation) -> bool {
+        let operands: Vec<_> = run
+            .arguments
+            .iter()
+            .filter(|word| !word.text.starts_with('-') || word.text == "-A")
+            .collect();
+        match operands.as_slice() {
+            [verb, set, member, ..] if matches!(verb.text.as_str(), "add" | "-A") => self
+                .sets
+                .entry(set.text.clone())
+                .or_default()
+                .push(((*member).clone(), run.span)),
+            [verb, ..] if verb.text == "restore" => self.loader.gap(
+                2,
+                run.span,
+                "the addresses that `ipset restore` reads were not followed",
+            ),
+            _ => {}
+        }
+        false
+    }
+
+    fn change_table(&mut self, run: &Invocation) -> bool {
+        let table = Rc::make_mut(if run.name.starts_with("ip6") {
+            &mut self.path.v6
+        } else {
+            &mut self.path.v4
+        });
+        if !run.name.ends_with("-restore") {
+            return table.apply(&run.arguments, run.span);
+        }
+        let input = Value::joined(&run.input, "", run.span);
+        if !input.text.contains("*filter") {
+            self.not_understood = self
+                .not_understood
+                .or(Some(run.span).filter(|_| !input.text.contains("*nat")));
+            return false;
+        }
+        self.loader
+            .spend(input.text.len() / 64 * input.text.lines().count() / 256);
+        table.restore(&input, |line| self.loader.sources.narrow(input.span, line));
+        true
+    }
+
+    fn finish(mut self, files: &FileSystem) -> Firewall {
+        let mut accepted = Vec::new();
+        let verdict = self.path.v4.verdict(&mut |rule| {
+            accepted.push(Opening {
+                destination: rule.destination.clone(),
+                ports: rule.ports.clone(),
+                protocol: rule.protocol.clone(),
+                span: rule.span,
+            });
+        });
+        self.firewall.covers_ipv6 |= self.path.v6.verdict(&mut |_| ()).closed;
+        if let Some(span) = self.not_understood.filter(|_| !verdict.closed) {
+            self.loader.gap(
+                2,
+                span,
+                "these firewall rules were not understood; only iptables and ipset are followed",
+            );
+            return Firewall {
+                mode: Mode::NotAnalysed,
+                ..Firewall::default()
+            };
+        }
+        if !verdict.closed {
+            let mode = if self.first_rule.is_some() {
+                Mode::Permissive
+            } else {
+                Mode::None
+            };
+            return Firewall {
+                mode,
+                decided_at: verdict.span.or(self.first_rule),
+                ..Firewall::default()
+            };
+        }
+        (self.firewall.mode, self.firewall.decided_at) = (Mode::Strict, verdict.span);
+        let mut expanded = HashSet::new();
+        while let Some(opening) = accepted.pop() {
+            match &opening.destination {
+                Destination::Any | Destination::LocalNetwork => self.firewall.openings.push(opening),
+                Destination::Hosts(address) => self.allow(address, opening.span),
+                Destination::ForOneUser => self.loader.gap(2, opening.span, "one user may connect anywhere; if that is a proxy, its allowlist was not followed"),
+                Destination::Set(name) if !expanded.insert(name.clone()) => {}
+                Destination::Set(name) => {
+                    let mut members = self.sets.remove(name).unwrap_or_default();
+                    members.extend(dnsmasq_members(self.loader, files, name));
+                    if members.is_empty() {
+                        self.loader.gap(2, opening.span, "what fills this set of addresses was not found");
+                    }
+                    let members = members.into_iter();
+                    accepted.extend(members.map(|(member, span)| Opening { destination: iptables::destination(member), span, ..opening.clone() }));
+                }
+            }
+        }
+        let mut seen = HashSet::new();
+        self.firewall.allowed.sort_by(|one, other| {
+            (one.host.span, &one.host.value).cmp(&(other.host.span, &other.host.value))
+        });
+        self.firewall
+            .allowed
+            .retain(|allowed| seen.insert((allowed.host.value.clone(), allowed.ranges)));
+        self.firewall
+    }
+
+    fn allow(&mut self, address: &Value, rule: Span) {
+        let mut names = address.host_names();
+        let mut explained = address.is_known();
+        for origin in &address.origins {
+            explained = true;
+            match &**origin {
+                Origin::Hosts(hosts) => names.extend(hosts.iter().cloned()),
+                Origin::Fetched(url) if is_host_name(hosts::of_url(&url.value)) => {
+                    self.firewall.allowed.push(Allowed { host: Text::new(hosts::of_url(&url.value), url.span), ranges: true });
+                }
+                Origin::Fetched(url) => self.loader.gap(2, url.span, "the firewall allows addresses from a download whose URL is not known"),
+                Origin::Unreadable(path) => self.loader.gap(2, rule, format!("the firewall also allows what `{path}` lists, and the project does not hold that file")),
+                Origin::LocalNetwork | Origin::Resolver => {}
+            }
+        }
+        if !explained {
+            self.loader.gap(
+                2,
+                rule,
+                "the address that this rule allows is only known at run time",
+            );
+        }
+        self.loader.spend(names.len());
+        for name in names
+            .into_iter()
+            .filter(|name| !name.value.starts_with("127."))
+        {
+            self.loader.spend((name.span.end - name.span.start) / 4096);
+            if !self.loader.exhausted() {
+                let span = self.loader.sources.narrow(name.span, &name.value);
+                self.firewall.allowed.push(Allowed {
+                    host: Text::new(name.value.to_ascii_lowercase(), span),
+                    ranges: false,
+                });
+            }
+        }
+    }
+}
+
+/// dnsmasq adds a domain's addresses to a set as they are looked up: `ipset=/example.org/SET`.
+fn dnsmasq_members(loader: &mut Loader, files: &FileSystem, set: &str) -> Vec<(Value, Span)> {
+    let lines = files.lines(|path| path.contains("dnsmasq"), &mut loader.sources);
+    let domains = |line: &Value| {
+        let (domains, sets) = line.text.strip_prefix("ipset=/")?.rsplit_once('/')?;
+        sets.split(',')
+            .any(|name| name == set)
+            .then(|| (line.with_text(&domains.replace('/', " ")), line.span))
+    };
+    lines.iter().filter_map(domains).collect()
+}

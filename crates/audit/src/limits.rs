@@ -1,0 +1,19 @@
+//! How much input the auditor accepts. `docs/audit.md` states each of these.
+
+pub const FILE_BYTES: u64 = 1 << 20;
+pub const LOCKFILE_BYTES: u64 = 64 << 20;
+pub const FOLDER_ENTRIES: usize = 200_000;
+/// Of JSON, YAML, shell syntax and variable defaults.
+pub const NESTING: usize = 64;
+/// What aliases may add to one YAML file, counting a node as 16 bytes plus its text.
+pub const ALIAS_BYTES: usize = 4 << 20;
+/// Of Compose `extends` and `include`.
+pub const REFERENCE_DEPTH: usize = 16;
+/// Of one value after its variables are expanded.
+pub const VALUE_BYTES: usize = 256 << 10;
+/// Roughly the shell commands followed for one hook or build instruction.
+pub const SCRIPT_STEPS: usize = 300_000;
+/// The same, with Compose references and build instructions, for the whole audit.
+pub const AUDIT_STEPS: usize = 3_000_000;
+/// What each Compose service counts for, which allows a few thousand.
+pub const SERVICE_STEPS: usize = 500;

@@ -1,0 +1,386 @@
+//! Turns a Compose service's merged settings into a container.
+
+use super::build::{self, Build};
+use super::compose::{Model, Service, Setting};
+use super::{Loader, env_file, mount, port};
+use crate::container::{Container, Grant, Mount, MountSource, Network, Port, Scope, Variable, Via};
+use crate::paths;
+use crate::shell::Program;
+use crate::source::Text;
+use crate::syntax::dockerfile::{unquote, words};
+use crate::syntax::interpolate::is_symbolic;
+use crate::syntax::tree::{Node, is_true};
+
+pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, model: &Model) {
+    let last = |key| {
+        service
+            .last(key)
+            .and_then(|setting| model.text(&setting.node))
+    };
+    image(loader, container, service, model);
+    container.container_user = last("user").or(container.container_user.take());
+    container.working_folder = last("working_dir")
+        .map_or(std::mem::take(&mut container.working_folder), |folder| {
+            folder.value
+        });
+    if let Some(entrypoint) = service.last("entrypoint") {
+        (container.entrypoint, container.command) = (Some(program(entrypoint, model)), None);
+    }
+    container.command = service
+        .last("command")
+        .map(|command| program(command, model))
+        .or(container.command.take());
+    privileges(loader, container, service, model);
+    environment(loader, container, service, model);
+    for setting in service.all("volumes") {
+        container.mounts.extend(
+            setting
+                .node
+                .items()
+                .iter()
+                .map(|item| volume(item, &setting.folder, model)),
+        );
+    }
+    if let Some(setting) = service
+        .last("use_api_socket")
+        .filter(|setting| setting.node.is_true())
+    {
+        container
+            .mounts
+            .push(mount::docker_socket(setting.key.span, &Via::Project));
+    }
+    if let Some(setting) = service.last("volumes_from") {
+        loader.gap(
+            6,
+            setting.key.span,
+            "the mounts of another container are not followed",
+        );
+    }
+    container.ports = service
+        .items("ports")
+        .map(|item| published(loader, item, model))
+        .collect();
+    container.network_mode =
+        last("network_mode").filter(|mode| !matches!(mode.value.as_str(), "bridge" | "default"));
+    if service.last("network_mode").is_none() {
+        container.networks = networks(service, model);
+    }
+    for (name, value) in service
+        .all("sysctls")
+        .flat_map(|setting| pairs(&setting.node, model))
+    {
+        container.set_sysctl(
+            &name.value,
+            &value.map(|(value, _)| value.value).unwrap_or_default(),
+        );
+    }
+}
+
+fn image(loader: &mut Loader, container: &mut Container, service: &Service, model: &Model) {
+    let builds = || {
+        service
+            .all("build")
+            .filter(|setting| !setting.node.items().is_empty())
+    };
+    let Some(first) = builds().next() else {
+        match service
+            .last("image")
+            .and_then(|setting| model.text(&setting.node))
+        {
+            Some(image) => build::use_image(loader, container, image),
+            None => loader.gap(
+                super::EVERY_STEP,
+                service.name.span,
+                "this service has no image and no build",
+            ),
+        }
+        return;
+    };
+    let option = |key: &str| {
+        builds().rev().find_map(|setting| {
+            let short_form = (key == "context" && !setting.node.is_map()).then_some(&*setting.node);
+            Some((
+                model.text(setting.node.get(key).or(short_form)?)?,
+                &setting.folder,
+            ))
+        })
+    };
+    let context = option("context").map_or(first.folder.clone(), |(context, folder)| {
+        paths::join(folder, &context.value)
+    });
+    let arguments = builds()
+        .filter_map(|setting| setting.node.get("args"))
+        .flat_map(|node| variables(node, Scope::BuildArgument, model))
+        .collect();
+    let dockerfile =
+        option("dockerfile").map_or(Text::new("Dockerfile", first.key.span), |(name, _)| name);
+    let file = match option("dockerfile_inline") {
+        Some((inline, _)) => {
+            loader.gap(
+                super::EVERY_STEP,
+                inline.span,
+                "a Dockerfile written inside a Compose file is not followed",
+            );
+            None
+        }
+        None => loader.read(
+            &paths::join(&context, &dockerfile.value),
+            Some(dockerfile.span),
+        ),
+    };
+    build::apply(
+        loader,
+        container,
+        Build {
+            file,
+            context,
+            target: option("target").map(|(target, _)| target),
+            arguments,
+        },
+    );
+}
+
+/// Compose splits a string into words itself; no shell is involved.
+fn program(setting: &Setting, model: &Model) -> Program {
+    let items = setting
+        .node
+        .items()
+        .iter()
+        .filter_map(|item| model.text(item));
+    if setting.node.is_list() {
+        return Program::Exec(items.collect());
+    }
+    let split = |line: Text| {
+        words(&line.value)
+            .into_iter()
+            .map(|word| Text::new(unquote(word), line.span))
+            .collect::<Vec<_>>()
+    };
+    Program::Exec(items.flat_map(split).collect())
+}
+
+fn privileges(loader: &mut Loader, container: &mut Container, service: &Service, model: &Model) {
+    let texts = |key| {
+        service
+            .items(key)
+            .filter_map(|item| model.text(item.get("source").unwrap_or(item)))
+    };
+    if let Some(setting) = service.last("privileged")
+        && let Some(value) = model.text(&setting.node)
+    {
+        container.privileged = is_true(&value.value)
+            .then(|| Grant::new("", setting.key.span.to(value.span), &Via::Project));
+        if is_symbolic(&value.value) {
+            loader.gap(
+                5,
+                value.span,
+                "whether this service is privileged depends on the host's environment",
+            );
+        }
+    }
+    texts("cap_add")
+        .for_each(|name| container.add_capability(&name.value, name.span, &Via::Project));
+    texts("security_opt").for_each(|option| {
+        container.add_security_option(&option.value, option.span, &Via::Project)
+    });
+    container.drops_all_capabilities =
+        texts("cap_drop").any(|name| name.value.eq_ignore_ascii_case("all"));
+    container.devices = texts("devices")
+        .chain(texts("device_cgroup_rules"))
+        .collect();
+    for (key, namespace) in [
+        ("pid", "pid"),
+        ("ipc", "ipc"),
+        ("uts", "uts"),
+        ("userns_mode", "userns"),
+        ("cgroup", "cgroupns"),
+    ] {
+        let on_host = texts(key).last().filter(|mode| mode.value == "host");
+        container
+            .host_namespaces
+            .extend(on_host.map(|mode| Text::new(namespace, mode.span)));
+    }
+    let limits = |key, nested| {
+        texts(key).last().is_some_and(|limit| limit.value != "-1")
+            || service
+                .items("deploy")
+                .any(|deploy| deploy.at(&["resources", "limits", nested]).is_some())
+    };
+    container.limits_memory = limits("mem_limit", "memory");
+    container.limits_tasks = limits("pids_limit", "pids");
+}
+
+type Interpolated = (Text, Vec<String>);
+
+/// A mapping, or a list of `name=value`.
+fn pairs(node: &Node, model: &Model) -> Vec<(Text, Option<Interpolated>)> {
+    let located = |node: &Node, (mut value, from_host): Interpolated| {
+        value.span = model
+            .definition(node.as_str().unwrap_or(""), &value.value)
+            .unwrap_or(value.span);
+        (value, from_host)
+    };
+    if node.is_map() {
+        let kept = node
+            .entries()
+            .iter()
+            .filter(|(_, value)| !value.replaces || value.as_str().is_some());
+        return kept
+            .map(|(name, value)| {
+                (
+                    name.clone(),
+                    model.interpolate(value).map(|text| located(value, text)),
+                )
+            })
+            .collect();
+    }
+    let split = |item: &Node| {
+        let (whole, from_host) = model.interpolate(item)?;
+        Some(match whole.value.split_once('=') {
+            Some((name, value)) => (
+                Text::new(name, whole.span),
+                Some(located(item, (Text::new(value, whole.span), from_host))),
+            ),
+            None => (whole, None),
+        })
+    };
+    node.items().iter().filter_map(split).collect()
+}
+
+fn variables(node: &Node, scope: Scope, model: &Model) -> Vec<Variable> {
+    let variable = |(name, value)| match value {
+        Some((value, from_host)) => Variable {
+            name,
+            value,
+            from_host,
+            scope,
+        },
+        None => env_file::passed_through(name, scope),
+    };
+    pairs(node, model).into_iter().map(variable).collect()
+}
+
+fn environment(loader: &mut Loader, container: &mut Container, service: &Service, model: &Model) {
+    for setting in service.all("env_file") {
+        for item in setting.node.items() {
+            let Some(name) = model.text(item.get("path").unwrap_or(item)) else {
+                continue;
+            };
+            let path = paths::join(&setting.folder, &name.value);
+            if item.get("required").is_none_or(Node::is_true) || loader.sources.exists(&path) {
+                container
+                    .variables
+                    .extend(env_file::variables(loader, &path, Some(name.span)));
+            }
+        }
+    }
+    let mut merged = std::collections::BTreeMap::new();
+    for setting in service.all("environment") {
+        for (name, _) in setting
+            .node
+            .entries()
+            .iter()
+            .filter(|(_, value)| value.replaces)
+        {
+            merged.remove(&name.value);
+        }
+        merged.extend(
+            variables(&setting.node, Scope::Service, model)
+                .into_iter()
+                .map(|variable| (variable.name.value.clone(), variable)),
+        );
+    }
+    container.variables.extend(merged.into_values());
+}
+
+/// Where a declared network or volume gets a name that is not prefixed with the project's.
+fn shared(declaration: Option<&Node>) -> Option<crate::source::Span> {
+    let external = declaration?
+        .get("external")
+        .filter(|external| external.is_true() || external.is_map());
+    let named = declaration?
+        .get("name")
+        .filter(|name| name.as_str().is_some_and(|name| !name.contains('$')));
+    external.or(named).map(|node| node.span)
+}
+
+fn volume(item: &Node, folder: &str, model: &Model) -> Mount {
+    let field = |key| item.get(key).and_then(|node| model.text(node));
+    let (source, target, read_only) = match model.text(item) {
+        Some(short) => {
+            let (source, target, read_only) = mount::split_short(&short.value);
+            (Text::new(source, short.span), target.to_owned(), read_only)
+        }
+        None => (
+            field("source").unwrap_or(Text::new("", item.span)),
+            field("target").unwrap_or_default().value,
+            item.get("read_only").is_some_and(Node::is_true),
+        ),
+    };
+    let declared = model.volumes.get(&source.value);
+    // The local driver turns a named volume into a bind mount.
+    let device = declared
+        .and_then(|volume| model.text(volume.at(&["driver_opts", "device"])?))
+        .filter(|device| !device.value.starts_with(':') && device.value != "tmpfs");
+    let source = device.unwrap_or(source);
+    let kind = match mount::source(&source.value, folder, source.span) {
+        MountSource::Volume { .. } if field("type").is_some_and(|kind| kind.value == "bind") => {
+            MountSource::Project(paths::join(folder, &source.value))
+        }
+        MountSource::Volume { .. } => MountSource::Volume {
+            shared: shared(declared),
+        },
+        path => path,
+    };
+    mount::new(kind, &target, read_only, source.span)
+}
+
+fn published(loader: &mut Loader, item: &Node, model: &Model) -> Port {
+    if let Some(short) = model.text(item) {
+        return port::parse(loader, &short);
+    }
+    let field = |key| item.get(key).and_then(|node| model.text(node));
+    let target = field("target").unwrap_or(Text::new("", item.span));
+    let address = field("host_ip").map_or("0.0.0.0".to_owned(), |address| address.value);
+    let span = field("published").map_or(target.span, |published| published.span);
+    Port {
+        to_loopback: None,
+        ..port::parse(
+            loader,
+            &Text::new(format!("{address}::{}", target.value), span),
+        )
+    }
+}
+
+fn networks(service: &Service, model: &Model) -> Vec<Network> {
+    let listed = |setting: &Setting| match setting.node.is_map() {
+        true => setting
+            .node
+            .entries()
+            .iter()
+            .map(|(name, _)| name.clone())
+            .collect::<Vec<_>>(),
+        false => setting
+            .node
+            .items()
+            .iter()
+            .filter_map(|item| model.text(item))
+            .collect(),
+    };
+    let mut names: Vec<_> = service.all("networks").flat_map(listed).collect();
+    if names.is_empty() {
+        names.push(Text::new("default", service.name.span));
+    }
+    let network = |name: Text| {
+        let declared = model.networks.get(&name.value);
+        let internal = declared
+            .and_then(|network| model.text(network.get("internal")?))
+            .is_some_and(|flag| is_true(&flag.value));
+        Network {
+            name,
+            internal,
+            shared: shared(declared),
+        }
+    };
+    names.into_iter().map(network).collect()
+}

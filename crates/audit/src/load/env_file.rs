@@ -1,0 +1,139 @@
+//! Env files, and whether git would commit them.
+
+use std::collections::BTreeSet;
+
+use ignore::Match;
+use ignore::gitignore::GitignoreBuilder;
+
+use super::{Found, Loader};
+use crate::container::{Container, Scope, Variable};
+use crate::source::{Span, Text};
+use crate::syntax::{dotenv, interpolate};
+use crate::{limits, paths};
+
+pub struct EnvFile {
+    pub path: String,
+    pub variables: Vec<Variable>,
+    /// Named like `.env.example`: meant to be committed, with placeholders.
+    pub is_template: bool,
+    pub git: Tracking,
+}
+
+pub enum Tracking {
+    Ignored,
+    Unmatched,
+    /// This `!` line brings the file back.
+    Reincluded(Span),
+}
+
+pub fn variables(loader: &mut Loader, path: &str, reference: Option<Span>) -> Vec<Variable> {
+    let parsed = loader
+        .read_for(3, path, reference)
+        .and_then(|file| loader.checked(dotenv::parse(&file)));
+    let variable = |dotenv::Assignment { name, value }| match value {
+        Some(value) if !interpolate::is_symbolic(&value.value) => Variable {
+            name,
+            value,
+            from_host: Vec::new(),
+            scope: Scope::EnvFile,
+        },
+        Some(value) => {
+            let expanded = interpolate::expand(&value.value, &|_| None);
+            Variable {
+                name,
+                value: Text::new(expanded.value, value.span),
+                from_host: Vec::new(),
+                scope: Scope::EnvFile,
+            }
+        }
+        None => passed_through(name, Scope::EnvFile),
+    };
+    parsed.into_iter().flatten().map(variable).collect()
+}
+
+/// A name with no value, which Docker fills from the host.
+pub fn passed_through(name: Text, scope: Scope) -> Variable {
+    Variable {
+        value: Text::new(format!("${{{}}}", name.value), name.span),
+        from_host: vec![name.value.clone()],
+        name,
+        scope,
+    }
+}
+
+pub fn load_all(loader: &mut Loader, found: &Found, containers: &[Container]) -> Vec<EnvFile> {
+    let referenced = containers
+        .iter()
+        .flat_map(|container| &container.variables)
+        .filter(|variable| variable.scope == Scope::EnvFile);
+    let referenced = referenced.map(|variable| loader.sources.path(variable.name.span).to_owned());
+    let all: BTreeSet<_> = referenced.chain(found.env_files.iter().cloned()).collect();
+    let load = |path: String| {
+        let is_template = ["example", "sample", "template", "dist", "tmpl", "tpl"]
+            .iter()
+            .any(|word| paths::name(&path).contains(word));
+        EnvFile {
+            variables: variables(loader, &path, None),
+            is_template,
+            git: tracking(loader, &path),
+            path,
+        }
+    };
+    all.into_iter().map(load).collect()
+}
+
+/// Git never looks inside an ignored folder, and a deeper ignore file beats a shallower one.
+fn tracking(loader: &mut Loader, path: &str) -> Tracking {
+    let mut folders: Vec<_> = std::iter::successors(Some(path), |path| {
+        (!path.is_empty()).then(|| paths::parent(path))
+    })
+    .collect();
+    folders.reverse();
+    let lists = folders
+        .iter()
+        .filter(|folder| **folder != path)
+        .map(|folder| (*folder, paths::join(folder, ".gitignore")));
+    let mut matchers = Vec::new();
+    for (folder, list) in [("", ".git/info/exclude".to_owned())]
+        .into_iter()
+        .chain(lists)
+    {
+        let Ok(file) = loader.sources.read(&list, limits::FILE_BYTES) else {
+            continue;
+        };
+        let mut builder = GitignoreBuilder::new("");
+        // Compiling globs is slow, and only those whose text could be in the path matter.
+        let could_match = |line: &&str| {
+            line.contains(['[', '\\'])
+                || line
+                    .trim()
+                    .split(['*', '?', '/', '!'])
+                    .all(|piece| path.contains(piece))
+        };
+        for line in file.text.lines().filter(could_match) {
+            // Git skips a line that is not a valid pattern.
+            builder.add_line(None, line).ok();
+        }
+        matchers.extend(builder.build().ok().map(|matcher| (folder, matcher, file)));
+    }
+    for entry in folders.iter().skip(1) {
+        let verdict = matchers.iter().rev().find_map(|(folder, matcher, file)| {
+            let relative = paths::below(entry, folder).filter(|relative| !relative.is_empty())?;
+            match matcher.matched(relative, *entry != path) {
+                Match::None => None,
+                Match::Ignore(_) => Some(Tracking::Ignored),
+                Match::Whitelist(glob) => file
+                    .lines()
+                    .find(|(line, _)| line.trim_end() == glob.original())
+                    .map(|(_, span)| Tracking::Reincluded(span)),
+            }
+        });
+        match verdict {
+            Some(verdict) if *entry == path || matches!(verdict, Tracking::Ignored) => {
+                return verdict;
+            }
+            _ => {}
+        }
+    }
+    Tracking::Unmatched
+}

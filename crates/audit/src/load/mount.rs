@@ -1,0 +1,135 @@
+//! Mounts in Docker's two string forms.
+
+use crate::container::{Mount, MountSource, Via};
+use crate::paths;
+use crate::source::{Span, Text};
+
+/// How the folder on the host is written, in devcontainer.json and after it is read.
+pub const WORKSPACE: &str = "${localWorkspaceFolder}";
+
+/// `folder` is the project folder that a relative source starts from.
+pub fn source(written: &str, folder: &str, span: Span) -> MountSource {
+    let mut path = written.replace('\\', "/");
+    // `${localEnv:HOME}${localEnv:USERPROFILE}` is the idiom for "whichever is set".
+    for home in [
+        "${HOME}${USERPROFILE}",
+        "${USERPROFILE}${HOME}",
+        "${HOME}",
+        "${USERPROFILE}",
+        "$HOME",
+    ] {
+        if let Some(rest) = path.strip_prefix(home) {
+            path = format!("~{rest}");
+        }
+    }
+    if let Some(rest) = [WORKSPACE, "${PWD}", "${LOCAL_WORKSPACE_FOLDER}"]
+        .iter()
+        .find_map(|here| path.strip_prefix(here))
+    {
+        return MountSource::Project(paths::join(folder, rest.trim_start_matches('/')));
+    }
+    let is_lone_variable = path.starts_with("${") && path.find('}') == Some(path.len() - 1);
+    if path.starts_with('.') {
+        MountSource::Project(paths::join(folder, &path))
+    } else if path.contains('/') || path == "~" || is_lone_variable && path != "${devcontainerId}" {
+        MountSource::Host(without_user(&paths::join("", &path)))
+    } else {
+        MountSource::Volume {
+            shared: (!path.is_empty() && !path.contains("${")).then_some(span),
+        }
+    }
+}
+
+/// Writes anyone's home folder as `~`.
+fn without_user(path: &str) -> String {
+    let homes = ["/home/", "/Users/", "C:/Users/", "/mnt/c/Users/"];
+    let in_home = homes
+        .iter()
+        .find_map(|homes| path.strip_prefix(homes))
+        .map(|rest| rest.split_once('/').map_or("", |(_, inside)| inside));
+    in_home
+        .or(paths::below(path, "/root"))
+        .map_or(path.to_owned(), |inside| paths::join("~", inside))
+}
+
+pub fn new(source: MountSource, target: &str, read_only: bool, span: Span) -> Mount {
+    Mount {
+        source,
+        target: paths::join("/", target),
+        read_only,
+        span,
+        via: Via::Project,
+    }
+}
+
+/// `source:target:options`, as its source, target and whether it is read-only.
+pub fn split_short(written: &str) -> (&str, &str, bool) {
+    let drive = if written
+        .get(1..3)
+        .is_some_and(|after| after == ":\\" || after == ":/")
+        && written.matches(':').count() > 1
+    {
+        2
+    } else {
+        0
+    };
+    let colon = written
+        .get(drive..)
+        .and_then(|rest| rest.find(':'))
+        .map(|at| at + drive);
+    let Some((source, rest)) = colon.and_then(|at| written.split_at_checked(at)) else {
+        return ("", written, false);
+    };
+    let (target, options) = rest
+        .trim_start_matches(':')
+        .split_once(':')
+        .unwrap_or((rest.trim_start_matches(':'), ""));
+    (
+        source,
+        target,
+        options.split(',').any(|option| option == "ro"),
+    )
+}
+
+/// `type=bind,source=...,target=...`
+pub fn parse_long(written: &Text, folder: &str) -> Mount {
+    let fields: Vec<_> = written
+        .value
+        .split(',')
+        .map(|field| {
+            field
+                .trim()
+                .split_once('=')
+                .unwrap_or((field.trim(), "true"))
+        })
+        .collect();
+    let field = |names: &[&str]| {
+        fields
+            .iter()
+            .rfind(|(name, _)| names.contains(name))
+            .map_or("", |(_, value)| value)
+    };
+    let read_only = matches!(field(&["readonly", "ro"]), "true" | "1");
+    new(
+        source(field(&["source", "src"]), folder, written.span),
+        field(&["target", "dst", "destination"]),
+        read_only,
+        written.span,
+    )
+}
+
+/// Of several mounts at one target, the last wins.
+pub fn keep_last(mounts: &mut Vec<Mount>) {
+    let mut targets = std::collections::HashSet::new();
+    mounts.reverse();
+    mounts.retain(|mount| targets.insert(mount.target.clone()));
+    mounts.reverse();
+}
+
+pub fn docker_socket(span: Span, via: &Via) -> Mount {
+    const SOCKET: &str = "/var/run/docker.sock";
+    Mount {
+        via: via.clone(),
+        ..new(MountSource::Host(SOCKET.to_owned()), SOCKET, false, span)
+    }
+}

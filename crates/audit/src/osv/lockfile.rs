@@ -1,0 +1,234 @@
+//! The exact releases that lockfiles name.
+
+use serde::Deserialize;
+
+use crate::load::Loader;
+use crate::paths;
+use crate::source::{File, Span, Text, range_in};
+use crate::syntax::tree::Node;
+use crate::syntax::{SyntaxError, json, yaml};
+
+const NPM: &str = "npm";
+const PYTHON: &str = "PyPI";
+/// OSV's name for Cargo's ecosystem; an identifier in its protocol, never an address.
+const CARGO: &str = "crates.io";
+
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Release {
+    pub ecosystem: &'static str,
+    pub name: String,
+    pub version: String,
+}
+
+pub struct Package {
+    pub release: Release,
+    pub span: Span,
+}
+
+fn package(ecosystem: &'static str, name: &str, version: &str, span: Span) -> Option<Package> {
+    // Anything else is a link, a path or a repository.
+    let release = Release {
+        ecosystem,
+        name: name.to_owned(),
+        version: version.to_owned(),
+    };
+    version
+        .starts_with(|c: char| c.is_ascii_digit())
+        .then_some(Package { release, span })
+}
+
+pub fn is_lockfile(name: &str) -> bool {
+    let known = [
+        "package-lock.json",
+        "npm-shrinkwrap.json",
+        "pnpm-lock.yaml",
+        "yarn.lock",
+        "bun.lock",
+        "bun.lockb",
+        "Cargo.lock",
+        "poetry.lock",
+        "uv.lock",
+        "pdm.lock",
+        "Pipfile.lock",
+    ];
+    known.contains(&name) || name.starts_with("requirements") && name.ends_with(".txt")
+}
+
+pub fn packages(loader: &mut Loader, file: &File) -> Vec<Package> {
+    let parsed = match paths::name(&file.path) {
+        "package-lock.json" | "npm-shrinkwrap.json" => json::parse(file).map(|root| npm(&root)),
+        "Pipfile.lock" => json::parse(file).map(|root| pipenv(&root)),
+        "bun.lock" => json::parse(file).map(|root| {
+            root.entries_of("packages")
+                .iter()
+                .filter_map(|(_, entry)| versioned(&entry.items().first()?.text()?))
+                .collect()
+        }),
+        "pnpm-lock.yaml" => yaml::parse(file).map(|roots| {
+            roots
+                .iter()
+                .flat_map(|root| root.entries_of("packages"))
+                .filter_map(|(key, _)| versioned(key))
+                .collect()
+        }),
+        "yarn.lock" => Ok(yarn(file)),
+        "Cargo.lock" => from_toml(file, CARGO),
+        "poetry.lock" | "uv.lock" | "pdm.lock" => from_toml(file, PYTHON),
+        "bun.lockb" => {
+            loader.gap(
+                8,
+                file.span.part(0..0),
+                "this lockfile is binary, and was not checked",
+            );
+            Ok(Vec::new())
+        }
+        _ => Ok(requirements(loader, file)),
+    };
+    loader.checked(parsed).unwrap_or_default()
+}
+
+fn npm(root: &Node) -> Vec<Package> {
+    let entry = |name: &str, key: &Text, node: &Node| {
+        package(
+            NPM,
+            node.get("name").and_then(Node::as_str).unwrap_or(name),
+            node.get("version")?.as_str()?,
+            key.span,
+        )
+    };
+    if root.get("packages").is_some() {
+        let installed = |(key, node): &(Text, Node)| {
+            entry(key.value.rsplit_once("node_modules/")?.1, key, node)
+        };
+        return root
+            .entries_of("packages")
+            .iter()
+            .filter_map(installed)
+            .collect();
+    }
+    let (mut packages, mut pending) = (Vec::new(), vec![root]);
+    while let Some(parent) = pending.pop() {
+        for (key, node) in parent.entries_of("dependencies") {
+            packages.extend(entry(&key.value, key, node));
+            pending.push(node);
+        }
+    }
+    packages
+}
+
+/// `name@1.2.3`, or pnpm's older `/name/1.2.3`, with any peers after it.
+fn versioned(key: &Text) -> Option<Package> {
+    let plain = key.value.trim_start_matches('/').split('(').next()?;
+    let scope = if plain.starts_with('@') {
+        plain.find('/')? + 1
+    } else {
+        0
+    };
+    let (name, version) = plain.split_at_checked(scope + plain.get(scope..)?.find(['@', '/'])?)?;
+    package(NPM, name, version.get(1..)?.split('_').next()?, key.span)
+}
+
+fn yarn(file: &File) -> Vec<Package> {
+    let mut heading = None;
+    let entry = |(line, span): (&str, Span)| {
+        if !line.starts_with([' ', '#']) {
+            let first = line.trim_start_matches('"');
+            let name = first
+                .get(1..)
+                .and_then(|rest| rest.find('@'))
+                .and_then(|at| first.get(..=at));
+            heading = name
+                .filter(|_| !line.contains("@workspace:"))
+                .map(|name| (name.to_owned(), span));
+        }
+        let version = line
+            .strip_prefix("  version")?
+            .trim_matches([' ', ':', '"']);
+        heading
+            .as_ref()
+            .and_then(|(name, span)| package(NPM, name, version, *span))
+    };
+    file.lines().filter_map(entry).collect()
+}
+
+fn pipenv(root: &Node) -> Vec<Package> {
+    let entries = root
+        .entries()
+        .iter()
+        .flat_map(|(_, section)| section.entries());
+    entries
+        .filter_map(|(name, node)| {
+            package(
+                PYTHON,
+                &name.value,
+                node.get("version")?.as_str()?.strip_prefix("==")?,
+                name.span,
+            )
+        })
+        .collect()
+}
+
+fn from_toml(file: &File, ecosystem: &'static str) -> Result<Vec<Package>, SyntaxError> {
+    #[derive(Deserialize)]
+    struct Lock {
+        #[serde(default)]
+        package: Vec<Entry>,
+    }
+    #[derive(Deserialize)]
+    struct Entry {
+        name: toml::Spanned<String>,
+        version: Option<String>,
+        source: Option<toml::Value>,
+    }
+    // The names of the project's own packages are not sent anywhere.
+    let is_published = |entry: &&Entry| match &entry.source {
+        None => ecosystem == PYTHON,
+        Some(source) => {
+            source.get("registry").is_some()
+                || source
+                    .as_str()
+                    .is_some_and(|source| !source.starts_with("git+"))
+        }
+    };
+    let lock: Lock = crate::syntax::parse_toml(file)?;
+    let published = lock.package.iter().filter(is_published);
+    Ok(published
+        .filter_map(|entry| {
+            package(
+                ecosystem,
+                entry.name.get_ref(),
+                entry.version.as_ref()?,
+                file.span.part(entry.name.span()),
+            )
+        })
+        .collect())
+}
+
+fn requirements(loader: &mut Loader, file: &File) -> Vec<Package> {
+    let (mut packages, mut unpinned) = (Vec::new(), None);
+    for (line, span) in file.lines() {
+        let requirement = line.split(['#', ';', '\\']).next().unwrap_or("").trim();
+        let span = span.part(range_in(line, requirement));
+        match requirement
+            .split_once("==")
+            .filter(|(_, version)| !version.contains('*'))
+        {
+            _ if requirement.is_empty() || requirement.starts_with('-') => {}
+            Some((name, version)) => packages.extend(package(
+                PYTHON,
+                name.split('[').next().unwrap_or(name).trim(),
+                version.split_whitespace().next().unwrap_or(""),
+                span,
+            )),
+            None => unpinned = unpinned.or(Some(span)),
+        }
+    }
+    if let Some(span) = unpinned {
+        loader.gap(
+            8,
+            span,
+            "requirements without an exact version were not checked for vulnerabilities",
+        );
+    }
+    packages
+}

@@ -1,0 +1,52 @@
+use super::{Check, Rule};
+use crate::catalog::host_paths;
+use crate::container::{Container, MountSource};
+use crate::finding::{Findings, Severity};
+use crate::paths;
+
+pub const RULE: Rule = Rule {
+    id: "broad-mount",
+    step: 6,
+    title: "A home, parent or system folder is mounted",
+    why: "The container reaches far more than the project: other projects and their secrets, \
+          your home folder, or the host's system files.",
+    when: "",
+    fix: "Mount the project's own folder only.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    for mount in &container.mounts {
+        let (severity, what) = match &mount.source {
+            MountSource::Host(path) => match host_paths::broad(path) {
+                Some(found) => found,
+                None => continue,
+            },
+            MountSource::Project(path) if path.split('/').all(|part| part == "..") => (
+                Severity::Medium.raised_if(container.agent.is_some()),
+                "the folder above the project, with everything beside the project",
+            ),
+            MountSource::Project(path)
+                if container.is_dev()
+                    && !container.workspace.is_empty()
+                    && paths::parent(&container.workspace) == path =>
+            {
+                (Severity::Low, "the folder above this dev container's own")
+            }
+            _ => continue,
+        };
+        let (severity, access) = if mount.read_only {
+            (severity.min(Severity::High), "read")
+        } else {
+            (severity, "change")
+        };
+        findings
+            .add(
+                severity,
+                mount.span,
+                format!("the container can {access} {what}"),
+            )
+            .via(&mount.via);
+    }
+}

@@ -1,0 +1,36 @@
+use super::{Check, Rule};
+use crate::catalog::images::Reference;
+use crate::container::Container;
+use crate::finding::{Findings, Severity};
+
+pub const RULE: Rule = Rule {
+    id: "end-of-life-image",
+    step: 8,
+    title: "An image is past its end of life",
+    why: "Its runtime or operating system gets no more security fixes.",
+    when: "",
+    fix: "Move to a supported release.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    let month = this_month();
+    for image in &container.images {
+        if let Some(release) = Reference::parse(&image.value).ended_release(month) {
+            findings.add(
+                Severity::Low,
+                image.span,
+                format!("{release} is past its end of life"),
+            );
+        }
+    }
+}
+
+/// As `YYYYMM`. A month of average length is exact to within two days.
+fn this_month() -> u32 {
+    let months = std::time::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |elapsed| elapsed.as_secs() / 2_629_746);
+    u32::try_from((1970 + months / 12) * 100 + months % 12 + 1).unwrap_or(u32::MAX)
+}

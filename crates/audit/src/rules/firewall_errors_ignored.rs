@@ -1,0 +1,25 @@
+use super::{Check, Rule};
+use crate::container::Container;
+use crate::finding::{Findings, Severity};
+
+pub const RULE: Rule = Rule {
+    id: "firewall-errors-ignored",
+    step: 2,
+    title: "A failure of the firewall is ignored",
+    why: "When the error is discarded, or the script runs in the background, the container \
+          starts as usual with no rules.",
+    when: "",
+    fix: "Remove `|| true` or `&`, so that a failure stops the start.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    if let Some(span) = container.firewall.shrugged {
+        findings.add(
+            Severity::Medium,
+            span,
+            "if this fails, the container starts without a firewall and without an error",
+        );
+    }
+}

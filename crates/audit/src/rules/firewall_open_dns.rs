@@ -1,0 +1,29 @@
+use super::{Check, Rule};
+use crate::container::Container;
+use crate::finding::{Findings, Severity};
+use crate::firewall::Destination;
+
+pub const RULE: Rule = Rule {
+    id: "firewall-open-dns",
+    step: 2,
+    title: "DNS is open to any address",
+    why: "Port 53 to any address carries any data to a server that an attacker runs, whatever \
+          the allowlist says.",
+    when: "",
+    fix: "Allow port 53 only to the name servers in `/etc/resolv.conf`.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    let is_dns = |port: &String| matches!(port.as_str(), "53" | "domain");
+    for opening in container.firewall.openings.iter().filter(|opening| {
+        matches!(opening.destination, Destination::Any) && opening.ports.iter().any(is_dns)
+    }) {
+        findings.add(
+            Severity::Medium,
+            opening.span,
+            "the firewall allows DNS to any address",
+        );
+    }
+}

@@ -1,0 +1,53 @@
+use super::{Check, Rule};
+use crate::catalog::hosts;
+use crate::container::Container;
+use crate::finding::{Findings, Severity};
+
+pub const RULE: Rule = Rule {
+    id: "firewall-shared-hosting",
+    step: 2,
+    title: "The allowlist admits a host that anyone can use",
+    why: "The firewall sees addresses, not accounts. An attacker with an account on the same \
+          service can receive data through it.",
+    when: "",
+    fix: "Remove the host if the work allows, or reach it through a proxy that checks the \
+          account or path.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    let mut code_hosts = Vec::new();
+    for allowed in &container.firewall.allowed {
+        let (host, span) = (allowed.host.value.as_str(), allowed.host.span);
+        if allowed.ranges {
+            findings.add(Severity::Low.raised_if(!hosts::is_code_host(host)), span, format!("every address range that `{host}` lists is allowed, and anyone can receive data there"));
+        } else if let Some(what) = hosts::shared_hosting(host).filter(|_| !host.starts_with("*.")) {
+            // One customer's name shares its addresses with only some of the others.
+            let is_front_door = host.matches('.').count() < 3;
+            findings.add(
+                Severity::Low.raised_if(is_front_door),
+                span,
+                format!("`{host}` serves {what}, where anyone can have an account"),
+            );
+        } else if hosts::is_code_host(host) {
+            code_hosts.push(&allowed.host);
+        }
+    }
+    if let Some(first) = code_hosts.first()
+        && !container
+            .firewall
+            .allowed
+            .iter()
+            .any(|allowed| allowed.ranges && hosts::is_code_host(&allowed.host.value))
+    {
+        findings.add(
+            Severity::Low,
+            first.span,
+            format!(
+                "`{}` is allowed, and anyone can receive data there",
+                first.value
+            ),
+        );
+    }
+}

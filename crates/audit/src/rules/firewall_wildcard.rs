@@ -1,0 +1,33 @@
+use super::{Check, Rule};
+use crate::catalog::hosts;
+use crate::container::Container;
+use crate::finding::{Findings, Severity};
+
+pub const RULE: Rule = Rule {
+    id: "firewall-wildcard",
+    step: 2,
+    title: "The allowlist has a wildcard",
+    why: "Where a wildcard is honoured it admits every name under the domain, including ones \
+          that strangers control. Where it is resolved like a name, it admits nothing that was \
+          meant.",
+    when: "",
+    fix: "List the host names that are needed.",
+    stricter_in_production: false,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    for allowed in container
+        .firewall
+        .allowed
+        .iter()
+        .filter(|allowed| allowed.host.value.starts_with("*."))
+    {
+        let is_shared = hosts::shared_hosting(&allowed.host.value).is_some();
+        findings.add(
+            Severity::Medium.raised_if(is_shared),
+            allowed.host.span,
+            format!("the allowlist has the wildcard `{}`", allowed.host.value),
+        );
+    }
+}

@@ -1,0 +1,77 @@
+use super::{Check, Rule};
+use crate::catalog::{commands, host_paths};
+use crate::container::Container;
+use crate::finding::{Findings, Severity};
+use crate::shell::{Invocation, Phase, UNKNOWN};
+
+pub const RULE: Rule = Rule {
+    id: "host-command",
+    step: 9,
+    title: "A hook runs on the host",
+    why: "`initializeCommand` runs outside the container, as you, at every start. A script from \
+          the project that it calls is run with no sandbox at all.",
+    when: "",
+    fix: "Move the work to `onCreateCommand`, or keep it to a short fixed command.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    let trace = &container.machine.trace;
+    let script = trace
+        .opened()
+        .find(|opened| opened.phase == Phase::HOST && opened.executed);
+    let on_host = || trace.invocations().filter(|run| run.phase == Phase::HOST);
+    let builds = on_host().find(|run| {
+        commands::install(run).is_some()
+            || matches!(
+                run.name.as_str(),
+                "make" | "npm" | "npx" | "yarn" | "pnpm" | "just" | "task"
+            )
+    });
+    let reads_secret = |run: &&Invocation| {
+        let copies = matches!(run.name.as_str(), "cp" | "cat" | "tar" | "rsync" | "curl")
+            && run
+                .words()
+                .any(|word| host_paths::credentials_in_container(word).is_some());
+        copies
+            || run.name == "gh" && run.has("token")
+            || run.name == "security" && run.has("find-generic-password")
+    };
+    if let Some(run) = on_host().find(reads_secret) {
+        findings.add(
+            Severity::Medium.raised_if(container.has_unconfined_agent()),
+            run.span,
+            "`initializeCommand` reads credentials on the host",
+        );
+    }
+    if let Some(script) = script {
+        let path = script.file.as_ref().map(|file| file.path.as_str());
+        let writable = path.and_then(|path| container.can_write(path));
+        findings
+            .add(
+                Severity::Medium.raised_if(writable.is_some() && container.agent.is_some()),
+                script.span,
+                format!(
+                    "`{}` runs on the host at every start",
+                    script.name().replace(UNKNOWN, "...")
+                ),
+            )
+            .also(writable, "and the container can edit it");
+    } else if let Some(run) = builds {
+        findings.add(
+            Severity::Medium.raised_if(container.agent.is_some()),
+            run.span,
+            format!(
+                "`{}` runs the project's code on the host at every start",
+                run.name
+            ),
+        );
+    } else if let Some(run) = on_host().next() {
+        findings.add(
+            Severity::Info,
+            run.span,
+            "`initializeCommand` runs on the host",
+        );
+    }
+}

@@ -1,0 +1,46 @@
+use super::{Check, Rule};
+use crate::catalog::host_paths;
+use crate::container::{Container, MountSource};
+use crate::finding::{Findings, Severity};
+
+pub const RULE: Rule = Rule {
+    id: "host-credentials",
+    step: 6,
+    title: "The host's credentials are mounted",
+    why: "Anything in the container can read them; `:ro` does not prevent that. If the mount is \
+          writable, it can also plant settings that the host will run.",
+    when: "",
+    fix: "Remove the mount, and give the container a token of its own with the least access that \
+          works.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    for mount in &container.mounts {
+        let MountSource::Host(path) = &mount.source else {
+            continue;
+        };
+        let Some((what, certain)) = host_paths::credentials(path, mount.read_only) else {
+            continue;
+        };
+        let can_leave = container.has_open_egress();
+        let severity = Severity::Low
+            .raised_if(certain)
+            .raised_if(can_leave || certain && !mount.read_only);
+        let message = format!(
+            "`{path}` {} {what}{}",
+            if certain { "holds" } else { "may hold" },
+            if can_leave {
+                ", and outbound traffic is open"
+            } else {
+                ""
+            }
+        );
+        findings
+            .add(severity, mount.span, message)
+            .via(&mount.via)
+            .also(container.agent, "an agent can read it")
+            .uncertain_if(!certain);
+    }
+}

@@ -1,0 +1,51 @@
+use super::{Check, Rule};
+use crate::container::Container;
+use crate::finding::{Findings, Severity};
+
+pub const RULE: Rule = Rule {
+    id: "host-device",
+    step: 5,
+    title: "The container has a device of the host",
+    why: "A device exposes its driver to the container. A disk or memory device exposes the \
+          host's data.",
+    when: "",
+    fix: "Pass only the devices that the work needs.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    for device in &container.devices {
+        let path = device.value.split(':').next().unwrap_or("");
+        let holds_data = [
+            "/dev/sd",
+            "/dev/nvme",
+            "/dev/vd",
+            "/dev/xvd",
+            "/dev/mem",
+            "/dev/kmem",
+            "/dev/mapper",
+            "/dev/disk",
+            "a ",
+            "b ",
+        ]
+        .iter()
+        .any(|prefix| path.starts_with(prefix))
+            || path == "/dev";
+        let is_routine = [
+            "/dev/dri",
+            "/dev/nvidia",
+            "/dev/net/tun",
+            "/dev/fuse",
+            "/dev/kfd",
+            "nvidia.com",
+        ]
+        .iter()
+        .any(|prefix| path.starts_with(prefix));
+        findings.add(
+            Severity::Low.raised_if(!is_routine).raised_if(holds_data),
+            device.span,
+            format!("the container can use the host's `{path}`"),
+        );
+    }
+}

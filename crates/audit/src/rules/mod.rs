@@ -1,0 +1,205 @@
+//! The rules. Each reads the resolved project and reports; none reads a file or changes anything.
+
+mod added_capability;
+mod agent_skips_permissions;
+mod apparmor_disabled;
+mod broad_mount;
+mod codespaces_secret;
+mod database_bind_mount;
+mod docker_socket;
+mod dotfiles_install_command;
+mod dotfiles_repository;
+mod download_piped_to_shell;
+mod end_of_life_image;
+mod env_file_not_ignored;
+mod firewall_allows_subnet;
+mod firewall_editable;
+mod firewall_errors_ignored;
+mod firewall_fails_open;
+mod firewall_lacks_capability;
+mod firewall_no_ipv6;
+mod firewall_not_run;
+mod firewall_open_dns;
+mod firewall_open_port;
+mod firewall_permissive;
+mod firewall_shared_hosting;
+mod firewall_wildcard;
+mod forwarded_secret;
+mod hardcoded_secret;
+mod host_command;
+mod host_credentials;
+mod host_device;
+mod host_namespace;
+mod host_network;
+mod host_socket;
+mod ineffective_key;
+mod install_before_firewall;
+mod invalid_ignore;
+mod missing_hardening;
+mod network_not_internal;
+mod no_firewall;
+mod no_resource_limits;
+mod password_in_url;
+mod passwordless_sudo;
+mod privileged;
+mod public_database;
+mod public_port;
+mod risky_command;
+mod root_defeats_firewall;
+mod root_user;
+mod seccomp_disabled;
+mod secret_build_argument;
+mod shared_credential_volume;
+mod shared_network;
+mod sudo_defeats_firewall;
+mod sudo_escalation;
+mod third_party_feature;
+mod unexpected_neighbour;
+mod unofficial_image;
+mod unpinned_feature;
+mod unpinned_image;
+mod unpinned_package;
+mod unverified_download;
+mod vulnerable_dependency;
+mod weak_password;
+mod writable_sandbox_config;
+
+use crate::Options;
+use crate::container::Container;
+use crate::finding::{Finding, Findings};
+use crate::load::Project;
+
+pub const STEPS: [&str; 12] = [
+    "Discovery",
+    "Firewall",
+    "Credentials",
+    "Ports",
+    "Permissions",
+    "Mounts",
+    "Network",
+    "Dependencies",
+    "Lifecycle hooks",
+    "Features",
+    "Dotfiles",
+    "Environment",
+];
+
+pub struct Rule {
+    pub id: &'static str,
+    /// The usual step. A finding takes another when a hook or a feature is its cause.
+    pub step: u8,
+    pub title: &'static str,
+    pub why: &'static str,
+    /// What changes whether it is reported, or how severely. Only its page shows this.
+    pub when: &'static str,
+    pub fix: &'static str,
+    pub stricter_in_production: bool,
+    check: Check,
+}
+
+enum Check {
+    Container(fn(&Container, &mut Findings<'_>)),
+    Project(fn(&mut Findings<'_>)),
+}
+
+pub static ALL: &[Rule] = &[
+    ineffective_key::RULE,
+    invalid_ignore::RULE,
+    no_firewall::RULE,
+    firewall_permissive::RULE,
+    firewall_not_run::RULE,
+    firewall_lacks_capability::RULE,
+    firewall_fails_open::RULE,
+    firewall_errors_ignored::RULE,
+    firewall_open_port::RULE,
+    firewall_open_dns::RULE,
+    firewall_no_ipv6::RULE,
+    firewall_wildcard::RULE,
+    firewall_shared_hosting::RULE,
+    firewall_editable::RULE,
+    hardcoded_secret::RULE,
+    weak_password::RULE,
+    password_in_url::RULE,
+    env_file_not_ignored::RULE,
+    public_port::RULE,
+    public_database::RULE,
+    root_user::RULE,
+    privileged::RULE,
+    added_capability::RULE,
+    sudo_defeats_firewall::RULE,
+    root_defeats_firewall::RULE,
+    passwordless_sudo::RULE,
+    sudo_escalation::RULE,
+    seccomp_disabled::RULE,
+    apparmor_disabled::RULE,
+    host_device::RULE,
+    host_namespace::RULE,
+    no_resource_limits::RULE,
+    agent_skips_permissions::RULE,
+    missing_hardening::RULE,
+    docker_socket::RULE,
+    host_socket::RULE,
+    host_credentials::RULE,
+    broad_mount::RULE,
+    database_bind_mount::RULE,
+    writable_sandbox_config::RULE,
+    shared_credential_volume::RULE,
+    host_network::RULE,
+    shared_network::RULE,
+    firewall_allows_subnet::RULE,
+    unexpected_neighbour::RULE,
+    network_not_internal::RULE,
+    unpinned_image::RULE,
+    unofficial_image::RULE,
+    end_of_life_image::RULE,
+    download_piped_to_shell::RULE,
+    unverified_download::RULE,
+    unpinned_package::RULE,
+    vulnerable_dependency::RULE,
+    host_command::RULE,
+    install_before_firewall::RULE,
+    risky_command::RULE,
+    third_party_feature::RULE,
+    unpinned_feature::RULE,
+    dotfiles_repository::RULE,
+    dotfiles_install_command::RULE,
+    forwarded_secret::RULE,
+    secret_build_argument::RULE,
+    codespaces_secret::RULE,
+];
+
+pub fn find(id: &str) -> Option<&'static Rule> {
+    ALL.iter().find(|rule| rule.id == id)
+}
+
+/// Every finding, the most severe first. Containers that share a cause report it once.
+pub fn check(project: &Project, options: &Options) -> Vec<Finding> {
+    let mut all = Vec::new();
+    for rule in ALL {
+        let mut findings = Findings {
+            project,
+            options,
+            rule,
+            found: Vec::new(),
+        };
+        match rule.check {
+            Check::Container(check) => project
+                .containers
+                .iter()
+                .for_each(|container| check(container, &mut findings)),
+            Check::Project(check) => check(&mut findings),
+        }
+        all.append(&mut findings.found);
+    }
+    all.sort_by_key(|finding| {
+        (
+            std::cmp::Reverse(finding.severity),
+            finding.step,
+            project.sources.path(finding.span()),
+            finding.span(),
+        )
+    });
+    let mut seen = std::collections::HashSet::new();
+    all.retain(|finding| seen.insert((finding.rule.id, finding.span())));
+    all
+}

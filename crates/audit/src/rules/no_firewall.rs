@@ -1,0 +1,54 @@
+use super::{Check, Rule};
+use crate::container::Container;
+use crate::finding::{Findings, Severity};
+use crate::firewall::Mode;
+
+pub const RULE: Rule = Rule {
+    id: "no-firewall",
+    step: 2,
+    title: "Outbound traffic is not restricted",
+    why: "Whatever runs in the container can send the source code, and any credential that it \
+          finds, to any address.",
+    when: "Without an agent, this is reported only with `--pedantic` or `--production`.",
+    fix: "Run a script from `postStartCommand` that drops outbound traffic by default, or put \
+          the container on an `internal: true` network behind a proxy.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    if !container.is_dev() && container.agent.is_none()
+        || container.firewall.mode != Mode::None
+        || container.is_image_only
+        || container.is_isolated()
+        || container.firewall.unused_script.is_some()
+    {
+        return;
+    }
+    let Some(agent) = container.agent else {
+        if findings.options.pedantic || findings.options.production {
+            findings.add(
+                Severity::Low,
+                container.span,
+                "this dev container can reach any address",
+            );
+        }
+        return;
+    };
+    let unused = container
+        .net_admin()
+        .filter(|grant| !grant.value.is_empty())
+        .map(|grant| grant.span);
+    findings
+        .add(
+            Severity::Medium,
+            unused.unwrap_or(container.span),
+            "an agent runs here, and nothing restricts where it can connect",
+        )
+        .label(if unused.is_some() {
+            "this would allow a firewall, but none is set up"
+        } else {
+            ""
+        })
+        .also(agent, "the agent");
+}

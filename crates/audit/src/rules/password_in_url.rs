@@ -1,0 +1,41 @@
+use super::{Check, Rule};
+use crate::credentials::Kind;
+use crate::finding::{Findings, Severity};
+use crate::load::Tracking;
+
+pub const RULE: Rule = Rule {
+    id: "password-in-url",
+    step: 3,
+    title: "A URL holds a password",
+    why: "URLs end up in logs, error messages and process lists, as well as in the repository.",
+    when: "",
+    fix: "Build the URL from a variable that a file ignored by git supplies.",
+    stricter_in_production: true,
+    check: Check::Project(check),
+};
+
+fn check(findings: &mut Findings<'_>) {
+    let project = findings.project;
+    for credential in project
+        .credentials
+        .iter()
+        .filter(|credential| credential.kind == Kind::UrlPassword)
+    {
+        if project
+            .env_file(credential.value.span)
+            .is_some_and(|file| file.is_template || matches!(file.git, Tracking::Ignored))
+        {
+            continue;
+        }
+        let severity = if credential.is_real() {
+            Severity::High
+        } else {
+            Severity::Low
+        };
+        findings.add(
+            severity,
+            credential.value.span,
+            format!("the URL for `{}` holds a password", credential.name),
+        );
+    }
+}

@@ -1,0 +1,37 @@
+use super::{Check, Rule};
+use crate::container::{Container, Via};
+use crate::finding::{Findings, Severity};
+use crate::firewall::Mode;
+
+pub const RULE: Rule = Rule {
+    id: "passwordless-sudo",
+    step: 5,
+    title: "The user can become root without a password",
+    why: "The unprivileged user is root in all but name.",
+    when: "Without an agent, the rule that an official image or feature brings is reported only \
+          with `--pedantic` or `--production`.",
+    fix: "Delete the sudoers rule, limit it to fixed commands, or set `no-new-privileges`.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    if container.firewall.mode == Mode::Strict && container.net_admin().is_some() {
+        return;
+    }
+    let reports_stock =
+        container.agent.is_some() || findings.options.pedantic || findings.options.production;
+    for rule in container
+        .sudo
+        .iter()
+        .filter(|rule| rule.allows_everything() && (reports_stock || rule.via == Via::Project))
+    {
+        findings
+            .add(
+                Severity::Low.raised_if(container.agent.is_some()),
+                rule.span,
+                format!("`{}` can run any command as root", container.user_name()),
+            )
+            .via(&rule.via);
+    }
+}

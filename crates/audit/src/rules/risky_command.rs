@@ -1,0 +1,88 @@
+use super::{Check, Rule};
+use crate::container::Container;
+use crate::finding::{Findings, Severity};
+use crate::shell::{Invocation, Phase};
+
+pub const RULE: Rule = Rule {
+    id: "risky-command",
+    step: 9,
+    title: "A hook or build step turns a protection off",
+    why: "Such a line is usually added to silence an error, and then applies to everything that \
+          runs in the container.",
+    when: "",
+    fix: "Remove the command, or narrow it to the one path or host that needs it.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    for run in container.machine.trace.invocations() {
+        if let Some((severity, message)) = risk(run) {
+            findings
+                .add(
+                    severity.raised_if(run.phase == Phase::HOST),
+                    run.span,
+                    message,
+                )
+                .step(run.phase.step());
+        }
+    }
+}
+
+fn risk(run: &Invocation) -> Option<(Severity, &'static str)> {
+    let turns_off = |setting: &str| {
+        run.words().any(|word| word.eq_ignore_ascii_case(setting)) && run.has("false")
+    };
+    let skips_certificates = match run.name.as_str() {
+        "curl" => {
+            run.has("--insecure")
+                || run.words().any(|word| {
+                    word.starts_with('-')
+                        && word.contains('k')
+                        && word.chars().skip(1).all(|c| "fsSLkoO".contains(c))
+                })
+        }
+        "wget" => run.has("--no-check-certificate"),
+        "git" => turns_off("http.sslVerify"),
+        "npm" | "yarn" | "pnpm" => turns_off("strict-ssl"),
+        _ => false,
+    };
+    let opens_up = run.name == "chmod"
+        && run
+            .operands()
+            .next()
+            .is_some_and(|mode| crate::shell::lets_anyone_write(&mode.text));
+    Some(match run.name.as_str() {
+        _ if skips_certificates
+            && !run
+                .words()
+                .any(|word| word.contains("localhost") || word.contains("127.0.0.1")) =>
+        {
+            (Severity::Medium, "TLS certificates are not checked")
+        }
+        "git" if run.has("safe.directory") && run.has("*") => (
+            Severity::Low,
+            "git's ownership check is off for every repository",
+        ),
+        "chmod" if opens_up && run.words().any(|word| word.ends_with(".sock")) => {
+            (Severity::Medium, "every user may use this socket")
+        }
+        "chmod" if opens_up && run.has("-R") => {
+            (Severity::Low, "every user may change these files")
+        }
+        "xhost"
+            if run
+                .words()
+                .any(|word| word.starts_with('+') || word.starts_with("local:")) =>
+        {
+            (
+                Severity::Medium,
+                "the display's access control is turned off",
+            )
+        }
+        "nc" | "ncat" | "netcat" if run.has("-e") => {
+            (Severity::Critical, "this hands a shell to a remote host")
+        }
+        _ => return None,
+    })
+}

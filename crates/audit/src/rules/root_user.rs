@@ -1,0 +1,53 @@
+use super::{Check, Rule};
+use crate::catalog::images::Reference;
+use crate::container::Container;
+use crate::finding::{Findings, Severity};
+use crate::shell::Phase;
+
+pub const RULE: Rule = Rule {
+    id: "root-user",
+    step: 5,
+    title: "The container runs as root",
+    why: "Root can undo anything set up inside the container, owns the files that it writes to \
+          mounts, and is one kernel bug from root on the host.",
+    when: "",
+    fix: "Create a user in the image, and select it with `USER` or `remoteUser`.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    let Some(span) = container.root() else { return };
+    let by_default = container
+        .base
+        .as_ref()
+        .is_some_and(|base| base.span == span);
+    let has_own_layers = container
+        .machine
+        .trace
+        .invocations()
+        .any(|run| run.phase == Phase::Build)
+        || !container.working_folder.is_empty();
+    let drops_root = container
+        .machine
+        .trace
+        .invocations()
+        .any(|run| run.phase == Phase::Entrypoint && !run.as_root);
+    // Stock images of servers start as root, and change user in their own entrypoints.
+    let is_stock_server = by_default
+        && (!has_own_layers
+            || Reference::parse(container.base.as_ref().map_or("", |base| &base.value))
+                .database()
+                .is_some());
+    if !container.is_dev() && (is_stock_server || drops_root) {
+        return;
+    }
+    let severity = Severity::Low.raised_if(container.is_dev() || container.agent.is_some());
+    findings
+        .add(severity, span, format!("`{}` runs as root", container.name))
+        .label(if by_default {
+            "this image's user is root, and nothing changes it"
+        } else {
+            ""
+        });
+}

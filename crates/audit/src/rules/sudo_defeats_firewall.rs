@@ -1,0 +1,46 @@
+use super::{Check, Rule};
+use crate::catalog::commands;
+use crate::container::Container;
+use crate::finding::{Findings, Severity};
+use crate::firewall::Mode;
+use crate::paths;
+
+pub const RULE: Rule = Rule {
+    id: "sudo-defeats-firewall",
+    step: 5,
+    title: "The user can remove the firewall with sudo",
+    why: "The capability that sets the firewall up also takes it down. One `sudo iptables -F` \
+          ends the restriction.",
+    when: "",
+    fix: "Allow only the firewall script in sudoers, and delete the rule that allows everything.",
+    stricter_in_production: false,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    let Some(grant) = container
+        .net_admin()
+        .filter(|_| container.firewall.mode == Mode::Strict)
+    else {
+        return;
+    };
+    for rule in container.sudo.iter().filter(|rule| {
+        rule.allows_everything()
+            || commands::changes_firewall(paths::name(rule.program()))
+                && (rule.command == rule.program() || rule.command.ends_with('*'))
+    }) {
+        findings
+            .add(
+                Severity::High,
+                rule.span,
+                "the container's user can remove its own firewall",
+            )
+            .label(if rule.allows_everything() {
+                "any command as root"
+            } else {
+                "any rule change as root"
+            })
+            .via(&rule.via)
+            .also(grant.span, "and root may change the rules");
+    }
+}

@@ -1,0 +1,163 @@
+//! The parts of shell syntax that decide what runs.
+
+use std::rc::Rc;
+
+use crate::source::Span;
+
+#[derive(Debug)]
+pub enum Command {
+    Simple {
+        assignments: Vec<Assignment>,
+        words: Vec<Word>,
+        span: Span,
+    },
+    /// `local`, `export`, `declare` and `readonly`.
+    Declare {
+        local: bool,
+        assignments: Vec<Assignment>,
+    },
+    /// The operands and operators between `[` and `]`.
+    Test(Vec<Word>, Span),
+    Sequence(Vec<Command>),
+    Chain(Vec<(Link, Command)>, Span),
+    Pipeline(Vec<Command>),
+    Not(Box<Command>),
+    Subshell(Box<Command>),
+    Background(Box<Command>),
+    If {
+        condition: Box<Command>,
+        then: Box<Command>,
+        otherwise: Box<Command>,
+        span: Span,
+    },
+    For {
+        name: String,
+        words: Vec<Word>,
+        body: Box<Command>,
+    },
+    While {
+        condition: Box<Command>,
+        body: Box<Command>,
+    },
+    Case {
+        subject: Word,
+        arms: Vec<(Vec<Word>, Command)>,
+    },
+    Function(String, Rc<Command>),
+    Redirected(Box<Command>, Vec<Redirect>),
+    /// Arithmetic, and anything else whose outcome is not modelled.
+    Opaque,
+}
+
+/// How a command is joined to the one before it. The first of a chain is `And`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Link {
+    And,
+    Or,
+}
+
+#[derive(Debug)]
+pub struct Assignment {
+    pub name: String,
+    pub words: Vec<Word>,
+    pub array: bool,
+    pub append: bool,
+}
+
+#[derive(Debug)]
+pub enum Redirect {
+    Read(Word),
+    /// A heredoc or a here-string.
+    Feed(Word),
+    Write {
+        target: Word,
+        append: bool,
+    },
+}
+
+#[derive(Debug)]
+pub struct Word {
+    pub parts: Vec<Part>,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum Part {
+    Literal(String),
+    Quoted(Vec<Part>),
+    Variable {
+        name: String,
+        form: Form,
+    },
+    /// `$(...)`
+    Output(Command),
+    /// `<(...)`
+    OutputFile(Command),
+    Unknown,
+}
+
+#[derive(Debug)]
+pub enum Form {
+    Plain,
+    /// `${name[@]}`
+    Items,
+    /// `${!name[@]}`
+    Keys,
+    /// `${#name}` and `${#name[@]}`
+    Length {
+        items: bool,
+    },
+    /// `${name:-word}`, or `${name:=word}` with `assign`.
+    Default {
+        word: Vec<Part>,
+        assign: bool,
+    },
+    /// Trimmed, replaced or indexed.
+    Derived,
+}
+
+impl Word {
+    pub fn literal(text: &str, span: Span) -> Self {
+        Self {
+            parts: vec![Part::Literal(text.to_owned())],
+            span,
+        }
+    }
+
+    pub fn is(&self, text: &str) -> bool {
+        matches!(self.parts.as_slice(), [Part::Literal(literal)] if literal == text)
+    }
+}
+
+impl Command {
+    pub fn nothing() -> Self {
+        Self::Sequence(Vec::new())
+    }
+
+    /// Whether this is `exit`, `return` or the like, which a script reaches only on a condition.
+    pub fn is_jump(&self) -> bool {
+        match self {
+            Self::Simple { words, .. } => words.first().is_some_and(|name| {
+                ["exit", "return", "continue"]
+                    .iter()
+                    .any(|jump| name.is(jump))
+            }),
+            Self::Sequence(commands) => commands.last().is_some_and(Self::is_jump),
+            _ => false,
+        }
+    }
+
+    /// Whether this can only succeed, as in `|| true` and `|| echo failed`.
+    pub fn is_shrug(&self) -> bool {
+        match self {
+            Self::Simple { words, .. } => words.first().is_some_and(|name| {
+                ["true", ":", "echo", "printf"]
+                    .iter()
+                    .any(|shrug| name.is(shrug))
+            }),
+            Self::Redirected(body, _) | Self::Subshell(body) => body.is_shrug(),
+            Self::Sequence(commands) => commands.iter().all(Self::is_shrug),
+            _ => false,
+        }
+    }
+}

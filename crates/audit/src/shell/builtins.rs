@@ -1,0 +1,200 @@
+//! Simple commands: assignments, functions and the shell's own commands.
+
+use super::ast::{Assignment, Command, Word};
+use super::interpreter::{Flow, Interpreter, Jump, Status};
+use super::trace::Event;
+use super::value::Value;
+use crate::source::Span;
+
+impl Interpreter<'_> {
+    pub fn simple(&mut self, assignments: &[Assignment], words: &[Word], span: Span) -> Flow {
+        self.span = span;
+        let arguments = self.expand_all(words);
+        let (outer, events) = (self.shadowed.len(), self.machine.trace.events.len());
+        assignments
+            .iter()
+            .for_each(|assignment| self.assign(assignment, !words.is_empty()));
+        if arguments.is_empty() {
+            let ran_something = self.machine.trace.events.len() > events + assignments.len();
+            return Ok(if ran_something {
+                Status::Likely
+            } else {
+                Status::Success
+            });
+        }
+        let flow = self.call(&arguments, span);
+        self.unshadow(outer);
+        flow
+    }
+
+    pub fn call(&mut self, words: &[Value], span: Span) -> Flow {
+        let Some((name, arguments)) = words.split_first() else {
+            return Ok(Status::Success);
+        };
+        self.span = span;
+        if let Some(body) = self.process.functions.get(&name.text).cloned() {
+            return self.call_function(&name.text, &body, arguments);
+        }
+        let status = || match arguments.first() {
+            Some(code) => Status::of(code.is_known().then_some(code.text == "0")),
+            None => Status::Likely,
+        };
+        match name.text.as_str() {
+            "true" | ":" => {}
+            "false" => return Ok(Status::Failure),
+            "test" => return Ok(Status::of(self.test(arguments))),
+            "break" => return Err((Jump::Break, Status::Success)),
+            "continue" => return Err((Jump::Continue, Status::Success)),
+            "return" => return Err((Jump::Return, status())),
+            "exit" => {
+                self.emit(Event::Exit {
+                    success: matches!(status(), Status::Success | Status::Likely),
+                    span,
+                });
+                return Err((Jump::Exit, status()));
+            }
+            "echo" => self.echo(arguments),
+            "printf" => self.printf(arguments),
+            "set" => self.set_options(arguments),
+            "cd" | "pushd" => {
+                self.process.folder = arguments
+                    .last()
+                    .map_or(self.home(), |folder| self.absolute(folder));
+                return Ok(Status::Likely);
+            }
+            "shift" => {
+                let rest = self
+                    .process
+                    .variables
+                    .get("@")
+                    .map(|all| all.iter().skip(1).cloned().collect());
+                self.set("@", rest.unwrap_or_default());
+            }
+            "read" | "mapfile" | "readarray" => {
+                let line = Value::derived(self.input.iter(), span);
+                self.spend(self.input.iter().map(Value::weight).sum());
+                for name in arguments.iter().filter(|name| !name.text.starts_with('-')) {
+                    self.set(&name.text, vec![line.clone()]);
+                }
+                return Ok(Status::Unknown);
+            }
+            "trap" => self.trap(arguments),
+            _ => return self.descend(|this| this.launch(name, arguments, span)),
+        }
+        Ok(Status::Success)
+    }
+
+    fn call_function(&mut self, name: &str, body: &Command, arguments: &[Value]) -> Flow {
+        if self.running.iter().any(|running| running == name) {
+            return Ok(Status::Unknown);
+        }
+        let (outer, jumped) = (self.shadowed.len(), self.jumped.len());
+        self.shadow("@");
+        self.set("@", arguments.to_vec());
+        self.running.push(name.to_owned());
+        let mut flow = self.execute(body);
+        let uncertain = self.land(jumped, &[Jump::Return], &mut flow);
+        self.running.pop();
+        self.unshadow(outer);
+
+        match flow {
+            Ok(Status::Success | Status::Likely)
+            | Err((Jump::Return, Status::Success | Status::Likely))
+                if uncertain =>
+            {
+                Ok(Status::Likely)
+            }
+            Ok(status) | Err((Jump::Return, status)) => {
+                Ok(if uncertain { Status::Unknown } else { status })
+            }
+            Err(jump) => Err(jump),
+        }
+    }
+
+    /// `\n` is taken as a line break, as `sh` does; it only ever matters when it is meant as one.
+    fn echo(&mut self, arguments: &[Value]) {
+        let words = arguments
+            .iter()
+            .skip_while(|word| matches!(word.text.as_str(), "-e" | "-n" | "-ne" | "-en"));
+        let line = Value::joined(words, " ", self.span);
+        self.output
+            .push(line.with_text(&(line.text.replace("\\n", "\n") + "\n")));
+    }
+
+    fn printf(&mut self, arguments: &[Value]) {
+        let Some((format, mut rest)) = arguments.split_first() else {
+            return;
+        };
+        let template = format.text.replace("\\n", "\n").replace("%%", "%");
+        while !self.exhausted() {
+            let mut line = Value::known(
+                "",
+                rest.first()
+                    .filter(|_| template.starts_with("%s"))
+                    .unwrap_or(format)
+                    .span,
+            );
+            let unused = rest.len();
+            for (index, piece) in template.split("%s").enumerate() {
+                if index > 0
+                    && let Some((argument, later)) = rest.split_first()
+                {
+                    line.push(argument);
+                    rest = later;
+                }
+                line.push(&format.with_text(piece));
+            }
+            self.spend(line.weight());
+            self.output.push(line);
+            if rest.is_empty() || rest.len() == unused {
+                break;
+            }
+        }
+    }
+
+    pub fn set_options(&mut self, arguments: &[Value]) {
+        for (index, argument) in arguments.iter().enumerate() {
+            let Some((sign @ ("-" | "+"), letters)) = argument.text.split_at_checked(1) else {
+                continue;
+            };
+            if letters == "-" {
+                return self.set("@", arguments.iter().skip(index + 1).cloned().collect());
+            }
+            let named = arguments
+                .get(index + 1)
+                .is_some_and(|option| option.text == "errexit");
+            if named || letters.contains('e') && !letters.starts_with('-') {
+                self.process.errexit = sign == "-";
+            }
+        }
+    }
+
+    fn trap(&mut self, arguments: &[Value]) {
+        let Some((handler, signals)) = arguments.split_first() else {
+            return;
+        };
+        if !signals
+            .iter()
+            .any(|signal| matches!(signal.text.as_str(), "EXIT" | "ERR" | "0"))
+        {
+            return;
+        }
+        let first = self.machine.trace.events.len();
+        if handler.text != "-" {
+            // The handler runs at a time that is not known, so what variables hold now says nothing.
+            let files = self.machine.files.clone();
+            self.spend(files.size());
+            self.subshell(|this| {
+                for (name, values) in this.process.variables.clone().iter() {
+                    if matches!(values.as_slice(), [flag] if matches!(flag.text.as_str(), "" | "0" | "1" | "true" | "false" | "yes" | "no")) {
+                        this.set(name, vec![Value::unknown(handler.span)]);
+                    }
+                }
+                this.run_value(handler)
+            });
+            self.machine.files = files;
+        }
+        let events = self.machine.trace.events.split_off(first);
+        self.emit(Event::Trap(events));
+    }
+}

@@ -1,0 +1,104 @@
+//! `test`, `[` and `[[`. `None` means that the answer is only known at run time.
+
+use super::filesystem::Content;
+use super::interpreter::Interpreter;
+use super::value::{UNKNOWN, Value};
+use crate::paths;
+
+pub fn matches(subject: &Value, pattern: &Value) -> Option<bool> {
+    if pattern.text == "*" {
+        return Some(true);
+    }
+    let decidable = subject.is_known()
+        && pattern.is_known()
+        && !pattern.text.contains(['[', '('])
+        && pattern.text.len() < 256;
+    decidable.then(|| paths::glob_matches(&pattern.text, &subject.text))
+}
+
+fn is_filled(value: &Value) -> Option<bool> {
+    if value.text.chars().any(|c| c != UNKNOWN) {
+        Some(true)
+    } else {
+        value.text.is_empty().then_some(false)
+    }
+}
+
+/// `deciding` settles the whole when any part has it: `true` for "or", `false` for "and".
+fn combine(parts: impl Iterator<Item = Option<bool>>, deciding: bool) -> Option<bool> {
+    let parts: Vec<_> = parts.collect();
+    if parts.contains(&Some(deciding)) {
+        Some(deciding)
+    } else {
+        (!parts.contains(&None)).then_some(!deciding)
+    }
+}
+
+impl Interpreter<'_> {
+    pub fn test(&self, words: &[Value]) -> Option<bool> {
+        if words.iter().any(|word| word.text == "(") {
+            return None;
+        }
+        let all = |words: &[Value]| {
+            combine(
+                words
+                    .split(|word| matches!(word.text.as_str(), "&&" | "-a"))
+                    .map(|words| self.primary(words)),
+                false,
+            )
+        };
+        combine(
+            words
+                .split(|word| matches!(word.text.as_str(), "||" | "-o"))
+                .map(all),
+            true,
+        )
+    }
+
+    fn primary(&self, words: &[Value]) -> Option<bool> {
+        let negations = words.iter().take_while(|word| word.text == "!").count();
+        let holds = match words.get(negations..)? {
+            [value] => is_filled(value),
+            [operator, value] => match operator.text.as_str() {
+                "-n" => is_filled(value),
+                "-z" => is_filled(value).map(|filled| !filled),
+                "-e" | "-f" | "-r" | "-s" | "-x" => self.is_present(value).then_some(true),
+                _ => None,
+            },
+            [left, operator, right] => compare(left, &operator.text, right),
+            _ => None,
+        };
+        holds.map(|holds| holds == (negations % 2 == 0))
+    }
+
+    /// Absence is never certain: the base image, or a user, may supply the file.
+    fn is_present(&self, path: &Value) -> bool {
+        let content = self
+            .machine
+            .files
+            .get(&self.absolute(path), &self.loader.sources);
+        matches!(content, Some(Content::Project(path)) if self.loader.sources.exists(&path))
+    }
+}
+
+fn compare(left: &Value, operator: &str, right: &Value) -> Option<bool> {
+    let order = || {
+        Some(
+            left.text
+                .parse::<i64>()
+                .ok()?
+                .cmp(&right.text.parse().ok()?),
+        )
+    };
+    match operator {
+        "=" | "==" => matches(left, right),
+        "!=" => matches(left, right).map(|equal| !equal),
+        "-eq" => order().map(|order| order.is_eq()),
+        "-ne" => order().map(|order| order.is_ne()),
+        "-lt" => order().map(|order| order.is_lt()),
+        "-le" => order().map(|order| order.is_le()),
+        "-gt" => order().map(|order| order.is_gt()),
+        "-ge" => order().map(|order| order.is_ge()),
+        _ => None,
+    }
+}

@@ -1,0 +1,321 @@
+//! Variables, and the expansion of words into arguments.
+
+use std::rc::Rc;
+
+use super::ast::{Assignment, Form, Part, Word};
+use super::filesystem::Content;
+use super::interpreter::{Interpreter, Variables};
+use super::trace::Event;
+use super::value::{UNKNOWN, Value};
+use crate::container::is_root;
+use crate::source::Span;
+
+/// Variables that a shell or a base image sets.
+const AMBIENT: &[&str] = &[
+    "PATH",
+    "SHELL",
+    "HOSTNAME",
+    "RANDOM",
+    "SECONDS",
+    "LINENO",
+    "OSTYPE",
+    "TERM",
+    "BASH_REMATCH",
+    "PIPESTATUS",
+    "?",
+    "$",
+    "!",
+    "-",
+    "",
+];
+
+/// The arguments that a word has produced so far.
+struct Fields {
+    done: Vec<Value>,
+    current: Option<Value>,
+    span: Span,
+}
+
+impl Fields {
+    /// A field that is nothing but a variable keeps the place where its value was written.
+    fn push(&mut self, value: &Value) {
+        match &mut self.current {
+            Some(current) if !current.text.is_empty() => {
+                current.push(value);
+                current.span = self.span;
+            }
+            _ => self.current = Some(value.clone()),
+        }
+    }
+
+    fn split(&mut self) {
+        self.done.extend(self.current.take());
+    }
+}
+
+impl Interpreter<'_> {
+    pub fn set(&mut self, name: &str, values: Vec<Value>) {
+        if Rc::strong_count(&self.process.variables) > 1 {
+            self.spend(self.process.variables.len() / 16);
+        }
+        self.spend(values.len() / 4);
+        Rc::make_mut(&mut self.process.variables).insert(name.to_owned(), Rc::new(values));
+    }
+
+    pub fn shadow(&mut self, name: &str) {
+        self.shadowed
+            .push((name.to_owned(), self.process.variables.get(name).cloned()));
+    }
+
+    /// Gives variables back the values that were shadowed after the first `keep`.
+    pub fn unshadow(&mut self, keep: usize) {
+        while self.shadowed.len() > keep
+            && let Some((name, outer)) = self.shadowed.pop()
+        {
+            let variables = Rc::make_mut(&mut self.process.variables);
+            match outer {
+                Some(values) => variables.insert(name, values),
+                None => variables.remove(&name),
+            };
+        }
+    }
+
+    pub fn assign(&mut self, assignment: &Assignment, local: bool) {
+        let Assignment {
+            name,
+            words,
+            array,
+            append,
+        } = assignment;
+        let mut values = if *array {
+            self.expand_all(words)
+        } else {
+            words.iter().map(|word| self.expand_whole(word)).collect()
+        };
+        if let ([value], [word]) = (values.as_slice(), words.as_slice())
+            && value.span == word.span
+        {
+            self.emit(Event::Assign {
+                name: name.clone(),
+                value: value.clone(),
+            });
+        }
+        if *append && let Some(earlier) = self.process.variables.get(name) {
+            values = [earlier.as_slice(), &values].concat();
+            if !array {
+                values = vec![Value::joined(&values, "", self.span)];
+            }
+        }
+        if local {
+            self.shadow(name);
+        }
+        self.set(name, values);
+    }
+
+    /// After a fork: a variable that the two sides left different could be either.
+    pub fn merge_variables(&mut self, other: &Variables) {
+        if Rc::ptr_eq(other, &self.process.variables) {
+            return;
+        }
+        self.spend(other.len() / 16);
+        let own = self.process.variables.clone();
+        for name in other
+            .keys()
+            .chain(own.keys().filter(|name| !other.contains_key(*name)))
+        {
+            let (one, two) = (own.get(name), other.get(name));
+            if one.zip(two).is_some_and(|(one, two)| Rc::ptr_eq(one, two)) {
+                continue;
+            }
+            let (one, two) = (
+                one.map_or(&[][..], |one| one),
+                two.map_or(&[][..], |two| two),
+            );
+            let (short, long) = if one.len() < two.len() {
+                (one, two)
+            } else {
+                (two, one)
+            };
+            let extends = short
+                .iter()
+                .zip(long)
+                .all(|(a, b)| a.text == b.text && a.is_known());
+            // An array that one side only added to keeps its items.
+            let merged = if extends && (long.len() > 1 || short.len() == long.len()) {
+                long.to_vec()
+            } else {
+                vec![Value::derived(one.iter().chain(two), self.span)]
+            };
+            self.set(name, merged);
+        }
+    }
+
+    pub fn home(&self) -> String {
+        if is_root(&self.process.user) {
+            "/root".to_owned()
+        } else {
+            format!("/home/{}", self.process.user)
+        }
+    }
+
+    fn lookup(&self, name: &str, span: Span) -> Option<Rc<Vec<Value>>> {
+        if let Ok(position @ 1..) = name.parse::<usize>() {
+            return Some(Rc::new(Vec::from_iter(
+                self.process.variables.get("@")?.get(position - 1).cloned(),
+            )));
+        }
+        if let Some(values) = self.process.variables.get(name) {
+            return Some(values.clone());
+        }
+        let text = match name {
+            "HOME" => self.home(),
+            "PWD" => self.process.folder.clone(),
+            "USER" => self.process.user.clone(),
+            "UID" | "EUID" => self.user_id().to_owned(),
+            _ if AMBIENT.contains(&name) => UNKNOWN.into(),
+            _ => return None,
+        };
+        Some(Rc::new(vec![Value::known(text, span)]))
+    }
+
+    pub fn user_id(&self) -> &'static str {
+        if is_root(&self.process.user) {
+            "0"
+        } else {
+            "1000"
+        }
+    }
+
+    fn variable(&mut self, name: &str, form: &Form, span: Span) -> Vec<Value> {
+        let found = self.lookup(name, span);
+        let unknown = found.is_none() && self.process.unseen_variables && name != "@";
+        let values = found.unwrap_or_default();
+        let first = values
+            .first()
+            .cloned()
+            .unwrap_or_else(|| Value::known("", span));
+        vec![match form {
+            Form::Default { word, assign } if first.text.is_empty() => {
+                let default = Value::joined(&self.fields(word, span, true), " ", span);
+                if *assign {
+                    self.set(name, vec![default.clone()]);
+                }
+                default
+            }
+            _ if unknown => Value::unknown(span),
+            Form::Plain | Form::Default { .. } => first,
+            Form::Items => return values.to_vec(),
+            Form::Length { items: true } if values.iter().all(Value::is_known) => {
+                Value::known(values.len().to_string(), span)
+            }
+            Form::Length { .. } => Value::unknown(span),
+            Form::Derived if name == "BASH_SOURCE" => first,
+            Form::Keys | Form::Derived => Value::derived(values.iter(), span),
+        }]
+    }
+
+    fn collect(&mut self, parts: &[Part], quoted: bool, fields: &mut Fields) {
+        let span = fields.span;
+        for part in parts {
+            let values = match part {
+                Part::Literal(text) => {
+                    let at_home = !quoted
+                        && fields.current.is_none()
+                        && (text == "~" || text.starts_with("~/"));
+                    fields.push(&Value::known(
+                        if at_home {
+                            text.replacen('~', &self.home(), 1)
+                        } else {
+                            text.clone()
+                        },
+                        span,
+                    ));
+                    continue;
+                }
+                Part::Quoted(inner) => {
+                    if inner.is_empty() {
+                        fields.push(&Value::known("", span));
+                    }
+                    self.collect(inner, true, fields);
+                    continue;
+                }
+                Part::Variable { name, form } => self.variable(name, form, span),
+                Part::Output(command) => {
+                    let first = self.machine.trace.events.len();
+                    let (_, output) =
+                        self.capture(|this| this.subshell(|this| this.execute(command)));
+                    // After a fork, the output has what both sides printed.
+                    let mut events = self.machine.trace.events.iter().skip(first);
+                    let is_either = output.len() > 1
+                        && output.iter().all(|chunk| chunk.download.is_none())
+                        && events.any(|event| matches!(event, Event::Fork(_)));
+                    let output = if is_either {
+                        Value::derived(&output, span)
+                    } else {
+                        Value::joined(&output, "", span)
+                    };
+                    vec![output.with_text(output.text.trim_end_matches('\n'))]
+                }
+                Part::OutputFile(command) => {
+                    let (_, output) =
+                        self.capture(|this| this.subshell(|this| this.execute(command)));
+                    let path = format!("/dev/fd/{}", span.start);
+                    self.machine.files.put(&path, Content::Written(output));
+                    vec![Value::known(path, span)]
+                }
+                Part::Unknown => vec![Value::unknown(span)],
+            };
+            self.spend(values.iter().map(|value| 1 + value.weight()).sum());
+            if self.exhausted() {
+                return;
+            }
+            for (index, value) in values.iter().enumerate() {
+                if index > 0 {
+                    fields.split();
+                }
+                if quoted {
+                    fields.push(value);
+                    continue;
+                }
+                for (index, piece) in value.text.split([' ', '\t', '\n']).enumerate() {
+                    if index > 0 {
+                        fields.split();
+                    }
+                    if !piece.is_empty() {
+                        self.spend(1 + value.origins.len() / 4);
+                        fields.push(&value.with_text(piece));
+                    }
+                }
+            }
+        }
+    }
+
+    fn fields(&mut self, parts: &[Part], span: Span, quoted: bool) -> Vec<Value> {
+        let mut fields = Fields {
+            done: Vec::new(),
+            current: None,
+            span,
+        };
+        self.collect(parts, quoted, &mut fields);
+        fields.split();
+        fields.done
+    }
+
+    pub fn expand_all(&mut self, words: &[Word]) -> Vec<Value> {
+        self.spend(words.len() / 4);
+        words
+            .iter()
+            .flat_map(|word| self.fields(&word.parts, word.span, false))
+            .collect()
+    }
+
+    /// A word where the shell does not split, such as the right of an assignment.
+    pub fn expand_whole(&mut self, word: &Word) -> Value {
+        let mut whole = Value::joined(&self.fields(&word.parts, word.span, true), " ", word.span);
+        if matches!(word.parts.first(), Some(Part::Literal(text)) if text.starts_with("~/")) {
+            whole.text = whole.text.replacen('~', &self.home(), 1);
+        }
+        self.spend(whole.weight());
+        whole
+    }
+}

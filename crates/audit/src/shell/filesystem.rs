@@ -1,0 +1,225 @@
+//! The files of a container that the project determines: copied in, written by its build, or
+//! mounted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::value::Value;
+use crate::source::{Sources, Span};
+use crate::{limits, paths};
+
+#[derive(Clone, Debug)]
+pub enum Content {
+    /// A file or folder of the project, which need not exist.
+    Project(String),
+    Written(Vec<Value>),
+}
+
+#[derive(Clone, Debug)]
+struct Mounted {
+    target: String,
+    source: Option<String>,
+    writable: Option<Span>,
+}
+
+/// A `chown` or `chmod`, or the same options of `COPY`.
+#[derive(Clone, Debug)]
+struct Access {
+    /// `None` for everyone.
+    owner: Option<String>,
+    recursive: bool,
+    span: Span,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FileSystem {
+    /// Several folders may be copied to one place; the last is searched first.
+    image: BTreeMap<String, Vec<Content>>,
+    /// Paths whose first write was an append, so that the base image's content is still there.
+    extended: BTreeSet<String>,
+    access: BTreeMap<String, Access>,
+    mounts: Vec<Mounted>,
+}
+
+fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| {
+        (path.len() > 1).then(|| paths::parent(path))
+    })
+}
+
+impl FileSystem {
+    pub fn size(&self) -> usize {
+        self.image.len() + self.access.len()
+    }
+
+    /// `source` is a project path, or `None` for a volume or a folder of the host.
+    pub fn mount(&mut self, target: &str, source: Option<&str>, writable: Option<Span>) {
+        self.mounts.push(Mounted {
+            target: target.to_owned(),
+            source: source.map(str::to_owned),
+            writable,
+        });
+    }
+
+    fn mount_of<'a>(&self, path: &'a str) -> Option<(&Mounted, &'a str)> {
+        let covering = self
+            .mounts
+            .iter()
+            .filter_map(|mount| Some((mount, paths::below(path, &mount.target)?)));
+        covering.max_by_key(|(mount, _)| mount.target.len())
+    }
+
+    pub fn copy_folder(&mut self, target: &str, source: &str) {
+        self.image
+            .entry(target.to_owned())
+            .or_default()
+            .push(Content::Project(source.to_owned()));
+    }
+
+    pub fn put(&mut self, path: &str, content: Content) {
+        self.extended.remove(path);
+        self.image.insert(path.to_owned(), vec![content]);
+    }
+
+    /// Like `put`, for chunks that are added to whatever the base image has there.
+    pub fn extend(&mut self, path: &str, chunks: Vec<Value>) {
+        self.put(path, Content::Written(chunks));
+        self.extended.insert(path.to_owned());
+    }
+
+    pub fn was_replaced(&self, path: &str) -> bool {
+        self.image.contains_key(path) && !self.extended.contains(path)
+    }
+
+    /// What has been written to `path` so far, to add to.
+    pub fn written(&mut self, path: &str) -> Option<&mut Vec<Value>> {
+        match self.image.get_mut(path)?.last_mut()? {
+            Content::Written(chunks) => Some(chunks),
+            Content::Project(_) => None,
+        }
+    }
+
+    pub fn remove(&mut self, pattern: &str) {
+        self.image
+            .retain(|path, _| !ancestors(path).any(|path| paths::glob_matches(pattern, path)));
+    }
+
+    pub fn get(&self, path: &str, sources: &Sources) -> Option<Content> {
+        if let Some((
+            Mounted {
+                source: Some(source),
+                ..
+            },
+            rest,
+        )) = self.mount_of(path)
+        {
+            let written = self.image.contains_key(path);
+            // A parent folder's mount leads back into the project through the project's name.
+            let name = sources
+                .root()
+                .file_name()
+                .and_then(|name| name.to_str())
+                .unwrap_or("");
+            let path = paths::join(source, rest);
+            let path = paths::below(&path, &format!("../{name}")).unwrap_or(&path);
+            if sources.exists(path) || !written {
+                return Some(Content::Project(path.to_owned()));
+            }
+        }
+        ancestors(path).find_map(|folder| {
+            let rest = paths::below(path, folder)?;
+            self.image
+                .get(folder)?
+                .iter()
+                .rev()
+                .find_map(|content| match content {
+                    _ if rest.is_empty() => Some(content.clone()),
+                    Content::Project(source) => Some(paths::join(source, rest))
+                        .filter(|path| sources.exists(path))
+                        .map(Content::Project),
+                    Content::Written(_) => None,
+                })
+        })
+    }
+
+    /// The paths that the build put something at.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &Content)> {
+        self.image
+            .iter()
+            .filter_map(|(path, layers)| Some((path.as_str(), layers.last()?)))
+    }
+
+    /// The lines of the chosen files, without blank ones and comments.
+    pub fn lines(&self, chosen: impl Fn(&str) -> bool, sources: &mut Sources) -> Vec<Value> {
+        let mut lines = Vec::new();
+        for (_, content) in self.entries().filter(|(path, _)| chosen(path)) {
+            let chunks = match content {
+                Content::Written(chunks) => chunks.clone(),
+                Content::Project(path) => Vec::from_iter(
+                    sources
+                        .read(path, limits::FILE_BYTES)
+                        .ok()
+                        .map(|file| Value::known(&file.text, file.span)),
+                ),
+            };
+            for chunk in chunks {
+                // Each line is looked for after the one before, and a miss ends the looking.
+                let mut rest = Some(chunk.span);
+                for line in chunk
+                    .text
+                    .lines()
+                    .map(str::trim)
+                    .filter(|line| !line.is_empty() && !line.starts_with('#'))
+                {
+                    let found = rest.and_then(|rest| sources.find(rest, line));
+                    rest = found.map(|found| Span {
+                        start: found.end,
+                        ..chunk.span
+                    });
+                    lines.push(Value {
+                        span: found.unwrap_or(chunk.span),
+                        ..chunk.with_text(line)
+                    });
+                }
+            }
+        }
+        lines
+    }
+
+    /// Hands a path to `owner`, or with `None` lets everyone write it.
+    pub fn grant(&mut self, path: &str, owner: Option<&str>, recursive: bool, span: Span) {
+        if recursive {
+            self.access
+                .retain(|earlier, _| paths::below(earlier, path).is_none());
+        }
+        let owner = owner.map(|owner| owner.split(':').next().unwrap_or(owner).to_owned());
+        self.access.insert(
+            path.to_owned(),
+            Access {
+                owner,
+                recursive,
+                span,
+            },
+        );
+    }
+
+    /// What lets the unprivileged `user` change or replace `path`.
+    pub fn writable_by(&self, path: &str, user: &str) -> Option<Span> {
+        if let Some((mount, _)) = self
+            .mount_of(path)
+            .filter(|(mount, _)| mount.source.is_some())
+        {
+            return mount.writable;
+        }
+        let allows = |path: &str| {
+            let (_, access) = ancestors(path)
+                .filter_map(|above| Some((above, self.access.get(above)?)))
+                .find(|(above, access)| access.recursive || *above == path)?;
+            access
+                .owner
+                .as_deref()
+                .is_none_or(|owner| owner == user || owner == "1000")
+                .then_some(access.span)
+        };
+        allows(path).or_else(|| allows(paths::parent(path)))
+    }
+}

@@ -1,0 +1,424 @@
+//! Starting programs: wrappers such as `sudo`, shells, interpreters and the project's scripts.
+
+use std::rc::Rc;
+
+use super::filesystem::Content;
+use super::interpreter::{Flow, Interpreter, Jump, Status};
+use super::trace::{Event, Invocation, Opened, Phase, RemoteCode, option};
+use super::value::Value;
+use crate::container::is_root;
+use crate::paths;
+use crate::source::{Span, Text};
+use crate::syntax::code::Code;
+
+const SHELLS: &[&str] = &["sh", "bash", "zsh", "dash", "ash", "ksh"];
+const INTERPRETERS: &[&str] = &[
+    "python", "node", "perl", "ruby", "php", "pwsh", "deno", "bun", "tsx", "fish",
+];
+const SCRIPT_ENDINGS: &[&str] = &[
+    ".sh", ".bash", ".py", ".js", ".mjs", ".ts", ".rb", ".pl", ".ps1",
+];
+const SEARCH_PATH: &[&str] = &[
+    "/usr/local/bin",
+    "/usr/local/sbin",
+    "/usr/bin",
+    "/usr/sbin",
+    "/bin",
+    "/sbin",
+];
+
+/// Programs that run the rest of their arguments: name, options that take a value, own operands.
+const WRAPPERS: &[(&str, &[&str], usize)] = &[
+    ("sudo", &["-u", "-g", "--user", "--group"], 0),
+    ("doas", &["-u"], 0),
+    ("runuser", &["-u", "-g"], 0),
+    ("gosu", &[], 1),
+    ("su-exec", &[], 1),
+    ("env", &["-u"], 0),
+    ("exec", &[], 0),
+    ("command", &[], 0),
+    ("nohup", &[], 0),
+    ("setsid", &[], 0),
+    ("time", &[], 0),
+    ("nice", &["-n"], 0),
+    ("timeout", &["-s", "-k"], 1),
+    ("tini", &[], 0),
+    ("dumb-init", &[], 0),
+    ("xargs", &["-L", "-n", "-I", "-P", "-d"], 0),
+];
+
+/// How a script file is started.
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    /// By its own first line.
+    Direct,
+    Shell,
+    Sourced,
+    /// By an interpreter of another language.
+    Foreign,
+}
+
+impl Interpreter<'_> {
+    pub fn launch(&mut self, program: &Value, arguments: &[Value], span: Span) -> Flow {
+        let name = paths::name(&program.text);
+        let has = |flag: &str| arguments.iter().any(|argument| argument.text == flag);
+        if name == "command" && (has("-v") || has("-V")) {
+            self.output
+                .push(arguments.last().cloned().unwrap_or_default());
+            return Ok(Status::Unknown);
+        }
+        if name == "su" || name == "runuser" && has("-c") {
+            let user = arguments
+                .iter()
+                .find(|word| !word.text.starts_with(['-', '/']) && !word.text.contains(' '));
+            return Ok(self.subshell(|this| {
+                this.process.user = user.map_or("root", |user| &user.text).to_owned();
+                option(arguments, &["-c", "--command"])
+                    .map_or(Ok(Status::Likely), |code| this.run_value(&code))
+            }));
+        }
+        if let Some((_, valued, operands)) = WRAPPERS.iter().find(|(wrapper, ..)| *wrapper == name)
+        {
+            return Ok(self.subshell(|this| this.unwrap(name, valued, *operands, arguments)));
+        }
+        self.spend(
+            arguments
+                .iter()
+                .chain(self.input.iter())
+                .map(Value::weight)
+                .sum(),
+        );
+        self.emit(Event::Run(Invocation {
+            name: name.to_owned(),
+            arguments: arguments.to_vec(),
+            input: self.input.to_vec(),
+            span,
+            phase: self.phase,
+            as_root: is_root(&self.process.user),
+            fatal: self.process.errexit && !self.tested,
+            shrugged: None,
+            remote_code: None,
+        }));
+        let language = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+        match (name, arguments.split_first()) {
+            ("eval", _) => self.run_value(&Value::joined(arguments, " ", span)),
+            ("source" | ".", Some((script, rest))) => self.run_script(script, rest, Start::Sourced),
+            _ if SHELLS.contains(&name) => Ok(self.subshell(|this| this.shell(arguments))),
+            _ if INTERPRETERS.contains(&language) || name == "uv" && has("run") => {
+                Ok(self.interpret(arguments))
+            }
+            _ => match self.find_program(program) {
+                Some(script) => {
+                    Ok(self.subshell(|this| this.run_script(&script, arguments, Start::Direct)))
+                }
+                None => Ok(self.tool(name, arguments)),
+            },
+        }
+    }
+
+    fn unwrap(
+        &mut self,
+        wrapper: &str,
+        valued: &[&str],
+        mut operands: usize,
+        arguments: &[Value],
+    ) -> Flow {
+        let (mut rest, mut assignments) = (arguments, Vec::new());
+        while let Some((first, after)) = rest.split_first() {
+            if valued.contains(&first.text.as_str()) {
+                rest = after.get(1..).unwrap_or_default();
+                continue;
+            }
+            match first.text.split_once('=') {
+                _ if first.text.starts_with('-') => {}
+                Some((name, value)) => assignments.push((name, first.with_text(value))),
+                None if operands > 0 => operands -= 1,
+                None => break,
+            }
+            rest = after;
+        }
+        let own = arguments
+            .get(..arguments.len() - rest.len())
+            .unwrap_or_default();
+        match wrapper {
+            "sudo" | "doas" | "runuser" => {
+                self.process.user =
+                    option(own, &["-u", "--user"]).map_or("root".to_owned(), |user| user.text)
+            }
+            "gosu" | "su-exec" => {
+                self.process.user = own
+                    .first()
+                    .map(|user| user.text.clone())
+                    .unwrap_or_default()
+            }
+            _ => {}
+        }
+        if wrapper == "sudo" {
+            self.reset_environment(own);
+        }
+        for (name, value) in assignments {
+            self.set(name, vec![value]);
+        }
+        let mut words = rest.to_vec();
+        if wrapper == "xargs" {
+            let line = Value::derived(self.input.iter(), self.span);
+            match option(own, &["-I"]).map(|marker| marker.text).or(own
+                .iter()
+                .find_map(|word| word.text.strip_prefix("-I").map(str::to_owned)))
+            {
+                Some(marker) => words
+                    .iter_mut()
+                    .filter(|word| word.text == marker)
+                    .for_each(|word| *word = line.clone()),
+                None if words.is_empty() => self.output.push(line),
+                None => words.push(line),
+            }
+        }
+        // A wrapper starts a program, never a function of the same name.
+        self.process.functions = Rc::default();
+        self.call(&words, self.span)
+    }
+
+    /// sudo drops the caller's variables, except those that its options or sudoers keep.
+    fn reset_environment(&mut self, options: &[Value]) {
+        if options
+            .iter()
+            .any(|option| matches!(option.text.as_str(), "-E" | "--preserve-env"))
+        {
+            return;
+        }
+        let mut kept: String = options
+            .iter()
+            .filter_map(|option| option.text.strip_prefix("--preserve-env"))
+            .collect();
+        for line in crate::sudo::lines(&self.machine.files, self.loader)
+            .iter()
+            .filter(|line| line.text.contains("env_keep"))
+        {
+            kept.push_str(&line.text);
+        }
+        self.spend(
+            self.machine.files.size() / 16 + self.process.variables.len() / 16 + kept.len() / 64,
+        );
+        let kept: Vec<_> = kept
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .collect();
+        Rc::make_mut(&mut self.process.variables).retain(|name, _| kept.contains(&name.as_str()));
+    }
+
+    fn shell(&mut self, arguments: &[Value]) -> Flow {
+        let (mut rest, mut letters) = (arguments, String::new());
+        while let Some((first, after)) = rest
+            .split_first()
+            .filter(|(first, _)| first.text.starts_with('-'))
+        {
+            letters.push_str(if first.text.starts_with("--") {
+                ""
+            } else {
+                &first.text
+            });
+            rest = if first.text.ends_with('o') {
+                after.get(1..).unwrap_or_default()
+            } else {
+                after
+            };
+        }
+        self.process.errexit = letters.contains('e');
+        self.process.functions = Rc::default();
+        match rest.split_first() {
+            Some((code, after)) if letters.contains('c') => {
+                self.set("@", after.iter().skip(1).cloned().collect());
+                self.run_value(code)
+            }
+            Some((script, after)) if !letters.contains('s') && script.text != "/dev/stdin" => {
+                self.run_script(script, after, Start::Shell)
+            }
+            _ => {
+                let input = std::mem::take(&mut self.input);
+                self.run_value(&Value::joined(input.iter(), "", self.span))
+            }
+        }
+    }
+
+    fn interpret(&mut self, arguments: &[Value]) -> Status {
+        let is_script = |word: &&Value| {
+            SCRIPT_ENDINGS
+                .iter()
+                .any(|ending| word.text.ends_with(ending))
+                || word.text.starts_with("/dev/fd/")
+        };
+        let reads_input = arguments
+            .first()
+            .is_none_or(|first| matches!(first.text.as_str(), "-" | "--"));
+        let code = if reads_input {
+            Some(Value::joined(self.input.iter(), "", self.span))
+        } else {
+            option(arguments, &["-c", "-e"])
+        };
+        match (code, arguments.iter().find(is_script)) {
+            (Some(code), _) => drop(self.note_download(&code, false)),
+            (None, Some(script)) => {
+                return self.subshell(|this| this.run_script(script, &[], Start::Foreign));
+            }
+            (None, None) => {}
+        }
+        self.output
+            .push(Value::derived(self.input.iter(), self.span));
+        Status::Likely
+    }
+
+    /// If `code` was downloaded, records that on the command that runs it.
+    pub fn note_download(&mut self, code: &Value, saved: bool) -> bool {
+        let Some(url) = code.download.clone() else {
+            return false;
+        };
+        let latest = self
+            .machine
+            .trace
+            .events
+            .iter_mut()
+            .rev()
+            .find_map(|event| {
+                if let Event::Run(invocation) = event {
+                    Some(invocation)
+                } else {
+                    None
+                }
+            });
+        if let Some(invocation) = latest {
+            invocation.remote_code = Some(RemoteCode { url, saved });
+        }
+        true
+    }
+
+    pub fn run_value(&mut self, code: &Value) -> Flow {
+        if self.note_download(code, false) || code.text.trim().chars().all(|c| c == super::UNKNOWN)
+        {
+            return Ok(Status::Likely);
+        }
+        self.run_code(&Code::decoded(
+            &Text::new(&code.text, code.span),
+            &self.loader.sources,
+        ))
+    }
+
+    /// The script that a command's name stands for, unless it is a tool from the base image.
+    fn find_program(&self, program: &Value) -> Option<Value> {
+        let is_held = |path: &Value| {
+            self.machine
+                .files
+                .get(&self.absolute(path), &self.loader.sources)
+                .is_some()
+        };
+        let is_script = SCRIPT_ENDINGS
+            .iter()
+            .any(|ending| program.text.ends_with(ending))
+            || program.text.contains("firewall");
+        if program.text.contains('/') {
+            return (is_script || is_held(program)).then(|| program.clone());
+        }
+        let home = self.home();
+        let folders = SEARCH_PATH
+            .iter()
+            .map(|folder| (*folder).to_owned())
+            .chain([format!("{home}/.local/bin"), format!("{home}/bin")]);
+        let mut candidates =
+            folders.map(|folder| program.with_text(&format!("{folder}/{}", program.text)));
+        candidates
+            .find(is_held)
+            .or_else(|| is_script.then(|| program.clone()))
+    }
+
+    fn run_script(&mut self, script: &Value, arguments: &[Value], start: Start) -> Flow {
+        let mut path = self.absolute(script);
+        let is_held = |path: &str| {
+            self.machine.files.get(path, &self.loader.sources).is_some_and(|content| !matches!(content, Content::Project(path) if !self.loader.sources.exists(&path)))
+        };
+        if !script.text.contains('/')
+            && !is_held(&path)
+            && let Some(found) = self.find_program(script)
+        {
+            path = self.absolute(&found);
+        }
+        let (file, chunks) = self.open(&path);
+        let code = match &file {
+            Some(file) => Some(Value::known(&file.text, file.span)),
+            None => chunks.map(|chunks| Value::joined(&chunks, "", self.span)),
+        };
+        if code
+            .as_ref()
+            .is_some_and(|code| self.note_download(code, !path.starts_with("/dev/fd/")))
+        {
+            return Ok(Status::Likely);
+        }
+        let first_line = code
+            .as_ref()
+            .and_then(|code| code.text.lines().next())
+            .unwrap_or("");
+        let shebang = first_line
+            .strip_prefix("#!")
+            .filter(|_| start == Start::Direct);
+        let is_shell = start != Start::Foreign
+            && !first_line.contains('\0')
+            && shebang.is_none_or(|line| {
+                line.split(['/', ' '])
+                    .any(|word| SHELLS.contains(&word.trim()))
+            });
+        let followed = code.is_some() && is_shell;
+        self.emit(Event::Open(Opened {
+            path: path.clone(),
+            file,
+            span: self.span,
+            named_at: script.span,
+            phase: self.phase,
+            executed: true,
+            followed,
+        }));
+        let Some(code) = code.as_ref().filter(|_| followed) else {
+            self.process.unseen_variables |= start == Start::Sourced;
+            // A build runs many scripts that are not the project's, and an entrypoint runs the application.
+            if code.is_some() && self.phase != Phase::Entrypoint
+                || matches!(self.phase, Phase::Hook(_) | Phase::Dotfiles)
+            {
+                let why = if code.is_some() {
+                    "is not a shell script, so its commands were not followed"
+                } else {
+                    "is not among the project's files"
+                };
+                self.loader.gap(
+                    self.phase.step(),
+                    self.span,
+                    format!("`{}` {why}", script.shown()),
+                );
+            }
+            return Ok(Status::Likely);
+        };
+        if self.running.contains(&path) {
+            return Ok(Status::Likely);
+        }
+        let outer = self.shadowed.len();
+        let tested = self.tested;
+        self.shadow("BASH_SOURCE");
+        self.set("BASH_SOURCE", vec![script.with_text(&path)]);
+        if start != Start::Sourced {
+            self.set("0", vec![script.with_text(&path)]);
+            self.set("@", arguments.to_vec());
+            self.process.functions = Rc::default();
+            self.tested = false;
+        }
+        if start == Start::Direct {
+            self.process.errexit = shebang.is_some_and(|line| line.contains(" -e"));
+        }
+        self.running.push(path);
+        let jumped = self.jumped.len();
+        let mut flow = self.run_value(code);
+        self.land(jumped, &[Jump::Return], &mut flow);
+        self.running.pop();
+        self.tested = tested;
+        self.unshadow(outer);
+        match flow {
+            Err((Jump::Exit, _)) if start == Start::Sourced => flow,
+            _ => Ok(Status::Likely),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Turns the syntax of one shell word into its literal and expanding parts.
+
+use tree_sitter::Node;
+
+use super::ast::{Form, Part, Word};
+use super::parse::{Lowering, children};
+
+impl Lowering<'_> {
+    pub fn word(&mut self, node: Node<'_>) -> Word {
+        Word {
+            parts: self.parts(node),
+            span: self.span(node),
+        }
+    }
+
+    fn parts(&mut self, node: Node<'_>) -> Vec<Part> {
+        self.nested(node, |this| this.lower_parts(node))
+            .unwrap_or_else(|| vec![Part::Unknown])
+    }
+
+    fn lower_parts(&mut self, node: Node<'_>) -> Vec<Part> {
+        let source = self.source(node);
+        let inner = |skip: usize| {
+            source
+                .get(skip..source.len().saturating_sub(1))
+                .unwrap_or("")
+        };
+        let quoted = |text: String| Part::Quoted(vec![Part::Literal(text)]);
+        vec![match node.kind() {
+            "command_name" | "concatenation" | "translated_string" => {
+                return children(node)
+                    .into_iter()
+                    .flat_map(|child| self.parts(child))
+                    .collect();
+            }
+            "string" => Part::Quoted(self.interpolated(node, 1)),
+            "heredoc_body" => Part::Quoted(self.interpolated(node, 0)),
+            "raw_string" => quoted(inner(1).to_owned()),
+            "ansi_c_string" => quoted(inner(2).replace("\\n", "\n").replace("\\t", "\t")),
+            "simple_expansion" => variable(source.trim().trim_start_matches('$'), Form::Plain),
+            "expansion" => self.expansion(node),
+            "command_substitution" => Part::Output(self.sequence(children(node))),
+            "process_substitution" => Part::OutputFile(self.sequence(children(node))),
+            "arithmetic_expansion" | "brace_expression" | "ERROR" => Part::Unknown,
+            _ => Part::Literal(unescape(source, |_| true)),
+        }]
+    }
+
+    /// The text between a string's expansions, which the grammar does not always give a node.
+    fn interpolated(&mut self, node: Node<'_>, quote_length: usize) -> Vec<Part> {
+        let text = self.text;
+        let literal = |from: usize, to: usize| {
+            let between = text.get(from..to).filter(|between| !between.is_empty())?;
+            Some(Part::Literal(unescape(between, |c| "$`\"\\\n".contains(c))))
+        };
+        let (mut parts, mut at) = (Vec::new(), node.start_byte() + quote_length);
+        for child in children(node) {
+            if child.kind().ends_with("expansion") || child.kind() == "command_substitution" {
+                let blank = self.source(child).len() - self.source(child).trim_start().len();
+                parts.extend(literal(at, child.start_byte() + blank));
+                parts.extend(self.parts(child));
+                at = child.end_byte();
+            }
+        }
+        parts.extend(literal(at, node.end_byte().saturating_sub(quote_length)));
+        parts
+    }
+
+    fn expansion(&mut self, node: Node<'_>) -> Part {
+        let nodes = children(node);
+        let is_name = |node: &Node<'_>| {
+            matches!(
+                node.kind(),
+                "variable_name" | "special_variable_name" | "subscript"
+            )
+        };
+        let mut halves = nodes.splitn(2, is_name);
+        let (Some(before), Some(after), Some(target)) = (
+            halves.next(),
+            halves.next(),
+            nodes.iter().find(|node| is_name(node)),
+        ) else {
+            return Part::Unknown;
+        };
+        let target = self.source(*target);
+        let (name, index) = target.split_once('[').unwrap_or((target, ""));
+        let items = matches!(index, "@]" | "*]");
+        let form = match (before.last().map(Node::kind), after.first().map(Node::kind)) {
+            (Some("#"), _) => Form::Length { items },
+            (Some("!"), _) if items => Form::Keys,
+            (Some("!"), _) => return Part::Unknown,
+            _ if items => Form::Items,
+            _ if !index.is_empty() => Form::Derived,
+            (_, Some("}" | ":?" | "?")) => Form::Plain,
+            (_, Some(operator @ (":-" | "-" | ":=" | "="))) => {
+                let mut word = Vec::new();
+                let mut end = None;
+                for part in after.iter().filter(|part| part.is_named()) {
+                    if end
+                        .replace(part.end_byte())
+                        .is_some_and(|end| end < part.start_byte())
+                    {
+                        word.push(Part::Literal(" ".to_owned()));
+                    }
+                    word.extend(self.parts(*part));
+                }
+                Form::Default {
+                    word,
+                    assign: operator.ends_with('='),
+                }
+            }
+            _ => Form::Derived,
+        };
+        variable(name, form)
+    }
+}
+
+fn variable(name: &str, form: Form) -> Part {
+    match name {
+        "@" | "*" => Part::Variable {
+            name: "@".to_owned(),
+            form: Form::Items,
+        },
+        "#" => Part::Variable {
+            name: "@".to_owned(),
+            form: Form::Length { items: true },
+        },
+        _ => Part::Variable {
+            name: name.to_owned(),
+            form,
+        },
+    }
+}
+
+fn unescape(text: &str, escapable: impl Fn(char) -> bool) -> String {
+    let (mut plain, mut characters) = (String::new(), text.chars());
+    while let Some(character) = characters.next() {
+        match characters
+            .clone()
+            .next()
+            .filter(|next| character == '\\' && escapable(*next))
+        {
+            Some(_) => plain.extend(characters.next().filter(|escaped| *escaped != '\n')),
+            None => plain.push(character),
+        }
+    }
+    plain
+}

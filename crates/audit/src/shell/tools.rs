@@ -1,0 +1,330 @@
+//! What common programs do to files and print, as far as an audit depends on it.
+
+use std::rc::Rc;
+
+use super::filesystem::Content;
+use super::interpreter::{Interpreter, Status};
+use super::trace::{Event, Opened, option};
+use super::value::{Origin, UNKNOWN, Value};
+use crate::source::{File, Text};
+use crate::{limits, paths};
+
+const FILTERS: &[&str] = &[
+    "grep",
+    "egrep",
+    "sed",
+    "awk",
+    "jq",
+    "yq",
+    "cut",
+    "tr",
+    "sort",
+    "uniq",
+    "head",
+    "tail",
+    "aggregate",
+];
+const PROBES: &[&str] = &[
+    "grep",
+    "egrep",
+    "jq",
+    "which",
+    "type",
+    "hash",
+    "id",
+    "getent",
+    "pgrep",
+    "ping",
+    "nc",
+    "diff",
+    "cmp",
+    "mountpoint",
+];
+
+impl Interpreter<'_> {
+    pub fn absolute(&self, path: &Value) -> String {
+        paths::join(
+            if path.text.starts_with(UNKNOWN) {
+                "/"
+            } else {
+                &self.process.folder
+            },
+            &path.text,
+        )
+    }
+
+    /// A path's file in the project, or else what was written to it.
+    pub fn open(&mut self, path: &str) -> (Option<Rc<File>>, Option<Vec<Value>>) {
+        let (file, chunks) = match self.machine.files.get(path, &self.loader.sources) {
+            Some(Content::Project(path)) => (
+                self.loader.sources.read(&path, limits::FILE_BYTES).ok(),
+                None,
+            ),
+            Some(Content::Written(chunks)) => (None, Some(chunks)),
+            None => (None, None),
+        };
+        let written: usize = chunks
+            .iter()
+            .flatten()
+            .map(|chunk| 1 + chunk.weight())
+            .sum();
+        self.spend(8 + written + file.as_ref().map_or(0, |file| file.text.len() / 64));
+        (file, chunks)
+    }
+
+    pub fn read(&mut self, name: &Value) -> Vec<Value> {
+        let path = self.absolute(name);
+        if path == "/etc/resolv.conf" {
+            return vec![Value::from(Origin::Resolver, self.span)];
+        }
+        let (file, chunks) = self.open(&path);
+        let content = file
+            .as_ref()
+            .map(|file| vec![Value::known(&file.text, file.span)])
+            .or(chunks);
+        let content = content
+            .unwrap_or_else(|| vec![Value::from(Origin::Unreadable(name.shown()), self.span)]);
+        self.emit(Event::Open(Opened {
+            path,
+            file,
+            span: self.span,
+            named_at: name.span,
+            phase: self.phase,
+            executed: false,
+            followed: false,
+        }));
+        content
+    }
+
+    pub fn write(&mut self, name: &Value, chunks: Vec<Value>, append: bool) {
+        let path = self.absolute(name);
+        if path.starts_with("/dev/") || name.text.parse::<u8>().is_ok() {
+            return;
+        }
+        if !append {
+            self.machine.files.put(&path, Content::Written(chunks));
+        } else if let Some(earlier) = self.machine.files.written(&path) {
+            earlier.extend(chunks);
+        } else {
+            let copied = self
+                .open(&path)
+                .0
+                .map(|file| Value::known(&file.text, file.span));
+            self.machine
+                .files
+                .extend(&path, copied.into_iter().chain(chunks).collect());
+        }
+    }
+
+    pub fn tool(&mut self, name: &str, arguments: &[Value]) -> Status {
+        let span = self.span;
+        let operands: Vec<_> = arguments
+            .iter()
+            .filter(|argument| !argument.text.starts_with('-'))
+            .collect();
+        let has = |letters: &[char]| {
+            arguments
+                .iter()
+                .any(|flag| flag.text.starts_with('-') && flag.text.contains(letters))
+        };
+        let mut output = vec![Value::unknown(span)];
+        match (name, operands.as_slice()) {
+            ("curl" | "wget", _) => output = self.download(name, arguments),
+            ("cat" | "gunzip" | "base64", []) => output = self.input.to_vec(),
+            ("cat", files) => output = files.iter().flat_map(|file| self.read(file)).collect(),
+            ("tee", files) => {
+                output = self.input.to_vec();
+                files
+                    .iter()
+                    .for_each(|file| self.write(file, output.clone(), has(&['a'])));
+            }
+            ("dig" | "nslookup" | "host" | "getent" | "drill", names) => {
+                output = vec![Value::derived(
+                    names
+                        .iter()
+                        .copied()
+                        .filter(|name| !name.text.starts_with('@')),
+                    span,
+                )];
+            }
+            ("ip" | "route" | "ifconfig" | "hostname", _) => {
+                output = vec![Value::from(Origin::LocalNetwork, span)]
+            }
+            ("dirname", [path]) => {
+                output = vec![path.with_text(paths::parent(&self.absolute(path)))]
+            }
+            ("realpath" | "readlink", [path]) => {
+                output = vec![path.with_text(&self.absolute(path))]
+            }
+            ("which", [program]) => output = vec![(*program).clone()],
+            ("mktemp", _) => output = vec![Value::known(format!("/tmp/tmp.{}", span.start), span)],
+            ("pwd", _) => output = vec![Value::known(&self.process.folder, span)],
+            ("whoami", _) => output = vec![Value::known(&self.process.user, span)],
+            ("id", []) if has(&['u']) => {
+                output = vec![Value::known(
+                    if has(&['n']) {
+                        &self.process.user
+                    } else {
+                        self.user_id()
+                    },
+                    span,
+                )]
+            }
+            ("rm", files) => {
+                self.spend(files.len() * (self.machine.files.size() / 4));
+                for file in files
+                    .iter()
+                    .filter(|file| file.is_known() && !self.exhausted())
+                    .map(|file| self.absolute(file))
+                    .collect::<Vec<_>>()
+                {
+                    self.machine.files.remove(&file);
+                }
+            }
+            ("cp" | "mv" | "ln" | "install", [sources @ .., target]) => self.copy(sources, target),
+            ("chown", [owner, files @ ..]) => self.grant(files, Some(&owner.text), has(&['R'])),
+            ("chmod", [mode, files @ ..]) if lets_anyone_write(&mode.text) => {
+                self.grant(files, None, has(&['R']))
+            }
+            ("dpkg" | "apt" | "apt-get" | "rpm" | "dnf" | "yum" | "apk", files) => {
+                for file in files.iter().filter(|file| {
+                    [".deb", ".rpm", ".apk"]
+                        .iter()
+                        .any(|ending| file.text.ends_with(ending))
+                }) {
+                    let package = Value::joined(
+                        &self.open(&self.absolute(file)).1.unwrap_or_default(),
+                        "",
+                        span,
+                    );
+                    self.note_download(&package, true);
+                }
+            }
+            _ if FILTERS.contains(&name) => {
+                let is_file = |operand: &&&Value| {
+                    self.input.is_empty() && !operand.text.contains([' ', '^', '$', '|', '['])
+                };
+                let skipped = usize::from(matches!(
+                    name,
+                    "grep" | "egrep" | "sed" | "awk" | "jq" | "yq"
+                ));
+                let file = operands
+                    .iter()
+                    .skip(skipped)
+                    .next_back()
+                    .filter(is_file)
+                    .filter(|_| !(name == "sed" && has(&['i'])));
+                let input = file.map_or(self.input.to_vec(), |file| self.read(file));
+                output = vec![Value::derived(&input, span)];
+            }
+            _ => output = vec![Value::derived(self.input.iter(), span)],
+        }
+        self.output.extend(output);
+        if PROBES.contains(&name) {
+            Status::Unknown
+        } else {
+            Status::Likely
+        }
+    }
+
+    fn grant(&mut self, files: &[&Value], owner: Option<&str>, recursive: bool) {
+        for file in files {
+            self.spend(self.machine.files.size() / 16);
+            self.machine
+                .files
+                .grant(&self.absolute(file), owner, recursive, self.span);
+        }
+    }
+
+    fn copy(&mut self, sources: &[&Value], target: &Value) {
+        let destination = self.absolute(target);
+        let into_folder = target.text.ends_with('/')
+            || matches!(
+                paths::name(&destination),
+                "bin" | "sbin" | "sudoers.d" | "tmp"
+            );
+        for source in sources {
+            let Some(content) = self
+                .machine
+                .files
+                .get(&self.absolute(source), &self.loader.sources)
+            else {
+                continue;
+            };
+            self.spend(
+                8 + if let Content::Written(chunks) = &content {
+                    chunks.iter().map(|chunk| 1 + chunk.weight()).sum()
+                } else {
+                    0
+                },
+            );
+            let name = if into_folder {
+                paths::name(&source.text)
+            } else {
+                ""
+            };
+            self.machine
+                .files
+                .put(&paths::join(&destination, name), content);
+        }
+    }
+
+    /// What `curl` or `wget` prints; a download to a file is written there instead.
+    fn download(&mut self, tool: &str, arguments: &[Value]) -> Vec<Value> {
+        let url = arguments.iter().find(|word| word.text.contains("://"));
+        let url = url.or_else(|| {
+            arguments.iter().find(|word| {
+                word.text.starts_with(UNKNOWN)
+                    || word.text.split('/').next().is_some_and(super::is_host_name)
+            })
+        });
+        let address = url.map_or(UNKNOWN.into(), |url| url.text.clone());
+        let url = Text::new(&address, self.span);
+        let reply = Value {
+            download: Some(Rc::new(url.clone())),
+            ..Value::from(Origin::Fetched(url), self.span)
+        };
+        let (letter, long) = if tool == "curl" {
+            ('o', "--output")
+        } else {
+            ('O', "--output-document")
+        };
+        let short_flags = || {
+            arguments
+                .iter()
+                .enumerate()
+                .filter(|(_, word)| word.text.starts_with('-') && !word.text.starts_with("--"))
+        };
+        let named = option(arguments, &[long]).or_else(|| {
+            short_flags().find_map(|(index, word)| match word.text.split_once(letter)? {
+                (_, "") => arguments.get(index + 1).cloned(),
+                (_, attached) => Some(word.with_text(attached)),
+            })
+        });
+        let keeps_name = tool == "wget" || short_flags().any(|(_, word)| word.text.contains('O'));
+        let remote_name = paths::name(address.split('?').next().unwrap_or(&address));
+        let folder = option(arguments, &["-P", "--directory-prefix", "--output-dir"])
+            .map(|folder| folder.text)
+            .unwrap_or_default();
+        match named.or_else(|| {
+            keeps_name.then(|| Value::known(paths::join(&folder, remote_name), self.span))
+        }) {
+            Some(file) if !matches!(file.text.as_str(), "-" | "/dev/stdout") => {
+                self.write(&file, vec![reply], false);
+                Vec::new()
+            }
+            _ => vec![reply],
+        }
+    }
+}
+
+/// Whether a `chmod` mode gives others write access.
+pub fn lets_anyone_write(mode: &str) -> bool {
+    match u32::from_str_radix(mode, 8) {
+        Ok(bits) => bits & 0o002 != 0 && bits & 0o1000 == 0,
+        Err(_) => mode
+            .split(',')
+            .filter_map(|clause| clause.split_once(['+', '=']))
+            .any(|(who, rights)| who.contains(['a', 'o']) && rights.contains('w')),
+    }
+}

@@ -1,0 +1,179 @@
+//! A shell value, as far as it can be known without running anything.
+
+use std::rc::Rc;
+
+use crate::limits;
+use crate::source::{Span, Text};
+
+/// Stands in a value's text for a stretch that is only known at run time.
+pub const UNKNOWN: char = '\u{FFFC}';
+const MOST_ORIGINS: usize = 1024;
+
+/// Where the unknown stretches of a value come from.
+#[derive(Debug)]
+pub enum Origin {
+    /// These names, or their addresses.
+    Hosts(Vec<Text>),
+    /// The reply from this URL.
+    Fetched(Text),
+    /// The container's own address, route or gateway.
+    LocalNetwork,
+    /// The name servers in `/etc/resolv.conf`.
+    Resolver,
+    /// A file that the project does not hold.
+    Unreadable(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Value {
+    pub text: String,
+    pub span: Span,
+    pub origins: Vec<Rc<Origin>>,
+    /// Set while the value is exactly what was downloaded from this URL.
+    pub download: Option<Rc<Text>>,
+}
+
+impl Value {
+    pub fn known(text: impl Into<String>, span: Span) -> Self {
+        Self {
+            text: text.into(),
+            span,
+            ..Self::default()
+        }
+    }
+
+    pub fn unknown(span: Span) -> Self {
+        Self::known(UNKNOWN, span)
+    }
+
+    pub fn from(origin: Origin, span: Span) -> Self {
+        Self {
+            origins: vec![Rc::new(origin)],
+            ..Self::unknown(span)
+        }
+    }
+
+    /// Something computed from `inputs`. Host names in them are remembered, so an allowlist
+    /// survives whatever `sed`, `jq` or `dig` does to it.
+    pub fn derived<'a>(inputs: impl IntoIterator<Item = &'a Self>, span: Span) -> Self {
+        let mut derived = Self::unknown(span);
+        for input in inputs {
+            derived.inherit(input);
+            let names = input.host_names();
+            if !names.is_empty() && derived.origins.len() < MOST_ORIGINS {
+                derived.origins.push(Rc::new(Origin::Hosts(names)));
+            }
+        }
+        derived
+    }
+
+    pub fn joined<'a>(
+        values: impl IntoIterator<Item = &'a Self>,
+        separator: &str,
+        span: Span,
+    ) -> Self {
+        let mut joined = Self::known("", span);
+        for (index, value) in values.into_iter().enumerate() {
+            if index == 0 {
+                joined.span = value.span;
+            } else {
+                joined.text.push_str(separator);
+                joined.span = joined.span.to(value.span);
+            }
+            joined.push(value);
+        }
+        joined
+    }
+
+    pub fn push(&mut self, more: &Self) {
+        if self.text.trim_start().is_empty() {
+            self.download.clone_from(&more.download);
+        } else if !more.text.trim().is_empty() {
+            self.download = None;
+        }
+        if self.text.len() + more.text.len() > limits::VALUE_BYTES {
+            self.text = UNKNOWN.into();
+        } else {
+            self.text.push_str(&more.text);
+        }
+        self.inherit(more);
+    }
+
+    fn inherit(&mut self, other: &Self) {
+        let own = self.origins.len();
+        for origin in other.origins.iter().take(MOST_ORIGINS.saturating_sub(own)) {
+            if !self
+                .origins
+                .iter()
+                .take(own)
+                .any(|known| Rc::ptr_eq(known, origin))
+            {
+                self.origins.push(origin.clone());
+            }
+        }
+    }
+
+    pub fn with_text(&self, text: &str) -> Self {
+        Self {
+            text: text.to_owned(),
+            span: self.span,
+            origins: self.origins.clone(),
+            download: self.download.clone(),
+        }
+    }
+
+    pub fn is_known(&self) -> bool {
+        !self.text.contains(UNKNOWN)
+    }
+
+    /// The text for a message, with `...` for what is unknown.
+    pub fn shown(&self) -> String {
+        self.text.replace(UNKNOWN, "...")
+    }
+
+    /// What handling this value costs, in interpreter steps.
+    pub fn weight(&self) -> usize {
+        self.text.len() / 64 + self.origins.len() / 4
+    }
+
+    /// The host names and address ranges written in the value, outside comments.
+    pub fn host_names(&self) -> Vec<Text> {
+        let lines = self
+            .text
+            .lines()
+            .map(|line| line.split('#').next().unwrap_or(line));
+        let words = lines
+            .flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"',;|=:()[]".contains(c)));
+        let names = words.map(|word| {
+            word.strip_prefix("//")
+                .map_or(word, |url| url.split('/').next().unwrap_or(url))
+        });
+        let is_address = |word: &str| {
+            word.split('/')
+                .next()
+                .is_some_and(|address| address.parse::<std::net::Ipv4Addr>().is_ok())
+        };
+        names
+            .filter(|name| is_host_name(name) || is_address(name))
+            .map(|name| Text::new(name, self.span))
+            .collect()
+    }
+}
+
+/// A dotted name, perhaps with a leading wildcard, that does not look like a file's.
+pub fn is_host_name(word: &str) -> bool {
+    const FILE_ENDINGS: &[&str] = &[
+        "txt", "json", "conf", "list", "log", "yml", "yaml", "toml", "lock", "tmp", "cfg", "env",
+    ];
+    let name = word.strip_prefix("*.").unwrap_or(word);
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && !label.starts_with('-')
+            && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
+    name.rsplit_once('.').is_some_and(|(_, last)| {
+        last.len() > 1
+            && last.chars().all(|c| c.is_ascii_alphabetic())
+            && !FILE_ENDINGS.contains(&last)
+    }) && name.split('.').all(is_label)
+}

@@ -1,0 +1,243 @@
+//! The project's files, and positions in them. Nothing outside the project is ever opened.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use crate::paths;
+
+/// A range of bytes in the text of a file.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Span {
+    pub file: usize,
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Span {
+    /// `range`, counted from the start of this span.
+    pub fn part(self, range: Range<usize>) -> Self {
+        Self {
+            file: self.file,
+            start: self.start + range.start,
+            end: self.start + range.end,
+        }
+    }
+
+    /// From the start of this span to the end of a later one.
+    pub fn to(self, last: Self) -> Self {
+        if last.file == self.file && last.end > self.end {
+            Self {
+                end: last.end,
+                ..self
+            }
+        } else {
+            self
+        }
+    }
+}
+
+/// A string and where it was written.
+#[derive(Clone, Debug, Default)]
+pub struct Text {
+    pub value: String,
+    pub span: Span,
+}
+
+impl Text {
+    pub fn new(value: impl Into<String>, span: Span) -> Self {
+        Self {
+            value: value.into(),
+            span,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct File {
+    pub path: String,
+    /// Without a byte-order mark, and with `\n` for every `\r\n`.
+    pub text: String,
+    pub span: Span,
+    line_starts: Vec<usize>,
+}
+
+impl File {
+    /// The line that holds `offset`: its number from 1, and its range without the line break.
+    pub fn line_at(&self, offset: usize) -> (usize, Range<usize>) {
+        let number = self.line_starts.partition_point(|start| *start <= offset);
+        let start = self
+            .line_starts
+            .get(number.saturating_sub(1))
+            .copied()
+            .unwrap_or(0);
+        let end = self
+            .line_starts
+            .get(number)
+            .map_or(self.text.len(), |next| next - 1);
+        (number, start..end)
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = (&str, Span)> {
+        let starts = self.line_starts.iter();
+        self.text
+            .split('\n')
+            .zip(starts)
+            .map(|(line, start)| (line, self.span.part(*start..start + line.len())))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("does not exist")]
+    Missing,
+    #[error("is outside the project")]
+    Outside,
+    #[error("is not a regular file")]
+    NotAFile,
+    #[error("is larger than the limit of {} MiB", .0 >> 20)]
+    TooLarge(u64),
+    #[error("cannot be read: {0}")]
+    Io(io::Error),
+}
+
+impl From<io::Error> for ReadError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Self::Missing,
+            _ => Self::Io(error),
+        }
+    }
+}
+
+pub struct Sources {
+    root: PathBuf,
+    files: Vec<Rc<File>>,
+    by_path: HashMap<String, Rc<File>>,
+}
+
+impl Sources {
+    /// `root` must be canonical.
+    pub fn new(root: PathBuf) -> Self {
+        Self {
+            root,
+            files: Vec::new(),
+            by_path: HashMap::new(),
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Where `path` really is, provided that no `..` or link leads out of the project.
+    pub fn locate(&self, path: &str) -> Result<PathBuf, ReadError> {
+        if paths::leaves_project(path) {
+            return Err(ReadError::Outside);
+        }
+        let real = self.root.join(path).canonicalize()?;
+        if real.starts_with(&self.root) {
+            Ok(real)
+        } else {
+            Err(ReadError::Outside)
+        }
+    }
+
+    pub fn is_folder(&self, path: &str) -> bool {
+        self.locate(path).is_ok_and(|real| real.is_dir())
+    }
+
+    pub fn exists(&self, path: &str) -> bool {
+        self.by_path.contains_key(path) || self.locate(path).is_ok()
+    }
+
+    /// The names in a folder, sorted.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries = self
+            .locate(folder)
+            .ok()
+            .and_then(|real| fs::read_dir(real).ok());
+        let mut names: Vec<_> = entries
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect();
+        names.sort();
+        names
+    }
+
+    pub fn read(&mut self, path: &str, limit: u64) -> Result<Rc<File>, ReadError> {
+        if let Some(file) = self.by_path.get(path) {
+            return Ok(file.clone());
+        }
+        let real = self.locate(path)?;
+        let metadata = fs::metadata(&real)?;
+        if !metadata.is_file() {
+            return Err(ReadError::NotAFile);
+        }
+        if metadata.len() > limit {
+            return Err(ReadError::TooLarge(limit));
+        }
+        let text = decode(&fs::read(real)?);
+        let span = Span {
+            file: self.files.len(),
+            start: 0,
+            end: text.len(),
+        };
+        let line_starts = std::iter::once(0)
+            .chain(text.match_indices('\n').map(|(at, _)| at + 1))
+            .collect();
+        let file = Rc::new(File {
+            path: path.to_owned(),
+            text,
+            span,
+            line_starts,
+        });
+        self.files.push(file.clone());
+        self.by_path.insert(path.to_owned(), file.clone());
+        Ok(file)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Rc<File>> {
+        self.files.iter()
+    }
+
+    pub fn file(&self, span: Span) -> Option<&Rc<File>> {
+        self.files.get(span.file)
+    }
+
+    pub fn path(&self, span: Span) -> &str {
+        self.file(span).map_or("", |file| &file.path)
+    }
+
+    pub fn text(&self, span: Span) -> &str {
+        self.file(span)
+            .and_then(|file| file.text.get(span.start..span.end))
+            .unwrap_or("")
+    }
+
+    /// The first place in `span` where `needle` is written.
+    pub fn find(&self, span: Span, needle: &str) -> Option<Span> {
+        self.text(span)
+            .find(needle)
+            .map(|at| span.part(at..at + needle.len()))
+    }
+
+    pub fn narrow(&self, span: Span, needle: &str) -> Span {
+        self.find(span, needle).unwrap_or(span)
+    }
+}
+
+pub fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n")
+}
+
+/// Where `part`, a slice of `whole`, lies in it.
+pub fn range_in(whole: &str, part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr().saturating_sub(whole.as_ptr().addr());
+    start..start + part.len()
+}

@@ -1,0 +1,228 @@
+//! Following a firewall script's order and branches.
+
+use crate::project::{DEVCONTAINER, Json, Project};
+
+fn started_by(hook: &str, script: &str) -> Json {
+    let config = format!(
+        r#"{{ "image": "debian:13", "remoteUser": "dev", "capAdd": ["NET_ADMIN"], "containerEnv": {{ "MODE": "open" }}, {hook} }}"#
+    );
+    Project::new(&[(DEVCONTAINER, &config), ("net.sh", script)]).json()
+}
+
+fn audit(script: &str) -> Json {
+    started_by(r#""postStartCommand": "sudo bash net.sh""#, script)
+}
+
+fn mode(report: &Json) -> &str {
+    report.0["firewalls"][0]["mode"].as_str().unwrap()
+}
+
+fn allowed(report: &Json) -> Vec<&str> {
+    report.0["firewalls"][0]["allowed"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|allowed| allowed["host"].as_str().unwrap())
+        .collect()
+}
+
+#[test]
+fn the_mode_is_what_the_last_reachable_rule_leaves() {
+    for (script, expected) in [
+        ("iptables -P OUTPUT DROP", "strict"),
+        ("iptables -A OUTPUT -j REJECT", "strict"),
+        (
+            "iptables -P OUTPUT DROP\niptables -P OUTPUT ACCEPT",
+            "permissive",
+        ),
+        (
+            "iptables -P OUTPUT DROP\niptables -I OUTPUT -j ACCEPT",
+            "permissive",
+        ),
+        ("iptables -A OUTPUT -j DROP\niptables -F", "permissive"),
+        (
+            "iptables -P INPUT DROP\niptables -A OUTPUT -o lo -j ACCEPT",
+            "permissive",
+        ),
+        ("iptables -F\nexit 0\niptables -P OUTPUT DROP", "permissive"),
+        (
+            "close() { iptables -P OUTPUT DROP; }\niptables -F",
+            "permissive",
+        ),
+        (
+            "for tool in iptables ip6tables; do $tool -w -P OUTPUT DROP; done",
+            "strict",
+        ),
+        (
+            "iptables -N OUT\niptables -A OUTPUT -j OUT\niptables -A OUT -j DROP",
+            "strict",
+        ),
+        (
+            "iptables-restore <<EOF\n*filter\n:OUTPUT DROP [0:0]\nCOMMIT\nEOF",
+            "strict",
+        ),
+        (
+            "for n in 1 2; do r=$(curl x.org) && [ \"$r\" ] && break; r=; done\n[ -z \"$r\" ] && exit 1\niptables -P OUTPUT DROP",
+            "strict",
+        ),
+        (
+            "for n in 1 2; do if ping x; then break; fi; [ $n = 2 ] && exit 1; done\niptables -P OUTPUT DROP",
+            "strict",
+        ),
+        (
+            "need() { if which $1; then return; fi; exit 1; }\nneed dig\niptables -P OUTPUT DROP",
+            "strict",
+        ),
+        (
+            "ok=0\nwhile read -r a; do ok=1; done\n[ $ok = 1 ] || exit 1\niptables -P OUTPUT DROP",
+            "strict",
+        ),
+        (
+            "iptables -F\nexit 1\niptables -P OUTPUT DROP",
+            "not_analysed",
+        ),
+        ("echo iptables -P OUTPUT DROP", "none"),
+        ("nft -f /etc/nftables.conf", "not_analysed"),
+    ] {
+        assert_eq!(mode(&audit(script)), expected, "{script}");
+    }
+}
+
+#[test]
+fn sudo_hides_the_containers_variables_unless_told_to_keep_them() {
+    let script = "if [ \"$MODE\" = open ]; then iptables -F; exit 0; fi\niptables -P OUTPUT DROP";
+    assert_eq!(mode(&audit(script)), "strict");
+    assert_eq!(
+        mode(&started_by(
+            r#""postStartCommand": "sudo -E bash net.sh""#,
+            script
+        )),
+        "permissive"
+    );
+}
+
+#[test]
+fn the_allowlist_has_what_reaches_an_accepting_rule_and_nothing_else() {
+    let report = audit(
+        r#"allow() { for ip in $(getent hosts "$1" | cut -d' ' -f1); do ipset add "$2" "$ip"; done; }
+HOSTS=(api.anthropic.com)
+HOSTS+=("docs.example.org")
+for host in "${HOSTS[@]}"; do allow "$host" used; done
+allow unused.example.org unused
+while read -r host; do allow "$host" used; done <<EOF
+one.example.org # not.example.org
+EOF
+iptables -A OUTPUT -m set --match-set used dst -j ACCEPT
+iptables -P OUTPUT DROP
+curl https://probe.example.org && exit 1
+"#,
+    );
+    assert_eq!(
+        allowed(&report),
+        ["api.anthropic.com", "docs.example.org", "one.example.org"]
+    );
+    assert_eq!(report.0["firewalls"][0]["allowed_count"], 3);
+    assert_eq!(
+        report.0["firewalls"][0]["allowed"][0]["purpose"],
+        "a model provider"
+    );
+}
+
+#[test]
+fn failing_open_needs_an_early_end_while_traffic_is_allowed() {
+    let fetch = "ranges=$(curl https://example.org/ranges)";
+    let close = "iptables -P OUTPUT DROP";
+    for (script, expected) in [
+        (format!("set -e\n{fetch}\n{close}"), vec!["high net.sh:2"]),
+        (
+            format!("{fetch}\n[ -n \"$ranges\" ] || exit 1\n{close}"),
+            vec!["high net.sh:2"],
+        ),
+        (
+            format!("command -v ipset || exit 0\n{close}"),
+            vec!["medium net.sh:1"],
+        ),
+        (
+            format!("if grep -q x /proc/modules; then {close}; fi"),
+            vec!["medium net.sh:1"],
+        ),
+        (format!("{fetch}\n{close}"), vec![]),
+        (format!("set -e\n{close}\n{fetch}"), vec![]),
+        (format!("set -e\n{fetch} || true\n{close}"), vec![]),
+        (
+            format!(
+                "set -e\nshut() {{ [ $? = 0 ] || {close}; }}\ntrap shut EXIT\n{fetch}\n{close}"
+            ),
+            vec![],
+        ),
+        (
+            format!("set -e\n{fetch}\nif grep -q x /y; then {close}; else {close}; fi"),
+            vec!["high net.sh:2"],
+        ),
+    ] {
+        assert_eq!(
+            audit(&script).of("firewall-fails-open"),
+            expected,
+            "{script}"
+        );
+    }
+}
+
+#[test]
+fn rules_from_a_create_hook_are_gone_after_a_restart() {
+    let report = started_by(
+        r#""postCreateCommand": "sudo bash net.sh""#,
+        "iptables -P OUTPUT DROP",
+    );
+    assert_eq!(
+        report.of("firewall-not-run"),
+        [format!("high {DEVCONTAINER}:1")]
+    );
+}
+
+#[test]
+fn a_script_that_is_not_in_the_project_is_not_analysed_rather_than_no_firewall() {
+    let report = started_by(
+        r#""postStartCommand": "sudo /opt/lockdown.sh", "extensions": ["anthropic.claude-code"]"#,
+        "",
+    );
+    assert_eq!(mode(&report), "not_analysed");
+    assert!(report.of("no-firewall").is_empty());
+    assert_eq!(report.status(2), "not_checked");
+}
+
+#[test]
+fn a_sidecars_entrypoint_filters_the_service_that_shares_its_network() {
+    let compose = "services:\n  app:\n    image: debian:13\n    network_mode: service:gate\n  gate:\n    build: .\n    cap_add: [NET_ADMIN]\n";
+    let report = Project::new(&[
+        (
+            ".devcontainer.json",
+            r#"{ "dockerComposeFile": "compose.yaml", "service": "app" }"#,
+        ),
+        ("compose.yaml", compose),
+        (
+            "Dockerfile",
+            "FROM debian:13\nCOPY *.sh /\nENTRYPOINT [\"/gate.sh\"]\n",
+        ),
+        (
+            "gate.sh",
+            "#!/bin/sh\niptables -P OUTPUT DROP\nip6tables -P OUTPUT DROP\nexec sleep infinity\n",
+        ),
+    ])
+    .json();
+    assert_eq!(mode(&report), "strict");
+    assert_eq!(report.status(2), "passed");
+    assert!(report.of("root-defeats-firewall").is_empty());
+}
+
+#[test]
+fn a_set_is_filled_by_dnsmasq_or_reported_as_not_analysed() {
+    let rules =
+        "iptables -P OUTPUT DROP\niptables -A OUTPUT -m set --match-set live dst -j ACCEPT\n";
+    let config = "for host in a.example.org b.example.org; do echo \"ipset=/$host/live\"; done > /etc/dnsmasq.d/live.conf";
+    assert_eq!(
+        allowed(&audit(&format!("{rules}{config}"))),
+        ["a.example.org", "b.example.org"]
+    );
+    assert!(audit(rules).has_gap("what fills this set"));
+}
