@@ -1,5 +1,6 @@
 //! The `fumehood` command line: arguments in, text and an exit status out.
 
+mod audit;
 mod doctor;
 mod options;
 mod policy;
@@ -24,6 +25,8 @@ struct Cli {
 enum Action {
     /// Run a command or a script in a fresh sandbox
     Run(Box<run::Args>),
+    /// Check a dev container or agent sandbox for leaks, without running it
+    Audit(audit::Args),
     /// Show what this host can enforce, by running a sandbox
     Doctor(doctor::Args),
     /// Show or check a policy
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
     match Cli::try_parse() {
         Ok(Cli { action }) => match action {
             Action::Run(args) => run::run(*args),
+            Action::Audit(args) => audit::run(args),
             Action::Doctor(args) => doctor::run(&args),
             Action::Policy(action) => policy::run(action),
         },

@@ -1,0 +1,152 @@
+//! `fumehood audit`
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use fumehood_audit::{Audit, Format, Options, Severity};
+
+use crate::print;
+
+const FINDINGS: u8 = 1;
+const COULD_NOT_AUDIT: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A project's folder, or one devcontainer.json, Compose file or Dockerfile
+    #[arg(default_value = ".")]
+    path: PathBuf,
+    /// The kind of report
+    #[arg(long, value_enum, default_value = "text")]
+    format: FormatName,
+    /// Exit with 1 if a finding is at least this severe
+    #[arg(long, value_name = "SEVERITY", default_value = "high", value_parser = severity())]
+    fail_on: Severity,
+    /// Judge more strictly, as for a deployment
+    #[arg(long)]
+    production: bool,
+    /// Add hardening advice that applies to almost any container
+    #[arg(long)]
+    pedantic: bool,
+    /// Report findings even where the project ignores them
+    #[arg(long)]
+    no_ignores: bool,
+    /// Skip a file or folder, given by a pattern for its path in the project
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Send the names and versions in lockfiles to OSV, to find known vulnerabilities
+    #[arg(long)]
+    online: bool,
+    /// The OSV server for --online
+    #[arg(
+        long,
+        value_name = "URL",
+        default_value = "https://api.osv.dev",
+        requires = "online"
+    )]
+    osv_url: String,
+    /// Apply the safe mechanical fixes, then report what is left
+    #[arg(long)]
+    fix: bool,
+    /// Show what --fix would change, and change nothing
+    #[arg(long, conflicts_with = "format")]
+    diff: bool,
+    /// Print a rule's page
+    #[arg(long, value_name = "RULE")]
+    explain: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FormatName {
+    Text,
+    Json,
+    Markdown,
+    Sarif,
+    Html,
+}
+
+fn severity() -> impl TypedValueParser<Value = Severity> {
+    PossibleValuesParser::new(Severity::NAMES)
+        .try_map(|name| Severity::from_name(&name).ok_or("not a severity"))
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let status = audit(&args).unwrap_or_else(|error| {
+        print::err(format_args!("fumehood: {error}\n"));
+        COULD_NOT_AUDIT
+    });
+    ExitCode::from(status)
+}
+
+fn audit(args: &Args) -> Result<u8, Box<dyn std::error::Error>> {
+    if let Some(rule) = &args.explain {
+        let page = fumehood_audit::explain(rule).map_err(|rules| {
+            format!(
+                "there is no rule {rule:?}; the rules are:\n  {}",
+                rules.join("\n  ")
+            )
+        })?;
+        write_report(&page)?;
+        return Ok(0);
+    }
+    let options = Options {
+        production: args.production,
+        pedantic: args.pedantic,
+        no_ignores: args.no_ignores,
+        exclude: args.exclude.clone(),
+        osv_url: args.online.then(|| args.osv_url.clone()),
+    };
+    if args.fix && !args.diff {
+        for path in Audit::of(
+            &args.path,
+            &Options {
+                osv_url: None,
+                ..options.clone()
+            },
+        )?
+        .fix()?
+        {
+            print::error(format_args!("fixed {path}"));
+        }
+    }
+    let audit = Audit::of(&args.path, &options)?;
+    if args.diff {
+        write_report(&audit.diff()?)?;
+        if audit.is_incomplete() {
+            print::error("some files could not be audited; run without --diff to see why");
+        }
+    } else {
+        write_report(&audit.report().render(format(args.format)))?;
+    }
+    Ok(match audit.worst() {
+        _ if audit.is_incomplete() => COULD_NOT_AUDIT,
+        Some(worst) if worst >= args.fail_on => FINDINGS,
+        _ => 0,
+    })
+}
+
+fn format(name: FormatName) -> Format {
+    match name {
+        FormatName::Text => Format::Text {
+            colour: io::stdout().is_terminal()
+                && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+        },
+        FormatName::Json => Format::Json,
+        FormatName::Markdown => Format::Markdown,
+        FormatName::Sarif => Format::Sarif,
+        FormatName::Html => Format::Html,
+    }
+}
+
+/// A reader that stops early, such as `head`, does not change the verdict, but a full disk does.
+fn write_report(text: &str) -> io::Result<()> {
+    io::stdout().write_all(text.as_bytes()).or_else(|error| {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
+}
