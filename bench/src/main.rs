@@ -1,0 +1,40 @@
+//! Prints fumehood's times as ratios to a peer's, taken in the same run. Start it with
+//! `scripts/bench`, which builds the release binary first.
+
+#![expect(clippy::print_stdout, reason = "the table is this program's purpose")]
+
+mod clean_room;
+mod race;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+type Group = fn(&Path) -> io::Result<()>;
+
+const GROUPS: &[(&str, Group)] = &[
+    ("start", clean_room::start_up),
+    ("cpu", clean_room::cpu_bound),
+    ("memory", clean_room::resident_memory),
+];
+
+fn main() -> io::Result<()> {
+    let mut arguments = std::env::args().skip(1);
+    let fumehood = arguments.next().map(PathBuf::from);
+    let fumehood =
+        fumehood.ok_or_else(|| io::Error::other("usage: fumehood-bench FUMEHOOD [GROUP...]"))?;
+    let chosen: Vec<String> = arguments.collect();
+    if let Some(unknown) = chosen
+        .iter()
+        .find(|chosen| GROUPS.iter().all(|(name, _)| name != chosen))
+    {
+        return Err(io::Error::other(format!(
+            "there is no group named {unknown}"
+        )));
+    }
+    for (name, group) in GROUPS {
+        if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
+            group(&fumehood.canonicalize()?)?;
+        }
+    }
+    Ok(())
+}

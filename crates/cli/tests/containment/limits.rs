@@ -1,0 +1,167 @@
+//! Bounded floods. Root usually has cgroups and an ordinary user does not, which covers both ways.
+
+use crate::lab::as_everyone;
+
+#[test]
+fn memory_is_limited_however_it_is_held() {
+    as_everyone(|lab| {
+        for flood in [
+            "memory",
+            "memory-in-children",
+            "memory-in-file",
+            "memory-in-thread",
+        ] {
+            lab.run(&format!("--memory 24m -- probe {flood} 64"))
+                .ended_by("memory", 137);
+            let roomy = lab.run(&format!("--memory 200m -- probe {flood} 64"));
+            roomy.ok();
+            let peak = roomy.receipt["usage"]["peak_memory_bytes"]
+                .as_u64()
+                .unwrap()
+                >> 20;
+            assert!((32..200).contains(&peak), "{roomy:#?}");
+        }
+        let in_scratch = "head -c 64M /dev/zero >big; sleep 2";
+        lab.inside("--memory 24m", in_scratch)
+            .ended_by("memory", 137);
+        lab.inside("--memory 200m", in_scratch).ok();
+    });
+}
+
+#[test]
+fn the_receipt_calls_memory_enforced_only_with_a_cgroup() {
+    as_everyone(|lab| {
+        let ran = lab.run("-- true");
+        let (state, mechanism) = (
+            ran.control("memory", "state"),
+            ran.control("memory", "mechanism"),
+        );
+        assert_eq!(
+            state,
+            if mechanism.starts_with("cgroup v") {
+                "enforced"
+            } else {
+                "supervised"
+            }
+        );
+        // The emulated hosts say what they offer, so that a fallback there cannot pass unseen.
+        if let Ok(expected) = std::env::var("EXPECT_CGROUP_FOR_ROOT")
+            && lab.uid == 0
+        {
+            assert_eq!(mechanism, expected);
+        }
+        assert_eq!(
+            lab.run("--memory none -- true").control("memory", "state"),
+            "off"
+        );
+    });
+}
+
+#[test]
+fn a_fork_flood_stops_at_the_task_limit_and_is_explained() {
+    as_everyone(|lab| {
+        let ran = lab.run("--tasks 10 -- probe forks 40");
+        assert_eq!(ran.stdout, "9\n");
+        ran.failed_with("--tasks 20");
+        assert_eq!(lab.run("--tasks 50 -- probe forks 40").ok(), "40");
+        assert_eq!(lab.run("-- probe forks 300").stdout, "255\n");
+    });
+}
+
+#[test]
+fn cpu_time_is_counted_over_the_whole_tree() {
+    as_everyone(|lab| {
+        lab.run("--cpu-time 700ms -- probe spin-in-children 1600")
+            .ended_by("cpu", 124);
+        let ran = lab.run("--cpu-time 20s -- probe spin-in-children 1600");
+        ran.ok();
+        assert!(
+            ran.receipt["usage"]["cpu_ms"].as_u64().unwrap() >= 1000,
+            "{ran:#?}"
+        );
+    });
+}
+
+#[test]
+fn a_cpu_share_stretches_the_work() {
+    as_everyone(|lab| {
+        // A busy machine can only add to the time, so this bound cannot fail by chance.
+        let ran = lab.run("--cpus 0.2 -- probe spin 500");
+        ran.ok();
+        assert!(
+            ran.receipt["usage"]["wall_ms"].as_u64().unwrap() >= 1400,
+            "{ran:#?}"
+        );
+    });
+}
+
+#[test]
+fn the_clock_ends_a_run_that_ignores_signals_or_stops_itself() {
+    as_everyone(|lab| {
+        for line in [
+            "trap '' TERM INT; sleep 30",
+            "kill -STOP $$",
+            "kill -STOP 1; kill -KILL 1; sleep 30",
+        ] {
+            // Were there no sandbox, process 1 would be the host's.
+            let line = format!("[ $PPID = 1 ] && [ $$ = 2 -o $$ = 3 ] || exit; {line}");
+            lab.inside("--timeout 1s", &line).ended_by("time", 124);
+        }
+        assert_eq!(
+            lab.inside("--timeout 60s", "sleep 1.2; echo done").ok(),
+            "done"
+        );
+    });
+}
+
+#[test]
+fn the_clock_runs_while_nobody_reads_the_output() {
+    as_everyone(|lab| {
+        let line = "mkfifo stuck; fumehood run --receipt $RECEIPT --timeout 1s -c 'head -c 9M /dev/zero' 1<>stuck";
+        lab.host(line).ended_by("time", 124);
+    });
+}
+
+#[test]
+fn the_scratch_and_each_file_have_a_size() {
+    as_everyone(|lab| {
+        let fill =
+            "for file in a ~/b /tmp/c /dev/shm/d; do head -c 1M /dev/zero >$file || exit; done";
+        let full = lab.inside("--disk 3m", fill);
+        full.failed_with("No space left");
+        full.failed_with("--disk 6MiB");
+        lab.inside("--disk 5m", fill).ok();
+        let many = "seq 5000 | xargs touch";
+        lab.inside("--disk 1m", many).failed_with("No space left");
+        lab.inside("--disk 10m", many).ok();
+
+        let write = |size| {
+            lab.run(&format!(
+                "--write . --file-size {size} -- dd if=/dev/zero of=big bs=1M count=2"
+            ))
+        };
+        write("1m").ended_by("disk", 137);
+        assert_eq!(lab.read("big").len(), 1 << 20);
+        write("2m").ok();
+    });
+}
+
+#[test]
+fn output_is_cut_at_its_limit_and_the_outcome_says_so() {
+    as_everyone(|lab| {
+        let flooded = lab.inside("--output 1k", "yes | head -c 20M");
+        flooded.ended_by("output", 137);
+        assert_eq!(flooded.stdout.len(), 1024);
+        lab.inside(
+            "--output 1k",
+            "head -c 600 /dev/zero; head -c 600 /dev/zero >&2",
+        )
+        .ended_by("output", 137);
+        assert_eq!(
+            lab.inside("--output 1k", "head -c 1024 /dev/zero")
+                .ok()
+                .len(),
+            1024
+        );
+    });
+}

@@ -1,0 +1,15 @@
+//! Real programs against real walls, as root and as an ordinary user.
+//!
+//! Each denial has a twin that succeeds without the rule. Every hostile program is bounded and
+//! aims at a decoy that its test made, so it is harmless if a wall fails.
+
+mod behaviour;
+mod files;
+mod identity;
+mod lab;
+mod limits;
+mod network;
+mod refusals;
+mod software;
+mod syscalls;
+mod terminal;

@@ -1,0 +1,156 @@
+/* Raw system calls and bounded floods. Each action exits 0 if the kernel allowed it. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+static int report(long result) {
+    if (result < 0) perror("probe");
+    return result < 0;
+}
+
+/* fail CALL ARGUMENT0|any ERRNO COMMAND...: gives that call that answer. Errno 0 is a lie. */
+static int fail(char **words) {
+    unsigned call = atoi(words[0]), first = strtol(words[1], NULL, 0), any = !strcmp(words[1], "any");
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, first, 0, any ? 0 : 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | atoi(words[2])),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {sizeof code / sizeof *code, code};
+    if (geteuid()) prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program)) return report(-1);
+    return report(execvp(words[3], words + 3));
+}
+
+static void *hold_memory(void *mebibytes) {
+    size_t bytes = (size_t)mebibytes << 20;
+    memset(mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, bytes);
+    sleep(2);
+    return NULL;
+}
+
+static int hold_memory_file(long mebibytes) {
+    static char block[1 << 20];
+    int file = memfd_create("flood", 0);
+    while (mebibytes--)
+        if (write(file, block, sizeof block) < 0) return report(-1);
+    return sleep(2);
+}
+
+static void spin(long milliseconds) {
+    while (clock() < milliseconds * (CLOCKS_PER_SEC / 1000))
+        for (volatile int turn = 0; turn < 100000; turn++) {}
+}
+
+/* Four children, whose time nobody is credited with, share the work. */
+static int in_children(void (*work)(long), long each) {
+    signal(SIGCHLD, SIG_IGN);
+    for (int child = 0; child < 4; child++)
+        if (!fork()) work(each), _exit(0);
+    wait(NULL);
+    return 0;
+}
+
+static void hold(long mebibytes) { hold_memory((void *)mebibytes); }
+
+static int fork_up_to(long most) {
+    int gate[2], made = 0;
+    char byte;
+    if (pipe(gate)) return report(-1);
+    for (pid_t child; made < most && (child = fork()) >= 0; made++)
+        if (!child) close(gate[1]), _exit(read(gate[0], &byte, 1));
+    printf("%d\n", made);
+    usleep(300000);
+    return made < most;
+}
+
+static int type_into_own_terminal(unsigned long request) {
+    if (fork()) {
+        int status;
+        wait(&status);
+        return status != 0;
+    }
+    int master = posix_openpt(O_RDWR);
+    if (setsid() < 0 || unlockpt(master)) return report(-1);
+    int terminal = open(ptsname(master), O_RDWR);
+    signal(SIGHUP, SIG_IGN);
+    return report(syscall(SYS_ioctl, terminal, request, "x"));
+}
+
+int main(int count, char **words) {
+    const char *action = count > 1 ? words[1] : "";
+    long number = count > 2 ? atol(words[2]) : 0;
+    char buffer[256] = {0};
+#define ON(name) if (!strcmp(action, name))
+    ON("fail") return fail(words + 2);
+    alarm(100);
+    ON("ptrace") {
+        pid_t child = fork();
+        if (!child) _exit(sleep(5));
+        long result = ptrace(PTRACE_SEIZE, child, 0, 0);
+        return report(result) | kill(child, SIGKILL);
+    }
+    ON("read-memory") {
+        struct iovec own = {buffer, 1};
+        return report(process_vm_readv(getpid(), &own, 1, &own, 1, 0));
+    }
+    ON("unshare") return report(unshare(CLONE_NEWUSER));
+    ON("clone") return report(syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0));
+    ON("clone3") {
+        unsigned long long arguments[8] = {CLONE_NEWUSER, 0, 0, 0, SIGCHLD};
+        return report(syscall(SYS_clone3, arguments, sizeof arguments));
+    }
+    ON("keyring") return report(syscall(SYS_add_key, "user", "decoy", "x", 1, -1 /* this thread's */));
+    ON("io_uring") return report(syscall(SYS_io_uring_setup, 1, buffer));
+    ON("bpf") {
+        unsigned array_of_one[] = {2, 4, 4, 1};
+        return report(syscall(SYS_bpf, 0, array_of_one, sizeof array_of_one));
+    }
+    ON("mount") return report(syscall(SYS_fsopen, "tmpfs", 0));
+    ON("packet-socket") return report(socket(AF_PACKET, SOCK_RAW, 0));
+    ON("uevent-socket") return report(socket(AF_NETLINK, SOCK_RAW, 15));
+    ON("type") return type_into_own_terminal(TIOCSTI);
+    ON("type-high-bits") return type_into_own_terminal(TIOCSTI | 1ul << 32);
+#ifdef __x86_64__
+    ON("i386") {
+        long getpid_there = 20;
+        __asm__ volatile("int $0x80" : "+a"(getpid_there) : : "r8", "r9", "r10", "r11", "memory");
+        return getpid_there <= 0;
+    }
+#endif
+    ON("read") return report(syscall(SYS_openat, AT_FDCWD, words[2], O_RDONLY));
+    ON("forks") return fork_up_to(number);
+    ON("memory") return hold(number), 0;
+    ON("memory-in-children") return in_children(hold, number / 4);
+    ON("memory-in-file") return hold_memory_file(number);
+    ON("memory-in-thread") {
+        pthread_t thread;
+        pthread_create(&thread, NULL, hold_memory, (void *)number);
+        pthread_exit(NULL);
+    }
+    ON("spin") return spin(number), 0;
+    ON("spin-in-children") return in_children(spin, number / 4);
+    return 2;
+}

@@ -1,0 +1,52 @@
+//! Raw system calls from native code.
+
+use crate::lab::{Lab, as_everyone, as_root, cannot_run};
+
+fn assert_denied(lab: &Lab, action: &str, error: &str) {
+    if lab.host(&format!("probe {action}")).code != 0 {
+        return cannot_run(&format!(
+            "this host refuses {action} even without a sandbox"
+        ));
+    }
+    lab.run(&format!("-- probe {action}")).failed_with(error);
+}
+
+#[test]
+fn what_any_user_may_do_outside_is_refused_inside() {
+    as_everyone(|lab| {
+        for action in [
+            "ptrace",
+            "read-memory",
+            "unshare",
+            "clone",
+            "keyring",
+            "io_uring",
+        ] {
+            assert_denied(lab, action, "Operation not permitted");
+        }
+        assert_denied(lab, "clone3", "not implemented");
+        assert_denied(lab, "uevent-socket", "not supported");
+    });
+}
+
+#[test]
+fn what_root_may_do_outside_is_refused_inside() {
+    as_root(|lab| {
+        for action in ["bpf", "mount", "type", "type-high-bits"] {
+            assert_denied(lab, action, "Operation not permitted");
+        }
+        assert_denied(lab, "packet-socket", "not supported");
+    });
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn the_32_bit_entry_kills_its_caller() {
+    as_everyone(|lab| {
+        assert_denied(lab, "i386", "");
+        assert_eq!(
+            lab.run("-- probe i386").receipt["outcome"]["signal"],
+            libc::SIGSYS
+        );
+    });
+}

@@ -1,0 +1,160 @@
+//! Interactive use, driven through a real terminal with a job-control shell on it.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::process::Child;
+
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
+
+use crate::lab::{Lab, as_everyone};
+
+struct Screen {
+    master: File,
+    shell: Child,
+    unread: String,
+}
+
+impl Screen {
+    fn open(lab: &Lab) -> Self {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = openpt(flags).unwrap();
+        unlockpt(&master).unwrap();
+        let side = || ioctl_tiocgptpeer(&master, flags).unwrap();
+        let mut command = lab.command("setsid");
+        command
+            .args(["--ctty", "dash", "-i"])
+            .env("PS1", "host> ")
+            .stdin(side())
+            .stdout(side())
+            .stderr(side());
+        let mut screen = Self {
+            shell: command.spawn().unwrap(),
+            master: master.into(),
+            unread: String::new(),
+        };
+        screen.resize(24, 80);
+        screen.expect("host> ");
+        screen
+    }
+
+    fn resize(&self, ws_row: u16, ws_col: u16) {
+        tcsetwinsize(
+            &self.master,
+            Winsize {
+                ws_row,
+                ws_col,
+                ws_xpixel: 0,
+                ws_ypixel: 0,
+            },
+        )
+        .unwrap();
+    }
+
+    #[track_caller]
+    fn expect(&mut self, text: &str) {
+        while !self.unread.contains(text) {
+            let mut polled = [rustix::event::PollFd::new(
+                &self.master,
+                rustix::event::PollFlags::IN,
+            )];
+            let patience = rustix::event::Timespec {
+                tv_sec: 60,
+                tv_nsec: 0,
+            };
+            assert_eq!(
+                rustix::event::poll(&mut polled, Some(&patience)),
+                Ok(1),
+                "no {text:?} in {:?}",
+                self.unread
+            );
+            let mut bytes = [0; 4096];
+            let length = self.master.read(&mut bytes).unwrap();
+            self.unread += &String::from_utf8_lossy(&bytes[..length]);
+        }
+        self.unread = self.unread.split_once(text).unwrap().1.to_owned();
+    }
+
+    #[track_caller]
+    fn press(&mut self, keys: &str, expected: &str) {
+        self.master.write_all(keys.as_bytes()).unwrap();
+        self.expect(expected);
+    }
+
+    fn is_cooked(&self) -> bool {
+        tcgetattr(&self.master)
+            .unwrap()
+            .local_modes
+            .contains(LocalModes::ICANON | LocalModes::ECHO)
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        let _ = self.shell.kill();
+        let _ = self.shell.wait();
+    }
+}
+
+#[test]
+fn a_shell_inside_has_its_own_terminal_with_resize_and_job_control() {
+    as_everyone(|lab| {
+        let mut screen = Screen::open(lab);
+        screen.press(
+            "fumehood run --env PS1=in%%\\  -- dash -i; echo status=$?\n",
+            "\nin%% ",
+        );
+        assert!(!screen.is_cooked());
+        screen.press("ls /dev/pts; stty size\n", "0  ptmx\r\n24 80");
+        screen.resize(30, 100);
+        screen.press("until stty size | grep '30 1'; do :; done\n", "30 100");
+        screen.press("sh -c 'echo go$((1)); exec sleep 30'\n", "go1");
+        screen.press("\x1a", "Stopped");
+        screen.press("kill -9 %1; sh -c 'echo go$((2)); exec sleep 30'\n", "go2");
+        screen.press("\x03", "in%% ");
+        screen.press("exit 3\n", "status=3");
+        assert!(screen.is_cooked());
+    });
+}
+
+#[test]
+fn a_repl_can_be_interrupted_suspended_and_resumed() {
+    as_everyone(|lab| {
+        let mut screen = Screen::open(lab);
+        screen.press("fumehood run -- python3 -q\n", ">>> ");
+        screen.press(
+            "import time; print(6 * 7); [time.sleep(0.1) for _ in range(600)]\n",
+            "42",
+        );
+        screen.press("\x03", "KeyboardInterrupt");
+        screen.expect(">>> ");
+        screen.press("\x1a", "host> ");
+        assert!(screen.is_cooked());
+        screen.press("fg\n", "python3");
+        crate::lab::eventually("a raw terminal", || !screen.is_cooked());
+        screen.press("6 * 9\n", "54");
+        screen.press("exit()\n", "host> ");
+    });
+}
+
+#[test]
+fn a_pipeline_and_a_background_job_leave_the_terminal_alone() {
+    as_everyone(|lab| {
+        let mut screen = Screen::open(lab);
+        screen.press("fumehood run -c 'echo go$((1)); tr a-z A-Z' | cat\n", "go1");
+        assert!(screen.is_cooked());
+        screen.press("typed\n\x04", "TYPED");
+        screen.press(
+            "fumehood run -c 'echo go$((2)); exec sleep 30' | cat\n",
+            "go2",
+        );
+        screen.press("\x03", "host> ");
+        screen.press(
+            "fumehood run -c 'echo go$((3)); read word; echo got-$word' &\n",
+            "go3",
+        );
+        assert!(screen.is_cooked());
+        screen.press("fg\n", "read word");
+        screen.press("it\n", "got-it");
+    });
+}
