@@ -127,7 +127,7 @@ fn a_daemon_dies_with_the_run_however_that_ends() {
     as_everyone(|lab| {
         let marker = format!("59.{}{}", std::process::id(), lab.uid);
         let daemon = format!(
-            "(setsid sleep {marker} &); until grep -qs ^sleep /proc/*/cmdline; do :; done; echo"
+            "(setsid sleep {marker} &); until grep -aqs ^sleep /proc/*/cmdline; do :; done; echo"
         );
         lab.inside("", &daemon).ok();
         assert!(!is_running(&marker));

@@ -144,6 +144,7 @@ fn a_pipeline_and_a_background_job_leave_the_terminal_alone() {
         screen.press("fumehood run -c 'echo go$((1)); tr a-z A-Z' | cat\n", "go1");
         assert!(screen.is_cooked());
         screen.press("typed\n\x04", "TYPED");
+        screen.expect("host> ");
         screen.press(
             "fumehood run -c 'echo go$((2)); exec sleep 30' | cat\n",
             "go2",
