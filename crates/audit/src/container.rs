@@ -56,6 +56,8 @@ pub struct Container {
     /// `host`, `none`, `service:NAME` or `container:NAME`.
     pub network_mode: Option<Text>,
     pub networks: Vec<Network>,
+    /// Entries for `/etc/hosts`.
+    pub host_aliases: Vec<Text>,
     pub disables_ipv6: bool,
     /// Containers that are started together have the same group.
     pub group: usize,
@@ -185,6 +187,11 @@ pub fn is_root(user: &str) -> bool {
 impl Container {
     pub fn is_dev(&self) -> bool {
         self.devcontainer.is_some()
+    }
+
+    /// People or agents run code of their own here, so it is meant to be a sandbox.
+    pub fn is_workplace(&self) -> bool {
+        self.is_dev() || self.agent.is_some() && !self.is_image_only
     }
 
     /// The user that work is done as, if the project or a known image sets one.

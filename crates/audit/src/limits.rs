@@ -17,3 +17,7 @@ pub const SCRIPT_STEPS: usize = 300_000;
 pub const AUDIT_STEPS: usize = 3_000_000;
 /// What each Compose service counts for, which allows a few thousand.
 pub const SERVICE_STEPS: usize = 500;
+/// What each Dockerfile instruction counts for.
+pub const INSTRUCTION_STEPS: usize = 20;
+/// Of one container.
+pub const MOUNTS: usize = 256;

@@ -233,7 +233,8 @@ impl Sources {
 }
 
 pub fn decode(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n")
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n")
 }
 
 /// Where `part`, a slice of `whole`, lies in it.

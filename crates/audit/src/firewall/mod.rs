@@ -9,7 +9,7 @@ pub use iptables::Destination;
 
 use crate::catalog::commands::changes_firewall;
 use crate::container::Container;
-use crate::load::{Found, Loader};
+use crate::load::Loader;
 use crate::shell::{Content, Context, Event, Machine, Phase, Program};
 use crate::source::{Span, Text};
 use crate::{limits, paths};
@@ -90,7 +90,7 @@ pub struct Input {
     pub executed: bool,
 }
 
-pub fn analyse(loader: &mut Loader, container: &Container, found: &Found) -> Firewall {
+pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
     let mut firewall = replay::replay(loader, &container.machine);
     firewall.covers_ipv6 |= container.disables_ipv6;
     if firewall.mode != Mode::None {
@@ -103,7 +103,7 @@ pub fn analyse(loader: &mut Loader, container: &Container, found: &Found) -> Fir
             "this may set up a firewall, in a way that could not be followed",
         );
         firewall.mode = Mode::NotAnalysed;
-    } else if let Some((path, span)) = unused_script(loader, container, found) {
+    } else if let Some((path, span)) = unused_script(loader, container) {
         // Its holes are worth knowing before someone switches it on.
         let mut trial = Machine {
             files: container.machine.files.clone(),
@@ -191,18 +191,7 @@ fn unfollowed_firewall(container: &Container) -> Option<Span> {
 }
 
 /// A script that sets rules, beside the configuration or copied into the image.
-fn unused_script(
-    loader: &mut Loader,
-    container: &Container,
-    found: &Found,
-) -> Option<(String, Span)> {
-    let folder = container.devcontainer.as_deref().map(paths::parent);
-    let beside = found.firewall_scripts.iter().filter(|script| {
-        folder.is_some_and(|folder| {
-            paths::parent(script) == folder
-                || !folder.is_empty() && paths::below(script, folder).is_some()
-        })
-    });
+fn unused_script(loader: &mut Loader, container: &Container) -> Option<(String, Span)> {
     let copied = container
         .machine
         .files
@@ -219,7 +208,7 @@ fn unused_script(
         })
     };
     copied
-        .chain(beside)
+        .chain(&container.machine.stand_ins)
         .filter(|path| !was_run(path))
         .find_map(|path| {
             let file = loader

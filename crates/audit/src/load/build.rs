@@ -6,12 +6,12 @@ use std::rc::Rc;
 use super::Loader;
 use crate::catalog::images::Reference;
 use crate::container::{Container, Scope, Variable};
-use crate::paths;
 use crate::shell::{Content, Context, Machine, Phase, Program, Value};
 use crate::source::{File, Text};
 use crate::syntax::code::Code;
 use crate::syntax::dockerfile::{self, Instruction, unquote};
 use crate::syntax::interpolate::{expand, is_symbolic};
+use crate::{limits, paths};
 
 pub struct Build {
     pub file: Option<Rc<File>>,
@@ -171,6 +171,7 @@ pub fn follow(
         let lineage: Vec<_> = std::iter::successors(Some(last), parent)
             .filter_map(|index| stages.get(index))
             .collect();
+        builder.loader.spend(lineage.len());
         let mut scratch = Container::default();
         let built = if last == target {
             &mut *container
@@ -235,7 +236,8 @@ impl Builder<'_> {
     }
 
     fn apply(&mut self, container: &mut Container, instruction: &Instruction) {
-        self.loader.spend(1 + instruction.arguments.text.len() / 64);
+        self.loader
+            .spend(limits::INSTRUCTION_STEPS + instruction.arguments.text.len() / 64);
         if self.loader.exhausted() {
             return;
         }

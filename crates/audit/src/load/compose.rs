@@ -67,6 +67,7 @@ pub struct Model {
     services: BTreeMap<String, Service>,
     pub networks: BTreeMap<String, Node>,
     pub volumes: BTreeMap<String, Node>,
+    pub secrets: BTreeMap<String, Node>,
     /// From the `.env` beside the first file.
     variables: BTreeMap<String, Text>,
 }
@@ -148,6 +149,7 @@ impl Model {
             for (key, declared) in [
                 ("networks", &mut self.networks),
                 ("volumes", &mut self.volumes),
+                ("secrets", &mut self.secrets),
             ] {
                 declared.extend(
                     root.entries_of(key)

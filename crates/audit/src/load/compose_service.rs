@@ -49,6 +49,26 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
             .mounts
             .push(mount::docker_socket(setting.key.span, &Via::Project));
     }
+    for setting in service.all("secrets") {
+        container.mounts.extend(
+            setting
+                .node
+                .items()
+                .iter()
+                .filter_map(|item| secret(item, &setting.folder, model)),
+        );
+    }
+    container.host_aliases = service
+        .all("extra_hosts")
+        .flat_map(|setting| {
+            setting
+                .node
+                .items()
+                .iter()
+                .chain(setting.node.entries().iter().map(|(_, address)| address))
+        })
+        .filter_map(|item| model.text(item))
+        .collect();
     if let Some(setting) = service.last("volumes_from") {
         loader.gap(
             6,
@@ -333,6 +353,18 @@ fn volume(item: &Node, folder: &str, model: &Model) -> Mount {
         path => path,
     };
     mount::new(kind, &target, read_only, source.span)
+}
+
+/// A secret from a file is a read-only bind mount of it.
+fn secret(item: &Node, folder: &str, model: &Model) -> Option<Mount> {
+    let name = item.get("source").unwrap_or(item).as_str()?;
+    let file = model.text(model.secrets.get(name)?.get("file")?)?;
+    Some(mount::new(
+        mount::source(&file.value, folder, file.span),
+        &format!("/run/secrets/{name}"),
+        true,
+        file.span,
+    ))
 }
 
 fn published(loader: &mut Loader, item: &Node, model: &Model) -> Port {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs;
 
 use super::{Loader, Place};
+use crate::container::Container;
 use crate::{limits, osv, paths};
 
 /// Other people's code, and build output.
@@ -178,6 +179,21 @@ impl Found {
         };
         list.push(paths::join(folder, name));
         true
+    }
+
+    /// The firewall scripts in the folder of a dev container's configuration.
+    pub fn scripts_beside<'a>(
+        &'a self,
+        container: &'a Container,
+    ) -> impl Iterator<Item = &'a String> {
+        let folder = container.devcontainer.as_deref().map(paths::parent);
+        let is_beside = |script: &str, folder: &str| {
+            paths::parent(script) == folder
+                || !folder.is_empty() && paths::below(script, folder).is_some()
+        };
+        self.firewall_scripts
+            .iter()
+            .filter(move |script| folder.is_some_and(|folder| is_beside(script, folder)))
     }
 
     pub fn has_configuration(&self) -> bool {

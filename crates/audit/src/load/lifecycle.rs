@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{Found, Loader, mount};
+use super::{Found, Loader, Place, mount};
 use crate::catalog::agents;
 use crate::container::{Container, MountSource};
 use crate::firewall::{self, Mode};
 use crate::shell::{Context, Hook, Machine, Phase, Program};
 use crate::source::Span;
-use crate::sudo;
 use crate::syntax::code::Code;
+use crate::{limits, sudo};
 
 /// Where the project is taken to be when `initializeCommand` runs.
 const HOST_FOLDER: &str = "/host/project";
@@ -17,13 +17,24 @@ const HOST_FOLDER: &str = "/host/project";
 pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
     for container in group.iter_mut() {
         mount::keep_last(&mut container.mounts);
+        if let Some(extra) = container.mounts.get(limits::MOUNTS) {
+            loader.broken(
+                Place::Span(extra.span),
+                format!(
+                    "this mount is past the limit of {} for one container",
+                    limits::MOUNTS
+                ),
+            );
+            container.mounts.truncate(limits::MOUNTS);
+        }
         run_on_host(loader, container);
         mount_all(container);
+        container.machine.stand_ins = found.scripts_beside(container).cloned().collect();
         run_inside(loader, container);
         let inherited = container.sudo.pop();
         container.sudo = sudo::rules(container, inherited, loader);
         container.agent = container.agent.or_else(|| find_agent(container));
-        container.firewall = firewall::analyse(loader, container, found);
+        container.firewall = firewall::analyse(loader, container);
         if container.is_dev() && container.user().is_none() {
             loader.gap(
                 5,

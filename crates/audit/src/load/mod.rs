@@ -44,20 +44,15 @@ pub struct Project {
 }
 
 impl Project {
-    /// The other containers that are started with this one.
-    pub fn neighbours<'a>(
-        &'a self,
-        container: &'a Container,
-    ) -> impl Iterator<Item = &'a Container> {
+    /// The containers that are started together with this one. A dev container comes first.
+    pub fn group_of(&self, container: &Container) -> &[Container] {
         let first = self
             .containers
             .partition_point(|other| other.group < container.group);
-        let group = self
+        let end = self
             .containers
-            .iter()
-            .skip(first)
-            .take_while(|other| other.group == container.group);
-        group.filter(|other| !std::ptr::eq(*other, container))
+            .partition_point(|other| other.group <= container.group);
+        self.containers.get(first..end).unwrap_or_default()
     }
 
     pub fn weak_password_of(&self, container: &Container) -> Option<Span> {
@@ -78,6 +73,12 @@ impl Project {
         })
         .map(|credential| credential.value.span)
         .next()
+    }
+
+    /// Whether `span` is in an env file that git ignores, or in a template for one.
+    pub fn is_private_or_template(&self, span: Span) -> bool {
+        self.env_file(span)
+            .is_some_and(|file| file.is_template || matches!(file.git, Tracking::Ignored))
     }
 
     /// The env file that `span` lies in.

@@ -87,6 +87,7 @@ fn option(
                 internal: false,
             }),
         },
+        "--add-host" => container.host_aliases.push(text),
         "--sysctl" => value
             .split_once('=')
             .into_iter()

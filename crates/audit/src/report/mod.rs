@@ -300,9 +300,7 @@ impl Report {
             errors,
         };
         let has_firewall_story = |container: &&Container| {
-            container.is_dev()
-                || container.agent.is_some() && !container.is_image_only
-                || container.firewall.mode != Mode::None
+            container.is_workplace() || container.firewall.mode != Mode::None
         };
         let firewalls: Vec<_> = project
             .containers

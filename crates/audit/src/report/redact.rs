@@ -48,7 +48,7 @@ impl Excerpt {
 
 pub struct Redactor<'a> {
     /// Where credentials are written, by file.
-    places: HashMap<usize, Vec<Span>>,
+    places: HashMap<usize, Masks>,
     /// Values too particular to be anything else, which are hidden wherever they appear.
     values: HashSet<&'a str>,
     /// What to hide in each line that has been shown, by file and the line's start.
@@ -62,8 +62,11 @@ impl<'a> Redactor<'a> {
             places
                 .entry(credential.value.span.file)
                 .or_default()
-                .push(credential.value.span);
+                .push(credential.value.span.start..credential.value.span.end);
         }
+        places
+            .values_mut()
+            .for_each(|ranges| *ranges = merged(std::mem::take(ranges)));
         let values = project
             .credentials
             .iter()
@@ -98,12 +101,11 @@ impl<'a> Redactor<'a> {
         let within = |offset: usize| line.floor_char_boundary(offset.saturating_sub(range.start));
         let mut lines = self.lines.borrow_mut();
         let masks = lines.entry((span.file, range.start)).or_insert_with(|| {
-            let places = self
-                .places
-                .get(&span.file)
-                .into_iter()
-                .flatten()
-                .filter(|place| place.start <= range.end && place.end > range.start);
+            let places = self.places.get(&span.file).map_or(&[][..], Vec::as_slice);
+            let places = places
+                .iter()
+                .skip(places.partition_point(|place| place.end <= range.start))
+                .take_while(|place| place.start <= range.end);
             merged(
                 [
                     self.unmistakable(line),

@@ -17,23 +17,59 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    if container.firewall.mode == Mode::Permissive
-        && let Some(span) = container.firewall.decided_at
-        && (container.is_dev() || container.agent.is_some())
-    {
-        let switch = container
-            .variables
-            .iter()
-            .rfind(|variable| variable.name.value.contains("FIREWALL"));
-        findings
-            .add(
-                Severity::Medium.raised_if(container.agent.is_some()),
-                span,
-                "the firewall lets all outbound traffic through",
-            )
-            .also(
-                switch.map(|variable| variable.value.span),
-                "the mode is chosen here",
-            );
+    if !container.is_workplace() {
+        return;
     }
+    let environment = container.environment(true);
+    let switch = environment
+        .iter()
+        .find(|(name, value)| asks_for_open(name, &value.value));
+    match (
+        container.firewall.mode,
+        container.firewall.decided_at,
+        switch,
+    ) {
+        (Mode::Permissive, Some(span), _) => {
+            findings
+                .add(
+                    Severity::Medium.raised_if(container.agent.is_some()),
+                    span,
+                    "the firewall lets all outbound traffic through",
+                )
+                .also(
+                    switch.map(|(_, value)| value.span),
+                    "the mode is chosen here",
+                );
+        }
+        (mode, _, Some((name, value))) => {
+            findings
+                .add(
+                    Severity::Medium,
+                    value.span,
+                    format!("`{name}` asks for a firewall that allows everything"),
+                )
+                .label(if mode == Mode::Strict {
+                    "the script closes it anyway; sudo may be hiding this from it"
+                } else {
+                    ""
+                })
+                .fix("Select the strict mode, or remove the variable.")
+                .uncertain_if(true);
+        }
+        _ => {}
+    }
+}
+
+fn asks_for_open(name: &str, value: &str) -> bool {
+    let is_negative = name.contains("DISABLE") || name.contains("SKIP");
+    let open = if is_negative {
+        &["true", "1", "yes"][..]
+    } else {
+        &["permissive", "disabled", "open", "off", "none", "false"]
+    };
+    let is_mode = name.ends_with("FIREWALL")
+        || ["FIREWALL_MODE", "FIREWALL_ENABLED", "FIREWALL_DISABLED"]
+            .iter()
+            .any(|ending| name.ends_with(ending));
+    is_mode && open.contains(&value.to_ascii_lowercase().as_str())
 }

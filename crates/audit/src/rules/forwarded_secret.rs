@@ -18,7 +18,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    if !container.is_dev() && container.agent.is_none() {
+    if !container.is_workplace() {
         return;
     }
     for variable in container

@@ -29,6 +29,7 @@ mod hardcoded_secret;
 mod host_command;
 mod host_credentials;
 mod host_device;
+mod host_gateway;
 mod host_namespace;
 mod host_network;
 mod host_socket;
@@ -59,6 +60,7 @@ mod unofficial_image;
 mod unpinned_feature;
 mod unpinned_image;
 mod unpinned_package;
+mod unsafe_variable;
 mod unverified_download;
 mod vulnerable_dependency;
 mod weak_password;
@@ -145,6 +147,7 @@ pub static ALL: &[Rule] = &[
     writable_sandbox_config::RULE,
     shared_credential_volume::RULE,
     host_network::RULE,
+    host_gateway::RULE,
     shared_network::RULE,
     firewall_allows_subnet::RULE,
     unexpected_neighbour::RULE,
@@ -166,6 +169,7 @@ pub static ALL: &[Rule] = &[
     forwarded_secret::RULE,
     secret_build_argument::RULE,
     codespaces_secret::RULE,
+    unsafe_variable::RULE,
 ];
 
 pub fn find(id: &str) -> Option<&'static Rule> {

@@ -16,7 +16,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    let is_sandbox = container.is_dev() || container.agent.is_some();
+    let is_sandbox = container.is_workplace();
     let has_internal = container.networks.iter().any(|network| network.internal);
     for network in container
         .networks

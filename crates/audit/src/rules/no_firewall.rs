@@ -9,7 +9,7 @@ pub const RULE: Rule = Rule {
     title: "Outbound traffic is not restricted",
     why: "Whatever runs in the container can send the source code, and any credential that it \
           finds, to any address.",
-    when: "Without an agent, this is reported only with `--pedantic` or `--production`.",
+    when: "Without an agent, this is a note.",
     fix: "Run a script from `postStartCommand` that drops outbound traffic by default, or put \
           the container on an `internal: true` network behind a proxy.",
     stricter_in_production: true,
@@ -17,22 +17,19 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    if !container.is_dev() && container.agent.is_none()
+    if !container.is_workplace()
         || container.firewall.mode != Mode::None
-        || container.is_image_only
         || container.is_isolated()
         || container.firewall.unused_script.is_some()
     {
         return;
     }
     let Some(agent) = container.agent else {
-        if findings.options.pedantic || findings.options.production {
-            findings.add(
-                Severity::Low,
-                container.span,
-                "this dev container can reach any address",
-            );
-        }
+        findings.add(
+            Severity::Info,
+            container.span,
+            "this dev container has no firewall, and can reach any address",
+        );
         return;
     };
     let unused = container

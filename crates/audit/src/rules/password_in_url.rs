@@ -1,7 +1,6 @@
 use super::{Check, Rule};
 use crate::credentials::Kind;
 use crate::finding::{Findings, Severity};
-use crate::load::Tracking;
 
 pub const RULE: Rule = Rule {
     id: "password-in-url",
@@ -21,10 +20,7 @@ fn check(findings: &mut Findings<'_>) {
         .iter()
         .filter(|credential| credential.kind == Kind::UrlPassword)
     {
-        if project
-            .env_file(credential.value.span)
-            .is_some_and(|file| file.is_template || matches!(file.git, Tracking::Ignored))
-        {
+        if project.is_private_or_template(credential.value.span) {
             continue;
         }
         let severity = if credential.is_real() {

@@ -1,6 +1,6 @@
 use super::{Check, Rule};
 use crate::catalog::secrets;
-use crate::container::Container;
+use crate::container::{Container, Variable};
 use crate::finding::{Findings, Severity};
 use crate::fix::Edit;
 
@@ -18,29 +18,23 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    let switch = container
+        .passwordless_switch()
+        .map(|variable| variable.name.span);
+    let weak = findings.project.weak_password_of(container).or(switch);
+    let has_password = may_set_password(container);
     for port in container.ports.iter().filter(|port| port.public) {
         let Some(database) = container.database_on(port) else {
             continue;
         };
-        let weak = findings.project.weak_password_of(container).or(container
-            .passwordless_switch()
-            .map(|variable| variable.name.span));
-        let mentions_password = container.variables.iter().any(|variable| {
-            secrets::names_secret(&variable.name.value)
-                || variable.name.value.ends_with("PASSWORD_FILE")
-                || variable.value.value.contains("requirepass")
-        }) || container.machine.trace.invocations().any(|run| {
-            run.words()
-                .any(|word| word.contains("requirepass") || word.ends_with(".conf"))
-        });
         let starts_open = matches!(
             database,
             "Redis" | "Valkey" | "Memcached" | "MongoDB" | "Qdrant"
-        ) && !mentions_password;
-        let how = match (weak, starts_open) {
-            (Some(_), _) => ", with a password that is easy to guess or none",
-            (None, true) => ", with no password",
-            (None, false) => "",
+        ) && !has_password;
+        let how = match weak {
+            Some(_) if weak != switch => ", with a password that is easy to guess",
+            _ if starts_open || switch.is_some() => ", with no password",
+            _ => "",
         };
         findings
             .add(
@@ -48,7 +42,21 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 port.span,
                 format!("{database} is published on every interface{how}"),
             )
-            .also(weak, "the password")
+            .also(weak, "set here")
             .edit = port.to_loopback.clone().map(Edit::Replace);
     }
+}
+
+fn may_set_password(container: &Container) -> bool {
+    let is_option = |word: &str| word.contains("requirepass") || word.ends_with(".conf");
+    let is_setting = |variable: &Variable| {
+        secrets::names_secret(variable.name.value.trim_end_matches("_FILE"))
+            || is_option(&variable.value.value)
+    };
+    container.variables.iter().any(is_setting)
+        || container
+            .machine
+            .trace
+            .invocations()
+            .any(|run| run.words().any(is_option))
 }

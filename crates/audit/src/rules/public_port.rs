@@ -16,11 +16,15 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    let for_development = container.is_dev()
-        || findings
-            .project
-            .neighbours(container)
-            .any(Container::is_dev);
+    let for_development = findings
+        .project
+        .group_of(container)
+        .first()
+        .is_some_and(Container::is_dev);
+    let password = findings
+        .project
+        .weak_password_of(container)
+        .filter(|_| !container.is_dev());
     for port in container
         .ports
         .iter()
@@ -30,10 +34,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             port.target.as_str(),
             "22" | "2222" | "2375" | "2376" | "5678" | "5900" | "5901" | "6080" | "9222" | "9229"
         );
-        let password = findings
-            .project
-            .weak_password_of(container)
-            .filter(|_| !container.is_dev());
+
         let severity = Severity::Low
             .raised_if(for_development)
             .raised_if(is_remote_control || password.is_some());

@@ -17,9 +17,10 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    let Some(grant) = container.net_admin().filter(|_| {
-        container.firewall.mode == Mode::Strict && (container.is_dev() || container.agent.is_some())
-    }) else {
+    let Some(grant) = container
+        .net_admin()
+        .filter(|_| container.firewall.mode == Mode::Strict && container.is_workplace())
+    else {
         return;
     };
     let daemon = container

@@ -42,7 +42,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     if !container.is_dev() && (is_stock_server || drops_root) {
         return;
     }
-    let severity = Severity::Low.raised_if(container.is_dev() || container.agent.is_some());
+    let severity = Severity::Low.raised_if(container.is_workplace());
     findings
         .add(severity, span, format!("`{}` runs as root", container.name))
         .label(if by_default {

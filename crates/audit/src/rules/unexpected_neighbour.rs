@@ -1,7 +1,10 @@
+use std::collections::HashMap;
+
 use super::{Check, Rule};
 use crate::catalog::host_paths;
 use crate::container::Container;
 use crate::finding::{Findings, Severity};
+use crate::source::Span;
 
 pub const RULE: Rule = Rule {
     id: "unexpected-neighbour",
@@ -12,38 +15,51 @@ pub const RULE: Rule = Rule {
     when: "",
     fix: "Put the service on a network that the dev container does not join.",
     stricter_in_production: true,
-    check: Check::Container(check),
+    check: Check::Project(check),
 };
 
-fn check(container: &Container, findings: &mut Findings<'_>) {
-    if !container.is_dev() && container.agent.is_none() {
-        return;
-    }
-    for neighbour in findings.project.neighbours(container) {
-        let meets = neighbour.networks.iter().any(|theirs| {
-            container
+fn check(findings: &mut Findings<'_>) {
+    for group in findings
+        .project
+        .containers
+        .chunk_by(|one, next| one.group == next.group)
+    {
+        let mut sandbox_on = HashMap::new();
+        for sandbox in group.iter().filter(|container| container.is_workplace()) {
+            for network in &sandbox.networks {
+                sandbox_on.entry(&network.name.value).or_insert(sandbox);
+            }
+        }
+        for service in group {
+            let mut sandboxes = service
                 .networks
                 .iter()
-                .any(|own| own.name.value == theirs.name.value)
-        });
-        let engine = neighbour
-            .mounts
-            .iter()
-            .find(|mount| mount.host_path().is_some_and(host_paths::is_engine_socket))
-            .map(|mount| mount.span);
-        if meets
-            && let Some(power) = engine.or(neighbour.privileged.as_ref().map(|grant| grant.span))
-        {
-            findings
-                .add(
-                    Severity::Medium.raised_if(container.agent.is_some()),
-                    neighbour.span,
-                    format!(
-                        "`{}` can reach `{}`, which has control of the host",
-                        container.name, neighbour.name
-                    ),
-                )
-                .also(power, "through this");
+                .filter_map(|network| sandbox_on.get(&network.name.value));
+            if let Some(power) = control_of_host(service)
+                && let Some(sandbox) = sandboxes.find(|sandbox| sandbox.name != service.name)
+            {
+                let message = format!(
+                    "`{}` can reach `{}`, which has control of the host",
+                    sandbox.name, service.name
+                );
+                findings
+                    .add(
+                        Severity::Medium.raised_if(sandbox.agent.is_some()),
+                        service.span,
+                        message,
+                    )
+                    .also(power, "through this");
+            }
         }
     }
+}
+
+fn control_of_host(service: &Container) -> Option<Span> {
+    let engine = service
+        .mounts
+        .iter()
+        .find(|mount| mount.host_path().is_some_and(host_paths::is_engine_socket));
+    engine
+        .map(|mount| mount.span)
+        .or(service.privileged.as_ref().map(|grant| grant.span))
 }

@@ -2,7 +2,6 @@ use super::{Check, Rule};
 use crate::catalog::secrets;
 use crate::credentials::Kind;
 use crate::finding::{Findings, Severity};
-use crate::load::Tracking;
 
 pub const RULE: Rule = Rule {
     id: "weak-password",
@@ -26,11 +25,7 @@ fn check(findings: &mut Findings<'_>) {
         let container = credential
             .container
             .and_then(|index| project.containers.get(index));
-        if container.is_none()
-            && project
-                .env_file(credential.value.span)
-                .is_some_and(|file| file.is_template || matches!(file.git, Tracking::Ignored))
-        {
+        if container.is_none() && project.is_private_or_template(credential.value.span) {
             continue;
         }
         let exposed = container.and_then(|container| {

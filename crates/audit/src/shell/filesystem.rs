@@ -188,8 +188,18 @@ impl FileSystem {
     /// Hands a path to `owner`, or with `None` lets everyone write it.
     pub fn grant(&mut self, path: &str, owner: Option<&str>, recursive: bool, span: Span) {
         if recursive {
-            self.access
-                .retain(|earlier, _| paths::below(earlier, path).is_none());
+            let inside = self
+                .access
+                .range(path.to_owned()..)
+                .map(|(earlier, _)| earlier)
+                .take_while(|earlier| earlier.starts_with(path));
+            for earlier in inside
+                .filter(|earlier| paths::below(earlier, path).is_some())
+                .cloned()
+                .collect::<Vec<_>>()
+            {
+                self.access.remove(&earlier);
+            }
         }
         let owner = owner.map(|owner| owner.split(':').next().unwrap_or(owner).to_owned());
         self.access.insert(

@@ -19,6 +19,8 @@ const DEEPEST_CALL: usize = 160;
 pub struct Machine {
     pub files: FileSystem,
     pub trace: Trace,
+    /// Project scripts that a prebuilt image is likely to hold under the same name.
+    pub stand_ins: Vec<String>,
 }
 
 /// A command as configuration files write it.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::filesystem::Content;
-use super::interpreter::{Flow, Interpreter, Jump, Status};
+use super::interpreter::{Flow, Interpreter, Jump, Machine, Status};
 use super::trace::{Event, Invocation, Opened, Phase, RemoteCode, option};
 use super::value::Value;
 use crate::container::is_root;
@@ -329,6 +329,20 @@ impl Interpreter<'_> {
             .or_else(|| is_script.then(|| program.clone()))
     }
 
+    fn use_stand_in(&mut self, path: &str) {
+        let Machine {
+            files, stand_ins, ..
+        } = &mut *self.machine;
+        if let Some(own) = stand_ins
+            .iter()
+            .find(|own| paths::name(own) == paths::name(path))
+            && files.get(path, &self.loader.sources).is_none()
+        {
+            files.put(path, Content::Project(own.clone()));
+            self.loader.gap(2, self.span, format!("the project does not put `{path}` in the container; `{own}` was audited in its place"));
+        }
+    }
+
     fn run_script(&mut self, script: &Value, arguments: &[Value], start: Start) -> Flow {
         let mut path = self.absolute(script);
         let is_held = |path: &str| {
@@ -340,6 +354,7 @@ impl Interpreter<'_> {
         {
             path = self.absolute(&found);
         }
+        self.use_stand_in(&path);
         let (file, chunks) = self.open(&path);
         let code = match &file {
             Some(file) => Some(Value::known(&file.text, file.span)),

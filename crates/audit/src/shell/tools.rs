@@ -229,7 +229,6 @@ impl Interpreter<'_> {
 
     fn grant(&mut self, files: &[&Value], owner: Option<&str>, recursive: bool) {
         for file in files {
-            self.spend(self.machine.files.size() / 16);
             self.machine
                 .files
                 .grant(&self.absolute(file), owner, recursive, self.span);

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::limits;
-use crate::source::{Span, Text};
+use crate::source::{Span, Text, range_in};
 
 /// Stands in a value's text for a stretch that is only known at run time.
 pub const UNKNOWN: char = '\u{FFFC}';
@@ -138,6 +138,8 @@ impl Value {
 
     /// The host names and address ranges written in the value, outside comments.
     pub fn host_names(&self) -> Vec<Text> {
+        // A whole file's text lines up with its span, but for line breaks at its end.
+        let is_verbatim = self.span.start == 0 && self.span.end >= self.text.len();
         let lines = self
             .text
             .lines()
@@ -155,7 +157,16 @@ impl Value {
         };
         names
             .filter(|name| is_host_name(name) || is_address(name))
-            .map(|name| Text::new(name, self.span))
+            .map(|name| {
+                Text::new(
+                    name,
+                    if is_verbatim {
+                        self.span.part(range_in(&self.text, name))
+                    } else {
+                        self.span
+                    },
+                )
+            })
             .collect()
     }
 }

