@@ -96,7 +96,10 @@ pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
     if firewall.mode != Mode::None {
         return firewall;
     }
-    if let Some(span) = unfollowed_firewall(container) {
+    if container.base.is_none() {
+        // What kept the container from being resolved is already listed.
+        firewall.mode = Mode::NotAnalysed;
+    } else if let Some(span) = unfollowed_firewall(container) {
         loader.gap(
             2,
             span,

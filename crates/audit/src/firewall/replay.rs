@@ -36,11 +36,21 @@ struct Frame {
     is_script: bool,
 }
 
+struct Fork {
+    /// The side that is not being played.
+    other: Path,
+    condition: Span,
+    /// Skipping the set-up because it is already done leaves nothing open.
+    is_recheck: bool,
+}
+
 struct Replay<'a> {
     loader: &'a mut Loader,
     firewall: Firewall,
     path: Path,
-    forks: Vec<(Path, Span)>,
+    forks: Vec<Fork>,
+    /// The latest command looked for a rule that is already set.
+    rechecking: bool,
     frames: Vec<Frame>,
     sets: BTreeMap<String, Vec<(Value, Span)>>,
     first_rule: Option<Span>,
@@ -65,6 +75,7 @@ impl<'a> Replay<'a> {
             firewall: Firewall::default(),
             path,
             forks: Vec::new(),
+            rechecking: false,
             frames: Vec::new(),
             sets: BTreeMap::new(),
             first_rule: None,
@@ -82,16 +93,23 @@ impl<'a> Replay<'a> {
                     ..Frame::default()
                 }),
                 Event::Leave => self.leave(),
-                Event::Fork(span) => self.forks.push((self.path.clone(), *span)),
+                Event::Fork(span) => self.forks.push(Fork {
+                    other: self.path.clone(),
+                    condition: *span,
+                    is_recheck: std::mem::take(&mut self.rechecking),
+                }),
                 Event::Otherwise => self
                     .forks
                     .last_mut()
                     .into_iter()
-                    .for_each(|(other, _)| std::mem::swap(other, &mut self.path)),
+                    .for_each(|fork| std::mem::swap(&mut fork.other, &mut self.path)),
                 Event::Join => self.join(),
                 Event::Resume => self.path.exited = None,
                 Event::Exit { success, span } => {
-                    if *success || self.frames.last().is_some_and(|frame| frame.used_network) {
+                    let skips = *success && !self.forks.last().is_some_and(|fork| fork.is_recheck);
+                    if skips
+                        || !success && self.frames.last().is_some_and(|frame| frame.used_network)
+                    {
                         self.may_end(
                             if *success {
                                 FailureKind::Skips
@@ -164,7 +182,12 @@ impl<'a> Replay<'a> {
     }
 
     fn join(&mut self) {
-        let Some((mut other, condition)) = self.forks.pop() else {
+        let Some(Fork {
+            mut other,
+            condition,
+            is_recheck,
+        }) = self.forks.pop()
+        else {
             return;
         };
         // The path that lives on matters, and of two that end, one that ends well.
@@ -175,7 +198,7 @@ impl<'a> Replay<'a> {
         if rank(&other) < rank(&self.path) {
             return;
         }
-        if self.path.closed && !other.closed && other.exited.is_none() {
+        if self.path.closed && !other.closed && other.exited.is_none() && !is_recheck {
             self.firewall.failures.push(Failure {
                 kind: FailureKind::Skips,
                 span: condition,
@@ -198,6 +221,11 @@ impl<'a> Replay<'a> {
     }
 
     fn run(&mut self, run: &Invocation, index: usize) {
+        self.rechecking = run.name == "grep"
+            && run
+                .words()
+                .any(|word| word.contains("DROP") || word.contains("REJECT"))
+            || run.name == "iptables" && run.has("-C");
         if run.uses_network() {
             if run.fatal {
                 self.may_end(FailureKind::Aborts, run.span);

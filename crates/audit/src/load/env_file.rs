@@ -1,6 +1,7 @@
 //! Env files, and whether git would commit them.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use ignore::Match;
 use ignore::gitignore::GitignoreBuilder;
@@ -22,6 +23,8 @@ pub struct EnvFile {
 pub enum Tracking {
     Ignored,
     Unmatched,
+    /// Ignored, but git tracks it all the same.
+    Committed,
     /// This `!` line brings the file back.
     Reincluded(Span),
 }
@@ -68,18 +71,47 @@ pub fn load_all(loader: &mut Loader, found: &Found, containers: &[Container]) ->
         .filter(|variable| variable.scope == Scope::EnvFile);
     let referenced = referenced.map(|variable| loader.sources.path(variable.name.span).to_owned());
     let all: BTreeSet<_> = referenced.chain(found.env_files.iter().cloned()).collect();
+    let index = if all.is_empty() {
+        String::new()
+    } else {
+        git_index(loader)
+    };
     let load = |path: String| {
+        let git = match tracking(loader, &path) {
+            Tracking::Ignored if is_listed(&index, &path) => Tracking::Committed,
+            other => other,
+        };
         let is_template = ["example", "sample", "template", "dist", "tmpl", "tpl"]
             .iter()
             .any(|word| paths::name(&path).contains(word));
         EnvFile {
             variables: variables(loader, &path, None),
             is_template,
-            git: tracking(loader, &path),
+            git,
             path,
         }
     };
     all.into_iter().map(load).collect()
+}
+
+fn git_index(loader: &Loader) -> String {
+    let is_modest = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|metadata| metadata.is_file() && metadata.len() <= limits::LOCKFILE_BYTES)
+    };
+    let bytes = loader
+        .sources
+        .locate(".git/index")
+        .ok()
+        .filter(is_modest)
+        .and_then(|path| std::fs::read(path).ok());
+    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+}
+
+/// In git's usual index format, a path stands between its length and a NUL.
+fn is_listed(index: &str, path: &str) -> bool {
+    u8::try_from(path.len())
+        .is_ok_and(|length| index.contains(&format!("{}{path}\0", char::from(length))))
 }
 
 /// Git never looks inside an ignored folder, and a deeper ignore file beats a shallower one.

@@ -51,6 +51,15 @@ fn check(findings: &mut Findings<'_>) {
         let message = format!("git does not ignore `{}`", file.path);
         match file.git {
             Tracking::Ignored => {}
+            Tracking::Committed => {
+                findings
+                    .add(
+                        severity,
+                        content,
+                        format!("git tracks `{}`, although a pattern ignores it", file.path),
+                    )
+                    .fix("Remove it with `git rm --cached`, and replace the credentials in it.");
+            }
             Tracking::Reincluded(line) => {
                 findings
                     .add(severity, line, message)

@@ -147,6 +147,11 @@ fn failing_open_needs_an_early_end_while_traffic_is_allowed() {
             vec!["medium net.sh:1"],
         ),
         (format!("{fetch}\n{close}"), vec![]),
+        (format!("iptables -S | grep -q DROP || {close}"), vec![]),
+        (
+            format!("iptables -C OUTPUT -j DROP && exit 0\n{close}"),
+            vec![],
+        ),
         (format!("set -e\n{close}\n{fetch}"), vec![]),
         (format!("set -e\n{fetch} || true\n{close}"), vec![]),
         (
@@ -257,4 +262,14 @@ fn a_request_for_a_permissive_mode_is_reported_even_if_it_is_lost() {
         [format!("medium {DEVCONTAINER}:1")]
     );
     assert!(report("strict").of("firewall-permissive").is_empty());
+}
+
+#[test]
+fn a_container_that_was_not_resolved_has_no_verdict() {
+    let report = Project::new(&[(
+        DEVCONTAINER,
+        r#"{ "dockerComposeFile": "missing.yaml", "service": "app" }"#,
+    )])
+    .json();
+    assert_eq!(mode(&report), "not_analysed");
 }

@@ -109,3 +109,25 @@ fn a_fix_writes_through_a_link_only_inside_the_project() {
         );
     }
 }
+
+#[test]
+fn ignoring_a_file_that_git_already_tracks_does_not_clear_it() {
+    let project = Project::new(&[
+        ("Dockerfile", "FROM debian:13\n"),
+        (".env", "DB_PASSWORD=hunter2\n"),
+        ("a/.env", "DB_PASSWORD=hunter2\n"),
+    ]);
+    for arguments in [["init", "-q"], ["add", "a"]] {
+        assert!(
+            std::process::Command::new("git")
+                .args(arguments)
+                .current_dir(&project.root)
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+    project.audit().fix().unwrap();
+    assert_eq!(project.json().of("env-file-not-ignored"), ["low a/.env:1"]);
+    assert!(project.audit().fix().unwrap().is_empty());
+}
