@@ -3,6 +3,7 @@
 
 #![expect(clippy::print_stdout, reason = "the table is this program's purpose")]
 
+mod audit;
 mod clean_room;
 mod race;
 
@@ -15,6 +16,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("start", clean_room::start_up),
     ("cpu", clean_room::cpu_bound),
     ("memory", clean_room::resident_memory),
+    ("audit", audit::typical_project),
 ];
 
 fn main() -> io::Result<()> {
