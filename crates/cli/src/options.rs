@@ -13,6 +13,9 @@ pub struct PolicyOptions {
     /// auto or namespaces
     #[arg(long)]
     backend: Option<Backend>,
+    /// Stack a Docker-format seccomp profile on the built-in filter
+    #[arg(long, value_name = "FILE")]
+    seccomp: Option<PathBuf>,
     /// Let the command read a host file or folder, at the same path
     #[arg(long, value_name = "PATH")]
     read: Vec<PathBuf>,
@@ -65,6 +68,10 @@ impl PolicyOptions {
             .map_err(|error| error.to_string())?
             .unwrap_or_default();
         policy.backend = self.backend.unwrap_or(policy.backend);
+        if let Some(profile) = self.seccomp {
+            let found = resolve_path(Path::new("."), &profile);
+            policy.seccomp = Some(found.map_err(|error| format!("--seccomp: {error}"))?);
+        }
         policy.waive.extend(self.waive);
         for (flag, paths, granted) in [
             ("--read", self.read, &mut policy.read),

@@ -35,6 +35,12 @@ impl Policy {
         self
     }
 
+    /// Stacks a Docker-format seccomp profile on the built-in filter.
+    pub fn seccomp(mut self, profile: impl Into<PathBuf>) -> Self {
+        self.0.seccomp = Some(profile.into());
+        self
+    }
+
     /// Lets the command read a host file or folder, at the same path. The path must be UTF-8.
     pub fn read(mut self, path: impl Into<PathBuf>) -> Self {
         self.0.read.push(path.into());

@@ -41,6 +41,9 @@ struct PolicyFile {
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     extends: Option<Spanned<String>>,
     backend: Option<Backend>,
+    /// A Docker-format seccomp profile, which stacks on the built-in filter.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    seccomp: Option<Spanned<String>>,
     /// Controls that the run may go without if they cannot be confirmed.
     #[serde(default)]
     waive: BTreeSet<Control>,
@@ -147,6 +150,9 @@ fn parse(text: &str, resolve: PathResolver<'_>) -> Result<Policy, Fault> {
         None => Policy::clean(),
     };
     policy.backend = file.backend.unwrap_or(policy.backend);
+    if let Some(path) = file.seccomp {
+        policy.seccomp = Some(resolve(path.get_ref()).map_err(at(&path))?);
+    }
     policy.waive.extend(file.waive);
     policy.subordinate_uid = file.subordinate_uid.unwrap_or(policy.subordinate_uid);
     policy.systemd_scope = file.systemd_scope.unwrap_or(policy.systemd_scope);
@@ -215,6 +221,7 @@ impl Policy {
             version: VERSION,
             extends: Some(unplaced(self.preset.clone())),
             backend: Some(self.backend),
+            seccomp: (self.seccomp.as_ref()).map(|path| unplaced(path.display().to_string())),
             waive: self.waive.clone(),
             subordinate_uid: Some(self.subordinate_uid),
             systemd_scope: Some(self.systemd_scope),

@@ -55,6 +55,8 @@ pub struct Policy {
     /// The preset that this policy extends.
     pub preset: String,
     pub backend: Backend,
+    /// A Docker-format profile that stacks on the built-in filter.
+    pub seccomp: Option<PathBuf>,
     /// Controls that the run may go without if they cannot be confirmed.
     pub waive: BTreeSet<Control>,
     /// Prefer a subordinate uid to an ordinary user's own.
@@ -79,6 +81,7 @@ impl Policy {
         Self {
             preset: "clean".into(),
             backend: Backend::Auto,
+            seccomp: None,
             waive: BTreeSet::new(),
             subordinate_uid: false,
             systemd_scope: true,

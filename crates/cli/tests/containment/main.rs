@@ -9,6 +9,7 @@ mod identity;
 mod lab;
 mod limits;
 mod network;
+mod profiles;
 mod refusals;
 mod software;
 mod syscalls;

@@ -294,3 +294,20 @@ pub fn filter_system_calls(plan: &Plan) -> Confirmed {
     );
     enforced("a seccomp allowlist", evidence)
 }
+
+/// The command installs the profile just before `execve`, and does not start if that fails.
+pub fn confirm_profile(profile: &seccomp::Profile) -> Confirmed {
+    let control = Control::Syscalls;
+    let answer = sys::process::try_filter(profile.program(), Probe::ProfileSignature)
+        .step(control, "install the seccomp profile")?;
+    confirm(
+        control,
+        answer == Some(Probe::ProfileSignature.when_filtered()),
+        "the seccomp profile did not answer its signature call",
+    )?;
+    let evidence = format!(
+        "the profile, of {} instructions, answered its own in a trial process",
+        profile.program().len()
+    );
+    enforced(profile.description(), evidence)
+}

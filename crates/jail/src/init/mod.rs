@@ -94,6 +94,10 @@ fn run(forked: Forked, channel: &InitEnd, inheritance: Inheritance<'_>) -> Resul
     let dropped = lockdown::drop_privileges(plan, identity);
     findings.push((Control::Filesystem, root.seal(plan)));
     findings.push((Control::Syscalls, lockdown::filter_system_calls(plan)));
+    findings.extend(
+        (plan.profile.iter())
+            .map(|profile| (Control::Syscalls, lockdown::confirm_profile(profile))),
+    );
     findings.push((
         Control::Privileges,
         dropped.and_then(|()| lockdown::confirm_privileges(identity)),

@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use crate::channel::{FromInit, InitEnd, ToInit};
 use crate::plan::{Plan, find_executable};
+use crate::seccomp::Profile;
 use crate::sys::signal::Signals;
 use crate::sys::{files, process};
 
@@ -49,18 +50,20 @@ impl Reaper<'_> {
             .ok_or(rustix::io::Errno::NOENT)?;
         let path = CString::new(path.into_os_string().into_vec())?;
         let terminal = self.terminal.as_ref().map(AsFd::as_fd);
+        let filter = plan.profile.as_ref().map(Profile::program);
         match process::spawn(
             &path,
             &plan.invocation.arguments,
             &plan.environment,
             terminal,
+            filter,
         ) {
             // A shell takes an executable file of no known format for its own script.
             Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
                 let rest = plan.invocation.arguments.iter().skip(1).cloned();
                 let arguments: Vec<CString> =
                     [c"sh".into(), path].into_iter().chain(rest).collect();
-                process::spawn(c"/bin/sh", &arguments, &plan.environment, terminal)
+                process::spawn(c"/bin/sh", &arguments, &plan.environment, terminal, filter)
             }
             spawned => spawned,
         }

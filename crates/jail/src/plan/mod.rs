@@ -14,6 +14,7 @@ use fumehood_policy::{Policy, Size};
 use serde::{Deserialize, Serialize};
 
 use crate::refusal::Refusal;
+use crate::seccomp::Profile;
 use environment::HostEnvironment;
 pub use program::{Invocation, find_executable};
 pub use system::account_files;
@@ -85,6 +86,8 @@ pub struct Plan {
     pub search_path: Vec<PathBuf>,
     pub directory: PathBuf,
     pub ceilings: Ceilings,
+    /// Binds the command alone, so that it cannot get in init's way.
+    pub profile: Option<Profile>,
     /// How many of a run's tasks are fumehood's own, which the policy's limit leaves out.
     pub own_tasks: u64,
 }
@@ -126,6 +129,7 @@ impl Plan {
             view,
             invocation,
             ceilings,
+            profile: policy.seccomp.as_deref().map(Profile::load).transpose()?,
             own_tasks: 1,
         })
     }

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 #[cfg(target_arch = "x86_64")]
-const AUDIT_ARCH: u32 = 0xc000_003e;
+pub(super) const AUDIT_ARCH: u32 = 0xc000_003e;
 #[cfg(target_arch = "aarch64")]
-const AUDIT_ARCH: u32 = 0xc000_00b7;
+pub(super) const AUDIT_ARCH: u32 = 0xc000_00b7;
 
 // Offsets in `seccomp_data`.
 const NUMBER: u32 = 0;
@@ -37,6 +37,9 @@ pub enum Action {
     Allow,
     Errno(i32),
     KillProcess,
+    KillThread,
+    Trap,
+    Log,
 }
 
 impl Action {
@@ -45,36 +48,57 @@ impl Action {
             Self::Allow => libc::SECCOMP_RET_ALLOW,
             Self::Errno(errno) => libc::SECCOMP_RET_ERRNO | (errno.cast_unsigned() & 0xffff),
             Self::KillProcess => libc::SECCOMP_RET_KILL_PROCESS,
+            Self::KillThread => libc::SECCOMP_RET_KILL_THREAD,
+            Self::Trap => libc::SECCOMP_RET_TRAP,
+            Self::Log => libc::SECCOMP_RET_LOG,
         }
+    }
+
+    /// Of several filters' answers, the kernel takes the one for which this is least.
+    pub fn leniency(self) -> i32 {
+        (self.code() & libc::SECCOMP_RET_ACTION_FULL).cast_signed()
+    }
+
+    pub fn lets_through(self) -> bool {
+        matches!(self, Self::Allow | Self::Log)
     }
 }
 
-/// Compares the masked low half of an argument. The kernel drops the high half of an `int`, so a
-/// rule that looked at it could be stepped round.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Relation {
+    Equal,
+    Unequal,
+    AtLeast,
+    Below,
+}
+
+/// Compares one masked half of an argument. The kernel drops the high half of an `int`, so a
+/// built-in rule that looked at it could be stepped round.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Test {
     pub argument: u8,
+    pub high_half: bool,
     pub mask: u32,
+    pub relation: Relation,
     pub value: u32,
-    pub equal: bool,
 }
 
 impl Test {
     pub const fn is(argument: u8, value: u32) -> Self {
         Self {
             argument,
+            high_half: false,
             mask: u32::MAX,
+            relation: Relation::Equal,
             value,
-            equal: true,
         }
     }
 
     pub const fn has_any(argument: u8, mask: u32) -> Self {
         Self {
-            argument,
             mask,
-            value: 0,
-            equal: false,
+            relation: Relation::Unequal,
+            ..Self::is(argument, 0)
         }
     }
 }
@@ -152,9 +176,16 @@ fn decide(rule: &Rule) -> Vec<Instruction> {
     for case in &rule.cases {
         let matched = vec![statement(RETURN, case.action.code())];
         code.extend(case.tests.iter().rfold(matched, |rest, test| {
-            let mut code = vec![statement(LOAD, ARGUMENTS + 8 * u32::from(test.argument))];
+            let offset = ARGUMENTS + 8 * u32::from(test.argument) + 4 * u32::from(test.high_half);
+            let (fails_if, comparison) = match test.relation {
+                Relation::Equal => (false, IF_EQUAL),
+                Relation::Unequal => (true, IF_EQUAL),
+                Relation::AtLeast => (false, IF_AT_LEAST),
+                Relation::Below => (true, IF_AT_LEAST),
+            };
+            let mut code = vec![statement(LOAD, offset)];
             code.extend((test.mask != u32::MAX).then(|| statement(AND, test.mask)));
-            code.extend(skip_when(!test.equal, IF_EQUAL, test.value, rest));
+            code.extend(skip_when(fails_if, comparison, test.value, rest));
             code
         }));
     }
@@ -202,4 +233,4 @@ const fn branch(code: u32, operand: u32, if_true: u8, if_false: u8) -> Instructi
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

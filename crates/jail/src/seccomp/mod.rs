@@ -2,7 +2,9 @@
 
 mod allowlist;
 mod compile;
+mod profile;
 mod rules;
 
-pub use compile::{Action, Case, Instruction, Rule, Table, Test, compile};
+pub use compile::{Action, Case, Instruction, Relation, Rule, Table, Test, compile};
+pub use profile::{PROFILE_SIGNATURE_CALL, Profile};
 pub use rules::{Options, SIGNATURE_CALL, SIGNATURE_ERRNO, built_in};

@@ -9,6 +9,7 @@ use super::compile::{Action, Instruction, Rule, Table, Test, compile};
 pub const SIGNATURE_CALL: u32 = 0xf00d;
 pub const SIGNATURE_ERRNO: i32 = libc::EDOTDOT;
 
+pub(super) const UNLISTED: Action = Action::Errno(libc::ENOSYS);
 const FORBID: Action = Action::Errno(libc::EPERM);
 
 const NAMESPACE_FLAGS: i32 = libc::CLONE_NEWUSER
@@ -46,6 +47,10 @@ pub struct Options {
 /// Unlisted calls get ENOSYS, so that libraries fall back as on an older kernel. `clone3` and
 /// `openat2` are among them, because a filter cannot read flags that are passed in memory.
 pub fn built_in(options: Options) -> Vec<Instruction> {
+    compile(&table(options), UNLISTED)
+}
+
+pub(super) fn table(options: Options) -> Table {
     let allowed = ALLOWED
         .iter()
         .map(|call| (*call, Rule::always(Action::Allow)));
@@ -58,7 +63,7 @@ pub fn built_in(options: Options) -> Vec<Instruction> {
         table.insert(call.id().cast_unsigned(), rule);
     }
     table.insert(SIGNATURE_CALL, Rule::always(Action::Errno(SIGNATURE_ERRNO)));
-    compile(&table, Action::Errno(libc::ENOSYS))
+    table
 }
 
 fn is(argument: u8, value: i32) -> Test {

@@ -327,6 +327,7 @@ impl Watch<'_> {
                 .then(|| denials::unseen_argument(self.job, self.plan));
             full.into_iter()
                 .chain(unseen.flatten())
+                .chain(self.plan.profile.iter().flat_map(|its| its.blame(outcome)))
                 .for_each(|denial| list.add(denial));
         }
     }

@@ -12,7 +12,9 @@ use std::time::Duration;
 use rustix::fs::{CWD, OFlags};
 use rustix::process::{Pid, Signal};
 
+use super::seccomp::{self, Probe};
 use super::{checked, files, signal};
+use crate::seccomp::Instruction;
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
@@ -187,6 +189,7 @@ struct Launch<'a> {
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
     terminal: Option<BorrowedFd<'a>>,
+    filter: Option<&'a [Instruction]>,
     failure: Option<io::Error>,
 }
 
@@ -198,6 +201,7 @@ impl Launch<'_> {
         }
         signal::restore_default(Signal::PIPE);
         signal::unblock_all();
+        self.filter.map_or(Ok(()), seccomp::install)?;
         // SAFETY: `spawn` ends both arrays with null, and borrows their strings for longer.
         checked(unsafe {
             libc::execve(
@@ -210,12 +214,31 @@ impl Launch<'_> {
     }
 }
 
-/// Starts a program, as the foreground job of `terminal` if there is one.
+/// Installs `filter` in a process made for the purpose, and returns the error that `probe` gets there.
+pub fn try_filter(filter: &[Instruction], probe: Probe) -> io::Result<Option<i32>> {
+    type Trial<'a> = (&'a [Instruction], Probe, io::Result<Option<i32>>);
+    extern "C" fn entry(trial: *mut c_void) -> c_int {
+        // SAFETY: this is `try_filter`'s `Trial`, which its suspended owner is not touching.
+        let (filter, probe, answer) = unsafe { &mut *trial.cast::<Trial<'_>>() };
+        *answer = seccomp::install(filter).map(|()| seccomp::probe(*probe));
+        // The filter may refuse the `exit` that returning would call.
+        // SAFETY: ends this process, which shares no thread group, and runs no code.
+        unsafe { libc::_exit(0) }
+    }
+    let mut trial: Trial<'_> = (filter, probe, Ok(None));
+    // SAFETY: `entry` expects a `Trial`. It only makes system calls, and an OS error is stored
+    // without allocating.
+    Child::new(unsafe { vfork(entry, 0, (&raw mut trial).cast()) }?)?.reap()?;
+    trial.2
+}
+
+/// Starts a program, as the foreground job of `terminal` and under one more `filter`, if given.
 pub fn spawn(
     path: &CStr,
     arguments: &[CString],
     environment: &[CString],
     terminal: Option<BorrowedFd<'_>>,
+    filter: Option<&[Instruction]>,
 ) -> io::Result<Pid> {
     extern "C" fn entry(launch: *mut c_void) -> c_int {
         // SAFETY: this is `spawn`'s `Launch`, which its suspended owner is not touching.
@@ -235,6 +258,7 @@ pub fn spawn(
         arguments: pointers(arguments),
         environment: pointers(environment),
         terminal,
+        filter,
         failure: None,
     };
     // SAFETY: `entry` expects a `Launch`. It only makes system calls, and an OS error is stored

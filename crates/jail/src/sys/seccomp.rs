@@ -3,7 +3,7 @@
 use std::io;
 
 use super::checked;
-use crate::seccomp::{Instruction, SIGNATURE_CALL, SIGNATURE_ERRNO};
+use crate::seccomp::{Instruction, PROFILE_SIGNATURE_CALL, SIGNATURE_CALL, SIGNATURE_ERRNO};
 
 pub fn install(program: &[Instruction]) -> io::Result<()> {
     let header = libc::sock_fprog {
@@ -34,12 +34,14 @@ pub enum Probe {
     Unshare,
     /// A call that no kernel has, which tells this filter from a container's.
     Signature,
+    /// The same for a custom profile.
+    ProfileSignature,
 }
 
 impl Probe {
     pub fn when_filtered(self) -> i32 {
         match self {
-            Self::Signature => SIGNATURE_ERRNO,
+            Self::Signature | Self::ProfileSignature => SIGNATURE_ERRNO,
             _ => libc::EPERM,
         }
     }
@@ -52,6 +54,7 @@ pub fn probe(probe: Probe) -> Option<i32> {
         Probe::Keyctl => (libc::SYS_keyctl, -1),
         Probe::Unshare => (libc::SYS_unshare, (libc::CLONE_NEWUSER | 1).into()),
         Probe::Signature => (SIGNATURE_CALL.into(), 0),
+        Probe::ProfileSignature => (PROFILE_SIGNATURE_CALL.into(), 0),
     };
     // SAFETY: no argument is a pointer, and the kernel rejects each call before it acts.
     let returned = unsafe { libc::syscall(call, argument, 0usize, 0usize, 0usize) };

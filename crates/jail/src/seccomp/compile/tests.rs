@@ -5,8 +5,16 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::seccomp::{Options, built_in};
 
+/// Only libseccomp emits this.
+const IF_ABOVE: u32 = libc::BPF_JMP | libc::BPF_JGT | libc::BPF_K;
+
 /// Runs a program as the kernel would, and counts its steps.
-fn interpret(program: &[Instruction], arch: u32, number: u32, arguments: [u64; 6]) -> (u32, usize) {
+pub fn interpret(
+    program: &[Instruction],
+    arch: u32,
+    number: u32,
+    arguments: [u64; 6],
+) -> (u32, usize) {
     let mut data = vec![number, arch, 0, 0];
     data.extend(
         arguments
@@ -29,6 +37,7 @@ fn interpret(program: &[Instruction], arch: u32, number: u32, arguments: [u64; 6
             JUMP => next += operand as usize,
             IF_EQUAL => next += branch(register == operand),
             IF_AT_LEAST => next += branch(register >= operand),
+            IF_ABOVE => next += branch(register > operand),
             RETURN => return (operand, steps),
             other => panic!("unknown opcode {other}"),
         }
@@ -53,10 +62,13 @@ fn rules() -> impl Strategy<Value = Rule> {
         any::<bool>(),
     )
         .prop_map(|(argument, mask, value, equal)| Test {
-            argument,
             mask,
-            value,
-            equal,
+            relation: if equal {
+                Relation::Equal
+            } else {
+                Relation::Unequal
+            },
+            ..Test::is(argument, value)
         });
     let case = (vec(test, 0..3), action()).prop_map(|(tests, action)| Case { tests, action });
     (prop_oneof![Just(Vec::new()), vec(case, 0..3)], action())
@@ -75,7 +87,7 @@ proptest! {
         let program = compile(&table, Action::Errno(1));
         let arguments = low_halves.map(|low| low | u64::from(high_half) << 32);
         let passes = |test: &Test| {
-            (arguments[usize::from(test.argument)] as u32 & test.mask == test.value) == test.equal
+            (arguments[usize::from(test.argument)] as u32 & test.mask == test.value) == (test.relation == Relation::Equal)
         };
         for number in (0..302).chain([1 << 30, u32::MAX]) {
             let expected = table.get(&number).map_or(Action::Errno(1), |rule| {
