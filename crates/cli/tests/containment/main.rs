@@ -3,6 +3,8 @@
 //! Each denial has a twin that succeeds without the rule. Every hostile program is bounded and
 //! aims at a decoy that its test made, so it is harmless if a wall fails.
 
+#![cfg(test)]
+
 mod behaviour;
 mod files;
 mod identity;
