@@ -6,6 +6,7 @@ mod options;
 mod policy;
 mod print;
 mod record;
+mod report;
 mod run;
 mod summary;
 

@@ -9,7 +9,7 @@ use fumehood_policy::{Backend, Receipt, printable};
 
 use crate::options::PolicyOptions;
 use crate::record::Record;
-use crate::{print, summary};
+use crate::{print, report, summary};
 
 pub const REFUSED: u8 = 125;
 
@@ -32,6 +32,9 @@ pub struct Args {
     /// Write what was observed, as JSON
     #[arg(long, value_name = "FILE")]
     receipt: Option<PathBuf>,
+    /// Write the same for people, with some of the output, as Markdown
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     options: PolicyOptions,
 }
@@ -74,6 +77,7 @@ impl Subject {
             policy,
             program,
             arguments: first_arguments.into_iter().chain(words).collect(),
+            transcript: None,
         }
     }
 }
@@ -90,20 +94,24 @@ pub fn run(args: Args) -> ExitCode {
 
 fn run_and_record(args: Args) -> Result<Receipt, String> {
     let record = args.receipt.map(Record::reserve).transpose()?;
-    let (receipt, limits) = match args.options.into_policy() {
-        Ok(policy) => {
-            let job = args.subject.into_job(policy);
-            (run_in_this_process(&job, None), job.policy.limits)
-        }
+    let for_people = args.report.map(Record::reserve).transpose()?;
+    let job = args.options.into_policy().map(|policy| Job {
+        transcript: for_people.as_ref().map(|_| Default::default()),
+        ..args.subject.into_job(policy)
+    });
+    let (receipt, limits) = match &job {
+        Ok(job) => (run_in_this_process(job, None), job.policy.limits),
         Err(error) => (
-            Receipt::refused(Backend::Auto, printable(&error)),
+            Receipt::refused(Backend::Auto, printable(error)),
             Default::default(),
         ),
     };
     print::err(summary::of(&receipt, &limits));
+    // A failure to write one must not leave the other as the command left it.
+    let reported = for_people.map(|record| record.write(&report::of(&receipt, job.as_ref().ok())));
     if let Some(record) = record {
         let json = serde_json::to_string_pretty(&receipt).map_err(|error| error.to_string())?;
         record.write(&(json + "\n"))?;
     }
-    Ok(receipt)
+    reported.transpose().map(|_| receipt)
 }

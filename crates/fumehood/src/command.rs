@@ -65,6 +65,7 @@ impl Command {
                 policy: Policy::default().0,
                 program,
                 arguments: Vec::new(),
+                transcript: None,
             },
             streams: [None; 3],
         }

@@ -18,4 +18,5 @@ mod sys;
 
 pub use plan::{Job, Program};
 pub use supervisor::execute;
+pub use supervisor::transcript::{Excerpt, Transcript};
 pub use sys::startup::{is_in_main_executable, is_privileged_exec};

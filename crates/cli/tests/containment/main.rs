@@ -13,6 +13,7 @@ mod limits;
 mod network;
 mod profiles;
 mod refusals;
+mod report;
 mod software;
 mod syscalls;
 mod terminal;

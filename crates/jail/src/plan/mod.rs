@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::refusal::Refusal;
 use crate::seccomp::Profile;
+use crate::supervisor::transcript::Transcript;
 use environment::HostEnvironment;
 pub use program::{Invocation, find_executable};
 pub use system::account_files;
@@ -42,6 +43,9 @@ pub struct Job {
     pub policy: Policy,
     pub program: Program,
     pub arguments: Vec<OsString>,
+    /// Where to keep some of the output, which is still passed on.
+    #[serde(skip)]
+    pub transcript: Option<Transcript>,
 }
 
 /// A policy's limits in the kernel's units.

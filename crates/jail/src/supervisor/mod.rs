@@ -6,6 +6,7 @@ mod input;
 mod output;
 mod sampler;
 mod terminal;
+pub mod transcript;
 mod watch;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -58,8 +59,9 @@ fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refus
 
     let (mut input, stdin) =
         Input::prepare(identity.host).step(Control::Privileges, "prepare standard input")?;
-    let (mut output, [stdout, stderr]) = Output::prepare(identity.host, plan.ceilings.output)
-        .step(Control::Output, "prepare standard output")?;
+    let (mut output, [stdout, stderr]) =
+        Output::prepare(identity.host, plan.ceilings.output, job.transcript.clone())
+            .step(Control::Output, "prepare standard output")?;
     // This clock runs on while the machine sleeps.
     let deadline = rustix::time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)
         .step(Control::Time, "create a timer")?;

@@ -2,21 +2,27 @@
 //! command, as it would outside, but never the clock.
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFlags};
 use rustix::fs::Uid;
 use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
+use rustix::process::Signal;
 use rustix::stdio::{stderr, stdout};
 
+use super::transcript::Transcript;
 use crate::identity::Ids;
 use crate::init::Stream;
 use crate::sys::files;
+use crate::sys::signal::Signals;
 
 const CHUNK_BYTES: usize = 64 << 10;
+/// How long the last output may wait for a reader once the run has been cut short.
+const DRAIN_GRACE: Duration = Duration::from_secs(1);
 
 /// A descriptor that waits even if its other users have made it non-blocking.
 pub struct Blocking<Fd>(pub Fd);
@@ -93,13 +99,14 @@ impl Budget {
 pub struct Output {
     unstarted: Vec<(OwnedFd, BorrowedFd<'static>)>,
     budget: Option<Arc<Budget>>,
+    transcript: Option<Transcript>,
     /// Each relay holds the writer, so the reader hangs up when the last has finished.
     drained: OwnedFd,
     busy: Option<Arc<OwnedFd>>,
 }
 
 impl Output {
-    pub fn prepare(command: Ids, limit: Option<u64>) -> io::Result<(Self, [Stream; 2])> {
+    pub fn new(limit: Option<u64>, transcript: Option<Transcript>) -> io::Result<Self> {
         let budget = |limit| {
             let exceeded = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?;
             io::Result::Ok(Arc::new(Budget {
@@ -108,12 +115,21 @@ impl Output {
             }))
         };
         let (drained, busy) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
-        let mut output = Self {
+        Ok(Self {
             unstarted: Vec::new(),
             budget: limit.map(budget).transpose()?,
+            transcript,
             drained,
             busy: Some(Arc::new(busy)),
-        };
+        })
+    }
+
+    pub fn prepare(
+        command: Ids,
+        limit: Option<u64>,
+        transcript: Option<Transcript>,
+    ) -> io::Result<(Self, [Stream; 2])> {
+        let mut output = Self::new(limit, transcript)?;
         let out = output.stream_to(stdout(), command)?;
         let (out_stat, err_stat) = (rustix::fs::fstat(stdout())?, rustix::fs::fstat(stderr())?);
         let err = match &out {
@@ -132,7 +148,8 @@ impl Output {
         if destination.is_terminal() {
             return Ok(Stream::Terminal);
         }
-        if self.budget.is_none() && files::is_null_device(&rustix::fs::fstat(destination)?) {
+        let unwatched = self.budget.is_none() && self.transcript.is_none();
+        if unwatched && files::is_null_device(&rustix::fs::fstat(destination)?) {
             return Ok(Stream::Null);
         }
         let (reader, writer) = pipe_for(command)?;
@@ -149,6 +166,7 @@ impl Output {
 
     pub fn relay(&mut self, source: OwnedFd, destination: BorrowedFd<'static>) -> io::Result<()> {
         let (budget, busy) = (self.budget.clone(), self.busy.clone());
+        let transcript = self.transcript.clone();
         spawn_relay(move || {
             let _busy = busy;
             // Most commands leave one of their streams silent, and it needs no buffer.
@@ -161,7 +179,11 @@ impl Output {
                 let allowed = budget
                     .as_ref()
                     .map_or(length, |budget| budget.spend(length));
-                Blocking(destination).write_all(chunk.get(..allowed).unwrap_or_default())?;
+                let allowed = chunk.get(..allowed).unwrap_or_default();
+                if let Some(transcript) = &transcript {
+                    transcript.record(destination.as_raw_fd() == stderr().as_raw_fd(), allowed);
+                }
+                Blocking(destination).write_all(allowed)?;
                 source.consume(length);
             }
             Ok(())
@@ -179,9 +201,18 @@ impl Output {
         self.budget.as_ref().map(|budget| budget.exceeded.as_fd())
     }
 
-    /// Readable once all that the command printed has been passed on.
-    pub fn drained(&mut self) -> BorrowedFd<'_> {
+    /// Waits for the reader to take the last of the output, unless someone asks to stop.
+    pub fn drain(&mut self, patient: bool, cancel: Option<BorrowedFd<'_>>, signals: &Signals) {
         self.busy = None;
-        self.drained.as_fd()
+        let mut limit = (!patient).then_some(DRAIN_GRACE);
+        let watched = [Some(self.drained.as_fd()), cancel, Some(signals.as_fd())];
+        while let Ok([false, false, true]) = files::wait_readable(watched, limit) {
+            if !matches!(
+                signals.next(),
+                Some(Signal::WINCH | Signal::CONT | Signal::TSTP)
+            ) {
+                limit = Some(DRAIN_GRACE);
+            }
+        }
     }
 }

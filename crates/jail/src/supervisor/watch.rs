@@ -19,8 +19,6 @@ use crate::sys::files;
 use crate::sys::process::Child;
 use crate::sys::signal::{self, Signals};
 
-/// How long the last output may wait for a reader once the run has been cut short.
-const DRAIN_GRACE: Duration = Duration::from_secs(1);
 /// The CPU time that a paused tree may save up, and the debt that shows it is evading the pauses.
 const MAX_CPU_CREDIT: f64 = 0.1;
 const MAX_CPU_DEBT: f64 = 1.0;
@@ -70,7 +68,8 @@ impl Watch<'_> {
             init.kill();
         }
         let reaped = init.reap().ok();
-        self.drain(matches!(end, End::Own(_)));
+        self.output
+            .drain(matches!(end, End::Own(_)), self.cancel, &self.signals);
         self.terminal = None;
 
         let cpu = [
@@ -181,10 +180,7 @@ impl Watch<'_> {
             Some(Signal::TSTP) => {
                 self.tell(&ToInit::Pause);
                 terminal.clone().for_each(Terminal::release);
-                // Unblocked, the signal stops this process here until it is continued.
-                let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TSTP);
-                signal::unblock(&[Signal::TSTP]);
-                signal::block(&[Signal::TSTP]);
+                signal::suspend();
                 terminal.for_each(Terminal::reclaim);
                 progress.paused = false;
                 self.tell(&ToInit::Resume);
@@ -263,23 +259,6 @@ impl Watch<'_> {
             .cpu_time
             .is_some_and(|most| cpu >= most)
             .then_some(Control::Cpu))
-    }
-
-    /// Waits for the reader to take the last of the output, unless someone asks to stop.
-    fn drain(&mut self, patient: bool) {
-        let mut limit = (!patient).then_some(DRAIN_GRACE);
-        let drained = self.output.drained();
-        while let Ok([false, false, true]) = files::wait_readable(
-            [Some(drained), self.cancel, Some(self.signals.as_fd())],
-            limit,
-        ) {
-            if !matches!(
-                self.signals.next(),
-                Some(Signal::WINCH | Signal::CONT | Signal::TSTP)
-            ) {
-                limit = Some(DRAIN_GRACE);
-            }
-        }
     }
 
     fn outcome(&self, end: End, cpu: Duration, init_signal: Option<i32>) -> Outcome {

@@ -34,6 +34,13 @@ pub fn unblock(signals: &[Signal]) {
     change_mask(libc::SIG_UNBLOCK, signals);
 }
 
+/// Stops this process, which has SIGTSTP blocked, until it is continued.
+pub fn suspend() {
+    let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TSTP);
+    unblock(&[Signal::TSTP]);
+    block(&[Signal::TSTP]);
+}
+
 pub(super) fn unblock_all() {
     change_mask(libc::SIG_SETMASK, &[]);
 }
