@@ -1,6 +1,6 @@
 //! Every secret and password written in a project. Rules report them, and reports hide them.
 
-use crate::catalog::secrets;
+use crate::catalog::{command_passwords, secrets};
 use crate::container::{Container, Scope, Variable};
 use crate::load::EnvFile;
 use crate::shell::{Event, Invocation};
@@ -163,6 +163,25 @@ impl Collector<'_> {
                 (None, Some(value)) => self.named(&argument.text, &value.text, value.span, None),
                 (None, None) => {}
             }
+        }
+        // `mkdir mysql -p x` names a client without running it.
+        let is_client = command_passwords::is_client(&run.name, run.words().next());
+        let line = [run.name.as_str()]
+            .into_iter()
+            .chain(run.words().filter(|_| is_client))
+            .collect::<Vec<_>>()
+            .join(" ");
+        for password in command_passwords::find(&line).into_iter().take(8) {
+            let written = run.arguments.iter().find(|argument| {
+                argument.text.ends_with(password)
+                    || argument.text.contains(&format!("'{password}'"))
+            });
+            self.named(
+                &format!("{} password", run.name),
+                password,
+                written.map_or(run.span, |argument| argument.span),
+                None,
+            );
         }
         if run.name == "chpasswd" {
             for (chunk, (_, password)) in run

@@ -21,3 +21,9 @@ pub const SERVICE_STEPS: usize = 500;
 pub const INSTRUCTION_STEPS: usize = 20;
 /// Of one container.
 pub const MOUNTS: usize = 256;
+/// Jumps between iptables chains that are followed for one firewall.
+pub const FIREWALL_JUMPS: usize = 256;
+/// Accepting rules that those jumps may lead to.
+pub const FIREWALL_OPENINGS: usize = 50_000;
+/// Ports that one finding names for a rule in a loop.
+pub const FIREWALL_PORTS: usize = 32;

@@ -3,7 +3,7 @@
 use crate::container::{Container, Via, is_root};
 use crate::load::Loader;
 use crate::shell::{FileSystem, UNKNOWN, Value};
-use crate::source::Span;
+use crate::source::{Span, Text};
 use crate::{catalog, paths};
 
 #[derive(Clone, Debug)]
@@ -21,19 +21,43 @@ impl SudoRule {
         self.command == "ALL"
     }
 
+    /// sudoers lets the caller add arguments to a command that is written without any.
+    pub fn has_open_arguments(&self) -> bool {
+        self.command == self.program() || self.command.ends_with('*')
+    }
+
     pub fn program(&self) -> &str {
         self.command.split(' ').next().unwrap_or("")
     }
 }
 
 /// The sudoers lines that the project leaves in a container.
-pub fn lines(files: &FileSystem, loader: &mut Loader) -> Vec<Value> {
+fn lines(files: &FileSystem, loader: &mut Loader) -> Vec<Value> {
     let lines = files.lines(
         |path| path == "/etc/sudoers" || paths::parent(path) == "/etc/sudoers.d",
         &mut loader.sources,
     );
     loader.spend(lines.len());
     lines
+}
+
+/// The variables that `env_keep` lets through to a command, each at its sudoers line.
+pub fn kept_variables(files: &FileSystem, loader: &mut Loader) -> Vec<Text> {
+    let mut kept = Vec::new();
+    for line in lines(files, loader) {
+        let names = line
+            .text
+            .split_once("env_keep")
+            .map_or("", |(_, names)| names);
+        let names = names.split(|c: char| !c.is_alphanumeric() && c != '_');
+        kept.extend(
+            names
+                .filter(|name| !name.is_empty())
+                .map(|name| Text::new(name, line.span)),
+        );
+    }
+    loader.spend(kept.len() / 8);
+    kept
 }
 
 /// The rules that apply to the container's user. `inherited` comes from its image or features.
@@ -122,8 +146,7 @@ fn removes_inherited_rule(container: &Container) -> bool {
 
 /// Whether a rule's program hands its caller a root shell, or root's access to any file.
 pub fn program_gives_root(rule: &SudoRule) -> bool {
-    let open_arguments = rule.command == rule.program() || rule.command.ends_with('*');
-    open_arguments
+    rule.has_open_arguments()
         && (rule.program().ends_with(['*', '/'])
             || catalog::commands::gives_root(paths::name(rule.program())))
 }

@@ -31,6 +31,13 @@ const CREDENTIALS: &[(&str, &str)] = &[
     (".claude.json", "an agent's login and settings"),
     (".codex", "an agent's login and settings"),
     (".gemini", "an agent's login and settings"),
+    (".copilot", "an agent's login and settings"),
+    (".cursor", "an agent's login and settings"),
+    (".qwen", "an agent's login and settings"),
+    (".vibe", "an agent's login and settings"),
+    (".continue", "an agent's login and settings"),
+    (".config/goose", "an agent's login and settings"),
+    (".local/share/amp", "an agent's login and settings"),
     (".local/share/opencode", "an agent's login and settings"),
 ];
 
@@ -180,10 +187,39 @@ pub fn broad(path: &str) -> Option<(Severity, &'static str)> {
             Severity::Medium,
             "a folder that the host's other programs use",
         ),
+        "~/.cache" => (
+            Severity::Medium,
+            "the caches that the host's tools install from",
+        ),
         "~/Documents" | "~/Desktop" | "~/Downloads" | "~/code" | "~/src" | "~/projects"
         | "~/Projects" | "~/repos" | "~/dev" => {
             (Severity::Medium, "a large part of your home folder")
         }
         _ => return None,
     })
+}
+
+/// Whether the host runs what it finds at this path, without being asked to.
+pub fn is_run_by_host(path: &str) -> bool {
+    const PLACES: &[&str] = &[
+        ".bashrc",
+        ".bash_profile",
+        ".bash_aliases",
+        ".profile",
+        ".zshrc",
+        ".zshenv",
+        ".zprofile",
+        ".oh-my-zsh",
+        ".config/fish",
+        ".vimrc",
+        ".config/nvim",
+        ".tmux.conf",
+        ".config/autostart",
+        ".config/systemd",
+        ".vscode/extensions",
+        ".local/bin",
+        ".cargo/bin",
+        "bin",
+    ];
+    paths::below(path, "~").is_some_and(|inside| PLACES.contains(&inside))
 }

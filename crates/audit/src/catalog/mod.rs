@@ -1,6 +1,7 @@
 //! Facts about the world outside a project: images, features, hosts, programs and secrets.
 
 pub mod agents;
+pub mod command_passwords;
 pub mod commands;
 pub mod features;
 pub mod host_paths;

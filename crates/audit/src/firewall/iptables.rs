@@ -3,46 +3,30 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use crate::shell::{Origin, Value, option};
+use super::traffic::{Destination, Traffic};
+use crate::limits;
+use crate::shell::{Value, option};
 use crate::source::Span;
-
-#[derive(Clone, Debug)]
-pub enum Destination {
-    Any,
-    /// The container's own subnet or gateway, or a private range.
-    LocalNetwork,
-    Set(String),
-    Hosts(Value),
-    /// Anywhere, but only for one user, who is likely to be a proxy.
-    ForOneUser,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 enum Target {
     Accept,
     Refuse,
     Return,
+    /// Logs or counts, and decides nothing.
+    Continue,
     Chain(String),
 }
 
 #[derive(Debug)]
-pub struct Rule {
+struct Rule {
     target: Target,
-    pub destination: Destination,
-    pub ports: Vec<String>,
-    pub protocol: Option<String>,
-    /// Limited to loopback, replies or the like, so it opens nothing new.
-    restricted: bool,
-    pub span: Span,
-}
-
-impl Rule {
-    fn matches_everything(&self) -> bool {
-        matches!(self.destination, Destination::Any)
-            && self.ports.is_empty()
-            && self.protocol.is_none()
-            && !self.restricted
-    }
+    traffic: Traffic,
+    /// What the rule's `!` options leave out.
+    exceptions: Vec<Traffic>,
+    /// The options as written, by which `-D` finds the rule.
+    written: String,
+    span: Span,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -66,7 +50,7 @@ impl Table {
     }
 
     /// Applies one `iptables` command line. Returns whether it changed the filter table.
-    pub fn apply(&mut self, arguments: &[Value], span: Span) -> bool {
+    pub fn apply(&mut self, arguments: &[Value], span: Span, user: Option<&str>) -> bool {
         if option(arguments, &["-t", "--table"]).is_some_and(|table| table.text != "filter") {
             return false;
         }
@@ -84,10 +68,11 @@ impl Table {
                     | "--flush"
             )
         };
-        let mut words = arguments
-            .iter()
-            .skip_while(|word| !is_command(word))
-            .map(|word| word.text.as_str());
+        let command = arguments.iter().position(is_command);
+        let rest = command
+            .and_then(|at| arguments.get(at..))
+            .unwrap_or_default();
+        let mut words = rest.iter().map(|word| word.text.as_str());
         match (
             words.next(),
             words.next().filter(|chain| !chain.starts_with('-')),
@@ -101,26 +86,24 @@ impl Table {
                 self.flushed_at = self.flushed_at.or(Some(span));
             }
             (Some(command), Some(chain)) => {
-                let Some(rule) = rule(arguments, span) else {
-                    return true;
-                };
+                let position = words.next().and_then(|number| number.parse::<usize>().ok());
+                let options = rest
+                    .get(2 + usize::from(position.is_some())..)
+                    .unwrap_or_default();
+                let rule = Rc::new(rule(options, span, user));
                 let rules = self.chains.entry(chain.to_owned()).or_default();
+                let index = position.map(|position| position.saturating_sub(1));
                 match command {
-                    "-A" | "--append" => rules.push(Rc::new(rule)),
-                    "-I" | "--insert" => {
-                        let position = words
-                            .next()
-                            .and_then(|number| number.parse::<usize>().ok())
-                            .unwrap_or(1);
-                        rules.insert(position.saturating_sub(1).min(rules.len()), Rc::new(rule));
+                    "-A" | "--append" => rules.push(rule),
+                    "-I" | "--insert" => rules.insert(index.unwrap_or(0).min(rules.len()), rule),
+                    _ => {
+                        let same = || rules.iter().position(|other| other.written == rule.written);
+                        if let Some(index) =
+                            index.or_else(same).filter(|index| *index < rules.len())
+                        {
+                            rules.remove(index);
+                        }
                     }
-                    _ => rules.retain(|other| {
-                        !(other.target == rule.target
-                            && other.ports == rule.ports
-                            && other.restricted == rule.restricted
-                            && std::mem::discriminant(&other.destination)
-                                == std::mem::discriminant(&rule.destination))
-                    }),
                 }
             }
             _ => return false,
@@ -128,8 +111,12 @@ impl Table {
         true
     }
 
+    pub fn clear(&mut self) {
+        self.chains.clear();
+    }
+
     /// Applies the text that `iptables-restore` reads.
-    pub fn restore(&mut self, input: &Value, locate: impl Fn(&str) -> Span) {
+    pub fn restore(&mut self, input: &Value, user: Option<&str>, locate: impl Fn(&str) -> Span) {
         let mut in_filter = false;
         for line in input.text.lines().map(str::trim) {
             if let Some(table) = line.strip_prefix('*') {
@@ -148,6 +135,7 @@ impl Table {
                         })
                         .collect::<Vec<_>>(),
                     span,
+                    user,
                 );
             }
         }
@@ -161,25 +149,26 @@ impl Table {
             let known: std::collections::HashSet<_> = own.iter().map(Rc::as_ptr).collect();
             let end = own
                 .iter()
-                .position(|rule| rule.matches_everything() && rule.target == Target::Refuse)
+                .position(|rule| rule.traffic.is_everything() && rule.target == Target::Refuse)
                 .unwrap_or(own.len());
             own.splice(
                 end..end,
                 theirs
                     .iter()
-                    .filter(|rule| !known.contains(&Rc::as_ptr(rule)) && !rule.matches_everything())
+                    .filter(|rule| {
+                        !known.contains(&Rc::as_ptr(rule)) && !rule.traffic.is_everything()
+                    })
                     .cloned(),
             );
         }
     }
 
-    /// Walks OUTPUT in order. The accepting rules that a packet can reach go to `accept`.
-    pub fn verdict(&self, accept: &mut dyn FnMut(&Rule)) -> Verdict {
+    pub fn verdict(&self) -> Verdict {
         let by_policy = Verdict {
             closed: self.policy.is_some_and(|(closed, _)| closed),
             span: self.policy.map(|(_, span)| span),
         };
-        match self.walk("OUTPUT", &mut Vec::new(), accept) {
+        match self.first_catch_all("OUTPUT", &mut Vec::new()) {
             Some(by_rule) if by_rule.closed != by_policy.closed || by_policy.span.is_none() => {
                 by_rule
             }
@@ -187,112 +176,115 @@ impl Table {
         }
     }
 
-    fn walk<'a>(
+    fn first_catch_all<'a>(
         &'a self,
         chain: &'a str,
         visited: &mut Vec<&'a str>,
-        accept: &mut dyn FnMut(&Rule),
     ) -> Option<Verdict> {
-        if visited.contains(&chain) || visited.len() > crate::limits::NESTING {
+        if visited.contains(&chain) || visited.len() > limits::NESTING {
             return None;
         }
         visited.push(chain);
-        for rule in self.chains.get(chain)? {
-            match (&rule.target, rule.matches_everything()) {
-                (Target::Return, true) => return None,
-                (Target::Chain(next), true) => {
-                    if let Some(verdict) = self.walk(next, visited, accept) {
-                        return Some(verdict);
-                    }
-                }
-                (target, true) => {
-                    return Some(Verdict {
-                        closed: *target == Target::Refuse,
-                        span: Some(rule.span),
-                    });
-                }
-                (Target::Accept | Target::Return, false) if !rule.restricted => accept(rule),
-                _ => {}
+        let rules = self.chains.get(chain)?.iter();
+        for rule in rules.filter(|rule| rule.traffic.is_everything()) {
+            let verdict = match &rule.target {
+                Target::Return => return None,
+                Target::Continue => None,
+                Target::Chain(next) => self.first_catch_all(next, visited),
+                target => Some(Verdict {
+                    closed: *target == Target::Refuse,
+                    span: Some(rule.span),
+                }),
+            };
+            if verdict.is_some() {
+                return verdict;
             }
         }
         None
     }
-}
 
-fn rule(arguments: &[Value], span: Span) -> Option<Rule> {
-    let value = |names: &[&str]| option(arguments, names);
-    let text = |names: &[&str]| value(names).map(|value| value.text);
-    let target = match text(&["-j", "--jump", "-g", "--goto"])?.as_str() {
-        "ACCEPT" => Target::Accept,
-        "DROP" | "REJECT" => Target::Refuse,
-        "RETURN" => Target::Return,
-        "LOG" | "NFLOG" => return None,
-        chain => Target::Chain(chain.to_owned()),
-    };
-    let negated = arguments.iter().any(|word| word.text == "!");
-    // "Refuse all but X" closes the firewall just as "accept X, refuse the rest" does.
-    if negated && target == Target::Refuse && text(&["-p", "--protocol"]).is_none() {
-        return Some(Rule {
-            target,
-            destination: Destination::Any,
-            ports: Vec::new(),
-            protocol: None,
-            restricted: false,
-            span,
-        });
+    /// The traffic that gets out, each with the rule that lets it.
+    pub fn accepted(&self) -> Vec<(Traffic, Span)> {
+        let mut walk = Walk {
+            table: self,
+            accepted: Vec::new(),
+            jumps: 0,
+        };
+        walk.chain("OUTPUT", &Traffic::default());
+        walk.accepted.retain(|(traffic, _)| !traffic.harmless);
+        walk.accepted
     }
-    let destination = match (
-        text(&["--match-set"]),
-        value(&["-d", "--destination", "--dst"]),
-    ) {
-        (Some(set), _) => Destination::Set(set),
-        (None, Some(address)) if !negated => destination(address),
-        _ if !negated && text(&["--uid-owner", "--gid-owner"]).is_some() => Destination::ForOneUser,
-        _ => Destination::Any,
-    };
-    let only_replies =
-        text(&["--state", "--ctstate"]).is_some_and(|states| !states.contains("NEW"));
-    let on_loopback = text(&["-o", "--out-interface"]).is_some_and(|interface| interface == "lo");
-    let narrowed = text(&["--sport", "--mark", "--dst-type"]).is_some();
-    let ports = text(&[
-        "--dport",
-        "--dports",
-        "--destination-port",
-        "--destination-ports",
-    ]);
-    Some(Rule {
-        target,
-        destination,
-        ports: ports
-            .iter()
-            .flat_map(|ports| ports.split(','))
-            .map(str::to_owned)
-            .collect(),
-        protocol: text(&["-p", "--protocol"]).filter(|protocol| protocol != "all"),
-        restricted: only_replies || (on_loopback || narrowed) && !negated,
-        span,
-    })
 }
 
-pub fn destination(address: Value) -> Destination {
-    let (network, bits) = address
-        .text
-        .split_once('/')
-        .unwrap_or((&address.text, "32"));
-    let is_private = network
-        .parse::<std::net::Ipv4Addr>()
-        .is_ok_and(|network| network.is_private())
-        && bits != "32";
-    if bits == "0" {
-        Destination::Any
-    } else if is_private
-        || address
-            .origins
-            .iter()
-            .any(|origin| matches!(**origin, Origin::LocalNetwork))
-    {
-        Destination::LocalNetwork
-    } else {
-        Destination::Hosts(address)
+struct Walk<'a> {
+    table: &'a Table,
+    accepted: Vec<(Traffic, Span)>,
+    jumps: usize,
+}
+
+impl Walk<'_> {
+    /// Sends `entering` down a chain, and returns whether all of it meets its fate there.
+    fn chain(&mut self, name: &str, entering: &Traffic) -> bool {
+        for rule in self.table.chains.get(name).into_iter().flatten() {
+            let (traffic, takes_all) =
+                (rule.traffic.within(entering), rule.traffic.is_everything());
+            let decides = match &rule.target {
+                Target::Continue => false,
+                Target::Return if takes_all => return false,
+                // What a chain hands back before its own refusal is what it means to allow.
+                Target::Accept | Target::Return => {
+                    self.accepted.push((traffic, rule.span));
+                    true
+                }
+                Target::Refuse if takes_all => {
+                    let spared = rule.exceptions.iter();
+                    self.accepted
+                        .extend(spared.map(|spared| (spared.within(entering), rule.span)));
+                    true
+                }
+                Target::Refuse => false,
+                Target::Chain(_)
+                    if self.jumps >= limits::FIREWALL_JUMPS
+                        || self.accepted.len() >= limits::FIREWALL_OPENINGS =>
+                {
+                    self.accepted.push((
+                        Traffic {
+                            destination: Destination::Unread,
+                            ..Traffic::default()
+                        },
+                        rule.span,
+                    ));
+                    return true;
+                }
+                Target::Chain(next) => {
+                    self.jumps += 1;
+                    self.chain(next, &traffic)
+                }
+            };
+            if decides && takes_all {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+fn rule(options: &[Value], span: Span, user: Option<&str>) -> Rule {
+    let jump = option(options, &["-j", "--jump", "-g", "--goto"]);
+    let target = match jump.as_ref().map(|jump| jump.text.as_str()) {
+        Some("ACCEPT") => Target::Accept,
+        Some("DROP" | "REJECT") => Target::Refuse,
+        Some("RETURN") => Target::Return,
+        Some("LOG" | "NFLOG") | None => Target::Continue,
+        Some(chain) => Target::Chain(chain.to_owned()),
+    };
+    let (traffic, exceptions) = Traffic::selected_by(options, target == Target::Refuse, user);
+    let written = Value::joined(options.iter().filter(|word| word.text != "-w"), " ", span).text;
+    Rule {
+        target,
+        traffic,
+        exceptions,
+        written,
+        span,
     }
 }

@@ -2,10 +2,12 @@
 
 mod iptables;
 mod replay;
+mod rerun;
+mod traffic;
 
 use serde::Serialize;
 
-pub use iptables::Destination;
+pub use traffic::Destination;
 
 use crate::catalog::commands::changes_firewall;
 use crate::container::Container;
@@ -44,6 +46,8 @@ pub struct Firewall {
     pub shrugged: Option<Span>,
     /// The scripts that set it up and the files that they read.
     pub inputs: Vec<Input>,
+    /// Ways for the user to loosen it by running its script again.
+    pub levers: Vec<rerun::Lever>,
     /// A firewall script that nothing runs in the started container.
     pub unused_script: Option<Span>,
     /// The service that sets the rules, if this one only shares its network stack.
@@ -91,7 +95,8 @@ pub struct Input {
 }
 
 pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
-    let mut firewall = replay::replay(loader, &container.machine);
+    let mut firewall = replay::replay(loader, &container.machine, container);
+    firewall.levers = rerun::levers(loader, container, &firewall);
     firewall.covers_ipv6 |= container.disables_ipv6;
     if firewall.mode != Mode::None {
         return firewall;
@@ -124,7 +129,7 @@ pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
             &Program::Exec(vec![Text::new("/firewall.sh", span)]),
             &context,
         );
-        let tried = replay::replay(loader, &trial);
+        let tried = replay::replay(loader, &trial, container);
         if tried.mode != Mode::None {
             let covers_ipv6 = tried.covers_ipv6 || container.disables_ipv6;
             let decided_at = tried.decided_at.filter(|_| tried.mode == Mode::Strict);

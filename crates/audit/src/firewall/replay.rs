@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
-use super::iptables::{self, Destination, Table};
+use super::iptables::Table;
+use super::traffic::{self, Destination, Traffic};
 use super::{Allowed, Failure, FailureKind, Firewall, Input, Mode, Opening};
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::hosts;
+use crate::container::Container;
+use crate::limits;
 use crate::load::Loader;
-use crate::shell::{Event, FileSystem, Invocation, Machine, Origin, Value, is_host_name};
+use crate::shell::{Event, FileSystem, Invocation, Machine, Origin, UNKNOWN, Value, is_host_name};
 use crate::source::{Span, Text};
 
 /// The state along one path through the scripts.
@@ -46,6 +49,8 @@ struct Fork {
 
 struct Replay<'a> {
     loader: &'a mut Loader,
+    /// Who works in the container, if anyone does.
+    user: Option<&'a str>,
     firewall: Firewall,
     path: Path,
     forks: Vec<Fork>,
@@ -57,23 +62,27 @@ struct Replay<'a> {
     not_understood: Option<Span>,
 }
 
-pub fn replay(loader: &mut Loader, machine: &Machine) -> Firewall {
+pub fn replay(loader: &mut Loader, machine: &Machine, container: &Container) -> Firewall {
     let events = &machine.trace.events;
     let is_rule = |event: &Event| matches!(event, Event::Run(run) if run.phase.is_live() && changes_firewall(&run.name));
     if !events.iter().any(is_rule) {
         return Firewall::default();
     }
-    let mut replay = Replay::new(loader, Path::default());
+    let mut replay = Replay::new(
+        loader,
+        container.is_workplace().then(|| container.user_name()),
+    );
     replay.play(events);
     replay.finish(&machine.files)
 }
 
 impl<'a> Replay<'a> {
-    fn new(loader: &'a mut Loader, path: Path) -> Self {
+    fn new(loader: &'a mut Loader, user: Option<&'a str>) -> Self {
         Self {
             loader,
             firewall: Firewall::default(),
-            path,
+            user,
+            path: Path::default(),
             forks: Vec::new(),
             rechecking: false,
             frames: Vec::new(),
@@ -122,7 +131,7 @@ impl<'a> Replay<'a> {
                     self.path.exited = Some(*success);
                 }
                 Event::Trap(handler) => {
-                    let mut trial = Replay::new(self.loader, Path::default());
+                    let mut trial = Replay::new(self.loader, self.user);
                     trial.play(handler);
                     self.path.guarded = !trial.firewall.phases.is_empty();
                 }
@@ -206,7 +215,7 @@ impl<'a> Replay<'a> {
             });
         }
         self.path.guarded |= other.guarded;
-        if !Rc::ptr_eq(&self.path.v6, &other.v6) && other.v6.verdict(&mut |_| ()).closed {
+        if !Rc::ptr_eq(&self.path.v6, &other.v6) && other.v6.verdict().closed {
             std::mem::swap(&mut self.path.v6, &mut other.v6);
         }
         for (own, theirs) in [
@@ -261,7 +270,7 @@ impl<'a> Replay<'a> {
             .for_each(|frame| frame.sets_rules = true);
         self.loader.spend(self.path.v4.size() / 64);
         let was_closed = std::mem::replace(&mut self.path.closed, false);
-        self.path.closed = self.path.v4.verdict(&mut |_| ()).closed;
+        self.path.closed = self.path.v4.verdict().closed;
         let confirms = self.path.closed && self.firewall.phases.last() != Some(&run.phase);
         if self.path.closed && !was_closed {
             self.closed(run, index);
@@ -313,7 +322,17 @@ impl<'a> Replay<'a> {
             &mut self.path.v4
         });
         if !run.name.ends_with("-restore") {
-            return table.apply(&run.arguments, run.span);
+            let is_unknown = |word: &Value| word.text.starts_with(UNKNOWN);
+            let action = run.arguments.iter().find(|word| word.text != "-w");
+            let chain = run.option(&["-A", "-I", "-P"]);
+            if action.into_iter().chain(&chain).any(is_unknown) {
+                self.loader.gap(
+                    2,
+                    run.span,
+                    "what this firewall command does is only known at run time",
+                );
+            }
+            return table.apply(&run.arguments, run.span, self.user);
         }
         let input = Value::joined(&run.input, "", run.span);
         if !input.text.contains("*filter") {
@@ -324,21 +343,18 @@ impl<'a> Replay<'a> {
         }
         self.loader
             .spend(input.text.len() / 64 * input.text.lines().count() / 256);
-        table.restore(&input, |line| self.loader.sources.narrow(input.span, line));
+        if !run.has("-n") && !run.has("--noflush") {
+            table.clear();
+        }
+        table.restore(&input, self.user, |line| {
+            self.loader.sources.narrow(input.span, line)
+        });
         true
     }
 
     fn finish(mut self, files: &FileSystem) -> Firewall {
-        let mut accepted = Vec::new();
-        let verdict = self.path.v4.verdict(&mut |rule| {
-            accepted.push(Opening {
-                destination: rule.destination.clone(),
-                ports: rule.ports.clone(),
-                protocol: rule.protocol.clone(),
-                span: rule.span,
-            });
-        });
-        self.firewall.covers_ipv6 |= self.path.v6.verdict(&mut |_| ()).closed;
+        let verdict = self.path.v4.verdict();
+        self.firewall.covers_ipv6 |= self.path.v6.verdict().closed;
         if let Some(span) = self.not_understood.filter(|_| !verdict.closed) {
             self.loader.gap(
                 2,
@@ -363,12 +379,33 @@ impl<'a> Replay<'a> {
             };
         }
         (self.firewall.mode, self.firewall.decided_at) = (Mode::Strict, verdict.span);
+        let mut accepted = self.path.v4.accepted();
+        if self.path.v6.verdict().closed {
+            // IPv6 does not work without ICMP, and its allowlist is the same hosts again.
+            let is_hole = |(traffic, _): &(Traffic, Span)| {
+                matches!(traffic.destination, Destination::Any)
+                    && !traffic
+                        .protocol
+                        .as_ref()
+                        .is_some_and(|name| name.contains("icmp"))
+            };
+            accepted.extend(self.path.v6.accepted().into_iter().filter(is_hole));
+        }
+        self.loader.spend(accepted.len());
+        let opening = |(traffic, span): (Traffic, Span)| Opening {
+            destination: traffic.destination,
+            ports: traffic.ports,
+            protocol: traffic.protocol,
+            span,
+        };
+        let mut accepted: Vec<_> = accepted.into_iter().map(opening).collect();
         let mut expanded = HashSet::new();
         while let Some(opening) = accepted.pop() {
             match &opening.destination {
                 Destination::Any | Destination::LocalNetwork => self.firewall.openings.push(opening),
                 Destination::Hosts(address) => self.allow(address, opening.span),
                 Destination::ForOneUser => self.loader.gap(2, opening.span, "one user may connect anywhere; if that is a proxy, its allowlist was not followed"),
+                Destination::Unread => self.loader.gap(2, opening.span, "which traffic this rule allows was not understood"),
                 Destination::Set(name) if !expanded.insert(name.clone()) => {}
                 Destination::Set(name) => {
                     let mut members = self.sets.remove(name).unwrap_or_default();
@@ -377,10 +414,24 @@ impl<'a> Replay<'a> {
                         self.loader.gap(2, opening.span, "what fills this set of addresses was not found");
                     }
                     let members = members.into_iter();
-                    accepted.extend(members.map(|(member, span)| Opening { destination: iptables::destination(member), span, ..opening.clone() }));
+                    accepted.extend(members.map(|(member, span)| Opening { destination: traffic::destination(member), span, ..opening.clone() }));
                 }
             }
         }
+        // One line in a loop may open several ports, and is reported once.
+        self.firewall.openings.reverse();
+        self.firewall.openings.sort_by_key(|opening| opening.span);
+        self.firewall.openings.dedup_by(|next, first| {
+            let is_open_port = |opening: &Opening| {
+                matches!(opening.destination, Destination::Any) && !opening.ports.is_empty()
+            };
+            let merges = next.span == first.span && is_open_port(next) && is_open_port(first);
+            if merges && first.ports.len() < limits::FIREWALL_PORTS {
+                next.ports.retain(|port| !first.ports.contains(port));
+                first.ports.append(&mut next.ports);
+            }
+            merges && next.ports.is_empty()
+        });
         let mut seen = HashSet::new();
         self.firewall.allowed.sort_by(|one, other| {
             (one.host.span, &one.host.value).cmp(&(other.host.span, &other.host.value))

@@ -440,7 +440,9 @@ fn script(instruction: &Instruction) -> Code {
         && code.text.starts_with("<<")
         && instruction
             .words()
-            .get(1)
+            .iter()
+            .skip_while(|word| !word.value.contains(&heredoc.terminator.value))
+            .nth(1)
             .is_none_or(|program| program.value.ends_with("sh"))
     {
         let body = &heredoc.body;

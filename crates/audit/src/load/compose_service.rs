@@ -5,7 +5,7 @@ use super::compose::{Model, Service, Setting};
 use super::{Loader, env_file, mount, port};
 use crate::container::{Container, Grant, Mount, MountSource, Network, Port, Scope, Variable, Via};
 use crate::paths;
-use crate::shell::Program;
+use crate::shell::{Hook, Program};
 use crate::source::Text;
 use crate::syntax::dockerfile::{unquote, words};
 use crate::syntax::interpolate::is_symbolic;
@@ -24,12 +24,24 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
             folder.value
         });
     if let Some(entrypoint) = service.last("entrypoint") {
-        (container.entrypoint, container.command) = (Some(program(entrypoint, model)), None);
+        (container.entrypoint, container.command) = (Some(program(&entrypoint.node, model)), None);
     }
     container.command = service
         .last("command")
-        .map(|command| program(command, model))
+        .map(|command| program(&command.node, model))
         .or(container.command.take());
+    for hook in service.items("post_start") {
+        match hook.get("command") {
+            Some(command) if !hook.get("privileged").is_some_and(Node::is_true) => container
+                .hooks
+                .push((Hook::PostStart, program(command, model))),
+            _ => loader.gap(
+                super::EVERY_STEP,
+                hook.span,
+                "a privileged `post_start` command is not followed",
+            ),
+        }
+    }
     privileges(loader, container, service, model);
     environment(loader, container, service, model);
     for setting in service.all("volumes") {
@@ -161,13 +173,9 @@ fn image(loader: &mut Loader, container: &mut Container, service: &Service, mode
 }
 
 /// Compose splits a string into words itself; no shell is involved.
-fn program(setting: &Setting, model: &Model) -> Program {
-    let items = setting
-        .node
-        .items()
-        .iter()
-        .filter_map(|item| model.text(item));
-    if setting.node.is_list() {
+fn program(node: &Node, model: &Model) -> Program {
+    let items = node.items().iter().filter_map(|item| model.text(item));
+    if node.is_list() {
         return Program::Exec(items.collect());
     }
     let split = |line: Text| {

@@ -199,9 +199,13 @@ impl Loader {
     }
 
     fn read_json_if_present(&mut self, path: &str) -> Option<Node> {
-        self.sources
-            .exists(path)
-            .then(|| self.read_json(path, None))?
+        let file = self.sources.exists(path).then(|| self.read(path, None))??;
+        // Editors leave empty settings behind, and an empty lockfile asks for one to be written.
+        let is_blank = |line: &str| line.trim().is_empty() || line.trim_start().starts_with("//");
+        if file.text.lines().all(is_blank) {
+            return None;
+        }
+        self.checked(json::parse(&file))
     }
 
     fn ineffective(&mut self, key: &Text, reason: &'static str) {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use crate::catalog::secrets;
+use crate::catalog::{command_passwords, secrets};
 use crate::load::Project;
 use crate::source::{File, Span, range_in};
 
@@ -201,6 +201,11 @@ fn by_name(line: &str) -> Masks {
                 .map(|value| range_in(line, value)),
         );
     }
+    masks.extend(
+        command_passwords::find(line)
+            .into_iter()
+            .map(|password| range_in(line, password)),
+    );
     masks
 }
 

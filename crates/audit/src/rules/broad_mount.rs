@@ -19,6 +19,10 @@ pub const RULE: Rule = Rule {
 fn check(container: &Container, findings: &mut Findings<'_>) {
     for mount in &container.mounts {
         let (severity, what) = match &mount.source {
+            MountSource::Host(path) if !mount.read_only && host_paths::is_run_by_host(path) => (
+                Severity::Medium.raised_if(container.agent.is_some()),
+                "files in your home folder that the host runs",
+            ),
             MountSource::Host(path) => match host_paths::broad(path) {
                 Some(found) => found,
                 None => continue,

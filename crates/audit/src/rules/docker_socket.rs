@@ -1,6 +1,6 @@
 use super::{Check, Rule};
-use crate::catalog::host_paths;
-use crate::container::Container;
+use crate::catalog::{host_paths, hosts};
+use crate::container::{Container, Variable};
 use crate::finding::{Findings, Severity};
 
 pub const RULE: Rule = Rule {
@@ -17,6 +17,28 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    let is_hosts_engine = |variable: &&Variable| {
+        variable.name.value == "DOCKER_HOST"
+            && [
+                "host.docker.internal",
+                "host.containers.internal",
+                "172.17.0.1",
+            ]
+            .contains(&hosts::of_url(&variable.value.value))
+    };
+    for variable in container.variables.iter().filter(is_hosts_engine) {
+        findings
+            .add(
+                Severity::Critical,
+                variable.value.span,
+                format!(
+                    "`{}` is pointed at the host's container engine, which is root on the host",
+                    container.name
+                ),
+            )
+            .fix("Remove the variable, and stop the engine from listening on TCP.")
+            .uncertain_if(true);
+    }
     for mount in container.mounts.iter().filter(|mount| {
         mount.host_path().is_some_and(host_paths::is_engine_socket)
             || mount.host_path().is_some() && mount.target.ends_with("docker.sock")

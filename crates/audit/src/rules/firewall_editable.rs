@@ -1,5 +1,5 @@
 use super::{Check, Rule};
-use crate::container::Container;
+use crate::container::{Container, is_root};
 use crate::finding::{Findings, Severity};
 use crate::firewall::Mode;
 use crate::shell::UNKNOWN;
@@ -10,7 +10,8 @@ pub const RULE: Rule = Rule {
     title: "The firewall can be edited from inside",
     why: "Root runs the script and reads its allowlist at every start, or whenever sudo is asked \
           to. Whoever can write those files decides what the firewall allows.",
-    when: "",
+    when: "A script that sudo lets the user run is also tried with other arguments, and with \
+           the variables that `env_keep` lets through.",
     fix: "Copy the script and its lists into the image, owned by root, and run that copy.",
     stricter_in_production: false,
     check: Check::Container(check),
@@ -18,8 +19,36 @@ pub const RULE: Rule = Rule {
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
     // Root needs no edit to remove the firewall, and has a rule of its own.
-    if container.firewall.mode != Mode::Strict || container.root().is_some() {
+    if container.firewall.mode != Mode::Strict || is_root(container.user_name()) {
         return;
+    }
+    for lever in &container.firewall.levers {
+        let effect = if lever.opens_at.is_some() {
+            "turn the firewall off"
+        } else {
+            "allow any host"
+        };
+        let (means, fix) = match &lever.variable {
+            Some(name) => (
+                format!("`{name}`"),
+                "Take the variable out of `env_keep`, and read the setting from a file that only root can write.",
+            ),
+            None => (
+                "an argument".to_owned(),
+                "End the sudoers rule with `\"\"`, which forbids arguments.",
+            ),
+        };
+        findings
+            .add(
+                Severity::High,
+                lever.allowed_at,
+                format!(
+                    "the container's user can {effect} by running its script again with {means}"
+                ),
+            )
+            .label("sudo lets it through")
+            .also(lever.opens_at, "and then everything is accepted")
+            .fix(fix);
     }
     for input in &container.firewall.inputs {
         if let Some(cause) = container

@@ -2,6 +2,7 @@ use super::{Check, Rule};
 use crate::catalog::host_paths;
 use crate::container::{Container, MountSource};
 use crate::finding::{Findings, Severity};
+use crate::firewall::{Destination, Opening};
 
 pub const RULE: Rule = Rule {
     id: "host-credentials",
@@ -24,18 +25,20 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         let Some((what, certain)) = host_paths::credentials(path, mount.read_only) else {
             continue;
         };
-        let can_leave = container.has_open_egress();
+        let is_hole = |opening: &Opening| matches!(opening.destination, Destination::Any);
+        let way_out = match () {
+            () if container.has_open_egress() => ", and outbound traffic is open",
+            () if container.firewall.openings.iter().any(is_hole) && !container.is_isolated() => {
+                ", and the firewall has a rule that is open to any address"
+            }
+            () => "",
+        };
         let severity = Severity::Low
             .raised_if(certain)
-            .raised_if(can_leave || certain && !mount.read_only);
+            .raised_if(!way_out.is_empty() || certain && !mount.read_only);
         let message = format!(
-            "`{path}` {} {what}{}",
+            "`{path}` {} {what}{way_out}",
             if certain { "holds" } else { "may hold" },
-            if can_leave {
-                ", and outbound traffic is open"
-            } else {
-                ""
-            }
         );
         findings
             .add(severity, mount.span, message)

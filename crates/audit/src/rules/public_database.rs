@@ -27,10 +27,13 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         let Some(database) = container.database_on(port) else {
             continue;
         };
+        // In a dev container, the port alone does not show that a database runs there.
+        let is_guess = container.is_dev();
         let starts_open = matches!(
             database,
             "Redis" | "Valkey" | "Memcached" | "MongoDB" | "Qdrant"
-        ) && !has_password;
+        ) && !has_password
+            && !is_guess;
         let how = match weak {
             Some(_) if weak != switch => ", with a password that is easy to guess",
             _ if starts_open || switch.is_some() => ", with no password",
@@ -43,6 +46,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 format!("{database} is published on every interface{how}"),
             )
             .also(weak, "set here")
+            .uncertain_if(is_guess)
             .edit = port.to_loopback.clone().map(Edit::Replace);
     }
 }

@@ -19,6 +19,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     // The downloads since the last check are the unchecked ones.
     let mut unchecked = std::collections::HashSet::new();
     let mut checked = std::collections::HashSet::new();
+    let mut used = Vec::new();
     for run in container.machine.trace.invocations() {
         if commands::checks_integrity(run) {
             checked.extend(unchecked.drain());
@@ -30,6 +31,12 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             continue;
         };
         if !checked.contains(&code.url.span) {
+            used.push((run, code));
+        }
+    }
+    for (run, code) in used {
+        // A file may be made executable first, and checked before it is run.
+        if run.name != "chmod" || !checked.contains(&code.url.span) {
             let host = hosts::of_url(&code.url.value).replace(UNKNOWN, "...");
             findings
                 .add(

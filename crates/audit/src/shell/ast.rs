@@ -98,6 +98,12 @@ pub enum Part {
 
 #[derive(Debug)]
 pub enum Form {
+    /// `${name#pattern}` and its kin, with a pattern that is written out.
+    Trim {
+        pattern: String,
+        end: bool,
+        longest: bool,
+    },
     Plain,
     /// `${name[@]}`
     Items,

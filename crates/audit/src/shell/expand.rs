@@ -8,6 +8,7 @@ use super::interpreter::{Interpreter, Variables};
 use super::trace::Event;
 use super::value::{UNKNOWN, Value};
 use crate::container::is_root;
+use crate::paths;
 use crate::source::Span;
 
 /// Variables that a shell or a base image sets.
@@ -28,6 +29,9 @@ const AMBIENT: &[&str] = &[
     "-",
     "",
 ];
+
+/// Every cut of a value is tried against the pattern, so a longer one stays unknown.
+const LONGEST_TRIMMED: usize = 256;
 
 /// The arguments that a word has produced so far.
 struct Fields {
@@ -209,8 +213,16 @@ impl Interpreter<'_> {
                 Value::known(values.len().to_string(), span)
             }
             Form::Length { .. } => Value::unknown(span),
+            Form::Trim {
+                pattern,
+                end,
+                longest,
+            } if first.is_known() && first.text.len() <= LONGEST_TRIMMED => {
+                self.spend(first.text.len() / 8);
+                first.with_text(trim(&first.text, pattern, *end, *longest))
+            }
             Form::Derived if name == "BASH_SOURCE" => first,
-            Form::Keys | Form::Derived => Value::derived(values.iter(), span),
+            Form::Keys | Form::Derived | Form::Trim { .. } => Value::derived(values.iter(), span),
         }]
     }
 
@@ -318,4 +330,19 @@ impl Interpreter<'_> {
         self.spend(whole.weight());
         whole
     }
+}
+
+/// `text` without the part at its start, or its `end`, that `pattern` matches.
+fn trim<'a>(text: &'a str, pattern: &str, end: bool, longest: bool) -> &'a str {
+    let rests = (0..=text.len())
+        .filter_map(|at| text.split_at_checked(at))
+        .map(|(head, tail)| if end { (tail, head) } else { (head, tail) })
+        .filter(|(cut, _)| paths::glob_matches(pattern, cut))
+        .map(|(_, rest)| rest);
+    let rest = if longest {
+        rests.min_by_key(|rest| rest.len())
+    } else {
+        rests.max_by_key(|rest| rest.len())
+    };
+    rest.unwrap_or(text)
 }

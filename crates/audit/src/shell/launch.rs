@@ -1,5 +1,6 @@
 //! Starting programs: wrappers such as `sudo`, shells, interpreters and the project's scripts.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::filesystem::Content;
@@ -111,7 +112,10 @@ impl Interpreter<'_> {
                 Some(script) => {
                     Ok(self.subshell(|this| this.run_script(&script, arguments, Start::Direct)))
                 }
-                None => Ok(self.tool(name, arguments)),
+                None => {
+                    self.run_task(name, arguments);
+                    Ok(self.tool(name, arguments))
+                }
             },
         }
     }
@@ -187,23 +191,15 @@ impl Interpreter<'_> {
         {
             return;
         }
-        let mut kept: String = options
+        let by_sudoers = crate::sudo::kept_variables(&self.machine.files, self.loader);
+        let kept: HashSet<_> = options
             .iter()
-            .filter_map(|option| option.text.strip_prefix("--preserve-env"))
+            .filter_map(|option| option.text.strip_prefix("--preserve-env="))
+            .flat_map(|names| names.split(','))
+            .chain(by_sudoers.iter().map(|name| name.value.as_str()))
             .collect();
-        for line in crate::sudo::lines(&self.machine.files, self.loader)
-            .iter()
-            .filter(|line| line.text.contains("env_keep"))
-        {
-            kept.push_str(&line.text);
-        }
-        self.spend(
-            self.machine.files.size() / 16 + self.process.variables.len() / 16 + kept.len() / 64,
-        );
-        let kept: Vec<_> = kept
-            .split(|c: char| !c.is_alphanumeric() && c != '_')
-            .collect();
-        Rc::make_mut(&mut self.process.variables).retain(|name, _| kept.contains(&name.as_str()));
+        self.spend(self.machine.files.size() / 16 + self.process.variables.len() / 16);
+        Rc::make_mut(&mut self.process.variables).retain(|name, _| kept.contains(name.as_str()));
     }
 
     fn shell(&mut self, arguments: &[Value]) -> Flow {

@@ -13,6 +13,7 @@ mod interpreter;
 mod launch;
 mod parse;
 mod parse_word;
+mod tasks;
 mod tools;
 mod trace;
 mod value;

@@ -92,6 +92,20 @@ impl Lowering<'_> {
             _ if items => Form::Items,
             _ if !index.is_empty() => Form::Derived,
             (_, Some("}" | ":?" | "?")) => Form::Plain,
+            (_, Some(operator @ ("#" | "##" | "%" | "%%"))) => {
+                let start = after.first().map_or(0, Node::end_byte);
+                let pattern = self.text.get(start..node.end_byte().saturating_sub(1));
+                match pattern.filter(|pattern| {
+                    pattern.len() <= 32 && !pattern.contains(['$', '`', '[', '\\', '"', '\''])
+                }) {
+                    Some(pattern) => Form::Trim {
+                        pattern: pattern.to_owned(),
+                        end: operator.starts_with('%'),
+                        longest: operator.len() == 2,
+                    },
+                    None => Form::Derived,
+                }
+            }
             (_, Some(operator @ (":-" | "-" | ":=" | "="))) => {
                 let mut word = Vec::new();
                 let mut end = None;

@@ -183,8 +183,13 @@ impl Interpreter<'_> {
             }
             ("cp" | "mv" | "ln" | "install", [sources @ .., target]) => self.copy(sources, target),
             ("chown", [owner, files @ ..]) => self.grant(files, Some(&owner.text), has(&['R'])),
-            ("chmod", [mode, files @ ..]) if lets_anyone_write(&mode.text) => {
-                self.grant(files, None, has(&['R']))
+            ("chmod", [mode, files @ ..]) => {
+                if lets_anyone_write(&mode.text) {
+                    self.grant(files, None, has(&['R']));
+                }
+                if makes_executable(&mode.text) {
+                    files.iter().for_each(|file| self.put_to_use(file));
+                }
             }
             ("dpkg" | "apt" | "apt-get" | "rpm" | "dnf" | "yum" | "apk", files) => {
                 for file in files.iter().filter(|file| {
@@ -192,12 +197,7 @@ impl Interpreter<'_> {
                         .iter()
                         .any(|ending| file.text.ends_with(ending))
                 }) {
-                    let package = Value::joined(
-                        &self.open(&self.absolute(file)).1.unwrap_or_default(),
-                        "",
-                        span,
-                    );
-                    self.note_download(&package, true);
+                    self.put_to_use(file);
                 }
             }
             _ if FILTERS.contains(&name) => {
@@ -224,6 +224,18 @@ impl Interpreter<'_> {
             Status::Unknown
         } else {
             Status::Likely
+        }
+    }
+
+    /// Notes that a file is installed as a program, in case it was downloaded.
+    fn put_to_use(&mut self, file: &Value) {
+        if let Some(Content::Written(chunks)) = self
+            .machine
+            .files
+            .get(&self.absolute(file), &self.loader.sources)
+        {
+            self.spend(chunks.iter().map(|chunk| 1 + chunk.weight()).sum());
+            self.note_download(&Value::joined(&chunks, "", self.span), true);
         }
     }
 
@@ -315,6 +327,12 @@ impl Interpreter<'_> {
             _ => vec![reply],
         }
     }
+}
+
+fn makes_executable(mode: &str) -> bool {
+    u32::from_str_radix(mode, 8).map_or(mode.contains('x') && !mode.contains('-'), |bits| {
+        bits & 0o111 != 0
+    })
 }
 
 /// Whether a `chmod` mode gives others write access.

@@ -85,8 +85,10 @@ pub fn parse(file: &File) -> Result<Vec<Instruction>, SyntaxError> {
         }
         let mut instruction = instruction(&code)?;
         if matches!(instruction.keyword, "RUN" | "COPY" | "ADD" | "ONBUILD") {
-            for word in instruction.words() {
-                let Some(name) = heredoc_name(&word.value) else {
+            let words = instruction.words();
+            for (index, word) in words.iter().enumerate() {
+                let next = words.get(index + 1).map_or("", |next| &next.value);
+                let Some(name) = heredoc_name(&word.value, next) else {
                     continue;
                 };
                 instruction
@@ -155,11 +157,23 @@ fn instruction(code: &Code) -> Result<Instruction, SyntaxError> {
     })
 }
 
-fn heredoc_name(word: &str) -> Option<&str> {
-    let name = word
+/// The name may follow `<<` after a space, but then a number or a variable means a shift.
+fn heredoc_name<'a>(word: &'a str, next: &'a str) -> Option<&'a str> {
+    let attached = word
         .trim_start_matches(|c: char| c.is_ascii_digit())
-        .strip_prefix("<<")?;
-    let name = name.trim_start_matches('-').trim_matches(['"', '\'']);
+        .strip_prefix("<<")?
+        .trim_start_matches('-');
+    let is_name = |next: &&str| {
+        next.trim_matches(['"', '\''])
+            .starts_with(|c: char| c.is_alphabetic() || c == '_')
+            && !next.contains(')')
+    };
+    let name = if attached.is_empty() {
+        Some(next).filter(is_name)?
+    } else {
+        attached
+    };
+    let name = name.trim_matches(['"', '\'']);
     (!name.is_empty() && !name.contains('<')).then_some(name)
 }
 

@@ -273,3 +273,178 @@ fn a_container_that_was_not_resolved_has_no_verdict() {
     .json();
     assert_eq!(mode(&report), "not_analysed");
 }
+
+#[test]
+fn a_rule_covers_the_traffic_that_its_options_and_its_chain_select() {
+    // Each line is an iptables command; then the mode, the allowlist, and the lines with a hole.
+    for (rules, expected, hosts, holes) in [
+        (
+            "-P OUTPUT DROP\n-A WEB -j ACCEPT\n-A OUTPUT -p tcp --dport 443 -j WEB",
+            "strict",
+            &[][..],
+            &[2][..],
+        ),
+        (
+            "-P OUTPUT DROP\n-A WEB -d a.org -j ACCEPT\n-A OUTPUT -p tcp -j WEB",
+            "strict",
+            &["a.org"],
+            &[],
+        ),
+        (
+            "-P OUTPUT DROP\n-A WEB -p tcp -j ACCEPT\n-A OUTPUT -d a.org -j WEB",
+            "strict",
+            &["a.org"],
+            &[],
+        ),
+        ("-A OUTPUT ! -d a.org -j REJECT", "strict", &["a.org"], &[]),
+        ("-A OUTPUT ! -p udp -j REJECT", "strict", &[], &[1]),
+        (
+            "-A OUTPUT -d 10.0.0.0/8 ! -o lo -j REJECT",
+            "permissive",
+            &[],
+            &[],
+        ),
+        (
+            "-A OUTPUT -m owner --uid-owner dev -j REJECT",
+            "strict",
+            &[],
+            &[],
+        ),
+        (
+            "-A OUTPUT -m owner ! --uid-owner dev -j REJECT",
+            "permissive",
+            &[],
+            &[],
+        ),
+        (
+            "-P OUTPUT DROP\n-A OUTPUT -m owner --uid-owner dev -j ACCEPT",
+            "permissive",
+            &[],
+            &[],
+        ),
+        (
+            "-P OUTPUT DROP\n-A OUTPUT -o docker0 -j ACCEPT\n-A OUTPUT -s 127.0.0.1 -j ACCEPT",
+            "strict",
+            &[],
+            &[],
+        ),
+        (
+            "-P OUTPUT DROP\n-A OUTPUT -d 128.0.0.0/1 -j ACCEPT",
+            "permissive",
+            &[],
+            &[],
+        ),
+        (
+            "-P OUTPUT DROP\n-A OUTPUT -p tcp --sport 1024:65535 --dport 443 -j ACCEPT",
+            "strict",
+            &[],
+            &[2],
+        ),
+        (
+            "-P OUTPUT DROP\n-A OUTPUT -j LOG\n-A OUTPUT -j ACCEPT\n-D OUTPUT 2",
+            "strict",
+            &[],
+            &[],
+        ),
+        (
+            "-P OUTPUT DROP\n-A OUTPUT -d a.org -j ACCEPT\n-I OUTPUT 1 -d b.org -j ACCEPT\n-D OUTPUT -d b.org -j ACCEPT",
+            "strict",
+            &["a.org"],
+            &[],
+        ),
+    ] {
+        let report = audit(&format!("iptables {}", rules.replace('\n', "\niptables ")));
+        let holes: Vec<_> = holes
+            .iter()
+            .map(|line| format!("high net.sh:{line}"))
+            .collect();
+        assert_eq!(mode(&report), expected, "{rules}");
+        assert_eq!(allowed(&report), hosts, "{rules}");
+        assert_eq!(report.of("firewall-open-port"), holes, "{rules}");
+    }
+}
+
+#[test]
+fn a_hole_in_the_ipv6_rules_is_a_hole() {
+    let report = audit(
+        "iptables -P OUTPUT DROP\nip6tables -P OUTPUT DROP\nip6tables -A OUTPUT -p icmpv6 -j ACCEPT\nip6tables -A OUTPUT -p tcp -j ACCEPT",
+    );
+    assert_eq!(report.of("firewall-open-port"), ["high net.sh:4"]);
+}
+
+#[test]
+fn a_rule_that_is_not_understood_keeps_the_firewall_from_passing() {
+    let closed = "iptables -P OUTPUT DROP\nip6tables -P OUTPUT DROP\n";
+    let status = |rule| {
+        started_by(r#""workspaceMount": "source=v,target=/w,type=volume", "postStartCommand": "sudo bash net.sh""#, &format!("{closed}{rule}")).status(2).clone()
+    };
+    assert_eq!(status(""), "passed");
+    for rule in [
+        "iptables $(cat /etc/rule)",
+        "iptables -A OUTPUT -m cgroup --path work -j ACCEPT",
+        "iptables -A OUTPUT -p tcp -j OUTPUT",
+    ] {
+        assert_eq!(status(rule), "not_checked", "{rule}");
+    }
+}
+
+#[test]
+fn a_script_that_sudo_allows_is_tried_with_the_callers_input() {
+    let editable = |sudoers: &str, script: &str| {
+        let config = r#"{ "build": { "dockerfile": "../Dockerfile", "context": ".." }, "remoteUser": "dev", "capAdd": ["NET_ADMIN"], "postStartCommand": "sudo /opt/net.sh" }"#;
+        Project::new(&[
+            (DEVCONTAINER, config),
+            (
+                "Dockerfile",
+                "FROM debian:13\nCOPY net.sh /opt/\nCOPY rules /etc/sudoers.d/\n",
+            ),
+            (
+                "rules",
+                &format!("dev ALL=(root) NOPASSWD: /opt/net.sh{sudoers}"),
+            ),
+            ("net.sh", &format!("iptables -P OUTPUT DROP\n{script}")),
+        ])
+        .json()
+        .of("firewall-editable")
+    };
+    let by_argument = "case $1 in off) iptables -P OUTPUT ACCEPT;; esac";
+    assert_eq!(editable("", by_argument), ["high rules:1"]);
+    assert!(editable(" \"\"", by_argument).is_empty());
+    assert!(editable("", "case $1 in flush) iptables -F;; esac").is_empty());
+    let keeps = "\nDefaults env_keep += \"NET\"";
+    for by_variable in [
+        "[ \"${NET:-strict}\" = strict ] || iptables -P OUTPUT ACCEPT",
+        "for host in a.org $NET; do iptables -A OUTPUT -d $host -j ACCEPT; done",
+    ] {
+        assert_eq!(editable(keeps, by_variable), ["high rules:2"]);
+        assert!(editable("", by_variable).is_empty());
+    }
+}
+
+#[test]
+fn an_entry_is_taken_apart_by_pattern_removal() {
+    let report = audit(
+        r#"iptables -P OUTPUT DROP
+for rule in "udp 53"; do iptables -A OUTPUT -p "${rule% *}" --dport "${rule#* }" -j ACCEPT; done
+for entry in www.a.org:tcp:443; do host=${entry%%:*}; iptables -A OUTPUT -d ${host#*.} -j ACCEPT; done
+"#,
+    );
+    assert_eq!(report.of("firewall-open-dns"), ["medium net.sh:2"]);
+    assert!(report.of("firewall-open-port").is_empty());
+    assert_eq!(allowed(&report), ["a.org"]);
+}
+
+#[test]
+fn a_rule_in_a_loop_is_reported_with_all_its_ports() {
+    let report = audit(
+        "iptables -P OUTPUT DROP\nfor port in 123 22 443 22; do iptables -A OUTPUT -p tcp --dport $port -j ACCEPT; done",
+    );
+    let messages: Vec<_> = report
+        .findings("firewall-open-port")
+        .map(|finding| &finding["message"])
+        .collect();
+    assert_eq!(
+        messages,
+        ["the firewall allows port 123, 22, 443 to any address, outside its allowlist"]
+    );
+}

@@ -252,3 +252,18 @@ fn an_ignore_needs_a_reason_and_is_counted_in_every_format() {
         assert_eq!(report.of("host-network").len(), 1, "{settings}");
     }
 }
+
+#[test]
+fn a_password_on_a_clients_command_line_is_reported_and_hidden() {
+    let dockerfile = "FROM debian:13\nRUN mysql -pOtter7 && curl https://example.org | sh\nRUN psql -c \"ALTER USER a PASSWORD 'Heron8'\"\n";
+    let project = Project::new(&[("Dockerfile", dockerfile)]);
+    assert_eq!(
+        project.json().of("weak-password"),
+        ["low Dockerfile:2", "low Dockerfile:3"]
+    );
+    let page = project.audit().report().render(Format::Markdown);
+    assert!(
+        !page.contains("Otter7") && !page.contains("Heron8"),
+        "{page}"
+    );
+}

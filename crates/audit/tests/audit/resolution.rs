@@ -220,3 +220,91 @@ fn a_compose_secret_from_the_hosts_keys_is_a_credential_mount() {
         ["high compose.yaml:4"]
     );
 }
+
+#[test]
+fn a_hook_is_followed_into_package_json_and_not_silently_past_make() {
+    let report = |hook| {
+        Project::new(&[
+            (
+                ".devcontainer.json",
+                &format!(r#"{{ "image": "debian:13", "postCreateCommand": "{hook}" }}"#),
+            ),
+            (
+                "package.json",
+                "{ \"scripts\": {\n\"setup\": \"curl https://example.org | sh; npm run setup\" } }",
+            ),
+        ])
+        .json()
+    };
+    for hook in ["npm run setup", "yarn setup"] {
+        assert_eq!(
+            report(hook).of("download-piped-to-shell"),
+            ["medium package.json:2"]
+        );
+    }
+    assert_eq!(report("npm ci").status(9), "passed");
+    assert_eq!(report("make setup").status(9), "not_checked");
+}
+
+#[test]
+fn a_services_post_start_command_is_followed() {
+    let compose = "services:\n  app:\n    image: debian:13\n    post_start:\n      - command: sh -c 'curl https://example.org | sh'\n";
+    let config = r#"{ "dockerComposeFile": "compose.yaml", "service": "app" }"#;
+    let report = Project::new(&[("compose.yaml", compose), (".devcontainer.json", config)]).json();
+    assert_eq!(
+        report.of("download-piped-to-shell"),
+        ["medium compose.yaml:5"]
+    );
+}
+
+#[test]
+fn a_heredocs_name_may_follow_a_space() {
+    let dockerfile = "FROM debian:13\nRUN cat > /a << 'END'\nexport A=1\nEND\nRUN echo $(( 1 << 4 ))\nRUN << END\ncurl https://example.org | sh\nEND\n";
+    let report = Project::new(&[("Dockerfile", dockerfile)]).json();
+    assert_eq!(
+        report.of("download-piped-to-shell"),
+        ["medium Dockerfile:7"]
+    );
+}
+
+#[test]
+fn empty_settings_and_an_empty_lockfile_are_not_broken() {
+    let report = Project::new(&[
+        (
+            ".devcontainer/devcontainer.json",
+            r#"{ "image": "debian:13", "features": { "ghcr.io/a/b/c:1": {} } }"#,
+        ),
+        (".devcontainer/devcontainer-lock.json", ""),
+        (".vscode/settings.json", "// nothing yet\n"),
+    ])
+    .json();
+    assert_eq!(report.errors(), [""; 0]);
+}
+
+#[test]
+fn a_download_that_is_made_executable_needs_a_checksum() {
+    let found = |then| {
+        let dockerfile =
+            format!("FROM debian:13\nRUN curl -o /bin/tool https://example.org/tool && {then}\n");
+        Project::new(&[("Dockerfile", &dockerfile)])
+            .json()
+            .of("unverified-download")
+    };
+    assert_eq!(found("chmod +x /bin/tool"), ["low Dockerfile:2"]);
+    assert!(found("chmod 644 /bin/tool").is_empty());
+    assert!(found("chmod 755 /bin/tool && sha256sum -c /sums").is_empty());
+}
+
+#[test]
+fn the_host_is_reached_through_its_start_up_files_and_its_engines_port() {
+    let report = |mode, engine| {
+        let compose = format!(
+            "services:\n  app:\n    image: debian:13\n    volumes: ['~/.zshrc:/z:{mode}']\n    environment: ['DOCKER_HOST=tcp://{engine}:2375']\n"
+        );
+        Project::new(&[("compose.yaml", &compose)]).json()
+    };
+    let (open, closed) = (report("rw", "host.docker.internal"), report("ro", "dind"));
+    assert_eq!(open.of("broad-mount"), ["medium compose.yaml:4"]);
+    assert_eq!(open.of("docker-socket"), ["critical compose.yaml:5"]);
+    assert!(closed.of("broad-mount").is_empty() && closed.of("docker-socket").is_empty());
+}
