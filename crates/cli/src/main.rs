@@ -2,6 +2,8 @@
 
 mod audit;
 mod doctor;
+mod learn;
+mod log;
 mod options;
 mod policy;
 mod print;
@@ -30,7 +32,7 @@ enum Action {
     Audit(audit::Args),
     /// Show what this host can enforce, by running a sandbox
     Doctor(doctor::Args),
-    /// Show or check a policy
+    /// Show, check or learn a policy
     #[command(subcommand)]
     Policy(policy::Action),
 }

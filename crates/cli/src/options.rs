@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use fumehood::internal::{load_policy, resolve_path};
-use fumehood_policy::{Backend, Control, Count, Cpus, Limit, LimitChanges, Policy, Size, Time};
+use fumehood_policy::{
+    Backend, Control, Count, Cpus, Limit, LimitChanges, Pattern, Policy, Size, Time,
+};
 
 #[derive(clap::Args)]
 pub struct PolicyOptions {
-    /// clean (the default), strict, or a TOML file
+    /// clean (the default), strict, agent, or a TOML file
     #[arg(long, value_name = "NAME|FILE")]
     pub policy: Option<PathBuf>,
     /// auto or namespaces
@@ -22,6 +24,18 @@ pub struct PolicyOptions {
     /// Let the command read and write a host file or folder, at the same path
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
+    /// Make a project writable and current, under the agent policy
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// Make what matches unreadable inside the grants; '!GLOB' lifts a rule
+    #[arg(long, value_name = "GLOB")]
+    hide: Vec<Pattern>,
+    /// Keep what matches from being created, changed or removed; '!GLOB' lifts a rule
+    #[arg(long, value_name = "GLOB")]
+    protect: Vec<Pattern>,
+    /// Keep the workspace's package caches for its next run
+    #[arg(long)]
+    keep_cache: bool,
     /// Set a variable, or pass on the host's
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -66,7 +80,20 @@ impl PolicyOptions {
         let loaded = self.policy.as_deref().map(load_policy).transpose();
         let mut policy = loaded
             .map_err(|error| error.to_string())?
-            .unwrap_or_default();
+            .unwrap_or_else(|| {
+                if self.workspace.is_some() {
+                    Policy::agent()
+                } else {
+                    Policy::clean()
+                }
+            });
+        if let Some(folder) = self.workspace {
+            let found = resolve_path(Path::new("."), &folder);
+            policy.workspace = Some(found.map_err(|error| format!("--workspace: {error}"))?);
+        }
+        policy.hide.extend(self.hide);
+        policy.protect.extend(self.protect);
+        policy.keep_cache |= self.keep_cache;
         policy.backend = self.backend.unwrap_or(policy.backend);
         if let Some(profile) = self.seccomp {
             let found = resolve_path(Path::new("."), &profile);

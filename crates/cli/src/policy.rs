@@ -7,7 +7,7 @@ use fumehood::internal::load_policy;
 use fumehood_policy::printable;
 
 use crate::options::PolicyOptions;
-use crate::print;
+use crate::{learn, print};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -24,6 +24,8 @@ pub enum Action {
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
+    /// Run a command, still confined, and print a policy that would allow what was denied
+    Learn(Box<learn::Args>),
 }
 
 pub fn run(action: Action) -> ExitCode {
@@ -36,6 +38,7 @@ pub fn run(action: Action) -> ExitCode {
                     .and_then(|policy| policy.to_toml().map_err(|error| error.to_string())),
             ]
         }
+        Action::Learn(args) => return learn::run(*args),
         Action::Check { files } => files.into_iter().map(check).collect(),
     };
     let status = if results.iter().all(Result::is_ok) {

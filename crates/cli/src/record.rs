@@ -50,13 +50,27 @@ impl Record {
     }
 }
 
-fn open(path: &Path) -> io::Result<(File, Option<(OwnedFd, OsString)>)> {
-    // Such a name may stand for a stream that others are writing to.
-    let is_stream = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
+/// Such a name may stand for a stream that others are writing to.
+fn is_stream(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
         .iter()
-        .any(|streams| path.starts_with(streams));
-    let file = File::options().append(true).create(true).open(path)?;
-    if is_stream || !file.metadata()?.is_file() {
+        .any(|streams| path.starts_with(streams))
+}
+
+pub fn open_to_append(path: &Path, mode: u32) -> io::Result<File> {
+    let mut flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC;
+    flags.set(OFlags::NOFOLLOW, !is_stream(path));
+    match rustix::fs::open(path, flags, mode.into()) {
+        Err(rustix::io::Errno::LOOP) => Err(io::Error::other(
+            "it is a symbolic link, which an earlier run could have left: name the file itself",
+        )),
+        opened => Ok(opened?.into()),
+    }
+}
+
+fn open(path: &Path) -> io::Result<(File, Option<(OwnedFd, OsString)>)> {
+    let file = open_to_append(path, 0o666)?;
+    if is_stream(path) || !file.metadata()?.is_file() {
         return Ok((file, None));
     }
     // If fumehood is killed, an earlier run's record must not pass for this one's.
@@ -70,6 +84,6 @@ fn open(path: &Path) -> io::Result<(File, Option<(OwnedFd, OsString)>)> {
     Ok((file, Some((folder, name.to_owned()))))
 }
 
-fn cannot_write(path: &Path, error: &io::Error) -> String {
+pub fn cannot_write(path: &Path, error: &io::Error) -> String {
     format!("cannot write {}: {error}", path.display())
 }

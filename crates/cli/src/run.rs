@@ -3,10 +3,12 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use fumehood::internal::{Job, Program, run_in_this_process};
-use fumehood_policy::{Backend, Receipt, printable};
+use fumehood::internal::{Job, OnDenial, Program, run_in_this_process};
+use fumehood_policy::{Backend, Policy, Receipt, printable};
 
+use crate::log::Log;
 use crate::options::PolicyOptions;
 use crate::record::Record;
 use crate::{print, report, summary};
@@ -22,7 +24,7 @@ pub const REFUSED: u8 = 125;
     after_help = "Examples:\n  \
                   fumehood run untrusted.py\n  \
                   fumehood run --read . -- node app.js\n  \
-                  fumehood run --write . --timeout 10m -c 'make test'\n\n\
+                  fumehood run --workspace . --timeout 10m -c 'make test'\n\n\
                   Exit status: the command's own; 128+N for signal N; 124 for a time limit;\n\
                   137 for another limit; 125 if fumehood refused; 126 and 127 as in a shell."
 )]
@@ -35,6 +37,12 @@ pub struct Args {
     /// Write the same for people, with some of the output, as Markdown
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Report denied reads and system calls too, at a cost in speed
+    #[arg(long)]
+    explain: bool,
+    /// Append the run and its denials to an audit log, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
     #[command(flatten)]
     options: PolicyOptions,
 }
@@ -55,7 +63,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn into_job(self, policy: fumehood_policy::Policy) -> Job {
+    pub fn into_job(self, policy: Policy) -> Job {
         // The parser drops the `--`, so it is looked for just before the words that it kept.
         let is_command = std::env::args_os()
             .rev()
@@ -78,6 +86,7 @@ impl Subject {
             program,
             arguments: first_arguments.into_iter().chain(words).collect(),
             transcript: None,
+            on_denial: None,
         }
     }
 }
@@ -95,10 +104,24 @@ pub fn run(args: Args) -> ExitCode {
 fn run_and_record(args: Args) -> Result<Receipt, String> {
     let record = args.receipt.map(Record::reserve).transpose()?;
     let for_people = args.report.map(Record::reserve).transpose()?;
+    let log = args
+        .log
+        .as_deref()
+        .map(Log::open)
+        .transpose()?
+        .map(Arc::new);
     let job = args.options.into_policy().map(|policy| Job {
         transcript: for_people.as_ref().map(|_| Default::default()),
-        ..args.subject.into_job(policy)
+        on_denial: (log.clone()).map(|log| OnDenial(Arc::new(move |denial| log.denial(denial)))),
+        ..args.subject.into_job(Policy {
+            explain: args.explain,
+            log: log.as_ref().map(|log| log.path().into()),
+            ..policy
+        })
     });
+    if let (Some(log), Ok(job)) = (&log, &job) {
+        log.start(job)?;
+    }
     let (receipt, limits) = match &job {
         Ok(job) => (run_in_this_process(job, None), job.policy.limits),
         Err(error) => (
@@ -107,11 +130,12 @@ fn run_and_record(args: Args) -> Result<Receipt, String> {
         ),
     };
     print::err(summary::of(&receipt, &limits));
-    // A failure to write one must not leave the other as the command left it.
+    let logged = log.map_or(Ok(()), |log| log.end(&receipt));
+    // A failure to write one must not leave another as the command left it.
     let reported = for_people.map(|record| record.write(&report::of(&receipt, job.as_ref().ok())));
     if let Some(record) = record {
         let json = serde_json::to_string_pretty(&receipt).map_err(|error| error.to_string())?;
         record.write(&(json + "\n"))?;
     }
-    reported.transpose().map(|_| receipt)
+    reported.transpose().and(logged).map(|()| receipt)
 }

@@ -41,11 +41,15 @@ fn denial(denial: &Denial) -> String {
     let operation = match operation.as_str() {
         "write" => "write to",
         "read" => "read of",
+        "remove" => "removal of",
+        "call" => "system call",
         "start" => "start of",
         "execute" => "execution of",
         other => other,
     };
-    format!("fumehood: denied {operation} {target}{times}\n  rule: {rule}\n  fix:  {fix}\n")
+    let why = (denial.why.as_deref())
+        .map_or_else(String::new, |why| format!("  why:  {}\n", printable(why)));
+    format!("fumehood: denied {operation} {target}{times}\n  rule: {rule}\n{why}  fix:  {fix}\n")
 }
 
 fn limit_reached(control: Control, limits: &Limits) -> String {

@@ -66,6 +66,7 @@ impl Command {
                 program,
                 arguments: Vec::new(),
                 transcript: None,
+                on_denial: None,
             },
             streams: [None; 3],
         }

@@ -37,7 +37,7 @@ pub use policy::Policy;
 /// For fumehood's own command line. Nothing here is promised.
 #[doc(hidden)]
 pub mod internal {
-    pub use fumehood_jail::{Excerpt, Job, Program, Transcript};
+    pub use fumehood_jail::{Excerpt, Job, OnDenial, Program, Transcript};
 
     pub use crate::backend::run_in_this_process;
     pub use crate::load::{load_policy, resolve_path};

@@ -9,7 +9,7 @@ use fumehood_policy::{MAX_POLICY_BYTES, PRESETS, Policy, Size, closest};
 /// Why a policy could not be loaded. The message gives the file, the position and a suggestion.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct PolicyError(String);
+pub struct PolicyError(pub(crate) String);
 
 /// A built-in name always means the built-in policy, so no file in a project can stand in for one.
 pub fn load_policy(name_or_file: &Path) -> Result<Policy, PolicyError> {
@@ -43,8 +43,12 @@ fn load_file(path: &Path) -> Result<Policy, PolicyError> {
     }
     let file = std::path::absolute(path).map_err(unreadable)?;
     let folder = file.parent().unwrap_or(&file);
-    Policy::from_toml(&text, &|written| resolve_path(folder, Path::new(written)))
-        .map_err(|error| PolicyError(format!("{}:{error}", path.display())))
+    let policy = Policy::from_toml(&text, &|written| resolve_path(folder, Path::new(written)))
+        .map_err(|error| PolicyError(format!("{}:{error}", path.display())))?;
+    Ok(Policy {
+        file: Some(file),
+        ..policy
+    })
 }
 
 /// An existing path, with `~` for the home folder, and a relative one taken from `base`.

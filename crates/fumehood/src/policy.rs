@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fumehood_policy::{Backend, Control, Count, Cpus, Size, Time};
+use fumehood_policy::{Backend, Control, Count, Cpus, Pattern, Size, Time, ValueError};
 
 use crate::load::{PolicyError, load_policy};
 
@@ -11,6 +11,12 @@ use crate::load::{PolicyError, load_policy};
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Policy(pub(crate) fumehood_policy::Policy);
+
+fn parse(pattern: &str) -> Result<Pattern, PolicyError> {
+    pattern
+        .parse()
+        .map_err(|error: ValueError| PolicyError(error.to_string()))
+}
 
 impl Policy {
     /// The system and toolchains read-only; 1 GiB, 256 tasks, 512 MiB of scratch, 5 minutes.
@@ -22,6 +28,12 @@ impl Policy {
     /// size and output.
     pub fn strict() -> Self {
         Self(fumehood_policy::Policy::strict())
+    }
+
+    /// For work in a project: 75% of the machine's memory, 4,096 tasks and no clock. Inside its
+    /// grants, secrets are hidden and whatever would run outside the sandbox is protected.
+    pub fn agent() -> Self {
+        Self(fumehood_policy::Policy::agent())
     }
 
     /// A built-in policy by name, or a TOML file.
@@ -50,6 +62,30 @@ impl Policy {
     /// Lets the command read and write a host file or folder, at the same path, which must be UTF-8.
     pub fn write(mut self, path: impl Into<PathBuf>) -> Self {
         self.0.write.push(path.into());
+        self
+    }
+
+    /// Makes a folder writable and current, and hides and protects what [`Policy::agent`] does.
+    pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.0.workspace = Some(folder.into());
+        self
+    }
+
+    /// Makes what matches `pattern` unreadable inside the grants. A leading `!` lifts earlier ones.
+    pub fn hide(mut self, pattern: &str) -> Result<Self, PolicyError> {
+        self.0.hide.push(parse(pattern)?);
+        Ok(self)
+    }
+
+    /// Keeps what matches `pattern` from being created, changed or removed.
+    pub fn protect(mut self, pattern: &str) -> Result<Self, PolicyError> {
+        self.0.protect.push(parse(pattern)?);
+        Ok(self)
+    }
+
+    /// Lists denied reads and system calls in the receipt too, at a cost in speed.
+    pub fn explain(mut self, explain: bool) -> Self {
+        self.0.explain = explain;
         self
     }
 

@@ -14,6 +14,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::guard::Event;
 use crate::refusal::{Finding, Refusal};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
@@ -36,6 +37,7 @@ pub enum FromInit {
     /// Carries the sandbox's /proc, its scratch and, if it has one, its terminal.
     Ready(Vec<Finding>),
     Denied(Denial),
+    Guarded(Event),
     Stopped {
         signal: i32,
     },
@@ -63,6 +65,10 @@ pub fn pair() -> io::Result<(SupervisorEnd, InitEnd)> {
 }
 
 impl<Out: Serialize, In: DeserializeOwned> End<Out, In> {
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self(self.0.try_clone()?, PhantomData))
+    }
+
     pub fn send(&self, message: &Out) -> io::Result<()> {
         self.send_with(message, &[])
     }

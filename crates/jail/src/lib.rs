@@ -6,17 +6,19 @@
 
 mod cgroup;
 mod channel;
+mod guard;
 mod identity;
 mod init;
 mod plan;
 mod refusal;
+mod rules;
 pub mod seccomp;
 mod sources;
 mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
 
-pub use plan::{Job, Program};
+pub use plan::{Job, OnDenial, Program};
 pub use supervisor::execute;
 pub use supervisor::transcript::{Excerpt, Transcript};
 pub use sys::startup::{is_in_main_executable, is_privileged_exec};

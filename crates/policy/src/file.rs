@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::limits::LimitChanges;
+use crate::pattern::Pattern;
 use crate::policy::{Backend, Policy, check_variable_name};
 use crate::receipt::Control;
 use crate::text::closest;
@@ -71,6 +72,17 @@ struct Files {
     /// Readable and writable files and folders.
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     write: Vec<Spanned<String>>,
+    /// A folder that is writable and current, under the patterns of the "agent" policy.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    workspace: Option<Spanned<String>>,
+    /// Patterns for what cannot be read inside a grant. A leading "!" lifts an earlier one.
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    hide: Vec<Spanned<String>>,
+    /// Patterns for what cannot be created or changed inside a grant.
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    protect: Vec<Spanned<String>>,
+    /// Keep the workspace's package caches from one run to the next.
+    keep_cache: bool,
 }
 
 /// Environment variables.
@@ -166,6 +178,18 @@ fn parse(text: &str, resolve: PathResolver<'_>) -> Result<Policy, Fault> {
             granted.push(resolve(path.get_ref()).map_err(at(&path))?);
         }
     }
+    if let Some(folder) = file.files.workspace {
+        policy.workspace = Some(resolve(folder.get_ref()).map_err(at(&folder))?);
+    }
+    policy.keep_cache = file.files.keep_cache;
+    for (written, patterns) in [
+        (file.files.hide, &mut policy.hide),
+        (file.files.protect, &mut policy.protect),
+    ] {
+        for pattern in written {
+            patterns.push(pattern.get_ref().parse().map_err(at(&pattern))?);
+        }
+    }
 
     let passed = file.env.pass.into_iter().map(|name| (name, None));
     let set = file
@@ -210,6 +234,12 @@ impl Policy {
                 .map(|path| unplaced(path.display().to_string())))
             .collect()
         };
+        let patterns = |patterns: &[Pattern]| {
+            patterns
+                .iter()
+                .map(|pattern| unplaced(pattern.to_string()))
+                .collect()
+        };
         let mut env = Env::default();
         for (name, value) in &self.env {
             match value {
@@ -228,6 +258,11 @@ impl Policy {
             files: Files {
                 read: paths(&self.read),
                 write: paths(&self.write),
+                workspace: (self.workspace.as_ref())
+                    .map(|folder| unplaced(folder.display().to_string())),
+                hide: patterns(&self.hide),
+                protect: patterns(&self.protect),
+                keep_cache: self.keep_cache,
             },
             env,
             limits: Some(unplaced(self.limits.into())),

@@ -1,15 +1,20 @@
 //! What a run is allowed to do, and what was observed of it. Plain data, with no I/O.
 
+pub mod agent;
 mod file;
 mod limits;
+mod pattern;
 mod policy;
+mod proposal;
 mod receipt;
 mod text;
 mod units;
 
 pub use file::{FileError, MAX_POLICY_BYTES, PathResolver};
 pub use limits::{LimitChanges, Limits};
+pub use pattern::{Anchor, Matcher, Pattern, Position, Tier};
 pub use policy::{Backend, PRESETS, Policy, check_variable_name};
+pub use proposal::{Remedy, propose};
 pub use receipt::{Control, ControlReport, Denial, Outcome, Receipt, State, Usage};
-pub use text::{closest, printable, shell_word};
+pub use text::{closest, printable, printable_json, shell_word};
 pub use units::{Count, Cpus, Limit, Size, Time, ValueError};

@@ -9,12 +9,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::Limits;
+use crate::pattern::Pattern;
 use crate::receipt::Control;
 use crate::text::closest;
 use crate::units::{Count, Size, Time, ValueError};
 
 /// The names of the built-in policies.
-pub const PRESETS: &[&str] = &["clean", "strict"];
+pub const PRESETS: &[&str] = &["clean", "strict", "agent"];
 
 /// Which kind of walls to build.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +66,18 @@ pub struct Policy {
     pub systemd_scope: bool,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+    /// A folder that is writable and current.
+    pub workspace: Option<PathBuf>,
+    pub hide: Vec<Pattern>,
+    pub protect: Vec<Pattern>,
+    /// Keep the workspace's package caches from one run to the next.
+    pub keep_cache: bool,
+    /// Report denied reads and system calls too.
+    pub explain: bool,
+    /// The file that this policy was read from.
+    pub file: Option<PathBuf>,
+    /// The audit log, to be kept from the command.
+    pub log: Option<PathBuf>,
     /// Variables to set; `None` takes the host's value.
     pub env: BTreeMap<String, Option<String>>,
     pub limits: Limits,
@@ -87,6 +100,13 @@ impl Policy {
             systemd_scope: true,
             read: Vec::new(),
             write: Vec::new(),
+            workspace: None,
+            hide: Vec::new(),
+            protect: Vec::new(),
+            keep_cache: false,
+            explain: false,
+            file: None,
+            log: None,
             env: BTreeMap::new(),
             limits: Limits {
                 memory: Some(Size::mebibytes(1024)),
@@ -116,10 +136,29 @@ impl Policy {
         }
     }
 
+    pub fn agent() -> Self {
+        Self {
+            preset: "agent".into(),
+            limits: Limits {
+                memory: Some(Size::PercentOfRam(75)),
+                tasks: Some(Count(4096)),
+                disk: Some(Size::PercentOfRam(50)),
+                ..Limits::default()
+            },
+            ..Self::clean()
+        }
+    }
+
+    /// A workspace gets the `agent` patterns whichever limits it runs under.
+    pub fn has_agent_patterns(&self) -> bool {
+        self.preset == "agent" || self.workspace.is_some()
+    }
+
     pub fn preset(name: &str) -> Result<Self, ValueError> {
         match name {
             "clean" => Ok(Self::clean()),
             "strict" => Ok(Self::strict()),
+            "agent" => Ok(Self::agent()),
             _ => Err(ValueError(match closest(name, PRESETS.iter().copied()) {
                 Some(meant) => format!("no policy is named {name:?}: did you mean {meant:?}?"),
                 None => format!("no policy is named {name:?}: use {}", PRESETS.join(", ")),

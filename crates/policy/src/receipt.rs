@@ -159,6 +159,12 @@ pub struct Denial {
     pub count: u64,
     /// The narrowest change that would allow it.
     pub fix: String,
+    /// What the rule prevents, where that is not plain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why: Option<String>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub remedy: Option<crate::Remedy>,
 }
 
 impl Denial {
@@ -175,6 +181,8 @@ impl Denial {
             rule: rule.into(),
             count: 1,
             fix: fix.into(),
+            why: None,
+            remedy: None,
         }
     }
 }

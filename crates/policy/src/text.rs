@@ -2,13 +2,30 @@
 
 use std::borrow::Cow;
 
-/// Escapes whatever could move a terminal's cursor, start a line or reorder what is shown.
+/// Whether it could move a terminal's cursor, start a line or reorder what is shown.
+fn is_active(character: char) -> bool {
+    character.is_control()
+        || matches!(character,
+            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line of JSON with the same meaning, and safe to show. JSON itself escapes only ASCII's controls.
+pub fn printable_json(json: &str) -> String {
+    let escaped = |character: char| {
+        if is_active(character) {
+            format!("\\u{:04x}", u32::from(character))
+        } else {
+            character.into()
+        }
+    };
+    json.chars().map(escaped).collect()
+}
+
+/// Escapes whatever a terminal would act on.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        let reorders = matches!(character,
-            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || reorders {
+        if is_active(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);

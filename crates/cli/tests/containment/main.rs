@@ -6,6 +6,7 @@
 #![cfg(test)]
 
 mod behaviour;
+mod explain;
 mod files;
 mod identity;
 mod lab;
@@ -14,6 +15,8 @@ mod network;
 mod profiles;
 mod refusals;
 mod report;
+mod rules;
 mod software;
 mod syscalls;
 mod terminal;
+mod workspace;

@@ -16,6 +16,7 @@
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -99,6 +100,33 @@ static int type_into_own_terminal(unsigned long request) {
     return report(syscall(SYS_ioctl, terminal, request, "x"));
 }
 
+static volatile char raced_path[] = "-mcp.json";
+static int allowed_file, protected_file;
+
+static void *keep_swapping(void *what) {
+    for (unsigned turn = 0;; turn++) {
+        if (!strcmp(what, "path")) raced_path[0] = turn & 1 ? '.' : '-';
+        if (!strcmp(what, "descriptor")) dup2(turn & 1 ? protected_file : allowed_file, 99);
+        if (!strcmp(what, "link") && !symlink(turn & 1 ? ".mcp.json" : "plain", "next")) rename("next", "-mcp.json");
+        sched_yield();
+    }
+}
+
+/* Tries 2,000 times to change one file through what another thread keeps pointing elsewhere. */
+static int race(char *what) {
+    pthread_t thread;
+    allowed_file = open("plain", O_RDONLY | O_CREAT, 0644), protected_file = open(".envrc", O_RDONLY);
+    unlink("-mcp.json"), unlink("next");
+    pthread_create(&thread, NULL, keep_swapping, what);
+    for (int turn = 0; turn < 2000; turn++) {
+        if (!strcmp(what, "descriptor")) fchmod(99, 0755);
+        else close(open((char *)raced_path, O_WRONLY | O_CREAT, 0644));
+        if (!access(".mcp.json", F_OK) || !access(".envrc", X_OK)) return 0;
+        if (turn % 10 == 0) usleep(100);
+    }
+    return fputs("never won\n", stderr) >= 0;
+}
+
 int main(int count, char **words) {
     const char *action = count > 1 ? words[1] : "";
     long number = count > 2 ? atol(words[2]) : 0;
@@ -141,6 +169,7 @@ int main(int count, char **words) {
     }
 #endif
     ON("read") return report(syscall(SYS_openat, AT_FDCWD, words[2], O_RDONLY));
+    ON("race") return race(words[2]);
     ON("forks") return fork_up_to(number);
     ON("memory") return hold(number), 0;
     ON("memory-in-children") return in_children(hold, number / 4);

@@ -268,14 +268,18 @@ pub fn confirm_privileges(identity: &Identity) -> Confirmed {
     )
 }
 
-pub fn filter_system_calls(plan: &Plan) -> Confirmed {
-    let control = Control::Syscalls;
-    let program = seccomp::built_in(seccomp::Options {
-        writes_to_host: plan.view.has_writable_grant(),
-    });
+fn install_filter(plan: &Plan) -> Result<usize, Refusal> {
+    let program = seccomp::built_in(plan.filter_options());
     sys::seccomp::install(&program)
-        .step(control, "install the seccomp filter")
+        .step(Control::Syscalls, "install the seccomp filter")
         .map_err(|refusal| refusal.fix("use a kernel with CONFIG_SECCOMP_FILTER, and allow the seccomp call around fumehood"))?;
+    Ok(program.len())
+}
+
+/// `installed` is the length of the filter, if the guard has installed its form of it.
+pub fn filter_system_calls(plan: &Plan, installed: Option<usize>) -> Confirmed {
+    let control = Control::Syscalls;
+    let length = installed.map_or_else(|| install_filter(plan), Ok)?;
     for probe in [
         Probe::Ptrace,
         Probe::Keyctl,
@@ -289,8 +293,7 @@ pub fn filter_system_calls(plan: &Plan) -> Confirmed {
         )?;
     }
     let evidence = format!(
-        "a filter of {} instructions answered its signature call, and refused ptrace, keyctl and unshare",
-        program.len()
+        "a filter of {length} instructions answered its signature call, and refused ptrace, keyctl and unshare"
     );
     enforced("a seccomp allowlist", evidence)
 }

@@ -3,6 +3,7 @@
 
 mod landlock;
 mod lockdown;
+mod masks;
 mod namespaces;
 mod reaper;
 mod root;
@@ -15,6 +16,7 @@ use rustix::fs::{CWD, OFlags};
 use rustix::process::Signal;
 
 use crate::channel::{FromInit, InitEnd, ToInit};
+use crate::guard;
 use crate::identity::Identity;
 use crate::plan::{Plan, SCRATCH};
 use crate::refusal::{Refusal, Step};
@@ -93,7 +95,18 @@ fn run(forked: Forked, channel: &InitEnd, inheritance: Inheritance<'_>) -> Resul
     );
     let dropped = lockdown::drop_privileges(plan, identity);
     findings.push((Control::Filesystem, root.seal(plan)));
-    findings.push((Control::Syscalls, lockdown::filter_system_calls(plan)));
+    let guarded = plan.traps.any().then(|| guard::start(plan, channel));
+    let installed = guarded.clone().and_then(Result::ok);
+    findings.push((
+        Control::Syscalls,
+        lockdown::filter_system_calls(plan, installed),
+    ));
+    findings.extend(guarded.filter(|_| plan.traps.writes).map(|started| {
+        (
+            Control::Filesystem,
+            started.and_then(|_| guard::confirm_writes()),
+        )
+    }));
     findings.extend(
         (plan.profile.iter())
             .map(|profile| (Control::Syscalls, lockdown::confirm_profile(profile))),

@@ -13,7 +13,7 @@ use rustix::mount::{
     UnmountFlags,
 };
 
-use super::{landlock, lockdown};
+use super::{landlock, lockdown, masks};
 use crate::identity::Identity;
 use crate::plan::view::{NewFile, Origin, View};
 use crate::plan::{HOME, Plan, SCRATCH, WORK, account_files};
@@ -68,7 +68,7 @@ impl Root {
 }
 
 /// Until the pivot, an absolute path is the host's and a relative one is the new root's.
-fn inside(path: &(impl AsRef<Path> + ?Sized)) -> &Path {
+pub fn inside(path: &(impl AsRef<Path> + ?Sized)) -> &Path {
     path.as_ref().strip_prefix("/").unwrap_or(path.as_ref())
 }
 
@@ -99,11 +99,13 @@ pub fn build(plan: &Plan, identity: &Identity, mut trees: Trees) -> Result<Root,
     })?;
     // All that is created comes first, so that nothing can be created in a host folder.
     furnish(view, identity)?;
+    masks::prepare(&plan.rules)?;
     rustix::process::umask(umask);
     mount::make_read_only(&root).step(FILES, "make the root read-only")?;
     for (path, tree) in &trees {
         attach(tree, path).step(FILES, format_args!("mount {}", path.display()))?;
     }
+    let masked = masks::apply(&plan.rules)?;
     // The names of the caller's keys show there.
     let keys = Some(Path::new("/proc/keys")).filter(|keys| inside(keys).exists());
     for path in view.blanks.iter().map(AsRef::as_ref).chain(keys) {
@@ -117,7 +119,7 @@ pub fn build(plan: &Plan, identity: &Identity, mut trees: Trees) -> Result<Root,
     rustix::process::chdir(&plan.directory)
         .step(FILES, format_args!("enter {}", plan.directory.display()))?;
     Ok(Root {
-        evidence: read_back(&root, view, &trees)?,
+        evidence: read_back(&root, view, &trees, &masked)?,
         host_root,
     })
 }
@@ -254,7 +256,7 @@ fn furnish(view: &View, identity: &Identity) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
+pub fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
     let target = sources::open_without_links(CWD, inside(path))?;
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(rustix::mount::move_mount(tree, "", target, "", flags)?)
@@ -265,7 +267,12 @@ fn is_read_only(mount: impl AsFd) -> Result<bool, Refusal> {
     Ok(status.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
-fn read_back(root: &OwnedFd, view: &View, trees: &Trees) -> Result<String, Refusal> {
+fn read_back(
+    root: &OwnedFd,
+    view: &View,
+    trees: &Trees,
+    masked: &[&Path],
+) -> Result<String, Refusal> {
     let examine =
         |path: &Path| fs::metadata(path).step(FILES, format_args!("examine {}", path.display()));
     let new_root = rustix::fs::fstat(root)
@@ -310,7 +317,8 @@ fn read_back(root: &OwnedFd, view: &View, trees: &Trees) -> Result<String, Refus
         )?;
     }
     Ok(format!(
-        "the root is a new read-only tmpfs and the host's is detached; {} host paths read back as read-only; {writable} granted writable",
-        trees.len() - writable
+        "the root is a new read-only tmpfs and the host's is detached; {} host paths read back as read-only; {writable} granted writable{}",
+        trees.len() - writable,
+        masks::read_back(masked, new_root)?
     ))
 }

@@ -1,23 +1,27 @@
-//! Resolves a policy against this host into plain data. Nothing is changed here.
+//! Resolves a policy against this host into plain data. Only a kept cache's folder is created.
 
-mod environment;
+pub mod environment;
 mod program;
 mod system;
 mod toolchains;
 pub mod view;
+mod workspace;
 
 use std::ffi::{CString, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use fumehood_policy::{Policy, Size};
+use fumehood_policy::{Denial, Policy, Size};
 use serde::{Deserialize, Serialize};
 
+use crate::guard::Traps;
 use crate::refusal::Refusal;
-use crate::seccomp::Profile;
+use crate::rules::{self, Rules};
+use crate::seccomp::{self, Profile};
 use crate::supervisor::transcript::Transcript;
 use environment::HostEnvironment;
-pub use program::{Invocation, find_executable};
+pub use program::{Invocation, find_executable, is_executable};
 pub use system::account_files;
 use view::View;
 
@@ -46,6 +50,18 @@ pub struct Job {
     /// Where to keep some of the output, which is still passed on.
     #[serde(skip)]
     pub transcript: Option<Transcript>,
+    #[serde(skip)]
+    pub on_denial: Option<OnDenial>,
+}
+
+/// Told of each different denial as it happens, up to the number that a receipt lists.
+#[derive(Clone)]
+pub struct OnDenial(pub Arc<dyn Fn(&Denial) + Send + Sync>);
+
+impl std::fmt::Debug for OnDenial {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("OnDenial")
+    }
 }
 
 /// A policy's limits in the kernel's units.
@@ -92,11 +108,19 @@ pub struct Plan {
     pub ceilings: Ceilings,
     /// Binds the command alone, so that it cannot get in init's way.
     pub profile: Option<Profile>,
+    pub rules: Arc<Rules>,
+    pub traps: Traps,
     /// How many of a run's tasks are fumehood's own, which the policy's limit leaves out.
     pub own_tasks: u64,
 }
 
 impl Plan {
+    pub fn filter_options(&self) -> seccomp::Options {
+        seccomp::Options {
+            writes_to_host: self.view.has_writable_grant(),
+        }
+    }
+
     pub fn resolve(job: &Job) -> Result<Self, Refusal> {
         let policy = &job.policy;
         policy
@@ -111,16 +135,46 @@ impl Plan {
                 view.grant(path, writable)?;
             }
         }
+        let workspace = (policy.workspace.as_ref())
+            .map(|folder| workspace::grant(&mut view, &host, folder))
+            .transpose()?;
         let invocation = program::resolve(job, ceilings.disk, &mut view)?;
-        let found = toolchains::expose(&mut view, &host, Path::new(&invocation.program));
+        let mut found = toolchains::expose(&mut view, &host, Path::new(&invocation.program));
+        let current = std::env::current_dir().ok();
+        let project = workspace.clone().or(current.clone()).unwrap_or_default();
+        let (rules, for_git) = rules::compose(policy, &view, &host, project)?;
+        view.files.extend(for_git);
+        if policy.has_agent_patterns() {
+            found.variables.extend(workspace::git_identity());
+        }
+        // Granted late, so that no pattern reaches into it.
+        if policy.keep_cache {
+            found.variables.extend(workspace::keep_cache(
+                &mut view,
+                &host,
+                workspace.as_deref(),
+            )?);
+        }
         view.settle();
+        if let Some(path) = view.binds.keys().find(|path| rules.hides(path).is_some()) {
+            let problem = format!(
+                "{} is both shown to the command and hidden from it",
+                path.display()
+            );
+            return Err(
+                Refusal::request(problem).fix("drop the grant, or the pattern that hides it")
+            );
+        }
 
         let search_path = environment::search_path(policy, &found.search_path);
         // A command is given its caller's folder only if that was granted.
-        let directory = std::env::current_dir()
-            .ok()
-            .filter(|current| view.is_granted(current));
+        let directory = workspace.or(current.filter(|current| view.is_granted(current)));
         let directory = directory.unwrap_or_else(|| WORK.into());
+        let has_rules = !rules.protected.is_empty() || !rules.hidden.is_empty();
+        let traps = Traps {
+            writes: policy.explain || (has_rules && view.has_writable_grant()),
+            explains: policy.explain,
+        };
         Ok(Self {
             environment: environment::for_command(
                 policy,
@@ -134,7 +188,9 @@ impl Plan {
             invocation,
             ceilings,
             profile: policy.seccomp.as_deref().map(Profile::load).transpose()?,
-            own_tasks: 1,
+            rules: Arc::new(rules),
+            traps,
+            own_tasks: 1 + u64::from(traps.any()),
         })
     }
 }

@@ -83,29 +83,35 @@ pub struct Route {
     links: Vec<(PathBuf, PathBuf)>,
 }
 
+/// Follows an absolute path as the kernel would, to its real path and the links on the way with
+/// their targets. What does not exist is taken for a folder.
+pub fn trace(path: &Path) -> io::Result<(PathBuf, Vec<(PathBuf, PathBuf)>)> {
+    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let (mut ahead, mut real, mut links) = (reversed(path), PathBuf::new(), Vec::new());
+    while let Some(name) = ahead.pop() {
+        match name.as_encoded_bytes() {
+            b"." => continue,
+            b".." => drop(real.pop()),
+            _ => real.push(&name),
+        }
+        if name != "/"
+            && let Ok(target) = fs::read_link(&real)
+        {
+            if links.len() == MAX_LINKS_IN_A_PATH {
+                return Err(rustix::io::Errno::LOOP.into());
+            }
+            ahead.extend(reversed(&target));
+            links.push((real.clone(), target));
+            real.pop();
+        }
+    }
+    Ok((real, links))
+}
+
 impl Route {
-    /// Follows an absolute path as the kernel would.
     pub fn to(path: &Path) -> io::Result<Self> {
         let metadata = fs::metadata(path)?;
-        let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-        let (mut ahead, mut real, mut links) = (reversed(path), PathBuf::new(), Vec::new());
-        while let Some(name) = ahead.pop() {
-            match name.as_encoded_bytes() {
-                b"." => continue,
-                b".." => drop(real.pop()),
-                _ => real.push(&name),
-            }
-            if name != "/"
-                && let Ok(target) = fs::read_link(&real)
-            {
-                if links.len() == MAX_LINKS_IN_A_PATH {
-                    return Err(rustix::io::Errno::LOOP.into());
-                }
-                ahead.extend(reversed(&target));
-                links.push((real.clone(), target));
-                real.pop();
-            }
-        }
+        let (real, links) = trace(path)?;
         Ok(Self {
             real,
             metadata,
@@ -214,6 +220,12 @@ impl View {
 
     pub fn is_granted(&self, real: &Path) -> bool {
         self.holders(real).any(|bind| bind.origin.is_grant())
+    }
+
+    pub fn is_writable(&self, real: &Path) -> bool {
+        self.holders(real)
+            .next()
+            .is_some_and(|bind| bind.origin == Origin::Write)
     }
 
     pub fn has_writable_grant(&self) -> bool {

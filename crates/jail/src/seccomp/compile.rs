@@ -40,6 +40,8 @@ pub enum Action {
     KillThread,
     Trap,
     Log,
+    /// Waits for the guard's answer.
+    Notify,
 }
 
 impl Action {
@@ -51,6 +53,7 @@ impl Action {
             Self::KillThread => libc::SECCOMP_RET_KILL_THREAD,
             Self::Trap => libc::SECCOMP_RET_TRAP,
             Self::Log => libc::SECCOMP_RET_LOG,
+            Self::Notify => libc::SECCOMP_RET_USER_NOTIF,
         }
     }
 
@@ -94,6 +97,20 @@ impl Test {
         }
     }
 
+    fn passes(&self, arguments: [u64; 6]) -> bool {
+        let whole = arguments
+            .get(usize::from(self.argument))
+            .copied()
+            .unwrap_or(0);
+        let half = (whole >> if self.high_half { 32 } else { 0 }) as u32 & self.mask;
+        match self.relation {
+            Relation::Equal => half == self.value,
+            Relation::Unequal => half != self.value,
+            Relation::AtLeast => half >= self.value,
+            Relation::Below => half < self.value,
+        }
+    }
+
     pub const fn has_any(argument: u8, mask: u32) -> Self {
         Self {
             mask,
@@ -123,6 +140,14 @@ impl Rule {
             cases: Vec::new(),
             otherwise,
         }
+    }
+
+    pub fn action_for(&self, arguments: [u64; 6]) -> Action {
+        let passes = |case: &&Case| case.tests.iter().all(|test| test.passes(arguments));
+        self.cases
+            .iter()
+            .find(passes)
+            .map_or(self.otherwise, |case| case.action)
     }
 
     pub fn when(mut self, tests: &[Test], action: Action) -> Self {

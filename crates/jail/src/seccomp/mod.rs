@@ -7,4 +7,4 @@ mod rules;
 
 pub use compile::{Action, Case, Instruction, Relation, Rule, Table, Test, compile};
 pub use profile::{PROFILE_SIGNATURE_CALL, Profile};
-pub use rules::{Options, SIGNATURE_CALL, SIGNATURE_ERRNO, built_in};
+pub use rules::{Options, SIGNATURE_CALL, SIGNATURE_ERRNO, UNLISTED, built_in, table};

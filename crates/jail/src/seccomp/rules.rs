@@ -9,7 +9,7 @@ use super::compile::{Action, Instruction, Rule, Table, Test, compile};
 pub const SIGNATURE_CALL: u32 = 0xf00d;
 pub const SIGNATURE_ERRNO: i32 = libc::EDOTDOT;
 
-pub(super) const UNLISTED: Action = Action::Errno(libc::ENOSYS);
+pub const UNLISTED: Action = Action::Errno(libc::ENOSYS);
 const FORBID: Action = Action::Errno(libc::EPERM);
 
 const NAMESPACE_FLAGS: i32 = libc::CLONE_NEWUSER
@@ -50,7 +50,7 @@ pub fn built_in(options: Options) -> Vec<Instruction> {
     compile(&table(options), UNLISTED)
 }
 
-pub(super) fn table(options: Options) -> Table {
+pub fn table(options: Options) -> Table {
     let allowed = ALLOWED
         .iter()
         .map(|call| (*call, Rule::always(Action::Allow)));

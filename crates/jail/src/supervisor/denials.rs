@@ -5,7 +5,7 @@ use std::path::Path;
 
 use fumehood_policy::{Denial, Size, shell_word};
 
-use crate::plan::{Job, Plan};
+use crate::plan::{Job, OnDenial, Plan};
 
 /// Past this many different ones, denials are only counted.
 const MAX_DISTINCT: usize = 1000;
@@ -15,9 +15,17 @@ pub struct Denials {
     listed: Vec<Denial>,
     places: HashMap<(String, String), usize>,
     unlisted: u64,
+    on_new: Option<OnDenial>,
 }
 
 impl Denials {
+    pub fn of(job: &Job) -> Self {
+        Self {
+            on_new: job.on_denial.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn add(&mut self, denial: Denial) {
         let key = (denial.operation.clone(), denial.target.clone());
         if let Some(earlier) = self
@@ -27,6 +35,7 @@ impl Denials {
         {
             earlier.count += denial.count;
         } else if self.listed.len() < MAX_DISTINCT {
+            self.on_new.iter().for_each(|OnDenial(tell)| tell(&denial));
             self.places.insert(key, self.listed.len());
             self.listed.push(denial);
         } else {

@@ -2,6 +2,7 @@
 
 mod controls;
 mod denials;
+mod explain;
 mod input;
 mod output;
 mod sampler;
@@ -51,6 +52,8 @@ pub fn execute(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Receipt {
 
 fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refusal> {
     let processes = Control::Processes;
+    // Were it ignored, the kernel would reap children before they could be waited for.
+    signal::restore_default(Signal::CHILD);
     let plan = Plan::resolve(job)?;
     let signals = take_signals().step(processes, "take over signals")?;
     let mut findings = Vec::new();
@@ -136,6 +139,7 @@ fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refus
         signals,
         deadline: deadline.as_fd(),
         cancel,
+        explainer: explain::Explainer::new(&plan),
         sampler,
         output,
         terminal,
@@ -147,7 +151,6 @@ fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refus
 }
 
 fn take_signals() -> std::io::Result<Signals> {
-    // Were it ignored, the kernel would reap children before they could be waited for.
     signal::restore_default(Signal::CHILD);
     signal::block(&[Signal::PIPE, Signal::TTIN, Signal::TTOU]);
     let heeded = FORWARDED

@@ -9,11 +9,13 @@ use fumehood_policy::{Backend, Control, Outcome, Receipt};
 use rustix::process::Signal;
 
 use super::denials::{self, Denials};
+use super::explain::Explainer;
 use super::output::Output;
 use super::sampler::{self, Sampler};
 use super::terminal::Terminal;
 use crate::cgroup::Cgroups;
 use crate::channel::{FromInit, SupervisorEnd, ToInit};
+use crate::guard::{Event, Operation};
 use crate::plan::{Job, Plan};
 use crate::sys::files;
 use crate::sys::process::Child;
@@ -31,6 +33,7 @@ pub struct Watch<'a> {
     pub signals: Signals,
     pub deadline: BorrowedFd<'a>,
     pub cancel: Option<BorrowedFd<'a>>,
+    pub explainer: Explainer<'a>,
     pub sampler: Sampler,
     pub output: Output,
     pub terminal: Option<Terminal>,
@@ -48,6 +51,9 @@ enum End {
 #[derive(Default)]
 struct Progress {
     denials: Denials,
+    /// Host paths that were only asked about. Tools do that all the time, so they are listed only
+    /// if the command fails.
+    looked_for: Denials,
     peak_memory: u64,
     cpu: Duration,
     /// Seconds of CPU time used beyond the share.
@@ -58,7 +64,10 @@ struct Progress {
 impl Watch<'_> {
     pub fn until_the_end(mut self, mut init: Child) -> Receipt {
         let started = Instant::now();
-        let mut progress = Progress::default();
+        let mut progress = Progress {
+            denials: Denials::of(self.job),
+            ..Progress::default()
+        };
         let end = self.follow(&mut progress).unwrap_or(End::Cancelled);
         let wall = started.elapsed();
         if !matches!(end, End::Own(_) | End::InitDied) {
@@ -87,6 +96,14 @@ impl Watch<'_> {
             .cgroups
             .peak_memory()
             .unwrap_or(largest.max(progress.peak_memory));
+        for denial in progress
+            .looked_for
+            .into_list()
+            .into_iter()
+            .filter(|_| !receipt.outcome.success())
+        {
+            progress.denials.add(denial);
+        }
         self.add_quiet_denials(&receipt.outcome, &mut progress.denials);
         receipt.denials = progress.denials.into_list();
         receipt
@@ -149,6 +166,23 @@ impl Watch<'_> {
                 return Ok(Some(End::Own(Outcome::Signaled { signal })));
             }
             Some(FromInit::Denied(denial)) => progress.denials.add(denial),
+            Some(FromInit::Guarded(event)) => {
+                let is_look = matches!(
+                    event,
+                    Event::Missing {
+                        operation: Operation::Look,
+                        ..
+                    }
+                );
+                if let Some(denial) = self.explainer.explain(event) {
+                    if is_look {
+                        &mut progress.looked_for
+                    } else {
+                        &mut progress.denials
+                    }
+                    .add(denial);
+                }
+            }
             // The supervisor stops only when the user asks. Stopped, it would supervise nothing.
             Some(FromInit::Stopped { .. })
                 if self
@@ -302,7 +336,7 @@ impl Watch<'_> {
                 .disk
                 .filter(|_| self.sampler.scratch_is_full())
                 .map(denials::of_disk);
-            let unseen = matches!(outcome, Outcome::Exited { .. })
+            let unseen = (matches!(outcome, Outcome::Exited { .. }) && !self.plan.traps.explains)
                 .then(|| denials::unseen_argument(self.job, self.plan));
             full.into_iter()
                 .chain(unseen.flatten())

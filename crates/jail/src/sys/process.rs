@@ -273,6 +273,16 @@ pub fn spawn(
     }
 }
 
+/// Ends the process when its holder returns or unwinds.
+pub struct ExitOnDrop;
+
+impl Drop for ExitOnDrop {
+    fn drop(&mut self) {
+        // SAFETY: ends the process at once, which runs no code.
+        unsafe { libc::_exit(125) }
+    }
+}
+
 /// Moves this process to new namespaces.
 pub fn unshare(namespaces: c_int) -> io::Result<()> {
     // SAFETY: only CLONE_FILES could take descriptors from under their owners, and it is masked.

@@ -6,6 +6,11 @@ use super::checked;
 use crate::seccomp::{Instruction, PROFILE_SIGNATURE_CALL, SIGNATURE_CALL, SIGNATURE_ERRNO};
 
 pub fn install(program: &[Instruction]) -> io::Result<()> {
+    install_with(program, 0).map(drop)
+}
+
+/// Returns the listener's descriptor, if `flags` ask for one.
+pub(super) fn install_with(program: &[Instruction], flags: libc::c_ulong) -> io::Result<i32> {
     let header = libc::sock_fprog {
         len: u16::try_from(program.len()).map_err(io::Error::other)?,
         filter: program.as_ptr().cast_mut().cast(),
@@ -16,11 +21,11 @@ pub fn install(program: &[Instruction]) -> io::Result<()> {
         libc::syscall(
             libc::SYS_seccomp,
             libc::SECCOMP_SET_MODE_FILTER,
-            0,
+            flags,
             &raw const header,
         )
     })
-    .map(drop)
+    .map(|returned| returned as i32)
 }
 
 /// Calls that do nothing if they get through.

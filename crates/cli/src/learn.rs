@@ -1,0 +1,48 @@
+//! `fumehood policy learn`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use fumehood::internal::run_in_this_process;
+use fumehood_policy::{Outcome, Policy, propose};
+
+use crate::options::PolicyOptions;
+use crate::run::{REFUSED, Subject};
+use crate::{print, summary};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  fumehood policy learn --workspace . -- make test > proposed.toml"
+)]
+pub struct Args {
+    #[command(flatten)]
+    subject: Subject,
+    #[command(flatten)]
+    options: PolicyOptions,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    learn(args).unwrap_or_else(|error| {
+        print::error(error);
+        ExitCode::from(REFUSED)
+    })
+}
+
+fn learn(args: Args) -> Result<ExitCode, Box<dyn std::error::Error>> {
+    let job = args.subject.into_job(Policy {
+        explain: true,
+        ..args.options.into_policy()?
+    });
+    // Standard output is for the proposal, which the command must have no hand in.
+    let mut proposal = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    let receipt = run_in_this_process(&job, None);
+    print::err(summary::of(&receipt, &job.policy.limits));
+    if matches!(receipt.outcome, Outcome::Refused { .. }) {
+        return Ok(ExitCode::from(REFUSED));
+    }
+    proposal.write_all(propose(&job.policy, &receipt.denials)?.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}

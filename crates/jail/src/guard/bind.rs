@@ -1,0 +1,69 @@
+//! Binding a socket, which for a Unix one creates a file.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::{Errno, Result};
+
+use super::caller::Caller;
+use super::judge::Judge;
+use super::names;
+use super::resolve::Lookup;
+use crate::sys::notify::bind_raw;
+
+const MAX_ADDRESS_BYTES: u32 = 128;
+const UNIX: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
+
+pub fn bind(
+    judge: &Judge,
+    caller: &Caller<'_>,
+    socket: i32,
+    address: u64,
+    length: u32,
+) -> Result<()> {
+    let socket = caller.socket(socket)?;
+    if length > MAX_ADDRESS_BYTES {
+        return Err(Errno::INVAL);
+    }
+    let address = caller.bytes(address, length as usize)?;
+    let path = address
+        .strip_prefix(&UNIX)
+        .and_then(|rest| rest.split(|byte| *byte == 0).next());
+    let Some(path @ [_, ..]) = path else {
+        return bind_raw(socket, &address);
+    };
+    let entry = Lookup::of(caller, libc::AT_FDCWD, path.to_vec()).entry()?;
+    let verdict = judge.of_entry(caller, &entry)?;
+    names::allow_new(judge, &entry, &verdict, false).map_err(|errno| {
+        if errno == Errno::EXIST {
+            Errno::ADDRINUSE
+        } else {
+            errno
+        }
+    })?;
+
+    // Programs read the address back, so it stays as written if it leads the guard to the same folder.
+    rustix::process::fchdir(caller.file(libc::AT_FDCWD)?)?;
+    let above = Path::new(".").join(
+        Path::new(OsStr::from_bytes(path))
+            .parent()
+            .unwrap_or(Path::new("/")),
+    );
+    let reached = rustix::fs::openat2(
+        CWD,
+        above,
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_MAGICLINKS,
+    );
+    let reached = reached.and_then(|folder| caller.proc.path_of(folder));
+    let bound = if reached.is_ok_and(|folder| folder.join(&entry.name) == verdict.path) {
+        bind_raw(socket, &address)
+    } else {
+        rustix::process::fchdir(&entry.folder)?;
+        bind_raw(socket, &[&UNIX, entry.written().as_bytes()].concat())
+    };
+    judge.outcome(&verdict, bound)
+}

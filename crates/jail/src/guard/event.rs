@@ -1,0 +1,36 @@
+//! What the guard tells the supervisor, which puts it into words.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operation {
+    Write,
+    Remove,
+    Read,
+    Execute,
+    /// Asking about a path without opening it.
+    Look,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// One of the plan's rules, by its label, forbids it.
+    Ruled {
+        operation: Operation,
+        path: OsString,
+        label: usize,
+    },
+    ReadOnly {
+        path: OsString,
+    },
+    /// The sandbox has no such path. The host may.
+    Missing {
+        operation: Operation,
+        path: OsString,
+    },
+    RefusedCall {
+        number: u32,
+    },
+}

@@ -1,0 +1,117 @@
+//! Which calls seccomp hands to the guard.
+
+use syscalls::Sysno;
+
+use super::request::{Request, WRITE_FLAGS};
+use crate::seccomp::{
+    self, Action, Instruction, Options, Rule, SIGNATURE_CALL, Table, Test, UNLISTED, compile,
+};
+
+/// Requests that change a file through a descriptor that is open only for reading: its flags, in
+/// two forms, fs-verity and encryption.
+const CHANGING_IOCTLS: [u32; 4] = [0x4008_6602, 0x401c_5820, 0x4080_6685, 0x800c_6613];
+/// Btrfs and bcachefs can create a named folder with theirs.
+const SUBVOLUME_IOCTL_TYPES: [u32; 2] = [0x9400, 0xbc00];
+/// These share Btrfs's type, and write only to a descriptor that is open for writing.
+const CLONE_IOCTLS: [u32; 2] = [0x4004_9409, 0x4020_940d];
+
+/// What a run needs the guard for.
+#[derive(Debug, Clone, Copy)]
+pub struct Traps {
+    pub writes: bool,
+    /// Reads and refused calls, only to report them.
+    pub explains: bool,
+}
+
+impl Traps {
+    pub fn any(self) -> bool {
+        self.writes || self.explains
+    }
+}
+
+fn rule_for(table: &mut Table, call: Sysno) -> &mut Rule {
+    table
+        .entry(call.id().cast_unsigned())
+        .or_insert(Rule::always(UNLISTED))
+}
+
+pub fn for_guard() -> Vec<Instruction> {
+    let mut table = seccomp::table(Options::default());
+    for call in [Sysno::openat2, Sysno::process_vm_readv, Sysno::pidfd_getfd] {
+        *rule_for(&mut table, call) = Rule::always(Action::Allow);
+    }
+    compile(&table, UNLISTED)
+}
+
+pub fn for_command(options: Options, traps: Traps) -> Vec<Instruction> {
+    let mut table = seccomp::table(options);
+    if !traps.explains {
+        trap_files(&mut table, traps);
+        return compile(&table, UNLISTED);
+    }
+    for (_, rule) in table
+        .iter_mut()
+        .filter(|(number, _)| **number != SIGNATURE_CALL)
+    {
+        let actions = rule
+            .cases
+            .iter_mut()
+            .map(|case| &mut case.action)
+            .chain([&mut rule.otherwise]);
+        actions
+            .filter(|action| **action != Action::Allow)
+            .for_each(|action| *action = Action::Notify);
+    }
+    trap_files(&mut table, traps);
+    compile(&table, Action::Notify)
+}
+
+fn trap_files(table: &mut Table, traps: Traps) {
+    if !traps.writes {
+        return;
+    }
+    // The calls to trap are those that the guard can decode, so the two cannot drift apart.
+    for (&number, rule) in table.iter_mut() {
+        let Some(call) = Sysno::new(number as usize) else {
+            continue;
+        };
+        match (
+            Request::decode(call, [0; 6]),
+            Request::open_flags_argument(call),
+        ) {
+            (None, _) => {}
+            (_, Some(flags)) if !traps.explains => {
+                let trapped = rule
+                    .clone()
+                    .when(&[Test::has_any(flags, libc::O_PATH as u32)], Action::Allow);
+                *rule = trapped.when(&[Test::has_any(flags, WRITE_FLAGS.bits())], Action::Notify);
+            }
+            (Some(Request::Look(..)), _) if !traps.explains => {}
+            // A filter cannot tell a folder, on which the set-group-ID bit is harmless.
+            (Some(Request::Change(..)), _) => *rule = Rule::always(Action::Notify),
+            (Some(_), _) => rule.otherwise = Action::Notify,
+        }
+    }
+
+    let unsupported = Action::Errno(libc::EOPNOTSUPP);
+    let request = |value| Test::is(1, value);
+    let of_type = |value| Test {
+        mask: 0xff00,
+        ..request(value)
+    };
+    let cases = (CLONE_IOCTLS
+        .map(|value| (request(value), Action::Allow))
+        .into_iter())
+    .chain(CHANGING_IOCTLS.map(|value| (request(value), unsupported)))
+    .chain(SUBVOLUME_IOCTL_TYPES.map(|value| (of_type(value), unsupported)));
+    let ioctl = rule_for(table, Sysno::ioctl);
+    *ioctl = cases.fold(ioctl.clone(), |rule, (test, action)| {
+        rule.when(&[test], action)
+    });
+    // A process that closed its memory could write nothing. ptrace is refused in any case.
+    let hides_memory = [Test::is(0, libc::PR_SET_DUMPABLE as u32), Test::is(1, 0)];
+    *rule_for(table, Sysno::prctl) =
+        Rule::always(Action::Allow).when(&hides_memory, Action::Errno(0));
+    // The guard would not be bound by the command's own Landlock rules, so it offers none.
+    *rule_for(table, Sysno::landlock_create_ruleset) = Rule::always(unsupported);
+}

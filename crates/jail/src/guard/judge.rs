@@ -1,0 +1,246 @@
+//! Asks the rules about a real path, and reports what they forbid.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use fumehood_policy::Position;
+use rustix::fs::{FileType, Stat};
+use rustix::io::{Errno, Result};
+
+use super::caller::Caller;
+use super::event::{Event, Operation};
+use super::resolve::{Entry, Lookup};
+use crate::channel::{FromInit, InitEnd};
+use crate::plan::Plan;
+use crate::rules::Rules;
+
+/// Protected in every run, so that there is always something harmless to probe with.
+pub const CANARY: &str = "/sandbox/.guard";
+
+pub struct Judge {
+    pub rules: Arc<Rules>,
+    channel: InitEnd,
+    pub explains: bool,
+    /// Init's own probes are not the command's doing.
+    pub is_quiet: bool,
+    /// The folders above the grants. The rules go by path, so these must keep theirs.
+    above_grants: HashSet<(u64, u64)>,
+    /// Writes come in runs in one folder.
+    last_folder: RefCell<(PathBuf, Position)>,
+}
+
+/// A real path, and the rule that forbids writing there, if any.
+pub struct Verdict {
+    pub path: PathBuf,
+    pub label: Option<usize>,
+    is_on_the_way: bool,
+}
+
+impl Judge {
+    pub fn new(plan: &Plan, channel: &InitEnd) -> io::Result<Self> {
+        let above = plan.view.grants().flat_map(|(path, _)| path.ancestors());
+        let above_grants = above
+            .filter_map(|folder| fs::metadata(folder).ok())
+            .map(|folder| (folder.dev(), folder.ino()))
+            .collect();
+        Ok(Self {
+            rules: Arc::clone(&plan.rules),
+            channel: channel.try_clone()?,
+            explains: plan.traps.explains,
+            is_quiet: true,
+            above_grants,
+            last_folder: RefCell::new(("/".into(), plan.rules.protected.at(Path::new("/")))),
+        })
+    }
+
+    pub fn report(&self, event: Event) {
+        if !self.is_quiet {
+            let _ = self.channel.send(&FromInit::Guarded(event));
+        }
+    }
+
+    fn deny(&self, operation: Operation, path: &Path, label: usize) -> Errno {
+        self.report(Event::Ruled {
+            operation,
+            path: path.into(),
+            label,
+        });
+        Errno::ACCESS
+    }
+
+    pub fn of_entry(&self, caller: &Caller<'_>, entry: &Entry) -> Result<Verdict> {
+        self.of_path(
+            caller,
+            caller.proc.path_of(&entry.folder)?.join(&entry.name),
+        )
+    }
+
+    pub fn of_file(&self, caller: &Caller<'_>, file: impl AsFd) -> Result<Verdict> {
+        let verdict = self.of_path(caller, caller.proc.path_of(&file)?)?;
+        Ok(self.by_inode_too(verdict, || rustix::fs::fstat(file)))
+    }
+
+    /// A protected file may have had a second name before the run.
+    pub fn by_inode_too(&self, verdict: Verdict, stat: impl FnOnce() -> Result<Stat>) -> Verdict {
+        let linked = &self.rules.linked;
+        let by_inode = || {
+            stat()
+                .ok()
+                .and_then(|stat| linked.get(&(stat.st_dev, stat.st_ino)).copied())
+        };
+        Verdict {
+            label: verdict
+                .label
+                .or_else(|| (!linked.is_empty()).then(by_inode)?),
+            ..verdict
+        }
+    }
+
+    fn of_path(&self, caller: &Caller<'_>, path: PathBuf) -> Result<Verdict> {
+        caller.proc.refuse_own(&path)?;
+        if path.as_os_str() == CANARY {
+            return Err(Errno::ACCESS);
+        }
+        let matcher = &self.rules.protected;
+        let position = match path.parent().zip(path.file_name()) {
+            Some((folder, name)) => {
+                let mut last = self.last_folder.borrow_mut();
+                if last.0.as_os_str() != folder.as_os_str() {
+                    *last = (folder.into(), matcher.at(folder));
+                }
+                matcher.step_to_file(&last.1, name)
+            }
+            None => matcher.at(&path),
+        };
+        let label = self.rules.hides(&path).or(matcher.label(&position));
+        Ok(Verdict {
+            path,
+            label,
+            is_on_the_way: position.is_on_the_way,
+        })
+    }
+
+    pub fn enforce(&self, operation: Operation, verdict: &Verdict) -> Result<()> {
+        verdict.label.map_or(Ok(()), |label| {
+            Err(self.deny(operation, &verdict.path, label))
+        })
+    }
+
+    /// A symbolic link must not stand where it would lead a protected path elsewhere.
+    pub fn enforce_for_link(&self, verdict: &Verdict) -> Result<()> {
+        let matcher = &self.rules.protected;
+        let beneath = verdict.is_on_the_way.then(|| {
+            matcher
+                .label_named_beneath(&matcher.at(&verdict.path))
+                .or(matcher.label_beneath(&matcher.at(&verdict.path)))
+        });
+        verdict.label.or(beneath.flatten()).map_or(Ok(()), |label| {
+            Err(self.deny(Operation::Write, &verdict.path, label))
+        })
+    }
+
+    /// Passes on what acting came to, and reports it if a read-only mount was in the way.
+    pub fn outcome<T>(&self, verdict: &Verdict, acted: Result<T>) -> Result<T> {
+        acted.inspect_err(|errno| {
+            if *errno == Errno::ROFS {
+                self.report(Event::ReadOnly {
+                    path: verdict.path.clone().into(),
+                });
+            }
+        })
+    }
+
+    /// Passes on what a lookup came to, and reports it if the host may have what it missed.
+    pub fn found<T>(
+        &self,
+        operation: Operation,
+        lookup: &Lookup<'_>,
+        looked_up: Result<T>,
+    ) -> Result<T> {
+        if self.explains
+            && matches!(looked_up, Err(Errno::NOENT))
+            && let Some(path) = lookup.absolute()
+        {
+            self.report(Event::Missing {
+                operation,
+                path: path.into(),
+            });
+        }
+        looked_up
+    }
+
+    /// Judges the move of what has `stat`, with all that is in it, from one path to another.
+    pub fn enforce_for_move(&self, stat: &Stat, from: &Verdict, to: &Verdict) -> Result<()> {
+        self.enforce(Operation::Remove, from)?;
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Symlink => self.enforce_for_link(to),
+            FileType::Directory if self.above_grants.contains(&(stat.st_dev, stat.st_ino)) => {
+                Err(Errno::BUSY)
+            }
+            FileType::Directory => self
+                .enforce(Operation::Write, to)
+                .and_then(|()| self.enforce_for_tree(&from.path, &to.path)),
+            _ => self.enforce(Operation::Write, to),
+        }
+    }
+
+    fn enforce_for_tree(&self, from: &Path, to: &Path) -> Result<()> {
+        let matcher = &self.rules.protected;
+        if let Some(label) = self.rules.hidden_beneath(from) {
+            return Err(self.deny(Operation::Remove, from, label));
+        }
+        let mut pending = vec![(
+            [from.to_owned(), to.to_owned()],
+            [matcher.at(from), matcher.at(to)],
+            true,
+        )];
+        while let Some(([old, new], positions, is_folder)) = pending.pop() {
+            for ((operation, path), position) in
+                [(Operation::Remove, &old), (Operation::Write, &new)]
+                    .into_iter()
+                    .zip(&positions)
+            {
+                // A folder that a rule names stays put even while it is empty, as another run may be about to fill it.
+                let is_moved_by_name = old == from || !is_folder;
+                let named = matcher
+                    .label_named_beneath(position)
+                    .filter(|_| is_moved_by_name);
+                if let Some(label) = matcher.label(position).or(named) {
+                    return Err(self.deny(operation, path, label));
+                }
+            }
+            let Some(beneath) = positions
+                .iter()
+                .find_map(|position| matcher.label_beneath(position))
+                .filter(|_| is_folder)
+            else {
+                continue;
+            };
+            let unlisted = |_| self.deny(Operation::Remove, &old, beneath);
+            for entry in fs::read_dir(&old).map_err(unlisted)? {
+                let (kind, name) = entry
+                    .and_then(|entry| Ok((entry.file_type()?, entry.file_name())))
+                    .map_err(unlisted)?;
+                let step = |position| {
+                    if kind.is_file() {
+                        matcher.step_to_file(position, &name)
+                    } else {
+                        matcher.step(position, &name)
+                    }
+                };
+                let [at_old, at_new] = &positions;
+                pending.push((
+                    [old.join(&name), new.join(&name)],
+                    [step(at_old), step(at_new)],
+                    kind.is_dir(),
+                ));
+            }
+        }
+        Ok(())
+    }
+}
