@@ -5,6 +5,7 @@
 
 mod audit;
 mod clean_room;
+mod network;
 mod race;
 
 use std::io;
@@ -16,10 +17,14 @@ const GROUPS: &[(&str, Group)] = &[
     ("start", clean_room::start_up),
     ("cpu", clean_room::cpu_bound),
     ("memory", clean_room::resident_memory),
+    ("network", network::gate),
     ("audit", audit::typical_project),
 ];
 
 fn main() -> io::Result<()> {
+    if let Ok(part) = std::env::var(network::PART) {
+        return network::play(&part);
+    }
     let mut arguments = std::env::args().skip(1);
     let fumehood = arguments.next().map(PathBuf::from);
     let fumehood =

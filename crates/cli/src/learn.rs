@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use fumehood::internal::run_in_this_process;
-use fumehood_policy::{Outcome, Policy, propose};
+use fumehood_policy::{Outcome, propose};
 
 use crate::options::PolicyOptions;
 use crate::run::{REFUSED, Subject};
@@ -31,10 +31,9 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 fn learn(args: Args) -> Result<ExitCode, Box<dyn std::error::Error>> {
-    let job = args.subject.into_job(Policy {
-        explain: true,
-        ..args.options.into_policy()?
-    });
+    let mut policy = args.options.into_policy()?;
+    (policy.explain, policy.network.learning) = (true, true);
+    let job = args.subject.into_job(policy);
     // Standard output is for the proposal, which the command must have no hand in.
     let mut proposal = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdout(io::stderr())?;

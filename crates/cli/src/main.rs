@@ -4,6 +4,7 @@ mod audit;
 mod doctor;
 mod learn;
 mod log;
+mod network;
 mod options;
 mod policy;
 mod print;

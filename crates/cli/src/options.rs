@@ -7,6 +7,8 @@ use fumehood_policy::{
     Backend, Control, Count, Cpus, Limit, LimitChanges, Pattern, Policy, Size, Time,
 };
 
+use crate::network::NetworkOptions;
+
 #[derive(clap::Args)]
 pub struct PolicyOptions {
     /// clean (the default), strict, agent, or a TOML file
@@ -42,6 +44,8 @@ pub struct PolicyOptions {
     /// Go on if this control cannot be confirmed; the receipt shows it
     #[arg(long, value_name = "CONTROL", value_delimiter = ',')]
     waive: Vec<Control>,
+    #[command(flatten)]
+    network: NetworkOptions,
     #[command(flatten)]
     limits: LimitOptions,
 }
@@ -100,6 +104,7 @@ impl PolicyOptions {
             policy.seccomp = Some(found.map_err(|error| format!("--seccomp: {error}"))?);
         }
         policy.waive.extend(self.waive);
+        self.network.apply(&mut policy.network)?;
         for (flag, paths, granted) in [
             ("--read", self.read, &mut policy.read),
             ("--write", self.write, &mut policy.write),

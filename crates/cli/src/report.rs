@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use fumehood::internal::{Excerpt, Job, Program};
-use fumehood_policy::{Denial, Outcome, Receipt, printable, shell_word};
+use fumehood_policy::{Denial, Outcome, Receipt, Traffic, printable, shell_word};
 
 const MAX_DENIALS_SHOWN: usize = 100;
 
@@ -17,6 +17,9 @@ pub fn of(receipt: &Receipt, job: Option<&Job>) -> String {
     if ran {
         blocks.extend(["## Controls".into(), controls(receipt)]);
         blocks.extend(["## Denials".into(), denials(&receipt.denials)]);
+    }
+    if !receipt.hosts.is_empty() {
+        blocks.extend(["## Hosts reached".into(), hosts(&receipt.hosts)]);
     }
     if let Some(transcript) = job.and_then(|job| job.transcript.as_ref()).filter(|_| ran) {
         let titles = ["## Standard output", "## Standard error"];
@@ -84,6 +87,20 @@ fn denials(all: &[Denial]) -> String {
     let more = (all.len() > MAX_DENIALS_SHOWN)
         .then(|| format!("- And {} more.", all.len() - MAX_DENIALS_SHOWN));
     Vec::from_iter(shown.chain(more)).join("\n")
+}
+
+fn hosts(all: &[Traffic]) -> String {
+    let rows = all.iter().map(|row| {
+        format!(
+            "- {}, port {}: {} connections, {} bytes sent, {} received",
+            code(&row.host),
+            row.port,
+            row.connections,
+            row.sent_bytes,
+            row.received_bytes
+        )
+    });
+    Vec::from_iter(rows).join("\n")
 }
 
 fn stream(excerpt: Excerpt) -> Vec<String> {

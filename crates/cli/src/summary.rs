@@ -44,6 +44,9 @@ fn denial(denial: &Denial) -> String {
         "remove" => "removal of",
         "call" => "system call",
         "start" => "start of",
+        "resolve" => "lookup of",
+        "connect" => "connection to",
+        "send" => "datagram to",
         "execute" => "execution of",
         other => other,
     };

@@ -29,7 +29,7 @@ mod policy;
 pub use child::{Child, Output};
 pub use command::{Command, Stdio};
 pub use fumehood_policy::{
-    Backend, Control, ControlReport, Denial, Outcome, Receipt, State, Usage,
+    Backend, Control, ControlReport, Denial, Outcome, Receipt, State, Traffic, Usage,
 };
 pub use load::PolicyError;
 pub use policy::Policy;

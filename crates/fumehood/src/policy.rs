@@ -1,5 +1,6 @@
 //! The public face of a policy.
 
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -92,6 +93,37 @@ impl Policy {
     /// Sets an environment variable.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.0.env.insert(name.into(), Some(value.into()));
+        self
+    }
+
+    /// Lets the command reach a name, `*.suffix`, address, range or `@group`, on ports 80 and 443
+    /// unless `:PORT` follows.
+    pub fn allow_host(mut self, host: &str) -> Result<Self, PolicyError> {
+        (self.0.network.allow([host])).map_err(|error| PolicyError(error.to_string()))?;
+        Ok(self)
+    }
+
+    /// Refuses a host even if it is allowed, on every port unless `:PORT` follows.
+    pub fn deny_host(mut self, host: &str) -> Result<Self, PolicyError> {
+        (self.0.network.deny([host])).map_err(|error| PolicyError(error.to_string()))?;
+        Ok(self)
+    }
+
+    /// Lets the command reach every public host, on every port.
+    pub fn open_network(mut self) -> Self {
+        self.0.network.open = true;
+        self
+    }
+
+    /// Lets the command reach a port of the host's loopback, as its own `localhost`.
+    pub fn host_port(mut self, port: NonZeroU16) -> Self {
+        self.0.network.host_ports.insert(port);
+        self
+    }
+
+    /// Offers a port of the sandbox on the host's loopback.
+    pub fn publish(mut self, port: NonZeroU16) -> Self {
+        self.0.network.publish.insert(port);
         self
     }
 

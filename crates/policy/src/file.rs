@@ -1,5 +1,7 @@
 //! Policies as TOML.
 
+mod network;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -12,6 +14,7 @@ use crate::pattern::Pattern;
 use crate::policy::{Backend, Policy, check_variable_name};
 use crate::receipt::Control;
 use crate::text::closest;
+use network::NetworkTable;
 
 /// The size past which a policy file is refused.
 pub const MAX_POLICY_BYTES: u64 = 1 << 20;
@@ -59,6 +62,9 @@ struct PolicyFile {
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Option<LimitChanges>"))]
     limits: Option<Spanned<LimitChanges>>,
+    #[serde(default)]
+    #[cfg_attr(test, schemars(with = "Option<NetworkTable>"))]
+    network: Option<Spanned<NetworkTable>>,
 }
 
 /// Host paths, seen at the same path. A relative one starts at the policy file's folder.
@@ -202,6 +208,9 @@ fn parse(text: &str, resolve: PathResolver<'_>) -> Result<Policy, Fault> {
         policy.env.insert(name.into_inner(), value);
     }
 
+    if let Some(table) = &file.network {
+        policy.network = NetworkTable::read(table, resolve)?;
+    }
     if let Some(limits) = file.limits {
         policy.limits.apply(*limits.get_ref());
         policy.check().map_err(at(&limits))?;
@@ -266,6 +275,7 @@ impl Policy {
             },
             env,
             limits: Some(unplaced(self.limits.into())),
+            network: Some(unplaced(NetworkTable::of(&self.network))),
         })
     }
 }

@@ -3,6 +3,7 @@
 pub mod agent;
 mod file;
 mod limits;
+mod network;
 mod pattern;
 mod policy;
 mod proposal;
@@ -12,9 +13,10 @@ mod units;
 
 pub use file::{FileError, MAX_POLICY_BYTES, PathResolver};
 pub use limits::{LimitChanges, Limits};
+pub use network::{Host, HostRule, Name, Network, Objection, Realm};
 pub use pattern::{Anchor, Matcher, Pattern, Position, Tier};
 pub use policy::{Backend, PRESETS, Policy, check_variable_name};
 pub use proposal::{Remedy, propose};
-pub use receipt::{Control, ControlReport, Denial, Outcome, Receipt, State, Usage};
+pub use receipt::{Control, ControlReport, Denial, Outcome, Receipt, State, Traffic, Usage};
 pub use text::{closest, printable, printable_json, shell_word};
 pub use units::{Count, Cpus, Limit, Size, Time, ValueError};

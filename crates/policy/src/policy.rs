@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::Limits;
+use crate::network::Network;
 use crate::pattern::Pattern;
 use crate::receipt::Control;
 use crate::text::closest;
@@ -81,6 +82,7 @@ pub struct Policy {
     /// Variables to set; `None` takes the host's value.
     pub env: BTreeMap<String, Option<String>>,
     pub limits: Limits,
+    pub network: Network,
 }
 
 impl Default for Policy {
@@ -108,6 +110,7 @@ impl Policy {
             file: None,
             log: None,
             env: BTreeMap::new(),
+            network: Network::default(),
             limits: Limits {
                 memory: Some(Size::mebibytes(1024)),
                 tasks: Some(Count(256)),
@@ -182,6 +185,7 @@ impl Policy {
                 )));
             }
         }
+        self.network.check()?;
         self.env
             .keys()
             .try_for_each(|name| check_variable_name(name))

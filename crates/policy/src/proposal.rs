@@ -15,6 +15,8 @@ pub enum Remedy {
     /// The text of a pattern that lifts a rule.
     Hide(String),
     Protect(String),
+    AllowHost(String),
+    HostPort(u16),
 }
 
 impl Remedy {
@@ -25,6 +27,8 @@ impl Remedy {
             Self::Write(path) => ("files.write", path.display().to_string()),
             Self::Hide(pattern) => ("files.hide", pattern.clone()),
             Self::Protect(pattern) => ("files.protect", pattern.clone()),
+            Self::AllowHost(host) => ("network.allow", host.clone()),
+            Self::HostPort(port) => ("network.host_ports", port.to_string()),
         }
     }
 }
@@ -73,7 +77,10 @@ pub fn propose(policy: &Policy, denials: &[Denial]) -> Result<String, toml::ser:
             text += &comment("  ", &account(denial));
             // Such a name cannot be shown faithfully, so nobody could review it.
             let is_plain = printable(&item) == item && !item.contains('\u{fffd}');
-            let quoted = format!("{},", toml::Value::from(printable(&item)));
+            let quoted = match denial.remedy {
+                Some(Remedy::HostPort(port)) => format!("{port},"),
+                _ => format!("{},", toml::Value::from(printable(&item))),
+            };
             text += &match &denial.why {
                 None if is_plain => format!("  {quoted}\n"),
                 why => {

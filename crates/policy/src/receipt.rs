@@ -187,6 +187,18 @@ impl Denial {
     }
 }
 
+/// What passed between the command and one host and port.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// The name or address that the command asked for; `localhost` for a host port.
+    pub host: String,
+    pub port: u16,
+    pub connections: u64,
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+}
+
 /// The record of one run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -199,6 +211,9 @@ pub struct Receipt {
     /// Every control, unless the run was refused.
     pub controls: BTreeMap<Control, ControlReport>,
     pub denials: Vec<Denial>,
+    /// The hosts that were reached.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<Traffic>,
 }
 
 impl Receipt {
@@ -211,6 +226,7 @@ impl Receipt {
             usage: Usage::default(),
             controls: BTreeMap::new(),
             denials: Vec::new(),
+            hosts: Vec::new(),
         }
     }
 

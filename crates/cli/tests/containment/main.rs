@@ -6,6 +6,7 @@
 #![cfg(test)]
 
 mod behaviour;
+mod egress;
 mod explain;
 mod files;
 mod identity;

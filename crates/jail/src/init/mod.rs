@@ -7,6 +7,7 @@ mod masks;
 mod namespaces;
 mod reaper;
 mod root;
+mod routes;
 mod stdio;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -38,6 +39,8 @@ pub struct Inheritance<'a> {
     pub streams: [Stream; 3],
     /// The run's timer. Init heeds it too, in case the supervisor is stopped.
     pub deadline: BorrowedFd<'a>,
+    /// Leads to the gate, if the policy has network.
+    pub link: Option<OwnedFd>,
 }
 
 pub fn main(forked: Forked, channel: &InitEnd, inheritance: Inheritance<'_>) -> i32 {
@@ -60,9 +63,12 @@ fn run(forked: Forked, channel: &InitEnd, inheritance: Inheritance<'_>) -> Resul
         has_pids_cgroup,
         streams,
         deadline,
+        link,
     } = inheritance;
     let mut keep = vec![channel.as_fd(), deadline];
     keep.extend(trees.values().chain(&cgroup_entrances).map(AsFd::as_fd));
+    let link = link.as_ref().map(AsFd::as_fd);
+    keep.extend(link);
     keep.extend(streams.iter().filter_map(Stream::descriptor));
     forked
         .close_all_but(&keep)
@@ -83,7 +89,11 @@ fn run(forked: Forked, channel: &InitEnd, inheritance: Inheritance<'_>) -> Resul
         (Control::Identity, lockdown::confirm_identity(identity)),
         (
             Control::Network,
-            unshared.and_then(|()| namespaces::confirm_network(&outside)),
+            unshared.and_then(|()| {
+                let report = namespaces::confirm_network(&outside)?;
+                link.map_or(Ok(()), |link| routes::lead_to_gate(link, &plan.network))?;
+                Ok(report)
+            }),
         ),
         (Control::Processes, namespaces::confirm_processes(&outside)),
         (Control::Environment, lockdown::forget_environment(plan)),
@@ -139,6 +149,7 @@ fn run(forked: Forked, channel: &InitEnd, inheritance: Inheritance<'_>) -> Resul
             channel,
             children,
             deadline,
+            link,
             terminal,
         }
         .run(plan);

@@ -22,6 +22,7 @@ pub struct Reaper<'a> {
     pub channel: &'a InitEnd,
     pub children: Signals,
     pub deadline: BorrowedFd<'a>,
+    pub link: Option<BorrowedFd<'a>>,
     pub terminal: Option<OwnedFd>,
 }
 
@@ -72,10 +73,13 @@ impl Reaper<'_> {
     /// Returns when the command ends, the supervisor dies or time is up.
     fn serve(&self, command: Pid) -> io::Result<()> {
         let mut paused = false;
+        let mut link = self.link;
         loop {
-            let watched = [self.children.as_fd(), self.channel.as_fd(), self.deadline].map(Some);
-            let [child, word, late] =
+            let (children, channel) = (self.children.as_fd(), self.channel.as_fd());
+            let watched = [Some(children), Some(channel), Some(self.deadline), link];
+            let [child, word, late, asked] =
                 files::wait_readable(watched, paused.then_some(PAUSE_RENEWAL))?;
+            link = link.filter(|link| !asked || fumehood_egress::namespace::supply(*link));
             if late || (child && self.reap(command, paused)?) {
                 return Ok(());
             }

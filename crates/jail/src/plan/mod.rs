@@ -1,6 +1,7 @@
 //! Resolves a policy against this host into plain data. Only a kept cache's folder is created.
 
 pub mod environment;
+mod network;
 mod program;
 mod system;
 mod toolchains;
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fumehood_policy::{Denial, Policy, Size};
+use fumehood_policy::{Denial, Network, Policy, Size};
 use serde::{Deserialize, Serialize};
 
 use crate::guard::Traps;
@@ -106,6 +107,7 @@ pub struct Plan {
     pub search_path: Vec<PathBuf>,
     pub directory: PathBuf,
     pub ceilings: Ceilings,
+    pub network: Network,
     /// Binds the command alone, so that it cannot get in init's way.
     pub profile: Option<Profile>,
     pub rules: Arc<Rules>,
@@ -138,6 +140,7 @@ impl Plan {
         let workspace = (policy.workspace.as_ref())
             .map(|folder| workspace::grant(&mut view, &host, folder))
             .transpose()?;
+        let of_network = network::expose(&mut view, &policy.network)?;
         let invocation = program::resolve(job, ceilings.disk, &mut view)?;
         let mut found = toolchains::expose(&mut view, &host, Path::new(&invocation.program));
         let current = std::env::current_dir().ok();
@@ -180,13 +183,14 @@ impl Plan {
                 policy,
                 &search_path,
                 &directory,
-                found.variables,
+                [found.variables, of_network].concat(),
             )?,
             search_path,
             directory,
             view,
             invocation,
             ceilings,
+            network: policy.network.clone(),
             profile: policy.seccomp.as_deref().map(Profile::load).transpose()?,
             rules: Arc::new(rules),
             traps,

@@ -2,6 +2,7 @@
 
 mod controls;
 mod denials;
+mod egress;
 mod explain;
 mod input;
 mod output;
@@ -25,6 +26,7 @@ use crate::refusal::{Finding, Refusal, Step};
 use crate::sources::{self, Trees};
 use crate::sys::process;
 use crate::sys::signal::{self, Signals};
+use egress::Egress;
 use input::Input;
 use output::Output;
 use sampler::Sampler;
@@ -69,6 +71,7 @@ fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refus
     let deadline = rustix::time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)
         .step(Control::Time, "create a timer")?;
     let (channel, init_end) = channel::pair().step(processes, "make a channel to init")?;
+    let (link, init_link) = Egress::link(&plan.network)?;
     let inheritance = Inheritance {
         plan: &plan,
         identity: &identity,
@@ -78,6 +81,7 @@ fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refus
         has_pids_cgroup: cgroups.has("pids"),
         streams: [stdin, stdout, stderr],
         deadline: deadline.as_fd(),
+        link: init_link,
     };
     let init = process::fork(init::AT_BIRTH, cgroups.birthplace(), move |forked| init::main(forked, &init_end, inheritance))
         .step(processes, "create a user namespace")
@@ -112,6 +116,7 @@ fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refus
     };
     let mut sampler = Sampler::new(proc, scratch);
     findings.extend(from_init);
+    let egress = Egress::start(link, job, &mut findings)?;
     findings.extend(controls::confirm_outside(
         &plan,
         &cgroups,
@@ -146,6 +151,9 @@ fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refus
     };
     let mut receipt = watch.until_the_end(init);
     input.finish();
+    if let Some(egress) = egress {
+        egress.finish(&mut receipt);
+    }
     receipt.controls = reports;
     Ok(receipt)
 }

@@ -1,0 +1,159 @@
+//! A connection through the gate behaves as a direct one.
+
+use super::internet::{connected, connected_as_everyone};
+use super::python;
+use crate::lab::{as_ordinary, eventually};
+
+#[test]
+fn a_server_may_speak_first_and_answer_after_a_half_close() {
+    let line = python(
+        r#"import hashlib
+client = socket.create_connection(("a.site.test", 7000)); replies = client.makefile()
+assert replies.readline() == "greeting\n"
+data = b"x" + os.urandom(20_000_000)
+client.sendall(data); client.shutdown(socket.SHUT_WR)
+assert replies.read() == hashlib.sha256(data).hexdigest()"#,
+    );
+    connected_as_everyone(|lab, internet| {
+        let ran = internet.inside(lab, "--allow-host a.site.test:7000", &line);
+        ran.ok();
+        let expected = serde_json::json!([{
+            "host": "a.site.test", "port": 7000, "connections": 1,
+            "sent_bytes": 20_000_001, "received_bytes": 9 + 64,
+        }]);
+        assert_eq!(ran.receipt["hosts"], expected);
+    });
+}
+
+#[test]
+fn what_is_sent_just_before_the_exit_arrives() {
+    connected_as_everyone(|lab, internet| {
+        let line = python(&format!(
+            r#"client = socket.create_connection(("a.site.test", 7001))
+assert client.recv(1) == b""
+client.sendall(b"last{}\n" + bytes(12_000_000)); os._exit(0)"#,
+            lab.uid
+        ));
+        internet
+            .inside(lab, "--allow-host a.site.test:7001", &line)
+            .ok();
+        let whole = format!("sunk last{} 12000000\n", lab.uid);
+        eventually("all of it arrives", || {
+            internet.log("servers").contains(&whole)
+        });
+    });
+}
+
+#[test]
+fn a_closed_port_and_a_reset_are_passed_on_and_are_no_denials() {
+    let line = python(
+        r#"print(socket.socket().connect_ex(("a.site.test", 7999)))
+client = socket.create_connection(("a.site.test", 7002)); client.send(b"x"); client.recv(1)"#,
+    );
+    connected_as_everyone(|lab, internet| {
+        for ran in [
+            lab.host(&line),
+            internet.inside(lab, "--network open", &line),
+        ] {
+            ran.failed_with("ConnectionResetError");
+            assert!(
+                ran.stdout == "111\n" && !ran.stderr.contains("denied"),
+                "{ran:#?}"
+            );
+        }
+    });
+}
+
+#[test]
+fn the_sandboxs_own_server_on_the_same_port_is_kept_apart() {
+    let line = python(
+        r#"def greeting(family):
+    client = socket.socket(family); client.settimeout(60); client.connect(("a.site.test", 7000))
+    assert client.recv(8) == b"greeting"
+    return client
+before = greeting(socket.AF_INET)
+own = socket.create_server(("", 7000), family=socket.AF_INET6, dualstack_ipv6=True)
+greeting(socket.AF_INET); greeting(socket.AF_INET6)
+socket.create_connection(("localhost", 7000)).send(b"own")
+print(own.accept()[0].recv(3).decode())"#,
+    );
+    connected_as_everyone(|lab, internet| {
+        assert_eq!(
+            internet
+                .inside(lab, "--allow-host a.site.test:7000", &line)
+                .ok(),
+            "own"
+        );
+    });
+}
+
+#[test]
+fn native_only_a_thousand_connections_are_open_at_once_and_the_limit_holds() {
+    let line = python(
+        r#"import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (2600, 2600))
+address, clients = (socket.gethostbyname("a.site.test"), 7003), []
+try:
+    while len(clients) < 1100: clients.append(socket.create_connection(address, 60))
+except ConnectionRefusedError: pass
+for number, client in enumerate(clients): client.send(b"%d" % number)
+assert all(client.recv(9) == b"%d" % number for number, client in enumerate(clients))
+for client in clients[:9]: client.shutdown(socket.SHUT_WR); client.recv(1)
+socket.create_connection(address)
+print(len(clients))"#,
+    );
+    connected(|internet| {
+        as_ordinary(|lab| {
+            let limit = "ulimit -Sn 1024; ulimit -Hn 2600;";
+            let ran = internet.inside_after(limit, lab, "--allow-host a.site.test:7003", &line);
+            assert_eq!(ran.ok(), "1044");
+            ran.network_denial("connect", "any further host");
+        });
+    });
+}
+
+#[test]
+fn nothing_passes_while_the_gate_is_stopped_and_all_ends_when_it_dies() {
+    // The command talks through files, since its streams stop with the supervisor.
+    let client = python(
+        r#"def step(done, then):
+    open(done, "w").close()
+    while not os.path.exists(then): time.sleep(0.01)
+def works(action):
+    try: return bool(action())
+    except TimeoutError: return False
+def report(patience):
+    old.settimeout(patience); old.send(b"x")
+    print(works(lambda: old.recv(1)), works(lambda: socket.create_connection(address, patience)), file=results, flush=True)
+address, results = (socket.gethostbyname("a.site.test"), 7003), open("results", "w")
+old = socket.create_connection(address); held = socket.create_connection(("a.site.test", 7001)); held.send(sys.argv[1].encode() + b"\n")
+report(60); step("running", "stopped"); report(0.3); step("reported", "never")"#,
+    );
+    let script = r#"fumehood run --write . --allow-host a.site.test:7003,a.site.test:7001 -c "$1 killed$UID" & gate=$!
+        await() { until [ -e $1 ]; do kill -0 $gate || exit 1; sleep 0.01; done; }
+        await running; kill -STOP $gate
+        while grep -L '^State:.T' /proc/$gate/task/*/status | grep -q .; do sleep 0.01; done
+        touch stopped; await reported; kill -KILL $gate; cat results"#;
+    connected_as_everyone(|lab, internet| {
+        assert_eq!(
+            lab.host_with(script, &[&client]).ok(),
+            "True True\nFalse False"
+        );
+        let ended = format!("sunk killed{} 0", lab.uid);
+        eventually("the server sees the end", || {
+            internet.log("servers").contains(&ended)
+        });
+    });
+}
+
+#[test]
+fn without_network_in_the_policy_no_gate_starts() {
+    let script = r#"coproc exec fumehood run $1 -c 'echo; read line'
+        read <&${COPROC[0]}; cat /proc/$COPROC_PID/task/*/comm; echo >&${COPROC[1]}; wait"#;
+    connected_as_everyone(|lab, _| {
+        let has_gate = |options| lab.host_with(script, &[options]).ok().contains("gate");
+        assert!(!has_gate(""));
+        // The thread names itself once it runs.
+        eventually("a gate is seen", || has_gate("--allow-host a.site.test"));
+    });
+}

@@ -1,0 +1,23 @@
+//! The gate: resolves names and makes connections on a sandbox's behalf.
+//!
+//! The gate is no wall. A sandbox has no way out of its own, and the gate adds the ways that the
+//! policy allows, so whatever goes wrong with it leaves the network closed.
+//!
+//! It works on descriptors. A backend with a network namespace gets them from [`namespace`]. Any
+//! other gives it a socket for DNS, and hands it each connection with [`Gate::carry`].
+
+mod customs;
+mod dial;
+mod forward;
+mod gate;
+mod hello;
+mod ledger;
+mod lookup;
+pub mod namespace;
+mod proxy;
+mod relay;
+mod stand_in;
+mod stub;
+
+pub use gate::{Gate, Inside, StartError};
+pub use stand_in::{OWN_V4, OWN_V6};

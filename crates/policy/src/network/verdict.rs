@@ -1,0 +1,109 @@
+//! Judges names, ports and addresses, and words each refusal.
+
+use std::net::IpAddr;
+
+use super::Network;
+use super::address::{Realm, forms};
+use super::host::{Host, HostRule, Name, Pattern};
+use crate::proposal::Remedy;
+use crate::receipt::Denial;
+use crate::text::shell_word;
+
+/// Why a host may not be reached.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Objection {
+    NotAllowed,
+    Denied(HostRule),
+    /// The address that it has is in a realm that the rules do not open.
+    Address(IpAddr, Realm),
+}
+
+impl Network {
+    /// Whether `name` may be reached on some port, and so be looked up.
+    pub fn judge_name(&self, name: &Name) -> Result<(), Objection> {
+        let host = Host::Name(name.clone());
+        self.heed_denials(&host, None)?;
+        let allowed = self.open || self.allow.iter().any(|rule| rule.covers(&host));
+        allowed.then_some(()).ok_or(Objection::NotAllowed)
+    }
+
+    /// Whether the rules let the command ask for this. Each address must then pass [`Self::vet`].
+    pub fn judge(&self, host: &Host, port: u16) -> Result<(), Objection> {
+        self.heed_denials(host, Some(port))?;
+        let allowed = self.open || self.allow.iter().any(|rule| rule.allows(host, port));
+        allowed.then_some(()).ok_or(Objection::NotAllowed)
+    }
+
+    /// Whether `address` may be dialled for `host`. `own` holds this machine's addresses.
+    pub fn vet(
+        &self,
+        host: &Host,
+        port: u16,
+        address: IpAddr,
+        own: &[IpAddr],
+    ) -> Result<(), Objection> {
+        for form in forms(address) {
+            self.heed_denials(&Host::Address(form), Some(port))?;
+        }
+        let is_meant = |rule: &HostRule| match rule.pattern {
+            Pattern::Exact(_) => rule.allows(host, port),
+            Pattern::Range(_) => forms(address).any(|form| rule.allows(&Host::Address(form), port)),
+            Pattern::Under(_) => false,
+        };
+        match Realm::of(address, own) {
+            Realm::Public => Ok(()),
+            Realm::Private if self.allow.iter().any(is_meant) => Ok(()),
+            realm => Err(Objection::Address(address, realm)),
+        }
+    }
+
+    fn heed_denials(&self, host: &Host, port: Option<u16>) -> Result<(), Objection> {
+        match self.deny.iter().find(|rule| rule.matches(host, port)) {
+            Some(rule) => Err(Objection::Denied(rule.clone())),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Objection {
+    /// Of a connection, or with no port, of a lookup.
+    pub fn denial(&self, host: &Host, port: Option<u16>) -> Denial {
+        let (operation, target) = match port {
+            Some(port) => ("connect", host.with_port(port)),
+            None => ("resolve", host.to_string()),
+        };
+        let allow = format!("--allow-host {}", shell_word(&target));
+        let (rule, fix) = match self {
+            Self::NotAllowed if port.is_none() => ("it is not an allowed host".into(), allow),
+            Self::NotAllowed => ("it is not an allowed host and port".into(), allow),
+            Self::Denied(rule) => (
+                format!("the policy denies {rule}"),
+                "take that out of the policy's `deny`".into(),
+            ),
+            Self::Address(address, realm) => {
+                let fact = format!("{address} is {}", realm.description());
+                match (realm, port) {
+                    (Realm::Private, _) => (
+                        format!("{fact}, which needs an exact name or a range"),
+                        allow,
+                    ),
+                    (Realm::Loopback | Realm::ThisHost, Some(port)) => (
+                        fact,
+                        format!("--host-port {port}, and connect to localhost"),
+                    ),
+                    _ => (fact, "none: no rule can allow that".into()),
+                }
+            }
+        };
+        let mut denial = Denial::new(operation, &target, rule, fix);
+        match self {
+            Self::NotAllowed => denial.remedy = Some(Remedy::AllowHost(target)),
+            Self::Address(_, Realm::Private) => {
+                denial.remedy = Some(Remedy::AllowHost(target));
+                denial.why = Some("it is on a private network".into());
+            }
+            _ => {}
+        }
+        denial
+    }
+}
