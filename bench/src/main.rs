@@ -5,6 +5,7 @@
 
 mod audit;
 mod clean_room;
+mod container;
 mod network;
 mod race;
 
@@ -15,6 +16,7 @@ type Group = fn(&Path) -> io::Result<()>;
 
 const GROUPS: &[(&str, Group)] = &[
     ("start", clean_room::start_up),
+    ("docker", container::start_up),
     ("cpu", clean_room::cpu_bound),
     ("memory", clean_room::resident_memory),
     ("network", network::gate),

@@ -14,9 +14,15 @@ pub struct PolicyOptions {
     /// clean (the default), strict, agent, or a TOML file
     #[arg(long, value_name = "NAME|FILE")]
     pub policy: Option<PathBuf>,
-    /// auto or namespaces
+    /// auto, namespaces or docker
     #[arg(long)]
     backend: Option<Backend>,
+    /// Run in a container of this image, which is never pulled
+    #[arg(long, value_name = "REF")]
+    image: Option<String>,
+    /// The container's OCI runtime, such as runsc for gVisor
+    #[arg(long, value_name = "NAME")]
+    runtime: Option<String>,
     /// Stack a Docker-format seccomp profile on the built-in filter
     #[arg(long, value_name = "FILE")]
     seccomp: Option<PathBuf>,
@@ -99,6 +105,8 @@ impl PolicyOptions {
         policy.protect.extend(self.protect);
         policy.keep_cache |= self.keep_cache;
         policy.backend = self.backend.unwrap_or(policy.backend);
+        policy.image = self.image.or(policy.image);
+        policy.runtime = self.runtime.or(policy.runtime);
         if let Some(profile) = self.seccomp {
             let found = resolve_path(Path::new("."), &profile);
             policy.seccomp = Some(found.map_err(|error| format!("--seccomp: {error}"))?);

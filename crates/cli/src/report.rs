@@ -56,7 +56,14 @@ fn outcome(receipt: &Receipt) -> [String; 2] {
             usage.peak_memory_bytes as f64 / f64::from(1 << 20)
         ),
     ];
-    [ending, facts.join("\n")]
+    let image = (receipt.image.iter()).map(|image| {
+        format!(
+            "\n- Image: {} ({})",
+            code(&image.reference),
+            code(&image.digest)
+        )
+    });
+    [ending, facts.join("\n") + &String::from_iter(image)]
 }
 
 fn controls(receipt: &Receipt) -> String {

@@ -3,10 +3,21 @@
 use std::os::fd::BorrowedFd;
 
 use fumehood_jail::Job;
-use fumehood_policy::Receipt;
+use fumehood_policy::{Backend, Receipt};
+
+use crate::docker;
 
 /// Supervises `job` on this process's own streams, and ends it if `cancel` becomes readable.
 /// The process must have one thread, and should only report and exit afterwards.
 pub fn run_in_this_process(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Receipt {
-    fumehood_jail::execute(job, cancel)
+    let policy = &job.policy;
+    let names_a_container = policy.image.is_some() || policy.runtime.is_some();
+    match (policy.backend, names_a_container) {
+        (Backend::Docker, _) | (Backend::Auto, true) => docker::execute(job, cancel),
+        (other, true) => Receipt::refused(
+            other,
+            format_args!("the {other} backend has no image or runtime\n  fix: --backend docker"),
+        ),
+        (_, false) => fumehood_jail::execute(job, cancel),
+    }
 }

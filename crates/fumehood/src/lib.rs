@@ -22,6 +22,7 @@
 mod backend;
 mod child;
 mod command;
+mod docker;
 mod helper;
 mod load;
 mod policy;
@@ -29,7 +30,7 @@ mod policy;
 pub use child::{Child, Output};
 pub use command::{Command, Stdio};
 pub use fumehood_policy::{
-    Backend, Control, ControlReport, Denial, Outcome, Receipt, State, Traffic, Usage,
+    Backend, Control, ControlReport, Denial, Image, Outcome, Receipt, State, Traffic, Usage,
 };
 pub use load::PolicyError;
 pub use policy::Policy;

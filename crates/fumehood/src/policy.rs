@@ -48,6 +48,12 @@ impl Policy {
         self
     }
 
+    /// Runs in a container of this image, which the Docker engine must already have.
+    pub fn image(mut self, reference: impl Into<String>) -> Self {
+        self.0.image = Some(reference.into());
+        self
+    }
+
     /// Stacks a Docker-format seccomp profile on the built-in filter.
     pub fn seccomp(mut self, profile: impl Into<PathBuf>) -> Self {
         self.0.seccomp = Some(profile.into());

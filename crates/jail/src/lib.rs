@@ -18,6 +18,21 @@ mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
 
+/// What a backend outside this crate has in common with the one in it.
+pub mod parts {
+    pub use crate::cgroup::Cgroups;
+    pub use crate::identity::Ids;
+    pub use crate::init::Stream;
+    pub use crate::plan::view::{Origin, View};
+    pub use crate::plan::{Ceilings, HOSTNAME, USER, resolve_program, variables};
+    pub use crate::refusal::{Finding, Refusal, Step, confirm, off};
+    pub use crate::supervisor::controls::{arm, judge};
+    pub use crate::supervisor::input::Input;
+    pub use crate::supervisor::output::{Output, spawn_relay};
+    pub use crate::supervisor::{denials, take_signals};
+    pub use crate::sys::{files, signal};
+}
+
 pub use plan::{Job, OnDenial, Program};
 pub use supervisor::execute;
 pub use supervisor::transcript::{Excerpt, Transcript};

@@ -45,6 +45,10 @@ struct PolicyFile {
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     extends: Option<Spanned<String>>,
     backend: Option<Backend>,
+    /// The image that the Docker backend runs. It is never pulled.
+    image: Option<String>,
+    /// The Docker backend's OCI runtime, such as "runsc" for gVisor.
+    runtime: Option<String>,
     /// A Docker-format seccomp profile, which stacks on the built-in filter.
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     seccomp: Option<Spanned<String>>,
@@ -168,6 +172,7 @@ fn parse(text: &str, resolve: PathResolver<'_>) -> Result<Policy, Fault> {
         None => Policy::clean(),
     };
     policy.backend = file.backend.unwrap_or(policy.backend);
+    (policy.image, policy.runtime) = (file.image, file.runtime);
     if let Some(path) = file.seccomp {
         policy.seccomp = Some(resolve(path.get_ref()).map_err(at(&path))?);
     }
@@ -260,6 +265,8 @@ impl Policy {
             version: VERSION,
             extends: Some(unplaced(self.preset.clone())),
             backend: Some(self.backend),
+            image: self.image.clone(),
+            runtime: self.runtime.clone(),
             seccomp: (self.seccomp.as_ref()).map(|path| unplaced(path.display().to_string())),
             waive: self.waive.clone(),
             subordinate_uid: Some(self.subordinate_uid),

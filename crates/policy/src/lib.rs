@@ -17,6 +17,6 @@ pub use network::{Host, HostRule, Name, Network, Objection, Realm};
 pub use pattern::{Anchor, Matcher, Pattern, Position, Tier};
 pub use policy::{Backend, PRESETS, Policy, check_variable_name};
 pub use proposal::{Remedy, propose};
-pub use receipt::{Control, ControlReport, Denial, Outcome, Receipt, State, Traffic, Usage};
+pub use receipt::{Control, ControlReport, Denial, Image, Outcome, Receipt, State, Traffic, Usage};
 pub use text::{closest, printable, printable_json, shell_word};
 pub use units::{Count, Cpus, Limit, Size, Time, ValueError};

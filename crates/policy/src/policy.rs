@@ -29,6 +29,8 @@ pub enum Backend {
     Auto,
     /// Linux namespaces, seccomp and Landlock.
     Namespaces,
+    /// A disposable container, through the `docker` command.
+    Docker,
 }
 
 impl FromStr for Backend {
@@ -57,6 +59,9 @@ pub struct Policy {
     /// The preset that this policy extends.
     pub preset: String,
     pub backend: Backend,
+    /// The Docker backend's image and OCI runtime.
+    pub image: Option<String>,
+    pub runtime: Option<String>,
     /// A Docker-format profile that stacks on the built-in filter.
     pub seccomp: Option<PathBuf>,
     /// Controls that the run may go without if they cannot be confirmed.
@@ -96,6 +101,8 @@ impl Policy {
         Self {
             preset: "clean".into(),
             backend: Backend::Auto,
+            image: None,
+            runtime: None,
             seccomp: None,
             waive: BTreeSet::new(),
             subordinate_uid: false,

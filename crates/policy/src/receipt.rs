@@ -199,6 +199,23 @@ pub struct Traffic {
     pub received_bytes: u64,
 }
 
+/// The image that a container was made from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Image {
+    /// As it was asked for.
+    pub reference: String,
+    /// The engine's digest of the image's content, which it calls the image's ID.
+    pub digest: String,
+}
+
+impl Image {
+    #[doc(hidden)]
+    pub fn new(reference: String, digest: String) -> Self {
+        Self { reference, digest }
+    }
+}
+
 /// The record of one run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -206,6 +223,9 @@ pub struct Receipt {
     /// The version of this format.
     pub version: u32,
     pub backend: Backend,
+    /// Present under the Docker backend.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
     pub outcome: Outcome,
     pub usage: Usage,
     /// Every control, unless the run was refused.
@@ -222,6 +242,7 @@ impl Receipt {
         Self {
             version: 1,
             backend,
+            image: None,
             outcome,
             usage: Usage::default(),
             controls: BTreeMap::new(),

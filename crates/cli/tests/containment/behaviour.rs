@@ -51,7 +51,7 @@ fn exit_statuses_pass_through_and_a_quiet_run_says_nothing() {
 }
 
 #[test]
-fn scripts_are_copied_in_with_their_arguments() {
+pub fn scripts_are_copied_in_with_their_arguments() {
     as_everyone(|lab| {
         lab.file(
             "my scripts/a.py",
@@ -104,7 +104,7 @@ fn input_that_the_command_does_not_read_is_left_for_the_next() {
 }
 
 #[test]
-fn signals_reach_the_command() {
+pub fn signals_reach_the_command() {
     as_everyone(|lab| {
         for (signal, line, code) in [
             (Signal::TERM, "trap 'exit 7' TERM; echo; sleep 30 & wait", 7),
@@ -123,7 +123,7 @@ fn signals_reach_the_command() {
 }
 
 #[test]
-fn a_daemon_dies_with_the_run_however_that_ends() {
+pub fn a_daemon_dies_with_the_run_however_that_ends() {
     as_everyone(|lab| {
         let marker = format!("59.{}{}", std::process::id(), lab.uid);
         let daemon = format!(

@@ -3,7 +3,7 @@
 use crate::lab::as_everyone;
 
 #[test]
-fn a_host_file_is_unreadable_by_any_route_until_it_is_granted() {
+pub fn a_host_file_is_unreadable_by_any_route_until_it_is_granted() {
     as_everyone(|lab| {
         let secret = lab.file(".ssh/id_decoy", "decoy").display().to_string();
         let python = |code: &str| format!("python3 -c '{code}' {secret}");
@@ -83,7 +83,7 @@ fn only_the_scratch_and_write_grants_are_writable() {
 }
 
 #[test]
-fn the_nearest_grant_decides_and_a_link_leads_no_further() {
+pub fn the_nearest_grant_decides_and_a_link_leads_no_further() {
     as_everyone(|lab| {
         lab.host("mkdir -p project/out project/vendor && echo decoy >secret && ln -s ../secret project/link && ln -s project 'my línk'").ok();
         let in_project = |options: &str, line: &str| {
@@ -117,7 +117,7 @@ fn each_run_has_a_new_scratch() {
 }
 
 #[test]
-fn standard_input_cannot_be_reopened_to_change_its_source() {
+pub fn standard_input_cannot_be_reopened_to_change_its_source() {
     as_everyone(|lab| {
         let tamper = "echo injected >>/proc/self/fd/0";
         for (wrapper, expected) in [("fumehood run -c", false), ("sh -c", true)] {
@@ -131,7 +131,7 @@ fn standard_input_cannot_be_reopened_to_change_its_source() {
 }
 
 #[test]
-fn the_command_cannot_forge_its_receipt_or_aim_it_at_another_file() {
+pub fn the_command_cannot_forge_its_receipt_or_aim_it_at_another_file() {
     as_everyone(|lab| {
         lab.file("victim", "kept");
         let forgeries = [

@@ -100,7 +100,7 @@ fn a_grant_that_cannot_be_id_mapped_needs_a_waiver() {
 }
 
 #[test]
-fn no_set_user_id_file_can_be_left_on_the_host() {
+pub fn no_set_user_id_file_can_be_left_on_the_host() {
     as_everyone(|lab| {
         for line in [
             "touch a && chmod u+s a",
@@ -115,7 +115,7 @@ fn no_set_user_id_file_can_be_left_on_the_host() {
 }
 
 #[test]
-fn there_are_no_capabilities_and_none_can_be_gained() {
+pub fn there_are_no_capabilities_and_none_can_be_gained() {
     as_everyone(|lab| {
         let status = "grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status | cut -f2 | xargs";
         assert_eq!(
@@ -127,7 +127,7 @@ fn there_are_no_capabilities_and_none_can_be_gained() {
 }
 
 #[test]
-fn no_descriptor_is_inherited() {
+pub fn no_descriptor_is_inherited() {
     as_everyone(|lab| {
         lab.file("secret", "decoy");
         assert_eq!(
@@ -167,7 +167,7 @@ fn the_environment_holds_only_what_was_asked_for_even_in_init() {
 }
 
 #[test]
-fn host_processes_and_their_shared_memory_are_out_of_reach() {
+pub fn host_processes_and_their_shared_memory_are_out_of_reach() {
     as_everyone(|lab| {
         let reach = |wrapper: &str, target: &str| {
             lab.host(&format!(

@@ -16,7 +16,7 @@ pub const ORDINARY_UID: u32 = 54321;
 /// Only a hang takes this long, even under emulation.
 const PATIENCE: Duration = Duration::from_secs(240);
 
-static PROBE: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static PROBE: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut hasher = DefaultHasher::new();
     include_str!("probe.c").hash(&mut hasher);
     let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("probe-{:x}", hasher.finish()));
@@ -66,7 +66,10 @@ pub fn as_ordinary(test: impl Fn(&Lab)) {
 }
 
 pub fn as_everyone(test: impl Fn(&Lab)) {
-    as_root(&test);
+    // An engine makes the same container whoever asks.
+    if crate::docker::socket_group().is_none() {
+        as_root(&test);
+    }
     as_ordinary(&test);
 }
 
@@ -136,7 +139,12 @@ impl Lab {
                 );
             }
         }
+        crate::docker::equip(&lab);
         lab
+    }
+
+    pub fn bin(&self) -> PathBuf {
+        self.folder.path().join("bin")
     }
 
     /// Creates a file as the lab's user. One that starts with `#!` is executable.
@@ -168,7 +176,8 @@ impl Lab {
             .env("HOME", &self.home)
             .env("RECEIPT", self.receipt_path());
         if self.uid != rustix::process::geteuid().as_raw() {
-            command.uid(self.uid).gid(self.uid);
+            let gid = crate::docker::socket_group().unwrap_or(self.uid);
+            command.uid(self.uid).gid(gid);
         }
         command
     }

@@ -3,7 +3,7 @@
 use crate::lab::as_everyone;
 
 #[test]
-fn memory_is_limited_however_it_is_held() {
+pub fn memory_is_limited_however_it_is_held() {
     as_everyone(|lab| {
         for flood in [
             "memory",
@@ -58,7 +58,7 @@ fn the_receipt_calls_memory_enforced_only_with_a_cgroup() {
 }
 
 #[test]
-fn a_fork_flood_stops_at_the_task_limit_and_is_explained() {
+pub fn a_fork_flood_stops_at_the_task_limit_and_is_explained() {
     as_everyone(|lab| {
         let ran = lab.run("--tasks 10 -- probe forks 40");
         assert_eq!(ran.stdout, "9\n");
@@ -69,7 +69,7 @@ fn a_fork_flood_stops_at_the_task_limit_and_is_explained() {
 }
 
 #[test]
-fn cpu_time_is_counted_over_the_whole_tree() {
+pub fn cpu_time_is_counted_over_the_whole_tree() {
     as_everyone(|lab| {
         lab.run("--cpu-time 700ms -- probe spin-in-children 1600")
             .ended_by("cpu", 124);
@@ -83,7 +83,7 @@ fn cpu_time_is_counted_over_the_whole_tree() {
 }
 
 #[test]
-fn a_cpu_share_stretches_the_work() {
+pub fn a_cpu_share_stretches_the_work() {
     as_everyone(|lab| {
         // A busy machine can only add to the time, so this bound cannot fail by chance.
         let ran = lab.run("--cpus 0.2 -- probe spin 500");
@@ -115,7 +115,7 @@ fn the_clock_ends_a_run_that_ignores_signals_or_stops_itself() {
 }
 
 #[test]
-fn the_clock_runs_while_nobody_reads_the_output() {
+pub fn the_clock_runs_while_nobody_reads_the_output() {
     as_everyone(|lab| {
         let line = "mkfifo stuck; fumehood run --receipt $RECEIPT --timeout 1s -c 'head -c 9M /dev/zero' 1<>stuck";
         lab.host(line).ended_by("time", 124);
@@ -147,7 +147,7 @@ fn the_scratch_and_each_file_have_a_size() {
 }
 
 #[test]
-fn output_is_cut_at_its_limit_and_the_outcome_says_so() {
+pub fn output_is_cut_at_its_limit_and_the_outcome_says_so() {
     as_everyone(|lab| {
         let flooded = lab.inside("--output 1k", "yes | head -c 20M");
         flooded.ended_by("output", 137);

@@ -6,6 +6,7 @@
 #![cfg(test)]
 
 mod behaviour;
+mod docker;
 mod egress;
 mod explain;
 mod files;

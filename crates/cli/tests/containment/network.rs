@@ -22,7 +22,7 @@ pub fn serve(listener: TcpListener) -> u16 {
 }
 
 #[test]
-fn no_client_reaches_a_host_server() {
+pub fn no_client_reaches_a_host_server() {
     let port = serve(TcpListener::bind("127.0.0.1:0").unwrap());
     let url = format!("http://127.0.0.1:{port}/");
     as_everyone(|lab| {
@@ -90,7 +90,7 @@ fn host_unix_sockets_are_unreachable_by_path_or_abstract_name() {
 }
 
 #[test]
-fn a_server_inside_is_reachable_only_from_inside() {
+pub fn a_server_inside_is_reachable_only_from_inside() {
     const SERVER: &str = "import socket, sys
 server = socket.create_server(('localhost', int(sys.argv[1])))
 socket.create_connection(server.getsockname())

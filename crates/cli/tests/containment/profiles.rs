@@ -16,7 +16,7 @@ pub fn rule(action: &str, names: &[&str]) -> Value {
 }
 
 #[test]
-fn a_denylist_binds_the_whole_tree_down_to_a_calls_arguments() {
+pub fn a_denylist_binds_the_whole_tree_down_to_a_calls_arguments() {
     as_everyone(|lab| {
         let mut internet = rule("ERRNO", &["socket"]);
         internet["errnoRet"] = libc::EACCES.into();
@@ -42,10 +42,10 @@ fn a_denylist_binds_the_whole_tree_down_to_a_calls_arguments() {
 }
 
 #[test]
-fn a_profile_cannot_allow_what_the_built_in_filter_forbids() {
+pub fn a_profile_cannot_allow_what_the_built_in_filter_forbids() {
     as_everyone(|lab| {
-        let wanted = rule("ALLOW", &["process_vm_readv", "unshare", "add_key"]);
-        write_profile(lab, "LOG", json!([wanted]));
+        let wanted = rule("LOG", &["process_vm_readv", "unshare", "add_key"]);
+        write_profile(lab, "ALLOW", json!([wanted]));
         for action in ["read-memory", "unshare", "keyring"] {
             lab.host(&format!("probe {action}")).ok();
             lab.run(&format!("{SECCOMP} -- probe {action}"))

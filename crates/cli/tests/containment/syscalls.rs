@@ -12,7 +12,7 @@ fn assert_denied(lab: &Lab, action: &str, error: &str) {
 }
 
 #[test]
-fn what_any_user_may_do_outside_is_refused_inside() {
+pub fn what_any_user_may_do_outside_is_refused_inside() {
     as_everyone(|lab| {
         for action in [
             "ptrace",

@@ -22,6 +22,8 @@ pub struct Group {
     pub controllers: Vec<&'static str>,
     pub dir: OwnedFd,
     pub path: PathBuf,
+    /// Made by a container engine, which also removes it.
+    foreign: bool,
 }
 
 impl Group {
@@ -40,12 +42,27 @@ impl Group {
                 controllers,
                 dir,
                 path,
+                foreign: false,
             }),
             Err(error) => {
                 let _ = rustix::fs::rmdir(&path);
                 Err(error)
             }
         }
+    }
+
+    pub fn observe(
+        path: PathBuf,
+        version: Version,
+        controllers: Vec<&'static str>,
+    ) -> Option<Self> {
+        Some(Self {
+            version,
+            controllers,
+            dir: files::open(CWD, &path, OFlags::PATH).ok()?,
+            path,
+            foreign: true,
+        })
     }
 
     pub fn offers(&self, file: &str) -> bool {
@@ -67,7 +84,9 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        let _ = rustix::fs::rmdir(&self.path);
+        if !self.foreign {
+            let _ = rustix::fs::rmdir(&self.path);
+        }
     }
 }
 

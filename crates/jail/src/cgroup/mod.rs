@@ -42,6 +42,15 @@ impl Cgroups {
         }
     }
 
+    /// A container's cgroups, for their counts. There are none if its engine is on another machine.
+    pub fn of_container(id: &str, pid: i32) -> Self {
+        let membership = files::read(rustix::fs::CWD, format!("/proc/{pid}/cgroup"));
+        Self {
+            placement: Placement::observe(&membership.unwrap_or_default(), id),
+            out_of_memory: None,
+        }
+    }
+
     fn with(&self, controller: &str) -> Option<&Group> {
         self.placement
             .groups

@@ -46,6 +46,22 @@ impl Placement {
         placement
     }
 
+    /// The groups in another process's `membership` whose paths hold `name`, only to be read.
+    pub fn observe(membership: &str, name: &str) -> Self {
+        let unified = Path::new(MOUNT).join("cgroup.controllers").exists();
+        let version = if unified { Version::V2 } else { Version::V1 };
+        let groups = memberships(membership).filter_map(|(names, path)| {
+            let here = |wanted: &&str| unified || names.split(',').any(|name| name == *wanted);
+            let controllers = ["memory", "pids", "cpuacct"].into_iter().filter(here);
+            let path = beneath(&Path::new(MOUNT).join(names), path).filter(|_| path.contains(name));
+            Group::observe(path?, version, controllers.collect())
+        });
+        Self {
+            groups: groups.collect(),
+            vacancy: None,
+        }
+    }
+
     fn make_v1(&mut self, membership: &str, wanted: &[&'static str]) {
         for (names, path) in memberships(membership) {
             let here = |wanted: &&str| names.split(',').any(|name| name == *wanted);

@@ -82,20 +82,28 @@ pub fn for_command(
     directory: &Path,
     of_toolchains: Vec<(&'static str, OsString)>,
 ) -> Result<Vec<CString>, Refusal> {
-    let mut variables = BTreeMap::from([
+    let own = [
         ("HOME", HOME.into()),
-        ("LANG", "C.UTF-8".into()),
         ("LOGNAME", USER.into()),
         ("PATH", env::join_paths(search_path).unwrap_or_default()),
         ("PWD", directory.into()),
         ("USER", USER.into()),
-    ]);
+    ];
+    variables(policy, own.into_iter().chain(of_toolchains))
+}
+
+/// The safe list, then a backend's `own` variables, then the policy's, as NAME=VALUE.
+pub fn variables(
+    policy: &Policy,
+    own: impl IntoIterator<Item = (&'static str, OsString)>,
+) -> Result<Vec<CString>, Refusal> {
+    let mut variables = BTreeMap::from([("LANG", "C.UTF-8".into())]);
     variables.extend(
         PASSED
             .iter()
             .filter_map(|name| Some((*name, env::var_os(name)?))),
     );
-    variables.extend(of_toolchains);
+    variables.extend(own.into_iter().map(|(name, value)| (name as &str, value)));
     let chosen = policy.env.iter();
     variables.extend(
         chosen.filter_map(|(name, value)| Some((name.as_str(), policy_value(name, value)?))),

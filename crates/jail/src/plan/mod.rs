@@ -22,7 +22,8 @@ use crate::rules::{self, Rules};
 use crate::seccomp::{self, Profile};
 use crate::supervisor::transcript::Transcript;
 use environment::HostEnvironment;
-pub use program::{Invocation, find_executable, is_executable};
+pub use environment::variables;
+pub use program::{Invocation, find_executable, is_executable, resolve as resolve_program};
 pub use system::account_files;
 use view::View;
 
@@ -79,7 +80,7 @@ pub struct Ceilings {
 }
 
 impl Ceilings {
-    fn of(policy: &Policy) -> Self {
+    pub fn of(policy: &Policy) -> Self {
         let machine = rustix::system::sysinfo();
         let ram = machine.totalram.saturating_mul(machine.mem_unit.into());
         let bytes = |size: Option<Size>| size.map(|size| size.bytes(ram));

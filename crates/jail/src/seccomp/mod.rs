@@ -6,5 +6,5 @@ mod profile;
 mod rules;
 
 pub use compile::{Action, Case, Instruction, Relation, Rule, Table, Test, compile};
-pub use profile::{PROFILE_SIGNATURE_CALL, Profile};
+pub use profile::{PROFILE_SIGNATURE_CALL, Profile, for_container};
 pub use rules::{Options, SIGNATURE_CALL, SIGNATURE_ERRNO, UNLISTED, built_in, table};

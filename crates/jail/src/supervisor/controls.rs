@@ -146,7 +146,7 @@ pub fn confirm_outside(
     findings
 }
 
-fn arm(timer: &OwnedFd, timeout: Duration) -> Result<ControlReport, Refusal> {
+pub fn arm(timer: &OwnedFd, timeout: Duration) -> Result<ControlReport, Refusal> {
     let control = Control::Time;
     let it_value = Timespec::try_from(timeout).step(control, "express the timeout")?;
     let setting = Itimerspec {
@@ -220,9 +220,15 @@ fn merge(first: ControlReport, second: ControlReport) -> ControlReport {
         (_, State::Off) => return first,
         (State::Enforced, other) | (other, _) => other,
     };
+    // A finding with no mechanism is more evidence of the one before.
+    let joint = if second.mechanism.is_empty() {
+        ""
+    } else {
+        ", and "
+    };
     ControlReport::new(
         state,
-        format!("{}, and {}", first.mechanism, second.mechanism),
+        format!("{}{joint}{}", first.mechanism, second.mechanism),
         format!("{}; {}", first.evidence, second.evidence),
     )
 }

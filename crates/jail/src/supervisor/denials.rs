@@ -5,7 +5,8 @@ use std::path::Path;
 
 use fumehood_policy::{Denial, Size, shell_word};
 
-use crate::plan::{Job, OnDenial, Plan};
+use crate::plan::view::View;
+use crate::plan::{Job, OnDenial};
 
 /// Past this many different ones, denials are only counted.
 const MAX_DISTINCT: usize = 1000;
@@ -88,7 +89,7 @@ pub fn of_disk(limit: u64) -> Denial {
 
 /// The first argument that names a host file which the sandbox did not show: the usual reason why
 /// `fumehood run -- node app.js` fails.
-pub fn unseen_argument(job: &Job, plan: &Plan) -> Option<Denial> {
+pub fn unseen_argument(job: &Job, view: &View) -> Option<Denial> {
     job.arguments
         .iter()
         .take(64)
@@ -99,7 +100,7 @@ pub fn unseen_argument(job: &Job, plan: &Plan) -> Option<Denial> {
                 .iter()
                 .any(|own| real.starts_with(own));
             let shown = argument.to_string_lossy();
-            (!own && !plan.view.shows(&real)).then(|| {
+            (!own && !view.shows(&real)).then(|| {
                 let (needed, holds) = if argument.is_relative() {
                     (".".into(), "all of this folder")
                 } else {

@@ -1,11 +1,11 @@
 //! The process that stays outside: it judges the evidence, keeps the limits and writes the receipt.
 
-mod controls;
-mod denials;
+pub mod controls;
+pub mod denials;
 mod egress;
 mod explain;
-mod input;
-mod output;
+pub mod input;
+pub mod output;
 mod sampler;
 mod terminal;
 pub mod transcript;
@@ -158,7 +158,8 @@ fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refus
     Ok(receipt)
 }
 
-fn take_signals() -> std::io::Result<Signals> {
+pub fn take_signals() -> std::io::Result<Signals> {
+    // Were it ignored, the kernel would reap children before they could be waited for.
     signal::restore_default(Signal::CHILD);
     signal::block(&[Signal::PIPE, Signal::TTIN, Signal::TTOU]);
     let heeded = FORWARDED

@@ -337,7 +337,7 @@ impl Watch<'_> {
                 .filter(|_| self.sampler.scratch_is_full())
                 .map(denials::of_disk);
             let unseen = (matches!(outcome, Outcome::Exited { .. }) && !self.plan.traps.explains)
-                .then(|| denials::unseen_argument(self.job, self.plan));
+                .then(|| denials::unseen_argument(self.job, &self.plan.view));
             full.into_iter()
                 .chain(unseen.flatten())
                 .chain(self.plan.profile.iter().flat_map(|its| its.blame(outcome)))

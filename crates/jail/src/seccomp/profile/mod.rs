@@ -1,5 +1,6 @@
 //! Custom profiles in Docker's format, which stack on the built-in filter.
 
+mod export;
 mod format;
 
 use std::collections::BTreeSet;
@@ -13,6 +14,7 @@ use syscalls::Sysno;
 use super::compile::{Action, Instruction, Rule, Table, compile};
 use super::rules::{self, Options, SIGNATURE_CALL, SIGNATURE_ERRNO, UNLISTED};
 use crate::refusal::Refusal;
+pub use export::for_container;
 
 /// Answered like the built-in filter's signature, but only by a profile.
 pub const PROFILE_SIGNATURE_CALL: u32 = SIGNATURE_CALL + 1;
@@ -53,6 +55,8 @@ const LOADER_TRIES: &[&str] = &[
 pub struct Profile {
     name: String,
     table: Table,
+    /// The answer to the calls that are not in `table`.
+    unlisted: Action,
     /// Names in denying rules that this architecture has no call for.
     unknown_names: BTreeSet<String>,
     program: Vec<Instruction>,
@@ -63,6 +67,13 @@ fn number_of(name: &str) -> Option<u32> {
     let renamed = || "fstatat".parse().ok().filter(|_| name == "newfstatat");
     let call: Sysno = name.parse().ok().or_else(renamed)?;
     Some(call.id().cast_unsigned())
+}
+
+fn name_of(number: u32) -> Option<&'static str> {
+    match Sysno::new(number as usize)?.name() {
+        "fstatat" => Some("newfstatat"),
+        name => Some(name),
+    }
 }
 
 impl Profile {
@@ -111,6 +122,7 @@ impl Profile {
         Ok(Self {
             name,
             table,
+            unlisted,
             unknown_names,
             program,
         })

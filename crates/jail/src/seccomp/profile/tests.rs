@@ -9,6 +9,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::seccomp::built_in;
 use crate::seccomp::compile::AUDIT_ARCH;
 use crate::seccomp::compile::tests::interpret;
 
@@ -178,6 +179,41 @@ fn arguments() -> impl Strategy<Value = Vec<[u64; 6]>> {
     vec(proptest::array::uniform6(argument), 100)
 }
 
+/// Checks what libseccomp makes of the exported profile against two filters stacked by the kernel.
+fn assert_export_stacks(profile: Option<&Profile>, calls: &[&str], samples: &[[u64; 6]]) {
+    let options = Options {
+        writes_to_host: true,
+    };
+    let merged = by_libseccomp(&for_container(options, profile).unwrap());
+    assert!(
+        merged.len() <= MAX_INSTRUCTIONS,
+        "{} instructions",
+        merged.len()
+    );
+    let (built_in, table) = (built_in(options), rules::table(options));
+    for (call, &arguments) in calls
+        .iter()
+        .flat_map(|call| samples.iter().map(move |each| (call, each)))
+    {
+        let as_the_kernel_reads = std::array::from_fn(|index| {
+            let rule = table.get(&number_of(call).unwrap());
+            let is_int = rule.is_some_and(|rule| export::reads(rule, index as u8));
+            arguments[index] & if is_int { 0xffff_ffff } else { u64::MAX }
+        });
+        let newest_first = profile
+            .map(Profile::program)
+            .into_iter()
+            .chain([&built_in[..]]);
+        let answers = newest_first.map(|program| answer(program, call, as_the_kernel_reads));
+        let expected = answers.min_by_key(|code| (code & 0xffff_0000).cast_signed());
+        assert_eq!(
+            Some(answer(&merged, call, arguments)),
+            expected,
+            "{call}{arguments:x?}"
+        );
+    }
+}
+
 fn config(cases: u32) -> ProptestConfig {
     ProptestConfig {
         cases,
@@ -200,6 +236,29 @@ proptest! {
                 prop_assert_eq!(ours, theirs, "{}{:x?}", call, arguments);
             }
         }
+    }
+}
+
+proptest! {
+    #![proptest_config(config(12))]
+
+    #[test]
+    fn a_container_gets_the_built_in_filter_and_the_profile_stacked(profile in profiles(1), samples in arguments()) {
+        let profile = parse(&profile).unwrap();
+        // A comparison of a whole argument, crossed with the built-in rules, can be too much.
+        prop_assume!(for_container(Options::default(), Some(&profile)).is_ok());
+        assert_export_stacks(Some(&profile), CALLS, &samples);
+    }
+}
+
+proptest! {
+    #![proptest_config(config(3))]
+
+    #[test]
+    fn a_container_gets_the_built_in_filter(samples in arguments()) {
+        // libseccomp may not know the calls that are newer than this one.
+        let calls = Vec::from_iter((0..=libc::SYS_faccessat2 as u32).filter_map(name_of));
+        assert_export_stacks(None, &calls, &samples);
     }
 }
 
@@ -298,4 +357,18 @@ fn a_faulty_profile_is_refused_with_the_cause() {
         let error = parse(&profile).unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn a_profile_with_ranges_like_dockers_default_fits_a_container() {
+    let allow = |name: &str, op: &str, value: u64| {
+        let args =
+            [json!({ "index": 0, "op": format!("SCMP_CMP_{op}"), "value": value, "valueTwo": 0 })];
+        json!({ "names": [name], "action": "SCMP_ACT_ALLOW", "args": args })
+    };
+    let mut rules = vec![allow("socket", "LT", 30), allow("socket", "GT", 41)];
+    rules.extend([0, 8, 1 << 17, 0xffff_ffff].map(|value| allow("personality", "EQ", value)));
+    let profile = parse(&json!({ "defaultAction": "SCMP_ACT_ERRNO", "syscalls": rules })).unwrap();
+    let samples = [0, 1, 8, 35, 42, 0xffff_ffff, u64::MAX].map(|first| [first, 1, 0, 0, 0, 0]);
+    assert_export_stacks(Some(&profile), &["socket", "personality"], &samples);
 }

@@ -1,0 +1,134 @@
+//! Runs a job in a disposable container, through the `docker` command.
+//!
+//! The container is created from a [`spec`], [`inspect`]ed, and only then started. Its first
+//! program is a [`gate`], which tells what the kernel shows [`inside`] and then becomes the command.
+
+mod engine;
+mod gate;
+mod grants;
+mod inside;
+mod inspect;
+mod spec;
+mod support;
+mod watch;
+
+use std::os::fd::BorrowedFd;
+
+use fumehood_jail::Job;
+use fumehood_jail::parts::{
+    Cgroups, Finding, Output, Refusal, Step, arm, confirm, judge, off, signal, take_signals,
+};
+use fumehood_policy::{Backend, Control, ControlReport, Image, Receipt, State, Time};
+use rustix::process::Signal;
+use rustix::time::{TimerfdClockId, TimerfdFlags};
+
+use engine::Container;
+use gate::Gate;
+use spec::Spec;
+use watch::Watch;
+
+pub fn execute(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Receipt {
+    let mut image = None;
+    let mut receipt = supervise(job, cancel, &mut image)
+        .unwrap_or_else(|refusal| Receipt::refused(Backend::Docker, refusal));
+    receipt.image = image;
+    receipt
+}
+
+fn supervise(
+    job: &Job,
+    cancel: Option<BorrowedFd<'_>>,
+    recorded: &mut Option<Image>,
+) -> Result<Receipt, Refusal> {
+    let waived = &job.policy.waive;
+    support::check(&job.policy)?;
+    let spec = Spec::resolve(job)?;
+    // Were it ignored, the kernel would reap each client before its status could be read.
+    signal::restore_default(Signal::CHILD);
+    let image = engine::find_image(&spec.image)?;
+    *recorded = Some(Image::new(spec.image.clone(), image.digest()));
+    let container = Container::create(&spec, &image.id)?;
+    let mut findings = inspect::confirm_settings(&spec, &image, &container.inspect()?);
+    judge(findings.clone(), waived)?;
+
+    let mut gate = Gate::start(&container)?;
+    findings.extend(inside::look_around(&mut gate, &spec)?);
+    let running = container.inspect()?;
+    let cgroups = Cgroups::of_container(&running.id, running.state.pid);
+    let mut output = Output::new(spec.ceilings.output, job.transcript.clone())
+        .step(Control::Output, "prepare the relays")?;
+    gate.furnish(&spec)?;
+    // Until here a signal ends this process, and the container's janitor clears up.
+    let signals = take_signals().step(Control::Processes, "take over signals")?;
+    let deadline = rustix::time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)
+        .step(Control::Time, "create a timer")?;
+    findings.extend(confirm_outside(&spec, &cgroups, &output));
+    findings.extend(spec.ceilings.timeout.map(|timeout| {
+        let armed = arm(&deadline, timeout).map(|report| {
+            ControlReport::new(
+                report.state,
+                "a timer that the supervisor heeds",
+                report.evidence,
+            )
+        });
+        (Control::Time, armed)
+    }));
+    let reports = judge(findings, waived)?;
+
+    let cpu_before = cgroups.cpu_time().unwrap_or_default();
+    let first_process = watch::first_process(&cgroups, running.state.pid);
+    let (client, input) = gate
+        .open(&spec, &mut output)
+        .step(Control::Processes, "start the command")?;
+    let watch = Watch {
+        job,
+        spec: &spec,
+        container: &container,
+        cgroups,
+        cpu_before,
+        first_process,
+        client,
+        signals,
+        deadline,
+        cancel,
+        output,
+    };
+    let mut receipt = watch.until_the_end();
+    input.finish();
+    receipt.controls = reports;
+    Ok(receipt)
+}
+
+/// What depends on the supervisor, and on its being on the engine's machine.
+fn confirm_outside(spec: &Spec, cgroups: &Cgroups, output: &Output) -> Vec<Finding> {
+    let supervised =
+        |mechanism, evidence| ControlReport::new(State::Supervised, mechanism, evidence);
+    let mut findings = Vec::new();
+    if spec.view.grants().next().is_some() {
+        let problem = "the container is not among this machine's processes, so its grants may show another machine's files";
+        let local = confirm(Control::Filesystem, cgroups.has("cpuacct"), problem);
+        let local = local.map_err(|refusal| refusal.fix("use an engine on this machine"));
+        findings.push((Control::Filesystem, local.map(|()| off())));
+    }
+    if let Some(most) = spec.ceilings.cpu_time.map(Time) {
+        let report = cgroups.cpu_time().map(|used| {
+            let evidence = format!(
+                "the count reads {} µs; the limit is {most}",
+                used.as_micros()
+            );
+            supervised("the cgroup's count of CPU time is watched", evidence)
+        });
+        let unreadable = Refusal::of(
+            Control::Cpu,
+            "the container's cgroup cannot be read from here",
+        )
+        .fix("use an engine on this machine, or --cpu-time none");
+        findings.push((Control::Cpu, report.ok_or(unreadable)));
+    }
+    if let Some(bytes) = output.remaining() {
+        let evidence = format!("every stream is relayed, with {bytes} bytes to go");
+        let report = supervised("the supervisor counts what it relays", evidence);
+        findings.push((Control::Output, Ok(report)));
+    }
+    findings
+}
