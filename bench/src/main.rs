@@ -8,6 +8,7 @@ mod clean_room;
 mod container;
 mod network;
 mod race;
+mod workspace;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -19,6 +20,9 @@ const GROUPS: &[(&str, Group)] = &[
     ("docker", container::start_up),
     ("cpu", clean_room::cpu_bound),
     ("memory", clean_room::resident_memory),
+    ("tree", workspace::start_up),
+    ("files", workspace::files),
+    ("build", workspace::build),
     ("network", network::gate),
     ("audit", audit::typical_project),
 ];

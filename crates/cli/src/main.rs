@@ -33,7 +33,7 @@ enum Action {
     Audit(audit::Args),
     /// Show what this host can enforce, by running a sandbox
     Doctor(doctor::Args),
-    /// Show, check or learn a policy
+    /// Show, check, learn or import a policy
     #[command(subcommand)]
     Policy(policy::Action),
 }

@@ -1,10 +1,10 @@
 //! `fumehood policy`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use fumehood::internal::load_policy;
-use fumehood_policy::printable;
+use fumehood::internal::{load_policy, read_text, resolve_path};
+use fumehood_policy::{MAX_POLICY_BYTES, printable, srt};
 
 use crate::options::PolicyOptions;
 use crate::{learn, print};
@@ -24,6 +24,11 @@ pub enum Action {
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
+    /// Print srt's settings as a policy, and list what does not carry over
+    Import {
+        /// Such as ~/.srt-settings.json; its relative paths start at the current folder
+        file: PathBuf,
+    },
     /// Run a command, still confined, and print a policy that would allow what was denied
     Learn(Box<learn::Args>),
 }
@@ -38,6 +43,7 @@ pub fn run(action: Action) -> ExitCode {
                     .and_then(|policy| policy.to_toml().map_err(|error| error.to_string())),
             ]
         }
+        Action::Import { file } => vec![import(&file)],
         Action::Learn(args) => return learn::run(*args),
         Action::Check { files } => files.into_iter().map(check).collect(),
     };
@@ -50,6 +56,21 @@ pub fn run(action: Action) -> ExitCode {
         result.map_or_else(print::error, print::out);
     }
     status
+}
+
+fn import(file: &Path) -> Result<String, String> {
+    let convert = || -> Result<String, Box<dyn std::error::Error>> {
+        let current = std::env::current_dir()?;
+        let resolve = |path: &str| resolve_path(&current, Path::new(path));
+        let imported = srt::import(&read_text(file, MAX_POLICY_BYTES)?, &current, &resolve)?;
+        let mut text = String::new();
+        for note in imported.notes.iter().map(|note| printable(note)) {
+            print::err(format_args!("fumehood: not carried over: {note}\n"));
+            text += &format!("# Not carried over: {note}\n");
+        }
+        Ok(text + &imported.policy.to_toml()?)
+    };
+    convert().map_err(|error| format!("cannot import {}: {error}", file.display()))
 }
 
 fn check(file: PathBuf) -> Result<String, String> {

@@ -38,6 +38,7 @@ pub use policy::Policy;
 /// For fumehood's own command line. Nothing here is promised.
 #[doc(hidden)]
 pub mod internal {
+    pub use fumehood_jail::parts::files::read_text;
     pub use fumehood_jail::{Excerpt, Job, OnDenial, Program, Transcript};
 
     pub use crate::backend::run_in_this_process;

@@ -1,10 +1,10 @@
 //! Finds and reads policies.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use fumehood_policy::{MAX_POLICY_BYTES, PRESETS, Policy, Size, closest};
+use fumehood_jail::parts::files::read_text;
+use fumehood_policy::{MAX_POLICY_BYTES, PRESETS, Policy, closest};
 
 /// Why a policy could not be loaded. The message gives the file, the position and a suggestion.
 #[derive(Debug, thiserror::Error)]
@@ -31,16 +31,7 @@ fn load_file(path: &Path) -> Result<Policy, PolicyError> {
             path.display()
         ))
     };
-    let mut text = String::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_POLICY_BYTES + 1).read_to_string(&mut text))
-        .map_err(unreadable)?;
-    if text.len() as u64 > MAX_POLICY_BYTES {
-        return Err(unreadable(io::Error::other(format!(
-            "it is larger than {}",
-            Size::Bytes(MAX_POLICY_BYTES)
-        ))));
-    }
+    let text = read_text(path, MAX_POLICY_BYTES).map_err(unreadable)?;
     let file = std::path::absolute(path).map_err(unreadable)?;
     let folder = file.parent().unwrap_or(&file);
     let policy = Policy::from_toml(&text, &|written| resolve_path(folder, Path::new(written)))

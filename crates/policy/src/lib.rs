@@ -8,6 +8,7 @@ mod pattern;
 mod policy;
 mod proposal;
 mod receipt;
+pub mod srt;
 mod text;
 mod units;
 

@@ -158,13 +158,15 @@ impl Pattern {
 
     /// The text of a pattern for exactly `path`, from `project` if it is in there.
     pub fn text_for(path: &Path, project: &Path) -> String {
-        let escaped = |path: &Path| {
-            glob::Pattern::escape(&path.to_string_lossy()).replace(['{', '\\', '\u{fffd}'], "?")
-        };
         match path.strip_prefix(project) {
-            Ok(relative) => format!("./{}", escaped(relative)),
-            Err(_) => escaped(path),
+            Ok(relative) => format!("./{}", Self::escape(relative)),
+            Err(_) => Self::escape(path),
         }
+    }
+
+    /// `path` with no character left that a pattern would read as special.
+    pub(crate) fn escape(path: &Path) -> String {
+        glob::Pattern::escape(&path.to_string_lossy()).replace(['{', '\\', '\u{fffd}'], "?")
     }
 }
 

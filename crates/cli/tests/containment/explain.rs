@@ -73,7 +73,6 @@ fn explain_adds_reads_and_calls_but_not_an_interpreters_probing() {
                 "read ../.ssh/id_rsa",
                 "call add_key"
             ]
-            .map(|text| text.replace("..", &lab.home.to_string_lossy()))
         );
         let fixes = [0, 1, 2].map(|place| ran.receipt["denials"][place]["fix"].as_str().unwrap());
         assert_eq!(
@@ -163,6 +162,41 @@ fn learn_proposes_a_policy_that_works_and_leaves_credentials_off() {
         assert_eq!(
             lab.inside("--policy learnt.toml", line).stdout,
             "write = [\"/\"]\ndata/table.csv"
+        );
+    });
+}
+
+#[test]
+fn imported_srt_settings_hold_when_run() {
+    as_ordinary(|lab| {
+        for name in [
+            "project/private/a",
+            "project/private/open/b",
+            "project/fixed",
+        ] {
+            lab.file(name, name);
+        }
+        let files = r#""allowWrite": ["."], "denyWrite": ["fixed"], "denyRead": ["private"], "allowRead": ["private/open"]"#;
+        lab.file(
+            "srt.json",
+            &format!(r#"{{"filesystem": {{{files}}}, "allowPty": true}}"#),
+        );
+        let imported = lab.host("cd project && fumehood policy import ../srt.json >../policy.toml");
+        assert!(
+            imported.code == 0 && imported.stderr.contains("not carried over: allowPty"),
+            "{imported:#?}"
+        );
+        let works = |line: &str| {
+            lab.inside(
+                "--policy policy.toml",
+                &format!("cd {}/project && {line}", lab.home.display()),
+            )
+            .code
+                == 0
+        };
+        assert_eq!(
+            [">new", ">fixed", "cat private/open/b", "cat private/a"].map(works),
+            [true, false, true, false]
         );
     });
 }

@@ -14,7 +14,10 @@ use serde_json::Value;
 /// Has no account, as in many containers.
 pub const ORDINARY_UID: u32 = 54321;
 /// Only a hang takes this long, even under emulation.
-const PATIENCE: Duration = Duration::from_secs(240);
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    let chosen = std::env::var("PATIENCE_SECONDS").map(|seconds| seconds.parse().unwrap());
+    Duration::from_secs(chosen.unwrap_or(240))
+});
 
 pub static PROBE: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut hasher = DefaultHasher::new();
@@ -76,7 +79,7 @@ pub fn as_everyone(test: impl Fn(&Lab)) {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < PATIENCE / 4, "never happened: {what}");
+        assert!(started.elapsed() < *PATIENCE / 4, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

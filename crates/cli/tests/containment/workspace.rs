@@ -4,7 +4,7 @@ use crate::lab::{Lab, as_everyone, as_ordinary};
 
 /// A repository in `project`, with the user's identity and ignore list outside it.
 fn repository(lab: &Lab) {
-    lab.file(".gitconfig", "[user]\nname = \"A \\\"Tester\\\"\"\nemail = t@example.com\n[credential]\nhelper = !echo token\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n");
+    lab.file(".gitconfig", "[user]\nname = \"A \\\"B\\\" Tester\"\nemail = t@example.com\n[credential]\nhelper = !echo token\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n");
     lab.file(".config/git/ignore", "*.swp\n");
     lab.file("project/a", "a\n");
     lab.file("project/.vscode/settings.json", "{}");
@@ -28,7 +28,7 @@ fn everyday_git_works_in_a_repository_and_in_its_worktree() {
             let ran = lab.inside(&options, EVERYDAY);
             assert_eq!(
                 (ran.ok(), ran.stderr.as_str()),
-                ("A \"Tester\" <t@example.com>\n3", "")
+                ("A \"B\" Tester <t@example.com>\n3", "")
             );
             assert_eq!(
                 lab.host(&format!("git -C {place} status --short")).ok(),

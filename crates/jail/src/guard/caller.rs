@@ -40,7 +40,7 @@ impl Procfs {
     }
 
     /// A folder and a name that lead to the very file that a descriptor has open.
-    pub fn name_of(&self, file: impl AsFd) -> (BorrowedFd<'_>, String) {
+    pub fn name_of(&self, file: &impl AsFd) -> (BorrowedFd<'_>, String) {
         (
             self.own_descriptors.as_fd(),
             file.as_fd().as_raw_fd().to_string(),
@@ -48,7 +48,7 @@ impl Procfs {
     }
 
     pub fn path_of(&self, file: impl AsFd) -> Result<PathBuf> {
-        let (folder, name) = self.name_of(file);
+        let (folder, name) = self.name_of(&file);
         Ok(
             OsString::from_vec(rustix::fs::readlinkat(folder, name, Vec::new())?.into_bytes())
                 .into(),

@@ -60,8 +60,11 @@ pub fn link(judge: &Judge, caller: &Caller<'_>, from: Subject, to: At) -> Result
     let file = resolve::subject(caller, from)?;
     let (entry, verdict) = locate(judge, caller, to)?;
     let (source, destination) = (rustix::fs::fstat(&file)?, rustix::fs::fstat(&entry.folder)?);
+    let origin = judge.of_file(caller, &file)?;
     // Tools such as `git clone` try a link and then copy, which is no denial.
-    if source.st_dev != destination.st_dev && verdict.label.is_none() {
+    if source.st_dev != destination.st_dev
+        && verdict.label.or(judge.rules.hides(&origin.path)).is_none()
+    {
         return Err(Errno::XDEV);
     }
     allow_new(
@@ -71,7 +74,7 @@ pub fn link(judge: &Judge, caller: &Caller<'_>, from: Subject, to: At) -> Result
         FileType::from_raw_mode(source.st_mode) == FileType::Symlink,
     )?;
     // A second name would be a way to write to it.
-    judge.enforce(Operation::Write, &judge.of_file(caller, &file)?)?;
+    judge.enforce(Operation::Write, &origin)?;
     let (folder, name) = caller.proc.name_of(&file);
     judge.outcome(
         &verdict,
@@ -88,7 +91,15 @@ pub fn link(judge: &Judge, caller: &Caller<'_>, from: Subject, to: At) -> Result
 pub fn remove(judge: &Judge, caller: &Caller<'_>, at: At, flags: AtFlags) -> Result<()> {
     let (entry, verdict) = locate(judge, caller, at)?;
     if verdict.label.is_some() {
-        entry.stat()?;
+        // What would have failed without the rule is no denial: git prunes by trying each parent.
+        let is_folder = FileType::from_raw_mode(entry.stat()?.st_mode) == FileType::Directory;
+        let is_filled =
+            || std::fs::read_dir(&verdict.path).is_ok_and(|mut names| names.next().is_some());
+        match (is_folder, flags.contains(AtFlags::REMOVEDIR)) {
+            (true, false) => return Err(Errno::ISDIR),
+            (true, true) if is_filled() => return Err(Errno::NOTEMPTY),
+            _ => {}
+        }
     }
     judge.enforce(Operation::Remove, &verdict)?;
     match rustix::fs::unlinkat(&entry.folder, entry.written(), flags) {

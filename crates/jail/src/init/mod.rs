@@ -83,6 +83,10 @@ fn run(forked: Forked, channel: &InitEnd, inheritance: Inheritance<'_>) -> Resul
     }
     let root = root::build(plan, identity, trees)?;
     let terminal = stdio::adopt(streams)?;
+    // Before the guard's thread is born, which would otherwise be handed these and drop them.
+    signal::block(&[Signal::TTOU, Signal::TTIN]);
+    let children =
+        Signals::take(&[Signal::CHILD]).step(Control::Processes, "watch for children")?;
 
     // A failure from here on is a finding. The supervisor decides whether it was waived.
     let mut findings = vec![
@@ -126,9 +130,6 @@ fn run(forked: Forked, channel: &InitEnd, inheritance: Inheritance<'_>) -> Resul
         dropped.and_then(|()| lockdown::confirm_privileges(identity)),
     ));
 
-    signal::block(&[Signal::TTOU, Signal::TTIN]);
-    let children =
-        Signals::take(&[Signal::CHILD]).step(Control::Processes, "watch for children")?;
     let open = |path| {
         files::open(CWD, path, OFlags::RDONLY).step(Control::Processes, format_args!("open {path}"))
     };

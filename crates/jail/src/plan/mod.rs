@@ -141,7 +141,10 @@ impl Plan {
         let workspace = (policy.workspace.as_ref())
             .map(|folder| workspace::grant(&mut view, &host, folder))
             .transpose()?;
-        let of_network = network::expose(&mut view, &policy.network)?;
+        let mut network = policy.network.clone();
+        // Without a gate, nobody would see what was tried.
+        network.learning |= policy.explain && !network.has_hosts();
+        let of_network = network::expose(&mut view, &network)?;
         let invocation = program::resolve(job, ceilings.disk, &mut view)?;
         let mut found = toolchains::expose(&mut view, &host, Path::new(&invocation.program));
         let current = std::env::current_dir().ok();
@@ -191,7 +194,7 @@ impl Plan {
             view,
             invocation,
             ceilings,
-            network: policy.network.clone(),
+            network,
             profile: policy.seccomp.as_deref().map(Profile::load).transpose()?,
             rules: Arc::new(rules),
             traps,

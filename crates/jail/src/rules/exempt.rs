@@ -45,7 +45,7 @@ pub fn apply(
                     .is_some_and(|ending| ending == "pem" || ending == "key")
                     && is_public_pem(&contents) =>
             {
-                drop(exempt.insert(path.clone()))
+                exempt.insert(path.clone());
             }
             Some(contents) => {
                 needles.extend(blob_hashes(&contents).map(|hash| (hash, path.as_path(), true)))

@@ -34,9 +34,9 @@ impl Egress {
     pub fn start(
         link: Option<OwnedFd>,
         job: &Job,
+        network: &Network,
         findings: &mut Vec<Finding>,
     ) -> Result<Option<Self>, Refusal> {
-        let network = &job.policy.network;
         let failed = |(control, report): &Finding| *control == Control::Network && report.is_err();
         let Some(link) = link.filter(|_| !findings.iter().any(failed)) else {
             return Ok(None);

@@ -192,7 +192,7 @@ impl<'a> Explainer<'a> {
         let is_the_sandboxs_own = ["/tmp", "/var/tmp", "/"]
             .iter()
             .any(|own| real == Path::new(own));
-        (!is_probed(path) && !is_the_sandboxs_own)
+        (!is_probed(path) && !is_probed(&real) && !is_the_sandboxs_own)
             .then(|| self.ungranted(operation, path, real, "no grant covers it"))
     }
 

@@ -116,7 +116,7 @@ fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refus
     };
     let mut sampler = Sampler::new(proc, scratch);
     findings.extend(from_init);
-    let egress = Egress::start(link, job, &mut findings)?;
+    let egress = Egress::start(link, job, &plan.network, &mut findings)?;
     findings.extend(controls::confirm_outside(
         &plan,
         &cgroups,

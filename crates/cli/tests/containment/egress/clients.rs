@@ -56,6 +56,45 @@ fn native_only_pip_installs() {
 }
 
 #[test]
+fn native_only_learn_finds_the_hosts_of_an_install_and_the_log_has_them() {
+    ordinary(|(lab, internet)| {
+        stock_the_mirror(internet);
+        lab.file("policy.toml", "version = 1\n");
+        let learn = format!(
+            r#"{} fumehood policy learn --policy policy.toml -c "$1" >next && mv next policy.toml"#,
+            internet.trust()
+        );
+        for denied in ["index.site.test", "files.site.test"] {
+            assert_ne!(
+                internet
+                    .inside(lab, "--policy policy.toml --explain --log log", PIP_INSTALL)
+                    .code,
+                0
+            );
+            let is_logged =
+                |line: &str| line.contains(r#""event":"denial""#) && line.contains(denied);
+            assert!(
+                lab.read("log").lines().any(is_logged),
+                "{}",
+                lab.read("log")
+            );
+            lab.host_with(&learn, &[PIP_INSTALL]).ok();
+        }
+        assert_eq!(
+            internet
+                .inside(lab, "--policy policy.toml", PIP_INSTALL)
+                .ok(),
+            "from pip"
+        );
+        assert!(
+            lab.read("policy.toml").contains("read = []"),
+            "{}",
+            lab.read("policy.toml")
+        );
+    });
+}
+
+#[test]
 fn native_only_npm_installs() {
     let line = "npm install --silent --no-audit --no-update-notifier --fetch-retries 0 --replace-registry-host never \
                 --registry https://index.site.test/npm/ tiny && node -e 'require(\"tiny\")'";

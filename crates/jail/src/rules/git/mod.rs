@@ -78,7 +78,7 @@ impl Repository {
     pub fn is_only_for_git(&self, folder: &Path) -> bool {
         match &self.tree {
             Some(tree) => !tree.starts_with(folder),
-            None => false,
+            None => folder.iter().any(|name| name == ".git"),
         }
     }
 

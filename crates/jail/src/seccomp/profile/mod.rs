@@ -4,11 +4,9 @@ mod export;
 mod format;
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
-use fumehood_policy::{Denial, Outcome, Size};
+use fumehood_policy::{Denial, Outcome};
 use syscalls::Sysno;
 
 use super::compile::{Action, Instruction, Rule, Table, compile};
@@ -79,11 +77,9 @@ fn name_of(number: u32) -> Option<&'static str> {
 impl Profile {
     pub fn load(path: &Path) -> Result<Self, Refusal> {
         let name = path.display().to_string();
-        let mut text = String::new();
-        let profile = File::open(path)
-            .and_then(|file| file.take(MAX_PROFILE_BYTES + 1).read_to_string(&mut text))
+        let profile = crate::sys::files::read_text(path, MAX_PROFILE_BYTES)
             .map_err(|error| error.to_string())
-            .and_then(|_| Self::parse(name.clone(), &text))
+            .and_then(|text| Self::parse(name.clone(), &text))
             .map_err(|why| {
                 Refusal::request(format!("cannot use the seccomp profile {name}: {why}"))
             })?;
@@ -92,12 +88,6 @@ impl Profile {
     }
 
     fn parse(name: String, text: &str) -> Result<Self, String> {
-        if text.len() as u64 > MAX_PROFILE_BYTES {
-            return Err(format!(
-                "it is larger than {}",
-                Size::Bytes(MAX_PROFILE_BYTES)
-            ));
-        }
         let format::Rules {
             mut table,
             default,
