@@ -25,6 +25,14 @@ struct Cli {
     action: Action,
 }
 
+/// Run a command or a script in a fresh sandbox
+#[derive(Parser)]
+#[command(bin_name = "fumehood run")]
+struct OnlyRun {
+    #[command(flatten)]
+    args: Box<run::Args>,
+}
+
 #[derive(Subcommand)]
 enum Action {
     /// Run a command or a script in a fresh sandbox
@@ -39,8 +47,15 @@ enum Action {
 }
 
 fn main() -> ExitCode {
-    match Cli::try_parse() {
-        Ok(Cli { action }) => match action {
+    let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
+    // Describing every other command's options to the parser would slow each run's start.
+    let parsed = if is_run {
+        OnlyRun::try_parse_from(std::env::args_os().skip(1)).map(|only| Action::Run(only.args))
+    } else {
+        Cli::try_parse().map(|cli| cli.action)
+    };
+    match parsed {
+        Ok(action) => match action {
             Action::Run(args) => run::run(*args),
             Action::Audit(args) => audit::run(args),
             Action::Doctor(args) => doctor::run(&args),
@@ -49,7 +64,6 @@ fn main() -> ExitCode {
         Err(error) => {
             let _ = error.print();
             // Any other status of `run` could be taken for the command's own.
-            let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
             ExitCode::from(match (error.use_stderr(), is_run) {
                 (false, _) => 0,
                 (true, true) => run::REFUSED,

@@ -14,7 +14,7 @@ pub struct PolicyOptions {
     /// clean (the default), strict, agent, or a TOML file
     #[arg(long, value_name = "NAME|FILE")]
     pub policy: Option<PathBuf>,
-    /// auto, namespaces or docker
+    /// auto, namespaces, landlock or docker
     #[arg(long)]
     backend: Option<Backend>,
     /// Run in a container of this image, which is never pulled

@@ -24,7 +24,16 @@ pub fn of(receipt: &Receipt, limits: &Limits) -> String {
     }
     match &receipt.outcome {
         Outcome::Refused { reason } => text += &format!("fumehood: refused to run: {reason}\n"),
-        Outcome::Limit { limit } => text += &limit_reached(*limit, limits),
+        Outcome::Limit { limit } => {
+            text += &limit_reached(
+                *limit,
+                limits,
+                receipt
+                    .denials
+                    .iter()
+                    .any(|denial| denial.target == "the scratch"),
+            )
+        }
         _ => {}
     }
     text
@@ -55,7 +64,7 @@ fn denial(denial: &Denial) -> String {
     format!("fumehood: denied {operation} {target}{times}\n  rule: {rule}\n{why}  fix:  {fix}\n")
 }
 
-fn limit_reached(control: Control, limits: &Limits) -> String {
+fn limit_reached(control: Control, limits: &Limits, scratch_is_full: bool) -> String {
     fn setting(flag: &str, value: Option<impl Display>) -> Option<(&str, String)> {
         value.map(|value| (flag, value.to_string()))
     }
@@ -63,6 +72,8 @@ fn limit_reached(control: Control, limits: &Limits) -> String {
         Control::Memory => setting("--memory", limits.memory),
         Control::Time => setting("--timeout", limits.timeout),
         Control::Cpu => setting("--cpu-time", limits.cpu_time).or(setting("--cpus", limits.cpus)),
+        Control::Tasks => setting("--tasks", limits.tasks),
+        Control::Disk if scratch_is_full => setting("--disk", limits.disk),
         Control::Disk => setting("--file-size", limits.file_size),
         Control::Output => setting("--output", limits.output),
         _ => None,

@@ -44,9 +44,11 @@ async fn accept(listener: &TcpListener) -> TcpStream {
 }
 
 /// Takes a connection that the command has made, and believes to lead to `destination`.
-pub fn carry(customs: &Rc<Customs>, inner: TcpStream, destination: SocketAddr) {
+/// Returns whether the rules allow it.
+pub fn carry(customs: &Rc<Customs>, inner: TcpStream, destination: SocketAddr) -> bool {
     let Some(pass) = customs.admit(destination) else {
-        return reset_on_close(&inner);
+        reset_on_close(&inner);
+        return false;
     };
     let sending = customs.relay.sending();
     tokio::task::spawn_local(async move {
@@ -55,6 +57,7 @@ pub fn carry(customs: &Rc<Customs>, inner: TcpStream, destination: SocketAddr) {
             None => reset_on_close(&inner),
         }
     });
+    true
 }
 
 pub async fn serve_host_port(customs: Rc<Customs>, listener: TcpListener) {

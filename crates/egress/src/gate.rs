@@ -1,7 +1,6 @@
 //! Starting and ending the gate's thread.
 
 use std::io;
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::thread::JoinHandle;
@@ -9,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use fumehood_policy::{Denial, Network, Traffic};
 use rustix::process::{Resource, Rlimit};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
-use tokio::sync::mpsc;
+use tokio::net::{TcpListener, UdpSocket, UnixDatagram};
+use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::customs::Customs;
 use crate::namespace::{Supply, Tap, intercept};
 use crate::proxy::Proxy;
-use crate::{forward, stub};
+use crate::{forward, handover, stub};
 
 const MAX_CONNECTIONS: u64 = 4096;
 /// Descriptors that connections must leave for listeners, lookups and the rest of the supervisor.
@@ -27,12 +26,23 @@ const MAX_LOOKUPS_AT_ONCE: usize = 32;
 #[derive(Default)]
 pub struct Inside {
     /// A UDP socket at which the sandbox's DNS queries arrive.
-    pub stub: Option<OwnedFd>,
+    pub(crate) stub: Option<OwnedFd>,
     /// Whether the sandbox can connect to IPv6 stand-ins.
-    pub has_v6: bool,
+    pub(crate) has_v6: bool,
     pub(crate) host_ports: Vec<OwnedFd>,
     pub(crate) taps: Vec<OwnedFd>,
     pub(crate) supply: Option<OwnedFd>,
+    handover: Option<OwnedFd>,
+}
+
+impl Inside {
+    /// For a sandbox whose guard sends sockets over `link`, and publishes its own ports.
+    pub fn handed_over(link: OwnedFd) -> Self {
+        Self {
+            handover: Some(link),
+            ..Self::default()
+        }
+    }
 }
 
 /// Why the gate could not start.
@@ -50,14 +60,9 @@ impl From<io::Error> for StartError {
     }
 }
 
-enum Word {
-    Carry(OwnedFd, SocketAddr),
-    Finish(Duration),
-}
-
 /// Dropping it closes every connection.
 pub struct Gate {
-    words: mpsc::UnboundedSender<Word>,
+    grace: oneshot::Sender<Duration>,
     thread: JoinHandle<Vec<Traffic>>,
     /// The host and port of the proxy that it uses.
     pub proxy: Option<String>,
@@ -71,6 +76,7 @@ struct Posts {
     published: Vec<TcpListener>,
     taps: Vec<Tap>,
     supply: Option<Supply>,
+    handover: Option<UnixDatagram>,
 }
 
 impl Gate {
@@ -93,7 +99,7 @@ impl Gate {
         drop(entered);
 
         let shown_proxy = proxy.as_ref().map(|proxy| proxy.host.with_port(proxy.port));
-        let (words, heard) = mpsc::unbounded_channel();
+        let (grace, heard) = oneshot::channel();
         let network = network.clone();
         let thread = std::thread::Builder::new()
             .name("gate".into())
@@ -110,21 +116,15 @@ impl Gate {
                 customs.ledger.traffic()
             })?;
         Ok(Self {
-            words,
+            grace,
             thread,
             proxy: shown_proxy,
         })
     }
 
-    /// Takes the far end of a TCP connection that the command believes to lead to `destination`,
-    /// and joins it to there or resets it.
-    pub fn carry(&self, socket: OwnedFd, destination: SocketAddr) {
-        let _ = self.words.send(Word::Carry(socket, destination));
-    }
-
     /// Call it once the command has ended. What that sent last gets up to `grace` to be passed on.
     pub fn finish(self, grace: Duration) -> Vec<Traffic> {
-        let _ = self.words.send(Word::Finish(grace));
+        let _ = self.grace.send(grace);
         self.thread.join().unwrap_or_default()
     }
 }
@@ -145,7 +145,12 @@ impl Posts {
     fn new(network: &Network, inside: Inside) -> Result<Self, StartError> {
         let listener = |socket: OwnedFd| TcpListener::from_std(socket.into());
         let mut published = Vec::new();
-        for port in network.publish.iter().map(|port| port.get()) {
+        for port in network
+            .publish
+            .iter()
+            .map(|port| port.get())
+            .filter(|_| inside.handover.is_none())
+        {
             let sockets = forward::listen_on_loopback(port);
             for socket in sockets.map_err(|error| StartError::Publish(port, error))? {
                 published.push(listener(socket.into())?);
@@ -158,12 +163,16 @@ impl Posts {
             host_ports: (inside.host_ports.into_iter().map(listener)).collect::<Result<_, _>>()?,
             published,
             taps: inside.taps.into_iter().map(tap).collect::<Result<_, _>>()?,
+            handover: (inside
+                .handover
+                .map(|link| UnixDatagram::from_std(link.into())))
+            .transpose()?,
             supply: inside.supply.map(Supply::new).transpose()?,
         })
     }
 }
 
-async fn serve(customs: &Rc<Customs>, posts: Posts, mut heard: mpsc::UnboundedReceiver<Word>) {
+async fn serve(customs: &Rc<Customs>, posts: Posts, heard: oneshot::Receiver<Duration>) {
     if let Some(socket) = posts.stub {
         spawn_local(stub::serve(customs.clone(), socket, posts.has_v6));
     }
@@ -182,21 +191,10 @@ async fn serve(customs: &Rc<Customs>, posts: Posts, mut heard: mpsc::UnboundedRe
             spawn_local(intercept(customs.clone(), tap, supply.clone()));
         }
     }
-    let grace = loop {
-        match heard.recv().await {
-            Some(Word::Carry(socket, destination)) => {
-                let socket = std::net::TcpStream::from(socket);
-                let inner = socket
-                    .set_nonblocking(true)
-                    .and_then(|()| TcpStream::from_std(socket));
-                if let Ok(inner) = inner {
-                    forward::carry(customs, inner, destination);
-                }
-            }
-            Some(Word::Finish(grace)) => break grace,
-            None => return,
-        }
-    };
+    if let Some(link) = posts.handover {
+        spawn_local(handover::serve(customs.clone(), link));
+    }
+    let Ok(grace) = heard.await else { return };
     // The command's last packets may not have been looked at. Each turn polls the sockets anew.
     for _ in 0..3 {
         tokio::task::yield_now().await;
@@ -211,6 +209,7 @@ async fn serve(customs: &Rc<Customs>, posts: Posts, mut heard: mpsc::UnboundedRe
 mod tests {
     use std::io::{ErrorKind, Read, Write};
     use std::net::{Shutdown, TcpListener, TcpStream};
+    use std::os::fd::AsFd;
 
     use super::*;
 
@@ -224,13 +223,16 @@ mod tests {
             .insert(place(&server).port().try_into().unwrap());
         let (reporter, denials) = std::sync::mpsc::channel();
         let report = move |denial| reporter.send(denial).unwrap();
-        let gate = Gate::start(&network, Inside::default(), report).unwrap();
+        let (gates, guards) = crate::namespace::link().unwrap();
+        let gate = Gate::start(&network, Inside::handed_over(gates), report).unwrap();
         let connect = |destination| {
             let client = TcpStream::connect(place(&door)).unwrap();
             client
                 .set_read_timeout(Some(Duration::from_secs(60)))
                 .unwrap();
-            gate.carry(door.accept().unwrap().0.into(), destination);
+            let is_admitted =
+                handover::connection(guards.as_fd(), door.accept().unwrap().0.into(), destination);
+            assert_eq!(is_admitted.unwrap(), destination == place(&server));
             client
         };
 

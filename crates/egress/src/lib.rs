@@ -3,13 +3,14 @@
 //! The gate is no wall. A sandbox has no way out of its own, and the gate adds the ways that the
 //! policy allows, so whatever goes wrong with it leaves the network closed.
 //!
-//! It works on descriptors. A backend with a network namespace gets them from [`namespace`]. Any
-//! other gives it a socket for DNS, and hands it each connection with [`Gate::carry`].
+//! It works on descriptors. A backend with a network namespace gets them from [`namespace`], and
+//! one without from [`handover`].
 
 mod customs;
 mod dial;
 mod forward;
 mod gate;
+pub mod handover;
 mod hello;
 mod ledger;
 mod lookup;

@@ -1,13 +1,14 @@
 //! The sandbox's DNS server. It passes no query on: it looks an allowed name up itself, and
 //! answers with a stand-in address.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use fumehood_policy::{Denial, Host, Name, Objection};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, Question, RCODE, ResourceRecord, TYPE};
-use tokio::net::UdpSocket;
+use tokio::net::{UdpSocket, UnixDatagram};
 use tokio::sync::Semaphore;
 
 use crate::customs::Customs;
@@ -37,6 +38,20 @@ pub async fn serve(customs: Rc<Customs>, socket: UdpSocket, has_v6: bool) {
             }
             drop(place);
         });
+    }
+}
+
+/// Answers in turn, until the client closes its end.
+pub async fn serve_one_client(customs: &Customs, socket: &UnixDatagram) {
+    let mut query = [0; MAX_QUERY_BYTES];
+    while let Ok(length @ 1..) = socket.recv(&mut query).await {
+        let Some((id, question)) = query.get(..length).and_then(parse) else {
+            continue;
+        };
+        let answer = answer(customs, &question, false).await;
+        if let Some(reply) = reply(id, question, answer) {
+            let _ = socket.send(&reply).await;
+        }
     }
 }
 
@@ -98,7 +113,12 @@ async fn answer(
         return Err(refuse(denial, RCODE::NameError));
     };
     if name.is_localhost() {
-        return Err(RCODE::NameError);
+        let address = if is_v4 {
+            RData::A(Ipv4Addr::LOCALHOST.into())
+        } else {
+            RData::AAAA(Ipv6Addr::LOCALHOST.into())
+        };
+        return Ok((is_v4 || (is_v6 && has_v6)).then_some(address));
     }
     let host = Host::Name(name.clone());
     let to_be_looked_up = match customs.network.judge_name(&name) {

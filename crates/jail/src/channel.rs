@@ -24,6 +24,10 @@ const MAX_DESCRIPTORS: usize = 8;
 pub enum ToInit {
     /// The uid and gid maps are written.
     Mapped,
+    /// Carries the files through which to enter the run's v1 cgroups.
+    Join {
+        limits_tasks: bool,
+    },
     /// The findings are accepted.
     Start,
     Signal(i32),
@@ -34,7 +38,9 @@ pub enum ToInit {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromInit {
     Failed(Refusal),
-    /// Carries the sandbox's /proc, its scratch and, if it has one, its terminal.
+    /// The host allows this backend.
+    Built,
+    /// Carries the sandbox's own /proc and scratch, if it has mounts, and its terminal, if any.
     Ready(Vec<Finding>),
     Denied(Denial),
     Guarded(Event),

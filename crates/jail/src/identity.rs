@@ -3,12 +3,14 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use fumehood_policy::{Control, Policy};
 use rustix::fs::CWD;
 use rustix::process::Pid;
+use rustix::thread::CapabilitySet;
 
 use crate::plan::view::{Origin, View};
 use crate::refusal::{Refusal, Step};
@@ -28,6 +30,13 @@ pub struct Ids {
 }
 
 impl Ids {
+    pub fn of_this_process() -> Self {
+        Self {
+            uid: rustix::process::geteuid().as_raw(),
+            gid: rustix::process::getegid().as_raw(),
+        }
+    }
+
     /// What the command sees as its own, when its host ids would mean nothing to it.
     const ORDINARY: Self = Self {
         uid: 1000,
@@ -43,7 +52,7 @@ pub enum Kind {
     Subordinate,
     /// The caller's own, with the reason if a subordinate one was wanted.
     Own(Option<&'static str>),
-    /// Root's last resort, under a waiver: the owner of a writable grant.
+    /// Root's choice where a grant cannot be id-mapped.
     GrantOwner,
 }
 
@@ -58,10 +67,7 @@ pub struct Identity {
 
 impl Identity {
     pub fn choose(policy: &Policy, view: &View) -> Self {
-        let own = Ids {
-            uid: rustix::process::geteuid().as_raw(),
-            gid: rustix::process::getegid().as_raw(),
-        };
+        let own = Ids::of_this_process();
         let as_self = |why| Self {
             inside: if own.uid == 0 { Ids::ORDINARY } else { own },
             ..Self::other(Kind::Own(why), own)
@@ -89,6 +95,61 @@ impl Identity {
         }
     }
 
+    /// Without a user namespace there are no id-mapped mounts, so root can take another uid only
+    /// if that can use the files as they are.
+    pub fn choose_on_host(view: &View) -> Self {
+        let as_is = |kind, ids| Self {
+            inside: ids,
+            ..Self::other(kind, ids)
+        };
+        let own = Ids::of_this_process();
+        let needed = CapabilitySet::SETUID
+            | CapabilitySet::SETGID
+            | CapabilitySet::KILL
+            | CapabilitySet::CHOWN
+            | CapabilitySet::DAC_OVERRIDE
+            | CapabilitySet::FOWNER;
+        if own.uid != 0
+            || !rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(needed))
+        {
+            return as_is(Kind::Own(None), own);
+        }
+        let has_bits = |path: &Path, bits| {
+            std::fs::metadata(path).is_ok_and(|metadata| metadata.mode() & bits == bits)
+        };
+        let is_reachable = |path: &Path| {
+            path.ancestors()
+                .skip(1)
+                .all(|folder| has_bits(folder, 0o001))
+        };
+        let has_scratch = view
+            .scratch
+            .parent()
+            .is_some_and(|folder| has_bits(folder, 0o003) && is_reachable(folder));
+        let mut owners = view
+            .grants()
+            .filter(|(_, bind)| bind.origin == Origin::Write || !bind.is_public())
+            .map(|(_, bind)| Ids {
+                uid: bind.metadata.uid(),
+                gid: bind.metadata.gid(),
+            });
+        let suits_anyone = || {
+            view.binds.iter().all(|(path, bind)| {
+                bind.origin == Origin::System || (bind.is_public() && is_reachable(path))
+            })
+        };
+        match (owners.next(), spare_id("uid_map").zip(spare_id("gid_map"))) {
+            (Some(owner), _) if has_scratch && owner.uid != 0 => as_is(Kind::GrantOwner, owner),
+            (None, Some((uid, gid))) if has_scratch && suits_anyone() => {
+                as_is(Kind::Dedicated, Ids { uid, gid })
+            }
+            _ => as_is(
+                Kind::Own(Some("no other could use its grants and toolchains")),
+                own,
+            ),
+        }
+    }
+
     pub fn other(kind: Kind, host: Ids) -> Self {
         // /proc belongs to the real root, who shows as nobody where it has no mapping.
         let is_host_root = host.uid != NOBODY
@@ -107,7 +168,7 @@ impl Identity {
             Kind::Subordinate => "a subordinate uid of the caller".into(),
             Kind::Own(None) => "the caller's own uid".into(),
             Kind::Own(Some(why)) => format!("the caller's own uid, because {why}"),
-            Kind::GrantOwner => "the uid that owns the writable grant".into(),
+            Kind::GrantOwner => "the uid that owns the grant".into(),
         }
     }
 

@@ -12,11 +12,13 @@ mod init;
 mod plan;
 mod refusal;
 mod rules;
+mod scratch;
 pub mod seccomp;
 mod sources;
 mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
+mod tree;
 
 /// What a backend outside this crate has in common with the one in it.
 pub mod parts {

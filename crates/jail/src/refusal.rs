@@ -11,6 +11,8 @@ pub struct Refusal {
     pub control: Option<Control>,
     pub problem: String,
     pub fix: Option<String>,
+    /// The host does not offer the namespaces, so another backend may do.
+    pub is_blocked: bool,
 }
 
 /// What was learnt about one control.
@@ -23,6 +25,7 @@ impl Refusal {
             control: None,
             problem: problem.into(),
             fix: None,
+            is_blocked: false,
         }
     }
 
@@ -36,6 +39,13 @@ impl Refusal {
     pub fn fix(mut self, fix: impl Into<String>) -> Self {
         self.fix = Some(fix.into());
         self
+    }
+
+    pub fn blocked(self) -> Self {
+        Self {
+            is_blocked: true,
+            ..self
+        }
     }
 
     pub fn advice(&self) -> Option<&str> {

@@ -87,10 +87,9 @@ pub fn open_as_root(view: &View, identity: &Identity) -> Result<Trees, Unmappabl
                 );
                 let fix =
                     "run fumehood as an ordinary user, or grant a folder on ext4, XFS or Btrfs";
-                return Err(Unmappable {
-                    owner,
-                    refusal: Refusal::of(Control::Identity, problem).fix(fix),
-                });
+                let mut refusal = Refusal::of(Control::Identity, problem).fix(fix);
+                refusal.is_blocked = error.raw_os_error() == Some(libc::EPERM);
+                return Err(Unmappable { owner, refusal });
             }
             // Init keeps root's uid while it opens paths, but cannot pass through others' folders.
             _ if owner.uid != 0 => open_tree(path, bind, None).ok(),

@@ -29,6 +29,8 @@ pub enum Backend {
     Auto,
     /// Linux namespaces, seccomp and Landlock.
     Namespaces,
+    /// Landlock, seccomp and a guard, where namespaces are blocked.
+    Landlock,
     /// A disposable container, through the `docker` command.
     Docker,
 }

@@ -185,6 +185,22 @@ impl Denial {
             remedy: None,
         }
     }
+
+    /// A connection to a port of loopback at which the sandbox has no server.
+    #[doc(hidden)]
+    pub fn of_host_port(port: u16) -> Self {
+        let rule = "nothing listens there inside the sandbox";
+        Self {
+            remedy: Some(crate::Remedy::HostPort(port)),
+            why: Some("a server on the host may trust whoever can reach it".into()),
+            ..Self::new(
+                "connect",
+                format!("localhost:{port}"),
+                rule,
+                format!("--host-port {port}"),
+            )
+        }
+    }
 }
 
 /// What passed between the command and one host and port.

@@ -6,7 +6,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
-use fumehood_policy::{Denial, Remedy};
+use fumehood_policy::Denial;
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::Socket;
 use tokio::net::{TcpSocket, TcpStream};
@@ -79,11 +79,7 @@ impl Interceptor {
     fn suggest_host_port(&self, dialled: SocketAddr) {
         let (network, port) = (&self.customs.network, dialled.port());
         if network.learning && !network.publish.iter().any(|own| own.get() == port) {
-            let rule = "nothing listens there inside the sandbox";
-            let fix = format!("--host-port {port}");
-            let mut denial = Denial::new("connect", format!("localhost:{port}"), rule, fix);
-            denial.remedy = Some(Remedy::HostPort(port));
-            denial.why = Some("a server on the host may trust whoever can reach it".into());
+            let denial = Denial::of_host_port(port);
             (self.customs.ledger).deny_either_version(denial, dialled.is_ipv6());
         }
     }

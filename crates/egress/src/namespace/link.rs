@@ -16,6 +16,7 @@ use tokio::sync::Mutex;
 
 /// The most that the kernel passes in one message.
 const MAX_SOCKETS: usize = 253;
+const MAX_NOTE_BYTES: usize = 64;
 const BATCH: usize = 8;
 
 /// The gate's end, and init's.
@@ -25,6 +26,10 @@ pub fn link() -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 pub fn send(link: BorrowedFd<'_>, sockets: &[Socket]) -> io::Result<()> {
+    send_with(link, &[0], sockets)
+}
+
+pub fn send_with(link: BorrowedFd<'_>, note: &[u8], sockets: &[Socket]) -> io::Result<()> {
     let descriptors = Vec::from_iter(sockets.iter().map(AsFd::as_fd));
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_SOCKETS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
@@ -33,7 +38,7 @@ pub fn send(link: BorrowedFd<'_>, sockets: &[Socket]) -> io::Result<()> {
     }
     rustix::net::sendmsg(
         link,
-        &[IoSlice::new(&[0])],
+        &[IoSlice::new(note)],
         &mut control,
         SendFlags::NOSIGNAL,
     )?;
@@ -41,17 +46,25 @@ pub fn send(link: BorrowedFd<'_>, sockets: &[Socket]) -> io::Result<()> {
 }
 
 pub fn receive(link: BorrowedFd<'_>) -> io::Result<Vec<Socket>> {
+    receive_with(link).map(|(_, sockets)| sockets)
+}
+
+/// The note is empty once the other side is gone.
+pub fn receive_with(link: BorrowedFd<'_>) -> io::Result<(Vec<u8>, Vec<Socket>)> {
+    let mut note = vec![0; MAX_NOTE_BYTES];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_SOCKETS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::CMSG_CLOEXEC;
-    rustix::net::recvmsg(link, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)?;
+    let length =
+        rustix::net::recvmsg(link, &mut [IoSliceMut::new(&mut note)], &mut control, flags)?.bytes;
+    note.truncate(length);
     let mut sockets = Vec::new();
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(rights) = message {
             sockets.extend(rights.map(Socket::from));
         }
     }
-    Ok(sockets)
+    Ok((note, sockets))
 }
 
 /// Init's part, once `link` is readable: answers a request for TCP sockets. Returns whether the

@@ -7,7 +7,7 @@
 //! the connection, with no listener, firewall rule, tunnel device or trapped call.
 
 mod intercept;
-mod link;
+pub(crate) mod link;
 mod tap;
 
 use std::io;

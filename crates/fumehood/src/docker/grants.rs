@@ -84,10 +84,7 @@ fn add_aliases(policy: &Policy, mounts: &mut BTreeMap<PathBuf, Mount>) {
 
 /// An engine makes no id-mapped mounts, so only a grant's owner can use all of it.
 pub fn user_for(view: &View) -> Ids {
-    let own = Ids {
-        uid: rustix::process::geteuid().as_raw(),
-        gid: rustix::process::getegid().as_raw(),
-    };
+    let own = Ids::of_this_process();
     let needing_an_owner = view.grants().filter(|(_, bind)| {
         !bind.is_public() || (bind.origin == Origin::Write && bind.metadata.mode() & 0o002 == 0)
     });

@@ -72,8 +72,10 @@ impl Cgroups {
         unified.map(|group| group.dir.as_fd())
     }
 
-    /// The v1 files that init writes 0 to. A thread that moves only itself takes no global lock.
-    pub fn entrances(&self) -> Result<Vec<OwnedFd>, Refusal> {
+    /// Makes the v1 groups, and opens the files that init writes 0 to. A thread that moves only
+    /// itself takes no global lock.
+    pub fn make_entrances(&mut self) -> Result<Vec<OwnedFd>, Refusal> {
+        self.placement.make_v1();
         (self
             .placement
             .groups

@@ -25,6 +25,8 @@ pub struct Placement {
     pub groups: Vec<Group>,
     /// Dropped after the groups, which must be gone before it can be undone.
     vacancy: Option<Vacancy>,
+    /// Init need not be born in these, so they are made while it is busy.
+    wanted_of_v1: Vec<&'static str>,
 }
 
 impl Placement {
@@ -33,10 +35,9 @@ impl Placement {
         if wanted.is_empty() {
             return placement;
         }
-        let membership = own_membership();
         if !Path::new(MOUNT).join("cgroup.controllers").exists() {
-            placement.make_v1(&membership, wanted);
-        } else if placement.make_v2(&membership, wanted, true).is_none()
+            placement.wanted_of_v1 = wanted.to_vec();
+        } else if placement.make_v2(&own_membership(), wanted, true).is_none()
             && may_ask_systemd
             && let Some(in_scope) = scope::enter()
         {
@@ -58,12 +59,18 @@ impl Placement {
         });
         Self {
             groups: groups.collect(),
-            vacancy: None,
+            ..Self::default()
         }
     }
 
-    fn make_v1(&mut self, membership: &str, wanted: &[&'static str]) {
-        for (names, path) in memberships(membership) {
+    pub fn make_v1(&mut self) {
+        let wanted = std::mem::take(&mut self.wanted_of_v1);
+        let membership = if wanted.is_empty() {
+            String::new()
+        } else {
+            own_membership()
+        };
+        for (names, path) in memberships(&membership) {
             let here = |wanted: &&str| names.split(',').any(|name| name == *wanted);
             let controllers: Vec<&str> = wanted.iter().copied().filter(here).collect();
             if !controllers.is_empty()

@@ -1,10 +1,11 @@
 //! Binding a socket, which for a Unix one creates a file.
 
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
@@ -16,7 +17,7 @@ use crate::sys::notify::bind_raw;
 const MAX_ADDRESS_BYTES: u32 = 128;
 const UNIX: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
 
-pub fn bind(
+pub fn bind_callers(
     judge: &Judge,
     caller: &Caller<'_>,
     socket: i32,
@@ -24,15 +25,40 @@ pub fn bind(
     length: u32,
 ) -> Result<()> {
     let socket = caller.socket(socket)?;
-    if length > MAX_ADDRESS_BYTES {
-        return Err(Errno::INVAL);
+    bind(
+        judge,
+        caller,
+        &socket,
+        &read_address(caller, address, length.into())?,
+    )
+    .map(drop)
+}
+
+pub fn read_address(caller: &Caller<'_>, address: u64, length: u64) -> Result<Vec<u8>> {
+    match length as u32 {
+        length @ ..=MAX_ADDRESS_BYTES => caller.bytes(address, length as usize),
+        _ => Err(Errno::INVAL),
     }
-    let address = caller.bytes(address, length as usize)?;
-    let path = address
-        .strip_prefix(&UNIX)
-        .and_then(|rest| rest.split(|byte| *byte == 0).next());
-    let Some(path @ [_, ..]) = path else {
-        return bind_raw(socket, &address);
+}
+
+/// The path in the address of a Unix socket that has one.
+pub fn path_in(address: &[u8]) -> Option<&[u8]> {
+    address
+        .strip_prefix(&UNIX)?
+        .split(|byte| *byte == 0)
+        .next()
+        .filter(|path| !path.is_empty())
+}
+
+/// Returns the file that it made, if any.
+pub fn bind(
+    judge: &Judge,
+    caller: &Caller<'_>,
+    socket: &OwnedFd,
+    address: &[u8],
+) -> Result<Option<Stat>> {
+    let Some(path) = path_in(address) else {
+        return bind_raw(socket, address).map(|()| None);
     };
     let entry = Lookup::of(caller, libc::AT_FDCWD, path.to_vec()).entry()?;
     let verdict = judge.of_entry(caller, &entry)?;
@@ -60,10 +86,10 @@ pub fn bind(
     );
     let reached = reached.and_then(|folder| caller.proc.path_of(folder));
     let bound = if reached.is_ok_and(|folder| folder.join(&entry.name) == verdict.path) {
-        bind_raw(socket, &address)
+        bind_raw(socket, address)
     } else {
         rustix::process::fchdir(&entry.folder)?;
         bind_raw(socket, &[&UNIX, entry.written().as_bytes()].concat())
     };
-    judge.outcome(&verdict, bound)
+    judge.outcome(&verdict, bound).map(|()| entry.stat().ok())
 }

@@ -29,11 +29,14 @@ pub fn handle(folder: impl AsFd, path: impl rustix::path::Arg, flags: OFlags) ->
 pub struct Procfs {
     root: OwnedFd,
     own_descriptors: OwnedFd,
+    /// What stands in for /dev/shm, where that is the host's.
+    pub shared_memory: Option<PathBuf>,
 }
 
 impl Procfs {
-    pub fn open() -> io::Result<Self> {
+    pub fn open(shared_memory: Option<PathBuf>) -> io::Result<Self> {
         Ok(Self {
+            shared_memory,
             root: handle(CWD, "/proc", OFlags::empty())?,
             own_descriptors: handle(CWD, "/proc/self/fd", OFlags::empty())?,
         })
@@ -86,8 +89,21 @@ impl<'a> Caller<'a> {
         Self { proc, thread }
     }
 
-    pub fn is_init(&self) -> bool {
-        self.thread == 1
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        notify::write_memory(self.thread, address, bytes)
+    }
+
+    pub fn descriptors(&self) -> Vec<i32> {
+        let folder = files::open(
+            &self.proc.root,
+            format!("{}/fd", self.thread),
+            OFlags::RDONLY,
+        );
+        folder.and_then(files::numbered_entries).unwrap_or_default()
+    }
+
+    pub fn fact_about(&self, descriptor: i32, key: &str) -> Option<u64> {
+        files::number_after(&self.read(&format!("fdinfo/{descriptor}")).ok()?, key)
     }
 
     pub fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {

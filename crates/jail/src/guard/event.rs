@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use fumehood_policy::Denial;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +31,10 @@ pub enum Event {
         operation: Operation,
         path: OsString,
     },
+    /// Already in words.
+    Denied(Denial),
+    /// The sandbox has no server at this port of loopback.
+    HostPort(u16),
     RefusedCall {
         number: u32,
     },

@@ -2,6 +2,7 @@
 
 use syscalls::Sysno;
 
+use super::host::Host;
 use super::request::{Request, WRITE_FLAGS};
 use crate::seccomp::{
     self, Action, Instruction, Options, Rule, SIGNATURE_CALL, Table, Test, UNLISTED, compile,
@@ -19,6 +20,8 @@ const CLONE_IOCTLS: [u32; 2] = [0x4004_9409, 0x4020_940d];
 #[derive(Debug, Clone, Copy)]
 pub struct Traps {
     pub writes: bool,
+    /// Reads, to refuse those of what is hidden.
+    pub hides: bool,
     /// Reads and refused calls, only to report them.
     pub explains: bool,
 }
@@ -29,7 +32,7 @@ impl Traps {
     }
 }
 
-fn rule_for(table: &mut Table, call: Sysno) -> &mut Rule {
+pub fn rule_for(table: &mut Table, call: Sysno) -> &mut Rule {
     table
         .entry(call.id().cast_unsigned())
         .or_insert(Rule::always(UNLISTED))
@@ -37,21 +40,22 @@ fn rule_for(table: &mut Table, call: Sysno) -> &mut Rule {
 
 pub fn for_guard() -> Vec<Instruction> {
     let mut table = seccomp::table(Options::default());
-    for call in [Sysno::openat2, Sysno::process_vm_readv, Sysno::pidfd_getfd] {
+    for call in [
+        Sysno::openat2,
+        Sysno::process_vm_readv,
+        Sysno::process_vm_writev,
+        Sysno::pidfd_getfd,
+    ] {
         *rule_for(&mut table, call) = Rule::always(Action::Allow);
     }
     compile(&table, UNLISTED)
 }
 
-pub fn for_command(options: Options, traps: Traps) -> Vec<Instruction> {
+pub fn for_command(options: Options, traps: Traps, host: Option<&Host>) -> Vec<Instruction> {
     let mut table = seccomp::table(options);
-    if !traps.explains {
-        trap_files(&mut table, traps);
-        return compile(&table, UNLISTED);
-    }
     for (_, rule) in table
         .iter_mut()
-        .filter(|(number, _)| **number != SIGNATURE_CALL)
+        .filter(|(number, _)| traps.explains && **number != SIGNATURE_CALL)
     {
         let actions = rule
             .cases
@@ -63,7 +67,15 @@ pub fn for_command(options: Options, traps: Traps) -> Vec<Instruction> {
             .for_each(|action| *action = Action::Notify);
     }
     trap_files(&mut table, traps);
-    compile(&table, Action::Notify)
+    host.into_iter().for_each(|host| host.trap(&mut table));
+    compile(
+        &table,
+        if traps.explains {
+            Action::Notify
+        } else {
+            UNLISTED
+        },
+    )
 }
 
 fn trap_files(table: &mut Table, traps: Traps) {
@@ -85,6 +97,9 @@ fn trap_files(table: &mut Table, traps: Traps) {
                     .clone()
                     .when(&[Test::has_any(flags, libc::O_PATH as u32)], Action::Allow);
                 *rule = trapped.when(&[Test::has_any(flags, WRITE_FLAGS.bits())], Action::Notify);
+                if traps.hides {
+                    rule.otherwise = Action::Notify;
+                }
             }
             (Some(Request::Look(..)), _) if !traps.explains => {}
             // A filter cannot tell a folder, on which the set-group-ID bit is harmless.
@@ -112,6 +127,10 @@ fn trap_files(table: &mut Table, traps: Traps) {
     let hides_memory = [Test::is(0, libc::PR_SET_DUMPABLE as u32), Test::is(1, 0)];
     *rule_for(table, Sysno::prctl) =
         Rule::always(Action::Allow).when(&hides_memory, Action::Errno(0));
+    // Should the guard die, the command could otherwise answer its own calls.
+    let listens = Test::has_any(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32);
+    *rule_for(table, Sysno::seccomp) =
+        Rule::always(Action::Allow).when(&[listens], Action::Errno(libc::EBUSY));
     // The guard would not be bound by the command's own Landlock rules, so it offers none.
     *rule_for(table, Sysno::landlock_create_ruleset) = Rule::always(unsupported);
 }

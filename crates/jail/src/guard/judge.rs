@@ -8,24 +8,30 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use fumehood_policy::Position;
+use fumehood_policy::{Backend, Denial, Position};
 use rustix::fs::{FileType, Stat};
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
 use super::event::{Event, Operation};
+use super::host::Reach;
 use super::resolve::{Entry, Lookup};
 use crate::channel::{FromInit, InitEnd};
 use crate::plan::Plan;
 use crate::rules::Rules;
 
 /// Protected in every run, so that there is always something harmless to probe with.
-pub const CANARY: &str = "/sandbox/.guard";
+pub const CANARY: &str = ".guard";
+/// The label of what no grant lets the command change, where no mount says so.
+pub const OUTSIDE: usize = usize::MAX;
 
 pub struct Judge {
     pub rules: Arc<Rules>,
     channel: InitEnd,
     pub explains: bool,
+    /// Only where there are no mounts.
+    pub reach: Option<Reach>,
+    canary: PathBuf,
     /// Init's own probes are not the command's doing.
     pub is_quiet: bool,
     /// The folders above the grants. The rules go by path, so these must keep theirs.
@@ -53,6 +59,8 @@ impl Judge {
             channel: channel.try_clone()?,
             explains: plan.traps.explains,
             is_quiet: true,
+            reach: (plan.backend == Backend::Landlock).then(|| Reach::new(&plan.view)),
+            canary: plan.view.scratch.join(CANARY),
             above_grants,
             last_folder: RefCell::new(("/".into(), plan.rules.protected.at(Path::new("/")))),
         })
@@ -64,11 +72,20 @@ impl Judge {
         }
     }
 
-    fn deny(&self, operation: Operation, path: &Path, label: usize) -> Errno {
-        self.report(Event::Ruled {
-            operation,
-            path: path.into(),
-            label,
+    pub fn refuse(&self, denial: Denial) {
+        self.report(Event::Denied(denial));
+    }
+
+    pub fn deny(&self, operation: Operation, path: &Path, label: usize) -> Errno {
+        let path = path.into();
+        self.report(if label == OUTSIDE {
+            Event::ReadOnly { path }
+        } else {
+            Event::Ruled {
+                operation,
+                path,
+                label,
+            }
         });
         Errno::ACCESS
     }
@@ -103,7 +120,7 @@ impl Judge {
 
     fn of_path(&self, caller: &Caller<'_>, path: PathBuf) -> Result<Verdict> {
         caller.proc.refuse_own(&path)?;
-        if path.as_os_str() == CANARY {
+        if path.as_os_str() == self.canary.as_os_str() {
             return Err(Errno::ACCESS);
         }
         let matcher = &self.rules.protected;
@@ -117,7 +134,15 @@ impl Judge {
             }
             None => matcher.at(&path),
         };
-        let label = self.rules.hides(&path).or(matcher.label(&position));
+        let is_outside = self
+            .reach
+            .as_ref()
+            .is_some_and(|reach| !reach.may_change(&path));
+        let label = self
+            .rules
+            .hides(&path)
+            .or(is_outside.then_some(OUTSIDE))
+            .or(matcher.label(&position));
         Ok(Verdict {
             path,
             label,

@@ -10,6 +10,7 @@ mod caller;
 mod change;
 mod event;
 mod filter;
+mod host;
 mod judge;
 mod names;
 mod observe;
@@ -18,56 +19,77 @@ mod request;
 mod resolve;
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use fumehood_policy::{Control, ControlReport, State};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 use syscalls::Sysno;
 
 use crate::channel::InitEnd;
 use crate::plan::Plan;
 use crate::refusal::{Refusal, Step, confirm};
-use crate::seccomp::{self, Table};
+use crate::seccomp::{self, Instruction, Table};
 use crate::sys::notify::{Answer, Call, Listener};
 use crate::sys::{self, files, process};
 use caller::{Caller, Procfs, Umask};
 pub use event::{Event, Operation};
 pub use filter::Traps;
+pub use host::{Host, confirm_sockets};
 use judge::Judge;
 use request::Request;
 
-/// How often an open of a FIFO that has no reader is tried again.
+/// How often a call that has to wait is tried again.
 const RETRY: Duration = Duration::from_millis(2);
 
 struct Guard {
     proc: Procfs,
     judge: Judge,
+    host: Option<Host>,
     umask: Umask,
+    traps: Traps,
+    /// The thread of init that makes the probes.
+    prober: i32,
     /// What the filter would have answered, where it asks the guard so that it can be explained.
     built_in: Option<Table>,
     forbids_set_id: bool,
+    /// Opens of FIFOs that have no writer yet.
+    readers: Vec<(Call, OwnedFd, OFlags)>,
 }
 
-/// Starts the guard and gives this thread the command's filter, whose length is returned. The
-/// guard must be born first: under that filter it would wait for itself.
-pub fn start(plan: &Plan, channel: &InitEnd) -> Result<usize, Refusal> {
+/// A guard that nothing asks yet.
+pub struct Started {
+    program: Vec<Instruction>,
+    ready: mpsc::Receiver<io::Result<()>>,
+    give_listener: mpsc::SyncSender<Listener>,
+}
+
+/// The guard must be born before this thread has the command's filter, or it would wait for itself.
+pub fn start(plan: &Plan, channel: &InitEnd, host: Option<Host>) -> Result<Started, Refusal> {
     let control = Control::Filesystem;
     let options = plan.filter_options();
+    let program = filter::for_command(options, plan.traps, host.as_ref());
+    let judge = Judge::new(plan, channel).step(control, "prepare the guard")?;
     let guard = Guard {
-        proc: Procfs::open().step(control, "open /proc for the guard")?,
-        judge: Judge::new(plan, channel).step(control, "prepare the guard")?,
+        proc: Procfs::open(judge.reach.as_ref().and_then(host::Reach::shared_memory))
+            .step(control, "open /proc for the guard")?,
+        judge,
+        host,
         umask: Umask::default(),
+        traps: plan.traps,
+        prober: rustix::thread::gettid().as_raw_pid(),
         built_in: plan.traps.explains.then(|| seccomp::table(options)),
         forbids_set_id: options.writes_to_host,
+        readers: Vec::new(),
     };
     let (tell_ready, ready) = mpsc::sync_channel(1);
     let (give_listener, listener) = mpsc::sync_channel(1);
     let body = move || {
         let _ = tell_ready.send(confine_this_thread());
         if let Ok(listener) = listener.recv() {
-            // Were the listener closed, the command could install its own and answer for itself.
+            // Without a guard no write would work, so the run ends with it.
             let _ends_the_run = process::ExitOnDrop;
             guard.serve(&listener);
         }
@@ -76,18 +98,28 @@ pub fn start(plan: &Plan, channel: &InitEnd) -> Result<usize, Refusal> {
         .name("guard".into())
         .spawn(body)
         .step(control, "start the guard")?;
-    let program = filter::for_command(options, plan.traps);
-    ready
-        .recv()
-        .step(control, "hear from the guard")?
-        .step(control, "confine the guard")?;
-    let listener = Listener::install(&program).step(control, "have seccomp ask the guard").map_err(|refusal| {
-        refusal.fix("run outside any other sandbox that uses seccomp notification, as a process tree can have only one listener")
-    })?;
-    give_listener
-        .send(listener)
-        .step(control, "reach the guard")?;
-    Ok(program.len())
+    Ok(Started {
+        program,
+        ready,
+        give_listener,
+    })
+}
+
+impl Started {
+    /// Returns the filter's length.
+    pub fn filter_this_thread(self) -> Result<usize, Refusal> {
+        let control = Control::Filesystem;
+        let listener = Listener::install(&self.program).step(control, "have seccomp ask the guard").map_err(|refusal| {
+            refusal.fix("run outside any other sandbox that uses seccomp notification, as a process tree can have only one listener")
+        })?;
+        // A guard that could not be confined would still answer, so that init can say so and end.
+        let confined = self.ready.recv().step(control, "hear from the guard");
+        self.give_listener
+            .send(listener)
+            .step(control, "reach the guard")?;
+        confined?.step(control, "confine the guard")?;
+        Ok(self.program.len())
+    }
 }
 
 fn confine_this_thread() -> io::Result<()> {
@@ -97,9 +129,9 @@ fn confine_this_thread() -> io::Result<()> {
 }
 
 /// Tries to make the folder that every guard protects.
-pub fn confirm_writes() -> Result<ControlReport, Refusal> {
+pub fn confirm_writes(plan: &Plan) -> Result<ControlReport, Refusal> {
     let control = Control::Filesystem;
-    let made = rustix::fs::mkdir(judge::CANARY, 0o700.into());
+    let made = rustix::fs::mkdir(plan.view.scratch.join(judge::CANARY), 0o700.into());
     confirm(
         control,
         made == Err(Errno::ACCESS),
@@ -125,7 +157,7 @@ impl Guard {
     fn serve(mut self, listener: &Listener) {
         let mut parked: Vec<Call> = Vec::new();
         loop {
-            let has_call = parked.is_empty()
+            let has_call = (parked.is_empty() && self.readers.is_empty())
                 || files::wait_readable([Some(listener.as_fd())], Some(RETRY))
                     .is_ok_and(|[ready]| ready);
             let mut calls = std::mem::take(&mut parked);
@@ -135,34 +167,74 @@ impl Guard {
                 calls.extend(call);
             }
             for call in calls {
-                match self.handle(&call) {
+                match self.handle(listener, &call) {
                     Ok(Some(answer)) => listener.answer(&call, answer),
+                    Ok(None)
+                        if self
+                            .readers
+                            .last()
+                            .is_some_and(|(reader, ..)| *reader == call) => {}
                     Ok(None) => parked.push(call),
                     Err(errno) => listener.answer(&call, Answer::Failed(errno)),
                 }
+            }
+            let is_due = |(call, fifo, _): &mut (Call, OwnedFd, _)| {
+                open::has_writer(fifo) || !listener.is_waiting(call)
+            };
+            for (call, file, flags) in self.readers.extract_if(.., is_due) {
+                listener.answer(
+                    &call,
+                    Answer::Descriptor {
+                        file,
+                        close_on_exec: flags.contains(OFlags::CLOEXEC),
+                    },
+                );
             }
         }
     }
 
     /// `None` if the call has to wait.
-    fn handle(&mut self, call: &Call) -> rustix::io::Result<Option<Answer>> {
+    fn handle(&mut self, listener: &Listener, call: &Call) -> rustix::io::Result<Option<Answer>> {
         let caller = Caller::new(&self.proc, call.thread);
-        self.judge.is_quiet = caller.is_init();
-        let name = Sysno::new(call.number as usize);
-        let request = name.and_then(|name| Request::decode(name, call.arguments));
+        self.judge.is_quiet = call.thread == self.prober;
+        let judge = &self.judge;
+        let request =
+            Sysno::new(call.number as usize).and_then(|name| Request::decode(name, call.arguments));
         if let Some(table) = &self.built_in
             && !matches!(request, Some(Request::Change(..)))
         {
-            observe::refused_call(&self.judge, table, call)?;
+            observe::refused_call(judge, table, call)?;
         }
-        let request = request.ok_or(Errno::NOSYS)?;
-        if request.creates() {
+        if request.is_some_and(|request| request.creates()) {
             self.umask.adopt(&caller)?;
         }
-        let judge = &self.judge;
-        match request {
+        if let Some(handled) = self
+            .host
+            .as_mut()
+            .and_then(|host| host.handle(judge, &caller, listener, call))
+        {
+            return handled;
+        }
+        match request.ok_or(Errno::NOSYS)? {
             Request::Open { at, flags, mode } => {
                 return open::open(judge, &caller, at, flags, mode);
+            }
+            Request::Read { at, flags } => {
+                if self.traps.explains {
+                    observe::look(judge, &caller, Operation::Read, at);
+                }
+                if !self.traps.hides {
+                    return Ok(Some(Answer::Continue));
+                }
+                let (file, waits) = open::read(judge, &caller, at, flags)?;
+                if !waits {
+                    return Ok(Some(Answer::Descriptor {
+                        file,
+                        close_on_exec: flags.contains(OFlags::CLOEXEC),
+                    }));
+                }
+                self.readers.push((*call, file, flags));
+                return Ok(None);
             }
             Request::Look(operation, at) => {
                 observe::look(judge, &caller, operation, at);
@@ -183,7 +255,7 @@ impl Guard {
                 socket,
                 address,
                 length,
-            } => bind::bind(judge, &caller, socket, address, length),
+            } => bind::bind_callers(judge, &caller, socket, address, length),
         }
         .map(|()| Some(Answer::Done))
     }

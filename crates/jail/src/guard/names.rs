@@ -5,7 +5,7 @@ use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
 use super::event::Operation;
-use super::judge::{Judge, Verdict};
+use super::judge::{Judge, OUTSIDE, Verdict};
 use super::request::{At, Kind, Subject};
 use super::resolve::{self, Entry, Lookup};
 use crate::rules::git::read_file;
@@ -62,7 +62,7 @@ pub fn link(judge: &Judge, caller: &Caller<'_>, from: Subject, to: At) -> Result
     let (source, destination) = (rustix::fs::fstat(&file)?, rustix::fs::fstat(&entry.folder)?);
     let origin = judge.of_file(caller, &file)?;
     // Tools such as `git clone` try a link and then copy, which is no denial.
-    if source.st_dev != destination.st_dev
+    if (source.st_dev != destination.st_dev || origin.label == Some(OUTSIDE))
         && verdict.label.or(judge.rules.hides(&origin.path)).is_none()
     {
         return Err(Errno::XDEV);
@@ -130,6 +130,7 @@ pub fn rename(
         }
         // Git rewrites its config, unchanged, whenever a branch is deleted or renamed.
         if flags.is_empty()
+            && new.label != Some(OUTSIDE)
             && judge.rules.hides(&new.path).is_none()
             && have_same_contents(&source, &old, &destination, &new)
         {

@@ -47,14 +47,18 @@ pub fn look(judge: &Judge, caller: &Caller<'_>, operation: Operation, at: At) {
             .and_then(|path| path.ancestors().find_map(|above| above.canonicalize().ok())),
         _ => None,
     };
-    if let Some(path) = reached
-        && let Some(label) = judge.rules.hides(&path)
-        && rustix::fs::access(&path, Access::READ_OK).is_err()
+    let Some(path) = reached else { return };
+    let is_shut = || judge.reach.is_some() || rustix::fs::access(&path, Access::READ_OK).is_err();
+    if let Some(label) = judge.rules.hides(&path).filter(|_| is_shut()) {
+        judge.deny(operation, &path, label);
+    } else if judge
+        .reach
+        .as_ref()
+        .is_some_and(|reach| !reach.may_read(&path))
     {
-        judge.report(Event::Ruled {
+        judge.report(Event::Missing {
             operation,
             path: path.into(),
-            label,
         });
     }
 }

@@ -89,6 +89,10 @@ pub enum Request {
         length: u32,
     },
     SetUmask,
+    Read {
+        at: At,
+        flags: OFlags,
+    },
     /// Changes nothing, so the kernel may go on with it.
     Look(Operation, At),
 }
@@ -129,7 +133,7 @@ impl Request {
         let open = |at, flags: u64, mode: u64| match OFlags::from_bits_retain(flags as u32) {
             flags if flags.contains(OFlags::PATH) => Self::Look(Operation::Look, at),
             flags if flags.intersects(WRITE_FLAGS) => Self::Open { at, flags, mode: mode as u32 },
-            _ => Self::Look(Operation::Read, at),
+            flags => Self::Read { at, flags },
         };
         let rename = |from, to, flags: u64| Self::Rename { from, to, flags: RenameFlags::from_bits_retain(flags as u32) };
         // Only here does a flag ask to follow a link, and not to leave it.

@@ -62,7 +62,12 @@ impl<'a> Lookup<'a> {
         Ok(Self::of(caller, at.folder, caller.string(at.path)?))
     }
 
-    pub fn of(caller: &'a Caller<'a>, start: i32, text: Vec<u8>) -> Self {
+    pub fn of(caller: &'a Caller<'a>, start: i32, mut text: Vec<u8>) -> Self {
+        if let Some(folder) = &caller.proc.shared_memory
+            && let Some(name) = text.strip_prefix(b"/dev/shm/")
+        {
+            text = [folder.as_os_str().as_bytes(), b"/", name].concat();
+        }
         Self {
             caller,
             start,

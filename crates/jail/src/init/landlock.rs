@@ -1,19 +1,20 @@
-//! Landlock as a second layer: should a mount or a descriptor be wrong, it still says no.
+//! Landlock: a second layer inside a mount namespace, and the first where there is none.
 
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileTypeExt;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use fumehood_policy::Control;
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset,
-    RulesetAttr, RulesetCreatedAttr, RulesetStatus,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
-use rustix::fs::OFlags;
+use rustix::fs::{CWD, OFlags};
 
-use crate::plan::SCRATCH;
-use crate::plan::view::{Origin, View};
+use super::root::DEVICES;
+use crate::plan::view::{Bind, Origin, View};
 use crate::refusal::{Refusal, Step, confirm};
+use crate::sources::open_without_links;
 use crate::sys::{files, seccomp};
 
 const FILES: Control = Control::Filesystem;
@@ -21,63 +22,302 @@ const FILES: Control = Control::Filesystem;
 const OLDEST_ABI: i32 = 2;
 const NEWEST_ABI: i32 = 9;
 
-/// Returns the evidence, or `None` on a kernel without it.
-pub fn restrict(view: &View, host_root: OwnedFd) -> Result<Option<String>, Refusal> {
-    let version = seccomp::landlock_abi().min(NEWEST_ABI);
-    if version < OLDEST_ABI {
-        return Ok(None);
-    }
-    let abi = ABI::from(version);
-    let status = enforce(abi, &rules(view, abi)).step(FILES, "apply Landlock")?;
-    confirm(
-        FILES,
-        status == RulesetStatus::FullyEnforced,
-        "Landlock took only some of its rules",
-    )?;
-    let probe = files::open(host_root, ".", OFlags::RDONLY | OFlags::DIRECTORY);
-    let refused = probe.is_err_and(|error| error.raw_os_error() == Some(libc::EACCES));
-    confirm(FILES, refused, "Landlock let the host's root be opened")?;
-    Ok(Some(format!(
-        "Landlock ABI {version} refused to open the host's root by descriptor"
-    )))
+type Rights = BitFlags<AccessFs>;
+
+#[derive(Clone, Copy)]
+struct Kernel {
+    version: i32,
+    abi: ABI,
 }
 
-fn rules(view: &View, abi: ABI) -> Vec<(&Path, BitFlags<AccessFs>)> {
-    let all = AccessFs::from_all(abi);
-    // Sockets that the sandbox makes need no right. A host's needs a grant of its very path.
-    let write = all & !(AccessFs::ResolveUnix | AccessFs::MakeBlock | AccessFs::MakeChar);
-    let write_files = write & AccessFs::from_file(abi);
+impl Kernel {
+    fn ask() -> Option<Self> {
+        let version = seccomp::landlock_abi().min(NEWEST_ABI);
+        (version >= OLDEST_ABI).then(|| Self {
+            version,
+            abi: ABI::from(version),
+        })
+    }
+
+    fn read(self) -> Rights {
+        AccessFs::from_read(self.abi)
+    }
+
+    /// Sockets that the sandbox makes need no right. A host's needs a grant of its very path.
+    fn write(self) -> Rights {
+        AccessFs::from_all(self.abi)
+            & !(AccessFs::ResolveUnix | AccessFs::MakeBlock | AccessFs::MakeChar)
+    }
+
+    fn for_files(self, rights: Rights) -> Rights {
+        rights & AccessFs::from_file(self.abi)
+    }
+
+    fn rights_to(self, bind: &Bind) -> Rights {
+        match bind.origin {
+            _ if bind.metadata.file_type().is_socket() => AccessFs::from_file(self.abi),
+            Origin::Write if bind.metadata.is_dir() => self.write(),
+            Origin::Write => self.for_files(self.write()),
+            _ if bind.metadata.is_dir() => self.read(),
+            _ => self.for_files(self.read()),
+        }
+    }
+
+    fn ruleset(self) -> Result<Ruleset, RulesetError> {
+        Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(AccessFs::from_all(self.abi))
+    }
+
+    /// `probe` is a folder that no rule covers.
+    fn enforce(self, ruleset: RulesetCreated, probe: impl AsFd) -> Result<String, Refusal> {
+        let status = ruleset
+            .restrict_self()
+            .step(FILES, "apply Landlock")?
+            .ruleset;
+        confirm(
+            FILES,
+            status == RulesetStatus::FullyEnforced,
+            "Landlock took only some of its rules",
+        )?;
+        confirm(
+            FILES,
+            is_refused(files::open(probe, ".", OFlags::RDONLY)),
+            "Landlock let the host's root be opened",
+        )?;
+        Ok(format!(
+            "Landlock ABI {} refused to open the host's root by descriptor",
+            self.version
+        ))
+    }
+}
+
+fn is_refused(opened: std::io::Result<OwnedFd>) -> bool {
+    opened.is_err_and(|error| error.raw_os_error() == Some(libc::EACCES))
+}
+
+fn with_rules<'a>(
+    ruleset: Result<Ruleset, RulesetError>,
+    mut rules: impl Iterator<Item = (BorrowedFd<'a>, Rights)>,
+) -> Result<RulesetCreated, Refusal> {
+    let add =
+        |ruleset: RulesetCreated, (file, rights)| ruleset.add_rule(PathBeneath::new(file, rights));
+    ruleset
+        .and_then(Ruleset::create)
+        .and_then(|ruleset| rules.try_fold(ruleset, add))
+        .step(FILES, "make Landlock's rules")
+}
+
+fn open(path: &Path) -> Result<OwnedFd, Refusal> {
+    files::open(CWD, path, OFlags::PATH).step(FILES, format_args!("open {}", path.display()))
+}
+
+/// Should a mount or a descriptor be wrong, this still says no. Returns the evidence, or `None` on
+/// a kernel without it.
+pub fn restrict(view: &View, host_root: OwnedFd) -> Result<Option<String>, Refusal> {
+    let Some(kernel) = Kernel::ask() else {
+        return Ok(None);
+    };
+    let (write, write_files) = (kernel.write(), kernel.for_files(kernel.write()));
     let own = [
-        ("/", AccessFs::from_read(abi)),
-        (SCRATCH, write),
+        ("/", kernel.read()),
         ("/tmp", write),
         ("/dev/shm", write),
         ("/dev", write_files),
         ("/proc", write_files),
     ];
-    let granted = view.grants().filter_map(|(path, bind)| {
-        let rights = match bind.origin {
-            _ if bind.metadata.file_type().is_socket() => all & AccessFs::from_file(abi),
-            Origin::Write if bind.metadata.is_dir() => write,
-            Origin::Write => write_files,
-            _ => return None,
-        };
-        Some((path.as_path(), rights))
-    });
-    own.into_iter()
+    let own = own
         .map(|(path, rights)| (Path::new(path), rights))
+        .into_iter()
+        .chain([(view.scratch.as_path(), write)]);
+    let granted = view
+        .grants()
+        .map(|(path, bind)| (path.as_path(), kernel.rights_to(bind)));
+    let rules: Vec<_> = own
         .chain(granted)
-        .collect()
+        .map(|(path, rights)| Ok((open(path)?, rights)))
+        .collect::<Result<_, Refusal>>()?;
+    let ruleset = with_rules(
+        kernel.ruleset(),
+        rules.iter().map(|(file, rights)| (file.as_fd(), *rights)),
+    )?;
+    kernel.enforce(ruleset, host_root).map(Some)
 }
 
-fn enforce(
-    abi: ABI,
-    rules: &[(&Path, BitFlags<AccessFs>)],
-) -> Result<RulesetStatus, Box<dyn std::error::Error>> {
-    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    let mut ruleset = ruleset.handle_access(AccessFs::from_all(abi))?.create()?;
-    for (path, rights) in rules {
-        ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(path)?, *rights))?;
+/// The host's files that a sandbox without mounts may open.
+pub struct Sources {
+    kernel: Kernel,
+    rules: Vec<(OwnedFd, Rights)>,
+}
+
+/// Call it with the caller's uid, which can pass through the caller's home.
+pub fn open_sources(view: &View) -> Result<Sources, Refusal> {
+    let kernel = Kernel::ask().ok_or_else(|| {
+        Refusal::of(FILES, "no Landlock of ABI 2 or later is offered")
+            .fix("use Linux 5.19 or later, with landlock in the kernel's lsm= list")
+    })?;
+    let mut sources = Sources {
+        kernel,
+        rules: vec![(
+            open(Path::new("/proc"))?,
+            AccessFs::ReadFile | AccessFs::ReadDir,
+        )],
+    };
+    for device in DEVICES
+        .iter()
+        .filter_map(|device| open(Path::new(device)).ok())
+    {
+        sources
+            .rules
+            .push((device, kernel.for_files(kernel.write())));
     }
-    Ok(ruleset.restrict_self()?.ruleset)
+    for (path, bind) in view
+        .binds
+        .iter()
+        .filter(|(_, bind)| !bind.is_device() || bind.origin == Origin::Write)
+    {
+        let file =
+            open_without_links(CWD, path).step(FILES, format_args!("open {}", path.display()))?;
+        let is_same = rustix::fs::fstat(&file).is_ok_and(|seen| {
+            (seen.st_dev, seen.st_ino) == (bind.metadata.dev(), bind.metadata.ino())
+        });
+        confirm(
+            FILES,
+            is_same,
+            format_args!(
+                "{} changed while the sandbox was being built",
+                path.display()
+            ),
+        )?;
+        sources.add_all_but(&view.blanks, path, file, kernel.rights_to(bind));
+    }
+    Ok(sources)
+}
+
+impl Sources {
+    /// A rule cannot have an exception, so on the way to a blank each other entry gets its own.
+    fn add_all_but(
+        &mut self,
+        blanks: &[std::path::PathBuf],
+        path: &Path,
+        file: OwnedFd,
+        rights: Rights,
+    ) {
+        if !blanks
+            .iter()
+            .any(|blank| crate::plan::view::is_within(blank, path))
+        {
+            return self.rules.push((file, rights));
+        }
+        for entry in std::fs::read_dir(path).into_iter().flatten().flatten() {
+            let rights = match entry.file_type() {
+                Ok(kind) if kind.is_dir() => rights,
+                Ok(kind) if kind.is_file() && !blanks.contains(&entry.path()) => {
+                    self.kernel.for_files(rights)
+                }
+                _ => continue,
+            };
+            if let Ok(inner) = open_without_links(&file, Path::new(&entry.file_name())) {
+                self.add_all_but(blanks, &entry.path(), inner, rights);
+            }
+        }
+        self.rules.push((file, AccessFs::ReadDir.into()));
+    }
+}
+
+/// The guard has the outer layer, which allows what is granted. The command has the inner one too,
+/// which allows only reading: the guard makes every change and every connection for it.
+pub struct Layers {
+    kernel: Kernel,
+    scratch: std::path::PathBuf,
+    rules: Vec<(OwnedFd, Rights)>,
+}
+
+impl Layers {
+    pub fn new(
+        view: &View,
+        sources: Sources,
+        scratch: OwnedFd,
+        terminal: Option<&OwnedFd>,
+    ) -> Result<Self, Refusal> {
+        let Sources { kernel, mut rules } = sources;
+        rules.push((scratch, kernel.write()));
+        if let Some(terminal) = terminal {
+            rules.push((
+                terminal.try_clone().step(FILES, "keep the terminal")?,
+                kernel.for_files(kernel.write()),
+            ));
+        }
+        Ok(Self {
+            kernel,
+            scratch: view.scratch.clone(),
+            rules,
+        })
+    }
+
+    pub fn scopes_signals(&self) -> bool {
+        Scope::from_all(self.kernel.abi).contains(Scope::Signal)
+    }
+
+    fn ruleset(&self) -> Result<Ruleset, RulesetError> {
+        let ruleset = self.kernel.ruleset()?;
+        if self.scopes_signals() {
+            ruleset.scope(Scope::from_all(self.kernel.abi))
+        } else {
+            Ok(ruleset)
+        }
+    }
+
+    pub fn restrict_to_the_grants(&self) -> Result<String, Refusal> {
+        // The guard opens a terminal only for the holder of its other side.
+        let terminals = ["/dev/pts", "/dev/ptmx"].map(|path| open(Path::new(path)).ok());
+        let use_files = self.kernel.for_files(self.kernel.write());
+        let rules = self
+            .rules
+            .iter()
+            .map(|(file, rights)| (file.as_fd(), *rights));
+        let rules = rules.chain(
+            terminals
+                .iter()
+                .flatten()
+                .map(|file| (file.as_fd(), use_files)),
+        );
+        self.kernel
+            .enforce(with_rules(self.ruleset(), rules)?, open(Path::new("/"))?)
+    }
+
+    /// Returns the layer, to be added once more, and the evidence.
+    pub fn restrict_to_reading(self) -> Result<(OwnedFd, String), Refusal> {
+        let tcp =
+            AccessNet::from_all(self.kernel.abi) & (AccessNet::BindTcp | AccessNet::ConnectTcp);
+        let ruleset = self.ruleset().and_then(|ruleset| {
+            if tcp.is_empty() {
+                Ok(ruleset)
+            } else {
+                ruleset.handle_access(tcp)
+            }
+        });
+        let kept = self.kernel.read() | AccessFs::IoctlDev;
+        let ruleset = with_rules(
+            ruleset,
+            self.rules
+                .iter()
+                .map(|(file, rights)| (file.as_fd(), *rights & kept)),
+        )?;
+        let layer = ruleset.try_clone().ok().and_then(Option::<OwnedFd>::from);
+        self.kernel.enforce(ruleset, open(Path::new("/"))?)?;
+        let written = files::open(
+            CWD,
+            self.scratch.join("probe"),
+            OFlags::WRONLY | OFlags::CREATE,
+        );
+        confirm(
+            FILES,
+            is_refused(written),
+            "Landlock let a write go round the guard",
+        )?;
+        let layer = layer
+            .ok_or_else(|| Refusal::of(FILES, "could not keep Landlock's rules for the command"))?;
+        Ok((layer, "it refused a write that went round the guard".into()))
+    }
 }

@@ -8,8 +8,8 @@ use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use crate::identity::{Identity, Kind};
-use crate::plan::{Plan, SCRATCH};
-use crate::refusal::{Refusal, Step, confirm};
+use crate::plan::Plan;
+use crate::refusal::{Finding, Refusal, Step, confirm, off};
 use crate::seccomp;
 use crate::sys::files::{self, word_after};
 use crate::sys::seccomp::Probe;
@@ -23,7 +23,7 @@ fn enforced(mechanism: impl Into<String>, evidence: impl Into<String>) -> Confir
     Ok(ControlReport::new(State::Enforced, mechanism, evidence))
 }
 
-/// Capabilities survive this, since no uid here is the namespace's root.
+/// Changes this thread alone. In a namespace its capabilities survive, since no uid there is root.
 pub fn assume(identity: &Identity) -> Result<(), Refusal> {
     let control = Control::Identity;
     let (uid, gid) = (
@@ -37,7 +37,7 @@ pub fn assume(identity: &Identity) -> Result<(), Refusal> {
     rustix::thread::set_thread_res_uid(uid, uid, uid).step(control, "change uid")
 }
 
-pub fn confirm_identity(identity: &Identity) -> Confirmed {
+fn confirm_ids(identity: &Identity) -> Result<(), Refusal> {
     let control = Control::Identity;
     let (uid, gid) = (
         rustix::process::geteuid().as_raw(),
@@ -55,7 +55,26 @@ pub fn confirm_identity(identity: &Identity) -> Confirmed {
         control,
         groups.is_empty() || may_keep_groups,
         "init is still in its caller's groups",
-    )?;
+    )
+}
+
+pub fn confirm_host_identity(identity: &Identity) -> Confirmed {
+    confirm_ids(identity)?;
+    let uid = identity.host.uid;
+    let root = if uid == 0 {
+        "uid 0 with no capabilities: "
+    } else {
+        ""
+    };
+    enforced(
+        format!("{root}{}", identity.description()),
+        format!("the uid reads {uid}"),
+    )
+}
+
+pub fn confirm_identity(identity: &Identity) -> Confirmed {
+    confirm_ids(identity)?;
+    let (control, uid) = (Control::Identity, identity.inside.uid);
     let map = files::read(CWD, "/proc/self/uid_map").step(control, "read the uid map back")?;
     let host_uid = files::number_after(&map, &uid.to_string());
     confirm(
@@ -121,41 +140,46 @@ fn lower(control: Control, resource: Resource, most: u64) -> Result<u64, Refusal
     Ok(most)
 }
 
-pub fn limit_disk(plan: &Plan) -> Confirmed {
+pub fn limit_scratch(plan: &Plan) -> Confirmed {
     let control = Control::Disk;
-    let (mut mechanisms, mut evidence) = (Vec::new(), Vec::new());
-    if let Some(wanted) = plan.ceilings.disk {
-        let scratch = rustix::fs::statvfs(SCRATCH).step(control, "read the scratch's size back")?;
-        let size = scratch.f_blocks.saturating_mul(scratch.f_frsize);
-        confirm(
-            control,
-            size == wanted,
-            format_args!("the scratch holds {size} bytes, not {wanted}"),
-        )?;
-        mechanisms.push("a size-limited tmpfs");
-        evidence.push(format!(
+    let Some(wanted) = plan.ceilings.disk else {
+        return Ok(off());
+    };
+    let scratch =
+        rustix::fs::statvfs(&plan.view.scratch).step(control, "read the scratch's size back")?;
+    let size = scratch.f_blocks.saturating_mul(scratch.f_frsize);
+    confirm(
+        control,
+        size == wanted,
+        format_args!("the scratch holds {size} bytes, not {wanted}"),
+    )?;
+    enforced(
+        "a size-limited tmpfs",
+        format!(
             "the scratch holds {size} bytes and {} files",
             scratch.f_files
-        ));
-    }
-    if let Some(wanted) = plan.ceilings.file_size {
-        mechanisms.push("RLIMIT_FSIZE");
-        evidence.push(format!(
+        ),
+    )
+}
+
+pub fn limit_file_size(plan: &Plan) -> Confirmed {
+    let Some(wanted) = plan.ceilings.file_size else {
+        return Ok(off());
+    };
+    enforced(
+        "RLIMIT_FSIZE",
+        format!(
             "RLIMIT_FSIZE reads {}",
-            lower(control, Resource::Fsize, wanted)?
-        ));
-    }
-    if mechanisms.is_empty() {
-        return Ok(crate::refusal::off());
-    }
-    enforced(mechanisms.join(", and "), evidence.join("; "))
+            lower(Control::Disk, Resource::Fsize, wanted)?
+        ),
+    )
 }
 
 /// Since Linux 5.14 the count is kept for each user namespace, so this limits the whole tree.
 pub fn limit_tasks(plan: &Plan, identity: &Identity) -> Confirmed {
     let control = Control::Tasks;
     let Some(tasks) = plan.ceilings.tasks else {
-        return Ok(crate::refusal::off());
+        return Ok(off());
     };
     confirm(
         control,
@@ -164,21 +188,15 @@ pub fn limit_tasks(plan: &Plan, identity: &Identity) -> Confirmed {
     )?;
     let seen = lower(control, Resource::Nproc, tasks + plan.own_tasks)?;
     enforced(
-        "RLIMIT_NPROC in the run's user namespace",
+        "RLIMIT_NPROC, on a uid or user namespace of the run's own",
         format!("RLIMIT_NPROC reads {seen}, init included"),
     )
 }
 
-pub fn drop_privileges(plan: &Plan, identity: &Identity) -> Result<(), Refusal> {
+pub fn drop_privileges(plan: &Plan) -> Result<(), Refusal> {
     let control = Control::Privileges;
     // Each step is tried whatever the others do, so that a waiver gives up only what failed.
     let steps = [
-        // Root's /proc is read-only, and there the filter alone stops new namespaces.
-        if identity.is_host_root {
-            Ok(())
-        } else {
-            forbid_user_namespaces()
-        },
         // A core handler would run on the host, with the command's memory as its input. The kernel
         // takes a limit of exactly 1 as the sign not to start one.
         lower(control, Resource::Core, 1).map(drop),
@@ -186,15 +204,19 @@ pub fn drop_privileges(plan: &Plan, identity: &Identity) -> Result<(), Refusal> 
         plan.ceilings.cpu_time.map_or(Ok(()), |most| {
             lower(Control::Cpu, Resource::Cpu, most.as_secs() + 2).map(drop)
         }),
-        drop_bounding_set().step(control, "empty the capability bounding set"),
         drop_capabilities().step(control, "drop capabilities"),
         rustix::thread::set_no_new_privs(true).step(control, "set no_new_privs"),
     ];
     steps.into_iter().collect()
 }
 
-fn forbid_user_namespaces() -> Result<(), Refusal> {
+/// Returns the evidence, or `None` if that is left to the filter.
+pub fn forbid_user_namespaces(identity: &Identity) -> Result<Option<&'static str>, Refusal> {
     let control = Control::Privileges;
+    // Root's /proc is read-only.
+    if identity.is_host_root {
+        return Ok(None);
+    }
     files::write(CWD, MAX_USER_NAMESPACES, "0").step(control, "forbid nested user namespaces")?;
     let allowed =
         files::read(CWD, MAX_USER_NAMESPACES).step(control, "read max_user_namespaces back")?;
@@ -202,17 +224,18 @@ fn forbid_user_namespaces() -> Result<(), Refusal> {
         control,
         allowed.trim() == "0",
         "nested user namespaces are still allowed",
-    )
+    )?;
+    Ok(Some("max_user_namespaces reads 0"))
 }
 
-fn drop_bounding_set() -> io::Result<()> {
+pub fn drop_bounding_set() -> Result<(), Refusal> {
     for bit in 0..u64::BITS {
         match rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(
             1 << bit,
         )) {
             // Past the last one that this kernel has.
             Err(rustix::io::Errno::INVAL) => break,
-            dropped => dropped?,
+            dropped => dropped.step(Control::Privileges, "empty the capability bounding set")?,
         }
     }
     Ok(())
@@ -230,10 +253,14 @@ fn drop_capabilities() -> io::Result<()> {
     )?)
 }
 
-pub fn confirm_privileges(identity: &Identity) -> Confirmed {
+pub fn confirm_privileges(nesting: Option<&str>, has_no_bounds: bool) -> Confirmed {
     let control = Control::Privileges;
-    let status = files::read(CWD, "/proc/self/status").step(control, "read init's status")?;
-    for set in ["CapInh:", "CapPrm:", "CapEff:", "CapBnd:", "CapAmb:"] {
+    let status =
+        files::read(CWD, "/proc/thread-self/status").step(control, "read init's status")?;
+    for set in ["CapInh:", "CapPrm:", "CapEff:", "CapAmb:"]
+        .into_iter()
+        .chain(has_no_bounds.then_some("CapBnd:"))
+    {
         let empty =
             word_after(&status, set).is_some_and(|bits| bits.bytes().all(|digit| digit == b'0'));
         confirm(control, empty, format_args!("{set} is not empty"))?;
@@ -243,15 +270,20 @@ pub fn confirm_privileges(identity: &Identity) -> Confirmed {
         word_after(&status, "NoNewPrivs:") == Some("1"),
         "no_new_privs is not set",
     )?;
-    let nesting = if identity.is_host_root {
+    let nesting = if let Some(evidence) = nesting {
+        evidence
+    } else {
         confirm(
             control,
             sys::seccomp::probe(Probe::Unshare) == Some(libc::EPERM),
             "a nested user namespace can be made",
         )?;
         "unshare is refused"
+    };
+    let sets = if has_no_bounds {
+        "all five capability sets are empty"
     } else {
-        "max_user_namespaces reads 0"
+        "no capability is held"
     };
     let inherited = sys::process::inheritable_descriptors().step(control, "list descriptors")?;
     confirm(
@@ -259,9 +291,8 @@ pub fn confirm_privileges(identity: &Identity) -> Confirmed {
         inherited == [0, 1, 2],
         format_args!("descriptors {inherited:?} would be inherited"),
     )?;
-    let evidence = format!(
-        "all five capability sets are empty; NoNewPrivs is 1; {nesting}; only descriptors 0, 1 and 2 survive exec"
-    );
+    let evidence =
+        format!("{sets}; NoNewPrivs is 1; {nesting}; only descriptors 0, 1 and 2 survive exec");
     enforced(
         "no capabilities, no_new_privs, and no nested user namespaces",
         evidence,
@@ -299,7 +330,13 @@ pub fn filter_system_calls(plan: &Plan, installed: Option<usize>) -> Confirmed {
 }
 
 /// The command installs the profile just before `execve`, and does not start if that fails.
-pub fn confirm_profile(profile: &seccomp::Profile) -> Confirmed {
+pub fn confirm_profile(plan: &Plan) -> Option<Finding> {
+    plan.profile
+        .as_ref()
+        .map(|profile| (Control::Syscalls, try_profile(profile)))
+}
+
+fn try_profile(profile: &seccomp::Profile) -> Confirmed {
     let control = Control::Syscalls;
     let answer = sys::process::try_filter(profile.program(), Probe::ProfileSignature)
         .step(control, "install the seccomp profile")?;

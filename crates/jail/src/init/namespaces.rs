@@ -3,6 +3,7 @@
 use std::os::fd::AsFd;
 
 use fumehood_policy::{Control, ControlReport, State};
+use rustix::mount::MountPropagationFlags;
 use rustix::net::{AddressFamily, SocketType};
 
 use crate::plan::HOSTNAME;
@@ -40,21 +41,34 @@ fn identify(control: Control, kind: &str) -> Result<String, Refusal> {
         .to_string())
 }
 
-/// The inner result is the network's, which a waiver can do without.
-pub fn unshare_the_rest() -> Result<Result<(), Refusal>, Refusal> {
-    let kinds = libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS | libc::CLONE_NEWCGROUP;
-    process::unshare(kinds).step(Control::Processes, "create namespaces").map_err(|refusal| {
+pub fn leave_the_hosts_mounts() -> Result<(), Refusal> {
+    let kinds = libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
+    let apparmor = |refusal: Refusal| {
         refusal.fix("this host lets a user namespace be made but not used; on Ubuntu, give fumehood an AppArmor profile with `userns,`")
-    })?;
+    };
+    process::unshare(kinds)
+        .step(Control::Processes, "create namespaces")
+        .map_err(apparmor)?;
     rustix::system::sethostname(HOSTNAME.as_bytes())
         .step(Control::Processes, "set the host name")?;
-    Ok(process::unshare(libc::CLONE_NEWNET)
-        .step(Control::Network, "create a network namespace")
-        .map_err(|refusal| refusal.fix("raise the sysctl user.max_net_namespaces, or allow it in the container around fumehood")))
+    rustix::mount::mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )
+    .step(Control::Filesystem, "make the mounts private")
+    .map_err(apparmor)
 }
 
-pub fn confirm_network(outside: &Namespaces) -> Result<ControlReport, Refusal> {
+/// Call it once in the run's own cgroups, which become the top.
+pub fn hide_the_hosts_cgroups() -> Result<(), Refusal> {
+    process::unshare(libc::CLONE_NEWCGROUP).step(Control::Processes, "create a cgroup namespace")
+}
+
+pub fn leave_the_hosts_network(outside: &Namespaces) -> Result<ControlReport, Refusal> {
     let control = Control::Network;
+    process::unshare(libc::CLONE_NEWNET)
+        .step(control, "create a network namespace")
+        .map_err(|refusal| refusal.fix("raise the sysctl user.max_net_namespaces, or allow it in the container around fumehood"))?;
     let inside = identify(control, "net")?;
     confirm(
         control,

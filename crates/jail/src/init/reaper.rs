@@ -6,104 +6,127 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
-use fumehood_policy::{Denial, shell_word};
+use fumehood_policy::{Backend, Denial, shell_word};
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use crate::channel::{FromInit, InitEnd, ToInit};
+use super::Init;
+use crate::channel::{FromInit, ToInit};
 use crate::plan::{Plan, find_executable};
 use crate::seccomp::Profile;
-use crate::sys::signal::Signals;
 use crate::sys::{files, process};
+use crate::tree::Tree;
 
 /// A stopped process can be woken by a timer that it set, so a pause is renewed this often.
 const PAUSE_RENEWAL: Duration = Duration::from_millis(20);
 
 pub struct Reaper<'a> {
-    pub channel: &'a InitEnd,
-    pub children: Signals,
-    pub deadline: BorrowedFd<'a>,
-    pub link: Option<BorrowedFd<'a>>,
+    pub init: &'a Init<'a>,
+    pub tree: Tree,
     pub terminal: Option<OwnedFd>,
 }
 
 impl Reaper<'_> {
-    pub fn run(&self, plan: &Plan) -> io::Result<()> {
-        let command = match self.start(plan) {
-            Ok(command) => command,
-            Err(error) => {
-                let missing = error.kind() == io::ErrorKind::NotFound;
-                self.channel
-                    .send(&FromInit::Denied(not_executed(plan, &error)))?;
-                return self.channel.send(&FromInit::Exited {
-                    code: if missing { 127 } else { 126 },
-                });
-            }
-        };
-        let served = self.serve(command);
-        // The kernel would kill them when init exits, but would not count what they used.
-        signal_everything(Signal::KILL);
-        while rustix::process::wait(WaitOptions::empty()).is_ok() {}
-        served
-    }
-
-    fn start(&self, plan: &Plan) -> io::Result<Pid> {
+    pub fn start(&self, layer: Option<BorrowedFd<'_>>) -> io::Result<Pid> {
+        let plan = self.init.plan;
         let path = find_executable(&plan.invocation.program, &plan.search_path)
             .ok_or(rustix::io::Errno::NOENT)?;
         let path = CString::new(path.into_os_string().into_vec())?;
-        let terminal = self.terminal.as_ref().map(AsFd::as_fd);
-        let filter = plan.profile.as_ref().map(Profile::program);
+        let setting = process::Setting {
+            terminal: self.terminal.as_ref().map(AsFd::as_fd),
+            layer,
+            filter: plan.profile.as_ref().map(Profile::program),
+        };
         match process::spawn(
             &path,
             &plan.invocation.arguments,
             &plan.environment,
-            terminal,
-            filter,
+            setting,
         ) {
             // A shell takes an executable file of no known format for its own script.
             Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
                 let rest = plan.invocation.arguments.iter().skip(1).cloned();
                 let arguments: Vec<CString> =
                     [c"sh".into(), path].into_iter().chain(rest).collect();
-                process::spawn(c"/bin/sh", &arguments, &plan.environment, terminal, filter)
+                process::spawn(c"/bin/sh", &arguments, &plan.environment, setting)
             }
             spawned => spawned,
         }
     }
 
-    /// Returns when the command ends, the supervisor dies or time is up.
-    fn serve(&self, command: Pid) -> io::Result<()> {
+    /// Returns once the whole tree has ended. From here on an error is no refusal, and ends it too.
+    pub fn serve(&self, started: io::Result<Pid>) {
+        let end = started
+            .map(|command| self.follow(command))
+            .unwrap_or_else(|error| {
+                self.init
+                    .channel
+                    .send(&FromInit::Denied(not_executed(self.init.plan, &error)))?;
+                Ok(Some(FromInit::Exited {
+                    code: if error.kind() == io::ErrorKind::NotFound {
+                        127
+                    } else {
+                        126
+                    },
+                }))
+            });
+        if let Ok(Some(end)) = end {
+            let _ = self.init.channel.send(&end);
+        }
+        // A pid namespace would end with init anyway, but what its processes used would not count.
+        self.tree.end();
+    }
+
+    /// Returns how the command ended, or `None` if the supervisor died or time is up.
+    fn follow(&self, command: Pid) -> io::Result<Option<FromInit>> {
+        let Init {
+            channel,
+            children,
+            deadline,
+            ..
+        } = self.init;
         let mut paused = false;
-        let mut link = self.link;
+        // Without a network namespace, it is the guard that talks to the gate.
+        let mut link = self
+            .init
+            .link
+            .filter(|_| self.init.plan.backend == Backend::Namespaces);
         loop {
-            let (children, channel) = (self.children.as_fd(), self.channel.as_fd());
-            let watched = [Some(children), Some(channel), Some(self.deadline), link];
+            let watched = [
+                Some(children.as_fd()),
+                Some(channel.as_fd()),
+                Some(*deadline),
+                link,
+            ];
             let [child, word, late, asked] =
                 files::wait_readable(watched, paused.then_some(PAUSE_RENEWAL))?;
             link = link.filter(|link| !asked || fumehood_egress::namespace::supply(*link));
-            if late || (child && self.reap(command, paused)?) {
-                return Ok(());
+            if late {
+                return Ok(None);
+            }
+            if child && let Some(end) = self.reap(command, paused)? {
+                return Ok(Some(end));
             }
             if word {
-                match self.channel.receive()?.map(|(word, _)| word) {
-                    None => return Ok(()),
+                match channel.receive()?.map(|(word, _)| word) {
+                    None => return Ok(None),
                     Some(ToInit::Signal(number)) => self.forward(number, command),
                     Some(ToInit::Pause) => paused = true,
                     Some(ToInit::Resume) => {
                         paused = false;
-                        signal_everything(Signal::CONT);
+                        self.tree.signal(Signal::CONT);
                     }
-                    Some(ToInit::Mapped | ToInit::Start) => {}
+                    Some(ToInit::Mapped | ToInit::Join { .. } | ToInit::Start) => {}
                 }
             }
             if paused {
-                signal_everything(Signal::STOP);
+                self.tree.signal(Signal::STOP);
             }
         }
     }
 
-    /// Returns whether the command has ended.
-    fn reap(&self, command: Pid, paused: bool) -> io::Result<bool> {
-        self.children.next();
+    /// Returns how the command ended, if it has.
+    fn reap(&self, command: Pid, paused: bool) -> io::Result<Option<FromInit>> {
+        self.init.children.next();
         while let Some((pid, status)) =
             rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)?
         {
@@ -115,13 +138,13 @@ impl Reaper<'_> {
                 .terminating_signal()
                 .map(|signal| FromInit::Signaled { signal }))
             {
-                return self.channel.send(&end).map(|()| true);
+                return Ok(Some(end));
             }
             if let Some(signal) = status.stopping_signal().filter(|_| !paused) {
-                self.channel.send(&FromInit::Stopped { signal })?;
+                self.init.channel.send(&FromInit::Stopped { signal })?;
             }
         }
-        Ok(false)
+        Ok(None)
     }
 
     /// What a keyboard sends goes to the foreground job, and the rest to the command alone.
@@ -143,13 +166,6 @@ impl Reaper<'_> {
                 _ => rustix::process::kill_current_process_group(signal),
             },
         };
-    }
-}
-
-/// `kill(-1)`, which from process 1 reaches its namespace and nothing else.
-fn signal_everything(signal: Signal) {
-    if rustix::process::getpid().is_init() {
-        let _ = rustix::process::kill_process_group(Pid::INIT, signal);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Builds the sandbox's root, moves into it, and confirms it.
 
+use std::collections::btree_map::Entry;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -9,20 +10,19 @@ use std::path::Path;
 use fumehood_policy::{Control, ControlReport, State};
 use rustix::fs::{CWD, Mode, OFlags, StatVfsMountFlags};
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags,
-    UnmountFlags,
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MoveMountFlags, UnmountFlags,
 };
 
 use super::{landlock, lockdown, masks};
 use crate::identity::Identity;
 use crate::plan::view::{NewFile, Origin, View};
-use crate::plan::{HOME, Plan, SCRATCH, WORK, account_files};
+use crate::plan::{Plan, SCRATCH, account_files};
 use crate::refusal::{Refusal, Step, confirm};
 use crate::sources::{self, Trees};
 use crate::sys::{files, mount};
 
 const FILES: Control = Control::Filesystem;
-const DEVICES: &[&str] = &[
+pub const DEVICES: &[&str] = &[
     "/dev/null",
     "/dev/zero",
     "/dev/full",
@@ -72,36 +72,50 @@ pub fn inside(path: &(impl AsRef<Path> + ?Sized)) -> &Path {
     path.as_ref().strip_prefix("/").unwrap_or(path.as_ref())
 }
 
-pub fn build(plan: &Plan, identity: &Identity, mut trees: Trees) -> Result<Root, Refusal> {
-    let view = &plan.view;
-    rustix::mount::mount_change(
-        "/",
-        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
-    )
-    .step(FILES, "make the mounts private")?;
-    // The caller's uid can pass through the caller's home. The command's may not.
+/// Adds to `trees` the rest of the view. Call it with the caller's uid, which can pass through the
+/// caller's home.
+pub fn open_trees(view: &View, mut trees: Trees) -> Result<Trees, Refusal> {
     for (path, bind) in &view.binds {
-        if !trees.contains_key(path) {
-            let tree = sources::open_tree(path, bind, None)
-                .step(FILES, format_args!("open {}", path.display()))?;
-            trees.insert(path.clone(), tree);
+        if let Entry::Vacant(slot) = trees.entry(path.clone()) {
+            slot.insert(
+                sources::open_tree(path, bind, None)
+                    .step(FILES, format_args!("open {}", path.display()))?,
+            );
         }
     }
+    Ok(trees)
+}
+
+/// A new root with nothing of the host's in it, which is the working folder.
+pub struct Empty {
+    root: OwnedFd,
+    host_root: OwnedFd,
+}
+
+pub fn make_empty(plan: &Plan, identity: &Identity) -> Result<Empty, Refusal> {
+    let view = &plan.view;
     let host_root = files::open(CWD, "/", OFlags::PATH).step(FILES, "open the host's root")?;
     lockdown::assume(identity)?;
 
     let umask = rustix::process::umask(Mode::from(0o022));
-    let root = enter_empty_root().step(FILES, "mount a new root")?;
-    mount_scratch(plan.ceilings.disk).step(Control::Disk, "mount the scratch")?;
+    let root = enter_empty_root()
+        .step(FILES, "mount a new root")
+        .map_err(Refusal::blocked)?;
+    mount_scratch(view, plan.ceilings.disk).step(Control::Disk, "mount the scratch")?;
     mount_dev().step(FILES, "mount /dev")?;
     mount_proc(identity).step(Control::Processes, "mount /proc").map_err(|refusal| {
-        refusal.fix("parts of /proc are masked here, as in a container: unmask them, as with Docker's --security-opt systempaths=unconfined")
+        refusal.blocked().fix("parts of /proc are masked here, as in a container: unmask them, as with Docker's --security-opt systempaths=unconfined")
     })?;
     // All that is created comes first, so that nothing can be created in a host folder.
     furnish(view, identity)?;
     masks::prepare(&plan.rules)?;
     rustix::process::umask(umask);
     mount::make_read_only(&root).step(FILES, "make the root read-only")?;
+    Ok(Empty { root, host_root })
+}
+
+pub fn fill(Empty { root, host_root }: Empty, plan: &Plan, trees: Trees) -> Result<Root, Refusal> {
+    let view = &plan.view;
     for (path, tree) in &trees {
         attach(tree, path).step(FILES, format_args!("mount {}", path.display()))?;
     }
@@ -144,7 +158,7 @@ fn enter_empty_root() -> io::Result<OwnedFd> {
     Ok(root)
 }
 
-fn mount_scratch(size: Option<u64>) -> io::Result<()> {
+fn mount_scratch(view: &View, size: Option<u64>) -> io::Result<()> {
     // Empty files cost memory but no space, so they have a limit of their own. 0 is none.
     let inodes = size.map_or(0, |size| (size / 1024).clamp(4096, 1 << 30));
     let options = format!("mode=755,size={},nr_inodes={inodes}", size.unwrap_or(0));
@@ -155,8 +169,8 @@ fn mount_scratch(size: Option<u64>) -> io::Result<()> {
         INERT,
         std::ffi::CString::new(options)?.as_c_str(),
     )?;
-    fs::create_dir(inside(HOME))?;
-    fs::create_dir(inside(WORK))?;
+    fs::create_dir(inside(&view.home()))?;
+    fs::create_dir(inside(&view.work()))?;
     for (name, place) in [("tmp", "/tmp"), ("shm", "/dev/shm")] {
         let folder = inside(SCRATCH).join(name);
         fs::create_dir(&folder)?;
@@ -199,9 +213,8 @@ fn make_empty_file(path: &Path) -> io::Result<()> {
     )?)
 }
 
-/// Runs `create`, after making the folders above `path` if it needs them. What exists will do.
-fn with_parents(path: &Path, create: impl Fn(&Path) -> io::Result<()>) -> Result<(), Refusal> {
-    let place = inside(path);
+/// Runs `create`, after making the folders above `place` if it needs them. What exists will do.
+fn with_parents(place: &Path, create: impl Fn(&Path) -> io::Result<()>) -> Result<(), Refusal> {
     match (create(place), place.parent()) {
         (Err(error), _) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
@@ -211,30 +224,29 @@ fn with_parents(path: &Path, create: impl Fn(&Path) -> io::Result<()>) -> Result
     }
     .step(
         FILES,
-        format_args!("create {} in the sandbox", path.display()),
+        format_args!("create {} in the sandbox", place.display()),
     )
+}
+
+pub fn create(file: &NewFile, place: &Path) -> Result<(), Refusal> {
+    with_parents(place, |place| {
+        OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(file.mode)
+            .open(place)?
+            .write_all(&file.contents)
+    })
 }
 
 /// Creates files, mount points and, last so that none is followed, links.
 fn furnish(view: &View, identity: &Identity) -> Result<(), Refusal> {
-    let accounts = account_files(identity.inside.uid, identity.inside.gid);
-    for NewFile {
-        path,
-        contents,
-        mode,
-    } in view.files.iter().chain(&accounts)
-    {
-        with_parents(path, |path| {
-            OpenOptions::new()
-                .write(true)
-                .create_new(true)
-                .mode(*mode)
-                .open(path)?
-                .write_all(contents)
-        })?;
+    let accounts = account_files(identity.inside.uid, identity.inside.gid, &view.home());
+    for file in view.files.iter().chain(&accounts) {
+        create(file, inside(&file.path))?;
     }
     for (path, bind) in &view.binds {
-        with_parents(path, |path| {
+        with_parents(inside(path), |path| {
             if bind.metadata.is_dir() {
                 fs::create_dir(path)
             } else {
@@ -251,7 +263,9 @@ fn furnish(view: &View, identity: &Identity) -> Result<(), Refusal> {
         .map(|(link, target)| (link.as_path(), target.as_path()))
         .chain(own_links)
     {
-        with_parents(link, |link| std::os::unix::fs::symlink(target, link))?;
+        with_parents(inside(link), |link| {
+            std::os::unix::fs::symlink(target, link)
+        })?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use fumehood_policy::Policy;
 
-use super::{HOME, USER};
+use super::USER;
 use crate::refusal::Refusal;
 
 /// How to show text and time. None names a person, a place on the host or a secret.
@@ -80,10 +80,11 @@ pub fn for_command(
     policy: &Policy,
     search_path: &[PathBuf],
     directory: &Path,
+    home: PathBuf,
     of_toolchains: Vec<(&'static str, OsString)>,
 ) -> Result<Vec<CString>, Refusal> {
     let own = [
-        ("HOME", HOME.into()),
+        ("HOME", home.into()),
         ("LOGNAME", USER.into()),
         ("PATH", env::join_paths(search_path).unwrap_or_default()),
         ("PWD", directory.into()),

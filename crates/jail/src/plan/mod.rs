@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fumehood_policy::{Denial, Network, Policy, Size};
+use fumehood_policy::{Backend, Denial, Network, Policy, Size};
 use serde::{Deserialize, Serialize};
 
 use crate::guard::Traps;
@@ -29,8 +29,6 @@ use view::View;
 
 /// The scratch, one file system. /tmp and /dev/shm are folders of it too.
 pub const SCRATCH: &str = "/sandbox";
-pub const HOME: &str = "/sandbox/home";
-pub const WORK: &str = "/sandbox/work";
 pub const HOSTNAME: &str = "fumehood";
 pub const USER: &str = "sandbox";
 
@@ -102,6 +100,8 @@ impl Ceilings {
 }
 
 pub struct Plan {
+    /// `Namespaces` or `Landlock`.
+    pub backend: Backend,
     pub view: View,
     pub invocation: Invocation,
     pub environment: Vec<CString>,
@@ -124,14 +124,21 @@ impl Plan {
         }
     }
 
-    pub fn resolve(job: &Job) -> Result<Self, Refusal> {
+    pub fn resolve(job: &Job, backend: Backend) -> Result<Self, Refusal> {
         let policy = &job.policy;
         policy
             .check()
             .map_err(|error| Refusal::request(error.to_string()))?;
         let ceilings = Ceilings::of(policy);
         let host = HostEnvironment::read();
+        let on_host = backend == Backend::Landlock;
         let mut view = View::default();
+        if on_host {
+            view.scratch = crate::scratch::choose().map_err(|error| {
+                Refusal::request(format!("cannot use the temporary folder: {error}"))
+                    .fix("set TMPDIR to a writable folder")
+            })?;
+        }
         system::expose(&mut view);
         for (paths, writable) in [(&policy.read, false), (&policy.write, true)] {
             for path in paths {
@@ -147,6 +154,11 @@ impl Plan {
         let of_network = network::expose(&mut view, &network)?;
         let invocation = program::resolve(job, ceilings.disk, &mut view)?;
         let mut found = toolchains::expose(&mut view, &host, Path::new(&invocation.program));
+        if on_host {
+            found
+                .variables
+                .extend(system::expose_in_place(&mut view, network.has_hosts()));
+        }
         let current = std::env::current_dir().ok();
         let project = workspace.clone().or(current.clone()).unwrap_or_default();
         let (rules, for_git) = rules::compose(policy, &view, &host, project)?;
@@ -176,10 +188,11 @@ impl Plan {
         let search_path = environment::search_path(policy, &found.search_path);
         // A command is given its caller's folder only if that was granted.
         let directory = workspace.or(current.filter(|current| view.is_granted(current)));
-        let directory = directory.unwrap_or_else(|| WORK.into());
+        let directory = directory.unwrap_or_else(|| view.work());
         let has_rules = !rules.protected.is_empty() || !rules.hidden.is_empty();
         let traps = Traps {
-            writes: policy.explain || (has_rules && view.has_writable_grant()),
+            hides: on_host && !rules.masked.is_empty(),
+            writes: on_host || policy.explain || (has_rules && view.has_writable_grant()),
             explains: policy.explain,
         };
         Ok(Self {
@@ -187,8 +200,10 @@ impl Plan {
                 policy,
                 &search_path,
                 &directory,
+                view.home(),
                 [found.variables, of_network].concat(),
             )?,
+            backend,
             search_path,
             directory,
             view,
@@ -198,7 +213,7 @@ impl Plan {
             profile: policy.seccomp.as_deref().map(Profile::load).transpose()?,
             rules: Arc::new(rules),
             traps,
-            own_tasks: 1 + u64::from(traps.any()),
+            own_tasks: 1 + u64::from(traps.any()) + u64::from(on_host),
         })
     }
 }

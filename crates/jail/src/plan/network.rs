@@ -27,7 +27,6 @@ const BUNDLE_VARIABLES: &[&str] = &[
     "SSL_CERT_FILE",
     "npm_config_cafile",
 ];
-const BUNDLES: &str = "/etc/fumehood/ca";
 /// For all the variables together. A bundle of every public authority is a quarter of a mebibyte.
 const MAX_BUNDLE_BYTES: u64 = 16 << 20;
 
@@ -98,7 +97,7 @@ fn copy_authorities(view: &mut View) -> Result<Vec<(&'static str, OsString)>, Re
             variables.push((variable, value));
             continue;
         }
-        let copy = Path::new(BUNDLES).join(variable);
+        let copy = view.scratch.join("authorities").join(variable);
         let before = view.files.len();
         for (source, place) in paths.iter().flat_map(|path| files_at(path, &copy)) {
             let mut bytes = Vec::new();

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use fumehood_policy::{Size, shell_word};
 
 use super::view::{NewFile, View};
-use super::{Job, Program, WORK};
+use super::{Job, Program};
 use crate::refusal::Refusal;
 
 const MAX_SCRIPT_BYTES: u64 = 256 << 20;
@@ -77,7 +77,9 @@ fn copy_in(path: &Path, disk: Option<u64>, view: &mut View) -> Result<Vec<OsStri
         ))
         .fix("add a first line such as #!/usr/bin/env python3, and save it as UTF-8")
     })?;
-    let inside = Path::new(WORK).join(path.file_name().unwrap_or(OsStr::new("script")));
+    let inside = view
+        .work()
+        .join(path.file_name().unwrap_or(OsStr::new("script")));
     words.push(inside.clone().into());
     view.files.push(NewFile {
         path: inside,

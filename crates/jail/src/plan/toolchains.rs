@@ -8,7 +8,6 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::HOME;
 use super::environment::HostEnvironment;
 use super::program::is_executable;
 use super::view::{NewFile, Origin, Route, View};
@@ -98,7 +97,8 @@ pub fn expose(view: &mut View, host: &HostEnvironment, program: &Path) -> Found 
         roots: BTreeSet::new(),
     };
     let named = (program.file_name() == Some(program.as_os_str())).then_some(program);
-    let mut wanted: BTreeSet<&Path> = LOOSE_TOOLS.iter().map(Path::new).chain(named).collect();
+    let mut wanted: Vec<&Path> = LOOSE_TOOLS.iter().map(Path::new).chain(named).collect();
+    let mut searched = Vec::new();
     for folder in &host.search_path {
         let Ok(route) = Route::to(folder) else {
             continue;
@@ -106,9 +106,11 @@ pub fn expose(view: &mut View, host: &HostEnvironment, program: &Path) -> Found 
         let known = finder.adopt_folder(&route.real) || finder.view.shows(&route.real);
         let mut shows_something = known;
         // The first of each name on PATH is the one that would run outside.
+        let is_new = !searched.contains(&route.real);
+        searched.push(route.real.clone());
         wanted.retain(|name| {
             let path = route.real.join(name);
-            let is_here = is_executable(&path);
+            let is_here = is_new && is_executable(&path);
             shows_something |= is_here && finder.adopt_program(&path, true);
             !is_here
         });
@@ -241,7 +243,7 @@ impl Finder<'_> {
         let Some(home) = &self.host.home else { return };
         if let Ok(versions) = fs::read(home.join(".tool-versions")) {
             self.view.files.push(NewFile::new(
-                Path::new(HOME).join(".tool-versions"),
+                self.view.home().join(".tool-versions"),
                 versions,
             ));
         }
@@ -253,7 +255,7 @@ impl Finder<'_> {
         if let Some(mut table) = mise.and_then(|text| text.parse::<toml::Table>().ok()) {
             // Its other tables set environment variables, which are often secrets.
             table.retain(|key, _| key == "tools");
-            let path = Path::new(HOME).join(".config/mise/config.toml");
+            let path = self.view.home().join(".config/mise/config.toml");
             self.view.files.push(NewFile::new(path, table.to_string()));
         }
     }

@@ -65,8 +65,10 @@ impl NewFile {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct View {
+    /// Holds the home and the working folder.
+    pub scratch: PathBuf,
     /// By real path, so that a folder comes before what is in it.
     pub binds: BTreeMap<PathBuf, Bind>,
     /// The symbolic links on the way to those paths, with their targets.
@@ -128,7 +130,40 @@ impl Route {
     }
 }
 
+/// `Path::starts_with` for real paths, which need no parsing. Start-up makes hundreds of these.
+pub fn is_within(real: &Path, folder: &Path) -> bool {
+    let rest = real
+        .as_os_str()
+        .as_encoded_bytes()
+        .strip_prefix(folder.as_os_str().as_encoded_bytes());
+    matches!(rest, Some([] | [b'/', ..]))
+}
+
+impl Default for View {
+    fn default() -> Self {
+        Self::with_scratch(SCRATCH.into())
+    }
+}
+
 impl View {
+    pub fn with_scratch(scratch: PathBuf) -> Self {
+        Self {
+            scratch,
+            binds: BTreeMap::new(),
+            links: BTreeMap::new(),
+            files: Vec::new(),
+            blanks: Vec::new(),
+        }
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.scratch.join("home")
+    }
+
+    pub fn work(&self) -> PathBuf {
+        self.scratch.join("work")
+    }
+
     /// Makes the links on a route work inside, without showing what they lead to.
     pub fn add_links(&mut self, route: &Route) {
         self.links.extend(route.links.iter().cloned());
@@ -210,8 +245,12 @@ impl View {
 
     /// The binds that hold a real path, the nearest first.
     fn holders<'a>(&'a self, real: &'a Path) -> impl Iterator<Item = &'a Bind> {
-        real.ancestors()
-            .filter_map(|ancestor| self.binds.get(ancestor))
+        let holding = self
+            .binds
+            .iter()
+            .rev()
+            .filter(move |(path, _)| is_within(real, path));
+        holding.map(|(_, bind)| bind)
     }
 
     pub fn shows(&self, real: &Path) -> bool {

@@ -310,7 +310,13 @@ impl Composer<'_> {
             project: self.project,
         };
         let files = if has_defaults {
-            git::files_for_sandbox(&self.of_project, &rules, indexed, self.host)
+            git::files_for_sandbox(
+                &self.of_project,
+                &rules,
+                indexed,
+                self.host,
+                &self.view.home(),
+            )
         } else {
             Vec::new()
         };

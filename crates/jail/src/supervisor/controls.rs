@@ -80,6 +80,23 @@ pub fn confirm_outside(
         );
     }
 
+    let (tasks, disk) = (
+        sampler.supervised_tasks(plan),
+        sampler.supervised_disk(plan),
+    );
+    findings.extend(disk.map(|most| {
+        let mechanism = format!("the scratch is measured every {}", Time(sampler::INTERVAL));
+        (
+            Control::Disk,
+            Ok(supervised(
+                mechanism,
+                format!(
+                    "it holds {} bytes; the limit is {most}",
+                    sampler.scratch_bytes()
+                ),
+            )),
+        )
+    }));
     let mut sampled = |control, doing: &str, limit: String| {
         let report = sampler
             .sample()
@@ -92,13 +109,16 @@ pub fn confirm_outside(
                 supervised(
                     mechanism,
                     format!(
-                        "a first reading saw {} task; the limit is {limit}",
+                        "a first reading saw {} of init's tasks; the limit is {limit}",
                         sample.tasks
                     ),
                 )
             });
         (control, report)
     };
+    if let Some(most) = tasks {
+        findings.push(sampled(Control::Tasks, "count tasks", most.to_string()));
+    }
     if let Some(bytes) = limits.memory.filter(|_| !cgroups.has("memory")) {
         findings.push(sampled(
             Control::Memory,

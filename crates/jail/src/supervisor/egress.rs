@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fumehood_egress::{Gate, Inside, StartError};
-use fumehood_policy::{Control, ControlReport, Network, Outcome, Receipt, State};
+use fumehood_policy::{Backend, Control, ControlReport, Network, Outcome, Receipt, State};
 
 use super::denials::Denials;
-use crate::plan::Job;
+use crate::plan::{Job, Plan};
 use crate::refusal::{Finding, Refusal, Step};
 use crate::sys::net;
 
@@ -34,9 +34,10 @@ impl Egress {
     pub fn start(
         link: Option<OwnedFd>,
         job: &Job,
-        network: &Network,
+        plan: &Plan,
         findings: &mut Vec<Finding>,
     ) -> Result<Option<Self>, Refusal> {
+        let (network, on_host) = (&plan.network, plan.backend == Backend::Landlock);
         let failed = |(control, report): &Finding| *control == Control::Network && report.is_err();
         let Some(link) = link.filter(|_| !findings.iter().any(failed)) else {
             return Ok(None);
@@ -49,7 +50,11 @@ impl Egress {
                 denials.add(denial);
             }
         };
-        let inside = Inside::receive(link).map_err(StartError::Other);
+        let inside = if on_host {
+            Ok(Inside::handed_over(link))
+        } else {
+            Inside::receive(link).map_err(StartError::Other)
+        };
         let gate = match inside.and_then(|inside| Gate::start(network, inside, report)) {
             Ok(gate) => Ok(gate),
             Err(StartError::Other(error)) => Err(error).step(Control::Network, "start the gate"),
@@ -62,7 +67,7 @@ impl Egress {
                 return Err(Refusal::request(problem).fix("choose a free port above 1023"));
             }
         };
-        let report = gate.as_ref().map(|gate| describe(gate, network));
+        let report = gate.as_ref().map(|gate| describe(gate, network, on_host));
         findings.push((Control::Network, report.map_err(Refusal::clone)));
         Ok(gate.ok().map(|gate| Self { gate, denials }))
     }
@@ -80,9 +85,13 @@ impl Egress {
     }
 }
 
-fn describe(gate: &Gate, network: &Network) -> ControlReport {
-    let mut evidence = String::from("init then sent the gate its sockets");
-    if network.has_hosts() {
+fn describe(gate: &Gate, network: &Network, on_host: bool) -> ControlReport {
+    let mut evidence = String::from(if on_host {
+        "the gate is running"
+    } else {
+        "init then sent the gate its sockets"
+    });
+    if network.has_hosts() && !on_host {
         evidence += ", and routed other addresses to loopback, where the gate answers";
     }
     let open = if network.open {

@@ -106,6 +106,8 @@ impl<'a> Explainer<'a> {
             } => self.ruled(operation, path.as_ref(), label),
             Event::ReadOnly { path } => self.read_only(path.as_ref()),
             Event::Missing { operation, path } => self.missing(operation, path.as_ref()),
+            Event::Denied(denial) => Some(denial),
+            Event::HostPort(port) => Some(Denial::of_host_port(port)),
             Event::RefusedCall { number } => refused_call(number),
         }
     }
@@ -238,6 +240,12 @@ impl<'a> Explainer<'a> {
         if let Some((warning, why)) = danger {
             denial.fix += &format!(", {warning}");
             denial.why = Some(why.into());
+        }
+        if ["/tmp", "/var/tmp"]
+            .iter()
+            .any(|shared| needed == Path::new(shared))
+        {
+            denial.fix = format!("have it use $TMPDIR; or {}", denial.fix);
         }
         denial.remedy = Some(remedy(needed));
         denial

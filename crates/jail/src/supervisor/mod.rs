@@ -6,6 +6,7 @@ mod egress;
 mod explain;
 pub mod input;
 pub mod output;
+mod remains;
 mod sampler;
 mod terminal;
 pub mod transcript;
@@ -13,22 +14,25 @@ mod watch;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use fumehood_policy::{Backend, Control, Receipt};
+use fumehood_policy::{Backend, Control, Receipt, printable};
 use rustix::process::Signal;
 use rustix::time::{TimerfdClockId, TimerfdFlags};
 
 use crate::cgroup::Cgroups;
-use crate::channel::{self, FromInit, SupervisorEnd, ToInit};
+use crate::channel::{self, FromInit, InitEnd, SupervisorEnd, ToInit};
 use crate::identity::{Identity, Kind};
 use crate::init::{self, Inheritance, Namespaces};
 use crate::plan::{Job, Plan};
 use crate::refusal::{Finding, Refusal, Step};
 use crate::sources::{self, Trees};
-use crate::sys::process;
+use crate::sys;
+use crate::sys::process::{self, Child};
+use crate::sys::seccomp::Probe;
 use crate::sys::signal::{self, Signals};
 use egress::Egress;
 use input::Input;
 use output::Output;
+use remains::Remains;
 use sampler::Sampler;
 use terminal::Terminal;
 use watch::Watch;
@@ -49,18 +53,60 @@ const FORWARDED: [Signal; 7] = [
 /// This takes the process over: it must have one thread, its signals stay blocked, and threads may
 /// be left waiting on its streams. Call it once, report, and exit.
 pub fn execute(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Receipt {
-    supervise(job, cancel).unwrap_or_else(|refusal| Receipt::refused(Backend::Namespaces, refusal))
+    let attempt = |backend| supervise(job, backend, cancel);
+    let only =
+        |backend| attempt(backend).unwrap_or_else(|refusal| Receipt::refused(backend, refusal));
+    if job.policy.backend != Backend::Auto {
+        return only(job.policy.backend);
+    }
+    // A container's filter shows at once. Other hosts let a namespace be made, and refuse its use.
+    let blocked = if sys::seccomp::probe(Probe::Unshare) == Some(libc::EPERM) {
+        "a filter around fumehood forbids them".into()
+    } else {
+        match attempt(Backend::Namespaces) {
+            Err(refusal) if refusal.is_blocked => refusal.problem,
+            ran => {
+                return ran
+                    .unwrap_or_else(|refusal| Receipt::refused(Backend::Namespaces, refusal));
+            }
+        }
+    };
+    attempt(Backend::Landlock).unwrap_or_else(|refusal| {
+        let note = refusal.control.map(|_| {
+            format!(
+                "\n  note: this is the landlock backend, since namespaces are blocked: {}",
+                printable(&blocked)
+            )
+        });
+        Receipt::refused(
+            Backend::Landlock,
+            format_args!("{refusal}{}", note.unwrap_or_default()),
+        )
+    })
 }
 
-fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refusal> {
+fn supervise(
+    job: &Job,
+    backend: Backend,
+    cancel: Option<BorrowedFd<'_>>,
+) -> Result<Receipt, Refusal> {
     let processes = Control::Processes;
+    let on_host = backend == Backend::Landlock;
     // Were it ignored, the kernel would reap children before they could be waited for.
     signal::restore_default(Signal::CHILD);
-    let plan = Plan::resolve(job)?;
+    let plan = Plan::resolve(job, backend)?;
     let signals = take_signals().step(processes, "take over signals")?;
     let mut findings = Vec::new();
-    let (identity, trees) = settle_identity(job, &plan, &mut findings)?;
+    let (identity, trees) = if on_host {
+        (Identity::choose_on_host(&plan.view), Trees::new())
+    } else {
+        settle_identity(job, &plan, &mut findings)?
+    };
     let mut cgroups = Cgroups::create(&plan, job.policy.systemd_scope);
+    let remains = on_host
+        .then(|| Remains::expect(plan.view.scratch.clone()))
+        .transpose()
+        .step(processes, "adopt init's orphans")?;
 
     let (mut input, stdin) =
         Input::prepare(identity.host).step(Control::Privileges, "prepare standard input")?;
@@ -75,48 +121,54 @@ fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refus
     let inheritance = Inheritance {
         plan: &plan,
         identity: &identity,
-        outside: Namespaces::of_this_process()?,
+        outside: (!on_host).then(Namespaces::of_this_process).transpose()?,
         trees,
-        cgroup_entrances: cgroups.entrances()?,
-        has_pids_cgroup: cgroups.has("pids"),
         streams: [stdin, stdout, stderr],
         deadline: deadline.as_fd(),
         link: init_link,
     };
-    let init = process::fork(init::AT_BIRTH, cgroups.birthplace(), move |forked| init::main(forked, &init_end, inheritance))
-        .step(processes, "create a user namespace")
-        .map_err(|refusal| {
-            refusal.fix("allow user namespaces: see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone, and the seccomp profile of any container around fumehood")
-        })?;
-    let mapped = identity.write_maps(init.pid());
-    // If init has failed already, its own account says more.
-    let told = mapped.map(|()| channel.send(&ToInit::Mapped));
-    if let Err(refusal) = told {
-        init.kill();
-        return Err(await_ready(&channel)
-            .err()
-            .filter(|early| early.fix.is_some())
-            .unwrap_or(refusal));
-    }
+    let init = start_init(inheritance, init_end, &channel, &cgroups)?;
 
     // Init is building the walls, which leaves time for all this.
+    let entrances = cgroups.make_entrances()?;
+    let limits_tasks = cgroups.has("pids");
+    // If init has failed, its own account is waiting.
+    let _ = channel.send_with(
+        &ToInit::Join { limits_tasks },
+        &Vec::from_iter(entrances.iter().map(AsFd::as_fd)),
+    );
     findings.extend(controls::limit_cgroups(&plan, &mut cgroups));
+    cgroups.sweep();
+    // Until then another backend may be needed, and a process with threads cannot fork.
+    hear(&channel)?;
     output
         .start()
         .step(Control::Output, "start relaying output")?;
     input
         .start()
         .step(Control::Privileges, "start relaying input")?;
-    cgroups.sweep();
 
-    let (from_init, descriptors) = await_ready(&channel)?;
-    let mut descriptors = descriptors.into_iter();
-    let (Some(proc), Some(scratch)) = (descriptors.next(), descriptors.next()) else {
-        return Err(Refusal::of(processes, "init's descriptors did not arrive"));
+    let (FromInit::Ready(from_init), descriptors) = hear(&channel)? else {
+        return Err(Refusal::of(processes, "init's findings did not arrive"));
     };
-    let mut sampler = Sampler::new(proc, scratch);
+    let mut descriptors = descriptors.into_iter();
+    let mut sampler = if on_host {
+        let supervises_tasks = !limits_tasks && identity.kind != Kind::Dedicated;
+        Sampler::on_host(
+            init.pid(),
+            plan.view.scratch.clone(),
+            identity.host,
+            supervises_tasks,
+        )
+        .step(processes, "open /proc")?
+    } else {
+        let own = descriptors.next().zip(descriptors.next());
+        let (proc, scratch) =
+            own.ok_or_else(|| Refusal::of(processes, "init's descriptors did not arrive"))?;
+        Sampler::in_namespaces(proc, scratch)
+    };
     findings.extend(from_init);
-    let egress = Egress::start(link, job, &plan.network, &mut findings)?;
+    let egress = Egress::start(link, job, &plan, &mut findings)?;
     findings.extend(controls::confirm_outside(
         &plan,
         &cgroups,
@@ -149,7 +201,7 @@ fn supervise(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Result<Receipt, Refus
         output,
         terminal,
     };
-    let mut receipt = watch.until_the_end(init);
+    let mut receipt = watch.until_the_end(init, remains);
     input.finish();
     if let Some(egress) = egress {
         egress.finish(&mut receipt);
@@ -198,14 +250,44 @@ fn settle_identity(
     }
 }
 
-fn await_ready(channel: &SupervisorEnd) -> Result<(Vec<Finding>, Vec<OwnedFd>), Refusal> {
+fn start_init(
+    inheritance: Inheritance<'_>,
+    its_end: InitEnd,
+    channel: &SupervisorEnd,
+    cgroups: &Cgroups,
+) -> Result<Child, Refusal> {
+    let (identity, on_host) = (inheritance.identity, inheritance.outside.is_none());
+    let namespaces = if on_host { 0 } else { init::AT_BIRTH };
+    let forked = process::fork(namespaces, cgroups.birthplace(), move |forked| {
+        init::main(forked, &its_end, inheritance)
+    });
+    if on_host {
+        return forked.step(Control::Processes, "start init");
+    }
+    let init = forked.step(Control::Processes, "create a user namespace").map_err(|refusal| {
+        refusal.blocked().fix("allow user namespaces: see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone, and the seccomp profile of any container around fumehood; or use --backend landlock")
+    })?;
+    if let Err(refusal) = identity.write_maps(init.pid()) {
+        init.kill();
+        // If init has failed already, its own account says more.
+        let early = hear(channel).err().filter(|early| early.fix.is_some());
+        return Err(early.unwrap_or(Refusal {
+            is_blocked: identity.kind != Kind::Subordinate,
+            ..refusal
+        }));
+    }
+    let _ = channel.send(&ToInit::Mapped);
+    Ok(init)
+}
+
+fn hear(channel: &SupervisorEnd) -> Result<(FromInit, Vec<OwnedFd>), Refusal> {
     match channel
         .receive()
         .step(Control::Processes, "hear from init")?
     {
-        Some((FromInit::Ready(findings), descriptors)) => Ok((findings, descriptors)),
         Some((FromInit::Failed(refusal), _)) => Err(refusal),
-        _ => Err(Refusal::of(
+        Some(word) => Ok(word),
+        None => Err(Refusal::of(
             Control::Processes,
             "init died while it was building the walls",
         )),

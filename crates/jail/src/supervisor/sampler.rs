@@ -1,13 +1,19 @@
-//! Measures the tree through the sandbox's own /proc, for the limits that have no cgroup.
+//! Measures the tree through /proc, for the limits that the kernel does not keep.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use rustix::fs::{AtFlags, OFlags};
+use rustix::fs::{Gid, OFlags, Uid};
+use rustix::process::Pid;
 
+use crate::identity::Ids;
+use crate::plan::Plan;
+use crate::scratch;
 use crate::sys::files::{self, number_after, stat_field};
+use crate::tree::Tree;
 
 pub const INTERVAL: Duration = Duration::from_millis(20);
 
@@ -24,9 +30,17 @@ pub struct Sample {
     pub cpu: Duration,
 }
 
+enum Scratch {
+    Mount(OwnedFd),
+    Folder(PathBuf),
+}
+
 pub struct Sampler {
-    proc: OwnedFd,
-    scratch: OwnedFd,
+    tree: Tree,
+    scratch: Scratch,
+    /// Whose processes they are, if root must take that identity to look into them.
+    owner: Option<Ids>,
+    supervises_tasks: bool,
     /// Each live process's own time, by pid and birth.
     ticks_of_living: HashMap<(i32, u64), u64>,
     /// A process that ignores SIGCHLD is never credited with its children's time. This is the
@@ -36,10 +50,54 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(proc: OwnedFd, scratch: OwnedFd) -> Self {
+    pub fn in_namespaces(proc: OwnedFd, scratch: OwnedFd) -> Self {
+        Self::new(Tree::of_namespace(proc), Scratch::Mount(scratch))
+    }
+
+    pub fn on_host(
+        init: Pid,
+        scratch: PathBuf,
+        ids: Ids,
+        supervises_tasks: bool,
+    ) -> io::Result<Self> {
+        let owner = Some(ids).filter(|ids| ids.uid != Ids::of_this_process().uid);
+        Ok(Self {
+            owner,
+            supervises_tasks,
+            ..Self::new(Tree::beneath(init)?, Scratch::Folder(scratch))
+        })
+    }
+
+    pub fn supervised_tasks(&self, plan: &Plan) -> Option<u64> {
+        plan.ceilings.tasks.filter(|_| self.supervises_tasks)
+    }
+
+    pub fn supervised_disk(&self, plan: &Plan) -> Option<u64> {
+        plan.ceilings
+            .disk
+            .filter(|_| matches!(self.scratch, Scratch::Folder(_)))
+    }
+
+    /// Root in a container lacks the capability to look into another uid's processes.
+    fn as_owner<T>(&self, look: impl FnOnce() -> T) -> T {
+        let Some(owner) = self.owner else {
+            return look();
+        };
+        let own = Ids::of_this_process();
+        let _ = rustix::thread::set_thread_res_gid(None, Gid::from_raw(owner.gid), None);
+        let _ = rustix::thread::set_thread_res_uid(None, Uid::from_raw(owner.uid), None);
+        let seen = look();
+        let _ = rustix::thread::set_thread_res_uid(None, Uid::from_raw(own.uid), None);
+        let _ = rustix::thread::set_thread_res_gid(None, Gid::from_raw(own.gid), None);
+        seen
+    }
+
+    fn new(tree: Tree, scratch: Scratch) -> Self {
         Self {
-            proc,
+            tree,
             scratch,
+            owner: None,
+            supervises_tasks: false,
             ticks_of_living: HashMap::new(),
             ticks_of_dead: 0,
             most: Sample::default(),
@@ -48,8 +106,8 @@ impl Sampler {
 
     pub fn sample(&mut self) -> io::Result<Sample> {
         let (mut sample, mut reaped_ticks, mut living) = (Sample::default(), 0, HashMap::new());
-        for pid in files::numbered_entries(&self.proc)? {
-            let Ok(stat) = files::read(&self.proc, format!("{pid}/stat")) else {
+        for pid in self.tree.members()? {
+            let Ok(stat) = files::read(&self.tree.proc, format!("{pid}/stat")) else {
                 continue;
             };
             let sum = |fields: &[usize]| {
@@ -81,13 +139,13 @@ impl Sampler {
     /// The folder of a thread that still has the process's memory. Its first thread may have exited.
     fn live_thread(&self, pid: i32) -> Option<String> {
         let threads = files::numbered_entries(
-            files::open(&self.proc, format!("{pid}/task"), OFlags::RDONLY).ok()?,
+            files::open(&self.tree.proc, format!("{pid}/task"), OFlags::RDONLY).ok()?,
         )
         .ok()?;
         threads.into_iter().find_map(|thread| {
             let folder = format!("{pid}/task/{thread}");
             let pages = stat_field(
-                &files::read(&self.proc, format!("{folder}/stat")).ok()?,
+                &files::read(&self.tree.proc, format!("{folder}/stat")).ok()?,
                 RESIDENT_PAGES,
             )?;
             (pages > 0).then_some(folder)
@@ -97,13 +155,18 @@ impl Sampler {
     /// Memory in use, with the scratch and memory files. Unless `exact`, which is slow, a page
     /// counts once for each process that shares it.
     pub fn memory_bytes(&self, exact: bool) -> u64 {
-        let (mut private, mut mapped_shared, mut in_files) = (0, 0, self.scratch_used());
+        let in_scratch = self.scratch_in_memory();
+        self.as_owner(|| self.memory_bytes_with(in_scratch, exact))
+    }
+
+    fn memory_bytes_with(&self, mut in_files: u64, exact: bool) -> u64 {
+        let (mut private, mut mapped_shared) = (0, 0);
         let mut memory_files = HashSet::new();
-        for pid in files::numbered_entries(&self.proc).unwrap_or_default() {
+        for pid in self.tree.members().unwrap_or_default() {
             let Some(folder) = self.live_thread(pid) else {
                 continue;
             };
-            let read = |name| files::read(&self.proc, format!("{folder}/{name}")).ok();
+            let read = |name| files::read(&self.tree.proc, format!("{folder}/{name}")).ok();
             let (text, keys) = match exact.then(|| read("smaps_rollup")).flatten() {
                 Some(rollup) => (rollup, ["Pss_Anon:", "SwapPss:", "Pss_Shmem:"]),
                 None => (
@@ -115,39 +178,70 @@ impl Sampler {
                 keys.map(|key| number_after(&text, key).unwrap_or(0) << 10);
             private += anonymous + swapped;
             mapped_shared += shared;
-            in_files += self.memory_file_bytes(&folder, &mut memory_files);
+            in_files += self.held_bytes(&folder, &mut memory_files, |path| {
+                path.starts_with(b"/memfd:")
+            });
         }
         // A mapped file shows in both.
         private + mapped_shared.max(in_files)
     }
 
-    /// What a process holds in memfds that have not been `seen`.
-    fn memory_file_bytes(&self, folder: &str, seen: &mut HashSet<u64>) -> u64 {
-        let Ok(descriptors) = files::open(&self.proc, format!("{folder}/fd"), OFlags::RDONLY)
-        else {
-            return 0;
-        };
-        let numbers = files::numbered_entries(&descriptors).unwrap_or_default();
-        let size = |number: i32| {
-            let name = number.to_string();
-            rustix::fs::readlinkat(&descriptors, &name, Vec::new())
-                .ok()
-                .filter(|link| link.as_bytes().starts_with(b"/memfd:"))?;
-            let stat = rustix::fs::statat(&descriptors, &name, AtFlags::empty()).ok()?;
-            seen.insert(stat.st_ino)
-                .then(|| stat.st_blocks.unsigned_abs() * 512)
-        };
-        numbers.into_iter().filter_map(size).sum()
+    /// What a process holds in open files that have not been `seen`, and whose path is `wanted`.
+    fn held_bytes(
+        &self,
+        folder: &str,
+        seen: &mut HashSet<u64>,
+        wanted: impl Fn(&[u8]) -> bool,
+    ) -> u64 {
+        let held = self
+            .tree
+            .open_files(folder)
+            .into_iter()
+            .filter(|(path, stat)| wanted(path) && seen.insert(stat.st_ino));
+        held.map(|(_, stat)| stat.st_blocks.unsigned_abs() * 512)
+            .sum()
     }
 
-    fn scratch_used(&self) -> u64 {
-        rustix::fs::fstatvfs(&self.scratch).map_or(0, |scratch| {
-            scratch.f_blocks.saturating_sub(scratch.f_bfree) * scratch.f_frsize
-        })
+    pub fn scratch_bytes(&self) -> u64 {
+        match &self.scratch {
+            Scratch::Mount(mount) => rustix::fs::fstatvfs(mount).map_or(0, |scratch| {
+                scratch.f_blocks.saturating_sub(scratch.f_bfree) * scratch.f_frsize
+            }),
+            Scratch::Folder(folder) => {
+                let mut seen = HashSet::new();
+                let is_unlinked = |path: &[u8]| {
+                    path.starts_with(folder.as_os_str().as_encoded_bytes())
+                        && path.ends_with(b" (deleted)")
+                };
+                let unlinked = || {
+                    self.tree
+                        .descendants()
+                        .filter_map(|pid| self.live_thread(pid))
+                        .map(|thread| self.held_bytes(&thread, &mut seen, is_unlinked))
+                        .sum::<u64>()
+                };
+                scratch::bytes_used(folder) + self.as_owner(unlinked)
+            }
+        }
+    }
+
+    fn scratch_in_memory(&self) -> u64 {
+        match &self.scratch {
+            Scratch::Folder(folder)
+                if rustix::fs::statfs(folder)
+                    .is_ok_and(|system| system.f_type != libc::TMPFS_MAGIC) =>
+            {
+                0
+            }
+            _ => self.scratch_bytes(),
+        }
     }
 
     pub fn scratch_is_full(&self) -> bool {
-        rustix::fs::fstatvfs(&self.scratch).is_ok_and(|scratch| {
+        let Scratch::Mount(mount) = &self.scratch else {
+            return false;
+        };
+        rustix::fs::fstatvfs(mount).is_ok_and(|scratch| {
             scratch.f_blocks > 0 && (scratch.f_bavail == 0 || scratch.f_favail == 0)
         })
     }

@@ -5,12 +5,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
-use fumehood_policy::{Backend, Control, Outcome, Receipt};
+use fumehood_policy::{Control, Outcome, Receipt};
 use rustix::process::Signal;
 
 use super::denials::{self, Denials};
 use super::explain::Explainer;
 use super::output::Output;
+use super::remains::Remains;
 use super::sampler::{self, Sampler};
 use super::terminal::Terminal;
 use crate::cgroup::Cgroups;
@@ -62,7 +63,7 @@ struct Progress {
 }
 
 impl Watch<'_> {
-    pub fn until_the_end(mut self, mut init: Child) -> Receipt {
+    pub fn until_the_end(mut self, mut init: Child, remains: Option<Remains>) -> Receipt {
         let started = Instant::now();
         let mut progress = Progress {
             denials: Denials::of(self.job),
@@ -77,6 +78,7 @@ impl Watch<'_> {
             init.kill();
         }
         let reaped = init.reap().ok();
+        drop(remains);
         self.output
             .drain(matches!(end, End::Own(_)), self.cancel, &self.signals);
         self.terminal = None;
@@ -88,7 +90,7 @@ impl Watch<'_> {
         ];
         let cpu = cpu.into_iter().flatten().max().unwrap_or_default();
         let init_signal = reaped.as_ref().and_then(|reaped| reaped.status.signal());
-        let mut receipt = Receipt::new(Backend::Namespaces, self.outcome(end, cpu, init_signal));
+        let mut receipt = Receipt::new(self.plan.backend, self.outcome(end, cpu, init_signal));
         let largest = reaped.map_or(0, |reaped| reaped.largest_resident_bytes);
         receipt.usage.wall_ms = u64::try_from(wall.as_millis()).unwrap_or(u64::MAX);
         receipt.usage.cpu_ms = u64::try_from(cpu.as_millis()).unwrap_or(u64::MAX);
@@ -196,7 +198,7 @@ impl Watch<'_> {
                 self.tell(&ToInit::Resume)
             }
             Some(FromInit::Stopped { .. }) => {}
-            Some(FromInit::Ready(_) | FromInit::Failed(_)) | None => {
+            Some(FromInit::Built | FromInit::Ready(_) | FromInit::Failed(_)) | None => {
                 return Ok(Some(End::InitDied));
             }
         }
@@ -245,6 +247,11 @@ impl Watch<'_> {
             .map(|most| most.saturating_sub(progress.cpu));
         if self.supervised_memory().is_some()
             || self.supervised_cpus().is_some()
+            || self
+                .sampler
+                .supervised_tasks(self.plan)
+                .or(self.sampler.supervised_disk(self.plan))
+                .is_some()
             || (left.is_some() && !self.cgroups.has("cpuacct"))
         {
             return Some(sampler::INTERVAL);
@@ -266,6 +273,17 @@ impl Watch<'_> {
             if used > most {
                 return Ok(Some(Control::Memory));
             }
+        }
+        if let Some(most) = self.sampler.supervised_disk(self.plan)
+            && self.sampler.scratch_bytes() > most
+        {
+            progress.denials.add(denials::of_disk(most));
+            return Ok(Some(Control::Disk));
+        }
+        if let Some(most) = self.sampler.supervised_tasks(self.plan)
+            && self.sampler.sample()?.tasks > most + self.plan.own_tasks
+        {
+            return Ok(Some(Control::Tasks));
         }
         let cpu = match self.cgroups.cpu_time() {
             Some(cpu) => cpu,
@@ -323,7 +341,10 @@ impl Watch<'_> {
     /// The kernel refuses these without telling anyone but the command.
     fn add_quiet_denials(&self, outcome: &Outcome, list: &mut Denials) {
         let limits = self.plan.ceilings;
-        if let Some(tasks) = limits.tasks {
+        if let Some(tasks) = limits
+            .tasks
+            .filter(|_| self.sampler.supervised_tasks(self.plan).is_none())
+        {
             let was_full =
                 self.sampler.most.tasks >= tasks + self.plan.own_tasks && !outcome.success();
             let refused = self.cgroups.refused_forks().unwrap_or(was_full.into());

@@ -88,3 +88,61 @@ pub fn resolve_without_plugins() {
         unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
     }
 }
+
+/// Has a TCP listener drop, for good, each SYN that does not have `hops` left.
+pub fn require_hops(socket: BorrowedFd<'_>, hops: u8) -> rustix::io::Result<()> {
+    use libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, SKF_NET_OFF};
+    let step = |code: u32, jt, jf, k| libc::sock_filter {
+        code: code as u16,
+        jt,
+        jf,
+        k,
+    };
+    let load = |offset: i32| step(BPF_LD | BPF_ABS | BPF_B, 0, 0, offset.cast_unsigned());
+    let program = [
+        // TCP's flags, and the bit for SYN.
+        load(13),
+        step(BPF_JMP | BPF_JSET, 0, 6, 0x02),
+        // IP's version, of which only 6 has this bit.
+        load(SKF_NET_OFF),
+        step(BPF_JMP | BPF_JSET, 2, 0, 0x20),
+        load(SKF_NET_OFF + 8),
+        step(BPF_JMP | libc::BPF_JA, 0, 0, 1),
+        load(SKF_NET_OFF + 7),
+        step(BPF_JMP | BPF_JEQ, 0, 1, hops.into()),
+        step(BPF_RET, 0, 0, u32::MAX),
+        step(BPF_RET, 0, 0, 0),
+    ];
+    let header = libc::sock_fprog {
+        len: program.len() as u16,
+        filter: program.as_ptr().cast_mut(),
+    };
+    let set = |option, value: *const libc::c_void, size: usize| {
+        // SAFETY: both callers pass a value on this frame with its own size. The kernel only reads
+        // it, and the program that the header points to, during the call.
+        checked(unsafe {
+            libc::setsockopt(
+                socket.as_raw_fd(),
+                libc::SOL_SOCKET,
+                option,
+                value,
+                size as libc::socklen_t,
+            )
+        })
+    };
+    let locked: libc::c_int = 1;
+    set(
+        libc::SO_ATTACH_FILTER,
+        (&raw const header).cast(),
+        size_of_val(&header),
+    )
+    .and_then(|_| {
+        set(
+            libc::SO_LOCK_FILTER,
+            (&raw const locked).cast(),
+            size_of_val(&locked),
+        )
+    })
+    .map(drop)
+    .map_err(|_| rustix::io::Errno::PERM)
+}

@@ -14,7 +14,7 @@ const SET_FLAGS: u32 = 0x4008_2104;
 const SYNC_WAKE_UP: u64 = 1;
 
 /// A system call that waits for an answer.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Call {
     id: u64,
     pub thread: i32,
@@ -24,6 +24,7 @@ pub struct Call {
 
 pub enum Answer {
     Done,
+    Number(i32),
     Failed(Errno),
     /// Lets the kernel make the call, with whatever its pointers lead to by then.
     Continue,
@@ -100,21 +101,28 @@ impl Listener {
 
     /// This fails only if the caller no longer waits, and then nobody needs to know.
     pub fn answer(&self, call: &Call, answer: Answer) {
-        let (error, flags) = match answer {
-            Answer::Done => (0, 0),
-            Answer::Failed(errno) => (-errno.raw_os_error(), 0),
-            Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        let (val, error, flags) = match answer {
+            Answer::Done => (0, 0, 0),
+            Answer::Number(number) => (number.into(), 0, 0),
+            Answer::Failed(errno) => (0, -errno.raw_os_error(), 0),
+            Answer::Continue => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Descriptor {
                 file,
                 close_on_exec,
-            } => match self.hand_over(call, file.as_fd(), close_on_exec) {
-                Ok(()) => return,
-                Err(errno) => (-errno.raw_os_error(), 0),
+            } => match self.add_with(
+                call,
+                file.as_fd(),
+                libc::SECCOMP_ADDFD_FLAG_SEND,
+                0,
+                close_on_exec,
+            ) {
+                Ok(_) => return,
+                Err(errno) => (0, -errno.raw_os_error(), 0),
             },
         };
         let response = libc::seccomp_notif_resp {
             id: call.id,
-            val: 0,
+            val,
             error,
             flags,
         };
@@ -128,12 +136,31 @@ impl Listener {
         };
     }
 
-    fn hand_over(&self, call: &Call, file: BorrowedFd<'_>, close_on_exec: bool) -> Result<()> {
+    /// Gives the caller a descriptor, without answering yet. Returns its number.
+    pub fn add(
+        &self,
+        call: &Call,
+        file: BorrowedFd<'_>,
+        number: Option<i32>,
+        close_on_exec: bool,
+    ) -> Result<i32> {
+        let flags = number.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD);
+        self.add_with(call, file, flags, number.unwrap_or(0), close_on_exec)
+    }
+
+    fn add_with(
+        &self,
+        call: &Call,
+        file: BorrowedFd<'_>,
+        flags: libc::c_ulong,
+        number: i32,
+        close_on_exec: bool,
+    ) -> Result<i32> {
         let request = libc::seccomp_notif_addfd {
             id: call.id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            flags: flags as u32,
             srcfd: file.as_raw_fd().cast_unsigned(),
-            newfd: 0,
+            newfd: number.cast_unsigned(),
             newfd_flags: if close_on_exec {
                 libc::O_CLOEXEC as u32
             } else {
@@ -141,7 +168,7 @@ impl Listener {
             },
         };
         // SAFETY: the kernel only reads the `seccomp_notif_addfd` that is lent to it. The new
-        // descriptor is in the caller's table, under a number that was free.
+        // descriptor is in the caller's table, and init's own probes ask for a number that is free.
         checked(unsafe {
             libc::ioctl(
                 self.0.as_raw_fd(),
@@ -149,7 +176,6 @@ impl Listener {
                 &raw const request,
             )
         })
-        .map(drop)
         .map_err(errno)
     }
 }
@@ -160,25 +186,49 @@ impl AsFd for Listener {
     }
 }
 
-/// Fills `bytes` from another process's memory.
-pub fn read_memory(thread: i32, address: u64, bytes: &mut [u8]) -> Result<()> {
-    let local = libc::iovec {
-        iov_base: bytes.as_mut_ptr().cast(),
-        iov_len: bytes.len(),
-    };
-    let remote = libc::iovec {
-        iov_base: std::ptr::without_provenance_mut(address as usize),
-        iov_len: bytes.len(),
-    };
-    // SAFETY: the kernel writes only within `bytes`, which is borrowed mutably. The remote address
-    // is looked up in the other process, and a bad one is an error.
-    let read =
-        unsafe { libc::process_vm_readv(thread, &raw const local, 1, &raw const remote, 1, 0) };
-    match usize::try_from(read) {
-        Ok(read) if read == bytes.len() => Ok(()),
+fn span(start: *mut libc::c_void, length: usize) -> libc::iovec {
+    libc::iovec {
+        iov_base: start,
+        iov_len: length,
+    }
+}
+
+fn whole(copied: isize, wanted: usize) -> Result<()> {
+    match usize::try_from(copied) {
+        Ok(copied) if copied == wanted => Ok(()),
         Ok(_) => Err(Errno::FAULT),
         Err(_) => Err(errno(io::Error::last_os_error())),
     }
+}
+
+/// Fills `bytes` from another process's memory.
+pub fn read_memory(thread: i32, address: u64, bytes: &mut [u8]) -> Result<()> {
+    let local = span(bytes.as_mut_ptr().cast(), bytes.len());
+    let remote = span(
+        std::ptr::without_provenance_mut(address as usize),
+        bytes.len(),
+    );
+    // SAFETY: the kernel writes only within `bytes`, which is borrowed mutably. The remote address
+    // is looked up in the other process, and a bad one is an error.
+    whole(
+        unsafe { libc::process_vm_readv(thread, &raw const local, 1, &raw const remote, 1, 0) },
+        bytes.len(),
+    )
+}
+
+/// Writes the result of a call to where its waiting caller asked for it.
+pub fn write_memory(thread: i32, address: u64, bytes: &[u8]) -> Result<()> {
+    let local = span(bytes.as_ptr().cast_mut().cast(), bytes.len());
+    let remote = span(
+        std::ptr::without_provenance_mut(address as usize),
+        bytes.len(),
+    );
+    // SAFETY: the kernel only reads `bytes`. Should the caller be a thread of this process, it lent
+    // that memory to the kernel for just this write.
+    whole(
+        unsafe { libc::process_vm_writev(thread, &raw const local, 1, &raw const remote, 1, 0) },
+        bytes.len(),
+    )
 }
 
 /// Binds to an address of any family, exactly as its caller wrote it.

@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitStatus;
@@ -83,14 +84,20 @@ impl Drop for Child {
     }
 }
 
+pub fn thread_count() -> io::Result<u64> {
+    // The folder has two links of its own, and one for each thread.
+    Ok(std::fs::metadata("/proc/self/task")?
+        .nlink()
+        .saturating_sub(2))
+}
+
 /// Forks into new namespaces, and into `cgroup` if one is given. The child runs `body` and exits.
 pub fn fork(
     namespaces: c_int,
     cgroup: Option<BorrowedFd<'_>>,
     body: impl FnOnce(Forked) -> c_int,
 ) -> io::Result<Child> {
-    // The folder has two links of its own, and one for each thread.
-    if rustix::fs::stat("/proc/self/task")?.st_nlink != 3 {
+    if thread_count()? != 1 {
         return Err(io::Error::other("the supervisor has more than one thread"));
     }
     let flags = u64::from(namespaces.cast_unsigned());
@@ -184,24 +191,41 @@ pub fn user_namespace(write_maps: impl FnOnce(Pid) -> io::Result<()>) -> io::Res
     files::open(CWD, format!("/proc/{}/ns/user", child.pid), OFlags::RDONLY)
 }
 
+/// What a new program gets beside its arguments.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    /// It becomes the foreground job there.
+    pub terminal: Option<BorrowedFd<'a>>,
+    /// A Landlock ruleset to add. With one, it also leaves this process's group.
+    pub layer: Option<BorrowedFd<'a>>,
+    pub filter: Option<&'a [Instruction]>,
+}
+
 struct Launch<'a> {
     path: &'a CStr,
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
-    terminal: Option<BorrowedFd<'a>>,
-    filter: Option<&'a [Instruction]>,
+    setting: Setting<'a>,
     failure: Option<io::Error>,
 }
 
 impl Launch<'_> {
     fn exec(&self) -> io::Result<()> {
-        if let Some(terminal) = self.terminal {
+        let Setting {
+            terminal,
+            layer,
+            filter,
+        } = self.setting;
+        if terminal.or(layer).is_some() {
             rustix::process::setpgid(None, None)?;
+        }
+        if let Some(terminal) = terminal {
             rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())?;
         }
         signal::restore_default(Signal::PIPE);
         signal::unblock_all();
-        self.filter.map_or(Ok(()), seccomp::install)?;
+        layer.map_or(Ok(()), seccomp::add_landlock_layer)?;
+        filter.map_or(Ok(()), seccomp::install)?;
         // SAFETY: `spawn` ends both arrays with null, and borrows their strings for longer.
         checked(unsafe {
             libc::execve(
@@ -232,13 +256,11 @@ pub fn try_filter(filter: &[Instruction], probe: Probe) -> io::Result<Option<i32
     trial.2
 }
 
-/// Starts a program, as the foreground job of `terminal` and under one more `filter`, if given.
 pub fn spawn(
     path: &CStr,
     arguments: &[CString],
     environment: &[CString],
-    terminal: Option<BorrowedFd<'_>>,
-    filter: Option<&[Instruction]>,
+    setting: Setting<'_>,
 ) -> io::Result<Pid> {
     extern "C" fn entry(launch: *mut c_void) -> c_int {
         // SAFETY: this is `spawn`'s `Launch`, which its suspended owner is not touching.
@@ -257,8 +279,7 @@ pub fn spawn(
         path,
         arguments: pointers(arguments),
         environment: pointers(environment),
-        terminal,
-        filter,
+        setting,
         failure: None,
     };
     // SAFETY: `entry` expects a `Launch`. It only makes system calls, and an OS error is stored

@@ -1,6 +1,7 @@
 //! Installing a seccomp filter, and probing what the kernel enforces.
 
 use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::checked;
 use crate::seccomp::{Instruction, PROFILE_SIGNATURE_CALL, SIGNATURE_CALL, SIGNATURE_ERRNO};
@@ -79,4 +80,11 @@ pub fn landlock_abi() -> i32 {
         )
     };
     i32::try_from(abi).unwrap_or(0).max(0)
+}
+
+/// Unlike the landlock crate's, this does not allocate.
+pub fn add_landlock_layer(ruleset: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the call takes a descriptor and flags, and no pointer.
+    checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
+        .map(drop)
 }

@@ -4,7 +4,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::{MAX_SETTINGS_BYTES, Setting, read_file};
-use crate::plan::HOME;
 use crate::plan::environment::HostEnvironment;
 use crate::plan::view::NewFile;
 use crate::rules::Rules;
@@ -40,6 +39,7 @@ pub fn files_for_sandbox(
     rules: &Rules,
     tracks_a_hidden_file: bool,
     host: &HostEnvironment,
+    home: &Path,
 ) -> Vec<NewFile> {
     let mut config = String::new();
     for setting in settings
@@ -98,9 +98,9 @@ pub fn files_for_sandbox(
             }
         }
     }
-    let folder = Path::new(HOME).join(".config/git");
+    let folder = home.join(".config/git");
     vec![
-        NewFile::new(Path::new(HOME).join(".gitconfig"), config),
+        NewFile::new(home.join(".gitconfig"), config),
         NewFile::new(folder.join("ignore"), ignored),
         NewFile::new(
             folder.join("attributes"),

@@ -1,0 +1,110 @@
+//! Unix sockets. The command reaches those that it bound itself, and those granted by their path.
+
+use std::collections::HashSet;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+use fumehood_policy::{Denial, shell_word};
+use rustix::io::{Errno, Result};
+use rustix::net::SocketAddrUnix;
+
+use super::{Context, connect_without_waiting};
+use crate::guard::bind;
+use crate::guard::resolve::Lookup;
+use crate::plan::view::View;
+use crate::sys::notify::Answer;
+
+/// Libraries try these by themselves, and do without.
+const PROBED: &[&str] = &["nscd", "systemd", "sss", "log", "dbus"];
+
+#[derive(Default)]
+pub struct Names {
+    /// By device and inode.
+    own_files: HashSet<(u64, u64)>,
+    granted: HashSet<(u64, u64)>,
+    own_abstract: HashSet<Vec<u8>>,
+}
+
+impl Names {
+    pub fn new(view: &View) -> Self {
+        let sockets = view
+            .grants()
+            .map(|(_, bind)| &bind.metadata)
+            .filter(|metadata| metadata.file_type().is_socket());
+        Self {
+            granted: sockets
+                .map(|metadata| (metadata.dev(), metadata.ino()))
+                .collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn bind(&mut self, context: &Context<'_>, socket: &OwnedFd, address: &[u8]) -> Result<()> {
+        if let Some(file) = bind::bind(context.judge, context.caller, socket, address)? {
+            self.own_files.insert((file.st_dev, file.st_ino));
+        }
+        Ok(())
+    }
+
+    pub fn listen(&mut self, socket: &OwnedFd, backlog: i32) -> Result<()> {
+        rustix::net::listen(socket, backlog)?;
+        let address = SocketAddrUnix::try_from(rustix::net::getsockname(socket)?)?;
+        self.own_abstract
+            .extend(address.abstract_name().map(<[u8]>::to_vec));
+        Ok(())
+    }
+
+    pub fn connect(
+        &self,
+        context: &Context<'_>,
+        socket: &OwnedFd,
+        address: &[u8],
+    ) -> Result<Option<Answer>> {
+        let connect = |address: SocketAddrUnix| {
+            connect_without_waiting(socket, || rustix::net::connect(socket, &address))
+        };
+        let Some(path) = bind::path_in(address) else {
+            let name = address
+                .get(3..)
+                .filter(|name| self.own_abstract.contains(*name));
+            return connect(SocketAddrUnix::new_abstract_name(
+                name.ok_or(Errno::CONNREFUSED)?,
+            )?);
+        };
+        let file = Lookup::of(context.caller, libc::AT_FDCWD, path.to_vec())
+            .reach(true)?
+            .into_file()?;
+        let (stat, verdict) = (
+            rustix::fs::fstat(&file)?,
+            context.judge.of_file(context.caller, &file)?,
+        );
+        let identity = (stat.st_dev, stat.st_ino);
+        // An inode is used again once its file is gone, so its place must be the command's too.
+        if self.granted.contains(&identity)
+            || (self.own_files.contains(&identity) && verdict.label.is_none())
+        {
+            return connect(SocketAddrUnix::new(format!(
+                "/proc/self/fd/{}",
+                file.as_raw_fd()
+            ))?);
+        }
+        if !verdict
+            .path
+            .iter()
+            .any(|name| PROBED.iter().any(|probed| name == *probed))
+        {
+            let target = verdict.path.to_string_lossy();
+            let fix = format!(
+                "--write {}, which gives the command all that its server offers",
+                shell_word(&target)
+            );
+            context.judge.refuse(Denial::new(
+                "connect",
+                target,
+                "it is a socket of the host",
+                fix,
+            ));
+        }
+        Err(Errno::ACCESS)
+    }
+}

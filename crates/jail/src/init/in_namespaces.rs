@@ -1,0 +1,124 @@
+//! Init under the `namespaces` backend.
+//!
+//! Mounts and a network namespace are the two slow steps, so a second thread builds the root while
+//! this one does the rest. The threads share their mounts, but not their credentials or filters.
+
+use std::sync::mpsc;
+
+use fumehood_policy::Control;
+use rustix::fs::{CWD, OFlags};
+
+use super::reaper::Reaper;
+use super::{Init, Namespaces, Stream, lockdown, namespaces, root, routes, stdio};
+use crate::channel::FromInit;
+use crate::guard;
+use crate::refusal::{Refusal, Step};
+use crate::sources::Trees;
+use crate::sys::files;
+use crate::tree::Tree;
+
+pub fn run(
+    init: &Init<'_>,
+    outside: &Namespaces,
+    trees: Trees,
+    streams: [Stream; 3],
+) -> Result<(), Refusal> {
+    let Init { plan, identity, .. } = *init;
+    let processes = Control::Processes;
+    namespaces::leave_the_hosts_mounts().map_err(Refusal::blocked)?;
+    // The id maps are written by then.
+    init.await_word()?;
+    let (root, nesting, network, limits_tasks, dropped, filtered) = std::thread::scope(|scope| {
+        let (give_trees, opened_trees) = mpsc::sync_channel(1);
+        let build = move || {
+            let empty = root::make_empty(plan, identity)?;
+            init.tell(&FromInit::Built, &[])?;
+            let trees = opened_trees
+                .recv()
+                .step(Control::Filesystem, "open the host's folders")?;
+            Ok((
+                root::fill(empty, plan, trees)?,
+                lockdown::forbid_user_namespaces(identity),
+            ))
+        };
+        let builder = std::thread::Builder::new()
+            .spawn_scoped(scope, build)
+            .step(processes, "start a thread")?;
+        let _ = give_trees.send(root::open_trees(&plan.view, trees)?);
+        lockdown::assume(identity)?;
+        // A failure in a finding is for the supervisor to judge, since it may be waived.
+        let network = namespaces::leave_the_hosts_network(outside).and_then(|report| {
+            (init.link).map_or(Ok(()), |link| routes::lead_to_gate(link, &plan.network))?;
+            Ok(report)
+        });
+        let limits_tasks = init.join_cgroups()?;
+        namespaces::hide_the_hosts_cgroups()?;
+        let dropped = lockdown::drop_bounding_set().and(lockdown::drop_privileges(plan));
+        // A guard must be born inside Landlock and outside the filter, so then the filter waits.
+        let filtered = (!plan.traps.any()).then(|| lockdown::filter_system_calls(plan, None));
+        let built: Result<_, Refusal> = builder
+            .join()
+            .unwrap_or_else(|_| Err(Refusal::of(processes, "a thread failed")));
+        let (root, nesting) = built?;
+        Ok::<_, Refusal>((root, nesting, network, limits_tasks, dropped, filtered))
+    })?;
+
+    let (master, terminal) = stdio::adopt(streams)?.unzip();
+    let mut findings = vec![
+        (Control::Identity, lockdown::confirm_identity(identity)),
+        (Control::Network, network),
+        (processes, namespaces::confirm_processes(outside)),
+        (Control::Environment, lockdown::forget_environment(plan)),
+        (Control::Disk, lockdown::limit_scratch(plan)),
+        (Control::Disk, lockdown::limit_file_size(plan)),
+        (Control::Filesystem, root.seal(plan)),
+    ];
+    await_being_alone()?;
+    // The rlimit would refuse a fork first, and unlike the cgroup it keeps no count of refusals.
+    findings
+        .extend((!limits_tasks).then(|| (Control::Tasks, lockdown::limit_tasks(plan, identity))));
+    match filtered {
+        Some(report) => findings.push((Control::Syscalls, report)),
+        None => {
+            let guarded =
+                guard::start(plan, init.channel, None).and_then(guard::Started::filter_this_thread);
+            findings.push((
+                Control::Syscalls,
+                lockdown::filter_system_calls(plan, guarded.as_ref().ok().copied()),
+            ));
+            findings.push((
+                Control::Filesystem,
+                guarded.and_then(|_| guard::confirm_writes(plan)),
+            ));
+        }
+    }
+    findings.extend(lockdown::confirm_profile(plan));
+    findings.push((
+        Control::Privileges,
+        dropped
+            .and(nesting)
+            .and_then(|nesting| lockdown::confirm_privileges(nesting, true)),
+    ));
+
+    let proc = || files::open(CWD, "/proc", OFlags::RDONLY).step(processes, "open /proc");
+    let scratch =
+        files::open(CWD, &plan.view.scratch, OFlags::RDONLY).step(processes, "open the scratch")?;
+    let reaper = Reaper {
+        init,
+        tree: Tree::of_namespace(proc()?),
+        terminal,
+    };
+    if init.submit(findings, [proc()?, scratch].into_iter().chain(master))? {
+        reaper.serve(reaper.start(None));
+    }
+    Ok(())
+}
+
+/// A joined thread runs no more, but for a moment it still counts as one of the run's tasks.
+fn await_being_alone() -> Result<(), Refusal> {
+    while crate::sys::process::thread_count().step(Control::Processes, "count init's threads")? > 1
+    {
+        std::thread::yield_now();
+    }
+    Ok(())
+}
