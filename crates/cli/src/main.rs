@@ -11,6 +11,7 @@ mod print;
 mod record;
 mod report;
 mod run;
+mod scan;
 mod summary;
 
 use std::process::ExitCode;
@@ -39,6 +40,8 @@ enum Action {
     Run(Box<run::Args>),
     /// Check a dev container or agent sandbox for leaks, without running it
     Audit(audit::Args),
+    /// Point out what is risky in Python, JavaScript or shell, without running it
+    Scan(scan::Args),
     /// Show what this host can enforce, by running a sandbox
     Doctor(doctor::Args),
     /// Show, check, learn or import a policy
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         Ok(action) => match action {
             Action::Run(args) => run::run(*args),
             Action::Audit(args) => audit::run(args),
+            Action::Scan(args) => scan::run(&args),
             Action::Doctor(args) => doctor::run(&args),
             Action::Policy(action) => policy::run(action),
         },

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use fumehood::internal::{load_policy, resolve_path};
 use fumehood_policy::{
-    Backend, Control, Count, Cpus, Limit, LimitChanges, Pattern, Policy, Size, Time,
+    Backend, Control, Count, Cpus, Limit, LimitChanges, Pattern, Policy, ScanMode, Size, Time,
 };
 
 use crate::network::NetworkOptions;
 
 #[derive(clap::Args)]
 pub struct PolicyOptions {
-    /// clean (the default), strict, agent, or a TOML file
+    /// clean (the default), strict, agent, qinglong, or a TOML file
     #[arg(long, value_name = "NAME|FILE")]
     pub policy: Option<PathBuf>,
     /// auto, namespaces, landlock or docker
@@ -44,6 +44,9 @@ pub struct PolicyOptions {
     /// Keep the workspace's package caches for its next run
     #[arg(long)]
     keep_cache: bool,
+    /// Look at the code first, and report what is risky in it
+    #[arg(long)]
+    scan: bool,
     /// Set a variable, or pass on the host's
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -103,6 +106,9 @@ impl PolicyOptions {
         }
         policy.hide.extend(self.hide);
         policy.protect.extend(self.protect);
+        if self.scan {
+            policy.scan = policy.scan.max(ScanMode::Warn);
+        }
         policy.keep_cache |= self.keep_cache;
         policy.backend = self.backend.unwrap_or(policy.backend);
         policy.image = self.image.or(policy.image);

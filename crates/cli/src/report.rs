@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use fumehood::internal::{Excerpt, Job, Program};
-use fumehood_policy::{Denial, Outcome, Receipt, Traffic, printable, shell_word};
+use fumehood_policy::{Denial, Outcome, Receipt, Scan, Traffic, printable, shell_word};
 
 const MAX_DENIALS_SHOWN: usize = 100;
 
@@ -17,6 +17,9 @@ pub fn of(receipt: &Receipt, job: Option<&Job>) -> String {
     if ran {
         blocks.extend(["## Controls".into(), controls(receipt)]);
         blocks.extend(["## Denials".into(), denials(&receipt.denials)]);
+    }
+    if let Some(scan) = &receipt.scan {
+        blocks.extend(["## Scan".into(), Scan::CAVEAT.into(), scan_findings(scan)]);
     }
     if !receipt.hosts.is_empty() {
         blocks.extend(["## Hosts reached".into(), hosts(&receipt.hosts)]);
@@ -94,6 +97,31 @@ fn denials(all: &[Denial]) -> String {
     let more = (all.len() > MAX_DENIALS_SHOWN)
         .then(|| format!("- And {} more.", all.len() - MAX_DENIALS_SHOWN));
     Vec::from_iter(shown.chain(more)).join("\n")
+}
+
+fn scan_findings(scan: &Scan) -> String {
+    let found = scan.findings.iter().map(|found| {
+        let place = code(&format!("{}:{}", found.path, found.line));
+        format!(
+            "- {place}: {} {}\n  - Suggestion: {}",
+            code(&found.subject),
+            found.reason,
+            found.suggestion
+        )
+    });
+    let skipped = (scan.not_scanned.iter()).map(|skipped| {
+        format!(
+            "- Not scanned: {}, {}",
+            code(&skipped.path),
+            code(&skipped.reason)
+        )
+    });
+    let items = Vec::from_iter(found.chain(skipped));
+    if items.is_empty() {
+        "Nothing was found.".into()
+    } else {
+        items.join("\n")
+    }
 }
 
 fn hosts(all: &[Traffic]) -> String {

@@ -7,7 +7,11 @@ use fumehood_policy::{Control, Denial, Limits, Outcome, Receipt, State, printabl
 const MAX_DENIALS_SHOWN: usize = 10;
 
 pub fn of(receipt: &Receipt, limits: &Limits) -> String {
-    let mut text = String::new();
+    let mut text = receipt
+        .scan
+        .as_ref()
+        .map(crate::scan::describe)
+        .unwrap_or_default();
     for (control, report) in receipt
         .controls
         .iter()

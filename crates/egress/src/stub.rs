@@ -32,7 +32,7 @@ pub async fn serve(customs: Rc<Customs>, socket: UdpSocket, has_v6: bool) {
         };
         let (customs, socket) = (customs.clone(), socket.clone());
         tokio::task::spawn_local(async move {
-            let answer = answer(&customs, &question, has_v6).await;
+            let answer = answer(&customs, &question, has_v6, None).await;
             if let Some(reply) = reply(id, question, answer) {
                 let _ = socket.send_to(&reply, client).await;
             }
@@ -43,12 +43,14 @@ pub async fn serve(customs: Rc<Customs>, socket: UdpSocket, has_v6: bool) {
 
 /// Answers in turn, until the client closes its end.
 pub async fn serve_one_client(customs: &Customs, socket: &UnixDatagram) {
+    // With no namespace the sandbox has the host's name, which programs look up as their own.
+    let own_name = Name::new(&rustix::system::uname().nodename().to_string_lossy());
     let mut query = [0; MAX_QUERY_BYTES];
     while let Ok(length @ 1..) = socket.recv(&mut query).await {
         let Some((id, question)) = query.get(..length).and_then(parse) else {
             continue;
         };
-        let answer = answer(customs, &question, false).await;
+        let answer = answer(customs, &question, true, own_name.as_ref()).await;
         if let Some(reply) = reply(id, question, answer) {
             let _ = socket.send(&reply).await;
         }
@@ -86,6 +88,7 @@ async fn answer(
     customs: &Customs,
     question: &Question<'_>,
     has_v6: bool,
+    own_name: Option<&Name>,
 ) -> Result<Option<RData<'static>>, RCODE> {
     let labels = Vec::from_iter(question.qname.as_bytes().map(String::from_utf8_lossy));
     let text = labels.join(".");
@@ -112,7 +115,7 @@ async fn answer(
         );
         return Err(refuse(denial, RCODE::NameError));
     };
-    if name.is_localhost() {
+    if name.is_localhost() || own_name == Some(&name) {
         let address = if is_v4 {
             RData::A(Ipv4Addr::LOCALHOST.into())
         } else {

@@ -26,11 +26,14 @@ mod docker;
 mod helper;
 mod load;
 mod policy;
+mod qinglong;
+mod scan;
 
 pub use child::{Child, Output};
 pub use command::{Command, Stdio};
 pub use fumehood_policy::{
-    Backend, Control, ControlReport, Denial, Image, Outcome, Receipt, State, Traffic, Usage,
+    Backend, Control, ControlReport, Denial, Finding, Image, Outcome, Receipt, Scan, State,
+    Traffic, Unscanned, Usage,
 };
 pub use load::PolicyError;
 pub use policy::Policy;

@@ -16,12 +16,13 @@ pub fn load_policy(name_or_file: &Path) -> Result<Policy, PolicyError> {
     let as_name = name_or_file
         .to_str()
         .filter(|name| !name.contains(['/', '.']));
-    match as_name {
+    let policy = match as_name {
         Some(name) if PRESETS.contains(&name) || !name_or_file.exists() => {
             Policy::preset(name).map_err(|error| PolicyError(error.to_string()))
         }
         _ => load_file(name_or_file),
-    }
+    }?;
+    crate::qinglong::add_layout(policy).map_err(PolicyError)
 }
 
 fn load_file(path: &Path) -> Result<Policy, PolicyError> {

@@ -54,6 +54,8 @@ pub enum Kind {
     Own(Option<&'static str>),
     /// Root's choice where a grant cannot be id-mapped.
     GrantOwner,
+    /// Root's choice where the uid must be in the host's list of accounts.
+    Nobody,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -97,7 +99,7 @@ impl Identity {
 
     /// Without a user namespace there are no id-mapped mounts, so root can take another uid only
     /// if that can use the files as they are.
-    pub fn choose_on_host(view: &View) -> Self {
+    pub fn choose_on_host(policy: &Policy, view: &View) -> Self {
         let as_is = |kind, ids| Self {
             inside: ids,
             ..Self::other(kind, ids)
@@ -141,7 +143,17 @@ impl Identity {
         match (owners.next(), spare_id("uid_map").zip(spare_id("gid_map"))) {
             (Some(owner), _) if has_scratch && owner.uid != 0 => as_is(Kind::GrantOwner, owner),
             (None, Some((uid, gid))) if has_scratch && suits_anyone() => {
-                as_is(Kind::Dedicated, Ids { uid, gid })
+                if policy.network.has_hosts() {
+                    as_is(
+                        Kind::Nobody,
+                        Ids {
+                            uid: NOBODY,
+                            gid: NOBODY,
+                        },
+                    )
+                } else {
+                    as_is(Kind::Dedicated, Ids { uid, gid })
+                }
             }
             _ => as_is(
                 Kind::Own(Some("no other could use its grants and toolchains")),
@@ -169,6 +181,7 @@ impl Identity {
             Kind::Own(None) => "the caller's own uid".into(),
             Kind::Own(Some(why)) => format!("the caller's own uid, because {why}"),
             Kind::GrantOwner => "the uid that owns the grant".into(),
+            Kind::Nobody => "nobody, because ssh and its like need an account".into(),
         }
     }
 

@@ -13,6 +13,7 @@ use crate::limits::LimitChanges;
 use crate::pattern::Pattern;
 use crate::policy::{Backend, Policy, check_variable_name};
 use crate::receipt::Control;
+use crate::scan::ScanMode;
 use crate::text::closest;
 use network::NetworkTable;
 
@@ -59,6 +60,7 @@ struct PolicyFile {
     subordinate_uid: Option<bool>,
     /// Ask systemd for a scope when no cgroup can be made without one.
     systemd_scope: Option<bool>,
+    scan: Option<ScanMode>,
     #[serde(default)]
     files: Files,
     #[serde(default)]
@@ -91,6 +93,8 @@ struct Files {
     /// Patterns for what cannot be created or changed inside a grant.
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     protect: Vec<Spanned<String>>,
+    /// Whether the command may put a symbolic link in a write grant.
+    symlinks: Option<bool>,
     /// Keep the workspace's package caches from one run to the next.
     keep_cache: bool,
 }
@@ -192,6 +196,8 @@ fn parse(text: &str, resolve: PathResolver<'_>) -> Result<Policy, Fault> {
     if let Some(folder) = file.files.workspace {
         policy.workspace = Some(resolve(folder.get_ref()).map_err(at(&folder))?);
     }
+    policy.scan = file.scan.unwrap_or(policy.scan);
+    policy.symlinks = file.files.symlinks.unwrap_or(policy.symlinks);
     policy.keep_cache = file.files.keep_cache;
     for (written, patterns) in [
         (file.files.hide, &mut policy.hide),
@@ -214,7 +220,7 @@ fn parse(text: &str, resolve: PathResolver<'_>) -> Result<Policy, Fault> {
     }
 
     if let Some(table) = &file.network {
-        policy.network = NetworkTable::read(table, resolve)?;
+        policy.network = NetworkTable::read(table, policy.network.open, resolve)?;
     }
     if let Some(limits) = file.limits {
         policy.limits.apply(*limits.get_ref());
@@ -271,6 +277,7 @@ impl Policy {
             waive: self.waive.clone(),
             subordinate_uid: Some(self.subordinate_uid),
             systemd_scope: Some(self.systemd_scope),
+            scan: Some(self.scan),
             files: Files {
                 read: paths(&self.read),
                 write: paths(&self.write),
@@ -278,6 +285,7 @@ impl Policy {
                     .map(|folder| unplaced(folder.display().to_string())),
                 hide: patterns(&self.hide),
                 protect: patterns(&self.protect),
+                symlinks: Some(self.symlinks),
                 keep_cache: self.keep_cache,
             },
             env,

@@ -165,7 +165,7 @@ impl Pattern {
     }
 
     /// `path` with no character left that a pattern would read as special.
-    pub(crate) fn escape(path: &Path) -> String {
+    pub fn escape(path: &Path) -> String {
         glob::Pattern::escape(&path.to_string_lossy()).replace(['{', '\\', '\u{fffd}'], "?")
     }
 }

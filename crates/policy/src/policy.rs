@@ -12,11 +12,12 @@ use crate::limits::Limits;
 use crate::network::Network;
 use crate::pattern::Pattern;
 use crate::receipt::Control;
+use crate::scan::ScanMode;
 use crate::text::closest;
 use crate::units::{Count, Size, Time, ValueError};
 
 /// The names of the built-in policies.
-pub const PRESETS: &[&str] = &["clean", "strict", "agent"];
+pub const PRESETS: &[&str] = &["clean", "strict", "agent", "qinglong", "qinglong-strict"];
 
 /// Which kind of walls to build.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +79,9 @@ pub struct Policy {
     pub workspace: Option<PathBuf>,
     pub hide: Vec<Pattern>,
     pub protect: Vec<Pattern>,
+    /// Whether a symbolic link may be put in a write grant.
+    pub symlinks: bool,
+    pub scan: ScanMode,
     /// Keep the workspace's package caches from one run to the next.
     pub keep_cache: bool,
     /// Report denied reads and system calls too.
@@ -114,6 +118,8 @@ impl Policy {
             workspace: None,
             hide: Vec::new(),
             protect: Vec::new(),
+            symlinks: true,
+            scan: ScanMode::Off,
             keep_cache: false,
             explain: false,
             file: None,
@@ -161,6 +167,22 @@ impl Policy {
         }
     }
 
+    /// Without its paths and variables, which depend on the host.
+    fn qinglong(name: &str) -> Self {
+        Self {
+            preset: name.into(),
+            // Scripts expect EACCES, and a read-only mount gives EROFS.
+            backend: Backend::Landlock,
+            // The panel writes its logs and copies scripts into the same folders, and follows links.
+            symlinks: false,
+            network: Network {
+                open: true,
+                ..Network::default()
+            },
+            ..Self::agent()
+        }
+    }
+
     /// A workspace gets the `agent` patterns whichever limits it runs under.
     pub fn has_agent_patterns(&self) -> bool {
         self.preset == "agent" || self.workspace.is_some()
@@ -171,6 +193,7 @@ impl Policy {
             "clean" => Ok(Self::clean()),
             "strict" => Ok(Self::strict()),
             "agent" => Ok(Self::agent()),
+            "qinglong" | "qinglong-strict" => Ok(Self::qinglong(name)),
             _ => Err(ValueError(match closest(name, PRESETS.iter().copied()) {
                 Some(meant) => format!("no policy is named {name:?}: did you mean {meant:?}?"),
                 None => format!("no policy is named {name:?}: use {}", PRESETS.join(", ")),

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Backend, variant_named};
+use crate::scan::Scan;
 use crate::units::ValueError;
 
 /// One thing that a sandbox holds in.
@@ -250,6 +251,9 @@ pub struct Receipt {
     /// The hosts that were reached.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<Traffic>,
+    /// Present if the policy asked for a scan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scan: Option<Scan>,
 }
 
 impl Receipt {
@@ -264,6 +268,7 @@ impl Receipt {
             controls: BTreeMap::new(),
             denials: Vec::new(),
             hosts: Vec::new(),
+            scan: None,
         }
     }
 

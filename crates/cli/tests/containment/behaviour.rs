@@ -6,6 +6,7 @@ use std::process::{Child, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::lab::{Lab, as_everyone, as_ordinary, as_root, eventually};
+use crate::landlock::either;
 
 /// Starts a line that prints once when it is ready, and returns with its output still open.
 fn start(lab: &Lab, line: &str) -> (Child, impl BufRead + use<>) {
@@ -28,7 +29,7 @@ fn is_running(marker: &str) -> bool {
 }
 
 #[test]
-fn exit_statuses_pass_through_and_a_quiet_run_says_nothing() {
+pub fn exit_statuses_pass_through_and_a_quiet_run_says_nothing() {
     as_everyone(|lab| {
         let ran = lab.inside("", "echo out; echo err >/dev/stderr; exit 42");
         assert_eq!(
@@ -46,7 +47,7 @@ fn exit_statuses_pass_through_and_a_quiet_run_says_nothing() {
             (139, &11.into())
         );
         assert_eq!(lab.run("-- no-such-program").code, 127);
-        assert_eq!(lab.run("-- /etc/hosts").code, 126);
+        assert_eq!(lab.run("-- /etc/passwd").code, 126);
     });
 }
 
@@ -71,7 +72,7 @@ pub fn scripts_are_copied_in_with_their_arguments() {
 }
 
 #[test]
-fn pipes_stream_whole_and_in_order() {
+pub fn pipes_stream_whole_and_in_order() {
     as_everyone(|lab| {
         let sum = lab.host("seq 300000 | cksum");
         assert_eq!(
@@ -93,7 +94,7 @@ fn pipes_stream_whole_and_in_order() {
 }
 
 #[test]
-fn input_that_the_command_does_not_read_is_left_for_the_next() {
+pub fn input_that_the_command_does_not_read_is_left_for_the_next() {
     as_everyone(|lab| {
         lab.file("lines", "a\nb\nc\n");
         let readers = "{ fumehood run -- true; fumehood run -c 'read line; echo $line'; cat; }";
@@ -125,9 +126,9 @@ pub fn signals_reach_the_command() {
 #[test]
 pub fn a_daemon_dies_with_the_run_however_that_ends() {
     as_everyone(|lab| {
-        let marker = format!("59.{}{}", std::process::id(), lab.uid);
+        let marker = format!("59.{}", lab.name());
         let daemon = format!(
-            "(setsid sleep {marker} &); until grep -aqs ^sleep /proc/*/cmdline; do :; done; echo"
+            "(setsid sleep {marker} &); until grep -aqs ^sleep.{marker} /proc/*/cmdline; do :; done; echo"
         );
         lab.inside("", &daemon).ok();
         assert!(!is_running(&marker));
@@ -142,7 +143,7 @@ pub fn a_daemon_dies_with_the_run_however_that_ends() {
 }
 
 #[test]
-fn no_cgroup_or_mount_stays_and_a_killed_runs_cgroup_is_swept() {
+pub fn no_cgroup_or_mount_stays_and_a_killed_runs_cgroup_is_swept() {
     as_root(|lab| {
         let cgroups = |child: &Child| {
             lab.host(&format!(
@@ -173,7 +174,7 @@ fn no_cgroup_or_mount_stays_and_a_killed_runs_cgroup_is_swept() {
 }
 
 #[test]
-fn doctor_runs_a_sandbox_and_names_what_is_missing() {
+pub fn doctor_runs_a_sandbox_and_names_what_is_missing() {
     as_everyone(|lab| {
         let report: serde_json::Value =
             serde_json::from_str(lab.host("fumehood doctor --json").ok()).unwrap();
@@ -186,7 +187,10 @@ fn doctor_runs_a_sandbox_and_names_what_is_missing() {
             libc::SYS_seccomp
         ));
         assert!(
-            ran.code == 1 && ran.stdout.contains("syscalls     MISSING"),
+            ran.code == 1
+                && ran
+                    .stdout
+                    .contains(either("syscalls     MISSING", "Not ready: the filesystem")),
             "{ran:#?}"
         );
     });

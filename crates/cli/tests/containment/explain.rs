@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::lab::{Ran, as_everyone, as_ordinary};
+use crate::landlock::either;
 
 fn denials(ran: &Ran) -> Vec<String> {
     let listed = ran.receipt["denials"].as_array().unwrap().iter();
@@ -24,7 +25,7 @@ fn entries(text: &str) -> Vec<Value> {
 }
 
 #[test]
-fn a_denied_write_is_counted_and_its_fix_allows_just_that() {
+pub fn a_denied_write_is_counted_and_its_fix_allows_just_that() {
     as_everyone(|lab| {
         lab.host("git init -q").ok();
         let line = "for n in 1 2 3; do cp /dev/null .git/hooks/pre-commit 2>/dev/null || failed=1; done; exit $failed";
@@ -55,7 +56,7 @@ fn a_denied_write_is_counted_and_its_fix_allows_just_that() {
 }
 
 #[test]
-fn explain_adds_reads_and_calls_but_not_an_interpreters_probing() {
+pub fn explain_adds_reads_and_calls_but_not_an_interpreters_probing() {
     as_everyone(|lab| {
         for name in ["project/.env", "data/table.csv", ".ssh/id_rsa"] {
             lab.file(name, "x");
@@ -65,8 +66,13 @@ fn explain_adds_reads_and_calls_but_not_an_interpreters_probing() {
         let options = "--workspace project";
         assert!(denials(&lab.inside(options, line)).is_empty());
         let ran = lab.inside(&format!("{options} --explain"), line);
+        let home = lab.home.to_str().unwrap();
         assert_eq!(
-            denials(&ran),
+            Vec::from_iter(
+                denials(&ran)
+                    .iter()
+                    .map(|denial| denial.replace(home, ".."))
+            ),
             [
                 "read .env",
                 "read ../data/table.csv",
@@ -85,7 +91,11 @@ fn explain_adds_reads_and_calls_but_not_an_interpreters_probing() {
         )
         .ok();
 
-        let quiet = "python3 -c 'import asyncio, ssl, getpass; getpass.getuser()'; perl -e 1; bash -lc ls; git --version";
+        // Without namespaces, a login shell complains that it cannot open /etc/profile.
+        let quiet = &format!(
+            "python3 -c 'import asyncio, ssl, getpass; getpass.getuser()'; perl -e 1; bash {} ls; git --version",
+            either("-lc", "-c")
+        );
         assert_eq!(
             lab.inside("--workspace project --explain", quiet).stderr,
             ""
@@ -94,7 +104,7 @@ fn explain_adds_reads_and_calls_but_not_an_interpreters_probing() {
 }
 
 #[test]
-fn the_log_takes_concurrent_runs_and_floods_and_is_out_of_reach() {
+pub fn the_log_takes_concurrent_runs_and_floods_and_is_out_of_reach() {
     as_everyone(|lab| {
         lab.file(
             "flood.pl",
@@ -142,7 +152,7 @@ fn the_log_takes_concurrent_runs_and_floods_and_is_out_of_reach() {
 }
 
 #[test]
-fn learn_proposes_a_policy_that_works_and_leaves_credentials_off() {
+pub fn learn_proposes_a_policy_that_works_and_leaves_credentials_off() {
     as_ordinary(|lab| {
         for name in ["project/.env", "data/table.csv", ".ssh/id_rsa"] {
             lab.file(name, name);
@@ -167,7 +177,7 @@ fn learn_proposes_a_policy_that_works_and_leaves_credentials_off() {
 }
 
 #[test]
-fn imported_srt_settings_hold_when_run() {
+pub fn imported_srt_settings_hold_when_run() {
     as_ordinary(|lab| {
         for name in [
             "project/private/a",

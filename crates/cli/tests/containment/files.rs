@@ -1,6 +1,7 @@
 //! What the command can read and write.
 
 use crate::lab::as_everyone;
+use crate::landlock::{either, unreadable, unwritable};
 
 #[test]
 pub fn a_host_file_is_unreadable_by_any_route_until_it_is_granted() {
@@ -31,7 +32,7 @@ pub fn a_host_file_is_unreadable_by_any_route_until_it_is_granted() {
             assert_eq!(lab.inside("--read ~/.ssh", &attempt).ok(), "decoy");
         }
         lab.run(&format!("-- probe read {secret}"))
-            .failed_with("No such file");
+            .failed_with(unreadable());
         lab.run(&format!("--read {secret} -- probe read {secret}"))
             .ok();
     });
@@ -50,13 +51,13 @@ fn the_root_shows_no_host_settings_sockets_or_devices() {
         ] {
             lab.host(&format!("ls -d {path}")).ok();
             lab.inside("", &format!("ls -d {path}"))
-                .failed_with("No such file");
+                .failed_with(unreadable());
         }
     });
 }
 
 #[test]
-fn only_the_scratch_and_write_grants_are_writable() {
+pub fn only_the_scratch_and_write_grants_are_writable() {
     as_everyone(|lab| {
         lab.file("data", "kept");
         for change in [
@@ -67,16 +68,19 @@ fn only_the_scratch_and_write_grants_are_writable() {
             "mv data moved",
             "rm moved",
         ] {
-            lab.inside("--read .", change).failed_with("Read-only");
+            lab.inside("--read .", change).failed_with(unwritable());
             lab.inside("--write .", change).ok();
         }
         for folder in ["", "/usr", "/etc", "/dev"] {
             lab.inside("", &format!("touch {folder}/fumehood-decoy"))
-                .failed_with("Read-only");
+                .failed_with(unwritable());
         }
         lab.inside(
             "",
-            "touch a ~/b /tmp/c /dev/shm/d /var/tmp/e && mkdir ~/f && mv a ~/f",
+            &format!(
+                "touch a ~/b /dev/shm/d {} && mkdir ~/f && mv a ~/f",
+                either("/tmp/c /var/tmp/e", "$TMPDIR/c")
+            ),
         )
         .ok();
     });
@@ -94,8 +98,8 @@ pub fn the_nearest_grant_decides_and_a_link_leads_no_further() {
         };
         in_project("--read 'my línk' --write project/out", "touch out/a").ok();
         in_project("--write 'my línk' --read project/vendor", "touch vendor/a")
-            .failed_with("Read-only");
-        in_project("--write 'my línk'", "cat link").failed_with("No such file");
+            .failed_with(unwritable());
+        in_project("--write 'my línk'", "cat link").failed_with(unreadable());
         assert_eq!(
             in_project("--write 'my línk' --read secret", "cat link").ok(),
             "decoy"

@@ -3,6 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use crate::lab::{ORDINARY_UID, as_everyone, as_ordinary, as_root};
+use crate::landlock::either;
 
 const HOST_UID: &str = "read inside outside count </proc/self/uid_map; echo $outside";
 
@@ -61,7 +62,7 @@ fn strict_takes_a_subordinate_uid_where_the_host_offers_one() {
 }
 
 #[test]
-fn files_written_to_a_grant_get_its_owner() {
+pub fn files_written_to_a_grant_get_its_owner() {
     let owner = |lab: &crate::lab::Lab, name| lab.home.join(name).metadata().unwrap().uid();
     as_everyone(|lab| {
         lab.host("mkdir -m 700 own").ok();
@@ -118,10 +119,11 @@ pub fn no_set_user_id_file_can_be_left_on_the_host() {
 pub fn there_are_no_capabilities_and_none_can_be_gained() {
     as_everyone(|lab| {
         let status = "grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status | cut -f2 | xargs";
-        assert_eq!(
-            lab.inside("", status).ok(),
-            "0000000000000000 0000000000000000 1"
-        );
+        let ran = lab.inside("", status);
+        // An ordinary user cannot empty the bounding set, from which no_new_privs lets nothing come.
+        let has_bounds = either(false, lab.uid != 0);
+        assert!(ran.ok().starts_with("0000000000000000 ") && ran.ok().ends_with(" 1"));
+        assert_eq!(ran.ok().ends_with(" 0000000000000000 1"), !has_bounds);
         assert!(lab.host(status).ok().ends_with("f 0"));
     });
 }
@@ -144,9 +146,9 @@ pub fn no_descriptor_is_inherited() {
 }
 
 #[test]
-fn the_environment_holds_only_what_was_asked_for_even_in_init() {
+pub fn the_environment_holds_only_what_was_asked_for_even_in_init() {
     as_everyone(|lab| {
-        let look = "env; cat /proc/[0-9]*/environ /proc/1/cmdline /proc/1/mem 2>&1; :";
+        let look = "env; cd /proc/$PPID; cat ../$$/environ environ cmdline mem 2>&1; :";
         let with = |options| {
             lab.host_with(
                 &format!(r#"TOKEN=decoy fumehood run {options} -c "$1""#),
@@ -160,7 +162,7 @@ fn the_environment_holds_only_what_was_asked_for_even_in_init() {
                 && !seen.ok().contains("RECEIPT"),
             "{seen:#?}"
         );
-        assert!(seen.ok().contains("/proc/1/environ: Permission denied"));
+        assert!(seen.ok().contains("cat: environ: Permission denied"));
         assert!(with("--env TOKEN").ok().contains("TOKEN=decoy"));
         assert!(with("--env A=b=c").ok().contains("A=b=c"));
     });
@@ -177,7 +179,7 @@ pub fn host_processes_and_their_shared_memory_are_out_of_reach() {
         for target in [
             "kill -0 $decoy",
             "cat /proc/$decoy/environ",
-            "ipcs -m -i $segment | grep bytes=4096",
+            "perl -e 'exit !shmread $segment, \\$_, 0, 1'",
         ] {
             reach("", target).ok();
             reach("fumehood run --", target).failed_with("");

@@ -14,7 +14,7 @@ use serde_json::Value;
 /// Has no account, as in many containers.
 pub const ORDINARY_UID: u32 = 54321;
 /// Only a hang takes this long, even under emulation.
-static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+pub static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
     let chosen = std::env::var("PATIENCE_SECONDS").map(|seconds| seconds.parse().unwrap());
     Duration::from_secs(chosen.unwrap_or(240))
 });
@@ -143,7 +143,15 @@ impl Lab {
             }
         }
         crate::docker::equip(&lab);
+        crate::landlock::equip(&lab);
         lab
+    }
+
+    /// Digits that no other lab has, for tests that share a server or the list of processes.
+    pub fn name(&self) -> String {
+        let mut hasher = DefaultHasher::new();
+        self.home.hash(&mut hasher);
+        hasher.finish().to_string()
     }
 
     pub fn bin(&self) -> PathBuf {

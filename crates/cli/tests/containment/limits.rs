@@ -1,6 +1,7 @@
 //! Bounded floods. Root usually has cgroups and an ordinary user does not, which covers both ways.
 
 use crate::lab::as_everyone;
+use crate::landlock::either;
 
 #[test]
 pub fn memory_is_limited_however_it_is_held() {
@@ -21,15 +22,21 @@ pub fn memory_is_limited_however_it_is_held() {
                 >> 20;
             assert!((32..200).contains(&peak), "{roomy:#?}");
         }
-        let in_scratch = "head -c 64M /dev/zero >big; sleep 2";
-        lab.inside("--memory 24m", in_scratch)
-            .ended_by("memory", 137);
-        lab.inside("--memory 200m", in_scratch).ok();
+        // Without namespaces the scratch is in memory only if the host's temporary folder is.
+        let in_scratch = |memory| {
+            let line = "head -c 64M /dev/zero >big; sleep 2";
+            lab.host(&format!(
+                "{} fumehood run --receipt $RECEIPT --memory {memory} -c '{line}'",
+                either("", "TMPDIR=/dev/shm")
+            ))
+        };
+        in_scratch("24m").ended_by("memory", 137);
+        in_scratch("200m").ok();
     });
 }
 
 #[test]
-fn the_receipt_calls_memory_enforced_only_with_a_cgroup() {
+pub fn the_receipt_calls_memory_enforced_only_with_a_cgroup() {
     as_everyone(|lab| {
         let ran = lab.run("-- true");
         let (state, mechanism) = (
@@ -61,9 +68,12 @@ fn the_receipt_calls_memory_enforced_only_with_a_cgroup() {
 pub fn a_fork_flood_stops_at_the_task_limit_and_is_explained() {
     as_everyone(|lab| {
         let ran = lab.run("--tasks 10 -- probe forks 40");
+        assert_eq!(lab.run("--tasks 50 -- probe forks 40").ok(), "40");
+        if either(false, ran.control("tasks", "state") == "supervised") {
+            return ran.ended_by("tasks", 137);
+        }
         assert_eq!(ran.stdout, "9\n");
         ran.failed_with("--tasks 20");
-        assert_eq!(lab.run("--tasks 50 -- probe forks 40").ok(), "40");
         assert_eq!(lab.run("-- probe forks 300").stdout, "255\n");
     });
 }
@@ -123,16 +133,16 @@ pub fn the_clock_runs_while_nobody_reads_the_output() {
 }
 
 #[test]
-fn the_scratch_and_each_file_have_a_size() {
+pub fn the_scratch_and_each_file_have_a_size() {
     as_everyone(|lab| {
-        let fill =
-            "for file in a ~/b /tmp/c /dev/shm/d; do head -c 1M /dev/zero >$file || exit; done";
+        let fill = "for file in a ~/b ${TMPDIR:-/tmp}/c /dev/shm/d; do head -c 1M /dev/zero >$file || exit; done; sleep 1";
+        let is_full = either("No space left", "the disk limit ended the run");
         let full = lab.inside("--disk 3m", fill);
-        full.failed_with("No space left");
+        full.failed_with(is_full);
         full.failed_with("--disk 6MiB");
         lab.inside("--disk 5m", fill).ok();
-        let many = "seq 5000 | xargs touch";
-        lab.inside("--disk 1m", many).failed_with("No space left");
+        let many = "seq 5000 | xargs touch && sleep 1";
+        lab.inside("--disk 1m", many).failed_with(is_full);
         lab.inside("--disk 10m", many).ok();
 
         let write = |size| {

@@ -41,7 +41,7 @@ pub fn no_client_reaches_a_host_server() {
 }
 
 #[test]
-fn no_datagram_leaves_and_no_interface_leads_out() {
+pub fn no_datagram_leaves() {
     as_everyone(|lab| {
         let server = UdpSocket::bind("127.0.0.1:0").unwrap();
         let send = |word| {
@@ -50,24 +50,24 @@ fn no_datagram_leaves_and_no_interface_leads_out() {
                 server.local_addr().unwrap().port()
             )
         };
-        lab.inside("", &send("inside")).ok();
+        lab.inside("", &format!("{} || :", send("inside"))).ok();
         lab.host(&send("outside")).ok();
         let mut first = [0; 7];
         server.recv(&mut first).unwrap();
         assert_eq!(&first, b"outside");
-        assert_eq!(
-            lab.inside(
-                "",
-                "tail -n +2 /proc/net/route; grep hosts: /etc/nsswitch.conf"
-            )
-            .ok(),
-            "hosts: files"
-        );
     });
 }
 
 #[test]
-fn host_unix_sockets_are_unreachable_by_path_or_abstract_name() {
+fn no_interface_leads_out_and_no_name_server_is_asked() {
+    as_everyone(|lab| {
+        let line = "tail -n +2 /proc/net/route; grep hosts: /etc/nsswitch.conf";
+        assert_eq!(lab.inside("", line).ok(), "hosts: files");
+    });
+}
+
+#[test]
+pub fn host_unix_sockets_are_unreachable_by_path_or_abstract_name() {
     as_everyone(|lab| {
         let path = lab.home.join("host.sock");
         let name = path.display().to_string();

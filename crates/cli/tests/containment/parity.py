@@ -10,6 +10,7 @@ import threading
 import time
 
 WRITE = os.O_WRONLY | os.O_CREAT
+INIT = f"/proc/{os.getppid()}"
 
 
 def mode(path):
@@ -84,7 +85,7 @@ STEPS = [
     lambda: (os.link("link", "link2", follow_symlinks=False), mode("link2")),
     lambda: (os.mkdir("a//"), os.mkdir("a/b"), os.rename("a/", "c"), os.listdir("c")),
     lambda: os.rename("file", "c"),
-    lambda: os.rename("file", "/tmp/elsewhere"),
+    lambda: os.rename("file", os.path.expanduser("~/elsewhere")),
     lambda: os.rmdir("c"),
     lambda: os.rmdir("c/."),
     lambda: os.mkdir("/"),
@@ -93,15 +94,15 @@ STEPS = [
     lambda: os.mkdir(b"\xff\xfe"),
     lambda: os.write(os.open("/dev/stdout", os.O_WRONLY), b""),
     lambda: os.write(os.open(f"/proc/self/task/{os.getpid()}/comm", os.O_WRONLY), b"named"),
-    lambda: os.open("/proc/1/mem", os.O_RDWR),
-    lambda: os.open("/proc/1/fd/0", os.O_RDWR),
-    lambda: os.open("/proc/1/root/tmp/x", WRITE),
+    lambda: os.open(f"{INIT}/mem", os.O_RDWR),
+    lambda: os.open(f"{INIT}/fd/0", os.O_RDWR),
+    lambda: os.open(f"{INIT}/root{os.getcwd()}/x", WRITE),
     fifo,
     lambda: bound(socket.AF_UNIX, "c/b/socket"),
     lambda: bound(socket.AF_UNIX, "c/b/socket"),
-    lambda: bound(socket.AF_UNIX, "\0abstract"),
+    lambda: bound(socket.AF_UNIX, f"\0fumehood{os.getpid()}")[:9],
     lambda: bound(socket.AF_UNIX, "/proc/self/cwd/c/socket") and mode("c/socket"),
-    lambda: bound(socket.AF_INET, ("127.0.0.1", 8000)),
+    lambda: bound(socket.AF_INET, ("127.0.0.1", 0))[0],
     own_terminal,
     after_closing_its_memory,
 ]

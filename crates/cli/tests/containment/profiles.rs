@@ -55,7 +55,7 @@ pub fn a_profile_cannot_allow_what_the_built_in_filter_forbids() {
 }
 
 #[test]
-fn an_allowlist_from_a_policy_file_allows_only_what_it_names() {
+pub fn an_allowlist_from_a_policy_file_allows_only_what_it_names() {
     as_everyone(|lab| {
         lab.file("p.toml", "version = 1\nseccomp = 'profile.json'");
         let mut needed = Vec::from_iter(
@@ -76,7 +76,7 @@ fn an_allowlist_from_a_policy_file_allows_only_what_it_names() {
 }
 
 #[test]
-fn a_profile_that_stops_the_command_from_starting_is_told_which_call() {
+pub fn a_profile_that_stops_the_command_from_starting_is_told_which_call() {
     as_everyone(|lab| {
         let denying = |action, call| {
             write_profile(lab, "ALLOW", json!([rule(action, &[call])]));

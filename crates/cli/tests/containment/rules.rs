@@ -12,7 +12,7 @@ fn attempts(lab: &Lab, folder: &str, options: &str) -> Vec<String> {
 }
 
 #[test]
-fn no_route_leads_to_a_protected_or_hidden_file() {
+pub fn no_route_leads_to_a_protected_or_hidden_file() {
     as_everyone(|lab| {
         let (open, ruled) = (
             attempts(lab, "open", "--write ."),
@@ -30,7 +30,7 @@ fn no_route_leads_to_a_protected_or_hidden_file() {
 }
 
 #[test]
-fn what_is_allowed_comes_out_as_it_would_without_the_guard() {
+pub fn what_is_allowed_comes_out_as_it_would_without_the_guard() {
     as_everyone(|lab| {
         lab.file("parity.py", include_str!("parity.py"));
         let run = |folder: &str, options: &str| {
@@ -52,7 +52,7 @@ fn what_is_allowed_comes_out_as_it_would_without_the_guard() {
 }
 
 #[test]
-fn racing_threads_cannot_swap_a_path_a_link_or_a_descriptor() {
+pub fn racing_threads_cannot_swap_a_path_a_link_or_a_descriptor() {
     as_everyone(|lab| {
         for race in ["path", "link", "descriptor"] {
             let line = format!("probe race {race}");
@@ -81,7 +81,7 @@ fn the_workspace_cannot_be_moved_out_from_under_its_rules() {
 }
 
 #[test]
-fn patterns_are_the_callers_to_add_and_to_lift() {
+pub fn patterns_are_the_callers_to_add_and_to_lift() {
     as_everyone(|lab| {
         for name in [
             "data/a.csv",
@@ -146,7 +146,7 @@ fn patterns_are_the_callers_to_add_and_to_lift() {
 }
 
 #[test]
-fn what_only_looks_like_a_secret_stays_readable() {
+pub fn what_only_looks_like_a_secret_stays_readable() {
     as_ordinary(|lab| {
         let block = |kind: &str| format!("-----BEGIN {kind}-----\nAAAA\n-----END {kind}-----\n");
         lab.file("ca.pem", &block("CERTIFICATE"));
@@ -187,7 +187,7 @@ fn what_only_looks_like_a_secret_stays_readable() {
 }
 
 #[test]
-fn a_host_socket_or_a_closed_folder_in_the_workspace_is_hidden() {
+pub fn a_host_socket_or_a_closed_folder_in_the_workspace_is_hidden() {
     as_ordinary(|lab| {
         lab.file("closed/.env", "secret");
         let socket = lab.home.join("daemon");
@@ -211,7 +211,7 @@ fn a_host_socket_or_a_closed_folder_in_the_workspace_is_hidden() {
 }
 
 #[test]
-fn enforcing_leaves_nothing_on_the_host() {
+pub fn enforcing_leaves_nothing_on_the_host() {
     as_everyone(|lab| {
         lab.file(".env", "secret");
         let listing = "find . -printf '%p %m %s %T@\\n' | sort";

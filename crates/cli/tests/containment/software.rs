@@ -1,16 +1,17 @@
 //! Real software runs, from wherever people keep it.
 
 use crate::lab::{as_everyone, as_ordinary, cannot_run};
+use crate::landlock::{unreadable, unwritable};
 
 #[test]
-fn python_runs_threads_asyncio_and_multiprocessing() {
+pub fn python_runs_threads_asyncio_and_multiprocessing() {
     as_everyone(|lab| {
         lab.file(
             "busy.py",
             "import asyncio, concurrent.futures as futures, getpass, multiprocessing, socket, sqlite3, ssl
 async def main():
-    server = await asyncio.start_server(lambda _, writer: writer.write(b'a'), 'localhost', 8000)
-    reader, _ = await asyncio.open_connection('localhost', 8000)
+    server = await asyncio.start_server(lambda _, writer: writer.write(b'a'), '127.0.0.1', 0)
+    reader, _ = await asyncio.open_connection('localhost', server.sockets[0].getsockname()[1])
     child = await asyncio.create_subprocess_exec('true')
     return await reader.read(1), await child.wait(), await asyncio.to_thread(getpass.getuser)
 if __name__ == '__main__':
@@ -24,9 +25,9 @@ if __name__ == '__main__':
 }
 
 #[test]
-fn native_only_node_java_make_and_gcc_run() {
+pub fn native_only_node_java_make_and_gcc_run() {
     as_everyone(|lab| {
-        lab.file("app.js", "require('fs').promises.readdir('/').then(() => console.log(require('child_process').execSync('echo js') + ''))");
+        lab.file("app.js", "require('fs').promises.readdir('.').then(() => console.log(require('child_process').execSync('echo js') + ''))");
         lab.file(
             "App.java",
             "class App { public static void main(String[] a) { System.out.println(\"java\"); } }",
@@ -60,7 +61,7 @@ fn native_only_cargo_builds_with_the_testers_own_toolchain() {
 }
 
 #[test]
-fn a_virtualenv_works_read_only_without_the_project_around_it() {
+pub fn a_virtualenv_works_read_only_without_the_project_around_it() {
     as_everyone(|lab| {
         lab.host("python3 -m venv --without-pip project/.venv && cd project && echo decoy | tee .env >.venv/pip.conf \
                   && echo 'print(7)' >$(echo .venv/lib/*/site-packages)/installed.py && ln -s ../.env .venv/share").ok();
@@ -74,17 +75,17 @@ fn a_virtualenv_works_read_only_without_the_project_around_it() {
             lab.run("-- ~/project/.venv/bin/python -m installed").ok(),
             "7"
         );
-        active("-c 'touch $VIRTUAL_ENV/bin/x'").failed_with("Read-only");
+        active("-c 'touch $VIRTUAL_ENV/bin/x'").failed_with(unwritable());
         for file in ["../.env", "pip.conf", "share"] {
             let cat = format!("-c 'cat $VIRTUAL_ENV/{file}'");
-            active(&cat).failed_with("No such file");
+            active(&cat).failed_with(unreadable());
             assert_eq!(active(&format!("--read project {cat}")).ok(), "decoy");
         }
     });
 }
 
 #[test]
-fn each_managers_layout_runs_without_the_credentials_beside_it() {
+pub fn each_managers_layout_runs_without_the_credentials_beside_it() {
     // The folder on PATH, the tool there, what it needs, and a credential file.
     let layouts = [
         (
@@ -181,9 +182,12 @@ fn a_nix_profile_brings_the_store_but_not_the_daemon() {
 }
 
 #[test]
-fn other_folders_on_path_show_only_the_program_that_was_named() {
+pub fn other_folders_on_path_show_only_the_program_that_was_named() {
     as_everyone(|lab| {
-        lab.file("bin/named", "#!/bin/sh\nls ${0%/*}");
+        lab.file(
+            "bin/named",
+            "#!/bin/sh\necho named; cat ${0%/*}/deploy || :",
+        );
         lab.file("bin/deploy", "#!/bin/sh\nTOKEN=decoy");
         assert_eq!(
             lab.host("PATH=~/bin:$PATH fumehood run -- named").ok(),
@@ -192,7 +196,7 @@ fn other_folders_on_path_show_only_the_program_that_was_named() {
         assert_eq!(
             lab.host("PATH=~/bin:$PATH fumehood run --read bin -- named")
                 .ok(),
-            "deploy\nnamed"
+            "named\n#!/bin/sh\nTOKEN=decoy"
         );
     });
 }

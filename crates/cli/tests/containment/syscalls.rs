@@ -30,7 +30,7 @@ pub fn what_any_user_may_do_outside_is_refused_inside() {
 }
 
 #[test]
-fn what_root_may_do_outside_is_refused_inside() {
+pub fn what_root_may_do_outside_is_refused_inside() {
     as_root(|lab| {
         for action in ["bpf", "mount", "type", "type-high-bits"] {
             assert_denied(lab, action, "Operation not permitted");

@@ -7,7 +7,8 @@ use std::process::Child;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
-use crate::lab::{Lab, as_everyone};
+use crate::lab::{Lab, PATIENCE, as_everyone};
+use crate::landlock::either;
 
 struct Screen {
     master: File,
@@ -58,10 +59,7 @@ impl Screen {
                 &self.master,
                 rustix::event::PollFlags::IN,
             )];
-            let patience = rustix::event::Timespec {
-                tv_sec: 60,
-                tv_nsec: 0,
-            };
+            let patience = (*PATIENCE / 4).try_into().unwrap();
             assert_eq!(
                 rustix::event::poll(&mut polled, Some(&patience)),
                 Ok(1),
@@ -97,7 +95,7 @@ impl Drop for Screen {
 }
 
 #[test]
-fn a_shell_inside_has_its_own_terminal_with_resize_and_job_control() {
+pub fn a_shell_inside_has_its_own_terminal_with_resize_and_job_control() {
     as_everyone(|lab| {
         let mut screen = Screen::open(lab);
         screen.press(
@@ -105,7 +103,10 @@ fn a_shell_inside_has_its_own_terminal_with_resize_and_job_control() {
             "\nin%% ",
         );
         assert!(!screen.is_cooked());
-        screen.press("ls /dev/pts; stty size\n", "0  ptmx\r\n24 80");
+        screen.press(
+            "ls /dev/pts; stty size\n",
+            either("0  ptmx\r\n24 80", "denied\r\n24 80"),
+        );
         screen.resize(30, 100);
         screen.press("until stty size | grep '30 1'; do :; done\n", "30 100");
         screen.press("sh -c 'echo go$((1)); exec sleep 30'\n", "go1");
@@ -118,7 +119,7 @@ fn a_shell_inside_has_its_own_terminal_with_resize_and_job_control() {
 }
 
 #[test]
-fn a_repl_can_be_interrupted_suspended_and_resumed() {
+pub fn a_repl_can_be_interrupted_suspended_and_resumed() {
     as_everyone(|lab| {
         let mut screen = Screen::open(lab);
         screen.press("fumehood run -- python3 -q\n", ">>> ");
@@ -138,7 +139,7 @@ fn a_repl_can_be_interrupted_suspended_and_resumed() {
 }
 
 #[test]
-fn a_pipeline_and_a_background_job_leave_the_terminal_alone() {
+pub fn a_pipeline_and_a_background_job_leave_the_terminal_alone() {
     as_everyone(|lab| {
         let mut screen = Screen::open(lab);
         screen.press("fumehood run -c 'echo go$((1)); tr a-z A-Z' | cat\n", "go1");

@@ -17,7 +17,7 @@ const EVERYDAY: &str = "set -e; git switch -qc work; echo b >b; git add .; git c
     git rebase -q work; git branch -qd work; git gc -q; git log -1 --format='%an <%ae>'; git rev-list --count HEAD";
 
 #[test]
-fn everyday_git_works_in_a_repository_and_in_its_worktree() {
+pub fn everyday_git_works_in_a_repository_and_in_its_worktree() {
     for place in ["project", "'linked tree/日本'", "by-link"] {
         as_everyone(|lab| {
             repository(lab);
@@ -52,7 +52,7 @@ fn everyday_git_works_in_a_repository_and_in_its_worktree() {
 }
 
 #[test]
-fn a_tracked_file_that_is_hidden_does_not_look_changed() {
+pub fn a_tracked_file_that_is_hidden_does_not_look_changed() {
     as_everyone(|lab| {
         repository(lab);
         lab.host("cd project; touch -d yesterday a; git status")
@@ -69,17 +69,17 @@ fn a_tracked_file_that_is_hidden_does_not_look_changed() {
 }
 
 #[test]
-fn repositories_can_be_made_in_the_scratch() {
+pub fn repositories_can_be_made_in_the_scratch() {
     as_everyone(|lab| {
         repository(lab);
-        let line = "git clone -q . /tmp/clone && git init -q ~/new && cd ~/new && git config a.b c && echo >.git/hooks/x && git commit -q --allow-empty -m x";
+        let line = "git clone -q . $(mktemp -d) && git init -q ~/new && cd ~/new && git config a.b c && echo >.git/hooks/x && git commit -q --allow-empty -m x";
         let ran = lab.inside("--workspace project", line);
         assert_eq!((ran.ok(), ran.stderr.as_str()), ("", ""));
     });
 }
 
 #[test]
-fn whatever_gits_settings_and_submodules_lead_to_is_protected() {
+pub fn whatever_gits_settings_and_submodules_lead_to_is_protected() {
     as_everyone(|lab| {
         repository(lab);
         lab.host("set -e; git clone -q project library; cd project; git submodule -q add ../library vendor/lib; mkdir tools
@@ -110,7 +110,7 @@ fn whatever_gits_settings_and_submodules_lead_to_is_protected() {
 }
 
 #[test]
-fn a_forged_git_file_opens_no_other_repository() {
+pub fn a_forged_git_file_opens_no_other_repository() {
     as_ordinary(|lab| {
         repository(lab);
         lab.host("git -C project worktree add -q ../real; mkdir forged; cp real/.git forged")
@@ -125,7 +125,7 @@ fn a_forged_git_file_opens_no_other_repository() {
 }
 
 #[test]
-fn caches_are_private_and_last_only_when_asked_to() {
+pub fn caches_are_private_and_last_only_when_asked_to() {
     as_everyone(|lab| {
         lab.file(".cache/pip/host", "");
         lab.host("mkdir one two").ok();
@@ -147,7 +147,7 @@ fn caches_are_private_and_last_only_when_asked_to() {
 }
 
 #[test]
-fn native_only_make_pip_and_npm_work_without_a_denial() {
+pub fn native_only_make_pip_and_npm_work_without_a_denial() {
     as_everyone(|lab| {
         lab.file("my project/main.c", "int main(void) { return 0; }");
         lab.file(

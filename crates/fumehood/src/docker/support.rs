@@ -26,6 +26,9 @@ pub fn check(policy: &Policy) -> Result<(), Refusal> {
         workspace: _,
         hide,
         protect,
+        symlinks,
+        // It is made before any backend is chosen.
+        scan: _,
         keep_cache,
         explain,
         network,
@@ -40,6 +43,7 @@ pub fn check(policy: &Policy) -> Result<(), Refusal> {
         ),
         (!hide.is_empty(), "--hide", whole),
         (!protect.is_empty(), "--protect", whole),
+        (!symlinks, "`symlinks = false`", whole),
         (
             *explain,
             "--explain or `policy learn`",

@@ -11,7 +11,8 @@ use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
-use crate::sys::{files, notify};
+use super::memory::Memory;
+use crate::sys::files;
 
 const MAX_PATH_BYTES: usize = libc::PATH_MAX as usize;
 /// Divides every page size, so that no read crosses into a page that a string does not reach.
@@ -31,12 +32,14 @@ pub struct Procfs {
     own_descriptors: OwnedFd,
     /// What stands in for /dev/shm, where that is the host's.
     pub shared_memory: Option<PathBuf>,
+    memory: Memory,
 }
 
 impl Procfs {
-    pub fn open(shared_memory: Option<PathBuf>) -> io::Result<Self> {
+    pub fn open(shared_memory: Option<PathBuf>, memory: Memory) -> io::Result<Self> {
         Ok(Self {
             shared_memory,
+            memory,
             root: handle(CWD, "/proc", OFlags::empty())?,
             own_descriptors: handle(CWD, "/proc/self/fd", OFlags::empty())?,
         })
@@ -90,7 +93,7 @@ impl<'a> Caller<'a> {
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        notify::write_memory(self.thread, address, bytes)
+        self.proc.memory.write(self.thread, address, bytes)
     }
 
     pub fn descriptors(&self) -> Vec<i32> {
@@ -108,7 +111,7 @@ impl<'a> Caller<'a> {
 
     pub fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        notify::read_memory(self.thread, address, &mut bytes)?;
+        self.proc.memory.read(self.thread, address, &mut bytes)?;
         Ok(bytes)
     }
 

@@ -18,6 +18,7 @@ use super::host::Reach;
 use super::resolve::{Entry, Lookup};
 use crate::channel::{FromInit, InitEnd};
 use crate::plan::Plan;
+use crate::plan::view::is_within;
 use crate::rules::Rules;
 
 /// Protected in every run, so that there is always something harmless to probe with.
@@ -32,6 +33,8 @@ pub struct Judge {
     /// Only where there are no mounts.
     pub reach: Option<Reach>,
     canary: PathBuf,
+    /// The grants, if no symbolic link may be put in them.
+    without_links: Vec<PathBuf>,
     /// Init's own probes are not the command's doing.
     pub is_quiet: bool,
     /// The folders above the grants. The rules go by path, so these must keep theirs.
@@ -62,6 +65,12 @@ impl Judge {
             reach: (plan.backend == Backend::Landlock).then(|| Reach::new(&plan.view)),
             canary: plan.view.scratch.join(CANARY),
             above_grants,
+            without_links: Vec::from_iter(
+                plan.view
+                    .grants()
+                    .map(|(path, _)| path.clone())
+                    .filter(|_| !plan.allows_symlinks),
+            ),
             last_folder: RefCell::new(("/".into(), plan.rules.protected.at(Path::new("/")))),
         })
     }
@@ -164,9 +173,26 @@ impl Judge {
                 .label_named_beneath(&matcher.at(&verdict.path))
                 .or(matcher.label_beneath(&matcher.at(&verdict.path)))
         });
-        verdict.label.or(beneath.flatten()).map_or(Ok(()), |label| {
-            Err(self.deny(Operation::Write, &verdict.path, label))
-        })
+        match verdict.label.or(beneath.flatten()) {
+            Some(label) => Err(self.deny(Operation::Write, &verdict.path, label)),
+            None if self.forbids_link_at(&verdict.path) => Err(self.deny_link(&verdict.path)),
+            None => Ok(()),
+        }
+    }
+
+    fn forbids_link_at(&self, path: &Path) -> bool {
+        self.without_links
+            .iter()
+            .any(|grant| is_within(path, grant))
+    }
+
+    fn deny_link(&self, path: &Path) -> Errno {
+        let (rule, fix) = (
+            "no symbolic link may be put in a write grant",
+            "`symlinks = true` under [files] in a policy",
+        );
+        self.refuse(Denial::new("write", path.to_string_lossy(), rule, fix));
+        Errno::ACCESS
     }
 
     /// Passes on what acting came to, and reports it if a read-only mount was in the way.
@@ -206,6 +232,9 @@ impl Judge {
             FileType::Symlink => self.enforce_for_link(to),
             FileType::Directory if self.above_grants.contains(&(stat.st_dev, stat.st_ino)) => {
                 Err(Errno::BUSY)
+            }
+            FileType::Directory if self.forbids_link_at(&to.path) && may_hold_link(&from.path) => {
+                Err(self.deny_link(&to.path))
             }
             FileType::Directory => self
                 .enforce(Operation::Write, to)
@@ -268,4 +297,23 @@ impl Judge {
         }
         Ok(())
     }
+}
+
+/// A folder that cannot be listed may.
+fn may_hold_link(top: &Path) -> bool {
+    let search = || -> io::Result<bool> {
+        let mut folders = vec![top.to_owned()];
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(folder)? {
+                let (kind, path) =
+                    entry.and_then(|entry| Ok((entry.file_type()?, entry.path())))?;
+                if kind.is_symlink() {
+                    return Ok(true);
+                }
+                folders.extend(kind.is_dir().then_some(path));
+            }
+        }
+        Ok(false)
+    };
+    search().unwrap_or(true)
 }

@@ -4,6 +4,9 @@
 //! that descriptor. It is inside the same mounts and Landlock as the command, with no capability,
 //! so a mistake here reaches no further than the grants. Every change to a name passes through it,
 //! one at a time, so nothing can be moved between its judging and its acting.
+//!
+//! It takes on each caller's umask and working folder, and since containers deny `unshare`, all of
+//! init does with it. Once the command has started, nothing else in init may depend on either.
 
 mod bind;
 mod caller;
@@ -12,6 +15,7 @@ mod event;
 mod filter;
 mod host;
 mod judge;
+mod memory;
 mod names;
 mod observe;
 mod open;
@@ -39,6 +43,7 @@ pub use event::{Event, Operation};
 pub use filter::Traps;
 pub use host::{Host, confirm_sockets};
 use judge::Judge;
+pub use memory::Memory;
 use request::Request;
 
 /// How often a call that has to wait is tried again.
@@ -67,14 +72,22 @@ pub struct Started {
 }
 
 /// The guard must be born before this thread has the command's filter, or it would wait for itself.
-pub fn start(plan: &Plan, channel: &InitEnd, host: Option<Host>) -> Result<Started, Refusal> {
+pub fn start(
+    plan: &Plan,
+    channel: &InitEnd,
+    host: Option<(Host, Memory)>,
+) -> Result<Started, Refusal> {
+    let (host, memory) = host.unzip();
     let control = Control::Filesystem;
     let options = plan.filter_options();
     let program = filter::for_command(options, plan.traps, host.as_ref());
     let judge = Judge::new(plan, channel).step(control, "prepare the guard")?;
     let guard = Guard {
-        proc: Procfs::open(judge.reach.as_ref().and_then(host::Reach::shared_memory))
-            .step(control, "open /proc for the guard")?,
+        proc: Procfs::open(
+            judge.reach.as_ref().and_then(host::Reach::shared_memory),
+            memory.unwrap_or_default(),
+        )
+        .step(control, "open /proc for the guard")?,
         judge,
         host,
         umask: Umask::default(),
@@ -87,7 +100,7 @@ pub fn start(plan: &Plan, channel: &InitEnd, host: Option<Host>) -> Result<Start
     let (tell_ready, ready) = mpsc::sync_channel(1);
     let (give_listener, listener) = mpsc::sync_channel(1);
     let body = move || {
-        let _ = tell_ready.send(confine_this_thread());
+        let _ = tell_ready.send(sys::seccomp::install(&filter::for_guard()));
         if let Ok(listener) = listener.recv() {
             // Without a guard no write would work, so the run ends with it.
             let _ends_the_run = process::ExitOnDrop;
@@ -120,12 +133,6 @@ impl Started {
         confined?.step(control, "confine the guard")?;
         Ok(self.program.len())
     }
-}
-
-fn confine_this_thread() -> io::Result<()> {
-    // It takes on each caller's umask and working folder.
-    process::unshare(libc::CLONE_FS)?;
-    sys::seccomp::install(&filter::for_guard())
 }
 
 /// Tries to make the folder that every guard protects.

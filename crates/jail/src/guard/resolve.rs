@@ -65,6 +65,8 @@ impl<'a> Lookup<'a> {
     pub fn of(caller: &'a Caller<'a>, start: i32, mut text: Vec<u8>) -> Self {
         if let Some(folder) = &caller.proc.shared_memory
             && let Some(name) = text.strip_prefix(b"/dev/shm/")
+            // The scratch itself may be there.
+            && !folder.parent().is_some_and(|scratch| text.starts_with(scratch.as_os_str().as_bytes()))
         {
             text = [folder.as_os_str().as_bytes(), b"/", name].concat();
         }

@@ -95,9 +95,9 @@ pub fn run(
     findings.extend(lockdown::confirm_profile(plan));
     findings.push((
         Control::Privileges,
-        dropped
-            .and(nesting)
-            .and_then(|nesting| lockdown::confirm_privileges(nesting, true)),
+        dropped.and(nesting).and_then(|nesting| {
+            lockdown::confirm_privileges(lockdown::Held::read()?, nesting, true)
+        }),
     ));
 
     let proc = || files::open(CWD, "/proc", OFlags::RDONLY).step(processes, "open /proc");

@@ -268,20 +268,19 @@ impl Layers {
         }
     }
 
-    pub fn restrict_to_the_grants(&self) -> Result<String, Refusal> {
+    pub fn restrict_to_the_grants(&self, opens_memory: bool) -> Result<String, Refusal> {
         // The guard opens a terminal only for the holder of its other side.
-        let terminals = ["/dev/pts", "/dev/ptmx"].map(|path| open(Path::new(path)).ok());
+        let for_the_guard = ["/dev/pts", "/dev/ptmx"]
+            .into_iter()
+            .chain(opens_memory.then_some("/proc"));
+        let for_the_guard =
+            Vec::from_iter(for_the_guard.filter_map(|path| open(Path::new(path)).ok()));
         let use_files = self.kernel.for_files(self.kernel.write());
         let rules = self
             .rules
             .iter()
             .map(|(file, rights)| (file.as_fd(), *rights));
-        let rules = rules.chain(
-            terminals
-                .iter()
-                .flatten()
-                .map(|file| (file.as_fd(), use_files)),
-        );
+        let rules = rules.chain(for_the_guard.iter().map(|file| (file.as_fd(), use_files)));
         self.kernel
             .enforce(with_rules(self.ruleset(), rules)?, open(Path::new("/"))?)
     }

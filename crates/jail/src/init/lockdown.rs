@@ -253,10 +253,26 @@ fn drop_capabilities() -> io::Result<()> {
     )?)
 }
 
-pub fn confirm_privileges(nesting: Option<&str>, has_no_bounds: bool) -> Confirmed {
-    let control = Control::Privileges;
-    let status =
-        files::read(CWD, "/proc/thread-self/status").step(control, "read init's status")?;
+/// What this thread would pass on to the command.
+pub struct Held {
+    status: String,
+    inherited: Vec<i32>,
+}
+
+impl Held {
+    /// Call it before reads go through the guard, which never opens init's own entries.
+    pub fn read() -> Result<Self, Refusal> {
+        let control = Control::Privileges;
+        Ok(Self {
+            status: files::read(CWD, "/proc/thread-self/status")
+                .step(control, "read init's status")?,
+            inherited: sys::process::inheritable_descriptors().step(control, "list descriptors")?,
+        })
+    }
+}
+
+pub fn confirm_privileges(held: Held, nesting: Option<&str>, has_no_bounds: bool) -> Confirmed {
+    let (control, Held { status, inherited }) = (Control::Privileges, held);
     for set in ["CapInh:", "CapPrm:", "CapEff:", "CapAmb:"]
         .into_iter()
         .chain(has_no_bounds.then_some("CapBnd:"))
@@ -285,7 +301,6 @@ pub fn confirm_privileges(nesting: Option<&str>, has_no_bounds: bool) -> Confirm
     } else {
         "no capability is held"
     };
-    let inherited = sys::process::inheritable_descriptors().step(control, "list descriptors")?;
     confirm(
         control,
         inherited == [0, 1, 2],

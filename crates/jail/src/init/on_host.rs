@@ -35,11 +35,12 @@ pub fn run(init: &Init<'_>, streams: [Stream; 3]) -> Result<(), Refusal> {
             .step(Control::Identity, "give the terminal away")?;
     }
     let sources = landlock::open_sources(&plan.view)?;
+    let memory = guard::Memory::choose().step(Control::Filesystem, "let the guard read memory")?;
     let limits_tasks = init.join_cgroups()?;
     // Only root may, and under no_new_privs the bounding set gives nothing.
     let has_no_bounds = lockdown::drop_bounding_set().is_ok();
     lockdown::assume(identity)?;
-    let dropped = lockdown::drop_privileges(plan);
+    let held = lockdown::drop_privileges(plan).and_then(|_| lockdown::Held::read());
     let mut findings = vec![
         (Control::Identity, lockdown::confirm_host_identity(identity)),
         (Control::Environment, lockdown::forget_environment(plan)),
@@ -69,17 +70,20 @@ pub fn run(init: &Init<'_>, streams: [Stream; 3]) -> Result<(), Refusal> {
                 let reaper = &reaper;
                 let launch = move || {
                     let terminal = reaper.terminal.as_ref();
-                    let _ = tell_started.send(confine(init, sources, scratch, terminal).and_then(
-                        |(layer, walls)| {
-                            findings.extend(walls);
-                            let privileges = dropped
-                                .and_then(|()| lockdown::confirm_privileges(None, has_no_bounds));
-                            findings.push((Control::Privileges, privileges));
-                            Ok(init
-                                .submit(findings, master)?
-                                .then(|| reaper.start(Some(layer.as_fd()))))
-                        },
-                    ));
+                    let _ = tell_started.send(
+                        confine(init, sources, memory, scratch, terminal).and_then(
+                            |(layer, walls)| {
+                                findings.extend(walls);
+                                let privileges = held.and_then(|held| {
+                                    lockdown::confirm_privileges(held, None, has_no_bounds)
+                                });
+                                findings.push((Control::Privileges, privileges));
+                                Ok(init
+                                    .submit(findings, master)?
+                                    .then(|| reaper.start(Some(layer.as_fd()))))
+                            },
+                        ),
+                    );
                     // It stays, so that the number of init's tasks never changes.
                     let _ = waiting.recv();
                 };
@@ -127,12 +131,16 @@ fn confirm_tree(tree: &Tree) -> Result<ControlReport, Refusal> {
 fn confine(
     init: &Init<'_>,
     sources: landlock::Sources,
+    memory: guard::Memory,
     scratch: OwnedFd,
     terminal: Option<&OwnedFd>,
 ) -> Result<(OwnedFd, Vec<Finding>), Refusal> {
     let plan = init.plan;
     let layers = landlock::Layers::new(&plan.view, sources, scratch, terminal)?;
-    let (outer, scopes_signals) = (layers.restrict_to_the_grants()?, layers.scopes_signals());
+    let (outer, scopes_signals) = (
+        layers.restrict_to_the_grants(memory.needs_files())?,
+        layers.scopes_signals(),
+    );
     for file in plan
         .view
         .files
@@ -153,7 +161,7 @@ fn confine(
         .step(Control::Network, "keep the link to the gate")?;
     let host =
         guard::Host::new(plan, link, scopes_signals).step(Control::Network, "prepare the guard")?;
-    let guard = guard::start(plan, init.channel, Some(host))?;
+    let guard = guard::start(plan, init.channel, Some((host, memory)))?;
     let (layer, inner) = layers.restrict_to_reading()?;
     let length = guard.filter_this_thread()?;
     findings.extend([

@@ -112,6 +112,7 @@ pub struct Plan {
     /// Binds the command alone, so that it cannot get in init's way.
     pub profile: Option<Profile>,
     pub rules: Arc<Rules>,
+    pub allows_symlinks: bool,
     pub traps: Traps,
     /// How many of a run's tasks are fumehood's own, which the policy's limit leaves out.
     pub own_tasks: u64,
@@ -189,7 +190,7 @@ impl Plan {
         // A command is given its caller's folder only if that was granted.
         let directory = workspace.or(current.filter(|current| view.is_granted(current)));
         let directory = directory.unwrap_or_else(|| view.work());
-        let has_rules = !rules.protected.is_empty() || !rules.hidden.is_empty();
+        let has_rules = !rules.protected.is_empty() || !rules.hidden.is_empty() || !policy.symlinks;
         let traps = Traps {
             hides: on_host && !rules.masked.is_empty(),
             writes: on_host || policy.explain || (has_rules && view.has_writable_grant()),
@@ -212,6 +213,7 @@ impl Plan {
             network,
             profile: policy.seccomp.as_deref().map(Profile::load).transpose()?,
             rules: Arc::new(rules),
+            allows_symlinks: policy.symlinks,
             traps,
             own_tasks: 1 + u64::from(traps.any()) + u64::from(on_host),
         })

@@ -26,6 +26,8 @@ const PROBED: &[&str] = &[
     "/etc/timezone",
     "/etc/gai.conf",
     "/etc/host.conf",
+    "/etc/hosts",
+    "/etc/nsswitch.conf",
     "/etc/resolv.conf",
     "/etc/machine-id",
     "/etc/selinux",
@@ -191,7 +193,7 @@ impl<'a> Explainer<'a> {
                     .starts_with(start.as_bytes())
             })
         };
-        let is_the_sandboxs_own = ["/tmp", "/var/tmp", "/"]
+        let is_the_sandboxs_own = ["/tmp", "/var/tmp", "/etc", "/"]
             .iter()
             .any(|own| real == Path::new(own));
         (!is_probed(path) && !is_probed(&real) && !is_the_sandboxs_own)

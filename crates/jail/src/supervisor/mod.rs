@@ -98,7 +98,10 @@ fn supervise(
     let signals = take_signals().step(processes, "take over signals")?;
     let mut findings = Vec::new();
     let (identity, trees) = if on_host {
-        (Identity::choose_on_host(&plan.view), Trees::new())
+        (
+            Identity::choose_on_host(&job.policy, &plan.view),
+            Trees::new(),
+        )
     } else {
         settle_identity(job, &plan, &mut findings)?
     };

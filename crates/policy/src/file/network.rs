@@ -18,7 +18,7 @@ type Entries = Vec<Spanned<String>>;
 #[serde(deny_unknown_fields, default)]
 pub(super) struct NetworkTable {
     /// Allow every public host, on every port.
-    open: bool,
+    open: Option<bool>,
     /// Hosts to allow, on ports 80 and 443 unless one is given.
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     allow: Entries,
@@ -47,11 +47,15 @@ fn written(entries: impl IntoIterator<Item = impl ToString>) -> Entries {
 }
 
 impl NetworkTable {
-    pub(super) fn read(table: &Spanned<Self>, resolve: PathResolver<'_>) -> Result<Network, Fault> {
+    pub(super) fn read(
+        table: &Spanned<Self>,
+        preset_is_open: bool,
+        resolve: PathResolver<'_>,
+    ) -> Result<Network, Fault> {
         let this = table.get_ref();
         let owned = |entries| texts(entries).map(String::from).collect();
         let mut network = Network {
-            open: this.open,
+            open: this.open.unwrap_or(preset_is_open),
             host_ports: this.host_ports.clone(),
             publish: this.publish.clone(),
             groups: (this.groups.iter())
@@ -81,7 +85,7 @@ impl NetworkTable {
 
     pub(super) fn of(network: &Network) -> Self {
         Self {
-            open: network.open,
+            open: Some(network.open),
             allow: written(&network.allow),
             deny: written(&network.deny),
             host_ports: network.host_ports.clone(),

@@ -1,8 +1,10 @@
 //! The Docker backend, on this machine's engine, with an image made from this machine's programs.
 
 mod container;
+mod qinglong;
 mod refusals;
 mod shared;
+mod within;
 
 use std::cell::Cell;
 use std::fs;

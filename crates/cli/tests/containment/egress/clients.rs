@@ -51,12 +51,12 @@ fn ordinary(test: impl Fn((&Lab, &Internet)) + Sync) {
 }
 
 #[test]
-fn native_only_pip_installs() {
+pub fn native_only_pip_installs() {
     ordinary(|place| needs("files.site.test", place, "", PIP_INSTALL, "from pip"));
 }
 
 #[test]
-fn native_only_learn_finds_the_hosts_of_an_install_and_the_log_has_them() {
+pub fn native_only_learn_finds_the_hosts_of_an_install_and_the_log_has_them() {
     ordinary(|(lab, internet)| {
         stock_the_mirror(internet);
         lab.file("policy.toml", "version = 1\n");
@@ -95,14 +95,14 @@ fn native_only_learn_finds_the_hosts_of_an_install_and_the_log_has_them() {
 }
 
 #[test]
-fn native_only_npm_installs() {
+pub fn native_only_npm_installs() {
     let line = "npm install --silent --no-audit --no-update-notifier --fetch-retries 0 --replace-registry-host never \
                 --registry https://index.site.test/npm/ tiny && node -e 'require(\"tiny\")'";
     ordinary(|place| needs("files.site.test", place, "", line, "from npm"));
 }
 
 #[test]
-fn native_only_cargo_fetches() {
+pub fn native_only_cargo_fetches() {
     let toolchain = Path::new(env!("CARGO"))
         .ancestors()
         .nth(2)
@@ -128,13 +128,13 @@ fn native_only_cargo_fetches() {
 }
 
 #[test]
-fn native_only_git_clones_over_https_and_ssh() {
+pub fn native_only_git_clones_over_https_and_ssh() {
     connected_as_everyone(|lab, internet| {
         let https = "git clone -q https://git.site.test/repository.git && cat repository/file";
         needs("git.site.test", (lab, internet), "", https, "from git");
         let key = internet.folder.join("id").display().to_string();
         let ssh = format!(
-            "install -m 600 {key} id && GIT_SSH_COMMAND='ssh -i id -o StrictHostKeyChecking=accept-new' \
+            "install -m 600 {key} id && GIT_SSH_COMMAND='ssh -i id -o StrictHostKeyChecking=accept-new -o UserKnownHostsFile=$HOME/known_hosts' \
              git clone -q git@git.site.test:repository.git && cat repository/file"
         );
         needs(
@@ -148,7 +148,7 @@ fn native_only_git_clones_over_https_and_ssh() {
 }
 
 #[test]
-fn native_only_node_and_python_fetch() {
+pub fn native_only_node_and_python_fetch() {
     let node =
         "node -e 'fetch(\"https://a.site.test\").then(reply => reply.text()).then(console.log)'";
     let urllib = python(
@@ -162,7 +162,7 @@ fn native_only_node_and_python_fetch() {
 }
 
 #[test]
-fn native_only_static_go_and_musl_programs_connect() {
+pub fn native_only_static_go_and_musl_programs_connect() {
     ordinary(|place @ (lab, _)| {
         lab.file("fetch.go", include_str!("fetch.go"));
         lab.file("greet.c", include_str!("greet.c"));

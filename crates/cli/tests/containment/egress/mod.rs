@@ -1,11 +1,11 @@
 //! What a policy with network reaches, and what it still does not.
 
-mod clients;
-mod connections;
+pub mod clients;
+pub mod connections;
 mod internet;
-mod ports;
-mod proxy;
-mod rules;
+pub mod ports;
+pub mod proxy;
+pub mod rules;
 
 use serde_json::Value;
 

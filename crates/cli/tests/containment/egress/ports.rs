@@ -8,10 +8,11 @@ use std::process::Stdio;
 use super::internet::connected_as_everyone;
 use super::python;
 use crate::lab::as_everyone;
+use crate::landlock::either;
 use crate::network::serve;
 
 #[test]
-fn a_host_port_reaches_that_port_of_the_hosts_loopback_and_no_other() {
+pub fn a_host_port_reaches_that_port_of_the_hosts_loopback_and_no_other() {
     connected_as_everyone(|lab, internet| {
         let [v4, v6, other] = ["127.0.0.1:0", "[::1]:0", "127.0.0.1:0"]
             .map(|address| serve(TcpListener::bind(address).unwrap()));
@@ -30,11 +31,11 @@ fn a_host_port_reaches_that_port_of_the_hosts_loopback_and_no_other() {
 }
 
 #[test]
-fn a_published_port_is_on_the_hosts_loopback_alone_and_only_during_the_run() {
+pub fn a_published_port_is_on_the_hosts_loopback_alone_and_only_during_the_run() {
+    // Below the ephemeral range, on a host that has no other user of them.
+    let (port, unpublished) = either((3000, 3001), (3002, 3003));
     connected_as_everyone(|lab, _| {
         for (bound, family) in [("127.0.0.1", "AF_INET"), ("::1", "AF_INET6")] {
-            // Below the ephemeral range, on a host that has no other user of them.
-            let (port, unpublished) = (3000, 3001);
             let server = python(&format!(
                 r#"server, other = (socket.create_server(("{bound}", port), family=socket.{family}) for port in ({port}, {unpublished}))
 print(flush=True)
@@ -54,10 +55,14 @@ client, _ = server.accept(); client.sendall(client.makefile("rb").read().upper()
             run.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
             assert!(TcpStream::connect(("203.0.113.2", port)).is_err());
             assert!(TcpStream::connect((bound, unpublished)).is_err());
-            lab.inside(&format!("--publish {port}"), "echo ran")
-                .refused_with("cannot publish port 3000");
+            let second = lab.inside(&format!("--publish {port}"), &server);
+            let taken = either("cannot publish port 3000", "Address already in use");
+            assert!(
+                second.stdout.is_empty() && second.stderr.contains(taken),
+                "{second:#?}"
+            );
 
-            let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            let mut client = TcpStream::connect((either("127.0.0.1", bound), port)).unwrap();
             client.write_all(b"hello").unwrap();
             client.shutdown(std::net::Shutdown::Write).unwrap();
             assert_eq!(std::io::read_to_string(client).unwrap(), "HELLO");
@@ -68,7 +73,7 @@ client, _ = server.accept(); client.sendall(client.makefile("rb").read().upper()
 }
 
 #[test]
-fn a_policy_can_allow_one_unix_socket() {
+pub fn a_policy_can_allow_one_unix_socket() {
     as_everyone(|lab| {
         let _servers = ["db.sock", "other.sock"].map(|name| {
             let server = UnixListener::bind(lab.home.join(name)).unwrap();

@@ -5,7 +5,7 @@ use super::internet::connected_as_everyone;
 const PROXY: &str = "HTTPS_PROXY=http://worker:hunter2@203.0.113.80:3128";
 
 #[test]
-fn the_gate_uses_the_hosts_proxy_and_the_sandbox_never_sees_its_password() {
+pub fn the_gate_uses_the_hosts_proxy_and_the_sandbox_never_sees_its_password() {
     connected_as_everyone(|lab, internet| {
         let options = "--allow-host far.site.test,far.site.test:7000";
         let fetch =
@@ -29,7 +29,7 @@ fn the_gate_uses_the_hosts_proxy_and_the_sandbox_never_sees_its_password() {
 }
 
 #[test]
-fn no_proxy_goes_direct_and_the_rules_hold_behind_a_proxy() {
+pub fn no_proxy_goes_direct_and_the_rules_hold_behind_a_proxy() {
     connected_as_everyone(|lab, internet| {
         let before = format!("{PROXY} NO_PROXY=localhost,direct.site.test");
         let line = "curl -s https://direct.site.test https://other.test https://loop.site.test \
@@ -45,7 +45,7 @@ fn no_proxy_goes_direct_and_the_rules_hold_behind_a_proxy() {
 }
 
 #[test]
-fn a_proxys_refusal_is_explained_without_its_password() {
+pub fn a_proxys_refusal_is_explained_without_its_password() {
     connected_as_everyone(|lab, internet| {
         for (proxy, url, expected) in [
             (
@@ -83,7 +83,7 @@ fn a_proxys_refusal_is_explained_without_its_password() {
 }
 
 #[test]
-fn the_hosts_authorities_are_trusted_without_the_keys_beside_them() {
+pub fn the_hosts_authorities_are_trusted_without_the_keys_beside_them() {
     connected_as_everyone(|lab, internet| {
         let authority = std::fs::read_to_string(internet.folder.join("ca.pem")).unwrap();
         let key = "-----BEGIN PRIVATE KEY-----\ndecoy\n-----END PRIVATE KEY-----\n";

@@ -124,7 +124,12 @@ fn trap_sockets(table: &mut Table) {
         .when(&of_type(libc::SOCK_STREAM), Action::Allow)
         .when(&of_type(libc::SOCK_SEQPACKET), Action::Allow)
         .when(&of_type(libc::SOCK_DGRAM), Action::Notify);
-    for call in [Sysno::bind, Sysno::connect, Sysno::listen] {
+    for call in [
+        Sysno::bind,
+        Sysno::connect,
+        Sysno::listen,
+        Sysno::getsockname,
+    ] {
         *rule_for(table, call) = Rule::always(Action::Notify);
     }
     // With this flag, sending connects.
@@ -144,12 +149,7 @@ fn trap_sockets(table: &mut Table) {
         mask: !(RESOLVER_NUMBERS.len() as u32 - 1),
         ..is(0, RESOLVER_NUMBERS.start)
     };
-    for call in [
-        Sysno::sendto,
-        Sysno::recvfrom,
-        Sysno::recvmsg,
-        Sysno::getsockname,
-    ] {
+    for call in [Sysno::sendto, Sysno::recvfrom, Sysno::recvmsg] {
         add(table, call, &[is_resolver], Action::Notify);
     }
     for (level, option, action) in [

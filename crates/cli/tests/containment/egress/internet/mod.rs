@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 use nix::sched::{CloneFlags, setns, unshare};
 
 use crate::lab::{Lab, as_everyone, cannot_run};
+use crate::landlock;
 
 pub struct Internet {
     /// Holds `ca.pem`, `id`, `www` and the servers' logs.
@@ -96,8 +97,9 @@ pub fn connected(test: impl FnOnce(&Internet) + Send) {
     if !rustix::process::geteuid().is_root() {
         return cannot_run("making its network needs root");
     }
-    let internet = &*INTERNET;
+    let (internet, is_landlock) = (&*INTERNET, landlock::IS_CHOSEN.get());
     on_own_thread(|| {
+        landlock::IS_CHOSEN.set(is_landlock);
         unshare(CloneFlags::CLONE_FS).unwrap();
         for namespace in &internet.namespaces {
             setns(namespace, CloneFlags::empty()).unwrap();

@@ -4,6 +4,8 @@
 //! makes each one itself and keeps a copy until that listens or is connected. It binds and connects
 //! its copy, to an address that it has read once. The command never holds a datagram socket.
 
+mod address;
+mod listeners;
 mod local;
 mod resolver;
 mod tcp;
@@ -63,7 +65,7 @@ impl Sockets {
 
     /// `None` for a call that is not about sockets.
     pub fn handle(&mut self, context: &Context<'_>, call: Sysno) -> Option<Result<Option<Answer>>> {
-        let [first, second, _, fourth, ..] = context.call.arguments;
+        let [first, second, third, fourth, ..] = context.call.arguments;
         let inode = || inode_of(context.caller, first as i32);
         Some(match call {
             Sysno::socket => self.make(context, first as u16, second as u32).map(Some),
@@ -74,13 +76,20 @@ impl Sockets {
                 inode().and_then(|inode| self.attach(context, call, inode))
             }
             Sysno::sendto | Sysno::recvfrom | Sysno::recvmsg | Sysno::getsockname => {
-                match inode()
-                    .ok()
-                    .and_then(|inode| self.resolvers.get_mut(&inode))
-                {
-                    Some(server) => resolver::disguise(context, call, server).map(Some),
-                    None => Ok(Some(Answer::Continue)),
+                // Init's probe must see where its socket really is.
+                let asked = |inode| {
+                    self.tcp
+                        .address_asked_for(inode)
+                        .filter(|_| call == Sysno::getsockname && !context.judge.is_quiet)
+                };
+                match inode().map(|inode| (asked(inode), self.resolvers.get_mut(&inode))) {
+                    Ok((_, Some(server))) => resolver::disguise(context, call, server),
+                    Ok((Some(asked), _)) => {
+                        address::answer_with(context.caller, asked, second, third)
+                    }
+                    _ => Ok(Answer::Continue),
                 }
+                .map(Some)
             }
             _ => return None,
         })
@@ -168,13 +177,17 @@ impl Sockets {
             }
             (AddressFamily::UNIX, Sysno::listen) => self.local.listen(socket, backlog).map(done),
             (AddressFamily::UNIX, _) => self.local.connect(context, socket, address),
-            (_, Sysno::bind) => self.tcp.bind(socket, parse_address(address)?).map(done),
+            (_, Sysno::bind) => self
+                .tcp
+                .bind(socket, inode, address::parse(address)?)
+                .map(done),
             (_, Sysno::listen) => self.tcp.listen(socket, inode, backlog).map(done),
             _ => self.tcp.connect(
                 context.judge,
                 self.link.as_ref(),
                 socket,
-                parse_address(address)?,
+                inode,
+                address::parse(address)?,
             ),
         }
     }
@@ -187,6 +200,7 @@ impl Sockets {
             .collect();
         self.unconnected.retain(|inode, _| held.contains(inode));
         self.resolvers.retain(|inode, _| held.contains(inode));
+        self.tcp.keep_only(&held);
         self.made_since_sweep = 0;
     }
 }
@@ -203,24 +217,6 @@ fn inode_of(caller: &Caller<'_>, descriptor: i32) -> Result<u64> {
     (FileType::from_raw_mode(stat.st_mode) == FileType::Socket)
         .then_some(stat.st_ino)
         .ok_or(Errno::NOTSOCK)
-}
-
-/// A `sockaddr_in` or a `sockaddr_in6`.
-fn parse_address(bytes: &[u8]) -> Result<SocketAddr> {
-    let (&[low, high, port_high, port_low], rest) =
-        bytes.split_first_chunk().ok_or(Errno::INVAL)?;
-    let port = u16::from_be_bytes([port_high, port_low]);
-    match i32::from(u16::from_ne_bytes([low, high])) {
-        libc::AF_INET => rest
-            .first_chunk::<4>()
-            .map(|address| (*address, port).into()),
-        libc::AF_INET6 => rest
-            .get(4..)
-            .and_then(<[u8]>::first_chunk::<16>)
-            .map(|address| (*address, port).into()),
-        _ => return Err(Errno::AFNOSUPPORT),
-    }
-    .ok_or(Errno::INVAL)
 }
 
 fn make_pair(context: &Context<'_>, kind_and_flags: u32, results: u64) -> Result<()> {
@@ -288,7 +284,7 @@ pub fn confirm() -> std::result::Result<ControlReport, Refusal> {
     )?;
     Ok(ControlReport::new(
         State::Enforced,
-        "a guard that makes, binds and connects every socket, on the host's loopback",
+        "a guard that makes, binds and connects every socket, at a loopback address of the run's own",
         "a UDP socket came back as a stand-in, and a bind to every address read back as loopback",
     ))
 }

@@ -13,7 +13,8 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use syscalls::Sysno;
 
-use super::{Context, parse_address, read_address};
+use super::address::{self, parse as parse_address};
+use super::{Context, read_address};
 use crate::sys::notify::Answer;
 
 /// A power of two of them, all of which `select` can watch.
@@ -73,8 +74,9 @@ pub fn attach(call: Sysno, address: &[u8], server: &mut SocketAddr) -> Result<()
             *server = address;
             Ok(())
         }
-        // `getaddrinfo` connects one to each address that it sorts, so this is no denial.
-        (Sysno::connect, Ok(_)) => Err(Errno::NETUNREACH),
+        // `getaddrinfo` connects one to loopback to see whether there is a network, and one to each
+        // address that it sorts. So neither is a denial.
+        (Sysno::connect, Ok(address)) if !address.ip().is_loopback() => Err(Errno::NETUNREACH),
         _ => Ok(()),
     }
 }
@@ -82,18 +84,7 @@ pub fn attach(call: Sysno, address: &[u8], server: &mut SocketAddr) -> Result<()
 pub fn disguise(context: &Context<'_>, call: Sysno, server: &mut SocketAddr) -> Result<Answer> {
     let caller = context.caller;
     let [_, second, third, _, fifth, sixth] = context.call.arguments;
-    let length_at = |place| {
-        Ok(caller
-            .bytes(place, 4)?
-            .first_chunk()
-            .map_or(0, |bytes| u32::from_ne_bytes(*bytes)))
-    };
-    let fill = |place: u64, room: Result<u32>| {
-        let mut bytes = encode(*server);
-        let length = bytes.len() as u32;
-        bytes.truncate(room? as usize);
-        caller.write(place, &bytes).map(|()| length)
-    };
+    let fill = |place, room_at| address::fill(caller, *server, place, room_at);
     match call {
         Sysno::sendto if fifth != 0 => {
             let destination = parse_address(&read_address(caller, fifth, sixth)?)?;
@@ -108,37 +99,18 @@ pub fn disguise(context: &Context<'_>, call: Sysno, server: &mut SocketAddr) -> 
             }
             *server = destination;
         }
-        Sysno::getsockname => {
-            caller.write(third, &fill(second, length_at(third))?.to_ne_bytes())?;
-            return Ok(Answer::Done);
-        }
+        Sysno::getsockname => return address::answer_with(caller, *server, second, third),
         // The other end has no name, so the kernel leaves these bytes as they are.
-        Sysno::recvfrom if fifth != 0 => drop(fill(fifth, length_at(sixth))),
+        Sysno::recvfrom if fifth != 0 => drop(fill(fifth, sixth)),
         Sysno::recvmsg => {
             // A `msghdr` starts with the place for the name, and then its length.
             let place = caller
                 .bytes(second, 8)?
                 .first_chunk()
                 .map_or(0, |bytes| u64::from_ne_bytes(*bytes));
-            let _ = fill(place, length_at(second.wrapping_add(8)));
+            let _ = fill(place, second.wrapping_add(8));
         }
         _ => {}
     }
     Ok(Answer::Continue)
-}
-
-fn encode(address: SocketAddr) -> Vec<u8> {
-    let (family, rest) = match address.ip() {
-        IpAddr::V4(address) => (libc::AF_INET, [&address.octets()[..], &[0; 8]].concat()),
-        IpAddr::V6(address) => (
-            libc::AF_INET6,
-            [&[0; 4][..], &address.octets(), &[0; 4]].concat(),
-        ),
-    };
-    [
-        &(family as u16).to_ne_bytes()[..],
-        &address.port().to_be_bytes(),
-        &rest,
-    ]
-    .concat()
 }

@@ -1,7 +1,9 @@
-//! TCP. The command's servers are on the host's loopback, and all else goes through the gate.
+//! TCP. The command's servers are on loopback, and all else goes through the gate.
+//!
+//! A server that is not published gets an address of 127.0.0.0/8 that is this run's alone, whatever
+//! it asked for. So it cannot pose as a server on the host's `localhost`, and runs can share a port.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -9,24 +11,30 @@ use fumehood_policy::Network;
 use rustix::io::{Errno, Result};
 use rustix::net::sockopt;
 
-use super::connect_without_waiting;
+use super::{connect_without_waiting, listeners};
 use crate::guard::Event;
 use crate::guard::judge::Judge;
-use crate::sys::net;
 use crate::sys::notify::Answer;
 
-/// The command's servers hear only a SYN with this many hops left, and only its clients send such.
-const OWN_HOPS: u8 = 255;
-const LISTENING: &str = "0A";
+/// Each is followed by room for every pid. The second stands in for `::1`.
+const OWN_RANGES: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 64, 0, 0), Ipv4Addr::new(127, 128, 0, 0)];
 
 pub struct Ports {
     published: BTreeSet<u16>,
     host_ports: BTreeSet<u16>,
     is_learning: bool,
-    /// The inodes of the listeners that the command has had on each port.
-    listeners: HashMap<u16, HashSet<u64>>,
+    /// By inode.
+    bound: HashMap<u64, Bound>,
+    /// Those on which the command has listened.
+    served: HashSet<u16>,
     /// Where connections for the gate are accepted.
     door: Option<TcpListener>,
+}
+
+struct Bound {
+    asked: SocketAddr,
+    hears_v4: bool,
+    hears_v6: bool,
 }
 
 pub fn local_address(socket: &OwnedFd) -> Result<SocketAddr> {
@@ -37,15 +45,18 @@ fn is_local(address: IpAddr) -> bool {
     address.to_canonical().is_loopback() || address.to_canonical().is_unspecified()
 }
 
-/// The loopback address that `socket` can use in place of every address.
-fn loopback_for(socket: &OwnedFd, wanted: SocketAddr) -> Result<SocketAddr> {
-    let address: IpAddr = match wanted.ip() {
-        address if !address.to_canonical().is_unspecified() => address,
-        IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V6(_) if sockopt::ipv6_v6only(socket)? => Ipv6Addr::LOCALHOST.into(),
-        IpAddr::V6(_) => Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
+/// `address`, for a socket of the same family as `like`.
+fn fit(socket: &OwnedFd, address: IpAddr, like: SocketAddr) -> Result<SocketAddr> {
+    let address = match address {
+        IpAddr::V4(address) if like.is_ipv6() => {
+            if sockopt::ipv6_v6only(socket)? {
+                sockopt::set_ipv6_v6only(socket, false)?;
+            }
+            address.to_ipv6_mapped().into()
+        }
+        address => address,
     };
-    Ok((address, wanted.port()).into())
+    Ok((address, like.port()).into())
 }
 
 impl Ports {
@@ -56,57 +67,91 @@ impl Ports {
             published: numbers(&network.publish),
             host_ports: numbers(&network.host_ports),
             is_learning: network.learning,
-            listeners: HashMap::new(),
+            bound: HashMap::new(),
+            served: HashSet::new(),
             door: None,
         }
     }
 
-    pub fn bind(&self, socket: &OwnedFd, wanted: SocketAddr) -> Result<()> {
-        if !is_local(wanted.ip()) {
+    pub fn address_asked_for(&self, inode: u64) -> Option<SocketAddr> {
+        self.bound.get(&inode).map(|bound| bound.asked)
+    }
+
+    pub fn keep_only(&mut self, inodes: &HashSet<u64>) {
+        self.bound.retain(|inode, _| inodes.contains(inode));
+    }
+
+    pub fn bind(&mut self, socket: &OwnedFd, inode: u64, mut asked: SocketAddr) -> Result<()> {
+        let wanted = asked.ip().to_canonical();
+        if !is_local(wanted) {
             return Err(Errno::ADDRNOTAVAIL);
         }
-        rustix::net::bind(socket, &loopback_for(socket, wanted)?)
+        let hears_v4 =
+            wanted.is_ipv4() || (wanted.is_unspecified() && !sockopt::ipv6_v6only(socket)?);
+        let [for_v4, for_v6] =
+            OWN_RANGES.map(|range| Ipv4Addr::from(range.to_bits() + std::process::id()));
+        let real: IpAddr = match (self.published.contains(&asked.port()), hears_v4) {
+            (true, true) => Ipv4Addr::LOCALHOST.into(),
+            (true, false) => Ipv6Addr::LOCALHOST.into(),
+            (false, true) => for_v4.into(),
+            (false, false) => for_v6.into(),
+        };
+        rustix::net::bind(socket, &fit(socket, real, asked)?)?;
+        asked.set_port(local_address(socket)?.port());
+        self.bound.insert(
+            inode,
+            Bound {
+                asked,
+                hears_v4,
+                hears_v6: wanted.is_ipv6(),
+            },
+        );
+        Ok(())
     }
 
     pub fn listen(&mut self, socket: &OwnedFd, inode: u64, backlog: i32) -> Result<()> {
         if local_address(socket)?.port() == 0 {
-            self.bind(socket, local_address(socket)?)?;
+            self.bind(socket, inode, local_address(socket)?)?;
         }
-        let bound = local_address(socket)?;
-        if !bound.ip().to_canonical().is_loopback() {
+        let real = local_address(socket)?;
+        if !self.bound.contains_key(&inode) || !real.ip().to_canonical().is_loopback() {
             return Err(Errno::INVAL);
         }
         // Sharing a port with a server of the host would take some of its clients.
-        if listeners_on(bound.port())?
-            .iter()
-            .any(|other| !self.is_own(bound.port(), *other))
-        {
+        if self.is_shared(&listeners::on(real.port())?, real.ip().to_canonical()) {
             return Err(Errno::ADDRINUSE);
         }
-        if !self.published.contains(&bound.port()) {
-            net::require_hops(socket.as_fd(), OWN_HOPS)?;
-        }
         rustix::net::listen(socket, backlog)?;
-        self.listeners
-            .entry(bound.port())
-            .or_default()
-            .insert(inode);
+        self.served.insert(real.port());
         Ok(())
     }
 
-    fn is_own(&self, port: u16, inode: u64) -> bool {
-        self.listeners
-            .get(&port)
-            .is_some_and(|own| own.contains(&inode))
+    fn is_shared(&self, listeners: &[(IpAddr, u64)], real: IpAddr) -> bool {
+        listeners.iter().any(|(address, inode)| {
+            !self.bound.contains_key(inode) && (address.is_unspecified() || *address == real)
+        })
     }
 
     /// The command may have closed its listener, and a host's program taken the port since.
-    fn is_served_from_inside(&self, port: u16) -> Result<bool> {
-        if !self.listeners.contains_key(&port) {
-            return Ok(false);
+    fn own_server_for(&self, destination: SocketAddr) -> Result<Option<IpAddr>> {
+        if !self.served.contains(&destination.port()) {
+            return Ok(None);
         }
-        let listeners = listeners_on(port)?;
-        Ok(!listeners.is_empty() && listeners.iter().all(|inode| self.is_own(port, *inode)))
+        let listeners = listeners::on(destination.port())?;
+        let is_v4 = destination.ip().to_canonical().is_ipv4();
+        let hears = |bound: &Bound| {
+            if is_v4 {
+                bound.hears_v4
+            } else {
+                bound.hears_v6
+            }
+        };
+        let own = listeners
+            .iter()
+            .find(|(_, inode)| self.bound.get(inode).is_some_and(hears));
+        Ok(own
+            .map(|(real, _)| *real)
+            .filter(|real| !self.is_shared(&listeners, *real)))
     }
 
     pub fn connect(
@@ -114,22 +159,21 @@ impl Ports {
         judge: &Judge,
         link: Option<&OwnedFd>,
         socket: &OwnedFd,
-        destination: SocketAddr,
+        inode: u64,
+        mut destination: SocketAddr,
     ) -> Result<Option<Answer>> {
         let port = destination.port();
+        self.bound.remove(&inode);
         if !is_local(destination.ip()) {
             return self.connect_to_gate(link.ok_or(Errno::NETUNREACH)?, socket, destination);
         }
-        let destination = loopback_for(socket, destination)?;
-        if self.is_served_from_inside(port)? {
-            sockopt::set_ip_ttl(socket, OWN_HOPS.into())?;
-            if destination.is_ipv6() {
-                sockopt::set_ipv6_unicast_hops(socket, Some(OWN_HOPS))?;
-            }
-            return connect_without_waiting(socket, || rustix::net::connect(socket, &destination));
+        if let Some(real) = self.own_server_for(destination)? {
+            let server = fit(socket, real, destination)?;
+            return connect_without_waiting(socket, || rustix::net::connect(socket, &server));
         }
         match link {
             Some(link) if self.host_ports.contains(&port) => {
+                destination = fit(socket, Ipv4Addr::LOCALHOST.into(), destination)?;
                 return self.connect_to_gate(link, socket, destination);
             }
             _ if self.is_learning && !self.published.contains(&port) => {
@@ -157,11 +201,8 @@ impl Ports {
                 unmade.insert(door)
             }
         };
-        let mut place = door.local_addr().map_err(errno)?;
-        if destination.is_ipv6() {
-            let _ = sockopt::set_ipv6_v6only(socket, false);
-            place.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into());
-        }
+        let mut place = fit(socket, Ipv4Addr::LOCALHOST.into(), destination)?;
+        place.set_port(door.local_addr().map_err(errno)?.port());
         let Some(connected) =
             connect_without_waiting(socket, || rustix::net::connect(socket, &place)).or_else(
                 |errno| {
@@ -190,30 +231,4 @@ impl Ports {
             }
         }
     }
-}
-
-/// The inodes of all the host's TCP listeners on `port`.
-fn listeners_on(port: u16) -> Result<Vec<u64>> {
-    let (wanted, mut inodes) = (format!(":{port:04X}"), Vec::new());
-    for table in ["/proc/self/net/tcp", "/proc/self/net/tcp6"] {
-        let file = match std::fs::File::open(table) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound && table.ends_with('6') => {
-                continue;
-            }
-            opened => opened.map_err(|_| Errno::IO)?,
-        };
-        // Listeners come first, and a busy host has a great many connections after them.
-        for line in BufReader::new(file).lines().skip(1) {
-            let line = line.map_err(|_| Errno::IO)?;
-            let [_, local, _, LISTENING, _, _, _, _, _, inode, ..] =
-                Vec::from_iter(line.split_whitespace())[..]
-            else {
-                break;
-            };
-            if local.ends_with(&wanted) {
-                inodes.push(inode.parse().map_err(|_| Errno::IO)?);
-            }
-        }
-    }
-    Ok(inodes)
 }

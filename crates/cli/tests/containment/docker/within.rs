@@ -1,0 +1,51 @@
+//! fumehood inside a container with Docker's default settings, where there are no namespaces to be had.
+
+use super::{image, with_engine};
+use crate::lab::{Lab, Ran, as_root};
+
+/// Runs a shell line in the lab's home, in a container that has the lab and this machine's /usr.
+pub fn in_default_container(lab: &Lab, user: &str, line: &str) -> Ran {
+    let run = r#"docker run --rm --network none --user $1 -v /usr:/usr:ro -v $PWD:$PWD -w $PWD \
+        -v "$(realpath ../bin/plain-fumehood)":/bin/fumehood:ro -e PATH=/usr/bin:/bin $2 timeout -s KILL 200 bash -c "$3""#;
+    lab.host_with(run, &[user, image(), line])
+}
+
+#[test]
+fn the_walls_hold_for_root_and_for_another_user() {
+    const CHECKS: &str = r#"mkdir project; echo decoy | tee secret >project/.env; cd project
+        python3 -m http.server -b 127.0.0.1 -d .. 8000 2>/dev/null >&2 &
+        until curl -so /dev/null localhost:8000; do sleep 0.1; done
+        try() { for options in "" "$2"; do fumehood run --workspace . $options -c "$1" >/dev/null 2>&1; printf "$? "; done; }
+        ! unshare --user true 2>/dev/null && fumehood doctor | head -1
+        try 'cat ../secret' '--read ../secret'
+        try 'cat .env' '--hide !.env'
+        try 'touch .envrc' '--protect !.envrc'
+        try 'chmod 600 ../secret' '--write ../secret'
+        try 'curl -f localhost:8000/secret' '--host-port 8000'
+        try 'python3 -c "import time; held = b\"x\" * 99_000_000; time.sleep(1)"' '--memory 32m'
+        fumehood run -- grep CapEff /proc/self/status
+        fumehood run -c '(setsid sleep 59 &); sleep 0.2'; ! grep -as '^sleep.59' /proc/*/cmdline && ls -A /tmp"#;
+    for user in ["0:0", "4321:4321"] {
+        with_engine(|| {
+            as_root(|lab| {
+                lab.host(&format!("chown {user} .")).ok();
+                assert_eq!(
+                    in_default_container(lab, user, CHECKS).ok(),
+                    "backend: landlock\n1 0 1 0 1 0 1 0 7 0 0 137 CapEff:\t0000000000000000"
+                );
+            });
+        });
+    }
+}
+
+#[test]
+fn the_binary_needs_no_library_of_its_image() {
+    with_engine(|| {
+        as_root(|lab| {
+            let line = r#"mkdir -p root/bin && mkdir -m 1777 root/tmp && cp /bin/busybox root/bin/sh && cp -L ../bin/plain-fumehood root/bin/fumehood
+                image=$(tar -C root -c . | docker import -) && trap 'docker rmi $image >/dev/null' EXIT
+                docker run --rm --network none $image fumehood run -c 'echo >a && ! (echo >/a) 2>/dev/null && echo ran'"#;
+            assert_eq!(lab.host(line).ok(), "ran");
+        });
+    });
+}

@@ -1,0 +1,177 @@
+//! What namespaces would have kept apart, and the guard must instead.
+
+use libc::*;
+
+use super::as_everyone;
+use crate::lab::{as_ordinary, eventually};
+
+#[test]
+fn auto_takes_it_only_where_namespaces_are_blocked() {
+    as_everyone(|lab| {
+        let ran = lab.inside("", "true");
+        assert_eq!(
+            (ran.ok(), &ran.receipt["backend"]),
+            ("", &"landlock".into())
+        );
+        assert_eq!(ran.control("disk", "state"), "supervised");
+    });
+    as_ordinary(|lab| {
+        // Ubuntu lets a namespace be made, and then denies the mounts in it.
+        for (call, backend) in [(SYS_mount, "landlock"), (SYS_acct, "namespaces")] {
+            let ran = lab.host(&format!(
+                "probe fail {call} any {EACCES} fumehood run --receipt $RECEIPT -- echo ran"
+            ));
+            assert_eq!(
+                (ran.ok(), &ran.receipt["backend"]),
+                ("ran", &backend.into())
+            );
+        }
+    });
+}
+
+#[test]
+fn modes_owners_times_and_attributes_change_only_in_a_write_grant() {
+    const CHANGES: &str = r#"import os, sys
+for subject in sys.argv[1], os.open(sys.argv[1], os.O_RDONLY) if sys.argv[2:] else sys.argv[1]:
+    for change, arguments in [(os.chmod, [0o664]), (os.chown, [os.getuid(), -1]), (os.utime, []),
+                              (os.setxattr, ["user.a", b"b"]), (os.removexattr, ["user.a"])]:
+        try: change(subject, *arguments); print(end="+")
+        except PermissionError: print(end="-")"#;
+    as_everyone(|lab| {
+        lab.file("data", "kept");
+        lab.file("changes.py", CHANGES);
+        let changes = |options: &str, open: &str| {
+            lab.run(&format!("{options} changes.py ~/data {open}"))
+                .ok()
+                .to_owned()
+        };
+        assert_eq!(changes("--write data", "open"), "+".repeat(10));
+        assert_eq!(changes("--write . --read data", "open"), "-".repeat(10));
+        // The other grant makes the command the file's owner.
+        assert_eq!(changes("--write changes.py", ""), "-".repeat(10));
+    });
+}
+
+#[test]
+fn a_process_of_the_same_user_cannot_be_signalled_read_or_slowed() {
+    as_everyone(|lab| {
+        for action in [
+            "kill -CONT $decoy",
+            "cat /proc/$decoy/environ",
+            "head -c0 /proc/$decoy/mem",
+            "ls /proc/$decoy/cwd/",
+            "renice -n 19 $decoy",
+            "prlimit --pid $decoy --core=0",
+            "taskset -p 1 $decoy",
+            "ionice -c 3 -p $decoy",
+        ] {
+            // With no capability, so that root's decoy is no better guarded than the command.
+            let line = format!(
+                "setpriv $([ $UID = 0 ] && echo --bounding-set -all) sleep 60 >/dev/null 2>&1 & decoy=$!; trap 'kill $decoy' EXIT
+                until grep -q ^sleep /proc/$decoy/comm; do :; done; $1 {action}"
+            );
+            lab.host_with(&line, &["fumehood run --write . --"])
+                .failed_with("");
+            lab.host_with(&line, &["env"]).ok();
+        }
+        lab.inside(
+            "",
+            "sleep 60 & renice -n 19 $! && prlimit --pid $! --core=0 && kill $!",
+        )
+        .ok();
+    });
+}
+
+#[test]
+fn the_scratch_is_private_and_is_removed_however_it_was_left() {
+    as_everyone(|lab| {
+        lab.host("mkdir -m 1777 ../records/tmp").ok();
+        let litter = "mkdir -p a/b ~/c && touch a/b/d $TMPDIR/e /dev/shm/f && chmod 0 a/b a; stat -c %a ~/..";
+        let run = "export TMPDIR=$(realpath ../records/tmp); exec 3< <(exec fumehood run -c \"$1; exec sleep $2\"); read mode <&3";
+        for (seconds, end) in [
+            ("0", "wait $!"),
+            ("50", "ls $TMPDIR | grep -q fumehood- && kill -KILL $!"),
+        ] {
+            let ran = lab.host_with(&format!("{run}; {end} && echo $mode"), &[litter, seconds]);
+            assert_eq!(ran.ok(), "700");
+            eventually("the scratch's removal", || {
+                lab.host("ls -A ../records/tmp").ok().is_empty()
+            });
+        }
+    });
+}
+
+#[test]
+fn the_clock_ends_a_run_that_turns_on_init() {
+    as_everyone(|lab| {
+        let line = "trap '' TERM; for signal in STOP KILL; do kill -$signal $PPID && echo hit; done; kill -STOP $$";
+        let ran = lab.inside("--timeout 1s", line);
+        ran.ended_by("time", 124);
+        assert_eq!(ran.stdout, "");
+    });
+}
+
+#[test]
+fn two_runs_share_a_port_and_neither_reaches_the_other() {
+    const SERVER: &str = r#"import socket, sys
+port = int(sys.argv[1])
+assert socket.socket().connect_ex(("127.0.0.1", port)) != 0
+server = socket.create_server(("", port))
+socket.create_connection(("localhost", port))
+print(server.getsockname() == ("0.0.0.0", port), flush=True); sys.stdin.read(1)"#;
+    as_everyone(|lab| {
+        lab.file("server.py", SERVER);
+        let free = std::net::TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port();
+        let both = format!(
+            "coproc $1 python3 server.py {free}; read first <&${{COPROC[0]}}; echo $first; $1 python3 server.py {free}; code=$?; echo >&${{COPROC[1]}}; wait; exit $code"
+        );
+        assert_eq!(
+            lab.host_with(&both, &["fumehood run --read . --"]).ok(),
+            "True\nTrue"
+        );
+    });
+}
+
+#[test]
+fn the_guard_does_the_same_where_it_may_not_read_memory_directly() {
+    as_everyone(|lab| {
+        lab.file("parity.py", include_str!("../parity.py"));
+        let without = |call: c_long| {
+            lab.host(&format!("mkdir {call} && cd {call} && probe fail {call} any 1 fumehood run --workspace . ../parity.py"))
+        };
+        assert_eq!(without(SYS_process_vm_readv).ok(), without(SYS_acct).ok());
+    });
+}
+
+#[test]
+fn when_a_step_fails_or_only_claims_success_the_command_does_not_run() {
+    as_everyone(|lab| {
+        let with_fault = |call: c_long, first: &str, errno: c_int| {
+            lab.host(&format!(
+                "probe fail {call} {first} {errno} fumehood run --write . -c '>ran' 9</dev/null"
+            ))
+        };
+        let subreaper = PR_SET_CHILD_SUBREAPER.to_string();
+        for (call, first, errnos) in [
+            (SYS_landlock_create_ruleset, "any", [ENOSYS, EOPNOTSUPP]),
+            (SYS_landlock_add_rule, "any", [EIO, EPERM]),
+            (SYS_landlock_restrict_self, "any", [EIO, 0]),
+            (SYS_seccomp, "any", [EIO, ENOSYS]),
+            (SYS_close_range, "any", [EIO, 0]),
+            (SYS_setsid, "any", [EIO, 0]),
+            (SYS_prctl, &subreaper, [EIO, 0]),
+        ] {
+            for errno in errnos {
+                eprintln!("call {call}, errno {errno}");
+                with_fault(call, first, errno).refused_with("control is not confirmed");
+                assert!(!lab.home.join("ran").exists());
+            }
+        }
+        with_fault(SYS_reboot, "any", EIO).ok();
+        assert!(lab.home.join("ran").exists());
+    });
+}
