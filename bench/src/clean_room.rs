@@ -27,6 +27,10 @@ pub fn start_up(fumehood: &Path) -> io::Result<()> {
             "fumehood --policy strict",
             command(fumehood, &["run", "--policy", "strict", "--", "true"]),
         ),
+        (
+            "fumehood --backend landlock",
+            command(fumehood, &["run", "--backend", "landlock", "--", "true"]),
+        ),
     ];
     race("Start-up: true", 500, entrants)
 }

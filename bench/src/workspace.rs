@@ -41,11 +41,30 @@ pub fn files(fumehood: &Path) -> io::Result<()> {
     let project = project()?;
     let folder = project.path();
     fill(&folder.join("src"), 20_000)?;
-    race(
-        "grep through 20,000 files",
-        21,
-        both_ways(fumehood, folder, "! grep -r absent src"),
-    )?;
+    let grep = "! grep -r absent src";
+    let mut entrants = both_ways(fumehood, folder, grep);
+    for (name, hidden) in [
+        ("landlock, nothing hidden", "!.env"),
+        ("landlock, one file hidden", ".env"),
+    ] {
+        let mut inside = command(
+            fumehood,
+            &[
+                "run",
+                "--backend",
+                "landlock",
+                "--workspace",
+                ".",
+                "--hide",
+                hidden,
+                "-c",
+                grep,
+            ],
+        );
+        inside.current_dir(folder);
+        entrants.push((name, inside));
+    }
+    race("grep through 20,000 files", 21, entrants)?;
 
     let pack = "tar cf files.tar src/group[0-9] && rm -r src";
     succeed(command("sh", &["-c", pack]).current_dir(folder))?;

@@ -70,7 +70,10 @@ pub fn as_ordinary(test: impl Fn(&Lab)) {
 
 pub fn as_everyone(test: impl Fn(&Lab)) {
     // An engine makes the same container whoever asks.
-    if crate::docker::socket_group().is_none() {
+    let is_in_container = crate::docker::socket_group().is_some();
+    // Under emulation there is time for only one user's second pass.
+    let is_second_pass = crate::landlock::either(false, std::env::var_os("EMULATED").is_some());
+    if !is_in_container && !is_second_pass {
         as_root(&test);
     }
     as_ordinary(&test);

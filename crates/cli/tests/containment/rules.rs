@@ -68,7 +68,7 @@ pub fn racing_threads_cannot_swap_a_path_a_link_or_a_descriptor() {
 
 #[test]
 fn the_workspace_cannot_be_moved_out_from_under_its_rules() {
-    as_everyone(|lab| {
+    as_ordinary(|lab| {
         // Its mount point is then in the scratch, which has a second path.
         let run = |options: &str| {
             let line = r#"top=$(mktemp -d -p /tmp); mkdir $top/project; cd $top/project

@@ -62,7 +62,10 @@ pub fn link(judge: &Judge, caller: &Caller<'_>, from: Subject, to: At) -> Result
     let (source, destination) = (rustix::fs::fstat(&file)?, rustix::fs::fstat(&entry.folder)?);
     let origin = judge.of_file(caller, &file)?;
     // Tools such as `git clone` try a link and then copy, which is no denial.
-    if (source.st_dev != destination.st_dev || origin.label == Some(OUTSIDE))
+    // The kernel judges the rest, since on overlayfs a file's device need not be its folder's.
+    if origin
+        .label
+        .is_some_and(|label| label == OUTSIDE || source.st_dev != destination.st_dev)
         && verdict.label.or(judge.rules.hides(&origin.path)).is_none()
     {
         return Err(Errno::XDEV);

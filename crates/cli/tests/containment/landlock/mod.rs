@@ -18,7 +18,10 @@ fn without_namespaces(test: impl Fn()) {
 }
 
 fn as_everyone(test: impl Fn(&Lab)) {
-    without_namespaces(|| crate::lab::as_everyone(&test));
+    without_namespaces(|| {
+        crate::lab::as_root(&test);
+        crate::lab::as_ordinary(&test);
+    });
 }
 
 /// What a test expects with namespaces, or else without them.
