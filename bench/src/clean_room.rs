@@ -48,7 +48,9 @@ pub fn resident_memory(fumehood: &Path) -> io::Result<()> {
     let waiting = ["sh", "-c", "echo; exec cat"];
     let mut ours = command(fumehood, &["run", "--"]);
     ours.args(waiting);
-    println!("\nResident memory of the supervisor and init, with shared pages counted twice");
+    println!(
+        "\nResident memory of the supervisor and init: proportional, and with shared pages counted twice"
+    );
     let mut peer = None;
     for (name, mut sandbox) in [("bubblewrap", bubblewrap(&waiting)), ("fumehood", ours)] {
         let mut child = sandbox
@@ -62,20 +64,22 @@ pub fn resident_memory(fumehood: &Path) -> io::Result<()> {
             .transpose()?;
         let outer = child.id().to_string();
         let inner = std::fs::read_to_string(format!("/proc/{outer}/task/{outer}/children"))?;
-        let mebibytes = resident_mebibytes(&outer)? + resident_mebibytes(inner.trim())?;
+        let both =
+            |key| Ok::<_, io::Error>(mebibytes_of(&outer, key)? + mebibytes_of(inner.trim(), key)?);
+        let (mebibytes, twice) = (both("Pss:")?, both("Rss:")?);
         child.wait()?;
         println!(
-            "  {name:<34} {:>6.2}x   {mebibytes:.1} MiB",
+            "  {name:<34} {:>6.2}x   {mebibytes:.1} MiB   {twice:.1} MiB",
             mebibytes / *peer.get_or_insert(mebibytes)
         );
     }
     Ok(())
 }
 
-fn resident_mebibytes(pid: &str) -> io::Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+fn mebibytes_of(pid: &str, key: &str) -> io::Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
     let kibibytes = status.lines().find_map(|line| {
-        line.strip_prefix("VmRSS:")?
+        line.strip_prefix(key)?
             .split_whitespace()
             .next()?
             .parse::<f64>()
@@ -83,5 +87,5 @@ fn resident_mebibytes(pid: &str) -> io::Result<f64> {
     });
     kibibytes
         .map(|kibibytes| kibibytes / 1024.0)
-        .ok_or_else(|| io::Error::other("no VmRSS"))
+        .ok_or_else(|| io::Error::other(format!("no {key}")))
 }

@@ -1,6 +1,7 @@
 //! Path patterns, as in `--hide` and `--protect`.
 
 mod matcher;
+mod sieve;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;

@@ -10,6 +10,7 @@ import threading
 import time
 
 WRITE = os.O_WRONLY | os.O_CREAT
+STARTED_ON = os.sched_getaffinity(0)
 INIT = f"/proc/{os.getppid()}"
 
 
@@ -53,6 +54,11 @@ def own_terminal():
     said = os.read(master, 4)
     os.kill(child, 9)
     return said
+
+
+def keeps_its_processors():
+    os.close(os.open("file", WRITE))
+    return os.sched_getaffinity(0) == STARTED_ON
 
 
 def after_closing_its_memory():
@@ -104,6 +110,7 @@ STEPS = [
     lambda: bound(socket.AF_UNIX, "/proc/self/cwd/c/socket") and mode("c/socket"),
     lambda: bound(socket.AF_INET, ("127.0.0.1", 0))[0],
     own_terminal,
+    keeps_its_processors,
     after_closing_its_memory,
 ]
 

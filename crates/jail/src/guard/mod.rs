@@ -13,6 +13,7 @@ mod caller;
 mod change;
 mod event;
 mod filter;
+mod handoff;
 mod host;
 mod judge;
 mod memory;
@@ -175,6 +176,10 @@ impl Guard {
             }
             for call in calls {
                 match self.handle(listener, &call) {
+                    Ok(Some(Answer::Descriptor {
+                        file,
+                        close_on_exec,
+                    })) => handoff::give(listener, &call, file, close_on_exec),
                     Ok(Some(answer)) => listener.answer(&call, answer),
                     Ok(None)
                         if self

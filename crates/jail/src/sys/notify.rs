@@ -34,7 +34,11 @@ pub enum Answer {
     },
 }
 
-pub struct Listener(OwnedFd);
+pub struct Listener {
+    descriptor: OwnedFd,
+    /// From Linux 6.6: a call and its answer each wake the other side on the same processor.
+    pub switches_directly: bool,
+}
 
 fn errno(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
@@ -55,10 +59,13 @@ impl Listener {
             installed => installed,
         }?;
         // SAFETY: with NEW_LISTENER the call returns a new descriptor, which nothing else owns.
-        let listener = Self(unsafe { OwnedFd::from_raw_fd(descriptor) });
+        let owned = unsafe { OwnedFd::from_raw_fd(descriptor) };
         // SAFETY: this request takes its flags by value. Kernels before 6.6 refuse it, and are only slower.
-        unsafe { libc::ioctl(descriptor, SET_FLAGS as libc::Ioctl, SYNC_WAKE_UP) };
-        Ok(listener)
+        let set = unsafe { libc::ioctl(descriptor, SET_FLAGS as libc::Ioctl, SYNC_WAKE_UP) };
+        Ok(Self {
+            descriptor: owned,
+            switches_directly: set == 0,
+        })
     }
 
     /// Waits for a call. `None` if its caller was killed or interrupted first.
@@ -68,7 +75,7 @@ impl Listener {
         // more than that. All zeroes is a valid one.
         let received = unsafe {
             checked(libc::ioctl(
-                self.0.as_raw_fd(),
+                self.descriptor.as_raw_fd(),
                 libc::SECCOMP_IOCTL_NOTIF_RECV,
                 notice.as_mut_ptr(),
             ))
@@ -92,7 +99,7 @@ impl Listener {
         // SAFETY: the kernel reads the one `u64` that is lent to it.
         unsafe {
             libc::ioctl(
-                self.0.as_raw_fd(),
+                self.descriptor.as_raw_fd(),
                 libc::SECCOMP_IOCTL_NOTIF_ID_VALID,
                 &raw const call.id,
             ) == 0
@@ -129,7 +136,7 @@ impl Listener {
         // SAFETY: the kernel only reads the `seccomp_notif_resp` that is lent to it.
         unsafe {
             libc::ioctl(
-                self.0.as_raw_fd(),
+                self.descriptor.as_raw_fd(),
                 libc::SECCOMP_IOCTL_NOTIF_SEND,
                 &raw const response,
             )
@@ -171,7 +178,7 @@ impl Listener {
         // descriptor is in the caller's table, and init's own probes ask for a number that is free.
         checked(unsafe {
             libc::ioctl(
-                self.0.as_raw_fd(),
+                self.descriptor.as_raw_fd(),
                 libc::SECCOMP_IOCTL_NOTIF_ADDFD,
                 &raw const request,
             )
@@ -182,7 +189,7 @@ impl Listener {
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.descriptor.as_fd()
     }
 }
 

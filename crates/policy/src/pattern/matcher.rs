@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::path::{Component, Path};
 
+use super::sieve::Sieve;
 use super::{Part, Pattern};
 
 /// Whose a rule is. A later tier beats an earlier one, and within one a later rule does.
@@ -35,6 +36,8 @@ pub struct Matcher {
 pub struct Position {
     /// Rules that could still match beneath, each with its next part.
     open: Vec<(usize, usize)>,
+    /// For the names that those could match next.
+    sieve: Option<Box<Sieve>>,
     decided_by: Option<usize>,
     /// A rule names this path on the way to another, so a link here would redirect that one.
     pub is_on_the_way: bool,
@@ -134,7 +137,20 @@ impl Matcher {
     }
 
     pub fn step(&self, from: &Position, name: &OsStr) -> Position {
-        self.advance(from, name, true)
+        let (mut to, mut sieve) = (self.advance(from, name, true), Sieve::default());
+        for &(index, next) in &to.open {
+            let rest = self
+                .rules
+                .get(index)
+                .and_then(|rule| rule.parts.get(next..));
+            let part = rest
+                .into_iter()
+                .flatten()
+                .find(|part| !matches!(part, Part::AnyDepth));
+            part.into_iter().for_each(|part| sieve.add(part));
+        }
+        to.sieve = Some(sieve.into());
+        to
     }
 
     /// A cheaper step, to what has nothing beneath it.
@@ -147,9 +163,18 @@ impl Matcher {
         let open = Vec::with_capacity(if goes_on { from.open.len() } else { 0 });
         let mut to = Position {
             open,
+            sieve: None,
             decided_by: from.decided_by,
             is_on_the_way: false,
         };
+        if !goes_on
+            && from
+                .sieve
+                .as_ref()
+                .is_some_and(|sieve| !sieve.passes(&name))
+        {
+            return to;
+        }
         for &(index, mut next) in &from.open {
             let Some(rule) = self.rules.get(index) else {
                 continue;

@@ -90,6 +90,20 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
+    fn the_shortcut_for_files_decides_as_a_full_step_does(
+        patterns in vec("!?[aé.]{0,3}[*?]?[aé]{0,3}x?", 1..6),
+        name in "[aé.]{0,4}[aéx]",
+    ) {
+        let mut matcher = Matcher::new(false);
+        for (label, pattern) in patterns.iter().filter_map(|text| text.parse::<Pattern>().ok()).enumerate() {
+            matcher.add(Tier::Chosen, Path::new("/p"), Some(&pattern), (!pattern.lifts).then_some(label));
+        }
+        let folder = matcher.at(Path::new("/p/deeper"));
+        let [quick, full] = [Matcher::step_to_file, Matcher::step].map(|step| matcher.label(&step(&matcher, &folder, name.as_ref())));
+        prop_assert_eq!(quick, full);
+    }
+
+    #[test]
     fn stepping_agrees_with_backtracking(
         mut parts in vec(select(["a", "b", "*", "**"].as_slice()), 0..6),
         last in select(["a", "b"].as_slice()),
