@@ -93,11 +93,12 @@ pub fn run(init: &Init<'_>, streams: [Stream; 3]) -> Result<(), Refusal> {
                 if let Some(command) = started.recv().step(processes, "hear from a thread")?? {
                     reaper.serve(command);
                 }
+                // While the second thread lives: with nobody left to ask it, the guard would spin.
+                let _ = scratch::remove(place);
                 Ok(())
             })
         });
-    let _ = scratch::remove(place);
-    ran
+    ran.inspect_err(|_| drop(scratch::remove(place)))
 }
 
 fn confirm_tree(tree: &Tree) -> Result<ControlReport, Refusal> {
