@@ -52,7 +52,6 @@ pub fn hand_over(context: &Context<'_>, file: OwnedFd, close_on_exec: bool) -> R
         .count()
         < NUMBERS.start as usize / 2;
     let free = NUMBERS
-        .into_iter()
         // Growing init's table for its probe would take longer than all the rest of the start.
         .filter(|_| !context.judge.is_quiet)
         .find(|number| is_far_below && !held.contains(number));
