@@ -21,7 +21,7 @@ pub struct Args {
 pub fn run(args: &Args) -> ExitCode {
     let mut scan = Scan::default();
     for file in &args.files {
-        fumehood_scan::file(file, &mut scan);
+        fumehood_scan::file(file, None, &mut scan);
     }
     if args.json {
         let report = serde_json::json!({

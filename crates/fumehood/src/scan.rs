@@ -12,30 +12,49 @@ pub fn of(job: &Job) -> Scan {
     let mut scan = Scan::default();
     let program = match &job.program {
         Program::Script(path) => {
-            fumehood_scan::file(path.as_ref(), &mut scan);
+            fumehood_scan::file(path.as_ref(), None, &mut scan);
             return scan;
         }
         Program::Command(program) => program,
     };
-    let language = Language::run_by(&program.to_string_lossy());
-    let inline = language.and_then(|language| {
-        let mut from_flag = job
+    let folder = job.policy.workspace.as_deref().unwrap_or(Path::new(""));
+    let is_source = |path: &Path| Language::by_extension(path).is_some();
+    if let Some(language) = Language::run_by(&program.to_string_lossy()) {
+        // An interpreter's own options end at its script or module. What follows is that one's.
+        let mut words = job
             .arguments
             .iter()
-            .skip_while(|word| !language.takes_code_after(&word.to_string_lossy()));
-        Some((language, from_flag.nth(1)?))
-    });
-    let folder = job.policy.workspace.as_deref().unwrap_or(Path::new(""));
-    let mut named = [program]
+            .map(|word| (word, word.to_string_lossy()));
+        let is_option =
+            |text: &str| text.starts_with('-') && text != "-" && !text.starts_with("-m");
+        match words.find(|(_, text)| language.takes_code_after(text) || !is_option(text)) {
+            Some((_, flag)) if language.takes_code_after(&flag) => {
+                let code = words.next().map(|(_, code)| code).unwrap_or_default();
+                fumehood_scan::text(INLINE, &code, language, &mut scan);
+                return scan;
+            }
+            Some((script, _)) if is_source(script.as_ref()) => {
+                fumehood_scan::file(&folder.join(script), Some(language), &mut scan);
+                return scan;
+            }
+            _ => {}
+        }
+    }
+    match [program]
         .into_iter()
         .chain(&job.arguments)
-        .map(|word| folder.join(word));
-    if let Some((language, code)) = inline {
-        fumehood_scan::text(INLINE, &code.to_string_lossy(), language, &mut scan);
-    } else if let Some(file) = named.find(|path| Language::by_extension(path).is_some()) {
-        fumehood_scan::file(&file, &mut scan);
-    } else {
-        scan.skip(INLINE, "it names no Python, JavaScript or shell");
+        .find(|word| is_source(word.as_ref()))
+    {
+        Some(named) => {
+            fumehood_scan::file(&folder.join(named), None, &mut scan);
+            if named != program {
+                scan.skip(
+                    INLINE,
+                    "the source file that it names may not be all that it runs",
+                );
+            }
+        }
+        None => scan.skip(INLINE, "it names no Python, JavaScript or shell"),
     }
     scan
 }

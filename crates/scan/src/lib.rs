@@ -22,10 +22,11 @@ const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_FINDINGS_IN_A_FILE: usize = 1000;
 const MAX_SUBJECT_CHARACTERS: usize = 120;
 
-pub fn file(path: &Path, scan: &mut Scan) {
+/// `run_as` is the language of the interpreter that is given the file, which heeds no `#!` line.
+pub fn file(path: &Path, run_as: Option<Language>, scan: &mut Scan) {
     let shown = path.to_string_lossy();
     match read(path) {
-        Ok(source) => match Language::of(path, &source) {
+        Ok(source) => match run_as.or_else(|| Language::of(path, &source)) {
             Some(language) => text(&shown, &source, language, scan),
             None => scan.skip(
                 &shown,

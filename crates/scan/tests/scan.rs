@@ -225,7 +225,7 @@ fn a_file_gives_the_same_places_however_it_was_saved() {
     ] {
         std::fs::write(&file, bytes).unwrap();
         let mut scan = Scan::default();
-        fumehood_scan::file(file.path(), &mut scan);
+        fumehood_scan::file(file.path(), None, &mut scan);
         let places = Vec::from_iter(scan.findings.iter().map(|found| (found.line, found.column)));
         assert_eq!((places, scan.not_scanned), (vec![(3, 11)], Vec::new()));
     }

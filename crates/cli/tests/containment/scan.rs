@@ -67,3 +67,25 @@ fn a_policy_can_refuse_what_does_not_scan_whole_and_clean() {
         }
     });
 }
+
+#[test]
+fn what_is_scanned_is_what_would_run() {
+    as_ordinary(|lab| {
+        lab.file("p.toml", "version = 1\nscan = 'refuse'");
+        lab.file("plain.py", "print(1)");
+        lab.file("risky.py", "print(eval('1'))");
+        lab.file("disguised.py", "#!/usr/bin/env node\nexec('print(1)')");
+        let run =
+            |options: &str, words: &str| lab.run(&format!("--read . {options} -- python3 {words}"));
+        for (words, why) in [
+            ("risky.py -c pass", "dynamic-code"),
+            ("disguised.py", "dynamic-code"),
+            ("-m risky plain.py", "not scanned"),
+            ("-m risky -c pass", "not scanned"),
+        ] {
+            run("--policy p.toml", words).refused_with(why);
+            assert_eq!(run("", words).ok(), "1");
+        }
+        assert_eq!(run("--policy p.toml", "-u plain.py -c 'eval(1)'").ok(), "1");
+    });
+}
