@@ -35,8 +35,8 @@ pub struct Judge {
     canary: PathBuf,
     /// The grants, if no symbolic link may be put in them.
     without_links: Vec<PathBuf>,
-    /// Init's own probes are not the command's doing.
-    pub is_quiet: bool,
+    /// The call is one of init's own probes, and not the command's doing.
+    pub is_probe: bool,
     /// The folders above the grants. The rules go by path, so these must keep theirs.
     above_grants: HashSet<(u64, u64)>,
     /// Writes come in runs in one folder.
@@ -61,7 +61,7 @@ impl Judge {
             rules: Arc::clone(&plan.rules),
             channel: channel.try_clone()?,
             explains: plan.traps.explains,
-            is_quiet: true,
+            is_probe: true,
             reach: (plan.backend == Backend::Landlock).then(|| Reach::new(&plan.view)),
             canary: plan.view.scratch.join(CANARY),
             above_grants,
@@ -76,7 +76,7 @@ impl Judge {
     }
 
     pub fn report(&self, event: Event) {
-        if !self.is_quiet {
+        if !self.is_probe {
             let _ = self.channel.send(&FromInit::Guarded(event));
         }
     }

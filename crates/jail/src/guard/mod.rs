@@ -208,7 +208,7 @@ impl Guard {
     /// `None` if the call has to wait.
     fn handle(&mut self, listener: &Listener, call: &Call) -> rustix::io::Result<Option<Answer>> {
         let caller = Caller::new(&self.proc, call.thread);
-        self.judge.is_quiet = call.thread == self.prober;
+        self.judge.is_probe = call.thread == self.prober;
         let judge = &self.judge;
         let request =
             Sysno::new(call.number as usize).and_then(|name| Request::decode(name, call.arguments));

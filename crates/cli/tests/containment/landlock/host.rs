@@ -116,9 +116,9 @@ fn two_runs_share_a_port_and_neither_reaches_the_other() {
     const SERVER: &str = r#"import socket, sys
 port = int(sys.argv[1])
 assert socket.socket().connect_ex(("127.0.0.1", port)) != 0
-server = socket.create_server(("", port))
+server = socket.create_server((sys.argv[2], port))
 socket.create_connection(("localhost", port))
-print(server.getsockname() == ("0.0.0.0", port), flush=True); sys.stdin.read(1)"#;
+print(server.getsockname() == (sys.argv[2], port), flush=True); sys.stdin.read(1)"#;
     as_everyone(|lab| {
         lab.file("server.py", SERVER);
         let free = std::net::TcpListener::bind("127.0.0.1:0")
@@ -127,12 +127,15 @@ print(server.getsockname() == ("0.0.0.0", port), flush=True); sys.stdin.read(1)"
             .unwrap()
             .port();
         let both = format!(
-            "coproc $1 python3 server.py {free}; read first <&${{COPROC[0]}}; echo $first; $1 python3 server.py {free}; code=$?; echo >&${{COPROC[1]}}; wait; exit $code"
+            "coproc $1 python3 server.py {free} $2; read first <&${{COPROC[0]}}; echo $first; $1 python3 server.py {free} $2; code=$?; echo >&${{COPROC[1]}}; wait; exit $code"
         );
         assert_eq!(
-            lab.host_with(&both, &["fumehood run --read . --"]).ok(),
+            lab.host_with(&both, &["fumehood run --read . --", "0.0.0.0"])
+                .ok(),
             "True\nTrue"
         );
+        lab.host_with(&both, &["env", "127.0.0.1"])
+            .failed_with("AssertionError");
     });
 }
 

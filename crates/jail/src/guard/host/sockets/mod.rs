@@ -80,7 +80,7 @@ impl Sockets {
                 let asked = |inode| {
                     self.tcp
                         .address_asked_for(inode)
-                        .filter(|_| call == Sysno::getsockname && !context.judge.is_quiet)
+                        .filter(|_| call == Sysno::getsockname && !context.judge.is_probe)
                 };
                 match inode().map(|inode| (asked(inode), self.resolvers.get_mut(&inode))) {
                     Ok((_, Some(server))) => resolver::disguise(context, call, server),

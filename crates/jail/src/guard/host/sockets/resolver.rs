@@ -53,7 +53,7 @@ pub fn hand_over(context: &Context<'_>, file: OwnedFd, close_on_exec: bool) -> R
         < NUMBERS.start as usize / 2;
     let free = NUMBERS
         // Growing init's table for its probe would take longer than all the rest of the start.
-        .filter(|_| !context.judge.is_quiet)
+        .filter(|_| !context.judge.is_probe)
         .find(|number| is_far_below && !held.contains(number));
     match free.map(|number| {
         context
