@@ -12,6 +12,7 @@ mod record;
 mod report;
 mod run;
 mod scan;
+mod serve;
 mod summary;
 
 use std::process::ExitCode;
@@ -47,6 +48,12 @@ enum Action {
     /// Show, check, learn or import a policy
     #[command(subcommand)]
     Policy(policy::Action),
+    /// Run code for HTTP clients, each request in a fresh sandbox
+    Serve(Box<serve::ServeArgs>),
+    /// Run the jobs that `serve --queue` puts on NATS
+    Worker(Box<serve::WorkerArgs>),
+    /// Offer run and audit tools to an agent, over MCP on the standard streams
+    Mcp(Box<serve::McpArgs>),
 }
 
 fn main() -> ExitCode {
@@ -64,6 +71,9 @@ fn main() -> ExitCode {
             Action::Scan(args) => scan::run(&args),
             Action::Doctor(args) => doctor::run(&args),
             Action::Policy(action) => policy::run(action),
+            Action::Serve(args) => serve::serve(*args),
+            Action::Worker(args) => serve::work(*args),
+            Action::Mcp(args) => serve::mcp(*args),
         },
         Err(error) => {
             let _ = error.print();

@@ -3,21 +3,16 @@
 use std::os::fd::BorrowedFd;
 
 use fumehood_jail::Job;
-use fumehood_policy::{Backend, Receipt, Scan, ScanMode};
+use fumehood_policy::{Backend, Receipt, ScanMode};
 
-use crate::docker;
+use crate::{docker, scan};
 
 /// Supervises `job` on this process's own streams, and ends it if `cancel` becomes readable.
 /// The process must have one thread, and should only report and exit afterwards.
 pub fn run_in_this_process(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Receipt {
-    let mode = job.policy.scan;
-    let scan = (mode != ScanMode::Off).then(|| crate::scan::of(job));
-    let mut receipt = if mode == ScanMode::Refuse && scan != Some(Scan::default()) {
-        let reason = "the policy runs only code that scans whole and clean\n  fix: change the code, or set `scan = \"warn\"` in the policy";
-        Receipt::refused(job.policy.backend, reason)
-    } else {
-        execute(job, cancel)
-    };
+    let scan = (job.policy.scan != ScanMode::Off).then(|| scan::of(job));
+    let mut receipt =
+        scan::refusal(&job.policy, scan.as_ref()).unwrap_or_else(|| execute(job, cancel));
     receipt.scan = scan;
     receipt
 }

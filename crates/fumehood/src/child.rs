@@ -60,9 +60,7 @@ impl Child {
     /// Closes the command's input and waits for the end. Piped output must be read meanwhile.
     pub fn wait(mut self) -> io::Result<Receipt> {
         self.stdin = None;
-        let receipt = serde_json::from_reader(io::BufReader::new(&self.socket));
-        receipt
-            .map_err(|error| io::Error::other(format!("the supervisor left no receipt: {error}")))
+        crate::helper::read_receipt(&self.socket)
     }
 
     /// Closes the command's input, collects what is piped, and waits for the end.

@@ -1,5 +1,6 @@
 //! Describes a run and starts it.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
@@ -10,7 +11,7 @@ use fumehood_jail::{Job, Program};
 use fumehood_policy::{Receipt, Size};
 
 use crate::child::{Child, Output};
-use crate::helper;
+use crate::helper::{self, Order};
 use crate::policy::Policy;
 
 /// What [`Command::output`] collects at most, if the policy sets no limit.
@@ -145,6 +146,11 @@ fn start(job: &Job, [stdin, stdout, stderr]: [Stdio; 3]) -> io::Result<Child> {
         Stdio::Null => (File::open("/dev/null")?.into(), None),
         Stdio::Piped => io::pipe().map(|(reader, writer)| (reader.into(), Some(writer.into())))?,
     };
-    let (helper, socket) = helper::spawn(job, input, stdout.for_helper(), stderr.for_helper())?;
+    let (helper, socket) = helper::spawn(
+        &Order::Run(Cow::Borrowed(job)),
+        &[input.as_fd()],
+        stdout.for_helper(),
+        stderr.for_helper(),
+    )?;
     Ok(Child::new(helper, socket, writer.map(Into::into)))
 }

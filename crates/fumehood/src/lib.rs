@@ -28,6 +28,10 @@ mod load;
 mod policy;
 mod qinglong;
 mod scan;
+#[allow(missing_docs, reason = "it is internal")]
+mod standby;
+#[allow(missing_docs, reason = "it is internal")]
+mod template;
 
 pub use child::{Child, Output};
 pub use command::{Command, Stdio};
@@ -38,12 +42,18 @@ pub use fumehood_policy::{
 pub use load::PolicyError;
 pub use policy::Policy;
 
-/// For fumehood's own command line. Nothing here is promised.
+/// For fumehood's own command line and service. Nothing here is promised.
 #[doc(hidden)]
 pub mod internal {
+    pub use fumehood_jail::desk::Unusable;
     pub use fumehood_jail::parts::files::read_text;
-    pub use fumehood_jail::{Excerpt, Job, OnDenial, Program, Transcript};
+    pub use fumehood_jail::{
+        Excerpt, Job, Nursery, OnDenial, Program, Transcript, resolve_without_plugins,
+    };
 
     pub use crate::backend::run_in_this_process;
     pub use crate::load::{load_policy, resolve_path};
+    pub use crate::scan::{of_delivered as scan_delivered, refusal as scan_refusal};
+    pub use crate::standby::{Delivery, Finished, Sandbox};
+    pub use crate::template::Template;
 }

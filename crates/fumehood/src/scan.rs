@@ -3,12 +3,37 @@
 use std::path::Path;
 
 use fumehood_jail::{Job, Program};
-use fumehood_policy::Scan;
+use fumehood_policy::{Policy, Receipt, Scan, ScanMode};
 use fumehood_scan::Language;
 
 const INLINE: &str = "the command line";
 
+/// The receipt of a run that the policy forbids because of its scan.
+pub fn refusal(policy: &Policy, scan: Option<&Scan>) -> Option<Receipt> {
+    let reason = "the policy runs only code that scans whole and clean\n  fix: change the code, or set `scan = \"warn\"` in the policy";
+    (policy.scan == ScanMode::Refuse && scan != Some(&Scan::default()))
+        .then(|| Receipt::refused(policy.backend, reason))
+}
+
 pub fn of(job: &Job) -> Scan {
+    let folder = job.policy.workspace.as_deref().unwrap_or(Path::new(""));
+    of_command(job, |path, language, scan| {
+        fumehood_scan::file(&folder.join(path), language, scan);
+    })
+}
+
+/// For a job whose files are not on the host.
+pub fn of_delivered<'a>(job: &Job, file: impl Fn(&str) -> Option<&'a [u8]>) -> Scan {
+    of_command(job, |path, language, scan| {
+        let name = path.to_string_lossy();
+        match file(name.trim_start_matches("./")) {
+            Some(bytes) => fumehood_scan::contents(path, bytes, language, scan),
+            None => scan.skip(&name, "it is not among the request's files"),
+        }
+    })
+}
+
+fn of_command(job: &Job, scan_file: impl Fn(&Path, Option<Language>, &mut Scan)) -> Scan {
     let mut scan = Scan::default();
     let program = match &job.program {
         Program::Script(path) => {
@@ -17,7 +42,6 @@ pub fn of(job: &Job) -> Scan {
         }
         Program::Command(program) => program,
     };
-    let folder = job.policy.workspace.as_deref().unwrap_or(Path::new(""));
     let is_source = |path: &Path| Language::by_extension(path).is_some();
     if let Some(language) = Language::run_by(&program.to_string_lossy()) {
         // An interpreter's own options end at its script or module. What follows is that one's.
@@ -34,7 +58,7 @@ pub fn of(job: &Job) -> Scan {
                 return scan;
             }
             Some((script, _)) if is_source(script.as_ref()) => {
-                fumehood_scan::file(&folder.join(script), Some(language), &mut scan);
+                scan_file(script.as_ref(), Some(language), &mut scan);
                 return scan;
             }
             _ => {}
@@ -46,7 +70,7 @@ pub fn of(job: &Job) -> Scan {
         .find(|word| is_source(word.as_ref()))
     {
         Some(named) => {
-            fumehood_scan::file(&folder.join(named), None, &mut scan);
+            scan_file(named.as_ref(), None, &mut scan);
             if named != program {
                 scan.skip(
                     INLINE,

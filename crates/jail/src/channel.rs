@@ -1,4 +1,5 @@
-//! The socket between the supervisor and init. Each takes its closing as the other's death.
+//! Typed sockets, first of all that between the supervisor and init. Each end takes the other's
+//! closing as its death.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::marker::PhantomData;
@@ -14,11 +15,13 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::desk::Fetched;
 use crate::guard::Event;
 use crate::refusal::{Finding, Refusal};
+use crate::sys::process::Used;
 
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
-const MAX_DESCRIPTORS: usize = 8;
+const MAX_DESCRIPTORS: usize = 24;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToInit {
@@ -28,8 +31,11 @@ pub enum ToInit {
     Join {
         limits_tasks: bool,
     },
-    /// The findings are accepted.
-    Start,
+    /// The findings are accepted. Carries the parcel, if the sandbox was made ahead, and then the
+    /// socket of the template's fork that is to be the command.
+    Start {
+        fork: Option<i32>,
+    },
     Signal(i32),
     Pause,
     Resume,
@@ -42,6 +48,14 @@ pub enum FromInit {
     Built,
     /// Carries the sandbox's own /proc and scratch, if it has mounts, and its terminal, if any.
     Ready(Vec<Finding>),
+    /// What a template's fork must take on. Carries init's namespaces, its three streams and its
+    /// Landlock rules, if any.
+    Walls {
+        limits: Vec<(u32, u64)>,
+    },
+    Fetched(Fetched),
+    /// The tree has ended, and init has closed its streams.
+    Settled(Used),
     Denied(Denial),
     Guarded(Event),
     Stopped {
@@ -60,7 +74,7 @@ pub struct End<Out, In>(OwnedFd, PhantomData<fn(Out) -> In>);
 pub type SupervisorEnd = End<ToInit, FromInit>;
 pub type InitEnd = End<FromInit, ToInit>;
 
-pub fn pair() -> io::Result<(SupervisorEnd, InitEnd)> {
+pub fn pair<There, Back>() -> io::Result<(End<There, Back>, End<Back, There>)> {
     let (near, far) = rustix::net::socketpair(
         AddressFamily::UNIX,
         SocketType::SEQPACKET,
@@ -80,24 +94,14 @@ impl<Out: Serialize, In: DeserializeOwned> End<Out, In> {
     }
 
     pub fn send_with(&self, message: &Out, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let bytes = serde_json::to_vec(message)?;
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if bytes.len() > MAX_MESSAGE_BYTES
-            || !(descriptors.is_empty()
-                || control.push(SendAncillaryMessage::ScmRights(descriptors)))
-        {
-            return Err(Errno::MSGSIZE.into());
-        }
-        let parts = [IoSlice::new(&bytes)];
-        rustix::net::sendmsg(&self.0, &parts, &mut control, SendFlags::NOSIGNAL)?;
-        Ok(())
+        send_bytes(&self.0, &serde_json::to_vec(message)?, descriptors)
     }
 
     /// `None` once the other side is gone.
     pub fn receive(&self) -> io::Result<Option<(In, Vec<OwnedFd>)>> {
         // Asking for the length first spares a large buffer, whose pages would each be a fault.
-        let peek = || rustix::net::recv(&self.0, &mut [0; 0], RecvFlags::PEEK | RecvFlags::TRUNC);
+        let flags = RecvFlags::PEEK | RecvFlags::TRUNC;
+        let peek = || rustix::io::retry_on_intr(|| rustix::net::recv(&self.0, &mut [0; 0], flags));
         let length = match peek() {
             // The peer left a message unread. What it sent before it went is still there.
             Err(Errno::CONNRESET) => peek()?.1,
@@ -107,22 +111,14 @@ impl<Out: Serialize, In: DeserializeOwned> End<Out, In> {
             return Ok(None);
         }
         let mut bytes = vec![0; length.min(MAX_MESSAGE_BYTES)];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        loop {
-            let parts = &mut [IoSliceMut::new(&mut bytes)];
-            match rustix::net::recvmsg(&self.0, parts, &mut control, RecvFlags::CMSG_CLOEXEC) {
-                Err(Errno::CONNRESET) => {}
-                received => break received.map(drop)?,
-            }
-        }
-        let mut descriptors = Vec::new();
-        for message in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(rights) = message {
-                descriptors.extend(rights);
-            }
-        }
+        let descriptors = receive_bytes(&self.0, &mut bytes)?;
         Ok(Some((serde_json::from_slice(&bytes)?, descriptors)))
+    }
+}
+
+impl<Out, In> From<OwnedFd> for End<Out, In> {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket, PhantomData)
     }
 }
 
@@ -130,4 +126,43 @@ impl<Out, In> AsFd for End<Out, In> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+pub fn send_bytes(
+    socket: impl AsFd,
+    bytes: &[u8],
+    descriptors: &[BorrowedFd<'_>],
+) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if bytes.len() > MAX_MESSAGE_BYTES
+        || !(descriptors.is_empty() || control.push(SendAncillaryMessage::ScmRights(descriptors)))
+    {
+        return Err(Errno::MSGSIZE.into());
+    }
+    let parts = [IoSlice::new(bytes)];
+    rustix::io::retry_on_intr(|| {
+        rustix::net::sendmsg(&socket, &parts, &mut control, SendFlags::NOSIGNAL)
+    })?;
+    Ok(())
+}
+
+/// Returns the descriptors that came with the bytes.
+pub fn receive_bytes(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<Vec<OwnedFd>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    loop {
+        let parts = &mut [IoSliceMut::new(bytes)];
+        match rustix::net::recvmsg(&socket, parts, &mut control, RecvFlags::CMSG_CLOEXEC) {
+            Err(Errno::CONNRESET | Errno::INTR) => {}
+            received => break received.map(drop)?,
+        }
+    }
+    let mut descriptors = Vec::new();
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(rights) = message {
+            descriptors.extend(rights);
+        }
+    }
+    Ok(descriptors)
 }

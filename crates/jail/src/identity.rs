@@ -186,25 +186,43 @@ impl Identity {
     }
 
     pub fn write_maps(&self, init: Pid) -> Result<(), Refusal> {
+        self.write_pairs(init, &[(self.inside, self.host)])
+    }
+
+    /// For a user namespace above a template and its jobs, in which every id is as on the host.
+    pub fn write_unchanging_maps(&self, template: Pid) -> Result<(), Refusal> {
+        let mut pairs = vec![(Ids::of_this_process(), Ids::of_this_process())];
+        pairs.extend((self.kind == Kind::Subordinate).then_some((self.host, self.host)));
+        self.write_pairs(template, &pairs)
+    }
+
+    fn write_pairs(&self, init: Pid, pairs: &[(Ids, Ids)]) -> Result<(), Refusal> {
+        let lines = |id: fn(&Ids) -> u32| {
+            let line = |(inside, host): &(Ids, Ids)| format!("{} {} 1\n", id(inside), id(host));
+            pairs.iter().map(line).collect::<String>()
+        };
         let maps = [
-            ("uid_map", NEWUIDMAP, self.inside.uid, self.host.uid),
-            ("gid_map", NEWGIDMAP, self.inside.gid, self.host.gid),
+            ("uid_map", NEWUIDMAP, lines(|ids| ids.uid)),
+            ("gid_map", NEWGIDMAP, lines(|ids| ids.gid)),
         ];
+        // A supervisor in a template's namespace has the right that the helpers would lend.
+        let needs_helper = self.kind == Kind::Subordinate
+            && !rustix::thread::capabilities(None)
+                .is_ok_and(|sets| sets.effective.contains(CapabilitySet::SETUID));
         let write =
             |file: &str, text: &str| files::write(CWD, format!("/proc/{init}/{file}"), text);
         if matches!(self.kind, Kind::Own(_)) {
             write("setgroups", "deny").step(Control::Identity, "lock the supplementary groups")?;
         }
-        for (file, helper, inside, host) in maps {
-            let line = format!("{inside} {host} 1");
-            if self.kind == Kind::Subordinate {
-                run_map_helper(helper, init, &line)
+        for (file, helper, lines) in maps {
+            if needs_helper {
+                run_map_helper(helper, init, &lines)
                     .step(Control::Identity, format_args!("run {helper}"))
                     .map_err(|refusal| {
                         refusal.fix("set `subordinate_uid = false` in a policy file")
                     })?;
             } else {
-                write(file, &line).step(
+                write(file, &lines).step(
                     Control::Identity,
                     format_args!("write the sandbox's {file}"),
                 )?;
@@ -300,11 +318,11 @@ fn subordinate_ids(uid: u32) -> Option<Ids> {
     })
 }
 
-fn run_map_helper(helper: &str, init: Pid, line: &str) -> io::Result<()> {
+fn run_map_helper(helper: &str, init: Pid, lines: &str) -> io::Result<()> {
     let mut command = Command::new(helper);
     command
         .arg(init.to_string())
-        .args(line.split(' '))
+        .args(lines.split_whitespace())
         .env_clear()
         .stdin(Stdio::null());
     let output = command.output()?;

@@ -6,9 +6,11 @@
 
 mod cgroup;
 mod channel;
+pub mod desk;
 mod guard;
 mod identity;
 mod init;
+mod parcel;
 mod plan;
 mod refusal;
 mod rules;
@@ -19,10 +21,12 @@ mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
 mod tree;
+mod warm;
 
 /// What a backend outside this crate has in common with the one in it.
 pub mod parts {
     pub use crate::cgroup::Cgroups;
+    pub use crate::channel::{receive_bytes, send_bytes};
     pub use crate::identity::Ids;
     pub use crate::init::Stream;
     pub use crate::plan::view::{Origin, View};
@@ -35,7 +39,11 @@ pub mod parts {
     pub use crate::sys::{files, signal};
 }
 
+pub use cgroup::Nursery;
 pub use plan::{Job, OnDenial, Program};
-pub use supervisor::execute;
+pub use supervisor::standby::Standby;
 pub use supervisor::transcript::{Excerpt, Transcript};
+pub use supervisor::{execute, stand_by};
+pub use sys::net::resolve_without_plugins;
 pub use sys::startup::{is_in_main_executable, is_privileged_exec};
+pub use warm::keep_template;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::{Count, Cpus, Limit, Size, Time};
+use crate::units::{Amount, Count, Cpus, Limit, Size, Time};
 
 /// Declares the limits once, as a complete set and as changes to one.
 macro_rules! limits {
@@ -16,7 +16,7 @@ macro_rules! limits {
 
         /// Limits on the whole process tree. "none" lifts one.
         #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-        #[cfg_attr(test, derive(schemars::JsonSchema))]
+        #[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
         #[serde(deny_unknown_fields)]
         pub struct LimitChanges {
             $($(#[$doc])* pub $name: Option<Limit<$unit>>,)*
@@ -25,6 +25,22 @@ macro_rules! limits {
         impl Limits {
             pub fn apply(&mut self, changes: LimitChanges) {
                 $(self.$name = changes.$name.map_or(self.$name, |limit| limit.0);)*
+            }
+
+            /// Makes only the changes that lower a limit. Returns, as text, the limits that the
+            /// others would have raised.
+            pub fn tighten(&mut self, changes: LimitChanges, ram_bytes: u64) -> Vec<String> {
+                let mut kept = Vec::new();
+                $(match (self.$name, changes.$name) {
+                    (_, None) => {}
+                    (Some(most), Some(Limit(asked)))
+                        if asked.is_none_or(|it| it.amount(ram_bytes) > most.amount(ram_bytes)) =>
+                    {
+                        kept.push(format!("{} = {most}", stringify!($name)));
+                    }
+                    (_, Some(Limit(asked))) => self.$name = asked,
+                })*
+                kept
             }
         }
 

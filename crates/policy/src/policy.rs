@@ -21,7 +21,7 @@ pub const PRESETS: &[&str] = &["clean", "strict", "agent", "qinglong", "qinglong
 
 /// Which kind of walls to build.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Backend {

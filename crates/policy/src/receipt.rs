@@ -12,7 +12,7 @@ use crate::units::ValueError;
 
 /// One thing that a sandbox holds in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Control {
@@ -66,6 +66,7 @@ impl fmt::Display for Control {
 
 /// How firmly a control held.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum State {
@@ -87,6 +88,7 @@ impl fmt::Display for State {
 
 /// What was observed of one control. The two texts are for people, and their wording may change.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct ControlReport {
     pub state: State,
@@ -108,6 +110,7 @@ impl ControlReport {
 
 /// How a run ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Outcome {
@@ -143,6 +146,7 @@ impl Outcome {
 
 /// What the whole process tree used.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Usage {
     pub wall_ms: u64,
@@ -152,6 +156,7 @@ pub struct Usage {
 
 /// Something that the command tried and was refused. `target` is the command's own text.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Denial {
     pub operation: String,
@@ -206,6 +211,7 @@ impl Denial {
 
 /// What passed between the command and one host and port.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Traffic {
     /// The name or address that the command asked for; `localhost` for a host port.
@@ -218,6 +224,7 @@ pub struct Traffic {
 
 /// The image that a container was made from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Image {
     /// As it was asked for.
@@ -235,6 +242,7 @@ impl Image {
 
 /// The record of one run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Receipt {
     /// The version of this format.
@@ -243,6 +251,9 @@ pub struct Receipt {
     /// Present under the Docker backend.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
+    /// Whether the command was a fork of a Python that had already made its imports.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub warm: bool,
     pub outcome: Outcome,
     pub usage: Usage,
     /// Every control, unless the run was refused.
@@ -263,6 +274,7 @@ impl Receipt {
             version: 1,
             backend,
             image: None,
+            warm: false,
             outcome,
             usage: Usage::default(),
             controls: BTreeMap::new(),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// Whether to look at the code before it runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum ScanMode {
     Off,
@@ -16,6 +16,7 @@ pub enum ScanMode {
 
 /// The result of a scan. A clean one proves nothing: the sandbox is the boundary.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Scan {
     pub findings: Vec<Finding>,
@@ -24,6 +25,7 @@ pub struct Scan {
 
 /// Something in the code that is worth a look. Lines and columns count from 1.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Finding {
     pub rule: String,
@@ -38,6 +40,7 @@ pub struct Finding {
 
 /// Code that was not looked at, or not whole.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Unscanned {
     pub path: String,

@@ -141,6 +141,35 @@ impl fmt::Display for Cpus {
     }
 }
 
+/// Lets two values of one limit be compared.
+pub trait Amount: Copy + fmt::Display {
+    fn amount(self, ram_bytes: u64) -> f64;
+}
+
+impl Amount for Size {
+    fn amount(self, ram_bytes: u64) -> f64 {
+        self.bytes(ram_bytes) as f64
+    }
+}
+
+impl Amount for Time {
+    fn amount(self, _: u64) -> f64 {
+        self.0.as_secs_f64()
+    }
+}
+
+impl Amount for Count {
+    fn amount(self, _: u64) -> f64 {
+        self.0.into()
+    }
+}
+
+impl Amount for Cpus {
+    fn amount(self, _: u64) -> f64 {
+        self.0
+    }
+}
+
 /// A ceiling, or `none`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Limit<T>(pub Option<T>);
@@ -197,7 +226,7 @@ impl<'de, T: FromStr<Err = ValueError>> Deserialize<'de> for Limit<T> {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "schema"))]
 impl<T> schemars::JsonSchema for Limit<T> {
     fn schema_name() -> std::borrow::Cow<'static, str> {
         "Limit".into()

@@ -24,20 +24,29 @@ const MAX_SUBJECT_CHARACTERS: usize = 120;
 
 /// `run_as` is the language of the interpreter that is given the file, which heeds no `#!` line.
 pub fn file(path: &Path, run_as: Option<Language>, scan: &mut Scan) {
-    let shown = path.to_string_lossy();
     match read(path) {
-        Ok(source) => match run_as.or_else(|| Language::of(path, &source)) {
-            Some(language) => text(&shown, &source, language, scan),
-            None => scan.skip(
-                &shown,
-                "neither a #! line nor its extension says Python, JavaScript or shell",
-            ),
-        },
-        Err(error) => scan.skip(&shown, error),
+        Ok(bytes) => contents(path, &bytes, run_as, scan),
+        Err(error) => scan.skip(&path.to_string_lossy(), error),
     }
 }
 
-fn read(path: &Path) -> io::Result<String> {
+pub fn contents(path: &Path, bytes: &[u8], run_as: Option<Language>, scan: &mut Scan) {
+    let shown = path.to_string_lossy();
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        let most = Size::Bytes(MAX_FILE_BYTES);
+        return scan.skip(&shown, format_args!("it is larger than {most}"));
+    }
+    let source = encoding_rs::UTF_8.decode(bytes).0;
+    match run_as.or_else(|| Language::of(path, &source)) {
+        Some(language) => text(&shown, &source, language, scan),
+        None => scan.skip(
+            &shown,
+            "neither a #! line nor its extension says Python, JavaScript or shell",
+        ),
+    }
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
     // Reading a pipe would leave nothing of it to run.
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
@@ -46,13 +55,7 @@ fn read(path: &Path) -> io::Result<String> {
     File::open(path)?
         .take(MAX_FILE_BYTES + 1)
         .read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other(format!(
-            "it is larger than {}",
-            Size::Bytes(MAX_FILE_BYTES)
-        )));
-    }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
+    Ok(bytes)
 }
 
 pub fn text(path: &str, source: &str, language: Language, scan: &mut Scan) {

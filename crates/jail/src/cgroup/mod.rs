@@ -5,6 +5,7 @@ mod place;
 mod scope;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use fumehood_policy::{Control, ControlReport, State};
@@ -15,6 +16,7 @@ use crate::plan::Plan;
 use crate::refusal::{Refusal, Step, confirm};
 use crate::sys::files::{self, number_after};
 use group::{Group, Version};
+pub use place::Nursery;
 use place::Placement;
 
 const CPU_PERIOD_MICROS: u64 = 100_000;
@@ -27,7 +29,7 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    pub fn create(plan: &Plan, may_ask_systemd: bool) -> Self {
+    pub fn create(plan: &Plan, nursery: Option<&Path>, may_ask_systemd: bool) -> Self {
         let limits = plan.ceilings;
         let wanted = [
             limits.memory.map(|_| "memory"),
@@ -37,7 +39,7 @@ impl Cgroups {
         ];
         let wanted: Vec<&str> = wanted.into_iter().flatten().collect();
         Self {
-            placement: Placement::make(&wanted, may_ask_systemd),
+            placement: Placement::make(&wanted, nursery, may_ask_systemd),
             out_of_memory: None,
         }
     }
@@ -76,14 +78,26 @@ impl Cgroups {
     /// itself takes no global lock.
     pub fn make_entrances(&mut self) -> Result<Vec<OwnedFd>, Refusal> {
         self.placement.make_v1();
-        (self
-            .placement
-            .groups
-            .iter()
-            .filter(|group| group.version == Version::V1))
-        .map(|group| files::open(&group.dir, "tasks", OFlags::WRONLY))
-        .collect::<Result<_, _>>()
-        .step(Control::Processes, "open the run's cgroup")
+        self.entrances(&[Version::V1])
+    }
+
+    /// The same for a process that was born outside all of them.
+    pub fn all_entrances(&self) -> Result<Vec<OwnedFd>, Refusal> {
+        self.entrances(&[Version::V1, Version::V2])
+    }
+
+    fn entrances(&self, versions: &[Version]) -> Result<Vec<OwnedFd>, Refusal> {
+        let open = |group: &Group| {
+            let name = match group.version {
+                Version::V1 => "tasks",
+                Version::V2 => "cgroup.procs",
+            };
+            files::open(&group.dir, name, OFlags::WRONLY)
+        };
+        let groups = self.placement.groups.iter();
+        let chosen = groups.filter(|group| versions.contains(&group.version));
+        (chosen.map(open).collect::<Result<_, _>>())
+            .step(Control::Processes, "open the run's cgroup")
     }
 
     /// Removes the empty cgroups of runs that were killed.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rustix::fs::CWD;
+use rustix::fs::{Access, CWD};
 
 use super::group::{self, Group, Version};
 use super::scope;
@@ -24,25 +24,24 @@ pub fn own_membership() -> String {
 pub struct Placement {
     pub groups: Vec<Group>,
     /// Dropped after the groups, which must be gone before it can be undone.
-    vacancy: Option<Vacancy>,
+    nursery: Option<Nursery>,
     /// Init need not be born in these, so they are made while it is busy.
     wanted_of_v1: Vec<&'static str>,
 }
 
 impl Placement {
-    pub fn make(wanted: &[&'static str], may_ask_systemd: bool) -> Self {
+    pub fn make(wanted: &[&'static str], nursery: Option<&Path>, may_ask_systemd: bool) -> Self {
         let mut placement = Self::default();
         if wanted.is_empty() {
             return placement;
         }
         if !Path::new(MOUNT).join("cgroup.controllers").exists() {
             placement.wanted_of_v1 = wanted.to_vec();
-        } else if placement.make_v2(&own_membership(), wanted, true).is_none()
-            && may_ask_systemd
-            && let Some(in_scope) = scope::enter()
-        {
-            // systemd removes the scope, with all that is in it, when this process ends.
-            placement.make_v2(&in_scope, wanted, false);
+        } else if let Some(parent) = nursery {
+            placement.make_v2(parent, wanted);
+        } else if let Some(nursery) = Nursery::make(wanted, may_ask_systemd) {
+            placement.make_v2(&nursery.path, wanted);
+            placement.nursery = Some(nursery);
         }
         placement
     }
@@ -82,24 +81,12 @@ impl Placement {
         }
     }
 
-    fn make_v2(&mut self, membership: &str, wanted: &[&'static str], restore: bool) -> Option<()> {
-        let (_, path) = memberships(membership).find(|(names, _)| names.is_empty())?;
-        let own = beneath(Path::new(MOUNT), path)?;
-        let listed_in = |file: &str| {
-            let text = files::read(CWD, own.join(file)).unwrap_or_default();
-            let listed = |wanted: &&str| text.split_whitespace().any(|name| name == *wanted);
-            wanted.iter().copied().filter(listed).collect::<Vec<_>>()
-        };
-        let mut controllers = listed_in("cgroup.subtree_control");
-        if controllers.is_empty() {
-            controllers = listed_in("cgroup.controllers");
-            self.vacancy = Some(Vacancy::make(&own, &controllers, restore)?);
-        }
+    fn make_v2(&mut self, parent: &Path, wanted: &[&'static str]) {
+        let mut controllers = listed(parent, "cgroup.subtree_control", wanted);
         // Every v2 group counts processor time.
         controllers.push("cpuacct");
         self.groups
-            .push(Group::make(&own, Version::V2, controllers).ok()?);
-        Some(())
+            .extend(Group::make(parent, Version::V2, controllers));
     }
 
     pub fn sweep(&self) {
@@ -107,6 +94,49 @@ impl Placement {
             .iter()
             .filter_map(|group| group.path.parent())
             .for_each(group::sweep);
+    }
+}
+
+fn listed(group: &Path, file: &str, wanted: &[&'static str]) -> Vec<&'static str> {
+    let text = files::read(CWD, group.join(file)).unwrap_or_default();
+    let is_listed = |wanted: &&str| text.split_whitespace().any(|name| name == *wanted);
+    wanted.iter().copied().filter(is_listed).collect()
+}
+
+/// A v2 group that hands its controllers down to groups that this process and its children make.
+pub struct Nursery {
+    pub path: PathBuf,
+    _vacancy: Option<Vacancy>,
+}
+
+impl Nursery {
+    /// For a service to call once, before it has any child.
+    pub fn for_many_runs(may_ask_systemd: bool) -> Option<Self> {
+        let is_unified = Path::new(MOUNT).join("cgroup.controllers").exists();
+        is_unified.then(|| Self::make(&["memory", "pids", "cpu"], may_ask_systemd))?
+    }
+
+    fn make(wanted: &[&'static str], may_ask_systemd: bool) -> Option<Self> {
+        Self::of_own_group(&own_membership(), wanted, true).or_else(|| {
+            // systemd removes the scope, with all that is in it, when this process ends.
+            Self::of_own_group(&may_ask_systemd.then(scope::enter)??, wanted, false)
+        })
+    }
+
+    fn of_own_group(membership: &str, wanted: &[&'static str], restore: bool) -> Option<Self> {
+        let (_, path) = memberships(membership).find(|(names, _)| names.is_empty())?;
+        let path = beneath(Path::new(MOUNT), path)?;
+        rustix::fs::access(&path, Access::WRITE_OK).ok()?;
+        let vacancy = if listed(&path, "cgroup.subtree_control", wanted).is_empty() {
+            let offered = listed(&path, "cgroup.controllers", wanted);
+            Some(Vacancy::make(&path, &offered, restore)?)
+        } else {
+            None
+        };
+        Some(Self {
+            path,
+            _vacancy: vacancy,
+        })
     }
 }
 

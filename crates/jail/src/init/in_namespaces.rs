@@ -3,19 +3,22 @@
 //! Mounts and a network namespace are the two slow steps, so a second thread builds the root while
 //! this one does the rest. The threads share their mounts, but not their credentials or filters.
 
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc;
 
 use fumehood_policy::Control;
 use rustix::fs::{CWD, OFlags};
+use rustix::stdio::{stderr, stdin, stdout};
 
 use super::reaper::Reaper;
 use super::{Init, Namespaces, Stream, lockdown, namespaces, root, routes, stdio};
 use crate::channel::FromInit;
-use crate::guard;
+use crate::plan::Purpose;
 use crate::refusal::{Refusal, Step};
 use crate::sources::Trees;
 use crate::sys::files;
 use crate::tree::Tree;
+use crate::{guard, warm};
 
 pub fn run(
     init: &Init<'_>,
@@ -64,6 +67,7 @@ pub fn run(
     })?;
 
     let (master, terminal) = stdio::adopt(streams)?.unzip();
+    let mut layer = None;
     let mut findings = vec![
         (Control::Identity, lockdown::confirm_identity(identity)),
         (Control::Network, network),
@@ -71,7 +75,13 @@ pub fn run(
         (Control::Environment, lockdown::forget_environment(plan)),
         (Control::Disk, lockdown::limit_scratch(plan)),
         (Control::Disk, lockdown::limit_file_size(plan)),
-        (Control::Filesystem, root.seal(plan)),
+        (
+            Control::Filesystem,
+            root.seal(plan).map(|(report, rules)| {
+                layer = rules;
+                report
+            }),
+        ),
     ];
     await_being_alone()?;
     // The rlimit would refuse a fork first, and unlike the cgroup it keeps no count of refusals.
@@ -108,10 +118,24 @@ pub fn run(
         tree: Tree::of_namespace(proc()?),
         terminal,
     };
-    if init.submit(findings, [proc()?, scratch].into_iter().chain(master))? {
-        reaper.serve(reaper.start(None));
+    if plan.purpose == Purpose::Warm {
+        offer_walls(init, layer)?;
+    }
+    if let Some(order) = init.submit(findings, [proc()?, scratch].into_iter().chain(master))? {
+        reaper.serve(reaper.start(order, None)?);
     }
     Ok(())
+}
+
+fn offer_walls(init: &Init<'_>, layer: Option<OwnedFd>) -> Result<(), Refusal> {
+    let open = |kind| files::open(CWD, format!("/proc/self/ns/{kind}"), OFlags::RDONLY);
+    let namespaces: Vec<OwnedFd> = (warm::NAMESPACES.iter().map(open).collect::<Result<_, _>>())
+        .step(Control::Processes, "open init's namespaces")?;
+    let walls = (namespaces.iter().map(AsFd::as_fd))
+        .chain([stdin(), stdout(), stderr()])
+        .chain(layer.as_ref().map(AsFd::as_fd));
+    let limits = lockdown::lowered_limits();
+    init.tell(&FromInit::Walls { limits }, &Vec::from_iter(walls))
 }
 
 /// A joined thread runs no more, but for a moment it still counts as one of the run's tasks.

@@ -112,9 +112,9 @@ fn open(path: &Path) -> Result<OwnedFd, Refusal> {
     files::open(CWD, path, OFlags::PATH).step(FILES, format_args!("open {}", path.display()))
 }
 
-/// Should a mount or a descriptor be wrong, this still says no. Returns the evidence, or `None` on
-/// a kernel without it.
-pub fn restrict(view: &View, host_root: OwnedFd) -> Result<Option<String>, Refusal> {
+/// Should a mount or a descriptor be wrong, this still says no. Returns the rules and the evidence,
+/// or `None` on a kernel without it.
+pub fn restrict(view: &View, host_root: OwnedFd) -> Result<Option<(OwnedFd, String)>, Refusal> {
     let Some(kernel) = Kernel::ask() else {
         return Ok(None);
     };
@@ -141,7 +141,12 @@ pub fn restrict(view: &View, host_root: OwnedFd) -> Result<Option<String>, Refus
         kernel.ruleset(),
         rules.iter().map(|(file, rights)| (file.as_fd(), *rights)),
     )?;
-    kernel.enforce(ruleset, host_root).map(Some)
+    Ok(Some((keep(&ruleset)?, kernel.enforce(ruleset, host_root)?)))
+}
+
+fn keep(ruleset: &RulesetCreated) -> Result<OwnedFd, Refusal> {
+    let kept = ruleset.try_clone().ok().and_then(Option::<OwnedFd>::from);
+    kept.ok_or_else(|| Refusal::of(FILES, "could not keep Landlock's rules for the command"))
 }
 
 /// The host's files that a sandbox without mounts may open.
@@ -303,7 +308,7 @@ impl Layers {
                 .iter()
                 .map(|(file, rights)| (file.as_fd(), *rights & kept)),
         )?;
-        let layer = ruleset.try_clone().ok().and_then(Option::<OwnedFd>::from);
+        let layer = keep(&ruleset)?;
         self.kernel.enforce(ruleset, open(Path::new("/"))?)?;
         let written = files::open(
             CWD,
@@ -315,8 +320,6 @@ impl Layers {
             is_refused(written),
             "Landlock let a write go round the guard",
         )?;
-        let layer = layer
-            .ok_or_else(|| Refusal::of(FILES, "could not keep Landlock's rules for the command"))?;
         Ok((layer, "it refused a write that went round the guard".into()))
     }
 }

@@ -120,6 +120,21 @@ pub fn forget_environment(plan: &Plan) -> Confirmed {
     enforced("a new environment", evidence)
 }
 
+/// The limits that init may have lowered, as they now stand.
+pub fn lowered_limits() -> Vec<(u32, u64)> {
+    let resources = [
+        Resource::Core,
+        Resource::Cpu,
+        Resource::Fsize,
+        Resource::Nproc,
+    ];
+    let lowered = resources.into_iter().filter_map(|resource| {
+        let Rlimit { current, maximum } = rustix::process::getrlimit(resource);
+        Some((resource as u32, maximum.filter(|_| current == maximum)?))
+    });
+    lowered.collect()
+}
+
 /// Lowers both limits, and returns what is read back.
 fn lower(control: Control, resource: Resource, most: u64) -> Result<u64, Refusal> {
     let most = rustix::process::getrlimit(resource)
@@ -326,12 +341,7 @@ fn install_filter(plan: &Plan) -> Result<usize, Refusal> {
 pub fn filter_system_calls(plan: &Plan, installed: Option<usize>) -> Confirmed {
     let control = Control::Syscalls;
     let length = installed.map_or_else(|| install_filter(plan), Ok)?;
-    for probe in [
-        Probe::Ptrace,
-        Probe::Keyctl,
-        Probe::Unshare,
-        Probe::Signature,
-    ] {
+    for probe in Probe::OF_FILTER {
         confirm(
             control,
             sys::seccomp::probe(probe) == Some(probe.when_filtered()),

@@ -1,21 +1,22 @@
 //! The first process of a sandbox. It builds the walls around itself, so what it reads back about
 //! itself holds for the command that inherits them.
 
+mod fetch;
 mod in_namespaces;
 mod landlock;
 mod lockdown;
 mod masks;
-mod namespaces;
+pub mod namespaces;
 mod on_host;
 mod reaper;
-mod root;
+pub mod root;
 mod routes;
-mod stdio;
+pub mod stdio;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use fumehood_policy::Control;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
 use crate::channel::{FromInit, InitEnd, ToInit};
 use crate::identity::Identity;
@@ -25,6 +26,7 @@ use crate::sources::Trees;
 use crate::sys::process::Forked;
 use crate::sys::signal::{self, Signals};
 pub use namespaces::{AT_BIRTH, Namespaces};
+use reaper::Order;
 pub use root::DEVICES;
 pub use stdio::Stream;
 
@@ -126,18 +128,25 @@ impl Init<'_> {
         Ok(limits_tasks)
     }
 
-    /// Returns whether the supervisor accepts the findings.
+    /// Returns what to start, if the supervisor accepts the findings.
     fn submit(
         &self,
         findings: Vec<Finding>,
         descriptors: impl IntoIterator<Item = OwnedFd>,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<Option<Order>, Refusal> {
         let descriptors = Vec::from_iter(descriptors);
         self.tell(
             &FromInit::Ready(findings),
             &Vec::from_iter(descriptors.iter().map(AsFd::as_fd)),
         )?;
         drop(descriptors);
-        Ok(matches!(self.await_word()?.0, ToInit::Start))
+        let (ToInit::Start { fork }, descriptors) = self.await_word()? else {
+            return Ok(None);
+        };
+        let mut descriptors = descriptors.into_iter();
+        Ok(Some(Order {
+            parcel: descriptors.next(),
+            fork: fork.and_then(Pid::from_raw).zip(descriptors.next()),
+        }))
     }
 }

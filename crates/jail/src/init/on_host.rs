@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use fumehood_policy::{Control, ControlReport, State};
 use rustix::fs::{CWD, OFlags};
 
-use super::reaper::Reaper;
+use super::reaper::{Reaper, Started};
 use super::{Init, Stream, landlock, lockdown, root, stdio};
 use crate::channel::FromInit;
 use crate::identity::Kind;
@@ -61,44 +61,46 @@ pub fn run(init: &Init<'_>, streams: [Stream; 3]) -> Result<(), Refusal> {
         Control::Filesystem,
         format_args!("create {}", place.display()),
     );
+    let launch = |scratch| {
+        let (layer, walls) = confine(init, sources, memory, scratch, reaper.terminal.as_ref())?;
+        findings.extend(walls);
+        findings.push((
+            Control::Privileges,
+            held.and_then(|held| lockdown::confirm_privileges(held, None, has_no_bounds)),
+        ));
+        let order = init.submit(findings, master)?;
+        (order.map(|order| reaper.start(order, Some(layer.as_fd())))).transpose()
+    };
     let ran = scratch
         .map_err(|refusal| refusal.fix("set TMPDIR to a writable folder"))
-        .and_then(|scratch| {
-            std::thread::scope(|scope| {
-                let (tell_started, started) = mpsc::sync_channel(1);
-                let (_keep_waiting, waiting) = mpsc::sync_channel::<()>(0);
-                let reaper = &reaper;
-                let launch = move || {
-                    let terminal = reaper.terminal.as_ref();
-                    let _ = tell_started.send(
-                        confine(init, sources, memory, scratch, terminal).and_then(
-                            |(layer, walls)| {
-                                findings.extend(walls);
-                                let privileges = held.and_then(|held| {
-                                    lockdown::confirm_privileges(held, None, has_no_bounds)
-                                });
-                                findings.push((Control::Privileges, privileges));
-                                Ok(init
-                                    .submit(findings, master)?
-                                    .then(|| reaper.start(Some(layer.as_fd()))))
-                            },
-                        ),
-                    );
-                    // It stays, so that the number of init's tasks never changes.
-                    let _ = waiting.recv();
-                };
-                std::thread::Builder::new()
-                    .spawn_scoped(scope, launch)
-                    .step(processes, "start a thread")?;
-                if let Some(command) = started.recv().step(processes, "hear from a thread")?? {
-                    reaper.serve(command);
-                }
-                // While the second thread lives: with nobody left to ask it, the guard would spin.
-                let _ = scratch::remove(place);
-                Ok(())
-            })
-        });
+        .and_then(|scratch| serve_from_outside(&reaper, || launch(scratch)));
     ran.inspect_err(|_| drop(scratch::remove(place)))
+}
+
+/// Runs `launch` on the second thread, and follows the command on this one.
+fn serve_from_outside(
+    reaper: &Reaper<'_>,
+    launch: impl FnOnce() -> Result<Option<Started>, Refusal> + Send,
+) -> Result<(), Refusal> {
+    let processes = Control::Processes;
+    std::thread::scope(|scope| {
+        let (tell_started, started) = mpsc::sync_channel(1);
+        let (_keep_waiting, waiting) = mpsc::sync_channel::<()>(0);
+        let second = move || {
+            let _ = tell_started.send(launch());
+            // It stays, so that the number of init's tasks never changes.
+            let _ = waiting.recv();
+        };
+        std::thread::Builder::new()
+            .spawn_scoped(scope, second)
+            .step(processes, "start a thread")?;
+        if let Some(command) = started.recv().step(processes, "hear from a thread")?? {
+            reaper.serve(command);
+        }
+        // While the second thread lives: with nobody left to ask it, the guard would spin.
+        let _ = scratch::remove(&reaper.init.plan.view.scratch);
+        Ok(())
+    })
 }
 
 fn confirm_tree(tree: &Tree) -> Result<ControlReport, Refusal> {

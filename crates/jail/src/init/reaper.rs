@@ -1,7 +1,8 @@
 //! Starts the command, passes signals to it, and reaps the tree.
 
 use std::ffi::CString;
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
@@ -9,9 +10,11 @@ use std::time::Duration;
 use fumehood_policy::{Backend, Denial, shell_word};
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::Init;
+use super::{Init, fetch, stdio};
 use crate::channel::{FromInit, ToInit};
-use crate::plan::{Plan, find_executable};
+use crate::parcel::Parcel;
+use crate::plan::{Plan, Purpose, find_executable};
+use crate::refusal::Refusal;
 use crate::seccomp::Profile;
 use crate::sys::{files, process};
 use crate::tree::Tree;
@@ -25,8 +28,42 @@ pub struct Reaper<'a> {
     pub terminal: Option<OwnedFd>,
 }
 
+/// What came with the word to start.
+pub struct Order {
+    pub parcel: Option<OwnedFd>,
+    /// A child that waits on this socket for its arguments.
+    pub fork: Option<(Pid, OwnedFd)>,
+}
+
+pub struct Started {
+    command: io::Result<Pid>,
+    fetch: Vec<String>,
+}
+
 impl Reaper<'_> {
-    pub fn start(&self, layer: Option<BorrowedFd<'_>>) -> io::Result<Pid> {
+    pub fn start(&self, order: Order, layer: Option<BorrowedFd<'_>>) -> Result<Started, Refusal> {
+        let plan = self.init.plan;
+        let parcel = order.parcel.map(|packed| Parcel::unpack(packed, plan));
+        let Parcel {
+            arguments, fetch, ..
+        } = parcel.transpose()?.unwrap_or_default();
+        let delivered: Vec<CString> = (arguments.into_iter().map(CString::new))
+            .collect::<Result<_, _>>()
+            .map_err(|_| Refusal::request("an argument holds a NUL byte"))?;
+        let command = match order.fork {
+            Some((fork, socket)) => {
+                let words = delivered.iter().flat_map(|word| word.as_bytes_with_nul());
+                (File::from(socket).write_all(&Vec::from_iter(words.copied()))).map(|()| fork)
+            }
+            None => self.spawn(
+                &[plan.invocation.arguments.clone(), delivered].concat(),
+                layer,
+            ),
+        };
+        Ok(Started { command, fetch })
+    }
+
+    fn spawn(&self, arguments: &[CString], layer: Option<BorrowedFd<'_>>) -> io::Result<Pid> {
         let plan = self.init.plan;
         let path = find_executable(&plan.invocation.program, &plan.search_path)
             .ok_or(rustix::io::Errno::NOENT)?;
@@ -36,15 +73,10 @@ impl Reaper<'_> {
             layer,
             filter: plan.profile.as_ref().map(Profile::program),
         };
-        match process::spawn(
-            &path,
-            &plan.invocation.arguments,
-            &plan.environment,
-            setting,
-        ) {
+        match process::spawn(&path, arguments, &plan.environment, setting) {
             // A shell takes an executable file of no known format for its own script.
             Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
-                let rest = plan.invocation.arguments.iter().skip(1).cloned();
+                let rest = arguments.iter().skip(1).cloned();
                 let arguments: Vec<CString> =
                     [c"sh".into(), path].into_iter().chain(rest).collect();
                 process::spawn(c"/bin/sh", &arguments, &plan.environment, setting)
@@ -54,8 +86,8 @@ impl Reaper<'_> {
     }
 
     /// Returns once the whole tree has ended. From here on an error is no refusal, and ends it too.
-    pub fn serve(&self, started: io::Result<Pid>) {
-        let end = started
+    pub fn serve(&self, Started { command, fetch }: Started) {
+        let end = command
             .map(|command| self.follow(command))
             .unwrap_or_else(|error| {
                 self.init
@@ -69,11 +101,22 @@ impl Reaper<'_> {
                     },
                 }))
             });
-        if let Ok(Some(end)) = end {
+        if let Ok(Some(end)) = end
+            && (self.init.plan.purpose == Purpose::Run || self.settle(&fetch).is_ok())
+        {
             let _ = self.init.channel.send(&end);
         }
         // A pid namespace would end with init anyway, but what its processes used would not count.
         self.tree.end();
+    }
+
+    /// Gives the supervisor all that a reply needs, so that it need not wait for the walls to fall.
+    fn settle(&self, wanted: &[String]) -> io::Result<()> {
+        let Init { plan, channel, .. } = self.init;
+        self.tree.end();
+        stdio::close()?;
+        fetch::send(wanted, &plan.view.work(), channel)?;
+        channel.send(&FromInit::Settled(process::Used::by_children()))
     }
 
     /// Returns how the command ended, or `None` if the supervisor died or time is up.
@@ -115,7 +158,7 @@ impl Reaper<'_> {
                         paused = false;
                         self.tree.signal(Signal::CONT);
                     }
-                    Some(ToInit::Mapped | ToInit::Join { .. } | ToInit::Start) => {}
+                    Some(ToInit::Mapped | ToInit::Join { .. } | ToInit::Start { .. }) => {}
                 }
             }
             if paused {

@@ -16,7 +16,7 @@ use rustix::mount::{
 use super::{landlock, lockdown, masks};
 use crate::identity::Identity;
 use crate::plan::view::{NewFile, Origin, View};
-use crate::plan::{Plan, SCRATCH, account_files};
+use crate::plan::{Plan, Purpose, SCRATCH, account_files};
 use crate::refusal::{Refusal, Step, confirm};
 use crate::sources::{self, Trees};
 use crate::sys::{files, mount};
@@ -50,19 +50,20 @@ pub struct Root {
 }
 
 impl Root {
-    /// Adds the second layer.
-    pub fn seal(self, plan: &Plan) -> Result<ControlReport, Refusal> {
-        let (mechanism, layer) = match landlock::restrict(&plan.view, self.host_root)? {
+    /// Adds the second layer, and returns its rules too.
+    pub fn seal(self, plan: &Plan) -> Result<(ControlReport, Option<OwnedFd>), Refusal> {
+        let (rules, evidence) = landlock::restrict(&plan.view, self.host_root)?.unzip();
+        let (mechanism, layer) = match evidence {
             Some(evidence) => ("a mount namespace, and Landlock", evidence),
             None => (
                 "a mount namespace",
                 "no Landlock of ABI 2 or later is offered".into(),
             ),
         };
-        Ok(ControlReport::new(
-            State::Enforced,
-            mechanism,
-            format!("{}; {layer}", self.evidence),
+        let evidence = format!("{}; {layer}", self.evidence);
+        Ok((
+            ControlReport::new(State::Enforced, mechanism, evidence),
+            rules,
         ))
     }
 }
@@ -103,7 +104,7 @@ pub fn make_empty(plan: &Plan, identity: &Identity) -> Result<Empty, Refusal> {
         .map_err(Refusal::blocked)?;
     mount_scratch(view, plan.ceilings.disk).step(Control::Disk, "mount the scratch")?;
     mount_dev().step(FILES, "mount /dev")?;
-    mount_proc(identity).step(Control::Processes, "mount /proc").map_err(|refusal| {
+    mount_proc(plan, identity).step(Control::Processes, "mount /proc").map_err(|refusal| {
         refusal.blocked().fix("parts of /proc are masked here, as in a container: unmask them, as with Docker's --security-opt systempaths=unconfined")
     })?;
     // All that is created comes first, so that nothing can be created in a host folder.
@@ -196,7 +197,11 @@ fn mount_dev() -> io::Result<()> {
     )?)
 }
 
-fn mount_proc(identity: &Identity) -> io::Result<()> {
+fn mount_proc(plan: &Plan, identity: &Identity) -> io::Result<()> {
+    // A template stays above its jobs' pid namespaces, in the host's.
+    if plan.purpose == Purpose::Template {
+        return Ok(rustix::mount::mount_bind_recursive("/proc", "proc")?);
+    }
     let mut flags = INERT | MountFlags::NOEXEC;
     // Root needs no capability to write to /proc/sys.
     flags.set(MountFlags::RDONLY, identity.is_host_root);

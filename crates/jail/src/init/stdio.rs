@@ -69,6 +69,12 @@ pub fn adopt(streams: [Stream; 3]) -> Result<Option<(OwnedFd, OwnedFd)>, Refusal
     Ok(terminal)
 }
 
+/// Lets go of the command's output, so that its readers see the end.
+pub fn close() -> io::Result<()> {
+    rustix::stdio::dup2_stdout(rustix::stdio::stdin())?;
+    Ok(rustix::stdio::dup2_stderr(rustix::stdio::stdin())?)
+}
+
 fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = rustix::pty::openpt(flags)?;

@@ -99,7 +99,21 @@ impl Ceilings {
     }
 }
 
+/// What the walls are built for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// A command that is known now.
+    Run,
+    /// A job that will be delivered.
+    Standby,
+    /// The same, to be run by a fork of a template.
+    Warm,
+    /// The template itself, which is shown the same files and runs no job.
+    Template,
+}
+
 pub struct Plan {
+    pub purpose: Purpose,
     /// `Namespaces` or `Landlock`.
     pub backend: Backend,
     pub view: View,
@@ -125,7 +139,7 @@ impl Plan {
         }
     }
 
-    pub fn resolve(job: &Job, backend: Backend) -> Result<Self, Refusal> {
+    pub fn resolve(job: &Job, backend: Backend, purpose: Purpose) -> Result<Self, Refusal> {
         let policy = &job.policy;
         policy
             .check()
@@ -189,6 +203,7 @@ impl Plan {
         let search_path = environment::search_path(policy, &found.search_path);
         // A command is given its caller's folder only if that was granted.
         let directory = workspace.or(current.filter(|current| view.is_granted(current)));
+        let directory = directory.filter(|_| purpose == Purpose::Run);
         let directory = directory.unwrap_or_else(|| view.work());
         let has_rules = !rules.protected.is_empty() || !rules.hidden.is_empty() || !policy.symlinks;
         let traps = Traps {
@@ -204,6 +219,7 @@ impl Plan {
                 view.home(),
                 [found.variables, of_network].concat(),
             )?,
+            purpose,
             backend,
             search_path,
             directory,

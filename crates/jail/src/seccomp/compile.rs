@@ -32,6 +32,13 @@ pub struct Instruction {
     pub operand: u32,
 }
 
+impl Instruction {
+    pub fn to_bytes(self) -> [u8; 8] {
+        let ([a, b], [c, d, e, f]) = (self.code.to_ne_bytes(), self.operand.to_ne_bytes());
+        [a, b, self.if_true, self.if_false, c, d, e, f]
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
     Allow,

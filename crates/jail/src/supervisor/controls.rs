@@ -44,14 +44,12 @@ fn supervised(mechanism: impl Into<String>, evidence: String) -> ControlReport {
     ControlReport::new(State::Supervised, mechanism, evidence)
 }
 
-/// Starts the clock, so it comes last before the command.
 pub fn confirm_outside(
     plan: &Plan,
     cgroups: &Cgroups,
     init: Pid,
     sampler: &mut Sampler,
     output: &Output,
-    deadline: &OwnedFd,
 ) -> Vec<Finding> {
     let limits = plan.ceilings;
     let mut findings = Vec::from(
@@ -158,11 +156,6 @@ pub fn confirm_outside(
             Ok(supervised("the supervisor counts what it relays", evidence)),
         ));
     }
-    findings.extend(
-        limits
-            .timeout
-            .map(|timeout| (Control::Time, arm(deadline, timeout))),
-    );
     findings
 }
 

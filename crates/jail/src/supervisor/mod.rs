@@ -8,6 +8,7 @@ pub mod input;
 pub mod output;
 mod remains;
 mod sampler;
+pub mod standby;
 mod terminal;
 pub mod transcript;
 mod watch;
@@ -22,7 +23,7 @@ use crate::cgroup::Cgroups;
 use crate::channel::{self, FromInit, InitEnd, SupervisorEnd, ToInit};
 use crate::identity::{Identity, Kind};
 use crate::init::{self, Inheritance, Namespaces};
-use crate::plan::{Job, Plan};
+use crate::plan::{Job, Plan, Purpose};
 use crate::refusal::{Finding, Refusal, Step};
 use crate::sources::{self, Trees};
 use crate::sys;
@@ -34,6 +35,7 @@ use input::Input;
 use output::Output;
 use remains::Remains;
 use sampler::Sampler;
+use standby::Standby;
 use terminal::Terminal;
 use watch::Watch;
 
@@ -53,9 +55,46 @@ const FORWARDED: [Signal; 7] = [
 /// This takes the process over: it must have one thread, its signals stay blocked, and threads may
 /// be left waiting on its streams. Call it once, report, and exit.
 pub fn execute(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Receipt {
-    let attempt = |backend| supervise(job, backend, cancel);
+    on_the_best_backend(job, cancel, None).0
+}
+
+/// As [`execute`], but the arguments and files come once the walls are confirmed, and `report` is
+/// called before they are taken down.
+pub fn stand_by<T>(
+    job: &Job,
+    standby: &Standby,
+    cancel: BorrowedFd<'_>,
+    report: impl FnOnce(&Receipt) -> T,
+) -> T {
+    let (receipt, _leftovers) = on_the_best_backend(job, Some(cancel), Some(standby));
+    report(&receipt)
+}
+
+/// What is left of a run once its receipt is written. It is cleared away in the order of its fields.
+struct Leftovers {
+    init: Child,
+    _remains: Option<Remains>,
+    _sampler: Sampler,
+    _cgroups: Cgroups,
+}
+
+impl Drop for Leftovers {
+    fn drop(&mut self) {
+        let _ = self.init.reap();
+    }
+}
+
+type Ended = (Receipt, Option<Leftovers>);
+
+fn on_the_best_backend(
+    job: &Job,
+    cancel: Option<BorrowedFd<'_>>,
+    standby: Option<&Standby>,
+) -> Ended {
+    let attempt = |backend| supervise(job, backend, cancel, standby);
+    let refused = |backend, reason: String| (Receipt::refused(backend, reason), None);
     let only =
-        |backend| attempt(backend).unwrap_or_else(|refusal| Receipt::refused(backend, refusal));
+        |backend| attempt(backend).unwrap_or_else(|refusal| refused(backend, refusal.to_string()));
     if job.policy.backend != Backend::Auto {
         return only(job.policy.backend);
     }
@@ -67,7 +106,7 @@ pub fn execute(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Receipt {
             Err(refusal) if refusal.is_blocked => refusal.problem,
             ran => {
                 return ran
-                    .unwrap_or_else(|refusal| Receipt::refused(Backend::Namespaces, refusal));
+                    .unwrap_or_else(|refusal| refused(Backend::Namespaces, refusal.to_string()));
             }
         }
     };
@@ -78,9 +117,9 @@ pub fn execute(job: &Job, cancel: Option<BorrowedFd<'_>>) -> Receipt {
                 printable(&blocked)
             )
         });
-        Receipt::refused(
+        refused(
             Backend::Landlock,
-            format_args!("{refusal}{}", note.unwrap_or_default()),
+            format!("{refusal}{}", note.unwrap_or_default()),
         )
     })
 }
@@ -89,12 +128,15 @@ fn supervise(
     job: &Job,
     backend: Backend,
     cancel: Option<BorrowedFd<'_>>,
-) -> Result<Receipt, Refusal> {
+    standby: Option<&Standby>,
+) -> Result<Ended, Refusal> {
     let processes = Control::Processes;
     let on_host = backend == Backend::Landlock;
     // Were it ignored, the kernel would reap children before they could be waited for.
     signal::restore_default(Signal::CHILD);
-    let plan = Plan::resolve(job, backend)?;
+    let plan = Plan::resolve(job, backend, standby.map_or(Purpose::Run, Standby::purpose))?;
+    let template = standby.and_then(|standby| standby.template.as_ref());
+    template.map_or(Ok(()), |template| template.stand_above(&plan))?;
     let signals = take_signals().step(processes, "take over signals")?;
     let mut findings = Vec::new();
     let (identity, trees) = if on_host {
@@ -105,8 +147,9 @@ fn supervise(
     } else {
         settle_identity(job, &plan, &mut findings)?
     };
-    let mut cgroups = Cgroups::create(&plan, job.policy.systemd_scope);
-    let remains = on_host
+    let nursery = standby.and_then(|standby| standby.arrangement.nursery.as_deref());
+    let mut cgroups = Cgroups::create(&plan, nursery, job.policy.systemd_scope);
+    let mut remains = on_host
         .then(|| Remains::expect(plan.view.scratch.clone()))
         .transpose()
         .step(processes, "adopt init's orphans")?;
@@ -130,7 +173,7 @@ fn supervise(
         deadline: deadline.as_fd(),
         link: init_link,
     };
-    let init = start_init(inheritance, init_end, &channel, &cgroups)?;
+    let mut init = start_init(inheritance, init_end, &channel, &cgroups)?;
 
     // Init is building the walls, which leaves time for all this.
     let entrances = cgroups.make_entrances()?;
@@ -151,6 +194,9 @@ fn supervise(
         .start()
         .step(Control::Privileges, "start relaying input")?;
 
+    let fork = template
+        .map(|template| template.fork_into(hear(&channel)?, &plan, &identity, &cgroups))
+        .transpose()?;
     let (FromInit::Ready(from_init), descriptors) = hear(&channel)? else {
         return Err(Refusal::of(processes, "init's findings did not arrive"));
     };
@@ -171,6 +217,7 @@ fn supervise(
         Sampler::in_namespaces(proc, scratch)
     };
     findings.extend(from_init);
+    let fork = fork.map(|fork| fork.confirm(sampler.proc())).transpose()?;
     let egress = Egress::start(link, job, &plan, &mut findings)?;
     findings.extend(controls::confirm_outside(
         &plan,
@@ -178,9 +225,17 @@ fn supervise(
         init.pid(),
         &mut sampler,
         &output,
-        &deadline,
     ));
-    let reports = controls::judge(findings, &job.policy.waive)?;
+    let judge = |findings| controls::judge(findings, &job.policy.waive);
+    let delivery = standby
+        .map(|standby| {
+            judge(findings.clone()).and_then(|_| standby.await_delivery(&channel, cancel))
+        })
+        .transpose()?;
+    let timeout = (delivery.as_ref()).map_or(plan.ceilings.timeout, |delivery| delivery.timeout);
+    findings.extend(timeout.map(|timeout| (Control::Time, controls::arm(&deadline, timeout))));
+    let mut reports = judge(findings)?;
+    fork.iter().for_each(|fork| fork.testify(&mut reports));
 
     let terminal = descriptors
         .next()
@@ -188,11 +243,23 @@ fn supervise(
     let terminal = terminal
         .transpose()
         .step(Control::Privileges, "attach the terminal")?;
+    let (fork, its_socket) = fork.map(|fork| (fork.pid, fork.socket)).unzip();
+    let carried = Vec::from_iter(
+        delivery
+            .map(|delivery| delivery.parcel)
+            .into_iter()
+            .chain(its_socket),
+    );
     channel
-        .send(&ToInit::Start)
+        .send_with(
+            &ToInit::Start { fork },
+            &Vec::from_iter(carried.iter().map(AsFd::as_fd)),
+        )
         .step(processes, "tell init to start")?;
+    drop(carried);
     let watch = Watch {
         job,
+        desk: standby.map(|standby| &standby.desk),
         plan: &plan,
         cgroups: &cgroups,
         channel,
@@ -200,17 +267,23 @@ fn supervise(
         deadline: deadline.as_fd(),
         cancel,
         explainer: explain::Explainer::new(&plan),
-        sampler,
+        sampler: &mut sampler,
         output,
         terminal,
     };
-    let mut receipt = watch.until_the_end(init, remains);
+    let mut receipt = watch.until_the_end(&mut init, &mut remains);
     input.finish();
     if let Some(egress) = egress {
         egress.finish(&mut receipt);
     }
-    receipt.controls = reports;
-    Ok(receipt)
+    (receipt.controls, receipt.warm) = (reports, fork.is_some());
+    let leftovers = Leftovers {
+        init,
+        _remains: remains,
+        _sampler: sampler,
+        _cgroups: cgroups,
+    };
+    Ok((receipt, Some(leftovers)))
 }
 
 pub fn take_signals() -> std::io::Result<Signals> {
@@ -228,7 +301,7 @@ pub fn take_signals() -> std::io::Result<Signals> {
     )
 }
 
-fn settle_identity(
+pub fn settle_identity(
     job: &Job,
     plan: &Plan,
     findings: &mut Vec<Finding>,

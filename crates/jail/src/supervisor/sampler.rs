@@ -68,6 +68,10 @@ impl Sampler {
         })
     }
 
+    pub fn proc(&self) -> &OwnedFd {
+        &self.tree.proc
+    }
+
     pub fn supervised_tasks(&self, plan: &Plan) -> Option<u64> {
         plan.ceilings.tasks.filter(|_| self.supervises_tasks)
     }

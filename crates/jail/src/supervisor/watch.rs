@@ -16,10 +16,11 @@ use super::sampler::{self, Sampler};
 use super::terminal::Terminal;
 use crate::cgroup::Cgroups;
 use crate::channel::{FromInit, SupervisorEnd, ToInit};
+use crate::desk::{DeskEnd, FromSupervisor};
 use crate::guard::{Event, Operation};
 use crate::plan::{Job, Plan};
 use crate::sys::files;
-use crate::sys::process::Child;
+use crate::sys::process::{Child, Used};
 use crate::sys::signal::{self, Signals};
 
 /// The CPU time that a paused tree may save up, and the debt that shows it is evading the pauses.
@@ -28,6 +29,7 @@ const MAX_CPU_DEBT: f64 = 1.0;
 
 pub struct Watch<'a> {
     pub job: &'a Job,
+    pub desk: Option<&'a DeskEnd>,
     pub plan: &'a Plan,
     pub cgroups: &'a Cgroups,
     pub channel: SupervisorEnd,
@@ -35,7 +37,7 @@ pub struct Watch<'a> {
     pub deadline: BorrowedFd<'a>,
     pub cancel: Option<BorrowedFd<'a>>,
     pub explainer: Explainer<'a>,
-    pub sampler: Sampler,
+    pub sampler: &'a mut Sampler,
     pub output: Output,
     pub terminal: Option<Terminal>,
 }
@@ -60,10 +62,11 @@ struct Progress {
     /// Seconds of CPU time used beyond the share.
     cpu_debt: f64,
     paused: bool,
+    settled: Option<Used>,
 }
 
 impl Watch<'_> {
-    pub fn until_the_end(mut self, mut init: Child, remains: Option<Remains>) -> Receipt {
+    pub fn until_the_end(mut self, init: &mut Child, remains: &mut Option<Remains>) -> Receipt {
         let started = Instant::now();
         let mut progress = Progress {
             denials: Denials::of(self.job),
@@ -77,27 +80,28 @@ impl Watch<'_> {
             let _ = self.sampler.sample();
             init.kill();
         }
-        let reaped = init.reap().ok();
-        drop(remains);
+        let settled = progress.settled.filter(|_| matches!(end, End::Own(_)));
+        let reaped = settled.is_none().then(|| init.reap().ok()).flatten();
+        remains.take_if(|_| settled.is_none());
+        let used = (settled.or(reaped.as_ref().map(|reaped| reaped.used))).unwrap_or_default();
         self.output
             .drain(matches!(end, End::Own(_)), self.cancel, &self.signals);
         self.terminal = None;
 
         let cpu = [
             self.cgroups.cpu_time(),
-            reaped.as_ref().map(|reaped| reaped.cpu),
+            Some(used.cpu),
             Some(self.sampler.most.cpu),
         ];
         let cpu = cpu.into_iter().flatten().max().unwrap_or_default();
         let init_signal = reaped.as_ref().and_then(|reaped| reaped.status.signal());
         let mut receipt = Receipt::new(self.plan.backend, self.outcome(end, cpu, init_signal));
-        let largest = reaped.map_or(0, |reaped| reaped.largest_resident_bytes);
         receipt.usage.wall_ms = u64::try_from(wall.as_millis()).unwrap_or(u64::MAX);
         receipt.usage.cpu_ms = u64::try_from(cpu.as_millis()).unwrap_or(u64::MAX);
         receipt.usage.peak_memory_bytes = self
             .cgroups
             .peak_memory()
-            .unwrap_or(largest.max(progress.peak_memory));
+            .unwrap_or(used.largest_resident_bytes.max(progress.peak_memory));
         for denial in progress
             .looked_for
             .into_list()
@@ -162,7 +166,19 @@ impl Watch<'_> {
     }
 
     fn hear(&mut self, progress: &mut Progress) -> io::Result<Option<End>> {
-        match self.channel.receive()?.map(|(word, _)| word) {
+        let (word, descriptors) = self.channel.receive()?.unzip();
+        match word {
+            Some(FromInit::Fetched(fetched)) => {
+                let file = Vec::from_iter(descriptors.iter().flatten().map(AsFd::as_fd));
+                let word = FromSupervisor::Fetched(fetched);
+                self.desk
+                    .map_or(Ok(()), |desk| desk.send_with(&word, &file))?;
+            }
+            Some(FromInit::Settled(used)) => progress.settled = Some(used),
+            Some(FromInit::Failed(refusal)) => {
+                let reason = refusal.to_string();
+                return Ok(Some(End::Own(Outcome::Refused { reason })));
+            }
             Some(FromInit::Exited { code }) => return Ok(Some(End::Own(Outcome::Exited { code }))),
             Some(FromInit::Signaled { signal }) => {
                 return Ok(Some(End::Own(Outcome::Signaled { signal })));
@@ -198,7 +214,7 @@ impl Watch<'_> {
                 self.tell(&ToInit::Resume)
             }
             Some(FromInit::Stopped { .. }) => {}
-            Some(FromInit::Built | FromInit::Ready(_) | FromInit::Failed(_)) | None => {
+            Some(FromInit::Built | FromInit::Ready(_) | FromInit::Walls { .. }) | None => {
                 return Ok(Some(End::InitDied));
             }
         }

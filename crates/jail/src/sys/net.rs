@@ -83,8 +83,8 @@ pub fn resolve_without_plugins() {
                 services: *const libc::c_char,
             ) -> libc::c_int;
         }
-        // SAFETY: both are terminated strings that last for good. The supervisor calls this before
-        // it starts the only threads that look names up.
+        // SAFETY: both are terminated strings that last for good. It is called before the only
+        // threads that look names up are started.
         unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
     }
 }

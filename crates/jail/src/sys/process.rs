@@ -28,8 +28,36 @@ pub struct Child {
 /// How a child ended, and what it and the descendants that it reaped used.
 pub struct Reaped {
     pub status: ExitStatus,
+    pub used: Used,
+}
+
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
+pub struct Used {
     pub cpu: Duration,
     pub largest_resident_bytes: u64,
+}
+
+impl Used {
+    /// Of the children that this process has reaped, and those that they reaped.
+    pub fn by_children() -> Self {
+        let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+        // SAFETY: the kernel writes only to the local, and all zeroes is a valid `rusage`.
+        Self::of(unsafe {
+            libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr());
+            usage.assume_init()
+        })
+    }
+
+    fn of(usage: libc::rusage) -> Self {
+        let duration = |time: libc::timeval| {
+            Duration::from_secs(time.tv_sec.unsigned_abs())
+                + Duration::from_micros(time.tv_usec.unsigned_abs())
+        };
+        Self {
+            cpu: duration(usage.ru_utime) + duration(usage.ru_stime),
+            largest_resident_bytes: usage.ru_maxrss.unsigned_abs() * 1024,
+        }
+    }
 }
 
 impl Child {
@@ -50,9 +78,11 @@ impl Child {
     }
 
     pub fn reap(&mut self) -> io::Result<Reaped> {
+        if std::mem::replace(&mut self.reaped, true) {
+            return Err(rustix::io::Errno::CHILD.into());
+        }
         let mut status = 0;
         let mut usage = MaybeUninit::<libc::rusage>::zeroed();
-        self.reaped = true;
         // SAFETY: the kernel writes only to the two locals, and all zeroes is a valid `rusage`.
         let usage = unsafe {
             checked(libc::wait4(
@@ -63,14 +93,9 @@ impl Child {
             ))?;
             usage.assume_init()
         };
-        let duration = |time: libc::timeval| {
-            Duration::from_secs(time.tv_sec.unsigned_abs())
-                + Duration::from_micros(time.tv_usec.unsigned_abs())
-        };
         Ok(Reaped {
             status: ExitStatus::from_raw(status),
-            cpu: duration(usage.ru_utime) + duration(usage.ru_stime),
-            largest_resident_bytes: usage.ru_maxrss.unsigned_abs() * 1024,
+            used: Used::of(usage),
         })
     }
 }

@@ -45,6 +45,20 @@ pub enum Probe {
 }
 
 impl Probe {
+    /// Those that show the built-in filter to be in place.
+    pub const OF_FILTER: [Self; 4] = [Self::Ptrace, Self::Keyctl, Self::Unshare, Self::Signature];
+
+    /// The call, and its first argument.
+    pub fn call(self) -> (libc::c_long, libc::c_long) {
+        match self {
+            Self::Ptrace => (libc::SYS_ptrace, 7),
+            Self::Keyctl => (libc::SYS_keyctl, -1),
+            Self::Unshare => (libc::SYS_unshare, (libc::CLONE_NEWUSER | 1).into()),
+            Self::Signature => (SIGNATURE_CALL.into(), 0),
+            Self::ProfileSignature => (PROFILE_SIGNATURE_CALL.into(), 0),
+        }
+    }
+
     pub fn when_filtered(self) -> i32 {
         match self {
             Self::Signature | Self::ProfileSignature => SIGNATURE_ERRNO,
@@ -55,13 +69,7 @@ impl Probe {
 
 /// The error that a probe gets.
 pub fn probe(probe: Probe) -> Option<i32> {
-    let (call, argument): (libc::c_long, libc::c_long) = match probe {
-        Probe::Ptrace => (libc::SYS_ptrace, 7),
-        Probe::Keyctl => (libc::SYS_keyctl, -1),
-        Probe::Unshare => (libc::SYS_unshare, (libc::CLONE_NEWUSER | 1).into()),
-        Probe::Signature => (SIGNATURE_CALL.into(), 0),
-        Probe::ProfileSignature => (PROFILE_SIGNATURE_CALL.into(), 0),
-    };
+    let (call, argument) = probe.call();
     // SAFETY: no argument is a pointer, and the kernel rejects each call before it acts.
     let returned = unsafe { libc::syscall(call, argument, 0usize, 0usize, 0usize) };
     checked(returned).err()?.raw_os_error()

@@ -1,0 +1,214 @@
+//! `fumehood serve`, `worker` and `mcp`.
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use fumehood::internal::read_text;
+use fumehood_policy::Policy;
+use fumehood_service::{HttpSettings, Languages, QueueSettings, Settings, Work};
+
+use crate::options::PolicyOptions;
+use crate::print;
+
+const COULD_NOT_SERVE: u8 = 2;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  \
+    fumehood serve --policy strict --preload numpy,pandas\n  \
+    FUMEHOOD_TOKEN=secret fumehood serve --listen 0.0.0.0:8642\n  \
+    curl localhost:8642/v1/run -d '{\"language\": \"python\", \"code\": \"print(1)\"}'")]
+pub struct ServeArgs {
+    /// An address and port, or a port of loopback
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8642", value_parser = address)]
+    listen: SocketAddr,
+    /// Require the bearer token in this file, in place of FUMEHOOD_TOKEN
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Let anyone who can reach the address run code
+    #[arg(long, conflicts_with = "token_file")]
+    no_token: bool,
+    /// A host name by which clients know this server
+    #[arg(long, value_name = "NAME")]
+    server_name: Vec<String>,
+    /// Requests that may be waiting or running
+    #[arg(long, value_name = "N", default_value = "1024")]
+    backlog: NonZeroUsize,
+    /// For the Python package, whose server must not outlive it
+    #[arg(long, hide = true)]
+    exit_with_stdin: bool,
+    #[command(flatten)]
+    queue: QueueOptions,
+    #[command(flatten)]
+    engine: EngineOptions,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  fumehood worker --queue nats://queue.internal:4222 --policy strict"
+)]
+pub struct WorkerArgs {
+    #[command(flatten)]
+    queue: QueueOptions,
+    #[command(flatten)]
+    engine: EngineOptions,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  fumehood mcp --read ~/data --preload pandas,matplotlib.pyplot")]
+pub struct McpArgs {
+    #[command(flatten)]
+    engine: EngineOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The queue")]
+struct QueueOptions {
+    /// NATS, with JetStream. Put a URL that holds a password in the variable
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "FUMEHOOD_QUEUE",
+        hide_env_values = true
+    )]
+    queue: Option<String>,
+    /// A NATS credentials file
+    #[arg(long, value_name = "FILE", requires = "queue")]
+    queue_creds: Option<PathBuf>,
+    /// Require TLS, and trust this authority
+    #[arg(long, value_name = "FILE", requires = "queue")]
+    queue_ca: Option<PathBuf>,
+    /// A client certificate
+    #[arg(long, value_name = "FILE", requires_all = ["queue", "queue_key"])]
+    queue_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "FILE", requires = "queue_cert")]
+    queue_key: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Jobs, whose ceiling is the policy")]
+struct EngineOptions {
+    /// Jobs that run at once [default: one for each core]
+    #[arg(long, value_name = "N")]
+    jobs: Option<usize>,
+    /// Add or replace languages, from a TOML file
+    #[arg(long, value_name = "FILE")]
+    languages: Option<PathBuf>,
+    /// Python modules to import once, ahead of every job
+    #[arg(long, value_name = "MODULE", value_delimiter = ',')]
+    preload: Vec<String>,
+    /// Start a new Python for each job, in place of forking a template
+    #[arg(long, conflicts_with = "preload")]
+    cold: bool,
+    #[command(flatten)]
+    policy: PolicyOptions,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    if let Ok(port) = text.parse() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    fumehood::internal::resolve_without_plugins();
+    let found = text
+        .to_socket_addrs()
+        .ok()
+        .and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| "write a port, or an address and a port, as in 0.0.0.0:8642".into())
+}
+
+impl QueueOptions {
+    fn into_settings(self) -> Option<QueueSettings> {
+        Some(QueueSettings {
+            url: self.queue.filter(|url| !url.is_empty())?,
+            credentials: self.queue_creds,
+            authority: self.queue_ca,
+            certificate_and_key: self.queue_cert.zip(self.queue_key),
+        })
+    }
+}
+
+impl EngineOptions {
+    fn into_settings(self) -> Result<Settings, String> {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        Ok(Settings {
+            policy: self.policy.into_policy()?,
+            languages: Languages::load(self.languages.as_deref())?,
+            jobs: self.jobs.unwrap_or_else(cores),
+            is_warm: !self.cold,
+            preload: self.preload,
+        })
+    }
+
+    /// A policy that was given and not applied would be worse than none.
+    fn refuse_any(self) -> Result<(), String> {
+        let has_own = self.jobs.is_some()
+            || self.languages.is_some()
+            || !self.preload.is_empty()
+            || self.cold;
+        if has_own || self.policy.into_policy()? != Policy::clean() {
+            return Err("with --queue no job runs here: give the policy and the options for jobs to each worker".into());
+        }
+        Ok(())
+    }
+}
+
+fn token(file: Option<PathBuf>) -> Result<Option<String>, String> {
+    let text = match file {
+        Some(path) => {
+            read_text(&path, 4096).map_err(|error| format!("{}: {error}", path.display()))?
+        }
+        None => match std::env::var_os("FUMEHOOD_TOKEN") {
+            Some(value) => value.to_string_lossy().into(),
+            None => return Ok(None),
+        },
+    };
+    let token = text.trim_start_matches('\u{feff}').trim();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err("the token must be one word of ASCII".into());
+    }
+    Ok(Some(token.into()))
+}
+
+pub fn serve(args: ServeArgs) -> ExitCode {
+    status(|| {
+        let settings = HttpSettings {
+            address: args.listen,
+            token: token(args.token_file)?,
+            is_open: args.no_token,
+            names: args.server_name,
+            backlog: args.backlog.get(),
+            ends_with_stdin: args.exit_with_stdin,
+        };
+        let work = match args.queue.into_settings() {
+            Some(queue) => args.engine.refuse_any().map(|()| Work::Queued(queue))?,
+            None => Work::Here(args.engine.into_settings()?.into()),
+        };
+        fumehood_service::serve(settings, work, log)
+    })
+}
+
+pub fn work(args: WorkerArgs) -> ExitCode {
+    status(|| {
+        let queue = args
+            .queue
+            .into_settings()
+            .ok_or("a worker needs --queue URL, or FUMEHOOD_QUEUE")?;
+        fumehood_service::work(args.engine.into_settings()?, &queue, log)
+    })
+}
+
+pub fn mcp(args: McpArgs) -> ExitCode {
+    status(|| fumehood_service::mcp(args.engine.into_settings()?, log))
+}
+
+fn log(text: &str) {
+    text.lines().for_each(print::error);
+}
+
+fn status(serve: impl FnOnce() -> Result<(), String>) -> ExitCode {
+    serve()
+        .inspect_err(|error| log(error))
+        .map_or(COULD_NOT_SERVE.into(), |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,157 @@
+"""A template: a Python that has made its imports, and forks once for each job.
+
+It was started as `python3 main.py`, and imports this file as `sitecustomize`. Only a fork ever
+returns from that import, and the interpreter then runs the job's script as it would any other.
+Nothing here decides a wall. A fork makes the calls that it is sent, and tells their results.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import _thread
+import atexit
+import ctypes
+import gc
+import io
+import json
+import os
+import struct
+import sys
+
+SOCKET = 3
+PID_NAMESPACE = 4
+MOST_DESCRIPTORS = 24
+CALL = struct.Struct("7q")
+COMMON_MODULES = "bisect collections copy functools heapq itertools math random re string typing"
+
+libc = ctypes.PyDLL(None, use_errno=True)
+libc.syscall.argtypes = [ctypes.c_long] * 7
+libc.syscall.restype = ctypes.c_long
+system_call, enter, plain_fork = libc.syscall, libc.setns, libc.fork
+keep_for_ever = ctypes.pythonapi.Py_IncRef
+keep_for_ever.argtypes = [ctypes.py_object]
+buffer = ctypes.create_string_buffer(32 << 10)
+preloaded: dict[str, object] = {}
+
+
+def step_aside(folder: str) -> None:
+    """Undoes how this file came to be imported, and imports any that it stood in front of."""
+    sys.path.remove(folder)
+    sys.path_importer_cache.pop(folder, None)
+    _, _, rest = os.environ.pop("PYTHONPATH").partition(":")
+    if rest:
+        os.environ["PYTHONPATH"] = rest
+    own = sys.modules.pop(__name__)
+    keep_for_ever(own)
+    try:
+        __import__(__name__)
+    except ImportError:
+        sys.modules[__name__] = own
+
+
+def prepare() -> dict[str, object]:
+    """Returns what to tell the keeper."""
+    folder = os.path.dirname(__file__)
+    with open(os.path.join(folder, "preload"), encoding="utf-8") as listed:
+        chosen = listed.read().split()
+    step_aside(folder)
+    # The first to be registered is the last to run.
+    atexit.register(shorten_exit)
+    for name in COMMON_MODULES.split() + chosen:
+        try:
+            __import__(name)
+        except Exception as error:
+            return {"Err": {"Import": f"{name}: {type(error).__name__}: {error}"[:1000]}}
+    if _thread._count():
+        return {"Err": {"Other": "a preloaded module started a thread, which a fork would lack"}}
+    sys.stdout.flush()
+    sys.stderr.flush()
+    preloaded.update(sys.modules)
+    for name in ("__main__", "builtins", "sys"):
+        del preloaded[name]
+    keep_for_ever(preloaded)
+    # A collection would write to every object, and so copy every page into the fork.
+    gc.collect()
+    gc.freeze()
+    modules = sorted({name.partition(".")[0] for name in sys.modules})
+    return {"Ok": {"buffer": ctypes.addressof(buffer), "modules": modules}}
+
+
+def fork_on_request() -> None:
+    """Returns only in a grandchild, which the sandbox's init will adopt."""
+    requests = _socket.socket(fileno=0)
+    room = _socket.CMSG_SPACE(4 * MOST_DESCRIPTORS)
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
+    while requests.recvmsg(1, room)[0]:
+        # Python's own work after a fork is left to the second one.
+        if enter(PID_NAMESPACE, 0) == 0 and plain_fork() == 0:
+            os.setsid()
+            if os.fork():
+                break
+            requests.detach()
+            _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+            return
+        os.closerange(SOCKET, SOCKET + MOST_DESCRIPTORS)
+    os._exit(0)
+
+
+def make_calls() -> None:
+    length = os.readv(SOCKET, [buffer])
+    (first,) = struct.unpack_from("q", buffer)
+    results = []
+    for call in CALL.iter_unpack(memoryview(buffer)[first:length]):
+        result = system_call(*call)
+        results.append(result if result >= 0 else -ctypes.get_errno())
+    os.write(SOCKET, struct.pack(f"{len(results)}q", *results))
+
+
+def await_job() -> None:
+    # `random` reseeds itself after a fork.
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    words = b"".join(iter(lambda: os.read(SOCKET, 4096), b"")).split(b"\0")[:-1]
+    if not words:
+        os._exit(125)
+    os.close(SOCKET)
+    arguments = [os.fsdecode(word) for word in words[1:]]
+    sys.argv += arguments
+    getattr(sys, "orig_argv", []).extend(arguments)
+
+
+def shorten_exit() -> None:
+    """Spares the preloaded modules from being torn down, unless the job could tell."""
+    made = gc.get_objects()
+    kinds = {kind for kind in set(map(type, made)) if hasattr(kind, "__del__")}
+    if kinds and any(type(it) in kinds and not is_closed_file(it) for it in made):
+        preloaded.clear()
+        gc.unfreeze()
+        return
+    for name in preloaded:
+        sys.modules.pop(name, None)
+
+
+def is_closed_file(thing: object) -> bool:
+    return type(thing).__module__ == "_io" and isinstance(thing, io.IOBase) and not has_work(thing)
+
+
+def has_work(stream: io.IOBase) -> bool:
+    try:
+        return not stream.closed
+    except ValueError:
+        # Its buffer was detached.
+        return False
+
+
+try:
+    announcement = prepare()
+    os.write(0, json.dumps(announcement).encode())
+    if "Err" in announcement:
+        os._exit(1)
+    fork_on_request()
+    make_calls()
+    await_job()
+except BaseException as error:
+    # `site` would swallow it, and go on to the script.
+    print(repr(error), file=sys.stderr, flush=True)
+    os._exit(125)

@@ -1,0 +1,65 @@
+//! Sandboxes made ahead. Each is used once, and the next request is likely to be like the last.
+
+use std::collections::VecDeque;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use fumehood::internal::Sandbox;
+use fumehood_policy::Limits;
+
+/// An older one may show files that have been replaced since.
+const FRESH_FOR: Duration = Duration::from_secs(60);
+
+/// All that differs between the sandboxes of one engine.
+#[derive(Clone, PartialEq)]
+pub struct Shape {
+    /// Without the timeout, which is set when the job comes.
+    pub limits: Limits,
+    pub program: String,
+    pub is_warm: bool,
+}
+
+type Waiting = VecDeque<(Shape, Instant, Sandbox)>;
+
+pub struct Pool {
+    capacity: usize,
+    waiting: Mutex<Waiting>,
+}
+
+impl Pool {
+    pub fn new(capacity: usize) -> Self {
+        Self {
+            capacity,
+            waiting: Mutex::default(),
+        }
+    }
+
+    pub fn is_kept(&self) -> bool {
+        self.capacity > 0
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, Waiting> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The oldest that fits, which is the likeliest to be ready. Stale ones are added to `spent`.
+    pub fn take(&self, shape: &Shape, spent: &mut Vec<Sandbox>) -> Option<Sandbox> {
+        let mut waiting = self.waiting();
+        let stale = waiting.partition_point(|(_, made, _)| made.elapsed() > FRESH_FOR);
+        spent.extend(waiting.drain(..stale).map(|(.., sandbox)| sandbox));
+        let place = waiting.iter().position(|(its, ..)| its == shape)?;
+        waiting.remove(place).map(|(.., sandbox)| sandbox)
+    }
+
+    /// Returns the one that had to make room.
+    pub fn add(&self, shape: Shape, sandbox: Sandbox) -> Option<Sandbox> {
+        let mut waiting = self.waiting();
+        waiting.push_back((shape, Instant::now(), sandbox));
+        let oldest = (waiting.len() > self.capacity).then(|| waiting.pop_front());
+        oldest.flatten().map(|(.., sandbox)| sandbox)
+    }
+
+    pub fn clear(&self) {
+        self.waiting().clear();
+    }
+}

@@ -1,0 +1,54 @@
+//! Turns a program's two streams into text as they come, without breaking a character in two.
+
+use encoding_rs::{Decoder, UTF_8};
+
+use super::Live;
+use crate::task::Chunk;
+
+pub struct Printed {
+    stdout: Decoder,
+    stderr: Decoder,
+    chunks: Vec<Chunk>,
+    live: Option<Live>,
+}
+
+impl Printed {
+    pub fn new(live: Option<Live>) -> Self {
+        Self {
+            stdout: UTF_8.new_decoder_without_bom_handling(),
+            stderr: UTF_8.new_decoder_without_bom_handling(),
+            chunks: Vec::new(),
+            live,
+        }
+    }
+
+    pub fn add(&mut self, is_error: bool, bytes: &[u8], is_last: bool) {
+        let decoder = if is_error {
+            &mut self.stderr
+        } else {
+            &mut self.stdout
+        };
+        let mut text = String::with_capacity(
+            decoder
+                .max_utf8_buffer_length(bytes.len())
+                .unwrap_or_default(),
+        );
+        let _ = decoder.decode_to_string(bytes, &mut text, is_last);
+        if text.is_empty() {
+            return;
+        }
+        text.shrink_to_fit();
+        let chunk = Chunk { is_error, text };
+        let _ = self.live.as_ref().map(|live| live.send(chunk.clone()));
+        match self.chunks.last_mut() {
+            Some(last) if last.is_error == is_error => last.text += &chunk.text,
+            _ => self.chunks.push(chunk),
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<Chunk> {
+        self.add(false, &[], true);
+        self.add(true, &[], true);
+        self.chunks
+    }
+}

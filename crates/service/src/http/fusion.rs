@@ -1,0 +1,191 @@
+//! SandboxFusion's `/run_code`.
+//!
+//! Training frameworks score any error but HTTP 504 as a wrong answer. So a limit above the
+//! server's is lowered to it, and whatever may work later is a 504.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use fumehood_policy::{Control, LimitChanges, Outcome};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::piston::limit;
+use super::{Problem, Shared};
+use crate::task::{Data, Done, Error, Source, Stage, Task};
+
+/// Times are in seconds.
+#[derive(Deserialize, JsonSchema)]
+pub struct FusionRequest {
+    code: String,
+    language: String,
+    stdin: Option<String>,
+    #[serde(default = "usual_timeout")]
+    compile_timeout: f64,
+    #[serde(default = "usual_timeout")]
+    run_timeout: f64,
+    #[serde(rename = "memory_limit_MB")]
+    memory_limit: Option<f64>,
+    /// In base64.
+    #[serde(default)]
+    files: BTreeMap<String, Option<String>>,
+    #[serde(default)]
+    fetch_files: Vec<String>,
+}
+
+fn usual_timeout() -> f64 {
+    10.0
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct FusionReply {
+    status: Verdict,
+    message: String,
+    compile_result: Option<FusionStage>,
+    run_result: Option<FusionStage>,
+    executor_pod_name: Option<String>,
+    files: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+enum Verdict {
+    Success,
+    Failed,
+    SandboxError,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct FusionStage {
+    status: Ending,
+    execution_time: f64,
+    return_code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+enum Ending {
+    Finished,
+    Error,
+    TimeLimitExceeded,
+}
+
+pub async fn run_code(State(server): Shared, body: Body) -> Result<Json<FusionReply>, Problem> {
+    let to_retry = |message| Problem::new(StatusCode::GATEWAY_TIMEOUT, message);
+    let (request, _place) = server
+        .intake
+        .read::<FusionRequest>(body)
+        .await
+        .map_err(|problem| match problem.status {
+            StatusCode::TOO_MANY_REQUESTS => to_retry(problem.message),
+            _ => problem,
+        })?;
+    let asked_for = request.fetch_files.clone();
+    match async { server.run(request.into_task()?, None).await }.await {
+        Ok(done) => Ok(Json(FusionReply::of(&done, &asked_for))),
+        Err(Error::Invalid(message)) => Ok(Json(FusionReply::bare(Verdict::SandboxError, message))),
+        Err(Error::Unavailable(message) | Error::Failed(message)) => Err(to_retry(message)),
+    }
+}
+
+impl FusionRequest {
+    fn into_task(self) -> Result<Task, Error> {
+        let decode = |(path, base64): (String, Option<String>)| {
+            let contents = Data::from_base64(&base64?)
+                .map_err(|error| Error::Invalid(format!("a file: {error}")));
+            Some(contents.map(|contents| (path, contents)))
+        };
+        let memory = self
+            .memory_limit
+            .map(|mebibytes| (mebibytes * f64::from(1 << 20)).floor());
+        Ok(Task {
+            stdin: self.stdin.unwrap_or_default().into(),
+            files: self
+                .files
+                .into_iter()
+                .filter_map(decode)
+                .collect::<Result<_, _>>()?,
+            fetch: self.fetch_files,
+            limits: LimitChanges {
+                timeout: limit(Some(self.run_timeout))?,
+                memory: limit(memory)?,
+                ..LimitChanges::default()
+            },
+            compile_limits: LimitChanges {
+                timeout: limit(Some(self.compile_timeout))?,
+                ..LimitChanges::default()
+            },
+            is_lenient: true,
+            ..Task::new(Source::Code {
+                language: self.language,
+                code: self.code.into(),
+                name: None,
+            })
+        })
+    }
+}
+
+impl FusionReply {
+    fn bare(status: Verdict, message: String) -> Self {
+        Self {
+            status,
+            message,
+            compile_result: None,
+            run_result: None,
+            executor_pod_name: None,
+            files: BTreeMap::new(),
+        }
+    }
+
+    fn of(done: &Done, asked_for: &[String]) -> Self {
+        let (status, message) = match &done.last().receipt.outcome {
+            Outcome::Exited { code: 0 } => (Verdict::Success, String::new()),
+            Outcome::Refused { reason } => (Verdict::SandboxError, reason.clone()),
+            Outcome::Limit { limit } => {
+                (Verdict::Failed, format!("the {limit} limit ended the run"))
+            }
+            _ => (Verdict::Failed, String::new()),
+        };
+        // A client looks a file up as it spelt it.
+        let as_asked = |path: &String| {
+            let asked = asked_for
+                .iter()
+                .find(|asked| asked.strip_prefix("./") == Some(path));
+            asked.unwrap_or(path).clone()
+        };
+        Self {
+            compile_result: done.compile().map(Into::into),
+            run_result: done.run().map(Into::into),
+            files: done
+                .files
+                .iter()
+                .map(|(path, data)| (as_asked(path), data.to_base64()))
+                .collect(),
+            ..Self::bare(status, message)
+        }
+    }
+}
+
+impl From<&Stage> for FusionStage {
+    fn from(stage: &Stage) -> Self {
+        let (status, return_code) = match &stage.receipt.outcome {
+            Outcome::Exited { code } => (Ending::Finished, Some(*code)),
+            Outcome::Signaled { signal } => (Ending::Finished, Some(-signal)),
+            Outcome::Limit {
+                limit: Control::Time | Control::Cpu,
+            } => (Ending::TimeLimitExceeded, None),
+            Outcome::Limit { .. } => (Ending::Finished, Some(-9)),
+            _ => (Ending::Error, None),
+        };
+        Self {
+            status,
+            execution_time: stage.receipt.usage.wall_ms as f64 / 1000.0,
+            return_code,
+            stdout: stage.stdout(),
+            stderr: stage.stderr(),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The MCP front end. Both tools run inside the operator's policy, which no argument can name.
+
+mod render;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    JsonObject, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    ToolAnnotations,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::engine::Engine;
+use crate::request::Request;
+use crate::stop::Stop;
+use crate::task::{Data, Error, Source, Task};
+
+/// With no screen, `plt.show()` leaves its figures open. This follows the code, so no line moves.
+const SAVE_FIGURES: &str = r#"
+
+if "matplotlib.pyplot" in __import__("sys").modules and not __import__("glob").glob("*.png"):
+    for _number in (_pyplot := __import__("sys").modules["matplotlib.pyplot"]).get_fignums():
+        _pyplot.figure(_number).savefig(f"figure-{_number}.png")
+"#;
+
+/// Give `path`, or else `files`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct AuditRequest {
+    /// A project's folder that the sandbox may read, or one file of it.
+    path: Option<String>,
+    /// The project's files by relative path, such as ".devcontainer/devcontainer.json".
+    files: BTreeMap<String, Data>,
+    /// Judge more strictly, as for a deployment.
+    production: bool,
+}
+
+struct Tools(Arc<Engine>);
+
+pub async fn serve(engine: Arc<Engine>, stop: Stop) -> Result<(), String> {
+    let talk = async {
+        let session = Tools(engine).serve(rmcp::transport::stdio()).await;
+        let session = session.map_err(|error| format!("no MCP client spoke: {error}"))?;
+        session
+            .waiting()
+            .await
+            .map(drop)
+            .map_err(|error| error.to_string())
+    };
+    tokio::select! {
+        ended = talk => ended,
+        () = stop.asked() => Ok(()),
+    }
+}
+
+/// Not every client follows `$ref`.
+fn schema<T: JsonSchema>() -> JsonObject {
+    let settings = SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
+    let schema = settings.into_generator().into_root_schema_for::<T>();
+    schema.as_object().cloned().unwrap_or_default()
+}
+
+fn parse<T: DeserializeOwned>(arguments: Option<JsonObject>) -> Result<T, Error> {
+    serde_path_to_error::deserialize(serde_json::Value::Object(arguments.unwrap_or_default()))
+        .map_err(|error| Error::Invalid(error.to_string()))
+}
+
+impl Tools {
+    fn describe_run(&self) -> String {
+        let policy = &self.0.policy;
+        let languages =
+            Vec::from_iter(self.0.languages.installed().map(|(name, _)| name)).join(", ");
+        let mut text = format!(
+            "Runs code or a command in a fresh sandbox, and returns its output. Nothing is kept from one call to \
+             the next. Languages: {languages}. Images saved in the working folder, and open matplotlib figures, \
+             are returned."
+        );
+        if !policy.network.needs_gate() {
+            text += " There is no network.";
+        }
+        let writable = policy
+            .workspace
+            .iter()
+            .chain(&policy.write)
+            .map(|path| ("read and change", path));
+        for (right, path) in writable.chain(policy.read.iter().map(|path| ("read", path))) {
+            text += &format!(" It may {right} {}.", path.display());
+        }
+        text
+    }
+
+    async fn run(&self, request: Request) -> Result<CallToolResult, Error> {
+        let mut task = request.into_task()?;
+        task.fetch.extend(
+            render::IMAGES
+                .iter()
+                .map(|(extension, _)| format!("*.{extension}")),
+        );
+        if let Source::Code { language, code, .. } = &mut task.source
+            && self.0.is_python(language)
+            && code
+                .as_text()
+                .is_some_and(|text| text.contains("plot") || text.contains("seaborn"))
+        {
+            code.0.extend(SAVE_FIGURES.bytes());
+        }
+        let given = task.files.clone();
+        let mut done = self.0.run(task, None).await?;
+        done.files
+            .retain(|path, data| given.get(path).is_none_or(|before| before.0 != data.0));
+        Ok(render::run(&done))
+    }
+
+    /// The auditor runs sandboxed too, so it reads no more than the model's own code could.
+    async fn audit(&self, request: AuditRequest) -> Result<CallToolResult, Error> {
+        let own = std::env::current_exe().map_err(|error| Error::Failed(error.to_string()))?;
+        let project = self
+            .0
+            .policy
+            .workspace
+            .as_ref()
+            .or(self.0.policy.read.first());
+        let path = match (request.path, project.filter(|_| request.files.is_empty())) {
+            (path, Some(project)) => project
+                .join(path.unwrap_or_default())
+                .to_string_lossy()
+                .into(),
+            (path, None) => path.unwrap_or(".".into()),
+        };
+        let mut words = vec![own.to_string_lossy().into(), "audit".into()];
+        words.extend(request.production.then(|| "--production".into()));
+        words.extend(["--".into(), path]);
+        let task = Task {
+            files: request.files,
+            shows_fumehood: true,
+            ..Task::new(Source::Command(words))
+        };
+        Ok(render::audit(&self.0.run(task, None).await?))
+    }
+}
+
+impl ServerHandler for Tools {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("fumehood", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let policy = &self.0.policy;
+        let (writes, reaches_out) = (
+            policy.workspace.is_some() || !policy.write.is_empty(),
+            policy.network.needs_gate(),
+        );
+        let audit = "Checks a dev container, Compose file or Dockerfile for ways out of the sandbox that it \
+                     is meant to be, without running it.";
+        Ok(ListToolsResult::with_all_items(vec![
+            Tool::new("run", self.describe_run(), schema::<Request>()).with_annotations(
+                ToolAnnotations::new()
+                    .read_only(!writes && !reaches_out)
+                    .open_world(reaches_out),
+            ),
+            Tool::new("audit", audit, schema::<AuditRequest>())
+                .with_annotations(ToolAnnotations::new().read_only(true).open_world(false)),
+        ]))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let answer = async {
+            match call.name.as_ref() {
+                "run" => self.run(parse(call.arguments)?).await.map(Some),
+                "audit" => self.audit(parse(call.arguments)?).await.map(Some),
+                _ => Ok(None),
+            }
+        };
+        match context.ct.run_until_cancelled(answer).await {
+            Some(Ok(Some(result))) => Ok(result.into()),
+            // The model is shown this one, and can mend its call.
+            Some(Err(error)) => {
+                Ok(CallToolResult::error(vec![ContentBlock::text(error.to_string())]).into())
+            }
+            Some(Ok(None)) => Err(ErrorData::invalid_params(
+                "the tools are run and audit",
+                None,
+            )),
+            None => Err(ErrorData::internal_error("the call was cancelled", None)),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! A result as a model should see it: short, with what was denied and with pictures as pictures.
+
+use fumehood_policy::{Outcome, printable};
+use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
+
+use crate::task::{Data, Done};
+
+pub const IMAGES: &[(&str, &str)] = &[
+    ("png", "image/png"),
+    ("jpg", "image/jpeg"),
+    ("jpeg", "image/jpeg"),
+    ("gif", "image/gif"),
+    ("webp", "image/webp"),
+];
+const MAX_TEXT_BYTES: usize = 32 << 10;
+const MAX_FILES: usize = 20;
+const MAX_BINARY_BYTES: usize = 3 << 20;
+const MAX_DENIALS: usize = 10;
+
+/// Keeps both ends, since an error comes last.
+fn shorten(text: &str) -> String {
+    let head = text.floor_char_boundary(MAX_TEXT_BYTES / 2);
+    let tail = text.ceil_char_boundary(text.len().saturating_sub(MAX_TEXT_BYTES / 2));
+    match (text.get(..head), text.get(tail..)) {
+        (Some(start), Some(end)) if head < tail => {
+            format!("{start}\n[{} bytes left out]\n{end}", tail - head)
+        }
+        _ => text.into(),
+    }
+}
+
+fn ending(done: &Done) -> String {
+    let receipt = &done.last().receipt;
+    let who = if done.run().is_some() {
+        "It"
+    } else {
+        "The compiler"
+    };
+    let mut text = match &receipt.outcome {
+        Outcome::Exited { code } => format!("{who} exited with status {code}."),
+        Outcome::Signaled { signal } => format!("{who} was ended by signal {signal}."),
+        Outcome::Limit { limit } => format!("{who} was ended by the {limit} limit."),
+        Outcome::Refused { reason } => format!("{who} was not run: {reason}"),
+        other => format!("{other:?}"),
+    };
+    for denial in receipt.denials.iter().take(MAX_DENIALS) {
+        let line = format!(
+            "Denied: {} {} ({}). Only the user can allow it: {}",
+            denial.operation, denial.target, denial.rule, denial.fix
+        );
+        text += &format!("\n{}", printable(&line));
+    }
+    for (path, why) in done.skipped.iter().take(MAX_FILES) {
+        text += &format!("\nNot returned: {}: {why}", printable(path));
+    }
+    if let more @ 1.. = done.files.len().saturating_sub(MAX_FILES) {
+        text += &format!("\nNot returned: {more} more files");
+    }
+    text
+}
+
+fn file(path: &str, data: &Data) -> Vec<ContentBlock> {
+    let title = format!("file {}", printable(path));
+    let extension = path.rsplit('.').next().unwrap_or_default();
+    let contents = match (
+        data.as_text(),
+        IMAGES.iter().find(|(known, _)| *known == extension),
+    ) {
+        (Some(text), _) => return vec![ContentBlock::text(format!("{title}:\n{}", shorten(text)))],
+        _ if data.0.len() > MAX_BINARY_BYTES => {
+            return vec![ContentBlock::text(format!(
+                "{title} is too large to return: {} bytes",
+                data.0.len()
+            ))];
+        }
+        (None, Some((_, kind))) => ContentBlock::image(data.to_base64(), *kind),
+        (None, None) => {
+            let name =
+                percent_encoding::utf8_percent_encode(path, percent_encoding::NON_ALPHANUMERIC);
+            ContentBlock::resource(ResourceContents::blob(
+                data.to_base64(),
+                format!("fumehood:{name}"),
+            ))
+        }
+    };
+    vec![ContentBlock::text(title), contents]
+}
+
+/// Each stream is a block of its own, so that a program cannot pass its output off as the verdict.
+pub fn run(done: &Done) -> CallToolResult {
+    let last = done.last();
+    let mut blocks = vec![ContentBlock::text(ending(done))];
+    for (name, text) in [("stdout", last.stdout()), ("stderr", last.stderr())] {
+        blocks.extend(
+            (!text.is_empty()).then(|| ContentBlock::text(format!("{name}:\n{}", shorten(&text)))),
+        );
+    }
+    blocks.extend(
+        done.files
+            .iter()
+            .take(MAX_FILES)
+            .flat_map(|(path, data)| file(path, data)),
+    );
+    if last.receipt.outcome.success() {
+        CallToolResult::success(blocks)
+    } else {
+        CallToolResult::error(blocks)
+    }
+}
+
+pub fn audit(done: &Done) -> CallToolResult {
+    match done.last().receipt.outcome {
+        // Findings are an answer, and no failure of the tool.
+        Outcome::Exited { code: 0 | 1 } => {
+            CallToolResult::success(vec![ContentBlock::text(shorten(&done.last().stdout()))])
+        }
+        _ => run(done),
+    }
+}

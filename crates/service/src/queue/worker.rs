@@ -1,0 +1,131 @@
+//! Takes jobs from the queue, one for each free slot, and runs them under this machine's ceiling.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::pull;
+use async_nats::jetstream::{AckKind, Message};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::link::{self, ANSWERS, Fault, JOBS, Link, RETRY};
+use super::{Answer, Question, QueueSettings};
+use crate::Log;
+use crate::engine::Engine;
+use crate::stop::Stop;
+use crate::task::Error;
+
+/// A job whose worker has been silent for this long is given to another.
+const LEASE: Duration = Duration::from_secs(10);
+/// A job that ends each worker that takes it must not end them all.
+const MAX_DELIVERIES: i64 = 5;
+const SENDING_PATIENCE: Duration = Duration::from_secs(60);
+
+struct Worker {
+    engine: Arc<Engine>,
+    link: Link,
+    stop: Stop,
+    log: Log,
+}
+
+pub async fn work(
+    engine: Arc<Engine>,
+    settings: &QueueSettings,
+    stop: Stop,
+    log: Log,
+) -> Result<(), String> {
+    let link = Link::open(settings, log).await?;
+    let consumer = link.consumer(JOBS.0, shared_by_workers()).await;
+    consumer.map_err(|error| format!("cannot take jobs from the queue: {error}"))?;
+    let worker = Arc::new(Worker {
+        engine,
+        link,
+        stop: stop.clone(),
+        log,
+    });
+    let slots = JoinSet::from_iter((0..worker.engine.jobs).map(|_| worker.clone().fill_a_slot()));
+    log(&format!("taking jobs, {} at a time", worker.engine.jobs));
+    tokio::select! {
+        _ = slots.join_all() => {}
+        () = stop.insisted() => {}
+    }
+    // The last acknowledgements may still be in the client's buffer.
+    let _ = tokio::time::timeout(LEASE / 10, worker.link.jetstream.client().flush()).await;
+    Ok(())
+}
+
+fn shared_by_workers() -> pull::Config {
+    pull::Config {
+        durable_name: Some("workers".into()),
+        ack_wait: LEASE,
+        max_ack_pending: -1,
+        max_waiting: 65_536,
+        ..pull::Config::default()
+    }
+}
+
+impl Worker {
+    async fn fill_a_slot(self: Arc<Self>) {
+        while self.take_jobs().await.is_err() && !self.stop.is_asked() {
+            sleep(RETRY).await;
+        }
+    }
+
+    async fn take_jobs(&self) -> Result<(), Fault> {
+        let consumer = self.link.consumer(JOBS.0, shared_by_workers()).await?;
+        while !self.stop.is_asked() {
+            let mut taken = None;
+            link::pull(&consumer, 1, |message| taken = Some(message)).await?;
+            let Some(message) = taken else { continue };
+            let Err(error) = (tokio::select! {
+                answered = self.answer(&message) => answered,
+                never = renew_lease(&message) => match never {},
+            }) else {
+                continue;
+            };
+            (self.log)(&format!("a job is left for another try: {error}"));
+        }
+        Ok(())
+    }
+
+    async fn answer(&self, message: &Message) -> Result<(), Fault> {
+        let failed = |why: String| Err(Error::Failed(why));
+        let contents = self.link.contents(message).await?;
+        let answer = match contents.map(|contents| serde_json::from_slice(&contents)) {
+            _ if message.info()?.delivered > MAX_DELIVERIES => failed(format!(
+                "{MAX_DELIVERIES} workers took this job, and none finished it"
+            )),
+            Some(Ok(Question::Run(task))) => self
+                .engine
+                .run(*task, None)
+                .await
+                .map(|done| Answer::Done(done.into())),
+            Some(Ok(Question::Runtimes)) => self.engine.runtimes().await.map(Answer::Runtimes),
+            Some(Err(error)) => failed(format!("a worker could not read the job: {error}")),
+            None => failed("the queue no longer has the job's contents".into()),
+        };
+        let contents = serde_json::to_vec(&answer.unwrap_or_else(Answer::Error))?.into();
+        let front = message.subject.rsplit('.').next().unwrap_or_default();
+        let (subject, started) = (format!("{}.{front}", ANSWERS.1), Instant::now());
+        while let Err(error) = self
+            .link
+            .send(&subject, link::id_of(message), &contents)
+            .await
+        {
+            if started.elapsed() > SENDING_PATIENCE {
+                return Err(error);
+            }
+            sleep(RETRY).await;
+        }
+        self.link.dismiss(message).await;
+        Ok(())
+    }
+}
+
+async fn renew_lease(message: &Message) -> Infallible {
+    loop {
+        sleep(LEASE / 4).await;
+        let _ = message.ack_with(AckKind::Progress).await;
+    }
+}

@@ -1,0 +1,43 @@
+//! The word to stop: once to finish what was accepted, and again to leave at once.
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+#[derive(Clone)]
+pub struct Stop(watch::Receiver<u8>);
+
+impl Stop {
+    /// With `ends_with_stdin`, the end of standard input is the second word.
+    pub fn watch(ends_with_stdin: bool) -> Result<Self, String> {
+        let (tell, told) = watch::channel(0u8);
+        for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+            let mut signals =
+                signal(kind).map_err(|error| format!("cannot take signals: {error}"))?;
+            let tell = tell.clone();
+            tokio::spawn(async move {
+                while signals.recv().await.is_some() {
+                    tell.send_modify(|times| *times = times.saturating_add(1));
+                }
+            });
+        }
+        if ends_with_stdin {
+            tokio::spawn(async move {
+                let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
+                tell.send_replace(2);
+            });
+        }
+        Ok(Self(told))
+    }
+
+    pub fn is_asked(&self) -> bool {
+        *self.0.borrow() > 0
+    }
+
+    pub async fn asked(mut self) {
+        let _ = self.0.wait_for(|times| *times > 0).await;
+    }
+
+    pub async fn insisted(mut self) {
+        let _ = self.0.wait_for(|times| *times > 1).await;
+    }
+}
