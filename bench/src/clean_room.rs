@@ -76,7 +76,7 @@ pub fn resident_memory(fumehood: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn mebibytes_of(pid: &str, key: &str) -> io::Result<f64> {
+pub fn mebibytes_of(pid: &str, key: &str) -> io::Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
     let kibibytes = status.lines().find_map(|line| {
         line.strip_prefix(key)?

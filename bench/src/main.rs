@@ -8,6 +8,7 @@ mod clean_room;
 mod container;
 mod network;
 mod race;
+mod service;
 mod workspace;
 
 use std::io;
@@ -24,6 +25,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("files", workspace::files),
     ("build", workspace::build),
     ("network", network::gate),
+    ("service", service::jobs),
     ("audit", audit::typical_project),
 ];
 

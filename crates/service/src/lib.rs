@@ -59,11 +59,9 @@ fn with_engine(
     front_end: impl AsyncFnOnce(Arc<Engine>) -> Result<(), String>,
 ) -> Result<(), String> {
     let engine = Engine::start(settings, log)?;
-    block_on(async {
-        let ended = front_end(engine.clone()).await;
-        engine.finish().await;
-        ended
-    })
+    let ended = block_on(front_end(engine.clone()));
+    engine.finish();
+    ended
 }
 
 fn block_on(task: impl Future<Output = Result<(), String>>) -> Result<(), String> {
@@ -74,7 +72,7 @@ fn block_on(task: impl Future<Output = Result<(), String>>) -> Result<(), String
         .build()
         .map_err(|error| format!("cannot start threads: {error}"))?;
     let ended = runtime.block_on(task);
-    // A thread may be waiting on standard input.
+    // This drops any request that is left, and does not wait for a thread on standard input.
     runtime.shutdown_background();
     ended
 }

@@ -11,6 +11,7 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import _thread
 import atexit
+import contextlib
 import ctypes
 import gc
 import io
@@ -42,12 +43,9 @@ def step_aside(folder: str) -> None:
     _, _, rest = os.environ.pop("PYTHONPATH").partition(":")
     if rest:
         os.environ["PYTHONPATH"] = rest
-    own = sys.modules.pop(__name__)
-    keep_for_ever(own)
-    try:
+    keep_for_ever(sys.modules.pop(__name__))
+    with contextlib.suppress(ImportError):
         __import__(__name__)
-    except ImportError:
-        sys.modules[__name__] = own
 
 
 def prepare() -> dict[str, object]:
@@ -110,6 +108,9 @@ def await_job() -> None:
     # `random` reseeds itself after a fork.
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
+    if "threading" in sys.modules:
+        # Before Python 3.13 a fork keeps its parent's.
+        sys.modules["threading"].main_thread()._native_id = _thread.get_native_id()
     words = b"".join(iter(lambda: os.read(SOCKET, 4096), b"")).split(b"\0")[:-1]
     if not words:
         os._exit(125)
@@ -155,3 +156,6 @@ except BaseException as error:
     # `site` would swallow it, and go on to the script.
     print(repr(error), file=sys.stderr, flush=True)
     os._exit(125)
+if __name__ not in sys.modules:
+    # To `site` this says that there is no such module, as a cold job would find.
+    raise ImportError(name=__name__)

@@ -244,9 +244,9 @@ impl Engine {
     }
 
     /// Leaves no process or cgroup, once the jobs under way have been finished or dropped.
-    pub async fn finish(&self) {
+    pub fn finish(&self) {
         self.slots.close();
-        let _idle = self.busy.write().await;
+        let _idle = self.busy.blocking_write();
         self.pool.clear();
         self.warm.finish();
         drop(self.nursery.lock().map(|mut nursery| nursery.take()));

@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_nats::connection::State;
 use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::pull;
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -37,9 +38,11 @@ struct Asked {
 impl Drop for Asked {
     fn drop(&mut self) {
         let is_unanswered = self.front.waiting().remove(&self.id).is_some();
-        if let Some(place) = self.place.filter(|_| is_unanswered) {
+        if let Some(place) = self.place.filter(|_| is_unanswered)
+            && let Ok(runtime) = Handle::try_current()
+        {
             let jetstream = self.front.link.jetstream.clone();
-            tokio::spawn(async move {
+            runtime.spawn(async move {
                 jetstream
                     .get_stream_no_info(JOBS.0)
                     .await

@@ -73,7 +73,10 @@ impl Worker {
     }
 
     async fn take_jobs(&self) -> Result<(), Fault> {
-        let consumer = self.link.consumer(JOBS.0, shared_by_workers()).await?;
+        let consumer = tokio::select! {
+            found = self.link.consumer(JOBS.0, shared_by_workers()) => found?,
+            () = self.stop.clone().asked() => return Ok(()),
+        };
         while !self.stop.is_asked() {
             let mut taken = None;
             link::pull(&consumer, 1, |message| taken = Some(message)).await?;

@@ -1,0 +1,185 @@
+"""Jobs that are forks of a template: like cold ones, and apart from it and from each other."""
+
+import os
+import signal
+
+import pytest
+from conftest import Server, descendants, eventually, fails_to_start, is_alive, printed, proc
+
+PROGRAMS = {
+    "main": "import sys; print(__name__, __file__, __spec__, type(__loader__), sorted(globals()), sys.argv, sys.orig_argv[1:], sys.path)",
+    "flags": "import sys, gc, site; print(sys.flags, sys.executable, sys.getrecursionlimit(), gc.isenabled(), sys.modules.get('sitecustomize'))",
+    "environment": "import os, socket; print(sorted(os.environ.items()), os.getcwd(), os.getuid(), os.getgroups(), os.getppid(), os.umask(0), socket.gethostname()); os.system('env | sort')",
+    "streams": "import sys; print([(s.encoding, s.errors, s.isatty(), s.seekable(), s.line_buffering) for s in (sys.stdin, sys.stdout, sys.stderr)], input(), sys.stdin.read())",
+    "descriptors": "import os; print(os.listdir('/proc/self/fd'), open('/dev/stdin').read()); open('/dev/stderr', 'w').write('e')",
+    "traceback": "def f(): raise ValueError('é') from KeyError(1)\nf()",
+    "stack": "import traceback, warnings, sys; traceback.print_stack(); warnings.warn('w', stacklevel=2); print(sys._getframe().f_back)",
+    "recursion": "def f(n):\n    try: return f(n + 1)\n    except RecursionError: return n\nprint(f(0))",
+    "syntax error": "print(1)\nif",
+    "byte order mark": "\ufeffprint('é')\r\nprint(2)\r\n",
+    "exit with a number": "raise SystemExit(259)",
+    "exit with a message": "exit('message')",
+    "hard exit": "import os; os._exit(7)",
+    "interrupt": "raise KeyboardInterrupt",
+    "abort": "import os; os.abort()",
+    "signals": "import signal, time; print([signal.getsignal(n) for n in (2, 13, 15, 17)], [l for l in open('/proc/self/status') if l.startswith(('SigBlk', 'SigIgn'))]); signal.setitimer(0, 0.01); time.sleep(9)",
+    "atexit": "import atexit, sys; atexit.register(print, 'last'); atexit.register(lambda: 1 / 0 if 0 else print('first')); sys.exit(4)",
+    "unclosed file": "import typing\nclass A:\n    def f(self): pass\ntyping.List[A]\nout = open('out', 'w'); out.write('kept')",
+    "unclosed file in a module": "import json; json.out = open('out', 'w'); json.out.write('kept')",
+    "finalizer": "word = 'bye'\nclass A:\n    def __del__(self): print(word)\na = A()",
+    "generator": "def g():\n    try: yield\n    finally: print('closed')\nit = g(); next(it)",
+    "replaced output": "import sys; sys.stdout = open('out', 'w'); print('kept')",
+    "buffered C output": "import ctypes; c = ctypes.CDLL(None); c.fopen.restype = ctypes.c_void_p; c.fputs(b'kept', ctypes.c_void_p(c.fopen(b'out', b'w')))",
+    "threads": "import threading, time\nthreading.Thread(target=time.sleep, args=[99], daemon=True).start()\nthreading.Timer(0.1, print, ['late']).start(); print(threading.current_thread().name, threading.current_thread().native_id == threading.get_native_id())",
+    "multiprocessing": "import multiprocessing as m\nif __name__ == '__main__':\n    for way in ('fork', 'spawn'):\n        with m.get_context(way).Pool(2) as pool: print(pool.map(abs, [-1, -2]))",
+    "subprocess": "import subprocess, sys, os; print(subprocess.run([sys.executable, '-c', 'exit(5)']).returncode); os.setsid()",
+    "asyncio": "import asyncio; print(asyncio.run(asyncio.sleep(0.01, 'slept')))",
+    "pickle": "import pickle\nclass A: pass\nprint(type(pickle.loads(pickle.dumps(A()))))",
+    "unittest": "import unittest\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(1, 2)\nunittest.main(testRunner=unittest.TextTestRunner(open('/dev/null', 'w')))",
+    "logging": "import logging; logging.basicConfig(filename='out'); logging.error('kept')",
+    "own module": "import helper; print(helper.word)",
+    "temporary file": "import tempfile, os; f = tempfile.NamedTemporaryFile(); print(os.path.dirname(f.name))",
+    "pandas": "import pandas, numpy; pandas.DataFrame({'a': numpy.eye(200).dot(numpy.ones(200))}).describe().to_csv('out')",
+}
+
+
+@pytest.fixture(scope="module")
+def warm():
+    with Server("--preload", "pandas,numpy.random") as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def cold():
+    with Server("--cold") as started:
+        yield started
+
+
+def template_of(server):
+    def is_template(pid):
+        return (
+            "main.py" in proc(pid, "cmdline")
+            and "Seccomp_filters" in (status := proc(pid, "status"))
+            and "CapAmb:\t" + "0" * 16 not in status
+        )
+
+    return next(filter(is_template, descendants(server.pid)), None)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program_cannot_tell_warm_from_cold(warm, cold, name):
+    def seen(server, is_warm):
+        given = {
+            "stdin": "one\ntwo",
+            "args": ["", "é b"],
+            "files": {"helper.py": "word = 1"},
+            "fetch": ["out"],
+        }
+        reply = server.run(PROGRAMS[name], **given)
+        receipt = reply.pop("receipt")
+        assert receipt.get("warm", False) == is_warm
+        return (
+            reply,
+            receipt["outcome"],
+            {name: it["state"] for name, it in receipt["controls"].items()},
+        )
+
+    assert seen(warm, True) == seen(cold, False)
+
+
+def test_random_state_is_fresh_and_the_hash_seed_is_shared(warm):
+    code = "import random, numpy, uuid, ssl; print(random.random(), numpy.random.rand(), uuid.uuid4(), ssl.RAND_bytes(8).hex(), hash('a'))"
+    first, second = (printed(warm.run(code)).split() for _ in range(2))
+    assert [a == b for a, b in zip(first, second, strict=True)] == [False] * 4 + [True]
+
+
+def test_a_job_with_a_librarys_name_among_its_files_runs_cold(warm):
+    reply = warm.run("import random; print(random.own)", files={"random.py": "own = 1"})
+    assert printed(reply) == "1" and "warm" not in reply["receipt"]
+
+
+def test_no_part_of_a_job_is_in_the_template_or_in_a_later_job(warm):
+    def holds(pid, needle):
+        with open(f"/proc/{pid}/mem", "rb", 0) as memory:
+            for line in proc(pid, "maps").splitlines():
+                start, end = (int(address, 16) for address in line.split()[0].split("-"))
+                if " rw" in line and needle in os.pread(memory.fileno(), end - start, start):
+                    return True
+        return False
+
+    mark = os.urandom(12).hex()
+    code = f"import math, sys; math.pi = '{mark}' + sys.argv[1] + input() + open('f').read(); print(math.pi)"
+    assert printed(warm.run(code, args=[mark], stdin=mark, files={"f": mark})) == mark * 4
+    assert printed(warm.run("import math; print(math.pi)")).startswith("3.14")
+    assert holds(template_of(warm), b"DataFrame") and not holds(template_of(warm), mark.encode())
+
+
+def test_a_job_has_no_way_to_the_template(warm):
+    code = """import os
+print([name for name in os.listdir('/proc') if name.isdigit()] == ['1', str(os.getpid())])
+print([line for line in open('/proc/self/maps') if line.split()[1] == 'rw-s'])
+print(bool(os.statvfs('/proc/self/exe').f_flag & os.ST_RDONLY), os.path.exists('/sandbox/template'))"""
+    assert printed(warm.run(code)) == "True\n[]\nTrue False"
+
+
+def test_jobs_run_cold_until_a_dead_template_is_back():
+    with Server("--jobs", 1) as server:
+        first = template_of(server)
+        keeper = int(proc(first, "stat").split()[3])
+        # With its keeper stopped, the server cannot know yet.
+        os.kill(keeper, signal.SIGSTOP)
+        os.kill(first, signal.SIGKILL)
+        eventually(lambda: not is_alive(first))
+        replies = [server.run("print(1)") for _ in range(3)]
+        os.kill(keeper, signal.SIGCONT)
+        assert [printed(reply) for reply in replies] == ["1"] * 3 and "warm" not in replies[-1][
+            "receipt"
+        ]
+        eventually(lambda: server.run("print(1)")["receipt"].get("warm"))
+        assert template_of(server) not in (first, None)
+
+
+@pytest.mark.parametrize(
+    ("module", "why"),
+    [
+        ("print('x' * 200_000)", None),
+        ("import mmap; page = mmap.mmap(-1, 4096)", "memory that forks would share"),
+        ("file = open('/dev/null')", "keeps a file open"),
+        ("import threading; threading.Timer(200, int).start()", "started a thread"),
+        (
+            "import os; os.register_at_fork(after_in_child=lambda: os.umask(0o22) and __import__('resource').setrlimit(3, (1 << 20, 1 << 20)))",
+            "in limits",
+        ),
+    ],
+)
+def test_a_template_that_would_share_or_differ_is_not_used(tmp_path, module, why):
+    (tmp_path / "own.py").write_text(module)
+    with Server(
+        "--read", tmp_path, "--env", f"PYTHONPATH={tmp_path}", "--preload", "own"
+    ) as server:
+        reply = server.run("import os; print(os.environ['PYTHONPATH'])")
+        assert printed(reply) == str(tmp_path) and reply["receipt"].get("warm", False) == (
+            why is None
+        )
+        assert (why or "listening") in server.said[0]
+
+
+def test_a_template_sees_only_what_a_job_would(tmp_path):
+    (tmp_path / "granted").mkdir()
+    (tmp_path / "secret").write_text("decoy")
+    (tmp_path / "granted/own.py").write_text(
+        f"import os; open('{tmp_path}/secret').close(); print(os.environ)"
+    )
+    options = [
+        "--read",
+        tmp_path / "granted",
+        "--env",
+        f"PYTHONPATH={tmp_path}/granted",
+        "--preload",
+        "own",
+    ]
+    assert "cannot preload own: FileNotFoundError" in fails_to_start(
+        "serve", "--listen", 0, *options
+    )
+    with Server(*options, "--read", tmp_path / "secret") as server:
+        assert server.run("1")["receipt"]["warm"]
