@@ -39,7 +39,7 @@ pub fn a_host_file_is_unreadable_by_any_route_until_it_is_granted() {
 }
 
 #[test]
-fn the_root_shows_no_host_settings_sockets_or_devices() {
+pub fn the_root_shows_no_host_settings_sockets_or_devices() {
     as_everyone(|lab| {
         for path in [
             "/etc/shadow",
@@ -108,7 +108,7 @@ pub fn the_nearest_grant_decides_and_a_link_leads_no_further() {
 }
 
 #[test]
-fn each_run_has_a_new_scratch() {
+pub fn each_run_has_a_new_scratch() {
     as_everyone(|lab| {
         let list = "find . ~ /tmp /dev/shm -type f | wc -l";
         assert_eq!(

@@ -8,7 +8,7 @@ use crate::landlock::either;
 const HOST_UID: &str = "read inside outside count </proc/self/uid_map; echo $outside";
 
 #[test]
-fn the_command_is_never_root_and_the_receipt_says_who_it_is() {
+pub fn the_command_is_never_root_and_the_receipt_says_who_it_is() {
     as_root(|lab| {
         assert_eq!(lab.host("id -u").ok(), "0");
         assert_eq!(lab.inside("", "id -u; id -G").ok(), "1000\n1000");
@@ -25,7 +25,7 @@ fn the_command_is_never_root_and_the_receipt_says_who_it_is() {
 }
 
 #[test]
-fn strict_takes_a_subordinate_uid_where_the_host_offers_one() {
+pub fn strict_takes_a_subordinate_uid_where_the_host_offers_one() {
     as_root(|lab| {
         // The offer is made in a mount namespace of the test's own.
         let offered = |ranges: &str, options: &str| {

@@ -147,6 +147,7 @@ impl Lab {
         }
         crate::docker::equip(&lab);
         crate::landlock::equip(&lab);
+        crate::warm::equip(&lab);
         lab
     }
 

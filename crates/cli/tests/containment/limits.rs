@@ -106,7 +106,7 @@ pub fn a_cpu_share_stretches_the_work() {
 }
 
 #[test]
-fn the_clock_ends_a_run_that_ignores_signals_or_stops_itself() {
+pub fn the_clock_ends_a_run_that_ignores_signals_or_stops_itself() {
     as_everyone(|lab| {
         for line in [
             "trap '' TERM INT; sleep 30",
@@ -114,7 +114,7 @@ fn the_clock_ends_a_run_that_ignores_signals_or_stops_itself() {
             "kill -STOP 1; kill -KILL 1; sleep 30",
         ] {
             // Were there no sandbox, process 1 would be the host's.
-            let line = format!("[ $PPID = 1 ] && [ $$ = 2 -o $$ = 3 ] || exit; {line}");
+            let line = format!("[ $PPID = 1 ] && [ $$ -le 4 ] || exit; {line}");
             lab.inside("--timeout 1s", &line).ended_by("time", 124);
         }
         assert_eq!(

@@ -24,4 +24,5 @@ mod skills;
 mod software;
 mod syscalls;
 mod terminal;
+mod warm;
 mod workspace;

@@ -59,7 +59,7 @@ pub fn no_datagram_leaves() {
 }
 
 #[test]
-fn no_interface_leads_out_and_no_name_server_is_asked() {
+pub fn no_interface_leads_out_and_no_name_server_is_asked() {
     as_everyone(|lab| {
         let line = "tail -n +2 /proc/net/route; grep hosts: /etc/nsswitch.conf";
         assert_eq!(lab.inside("", line).ok(), "hosts: files");

@@ -42,30 +42,18 @@ const OWN_LINKS: &[(&str, &str)] = &[
 const EMPTY: &str = "/dev/.empty";
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-/// A root that this process has moved into.
-pub struct Root {
-    evidence: String,
-    /// Kept only to show that Landlock would refuse it, had it leaked.
-    host_root: OwnedFd,
-}
-
-impl Root {
-    /// Adds the second layer, and returns its rules too.
-    pub fn seal(self, plan: &Plan) -> Result<(ControlReport, Option<OwnedFd>), Refusal> {
-        let (rules, evidence) = landlock::restrict(&plan.view, self.host_root)?.unzip();
-        let (mechanism, layer) = match evidence {
-            Some(evidence) => ("a mount namespace, and Landlock", evidence),
-            None => (
-                "a mount namespace",
-                "no Landlock of ABI 2 or later is offered".into(),
-            ),
-        };
-        let evidence = format!("{}; {layer}", self.evidence);
-        Ok((
-            ControlReport::new(State::Enforced, mechanism, evidence),
-            rules,
-        ))
-    }
+/// Adds the second layer. Returns its rules too, if the kernel has Landlock.
+pub fn seal(plan: &Plan, host_root: OwnedFd) -> Result<(ControlReport, Option<OwnedFd>), Refusal> {
+    let (rules, evidence) = landlock::restrict(&plan.view, host_root)?.unzip();
+    let report = match evidence {
+        Some(evidence) => ControlReport::new(State::Enforced, "Landlock", evidence),
+        None => ControlReport::new(
+            State::Enforced,
+            "",
+            "no Landlock of ABI 2 or later is offered",
+        ),
+    };
+    Ok((report, rules))
 }
 
 /// Until the pivot, an absolute path is the host's and a relative one is the new root's.
@@ -115,7 +103,14 @@ pub fn make_empty(plan: &Plan, identity: &Identity) -> Result<Empty, Refusal> {
     Ok(Empty { root, host_root })
 }
 
-pub fn fill(Empty { root, host_root }: Empty, plan: &Plan, trees: Trees) -> Result<Root, Refusal> {
+/// `moved` is called once absolute paths lead into the new root, while the old is still to be
+/// detached, which is slow. It is given the old one, only to show that Landlock would refuse it.
+pub fn fill(
+    Empty { root, host_root }: Empty,
+    plan: &Plan,
+    trees: Trees,
+    moved: impl FnOnce(OwnedFd),
+) -> Result<ControlReport, Refusal> {
     let view = &plan.view;
     for (path, tree) in &trees {
         attach(tree, path).step(FILES, format_args!("mount {}", path.display()))?;
@@ -130,13 +125,16 @@ pub fn fill(Empty { root, host_root }: Empty, plan: &Plan, trees: Trees) -> Resu
 
     // The old root ends up on top of the new one, from where it is detached.
     rustix::process::pivot_root(".", ".").step(FILES, "move to the new root")?;
+    moved(host_root);
     rustix::mount::unmount(".", UnmountFlags::DETACH).step(FILES, "detach the host's root")?;
     rustix::process::chdir(&plan.directory)
         .step(FILES, format_args!("enter {}", plan.directory.display()))?;
-    Ok(Root {
-        evidence: read_back(&root, view, &trees, &masked)?,
-        host_root,
-    })
+    let evidence = read_back(&root, view, &trees, &masked)?;
+    Ok(ControlReport::new(
+        State::Enforced,
+        "a mount namespace",
+        evidence,
+    ))
 }
 
 fn enter_empty_root() -> io::Result<OwnedFd> {

@@ -43,7 +43,7 @@ pub fn is_in_main_executable() -> bool {
 
 /// Overwrites the arguments and environment that this process started with, which /proc shows.
 ///
-/// The caller is init before it starts any thread, so nothing is reading them.
+/// The caller is init, none of whose other threads reads either.
 pub fn erase_arguments_and_environment() -> io::Result<()> {
     let stat = files::read(CWD, "/proc/self/stat")?;
     let field = |number| files::stat_field(&stat, number).and_then(|at| usize::try_from(at).ok());

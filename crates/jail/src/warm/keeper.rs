@@ -127,7 +127,7 @@ fn become_template(
         inside: identity.host,
         ..*identity
     };
-    root::fill(root::make_empty(plan, &as_on_the_host)?, plan, trees)?;
+    root::fill(root::make_empty(plan, &as_on_the_host)?, plan, trees, drop)?;
     secure(CapabilitiesSecureBits::empty())?;
     keep_only(CapabilitySet::SYS_ADMIN).step(Control::Privileges, "drop capabilities")?;
     let stream = |descriptor: BorrowedFd<'_>| {

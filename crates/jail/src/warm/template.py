@@ -16,24 +16,31 @@ import ctypes
 import gc
 import io
 import json
+import opcode
 import os
 import struct
 import sys
+from importlib.util import find_spec
+from types import FrameType
 
 SOCKET = 3
 PID_NAMESPACE = 4
 MOST_DESCRIPTORS = 24
 CALL = struct.Struct("7q")
+RETURNS = {number for name, number in opcode.opmap.items() if name.startswith("RETURN_")}
 COMMON_MODULES = "bisect collections copy functools heapq itertools math random re string typing"
 
 libc = ctypes.PyDLL(None, use_errno=True)
 libc.syscall.argtypes = [ctypes.c_long] * 7
 libc.syscall.restype = ctypes.c_long
-system_call, enter, plain_fork = libc.syscall, libc.setns, libc.fork
+system_call, enter, plain_fork, leave = libc.syscall, libc.setns, libc.fork, libc.exit
 keep_for_ever = ctypes.pythonapi.Py_IncRef
 keep_for_ever.argtypes = [ctypes.py_object]
 buffer = ctypes.create_string_buffer(32 << 10)
 preloaded: dict[str, object] = {}
+absent: dict[str, None] = {}
+script: list[FrameType] = []
+streams = sys.stdout, sys.stderr
 
 
 def step_aside(folder: str) -> None:
@@ -55,7 +62,8 @@ def prepare() -> dict[str, object]:
         chosen = listed.read().split()
     step_aside(folder)
     # The first to be registered is the last to run.
-    atexit.register(shorten_exit)
+    if not atexit._ncallbacks():
+        atexit.register(shorten_exit)
     for name in COMMON_MODULES.split() + chosen:
         try:
             __import__(name)
@@ -69,6 +77,11 @@ def prepare() -> dict[str, object]:
     for name in ("__main__", "builtins", "sys"):
         del preloaded[name]
     keep_for_ever(preloaded)
+    # What every fork would find out again: that the script is no archive, and this is no module.
+    sys.path_importer_cache[os.path.abspath(sys.argv[0])] = None
+    if not find_spec("usercustomize"):
+        absent["usercustomize"] = None
+    sys.modules.update(absent)  # type: ignore[arg-type]
     # A collection would write to every object, and so copy every page into the fork.
     gc.collect()
     gc.freeze()
@@ -118,30 +131,42 @@ def await_job() -> None:
     arguments = [os.fsdecode(word) for word in words[1:]]
     sys.argv += arguments
     getattr(sys, "orig_argv", []).extend(arguments)
+    sys.settrace(notice_script)
+
+
+def notice_script(frame: FrameType, *_: object) -> None:
+    """A trace function, for just as long as it takes the script to start."""
+    if frame.f_globals is vars(sys.modules["__main__"]):
+        sys.settrace(None)
+        script.append(frame)
+        if "usercustomize" in absent:
+            del sys.modules["usercustomize"]
 
 
 def shorten_exit() -> None:
     """Spares the preloaded modules from being torn down, unless the job could tell."""
     made = gc.get_objects()
     kinds = {kind for kind in set(map(type, made)) if hasattr(kind, "__del__")}
+    last = [frame.f_code.co_code[frame.f_lasti] for frame in script]
+    script.clear()
     if kinds and any(type(it) in kinds and not is_closed_file(it) for it in made):
         preloaded.clear()
         gc.unfreeze()
         return
+    # The status is known only if the script ran to its end.
+    if RETURNS.intersection(last) and (sys.stdout, sys.stderr) == streams:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            leave(0)
     for name in preloaded:
         sys.modules.pop(name, None)
 
 
 def is_closed_file(thing: object) -> bool:
-    return type(thing).__module__ == "_io" and isinstance(thing, io.IOBase) and not has_work(thing)
-
-
-def has_work(stream: io.IOBase) -> bool:
-    try:
-        return not stream.closed
-    except ValueError:
-        # Its buffer was detached.
-        return False
+    with contextlib.suppress(ValueError):
+        return type(thing).__module__ == "_io" and isinstance(thing, io.IOBase) and thing.closed
+    return False
 
 
 try:

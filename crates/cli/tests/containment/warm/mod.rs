@@ -1,0 +1,68 @@
+//! The tests of the other modules, where the command is a fork of a service's Python template.
+
+use std::cell::Cell;
+use std::fs;
+
+use crate::lab::Lab;
+
+thread_local!(static IS_CHOSEN: Cell<bool> = const { Cell::new(false) });
+
+fn warm(test: impl Fn()) {
+    IS_CHOSEN.set(true);
+    test();
+    IS_CHOSEN.set(false);
+}
+
+pub fn equip(lab: &Lab) {
+    if IS_CHOSEN.get() {
+        fs::rename(lab.bin().join("fumehood"), lab.bin().join("plain-fumehood")).unwrap();
+        lab.file("../bin/fumehood", include_str!("through_the_service.py"));
+    }
+}
+
+macro_rules! also_warm {
+    ($($($module:ident)::+ : $test:ident)*) => {$(
+        #[test]
+        fn $test() {
+            crate::warm::warm(crate::$($module::)+$test);
+        }
+    )*};
+}
+
+also_warm! {
+    limits: the_receipt_calls_memory_enforced_only_with_a_cgroup
+    identity: there_are_no_capabilities_and_none_can_be_gained
+}
+
+/// Each run here starts a server and two Pythons, which is too slow under emulation.
+mod native_only {
+    also_warm! {
+        files: a_host_file_is_unreadable_by_any_route_until_it_is_granted
+        files: the_root_shows_no_host_settings_sockets_or_devices
+        files: only_the_scratch_and_write_grants_are_writable
+        files: the_nearest_grant_decides_and_a_link_leads_no_further
+        files: each_run_has_a_new_scratch
+        identity: the_command_is_never_root_and_the_receipt_says_who_it_is
+        identity: strict_takes_a_subordinate_uid_where_the_host_offers_one
+        identity: files_written_to_a_grant_get_its_owner
+        identity: no_set_user_id_file_can_be_left_on_the_host
+        identity: no_descriptor_is_inherited
+        identity: the_environment_holds_only_what_was_asked_for_even_in_init
+        identity: host_processes_and_their_shared_memory_are_out_of_reach
+        limits: memory_is_limited_however_it_is_held
+        limits: a_fork_flood_stops_at_the_task_limit_and_is_explained
+        limits: cpu_time_is_counted_over_the_whole_tree
+        limits: a_cpu_share_stretches_the_work
+        limits: the_clock_ends_a_run_that_ignores_signals_or_stops_itself
+        limits: the_scratch_and_each_file_have_a_size
+        limits: output_is_cut_at_its_limit_and_the_outcome_says_so
+        network: no_client_reaches_a_host_server
+        network: no_datagram_leaves
+        network: no_interface_leads_out_and_no_name_server_is_asked
+        network: host_unix_sockets_are_unreachable_by_path_or_abstract_name
+        syscalls: what_any_user_may_do_outside_is_refused_inside
+        syscalls: what_root_may_do_outside_is_refused_inside
+        egress::rules: an_allowed_name_is_reached_and_no_other_is_even_looked_up
+        egress::rules: a_raw_address_of_either_version_is_refused_at_once_unless_it_is_allowed
+    }
+}
