@@ -14,6 +14,10 @@ const FINDINGS: u8 = 1;
 const COULD_NOT_AUDIT: u8 = 2;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  \
+    fumehood audit .\n  \
+    fumehood audit --format sarif --fail-on medium > audit.sarif\n\n\
+    Exit status: 0 if clean, 1 for findings at or above --fail-on, 2 if it could not audit.")]
 pub struct Args {
     /// A project's folder, or one devcontainer.json, Compose file or Dockerfile
     #[arg(default_value = ".")]

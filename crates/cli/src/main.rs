@@ -4,6 +4,7 @@ mod audit;
 mod doctor;
 mod learn;
 mod log;
+mod manual;
 mod network;
 mod options;
 mod policy;
@@ -17,11 +18,19 @@ mod summary;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Run untrusted code inside walls that the kernel enforces.
 #[derive(Parser)]
-#[command(name = "fumehood", version)]
+#[command(
+    name = "fumehood",
+    version,
+    after_help = "Examples:\n  \
+    fumehood run untrusted.py\n  \
+    fumehood run --workspace . -- make test\n  \
+    fumehood audit .\n  \
+    fumehood serve --policy strict"
+)]
 struct Cli {
     #[command(subcommand)]
     action: Action,
@@ -46,7 +55,13 @@ enum Action {
     /// Show what this host can enforce, by running a sandbox
     Doctor(doctor::Args),
     /// Show, check, learn or import a policy
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  \
+        fumehood policy show --policy strict --memory 64m\n  \
+        fumehood policy check fumehood.toml\n  \
+        fumehood policy learn --workspace . -- make test"
+    )]
     Policy(policy::Action),
     /// Run code for HTTP clients, each request in a fresh sandbox
     Serve(Box<serve::ServeArgs>),
@@ -54,6 +69,11 @@ enum Action {
     Worker(Box<serve::WorkerArgs>),
     /// Offer run and audit tools to an agent, over MCP on the standard streams
     Mcp(Box<serve::McpArgs>),
+    /// Print a shell's completions
+    Completions(manual::CompletionArgs),
+    /// Print the manual page
+    #[command(after_help = "Example:\n  fumehood man > ~/.local/share/man/man1/fumehood.1")]
+    Man,
 }
 
 fn main() -> ExitCode {
@@ -74,6 +94,8 @@ fn main() -> ExitCode {
             Action::Serve(args) => serve::serve(*args),
             Action::Worker(args) => serve::work(*args),
             Action::Mcp(args) => serve::mcp(*args),
+            Action::Completions(args) => manual::completions(&args, Cli::command()),
+            Action::Man => manual::man(Cli::command()),
         },
         Err(error) => {
             let _ = error.print();

@@ -9,6 +9,8 @@
 mod customs;
 mod dial;
 mod forward;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod gate;
 pub mod handover;
 mod hello;

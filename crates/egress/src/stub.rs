@@ -57,7 +57,7 @@ pub async fn serve_one_client(customs: &Customs, socket: &UnixDatagram) {
     }
 }
 
-fn parse(query: &[u8]) -> Option<(u16, Question<'static>)> {
+pub fn parse(query: &[u8]) -> Option<(u16, Question<'static>)> {
     let mut packet = Packet::parse(query).ok()?;
     let is_query =
         packet.opcode() == OPCODE::StandardQuery && !packet.has_flags(PacketFlag::RESPONSE);
@@ -65,7 +65,7 @@ fn parse(query: &[u8]) -> Option<(u16, Question<'static>)> {
     Some((packet.id(), question.into_owned()))
 }
 
-fn reply(
+pub fn reply(
     id: u16,
     question: Question<'_>,
     answer: Result<Option<RData<'_>>, RCODE>,

@@ -8,7 +8,7 @@
 
 mod intercept;
 pub(crate) mod link;
-mod tap;
+pub(crate) mod tap;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};

@@ -93,38 +93,17 @@ impl Tap {
         let bytes = bytes.get(..length).unwrap_or(&bytes);
         // Only IPv4 delivers its own header.
         Ok(match (sender, about) {
-            (Some(sender), Some(ControlMessageOwned::Ipv6PacketInfo(to))) if self.is_v6 => {
-                self.parse((sender.ip().into(), to.ipi6_addr.s6_addr.into()), bytes, 0)
-            }
+            (Some(sender), Some(ControlMessageOwned::Ipv6PacketInfo(to))) if self.is_v6 => parse(
+                self.is_tcp,
+                (sender.ip().into(), to.ipi6_addr.s6_addr.into()),
+                bytes,
+                0,
+            ),
             _ if self.is_v6 => None,
             _ => Ipv4HeaderSlice::from_slice(bytes).ok().and_then(|header| {
                 let ends = (header.source().into(), header.destination().into());
-                self.parse(ends, bytes, header.slice().len())
+                parse(self.is_tcp, ends, bytes, header.slice().len())
             }),
-        })
-    }
-
-    fn parse(&self, (from, to): (IpAddr, IpAddr), bytes: &[u8], start: usize) -> Option<Packet> {
-        let (ports, kind) = if self.is_tcp {
-            let tcp = TcpHeaderSlice::from_slice(bytes.get(start..)?).ok()?;
-            let kind = match (tcp.syn(), tcp.rst(), tcp.ack(), tcp.sequence_number()) {
-                (true, false, false, sequence) => Kind::Syn { sequence },
-                (false, true, true, 0) => Kind::Refusal,
-                _ => return None,
-            };
-            ((tcp.source_port(), tcp.destination_port()), kind)
-        } else {
-            let udp = UdpHeaderSlice::from_slice(bytes.get(start..)?).ok()?;
-            let headers = bytes.get(..start + udp.slice().len())?.to_vec();
-            (
-                (udp.source_port(), udp.destination_port()),
-                Kind::Datagram { headers },
-            )
-        };
-        Some(Packet {
-            source: (from, ports.0).into(),
-            destination: (to, ports.1).into(),
-            kind,
         })
     }
 
@@ -158,6 +137,35 @@ impl Tap {
                 .send_to(&reply, &SocketAddr::new(client.ip(), 0).into());
         }
     }
+}
+
+pub fn parse(
+    is_tcp: bool,
+    (from, to): (IpAddr, IpAddr),
+    bytes: &[u8],
+    start: usize,
+) -> Option<Packet> {
+    let (ports, kind) = if is_tcp {
+        let tcp = TcpHeaderSlice::from_slice(bytes.get(start..)?).ok()?;
+        let kind = match (tcp.syn(), tcp.rst(), tcp.ack(), tcp.sequence_number()) {
+            (true, false, false, sequence) => Kind::Syn { sequence },
+            (false, true, true, 0) => Kind::Refusal,
+            _ => return None,
+        };
+        ((tcp.source_port(), tcp.destination_port()), kind)
+    } else {
+        let udp = UdpHeaderSlice::from_slice(bytes.get(start..)?).ok()?;
+        let headers = bytes.get(..start + udp.slice().len())?.to_vec();
+        (
+            (udp.source_port(), udp.destination_port()),
+            Kind::Datagram { headers },
+        )
+    };
+    Some(Packet {
+        source: (from, ports.0).into(),
+        destination: (to, ports.1).into(),
+        kind,
+    })
 }
 
 /// Spares the gate a copy of every packet. Nothing is allowed or refused by it.
