@@ -81,7 +81,8 @@ def test_a_body_is_read_however_it_was_saved_and_a_bad_one_is_explained(server):
         ('{"command": "echo hi"}', "command: invalid type"),
         ('{"command": []}', "needs a program"),
         ('{"command": ["true"], "limits": {"memory": 256}}', "give a unit"),
-        ('{"stdin": ' + "[" * 100_000, "recursion limit"),
+        ('{"stdin": ' + "[" * 1000, "recursion limit"),
+        (json.dumps({"stdin": [0] * 200_000}), "100000 values"),
         (json.dumps({"command": ["echo", "x" * 200_000]}), "pass a file"),
     ]:
         response = post(content)
@@ -116,6 +117,15 @@ def test_a_full_queue_is_a_clear_status_and_a_client_that_leaves_frees_its_place
         with pytest.raises(httpx.ReadTimeout):
             server.post({"command": ["sleep", "100"]}, timeout=1)
         eventually(lambda: server.metric("backlog") == 0 and not server.running("sleep\x00100"))
+
+
+def test_a_reply_keeps_its_place_until_it_is_read():
+    with Server("--cold", "--backlog", 1) as server:
+        much = {"command": ["head", "-c", "8M", "/dev/zero"]}
+        with server.http.stream("POST", "/v1/run", json=much) as unread:
+            assert (unread.status_code, server.post(TRUE).status_code) == (200, 429)
+            unread.read()
+        eventually(lambda: server.post(TRUE).status_code == 200)
 
 
 def test_output_streams_while_the_program_runs(server):

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from conftest import FUMEHOOD, PATIENCE, Server, descendants, eventually, printed, proc
+from conftest import FUMEHOOD, PATIENCE, Server, cannot_run, descendants, eventually, printed, proc
 
 IS_SOAK = "SOAK" in os.environ
 # Each is bounded, and so harmless should its limit fail.
@@ -55,6 +55,31 @@ def test_floods_from_a_tenth_of_128_clients_spoil_no_other_result(backend):
             )
 
         assert all(clients.map(is_right, range(2560 if IS_SOAK else 256)))
+
+
+def test_a_job_that_fills_the_servers_own_cgroup_ends_no_other():
+    own = re.search(r":memory:(.*)", proc("self", "cgroup"))
+    if not own:
+        with Server("--cold") as server:
+            # Only cgroup v1 tells every job of a shortage.
+            assert server.run("1")["receipt"]["controls"]["memory"]["mechanism"] != "cgroup v1"
+        return
+    group = Path(f"/sys/fs/cgroup/memory{own[1]}/test-{os.getpid()}")
+    if not os.access(group.parent, os.W_OK):
+        cannot_run("making a cgroup needs root")
+    group.mkdir()
+    try:
+        for limit in filter(Path.exists, [group / "memory.limit_in_bytes", group / "memory.memsw.limit_in_bytes"]):
+            limit.write_text("150M")
+        enter = ("sh", "-c", f'echo $$ >{group}/cgroup.procs; exec "$@"', "sh", FUMEHOOD)
+        with Server("--cold", "--jobs", 2, program=enter) as server, ThreadPoolExecutor() as clients:
+            bystander = clients.submit(server.run, "sleep 99; echo fine", "sh")
+            (sleeper,) = eventually(lambda: server.running("sleep\x0099"))
+            assert server.run("b'x' * (250 << 20)")["receipt"]["outcome"]["limit"] == "memory"
+            os.kill(sleeper, signal.SIGTERM)
+            assert printed(bystander.result()) == "fine"
+    finally:
+        group.rmdir()
 
 
 def test_nothing_grows_with_the_number_of_runs():

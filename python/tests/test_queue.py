@@ -1,9 +1,11 @@
 """Front ends, workers and NATS, each a real process on loopback."""
 
+import asyncio
 import base64
 import contextlib
 import os
 import shutil
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,12 +17,16 @@ from conftest import (
     Process,
     Server,
     cannot_run,
+    descendants,
     eventually,
     fails_to_start,
     free_port,
     printed,
+    proc,
 )
 from test_drop_ins import by_piston, by_run, by_stream
+
+import fumehood
 
 
 class Cluster(contextlib.ExitStack):
@@ -132,6 +138,38 @@ def test_a_long_job_runs_once_a_stopping_worker_finishes_it_and_a_withdrawn_one_
         cluster.worker("--write", log)
         assert first.stop() == 0 and printed(reply.result()) == ""
     assert log.read_text() == "ran\n"
+
+
+def test_a_job_that_nats_loses_is_sent_again_and_a_stale_withdrawal_takes_no_other(cluster):
+    nats, front = cluster.nats(), cluster.front()
+    with ThreadPoolExecutor() as clients, socket.create_connection(("127.0.0.1", httpx.URL(front.url).port)) as leaver:
+        leaver.sendall(b'POST /v1/run HTTP/1.1\r\nHost: localhost\r\nContent-Length: 20\r\n\r\n{"command":["true"]}')
+        eventually(lambda: cluster.stored()["messages"] == 1)
+        lost = clients.submit(front.run, "echo lost", "sh")
+        eventually(lambda: cluster.stored()["messages"] == 2)
+        nats.stop(), shutil.rmtree(cluster.folder / "jetstream"), cluster.nats()
+        later = clients.submit(front.run, "echo later", "sh")
+        eventually(lambda: cluster.stored()["messages"])
+        leaver.close()
+        eventually(lambda: front.metric("backlog") == 2)
+        cluster.worker("--cold")
+        assert [printed(it.result()) for it in (lost, later)] == ["lost", "later"]
+
+
+def test_a_client_that_leaves_ends_its_running_job(cluster):
+    cluster.nats()
+    worker = cluster.worker("--cold")
+
+    def is_running():
+        return any("sleep\x00202" in proc(pid, "cmdline") for pid in descendants(worker.pid))
+
+    async def leave(url):
+        task = asyncio.create_task(fumehood.Client(url).run_async(command=["sleep", "202"]))
+        await asyncio.to_thread(eventually, is_running)
+        task.cancel()
+
+    asyncio.run(leave(cluster.front().url))
+    eventually(lambda: not is_running())
 
 
 def refused(cluster, *options):

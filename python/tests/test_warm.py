@@ -26,6 +26,12 @@ PROGRAMS = {
     "atexit": "import atexit, sys; atexit.register(print, 'last'); atexit.register(lambda: 1 / 0 if 0 else print('first')); sys.exit(4)",
     "unclosed file": "import typing\nclass A:\n    def f(self): pass\ntyping.List[A]\nout = open('out', 'w'); out.write('kept')",
     "unclosed file in a module": "import json; json.out = open('out', 'w'); json.out.write('kept')",
+    "unclosed database": "import sqlite3; db = sqlite3.connect('out', isolation_level=None); db.executescript('pragma journal_mode=wal; create table a(b)')",
+    "own freeze": "import gc\nclass A:\n    def __del__(self): print('bye')\na = A(); del A; gc.freeze(); del a",
+    "cleared atexit": "import atexit\ndef f(): pass\nout = open('out', 'w'); out.write('kept'); atexit._clear()",
+    "file kept by a stream": "import sys; sys.stdout.out = open('out', 'w'); sys.stdout.out.write('kept')",
+    "unhashable class": "class M(type):\n    def __eq__(self, other): return False\nclass A(metaclass=M): pass\na = A(); out = open('out', 'w'); out.write('kept')",
+    "deleted stream": "import sys; del sys.stdout",
     "finalizer": "word = 'bye'\nclass A:\n    def __del__(self): print(word)\na = A()",
     "generator": "def g():\n    try: yield\n    finally: print('closed')\nit = g(); next(it)",
     "replaced output": "import sys; sys.stdout = open('out', 'w'); print('kept')",
@@ -85,6 +91,21 @@ def test_a_program_cannot_tell_warm_from_cold(warm, cold, name):
         )
 
     assert seen(warm, True) == seen(cold, False)
+
+
+def test_a_sites_own_exit_hooks_and_a_jobs_own_library_folder_work(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import atexit; atexit.register(print, 'site')")
+    with Server("--read", tmp_path, "--env", f"PYTHONPATH={tmp_path}:/sandbox/work/lib") as server:
+        assert printed(server.run("1")) == "site"
+        code = "import helper; out = open('out', 'w'); out.write(helper.word)"
+        reply = server.run(code, files={"lib/helper.py": "word = 'kept'"}, fetch=["out"])
+        assert (reply["receipt"]["warm"], reply["files"]) == (True, {"out": "kept"})
+
+
+def test_no_template_is_started_where_a_job_could_leave_code_for_it(tmp_path):
+    for grant, is_warm in (("--read", True), ("--write", False)):
+        with Server(grant, tmp_path) as server:
+            assert bool(template_of(server)) == ("warm" in server.run("1")["receipt"]) == is_warm
 
 
 def test_random_state_is_fresh_and_the_hash_seed_is_shared(warm):

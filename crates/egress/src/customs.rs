@@ -11,13 +11,13 @@ use fumehood_policy::{Denial, Host, Name, Network};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::dial;
 use crate::hello::{self, Opening};
 use crate::ledger::{Ledger, Report, Tally};
 use crate::lookup::Lookups;
 use crate::proxy::Proxy;
 use crate::relay::{self, Relay, Sending};
 use crate::stand_in::StandIns;
+use crate::{dial, route};
 
 const DIAL_PATIENCE: Duration = Duration::from_secs(30);
 /// Behind a proxy, the host's resolver may never answer for an outside name.
@@ -111,11 +111,15 @@ impl Customs {
 
     /// Those of `addresses` that may be dialled, or if there are none, why not.
     fn vet(&self, host: &Host, port: u16, addresses: &[IpAddr]) -> Result<Vec<IpAddr>, Denial> {
-        let own = self.lookups.own_addresses().map_err(|error| {
-            let rule = format!("this host's own addresses could not be listed: {error}");
-            let fix = "allow netlink sockets around fumehood";
-            Denial::new("connect", host.with_port(port), rule, fix)
-        })?;
+        let own = self
+            .lookups
+            .own_addresses()
+            .and_then(|own| route::with_local(&own, addresses))
+            .map_err(|error| {
+                let rule = format!("this host's own addresses could not be listed: {error}");
+                let fix = "allow netlink sockets around fumehood";
+                Denial::new("connect", host.with_port(port), rule, fix)
+            })?;
         let (mut passed, mut objection) = (Vec::new(), None);
         for address in addresses {
             match self.network.vet(host, port, *address, &own) {
@@ -123,8 +127,10 @@ impl Customs {
                 Err(why) => objection = objection.or(Some(why)),
             }
         }
+        // A proxy is given the name, and may choose any of its addresses.
+        let is_proxied = self.proxy_for(host, Some(port)).is_some();
         match objection {
-            Some(why) if passed.is_empty() => Err(why.denial(host, Some(port))),
+            Some(why) if passed.is_empty() || is_proxied => Err(why.denial(host, Some(port))),
             _ => Ok(passed),
         }
     }

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 pub const LOOPBACK: [IpAddr; 2] = [
@@ -15,16 +16,23 @@ pub const LOOPBACK: [IpAddr; 2] = [
 /// How long an address has before the next is tried too, as in RFC 8305.
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_AT_ONCE: usize = 4;
+/// A connection has one descriptor set aside for dialling. These come from the supervisor's spare ones.
+static EXTRA_ATTEMPTS: Semaphore = Semaphore::const_new(128);
 
 pub async fn any_of(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
     let mut ahead = alternating(addresses).into_iter();
     let mut attempts = JoinSet::new();
     let mut failure = io::ErrorKind::AddrNotAvailable.into();
     loop {
+        let extra = (!attempts.is_empty())
+            .then(|| EXTRA_ATTEMPTS.try_acquire())
+            .transpose();
         if attempts.len() < MAX_AT_ONCE
+            && let Ok(extra) = extra
             && let Some(address) = ahead.next()
         {
-            attempts.spawn_local(TcpStream::connect((address, port)));
+            attempts
+                .spawn_local(async move { (TcpStream::connect((address, port)).await, extra).0 });
         }
         tokio::select! {
             ended = attempts.join_next() => match ended.transpose()? {

@@ -19,6 +19,7 @@ mod lookup;
 pub mod namespace;
 mod proxy;
 mod relay;
+mod route;
 mod stand_in;
 mod stub;
 

@@ -79,7 +79,6 @@ impl Entry {
         if !Path::new(&self.path).components().all(stays_inside) {
             return Err(io::Error::other("it leads out of the working folder"));
         }
-        // Writing past this limit would be a signal to init.
         if let Some(most) = plan.ceilings.file_size.filter(|most| self.bytes > *most) {
             let most = Size::Bytes(most);
             return Err(io::Error::other(format!("the file_size limit is {most}")));

@@ -1,12 +1,13 @@
 //! The scratch of a sandbox that has no mounts of its own: a private folder on the host.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use crate::sources::open_without_links;
@@ -33,20 +34,36 @@ pub fn create(path: &Path) -> io::Result<OwnedFd> {
     Ok(folder)
 }
 
+/// Folders can be nested past the longest path, so the walk goes on from a descriptor whenever a path
+/// grows long. If it runs out of those, the scratch counts as full.
 pub fn bytes_used(path: &Path) -> u64 {
-    let (mut bytes, mut folders) = (0, vec![path.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-            let Ok(metadata) = entry.metadata() else {
+    const LONG_PATH_BYTES: usize = 2048;
+    let (mut bytes, mut folders) = (0, vec![(None::<Rc<OwnedFd>>, path.to_owned())]);
+    while let Some((mut start, mut folder)) = folders.pop() {
+        let from = start.as_deref().map_or(CWD, AsFd::as_fd);
+        let opened = files::open(from, &folder, OFlags::DIRECTORY | OFlags::NOFOLLOW);
+        let (names, opened) = match opened.and_then(|opened| Ok((names_in(&opened)?, opened))) {
+            Ok((names, opened)) => (names, Rc::new(opened)),
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => return u64::MAX / 2,
+            Err(_) => continue,
+        };
+        if folder.as_os_str().len() > LONG_PATH_BYTES {
+            (start, folder) = (Some(opened.clone()), PathBuf::new());
+        }
+        for name in names {
+            let Ok(stat) = rustix::fs::statat(&opened, &name, AtFlags::SYMLINK_NOFOLLOW) else {
                 continue;
             };
-            let share = if metadata.is_dir() {
-                0
+            let mut share = 0;
+            if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
+                folders.push((
+                    start.clone(),
+                    folder.join(OsStr::from_bytes(name.as_bytes())),
+                ));
             } else {
-                metadata.blocks() * 512 / metadata.nlink().max(1)
-            };
+                share = stat.st_blocks.unsigned_abs() * 512 / (stat.st_nlink as u64).max(1);
+            }
             bytes += share.max(LEAST_FILE_BYTES);
-            folders.extend(metadata.is_dir().then(|| entry.path()));
         }
     }
     bytes

@@ -99,15 +99,20 @@ impl Tree {
         }
     }
 
-    /// For the root to call. Returns once it has reaped every other member.
-    pub fn end(&self) {
+    /// For the root to call. Returns once it has reaped every other member. If it cannot find them,
+    /// the root must exit, so that the supervisor inherits them.
+    pub fn end(&self) -> io::Result<()> {
         while rustix::process::wait(WaitOptions::NOHANG).is_ok() {
+            self.root
+                .map(|root| children(&self.proc, root))
+                .transpose()?;
             self.signal(Signal::KILL);
             // A walk can miss a process that forks and exits, so this never waits for long.
             if !reap_those_ended() {
                 std::thread::sleep(std::time::Duration::from_micros(200));
             }
         }
+        Ok(())
     }
 }
 

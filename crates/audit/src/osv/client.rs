@@ -48,11 +48,13 @@ impl Advisory {
                 .into_iter()
                 .flatten()
         }
+        // PyPI, and OSV with it, takes these as one name.
+        let plain = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
         let is_ours = |entry: &&serde_json::Value| {
             entry
                 .pointer("/package/name")
                 .and_then(|name| name.as_str())
-                .is_some_and(|name| name.eq_ignore_ascii_case(package))
+                .is_some_and(|name| plain(name) == plain(package))
         };
         let ranges = self
             .affected
@@ -179,4 +181,18 @@ fn query(release: &Release, token: &Option<String>) -> serde_json::Value {
             .map(|token| ("page_token".to_owned(), json!(token))),
     );
     query.into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_fix_is_found_however_a_python_name_is_spelt() {
+        let entry = serde_json::json!({ "package": { "name": "foo-bar" }, "ranges": [{ "events": [{ "fixed": "2" }] }] });
+        let advisory = super::Advisory {
+            affected: vec![entry].into(),
+            ..Default::default()
+        };
+        assert_eq!(advisory.fixed_versions("Foo_Bar"), ["2"]);
+        assert!(advisory.fixed_versions("foobar").is_empty());
+    }
 }

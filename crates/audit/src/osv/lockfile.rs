@@ -26,6 +26,11 @@ pub struct Package {
 }
 
 fn package(ecosystem: &'static str, name: &str, version: &str, span: Span) -> Option<Package> {
+    // A package that is installed under another name.
+    let real = version
+        .strip_prefix("npm:")
+        .and_then(|real| real.rsplit_once('@'));
+    let (name, version) = real.unwrap_or((name, version));
     // Anything else is a link, a path or a repository.
     let release = Release {
         ecosystem,
@@ -128,15 +133,21 @@ fn versioned(key: &Text) -> Option<Package> {
     package(NPM, name, version.get(1..)?.split('_').next()?, key.span)
 }
 
+/// What comes before the `@` that ends a name.
+fn name_in(text: &str) -> Option<&str> {
+    text.get(..=text.get(1..)?.find('@')?)
+}
+
 fn yarn(file: &File) -> Vec<Package> {
     let mut heading = None;
     let entry = |(line, span): (&str, Span)| {
         if !line.starts_with([' ', '#']) {
             let first = line.trim_start_matches('"');
-            let name = first
-                .get(1..)
-                .and_then(|rest| rest.find('@'))
-                .and_then(|at| first.get(..=at));
+            let real = first
+                .split(',')
+                .next()
+                .and_then(|one| name_in(one.split_once("@npm:")?.1));
+            let name = real.or(name_in(first));
             heading = name
                 .filter(|_| !line.contains("@workspace:"))
                 .map(|name| (name.to_owned(), span));
@@ -185,6 +196,8 @@ fn from_toml(file: &File, ecosystem: &'static str) -> Result<Vec<Package>, Synta
         None => ecosystem == PYTHON,
         Some(source) => {
             source.get("registry").is_some()
+                // Poetry's word for another index.
+                || source.get("type").and_then(toml::Value::as_str) == Some("legacy")
                 || source
                     .as_str()
                     .is_some_and(|source| !source.starts_with("git+"))
@@ -204,6 +217,14 @@ fn from_toml(file: &File, ecosystem: &'static str) -> Result<Vec<Package>, Synta
         .collect())
 }
 
+/// Whether a line brings in a file that is not found as a lockfile itself.
+fn is_unread(line: &str) -> bool {
+    let named = line
+        .strip_prefix("--requirement")
+        .or(line.strip_prefix("-r"));
+    named.is_some_and(|path| !is_lockfile(paths::name(path.trim_matches([' ', '=']))))
+}
+
 fn requirements(loader: &mut Loader, file: &File) -> Vec<Package> {
     let (mut packages, mut unpinned) = (Vec::new(), None);
     for (line, span) in file.lines() {
@@ -213,11 +234,20 @@ fn requirements(loader: &mut Loader, file: &File) -> Vec<Package> {
             .split_once("==")
             .filter(|(_, version)| !version.contains('*'))
         {
+            _ if is_unread(requirement) => loader.gap(
+                8,
+                span,
+                "the requirements in this other file were not checked for vulnerabilities",
+            ),
             _ if requirement.is_empty() || requirement.starts_with('-') => {}
             Some((name, version)) => packages.extend(package(
                 PYTHON,
                 name.split('[').next().unwrap_or(name).trim(),
-                version.split_whitespace().next().unwrap_or(""),
+                version
+                    .trim_start_matches('=')
+                    .split_whitespace()
+                    .next()
+                    .unwrap_or(""),
                 span,
             )),
             None => unpinned = unpinned.or(Some(span)),

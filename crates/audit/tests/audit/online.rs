@@ -56,6 +56,26 @@ fn every_kind_of_lockfile_is_read_and_own_packages_stay_private() {
             "requirements-dev.txt",
             "# pinned\nflawed[extra]==1.0.0 \\\n  --hash=sha256:00\n",
         ),
+        (
+            "requirements.txt",
+            "-r requirements-absent.txt\nflawed===1.0.0\n",
+        ),
+        (
+            "poetry.lock",
+            "[[package]]\nname = \"flawed\"\nversion = \"1.0.0\"\nsource = { type = \"legacy\" }\n",
+        ),
+        (
+            "yarn.lock",
+            "\n\"own@npm:flawed@^1\":\n  version \"1.0.0\"\n",
+        ),
+        (
+            "yarn.lock",
+            "\n\"flawed@npm:^1, flawed@npm:1\":\n  version: 1.0.0\n",
+        ),
+        (
+            "package-lock.json",
+            "{ \"dependencies\": {\n\"own\": { \"version\": \"npm:flawed@1.0.0\" } } }",
+        ),
     ];
     for lockfile in lockfiles {
         let report = Project::new(&[DOCKERFILE, lockfile]).json_with(&online(&osv.url));
@@ -93,6 +113,9 @@ fn dependencies_pass_only_when_the_server_has_answered() {
     let osv = Osv::start();
     let project = Project::new(&[DOCKERFILE, ("requirements.txt", "sound==2.0\n")]);
     assert_eq!(project.json_with(&online(&osv.url)).status(8), "passed");
+
+    let including = Project::new(&[DOCKERFILE, ("requirements.txt", "-r base.txt\n")]);
+    assert!(including.json_with(&online(&osv.url)).has_gap("other file"));
 
     let offline = project.json();
     assert!(offline.has_gap("were not checked"));

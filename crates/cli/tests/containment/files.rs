@@ -154,3 +154,33 @@ pub fn the_command_cannot_forge_its_receipt_or_aim_it_at_another_file() {
         }
     });
 }
+
+#[test]
+pub fn a_link_that_an_earlier_run_left_does_not_redirect_a_grant() {
+    as_everyone(|lab| {
+        lab.host(
+            "mkdir project decoy && cd project && fumehood run --write . -- ln -s ../decoy out",
+        )
+        .ok();
+        let again = |options| {
+            lab.host(&format!(
+                "cd project && fumehood run {options} -- touch ~/decoy/new"
+            ))
+        };
+        again("--write out").refused_with("an earlier run could have made");
+        again("--write out --read ~/decoy").refused_with("an earlier run could have made");
+        assert!(!lab.home.join("decoy/new").exists());
+        again("--write out --write ~/decoy").ok();
+    });
+}
+
+#[test]
+pub fn a_read_grant_cannot_be_moved_aside_by_the_folder_that_holds_it() {
+    as_everyone(|lab| {
+        lab.host("mkdir -p a/b").ok();
+        lab.inside("--write . --read a/b", "mv a c")
+            .failed_with("busy");
+        lab.inside("--write . --read a/b", "touch a/x").ok();
+        lab.inside("--write .", "mv a c").ok();
+    });
+}

@@ -153,6 +153,9 @@ pub fn the_scratch_and_each_file_have_a_size() {
         write("1m").ended_by("disk", 137);
         assert_eq!(lab.read("big").len(), 1 << 20);
         write("2m").ok();
+        let stretch = r#"python3 -c 'import os; open("a", "w"); os.truncate("a", 2 << 20)'"#;
+        lab.inside("--file-size 1m", stretch)
+            .failed_with("File too large");
     });
 }
 

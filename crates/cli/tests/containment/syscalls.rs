@@ -50,3 +50,21 @@ fn the_32_bit_entry_kills_its_caller() {
         );
     });
 }
+
+#[test]
+pub fn the_hosts_core_handler_stays_off() {
+    as_everyone(|lab| {
+        let line = "ulimit -c 0 && while read a b c d soft rest; do [ $b != core ] || echo $soft; done </proc/self/limits";
+        assert_eq!((lab.inside("", line).ok(), lab.host(line).ok()), ("1", "0"));
+    });
+}
+
+#[test]
+pub fn no_lease_can_hold_up_the_hosts_opens() {
+    as_everyone(|lab| {
+        lab.file("decoy", "");
+        let line = r#"python3 -c 'import fcntl; fcntl.fcntl(open("decoy"), fcntl.F_SETLEASE, fcntl.F_RDLCK)'"#;
+        lab.inside("--read .", line).failed_with("Invalid argument");
+        lab.host(line).ok();
+    });
+}

@@ -1,6 +1,7 @@
 //! Turns a policy's grants into a container's mounts, and finds a user who can use them.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -33,10 +34,10 @@ impl Mount {
 /// The mounts are by their paths inside.
 pub fn resolve(policy: &Policy) -> Result<(View, BTreeMap<PathBuf, Mount>), Refusal> {
     let mut view = View::default();
-    for (paths, writable) in [(&policy.read, false), (&policy.write, true)] {
-        for path in paths {
-            view.grant(path, writable)?;
-        }
+    view.grant_all(policy)?;
+    // A mount point cannot be renamed.
+    for holder in Vec::from_iter(view.movable_holders().into_iter().map(PathBuf::from)) {
+        view.grant(&holder, true)?;
     }
     let log = policy.log.as_ref().and_then(|log| log.canonicalize().ok());
     if log.is_some_and(|log| view.shows(&log)) {
@@ -80,6 +81,34 @@ fn add_aliases(policy: &Policy, mounts: &mut BTreeMap<PathBuf, Mount>) {
             }));
         }
     }
+}
+
+/// The engine follows each path again as it starts the container, and by then another run may have
+/// put a link there. Under a runtime with a kernel of its own, nothing can be seen to compare.
+pub fn confirm_unchanged(
+    view: &View,
+    mounts: &BTreeMap<PathBuf, Mount>,
+    pid: i32,
+) -> Result<(), Refusal> {
+    let is_changed = |(target, mount): &(&PathBuf, &Mount)| {
+        let mut inside = OsString::from(format!("/proc/{pid}/root"));
+        inside.push(target);
+        let both = std::fs::symlink_metadata(inside)
+            .ok()
+            .zip(view.binds.get(&mount.source));
+        both.is_some_and(|(seen, bind)| {
+            (seen.dev(), seen.ino()) != (bind.metadata.dev(), bind.metadata.ino())
+        })
+    };
+    mounts
+        .iter()
+        .find(is_changed)
+        .map_or(Ok(()), |(target, _)| {
+            Err(Refusal::request(format!(
+                "{} changed while the container was being made",
+                target.display()
+            )))
+        })
 }
 
 /// An engine makes no id-mapped mounts, so only a grant's owner can use all of it.

@@ -350,12 +350,14 @@ fn disk(reading: &mut Reading<'_>, spec: &Spec) -> Checked {
             .get("HostConfig.Tmpfs")
             .get(SCRATCH)
             .and_then(Value::as_str);
-        let size = format!("size={scratch}");
-        let kept = options.is_some_and(|options| options.split(',').any(|option| option == size));
+        let (size, wanted) = (format!("size={scratch}"), spec.scratch_options());
+        let is_kept =
+            |wanted| options.is_some_and(|it| it.split(',').any(|option| option == wanted));
+        let kept = wanted.split(',').all(is_kept);
         confirm(
             reading.control,
             kept,
-            "the engine dropped the size of the scratch",
+            "the engine dropped an option of the scratch",
         )?;
         reading.evidence.push(format!("{SCRATCH} has {size}"));
         reading.expect("HostConfig.ShmSize", shared)?;

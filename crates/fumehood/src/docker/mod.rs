@@ -55,6 +55,9 @@ fn supervise(
     findings.extend(inside::look_around(&mut gate, &spec)?);
     let running = container.inspect()?;
     let cgroups = Cgroups::of_container(&running.id, running.state.pid);
+    if cgroups.has("cpuacct") {
+        grants::confirm_unchanged(&spec.view, &spec.mounts, running.state.pid)?;
+    }
     let mut output = Output::new(spec.ceilings.output, job.transcript.clone())
         .step(Control::Output, "prepare the relays")?;
     gate.furnish(&spec)?;

@@ -178,6 +178,8 @@ impl Cgroups {
         )
     }
 
+    /// Readable when this group, or any above it, is out of memory, just before the kernel chooses
+    /// what to kill. So it is only a hint to watch [`Self::ran_out_of_memory`]. Reading clears it.
     pub fn out_of_memory_event(&self) -> Option<BorrowedFd<'_>> {
         self.out_of_memory.as_ref().map(AsFd::as_fd)
     }

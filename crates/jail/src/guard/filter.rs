@@ -8,13 +8,19 @@ use crate::seccomp::{
     self, Action, Instruction, Options, Rule, SIGNATURE_CALL, Table, Test, UNLISTED, compile,
 };
 
-/// Requests that change a file through a descriptor that is open only for reading: its flags, in
-/// two forms, fs-verity and encryption.
-const CHANGING_IOCTLS: [u32; 4] = [0x4008_6602, 0x401c_5820, 0x4080_6685, 0x800c_6613];
-/// Btrfs and bcachefs can create a named folder with theirs.
-const SUBVOLUME_IOCTL_TYPES: [u32; 2] = [0x9400, 0xbc00];
-/// These share Btrfs's type, and write only to a descriptor that is open for writing.
-const CLONE_IOCTLS: [u32; 2] = [0x4004_9409, 0x4020_940d];
+/// The types of request by which file systems change a file, or make a folder, through a descriptor
+/// that is open only for reading: ext4 and its kin in two, FAT, XFS, F2FS, Btrfs and bcachefs.
+const FILE_SYSTEM_IOCTL_TYPES: [u32; 7] = [0x6600, 0x7600, 0x7200, 0x5800, 0xf500, 0x9400, 0xbc00];
+/// Of those: two that clone into a descriptor that is open for writing, and four that only read the
+/// flags, in two forms, the generation and the extents.
+const HARMLESS_IOCTLS: [u32; 6] = [
+    0x4004_9409,
+    0x4020_940d,
+    0x8008_6601,
+    0x801c_581f,
+    0x8008_7601,
+    0xc020_660b,
+];
 
 /// What a run needs the guard for.
 #[derive(Debug, Clone, Copy)]
@@ -63,7 +69,7 @@ pub fn for_command(options: Options, traps: Traps, host: Option<&Host>) -> Vec<I
             .map(|case| &mut case.action)
             .chain([&mut rule.otherwise]);
         actions
-            .filter(|action| **action != Action::Allow)
+            .filter(|action| !matches!(action, Action::Allow | Action::Errno(0)))
             .for_each(|action| *action = Action::Notify);
     }
     trap_files(&mut table, traps);
@@ -114,11 +120,10 @@ fn trap_files(table: &mut Table, traps: Traps) {
         mask: 0xff00,
         ..request(value)
     };
-    let cases = (CLONE_IOCTLS
+    let cases = (HARMLESS_IOCTLS
         .map(|value| (request(value), Action::Allow))
         .into_iter())
-    .chain(CHANGING_IOCTLS.map(|value| (request(value), unsupported)))
-    .chain(SUBVOLUME_IOCTL_TYPES.map(|value| (of_type(value), unsupported)));
+    .chain(FILE_SYSTEM_IOCTL_TYPES.map(|value| (of_type(value), unsupported)));
     let ioctl = rule_for(table, Sysno::ioctl);
     *ioctl = cases.fold(ioctl.clone(), |rule, (test, action)| {
         rule.when(&[test], action)

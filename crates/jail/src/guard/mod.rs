@@ -24,7 +24,7 @@ mod request;
 mod resolve;
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -49,6 +49,8 @@ use request::Request;
 
 /// How often a call that has to wait is tried again.
 const RETRY: Duration = Duration::from_millis(2);
+
+const SPARE_DESCRIPTORS: u64 = 16;
 
 struct Guard {
     proc: Procfs,
@@ -161,6 +163,16 @@ pub fn confirm_writes(plan: &Plan) -> Result<ControlReport, Refusal> {
     ))
 }
 
+/// The guard shares its descriptors with the reaper, which needs some to find and end the tree.
+/// The kernel hands out the lowest number that is free, so a high one means that few are left.
+fn keepable(file: OwnedFd) -> rustix::io::Result<OwnedFd> {
+    let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    let needed = u64::from(file.as_raw_fd().unsigned_abs()) + SPARE_DESCRIPTORS;
+    most.is_none_or(|most| needed < most)
+        .then_some(file)
+        .ok_or(Errno::MFILE)
+}
+
 impl Guard {
     fn serve(mut self, listener: &Listener) {
         let mut parked: Vec<Call> = Vec::new();
@@ -245,7 +257,7 @@ impl Guard {
                         close_on_exec: flags.contains(OFlags::CLOEXEC),
                     }));
                 }
-                self.readers.push((*call, file, flags));
+                self.readers.push((*call, keepable(file)?, flags));
                 return Ok(None);
             }
             Request::Look(operation, at) => {

@@ -82,7 +82,7 @@ fn run(forked: Forked, channel: &InitEnd, inheritance: Inheritance<'_>) -> Resul
         .close_all_but(&keep)
         .step(Control::Privileges, "close inherited descriptors")?;
     // Before any thread is born, which would otherwise be handed these and drop them.
-    signal::block(&[Signal::TTOU, Signal::TTIN]);
+    signal::block(&[Signal::TTOU, Signal::TTIN, Signal::XFSZ]);
     let children =
         Signals::take(&[Signal::CHILD]).step(Control::Processes, "watch for children")?;
     let init = Init {

@@ -107,13 +107,13 @@ impl Reaper<'_> {
             let _ = self.init.channel.send(&end);
         }
         // A pid namespace would end with init anyway, but what its processes used would not count.
-        self.tree.end();
+        let _ = self.tree.end();
     }
 
     /// Gives the supervisor all that a reply needs, so that it need not wait for the walls to fall.
     fn settle(&self, wanted: &[String]) -> io::Result<()> {
         let Init { plan, channel, .. } = self.init;
-        self.tree.end();
+        self.tree.end()?;
         stdio::close()?;
         fetch::send(wanted, &plan.view.work(), channel)?;
         channel.send(&FromInit::Settled(process::Used::by_children()))

@@ -2,6 +2,7 @@
 
 pub mod environment;
 mod network;
+mod planted;
 mod program;
 mod system;
 mod toolchains;
@@ -135,7 +136,8 @@ pub struct Plan {
 impl Plan {
     pub fn filter_options(&self) -> seccomp::Options {
         seccomp::Options {
-            writes_to_host: self.view.has_writable_grant(),
+            // Without mounts, the scratch is on the host too.
+            writes_to_host: self.backend == Backend::Landlock || self.view.has_writable_grant(),
         }
     }
 
@@ -155,11 +157,7 @@ impl Plan {
             })?;
         }
         system::expose(&mut view);
-        for (paths, writable) in [(&policy.read, false), (&policy.write, true)] {
-            for path in paths {
-                view.grant(path, writable)?;
-            }
-        }
+        view.grant_all(policy)?;
         let workspace = (policy.workspace.as_ref())
             .map(|folder| workspace::grant(&mut view, &host, folder))
             .transpose()?;
@@ -205,7 +203,10 @@ impl Plan {
         let directory = workspace.or(current.filter(|current| view.is_granted(current)));
         let directory = directory.filter(|_| purpose == Purpose::Run);
         let directory = directory.unwrap_or_else(|| view.work());
-        let has_rules = !rules.protected.is_empty() || !rules.hidden.is_empty() || !policy.symlinks;
+        let has_rules = !rules.protected.is_empty()
+            || !rules.hidden.is_empty()
+            || !policy.symlinks
+            || !view.movable_holders().is_empty();
         let traps = Traps {
             hides: on_host && !rules.masked.is_empty(),
             writes: on_host || policy.explain || (has_rules && view.has_writable_grant()),

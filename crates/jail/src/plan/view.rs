@@ -7,7 +7,9 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::SCRATCH;
+use fumehood_policy::Policy;
+
+use super::{SCRATCH, planted};
 use crate::refusal::Refusal;
 
 const MAX_LINKS_IN_A_PATH: usize = 40;
@@ -237,6 +239,28 @@ impl View {
             },
         );
         Ok(())
+    }
+
+    pub fn grant_all(&mut self, policy: &Policy) -> Result<(), Refusal> {
+        for (paths, writable) in [(&policy.read, false), (&policy.write, true)] {
+            for path in paths {
+                self.grant(path, writable)?;
+                planted::refuse_a_way_out(path, policy)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The writable folders between a read grant and the write grant around it. Were one renamed,
+    /// anything could be put in the read grant's place.
+    pub fn movable_holders(&self) -> Vec<&Path> {
+        let read_only = self
+            .grants()
+            .filter(|(_, bind)| bind.origin == Origin::Read);
+        let above = read_only.flat_map(|(path, _)| path.ancestors().skip(1));
+        above
+            .filter(|folder| !self.binds.contains_key(*folder) && self.is_writable(folder))
+            .collect()
     }
 
     pub fn grants(&self) -> impl Iterator<Item = (&PathBuf, &Bind)> {

@@ -301,14 +301,18 @@ impl Composer<'_> {
             return Err(Refusal::request(problem)
                 .fix("hide the folders that hold them, or lift a pattern with --hide '!PATTERN'"));
         }
-        let rules = Rules {
+        let mut rules = Rules {
             labels: self.labels,
             protected: self.survey.protect,
             masked,
             hidden,
             linked: self.survey.linked,
             project: self.project,
+            ..Rules::default()
         };
+        if rules.protected.ignores_case() {
+            rules.expect_other_spellings();
+        }
         let files = if has_defaults {
             git::files_for_sandbox(
                 &self.of_project,

@@ -10,6 +10,7 @@ mod survey;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::Metadata;
 use std::ops::Bound;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fumehood_policy::Matcher;
@@ -50,18 +51,43 @@ pub struct Rules {
     pub hidden: BTreeMap<PathBuf, usize>,
     /// Protected files that have another name, by device and inode.
     pub linked: HashMap<(u64, u64), usize>,
+    /// Where a file system ignores case, a name has other spellings, so these two go by inode.
+    spelt_otherwise: HashMap<(u64, u64), usize>,
+    above_those: HashMap<(u64, u64), usize>,
     /// Where relative patterns start.
     pub project: PathBuf,
 }
 
+fn inode(path: &Path) -> Option<(u64, u64)> {
+    path.symlink_metadata().ok().map(|it| (it.dev(), it.ino()))
+}
+
+fn by_inode(known: &HashMap<(u64, u64), usize>, path: &Path) -> Option<usize> {
+    known
+        .get(&(!known.is_empty()).then(|| inode(path))??)
+        .copied()
+}
+
 impl Rules {
+    fn expect_other_spellings(&mut self) {
+        for (path, label) in &self.hidden {
+            let mut inodes = path.ancestors().map(|path| Some((inode(path)?, *label)));
+            self.spelt_otherwise.extend(inodes.next().flatten());
+            self.above_those.extend(inodes.flatten());
+        }
+    }
+
     pub fn hides(&self, real: &Path) -> Option<usize> {
         if self.hidden.is_empty() {
             return None;
         }
-        real.ancestors()
-            .find_map(|path| self.hidden.get(path))
-            .copied()
+        let label = |path| {
+            self.hidden
+                .get(path)
+                .copied()
+                .or_else(|| by_inode(&self.spelt_otherwise, path))
+        };
+        real.ancestors().find_map(label)
     }
 
     /// The first hidden path beneath a folder.
@@ -73,5 +99,31 @@ impl Rules {
             .next()
             .filter(|(path, _)| path.starts_with(folder))
             .map(|(_, label)| *label)
+            .or_else(|| by_inode(&self.above_those, folder))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Few machines can mount a file system that ignores case, so other names stand in for one.
+    #[test]
+    fn where_case_is_ignored_another_name_for_a_hidden_file_is_hidden() {
+        let top = tempfile::tempdir().unwrap();
+        let at = |name: &str| top.path().join(name);
+        std::fs::create_dir(at("app")).unwrap();
+        std::fs::write(at("app/.env"), "").unwrap();
+        std::fs::hard_link(at("app/.env"), at(".ENV")).unwrap();
+        std::os::unix::fs::symlink("app", at("APP")).unwrap();
+        let mut rules = Rules::default();
+        rules.hidden.insert(at("app/.env"), 7);
+        let seen = |rules: &Rules| (rules.hides(&at(".ENV")), rules.hidden_beneath(&at("APP/")));
+        assert_eq!(seen(&rules), (None, None));
+        rules.expect_other_spellings();
+        assert_eq!(
+            (seen(&rules), rules.hides(&at("app"))),
+            ((Some(7), Some(7)), None)
+        );
     }
 }

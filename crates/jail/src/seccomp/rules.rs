@@ -40,7 +40,7 @@ const SET_MODE: &[(Sysno, u8, Option<u8>)] = &[
 /// What about a run changes its filter.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Options {
-    /// Files outlive the run, where a set-user-ID one would lend its owner's rights to anyone.
+    /// Files are on the host, where a set-user-ID one would lend its owner's rights to anyone.
     pub writes_to_host: bool,
 }
 
@@ -74,7 +74,7 @@ fn has_any(argument: u8, flags: i32) -> Test {
     Test::has_any(argument, flags.cast_unsigned())
 }
 
-fn by_argument() -> [(Sysno, Rule); 6] {
+fn by_argument() -> [(Sysno, Rule); 9] {
     let allow = || Rule::always(Action::Allow);
     let harmless_unshare = libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_SYSVSEM;
     // The 32-bit personality, an old version in `uname`, and the fixed layout that sanitizers want.
@@ -86,7 +86,33 @@ fn by_argument() -> [(Sysno, Rule); 6] {
         libc::TIOCCONS,
         libc::TIOCSETD,
     ];
+    // At any limit but init's, a crash would start the host's core handler. Programs that turn
+    // dumps off check the result, so they are told that it worked.
+    let (ignore, is_core) = (Action::Errno(0), |argument| {
+        Test::is(argument, libc::RLIMIT_CORE as _)
+    });
+    let sets = |high_half| Test {
+        high_half,
+        ..Test::has_any(2, u32::MAX)
+    };
+    // Either of the two requests that lock a user's encrypted folders.
+    let removes_key = Test {
+        mask: 0xfffe,
+        ..Test::is(1, 0x6618)
+    };
     [
+        (Sysno::setrlimit, allow().when(&[is_core(0)], ignore)),
+        (
+            Sysno::prlimit64,
+            allow()
+                .when(&[is_core(1), sets(false)], ignore)
+                .when(&[is_core(1), sets(true)], ignore),
+        ),
+        // A lease on a file that is only readable would hold up the host's own opens.
+        (
+            Sysno::fcntl,
+            allow().when(&[is(1, libc::F_SETLEASE)], Action::Errno(libc::EINVAL)),
+        ),
         (
             Sysno::clone,
             allow().when(&[has_any(0, NAMESPACE_FLAGS)], FORBID),
@@ -103,9 +129,10 @@ fn by_argument() -> [(Sysno, Rule); 6] {
         ),
         (
             Sysno::ioctl,
-            (terminal_attacks.into_iter()).fold(allow(), |rule, request| {
-                rule.when(&[Test::is(1, request as u32)], FORBID)
-            }),
+            (terminal_attacks.into_iter())
+                .fold(allow().when(&[removes_key], FORBID), |rule, request| {
+                    rule.when(&[Test::is(1, request as u32)], FORBID)
+                }),
         ),
         (Sysno::socket, sockets()),
         (

@@ -27,6 +27,10 @@ use crate::sys::signal::{self, Signals};
 const MAX_CPU_CREDIT: f64 = 0.1;
 const MAX_CPU_DEBT: f64 = 1.0;
 
+/// How often, and for how long, to look for a kill once memory has run short.
+const SHORTAGE_INTERVAL: Duration = Duration::from_millis(2);
+const SHORTAGE_WATCH: Duration = Duration::from_secs(5);
+
 pub struct Watch<'a> {
     pub job: &'a Job,
     pub desk: Option<&'a DeskEnd>,
@@ -118,6 +122,7 @@ impl Watch<'_> {
     fn follow(&mut self, progress: &mut Progress) -> io::Result<End> {
         let mut last_check = Instant::now();
         let mut wait = self.next_check(progress);
+        let mut shortage: Option<Instant> = None;
         loop {
             let watched = [
                 Some(self.channel.as_fd()),
@@ -128,11 +133,21 @@ impl Watch<'_> {
                 Some(self.signals.as_fd()),
             ];
             let timeout = wait.map(|wait| wait.saturating_sub(last_check.elapsed()));
-            let [word, late, out_of_memory, flooded, cancelled, signalled] =
+            let timeout = timeout
+                .into_iter()
+                .chain(shortage.map(|_| SHORTAGE_INTERVAL))
+                .min();
+            let [word, late, is_short, flooded, cancelled, signalled] =
                 files::wait_readable(watched, timeout)?;
             if word && let Some(end) = self.hear(progress)? {
                 return Ok(end);
             }
+            if let Some(event) = self.cgroups.out_of_memory_event().filter(|_| is_short) {
+                rustix::io::read(event, &mut [0; 8])?;
+                shortage = Some(Instant::now());
+            }
+            let out_of_memory = shortage.is_some() && self.cgroups.ran_out_of_memory();
+            shortage.take_if(|since| since.elapsed() > SHORTAGE_WATCH);
             let reached = [
                 (late, Control::Time),
                 (out_of_memory, Control::Memory),
@@ -338,8 +353,8 @@ impl Watch<'_> {
             End::Limit(limit) => limit,
             // Output was cut, however the command went on to end.
             _ if self.output.exceeded().is_some_and(files::is_readable) => Control::Output,
-            End::Own(outcome) if outcome.success() => return outcome,
             _ if self.cgroups.ran_out_of_memory() => Control::Memory,
+            End::Own(outcome) if outcome.success() => return outcome,
             _ if limits.cpu_time.is_some_and(|most| cpu >= most) => Control::Cpu,
             End::Own(Outcome::Signaled {
                 signal: libc::SIGXFSZ,

@@ -53,6 +53,8 @@ fn check(plan: &Plan) -> Result<(), Refusal> {
     // Landlock lets the guard read the memory of init's own descendants, and of no other process.
     let obstacle = if plan.backend != Backend::Namespaces {
         "the landlock backend can confine only what it starts itself"
+    } else if plan.view.has_writable_grant() {
+        "a job could leave code in a write grant for the template to import"
     } else if plan.traps.any() {
         "the guard, which this policy needs, can serve only what init starts itself"
     } else if plan.profile.is_some() {

@@ -21,7 +21,7 @@ import os
 import struct
 import sys
 from importlib.util import find_spec
-from types import FrameType
+from types import FrameType, ModuleType
 
 SOCKET = 3
 PID_NAMESPACE = 4
@@ -39,8 +39,6 @@ keep_for_ever.argtypes = [ctypes.py_object]
 buffer = ctypes.create_string_buffer(32 << 10)
 preloaded: dict[str, object] = {}
 absent: dict[str, None] = {}
-script: list[FrameType] = []
-streams = sys.stdout, sys.stderr
 
 
 def step_aside(folder: str) -> None:
@@ -55,15 +53,14 @@ def step_aside(folder: str) -> None:
         __import__(__name__)
 
 
-def prepare() -> dict[str, object]:
+def prepare(frames: list[FrameType]) -> dict[str, object]:
     """Returns what to tell the keeper."""
     folder = os.path.dirname(__file__)
     with open(os.path.join(folder, "preload"), encoding="utf-8") as listed:
         chosen = listed.read().split()
     step_aside(folder)
     # The first to be registered is the last to run.
-    if not atexit._ncallbacks():
-        atexit.register(shorten_exit)
+    atexit.register(at_exit, frames, not atexit._ncallbacks())
     for name in COMMON_MODULES.split() + chosen:
         try:
             __import__(name)
@@ -77,6 +74,10 @@ def prepare() -> dict[str, object]:
     for name in ("__main__", "builtins", "sys"):
         del preloaded[name]
     keep_for_ever(preloaded)
+    for path, finder in list(sys.path_importer_cache.items()):
+        # A job's own files may be there.
+        if finder is None or path.startswith((os.path.dirname(folder), "/tmp", "/dev/shm")):
+            del sys.path_importer_cache[path]
     # What every fork would find out again: that the script is no archive, and this is no module.
     sys.path_importer_cache[os.path.abspath(sys.argv[0])] = None
     if not find_spec("usercustomize"):
@@ -85,6 +86,9 @@ def prepare() -> dict[str, object]:
     # A collection would write to every object, and so copy every page into the fork.
     gc.collect()
     gc.freeze()
+    # A frozen one would never be collected, and what the script leaves in it never closed.
+    frozen, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    vars(sys.modules["__main__"]).update(vars(frozen))
     modules = sorted({name.partition(".")[0] for name in sys.modules})
     return {"Ok": {"buffer": ctypes.addressof(buffer), "modules": modules}}
 
@@ -131,52 +135,67 @@ def await_job() -> None:
     arguments = [os.fsdecode(word) for word in words[1:]]
     sys.argv += arguments
     getattr(sys, "orig_argv", []).extend(arguments)
-    sys.settrace(notice_script)
 
 
-def notice_script(frame: FrameType, *_: object) -> None:
-    """A trace function, for just as long as it takes the script to start."""
-    if frame.f_globals is vars(sys.modules["__main__"]):
-        sys.settrace(None)
-        script.append(frame)
-        if "usercustomize" in absent:
-            del sys.modules["usercustomize"]
+def expect_script(frames: list[FrameType]) -> None:
+    """Adds the script's frame to `frames`, by tracing for just as long as it takes to start."""
+
+    def notice(frame: FrameType, *_: object) -> None:
+        if frame.f_globals is vars(sys.modules["__main__"]):
+            sys.settrace(None)
+            frames.append(frame)
+            for name in absent:
+                del sys.modules[name]
+
+    sys.settrace(notice)
 
 
-def shorten_exit() -> None:
+def at_exit(frames: list[FrameType], is_last: bool) -> None:
     """Spares the preloaded modules from being torn down, unless the job could tell."""
+    has_returned = any(frame.f_code.co_code[frame.f_lasti] in RETURNS for frame in frames)
+    frames.clear()
+    with contextlib.suppress(Exception):
+        if is_last and is_all_settled():
+            # The status is known only if the script ran to its end.
+            if has_returned:
+                leave(0)
+            for name in preloaded:
+                sys.modules.pop(name, None)
+            return
+    preloaded.clear()
+    gc.unfreeze()
+
+
+def is_all_settled() -> bool:
+    """Whether no object is left with a file to close or a finalizer to run."""
     made = gc.get_objects()
     kinds = {kind for kind in set(map(type, made)) if hasattr(kind, "__del__")}
-    last = [frame.f_code.co_code[frame.f_lasti] for frame in script]
-    script.clear()
     if kinds and any(type(it) in kinds and not is_closed_file(it) for it in made):
-        preloaded.clear()
-        gc.unfreeze()
-        return
-    # The status is known only if the script ran to its end.
-    if RETURNS.intersection(last) and (sys.stdout, sys.stderr) == streams:
-        with contextlib.suppress(OSError, ValueError):
-            sys.stdout.flush()
-            sys.stderr.flush()
-            leave(0)
-    for name in preloaded:
-        sys.modules.pop(name, None)
+        return False
+    if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
+        return False
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # If the job has frozen objects too, they were not looked at. The listing has one descriptor.
+    return id(sys.modules["__main__"]) in map(id, made) and len(os.listdir("/proc/self/fd")) <= 4
 
 
 def is_closed_file(thing: object) -> bool:
-    with contextlib.suppress(ValueError):
-        return type(thing).__module__ == "_io" and isinstance(thing, io.IOBase) and thing.closed
-    return False
+    return type(thing).__module__ == "_io" and isinstance(thing, io.IOBase) and thing.closed
 
 
 try:
-    announcement = prepare()
+    script: list[FrameType] = []
+    announcement = prepare(script)
     os.write(0, json.dumps(announcement).encode())
     if "Err" in announcement:
         os._exit(1)
     fork_on_request()
     make_calls()
     await_job()
+    expect_script(script)
+    # Only `atexit` may hold the frame, and through it the script's objects.
+    del script
 except BaseException as error:
     # `site` would swallow it, and go on to the script.
     print(repr(error), file=sys.stderr, flush=True)

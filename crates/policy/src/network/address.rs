@@ -80,6 +80,10 @@ fn of_v6(address: Ipv6Addr) -> Realm {
         [0xfe80..=0xfebf, ..] | [0xfd00, 0xec2, ..] | [0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254] => {
             Realm::Metadata
         }
+        // Akamai's, Oracle's and Scaleway's.
+        [0xfd00, 0xa9fe, 0xa9fe, 0, 0, 0, 0, 1]
+        | [0xfd00, 0xc1, 0, 0, 0, 0, 0xa9fe, 0xa9fe]
+        | [0xfd00, 0x42, 0, 0, 0, 0, 0, 0x42] => Realm::Metadata,
         [0xff00..=0xffff, ..] => Realm::Nowhere,
         // A Teredo tunnel can end anywhere.
         [0x2001, 0, ..] => Realm::Private,

@@ -120,6 +120,10 @@ impl Matcher {
         }
     }
 
+    pub fn ignores_case(&self) -> bool {
+        self.ignores_case
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rules.iter().all(|rule| rule.label.is_none())
     }

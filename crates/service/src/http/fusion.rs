@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::Response;
 use fumehood_policy::{Control, LimitChanges, Outcome};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -73,22 +73,22 @@ enum Ending {
     TimeLimitExceeded,
 }
 
-pub async fn run_code(State(server): Shared, body: Body) -> Result<Json<FusionReply>, Problem> {
-    let to_retry = |message| Problem::new(StatusCode::GATEWAY_TIMEOUT, message);
-    let (request, _place) = server
-        .intake
-        .read::<FusionRequest>(body)
-        .await
-        .map_err(|problem| match problem.status {
-            StatusCode::TOO_MANY_REQUESTS => to_retry(problem.message),
-            _ => problem,
-        })?;
-    let asked_for = request.fetch_files.clone();
-    match async { server.run(request.into_task()?, None).await }.await {
-        Ok(done) => Ok(Json(FusionReply::of(&done, &asked_for))),
-        Err(Error::Invalid(message)) => Ok(Json(FusionReply::bare(Verdict::SandboxError, message))),
-        Err(Error::Unavailable(message) | Error::Failed(message)) => Err(to_retry(message)),
-    }
+pub async fn run_code(State(server): Shared, body: Body) -> Result<Response, Problem> {
+    let answer = async {
+        let (request, place) = server.intake.read::<FusionRequest>(body).await?;
+        let asked_for = request.fetch_files.clone();
+        let reply = match async { server.run(request.into_task()?, None).await }.await {
+            Err(Error::Invalid(message)) => FusionReply::bare(Verdict::SandboxError, message),
+            done => FusionReply::of(&done?, &asked_for),
+        };
+        server.intake.reply(reply, place)
+    };
+    answer.await.map_err(|problem| {
+        if problem.status == StatusCode::TOO_MANY_REQUESTS || problem.status.is_server_error() {
+            return Problem::new(StatusCode::GATEWAY_TIMEOUT, problem.message);
+        }
+        problem
+    })
 }
 
 impl FusionRequest {

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
-use axum::http::StatusCode;
+use axum::body::{Body, Bytes, HttpBody};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use fumehood_policy::Size;
 use futures_util::StreamExt;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -14,6 +16,11 @@ use super::Problem;
 
 const MAX_BODY_BYTES: usize = 32 << 20;
 const MAX_BYTES_IN_ALL: usize = 1 << 30;
+/// Parsed, a value of two bytes takes many more.
+const MAX_VALUES: usize = 100_000;
+const BYTES_OF_A_VALUE: usize = 128;
+/// A reply this small is never turned away.
+const SMALL_REPLY_BYTES: usize = 256 << 10;
 const BODY_PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Intake {
@@ -22,7 +29,7 @@ pub struct Intake {
     bytes: Arc<Semaphore>,
 }
 
-/// Held until the request is answered.
+/// Held until the reply has been written.
 pub struct Place {
     _place: OwnedSemaphorePermit,
     bytes: OwnedSemaphorePermit,
@@ -51,7 +58,56 @@ fn malformed(why: impl std::fmt::Display) -> Problem {
     )
 }
 
+/// About how many there are, by the commas outside strings.
+fn count_values(json: &str) -> usize {
+    let (mut count, mut in_string, mut bytes) = (0, false, json.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => in_string = !in_string,
+            b',' | b'[' | b'{' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
+struct Unsent {
+    json: Vec<u8>,
+    _place: Place,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
+    }
+}
+
 impl Intake {
+    /// One line of JSON, which keeps the request's place for as long as a slow client leaves it unread.
+    pub fn line(&self, reply: impl Serialize, mut place: Place) -> Result<Bytes, Problem> {
+        let failed = |error: serde_json::Error| {
+            Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+        };
+        let mut json = serde_json::to_vec(&reply).map_err(failed)?;
+        json.push(b'\n');
+        place
+            .bytes
+            .merge(self.room_for(json.len().saturating_sub(SMALL_REPLY_BYTES))?);
+        Ok(Bytes::from_owner(Unsent {
+            json,
+            _place: place,
+        }))
+    }
+
+    pub fn reply(&self, reply: impl Serialize, place: Place) -> Result<Response, Problem> {
+        Ok((
+            [(header::CONTENT_TYPE, "application/json")],
+            self.line(reply, place)?,
+        )
+            .into_response())
+    }
+
     pub fn new(backlog: usize) -> Self {
         let backlog = backlog.min(Semaphore::MAX_PERMITS);
         Self {
@@ -103,6 +159,13 @@ impl Intake {
         if is_broken {
             return Err(malformed("the body is not UTF-8"));
         }
+        let values = count_values(&text);
+        if values > MAX_VALUES {
+            return Err(malformed(format_args!(
+                "a request holds at most {MAX_VALUES} values"
+            )));
+        }
+        place.bytes.merge(self.room_for(values * BYTES_OF_A_VALUE)?);
         let mut parser = serde_json::Deserializer::from_str(&text);
         let value = serde_path_to_error::deserialize(&mut parser).map_err(malformed)?;
         parser.end().map(|()| (value, place)).map_err(malformed)

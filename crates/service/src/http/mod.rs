@@ -29,6 +29,9 @@ use crate::{Log, QueueSettings, Settings};
 use intake::Intake;
 use metrics::Metrics;
 
+/// A client that takes none of its reply for this long is cut off.
+const UNREAD_MILLIS: u32 = 120_000;
+
 pub struct HttpSettings {
     pub address: SocketAddr,
     pub token: Option<String>,
@@ -112,7 +115,10 @@ pub async fn serve(
         "listening on http://{}",
         listener.local_addr().map_err(failed)?
     ));
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let listener = listener.tap_io(|stream| {
+        let _ = stream.set_nodelay(true);
+        let _ = rustix::net::sockopt::set_tcp_user_timeout(stream, UNREAD_MILLIS);
+    });
     let serving = axum::serve(listener, routes).with_graceful_shutdown(stop.clone().asked());
     tokio::select! {
         ended = serving => ended.map_err(failed),

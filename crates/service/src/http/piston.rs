@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
+use axum::response::Response;
 use fumehood_policy::{Control, Limit, LimitChanges, Outcome, ValueError};
 use nix::sys::signal::Signal;
 use schemars::JsonSchema;
@@ -70,19 +70,20 @@ struct PistonStage {
     memory: u64,
 }
 
-pub async fn execute(State(server): Shared, body: Body) -> Result<Json<PistonReply>, Problem> {
-    let (request, _place) = server.intake.read::<PistonRequest>(body).await?;
+pub async fn execute(State(server): Shared, body: Body) -> Result<Response, Problem> {
+    let (request, place) = server.intake.read::<PistonRequest>(body).await?;
     let mut done = server.run(request.into_task()?, None).await?;
     let runtime = done
         .runtime
         .take()
         .ok_or_else(|| Error::Failed("no version was found".into()))?;
-    Ok(Json(PistonReply {
+    let reply = PistonReply {
         language: runtime.language,
         version: runtime.version,
         run: done.last().into(),
         compile: done.compile().map(Into::into),
-    }))
+    };
+    server.intake.reply(reply, place)
 }
 
 impl PistonRequest {

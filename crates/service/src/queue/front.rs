@@ -1,24 +1,26 @@
 //! Puts questions to the workers, and waits for the first answer to each.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_nats::connection::State;
 use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::pull;
+use axum::body::Bytes;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::link::{self, ANSWERS, Fault, JOBS, LIFETIME, Link, RETRY};
+use super::link::{self, ANSWERS, Fault, JOBS, LEASE, LIFETIME, Link, RETRY};
 use super::{Answer, Question, QueueSettings};
 use crate::Log;
 use crate::engine::Live;
 use crate::task::{Done, Error, Runtime, Task};
 
-/// How long NATS may be away before a new job is turned down.
-const SENDING_PATIENCE: Duration = Duration::from_secs(60);
+/// How often a waiting job is looked for, while the connection lasts.
+const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 type Waiting = HashMap<String, oneshot::Sender<Answer>>;
 
@@ -41,16 +43,8 @@ impl Drop for Asked {
         if let Some(place) = self.place.filter(|_| is_unanswered)
             && let Ok(runtime) = Handle::try_current()
         {
-            let jetstream = self.front.link.jetstream.clone();
-            runtime.spawn(async move {
-                jetstream
-                    .get_stream_no_info(JOBS.0)
-                    .await
-                    .ok()?
-                    .delete_message(place)
-                    .await
-                    .ok()
-            });
+            let (front, id) = (self.front.clone(), std::mem::take(&mut self.id));
+            runtime.spawn(async move { front.link.withdraw(place, &id).await.ok() });
         }
     }
 }
@@ -112,20 +106,13 @@ impl Front {
             place: None,
         };
         self.waiting().insert(asked.id.clone(), answer);
-        let (subject, started) = (format!("{}.{}", JOBS.1, self.name), Instant::now());
-        asked.place = loop {
-            match self.link.send(&subject, &asked.id, &contents).await {
-                Ok(place) => break Some(place),
-                Err(_) if started.elapsed() < SENDING_PATIENCE => sleep(RETRY).await,
-                Err(error) => {
-                    return Err(Error::Unavailable(format!(
-                        "the queue did not take the job: {error}"
-                    )));
-                }
+        let answer = tokio::select! {
+            answer = timeout(LIFETIME, answered) => answer,
+            Err(error) = self.keep_stored(&mut asked, &contents) => {
+                return Err(Error::Unavailable(format!("the queue did not take the job: {error}")));
             }
         };
-        drop(contents);
-        match timeout(LIFETIME, answered).await {
+        match answer {
             Ok(Ok(Answer::Error(error))) => Err(error),
             Ok(Ok(answer)) => Ok(answer),
             _ => Err(Error::Unavailable(
@@ -134,11 +121,33 @@ impl Front {
         }
     }
 
+    /// Sends the job, and sends it again if NATS has lost it, as when it comes back without its store.
+    async fn keep_stored(&self, asked: &mut Asked, contents: &Bytes) -> Result<Infallible, Fault> {
+        let subject = format!("{}.{}", JOBS.1, self.name);
+        loop {
+            let mut seen = (self.link.times_connected(), Instant::now());
+            let place = *asked
+                .place
+                .insert(self.link.send(&subject, &asked.id, contents).await?);
+            loop {
+                sleep(Duration::from_secs(1)).await;
+                let connected = self.link.times_connected();
+                if connected != seen.0 || seen.1.elapsed() > CHECK_INTERVAL {
+                    match self.link.holds(place, &asked.id).await {
+                        Ok(true) => seen = (connected, Instant::now()),
+                        Ok(false) => break,
+                        Err(_) => {}
+                    }
+                }
+            }
+        }
+    }
+
     async fn take_answers(self: &Arc<Self>) -> Result<(), Fault> {
         let config = pull::Config {
             durable_name: Some(self.name.clone()),
             filter_subject: format!("{}.{}", ANSWERS.1, self.name),
-            ack_wait: Duration::from_secs(10),
+            ack_wait: LEASE,
             inactive_threshold: Duration::from_secs(60),
             ..pull::Config::default()
         };
@@ -152,13 +161,18 @@ impl Front {
     }
 
     async fn deliver(self: Arc<Self>, message: Message) {
-        let Ok(contents) = self.link.contents(&message).await else {
-            return;
-        };
-        let answer = contents.and_then(|contents| serde_json::from_slice(&contents).ok());
-        let asker = self.waiting().remove(link::id_of(&message));
-        let _ =
-            asker.map(|asker| asker.send(answer.unwrap_or_else(|| Answer::Error(misanswered()))));
+        let id = link::id_of(&message);
+        if self.waiting().contains_key(id) {
+            let contents = tokio::select! {
+                contents = self.link.contents(&message) => contents,
+                never = link::renew_lease(&message) => match never {},
+            };
+            let Ok(contents) = contents else { return };
+            let answer = contents.and_then(|contents| serde_json::from_slice(&contents).ok());
+            let asker = self.waiting().remove(id);
+            let _ = asker
+                .map(|asker| asker.send(answer.unwrap_or_else(|| Answer::Error(misanswered()))));
+        }
         self.link.dismiss(&message).await;
     }
 }

@@ -1,11 +1,13 @@
 //! The connection to NATS, the streams in it, and messages of any size.
 
+use std::convert::Infallible;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::object_store::{self, GetErrorKind, ObjectMetadata, ObjectStore};
-use async_nats::jetstream::stream::{self, RetentionPolicy};
-use async_nats::jetstream::{self, Message};
+use async_nats::jetstream::stream::{self, DiscardPolicy, RawMessageErrorKind, RetentionPolicy};
+use async_nats::jetstream::{self, AckKind, Message};
 use async_nats::{ConnectOptions, Event, HeaderMap, ServerAddr, header};
 use axum::body::Bytes;
 use futures_util::StreamExt;
@@ -25,6 +27,10 @@ const OBJECT: &str = "Fumehood-Object";
 pub const LIFETIME: Duration = Duration::from_secs(3600);
 /// One wait for messages. A request that a restarting server forgot is made again after it.
 const PULL: Duration = Duration::from_secs(1);
+/// A message whose taker has been silent for this long is given out again.
+pub const LEASE: Duration = Duration::from_secs(10);
+/// How long NATS may be away before a message is given up.
+const SENDING_PATIENCE: Duration = Duration::from_secs(60);
 pub const RETRY: Duration = Duration::from_millis(200);
 const OBJECT_PATIENCE: Duration = Duration::from_secs(60);
 const ROOM_FOR_HEADERS: usize = 1024;
@@ -108,6 +114,16 @@ impl Link {
 
     /// Returns the message's place in its stream, once it is stored. A repeated `id` is stored once.
     pub async fn send(&self, subject: &str, id: &str, contents: &Bytes) -> Result<u64, Fault> {
+        let started = tokio::time::Instant::now();
+        loop {
+            match self.send_once(subject, id, contents).await {
+                Err(_) if started.elapsed() < SENDING_PATIENCE => tokio::time::sleep(RETRY).await,
+                sent => return sent,
+            }
+        }
+    }
+
+    async fn send_once(&self, subject: &str, id: &str, contents: &Bytes) -> Result<u64, Fault> {
         let room = self
             .jetstream
             .client()
@@ -132,7 +148,10 @@ impl Link {
             .jetstream
             .publish_with_headers(subject.to_owned(), headers, payload)
             .await?;
-        Ok(stored.await?.sequence)
+        // A cluster says 0 of an id that it has seen, but may never have stored.
+        Ok(Some(stored.await?.sequence)
+            .filter(|place| *place > 0)
+            .ok_or("it is not stored yet")?)
     }
 
     /// `None` if they were in an object that is gone.
@@ -147,6 +166,43 @@ impl Link {
         let mut contents = Vec::new();
         tokio::time::timeout(OBJECT_PATIENCE, object.read_to_end(&mut contents)).await??;
         Ok(Some(contents.into()))
+    }
+
+    /// Whether a job is still stored. A stream that was lost and made again uses its places anew.
+    pub async fn holds(&self, place: u64, id: &str) -> Result<bool, Fault> {
+        match self
+            .jetstream
+            .get_stream_no_info(JOBS.0)
+            .await?
+            .get_raw_message(place)
+            .await
+        {
+            Ok(stored) => Ok(stored
+                .headers
+                .get(header::NATS_MESSAGE_ID)
+                .is_some_and(|it| it.as_str() == id)),
+            Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub async fn withdraw(&self, place: u64, id: &str) -> Result<(), Fault> {
+        if self.holds(place, id).await? {
+            self.jetstream
+                .get_stream_no_info(JOBS.0)
+                .await?
+                .delete_message(place)
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub fn times_connected(&self) -> u64 {
+        self.jetstream
+            .client()
+            .statistics()
+            .connects
+            .load(Ordering::Relaxed)
     }
 
     /// If this fails, the message comes again, or its object expires.
@@ -181,6 +237,13 @@ pub async fn pull(
     tokio::time::timeout(PULL * 3, batch).await?
 }
 
+pub async fn renew_lease(message: &Message) -> Infallible {
+    loop {
+        tokio::time::sleep(LEASE / 4).await;
+        let _ = message.ack_with(AckKind::Progress).await;
+    }
+}
+
 /// What exists is left as it is, so an operator can make it first, with replicas or limits.
 async fn furnish(jetstream: &jetstream::Context) -> Result<ObjectStore, Fault> {
     for (name, subjects) in [JOBS, ANSWERS] {
@@ -189,6 +252,8 @@ async fn furnish(jetstream: &jetstream::Context) -> Result<ObjectStore, Fault> {
             subjects: vec![format!("{subjects}.*")],
             retention: RetentionPolicy::WorkQueue,
             max_age: LIFETIME,
+            // Should an operator set a limit, it turns new jobs away and drops none.
+            discard: DiscardPolicy::New,
             ..stream::Config::default()
         };
         jetstream.get_or_create_stream(config).await?;

@@ -1,26 +1,21 @@
 //! Takes jobs from the queue, one for each free slot, and runs them under this machine's ceiling.
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
+use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::pull;
-use async_nats::jetstream::{AckKind, Message};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use super::link::{self, ANSWERS, Fault, JOBS, Link, RETRY};
+use super::link::{self, ANSWERS, Fault, JOBS, LEASE, Link, RETRY};
 use super::{Answer, Question, QueueSettings};
 use crate::Log;
 use crate::engine::Engine;
 use crate::stop::Stop;
 use crate::task::Error;
 
-/// A job whose worker has been silent for this long is given to another.
-const LEASE: Duration = Duration::from_secs(10);
 /// A job that ends each worker that takes it must not end them all.
 const MAX_DELIVERIES: i64 = 5;
-const SENDING_PATIENCE: Duration = Duration::from_secs(60);
 
 struct Worker {
     engine: Arc<Engine>,
@@ -81,15 +76,32 @@ impl Worker {
             let mut taken = None;
             link::pull(&consumer, 1, |message| taken = Some(message)).await?;
             let Some(message) = taken else { continue };
-            let Err(error) = (tokio::select! {
+            let answered = tokio::select! {
                 answered = self.answer(&message) => answered,
-                never = renew_lease(&message) => match never {},
-            }) else {
-                continue;
+                withdrawn = self.await_withdrawal(&message) => withdrawn,
+                never = link::renew_lease(&message) => match never {},
             };
-            (self.log)(&format!("a job is left for another try: {error}"));
+            if let Err(error) = answered {
+                (self.log)(&format!("a job is left for another try: {error}"));
+            }
         }
         Ok(())
+    }
+
+    /// Its client may leave, or another worker answer it.
+    async fn await_withdrawal(&self, message: &Message) -> Result<(), Fault> {
+        let place = message.info()?.stream_sequence;
+        loop {
+            sleep(LEASE / 4).await;
+            if self
+                .link
+                .holds(place, link::id_of(message))
+                .await
+                .is_ok_and(|holds| !holds)
+            {
+                return Ok(());
+            }
+        }
     }
 
     async fn answer(&self, message: &Message) -> Result<(), Fault> {
@@ -110,25 +122,11 @@ impl Worker {
         };
         let contents = serde_json::to_vec(&answer.unwrap_or_else(Answer::Error))?.into();
         let front = message.subject.rsplit('.').next().unwrap_or_default();
-        let (subject, started) = (format!("{}.{front}", ANSWERS.1), Instant::now());
-        while let Err(error) = self
-            .link
+        let subject = format!("{}.{front}", ANSWERS.1);
+        self.link
             .send(&subject, link::id_of(message), &contents)
-            .await
-        {
-            if started.elapsed() > SENDING_PATIENCE {
-                return Err(error);
-            }
-            sleep(RETRY).await;
-        }
+            .await?;
         self.link.dismiss(message).await;
         Ok(())
-    }
-}
-
-async fn renew_lease(message: &Message) -> Infallible {
-    loop {
-        sleep(LEASE / 4).await;
-        let _ = message.ack_with(AckKind::Progress).await;
     }
 }

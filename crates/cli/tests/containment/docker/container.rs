@@ -44,6 +44,10 @@ fn the_receipt_has_every_control_and_the_images_digest() {
 #[test]
 fn the_container_is_removed_however_the_run_ends() {
     in_a_container(|lab| {
+        for words in ["-- true", "-- absent"] {
+            let line = format!("fumehood run {words} & wait; docker ps -aqf name=fumehood-$!-");
+            assert_eq!(lab.host(&line).ok(), "");
+        }
         // With no signal, the clock ends it.
         for (signal, timeout, code) in [
             (None, "2s", Some(124)),

@@ -30,10 +30,19 @@ fn a_setting_that_the_engine_drops_stops_the_run_unless_it_is_waived() {
             ("--pids-limit", "tasks"),
             ("--cpus", "cpu"),
             ("--tmpfs", "disk"),
+            ("--shm-size", "disk"),
+            ("--ulimit", "privileges"),
         ] {
             with_fault(lab, dropped, "", "")
                 .refused_with(&format!("the {control} control is not confirmed"));
         }
+        for (lie, control) in [
+            (r#"/PidMode/s/""/"host"/"#, "processes"),
+            ("s/nosuid,//", "disk"),
+        ] {
+            with_fault(lab, "--nothing", lie, "").refused_with(&format!("the {control} control"));
+        }
+        with_fault(lab, "--mount", "", "--read .").refused_with("dropped a grant");
         let networked = r#"/NetworkMode/s/none/bridge/"#;
         with_fault(lab, "--nothing", networked, "").refused_with("the network control");
         assert_eq!(with_fault(lab, "--nothing", "", "").ok(), "ran");
@@ -52,6 +61,18 @@ fn a_setting_that_the_engine_only_claims_stops_the_run() {
         with_fault(lab, "--cap-drop", all_dropped, "").refused_with("inside, CapBnd is");
         let read_only = "/ReadonlyRootfs/s/false/true/";
         with_fault(lab, "--read-only", read_only, "").refused_with("/ is mounted writable");
+    });
+}
+
+#[test]
+fn a_grant_that_is_swapped_for_a_link_before_the_start_stops_the_run() {
+    in_a_container(|lab| {
+        lab.host("mkdir granted decoy").ok();
+        assert_eq!(lab.run("--read granted -- echo ran").ok(), "ran");
+        let swap = r#"[[ " $* " != *" start "* ]] || { mv granted aside; ln -s decoy granted; }; exec $docker "$@""#;
+        replace_client(lab, swap);
+        lab.run("--read granted -- echo ran")
+            .refused_with("changed while the container");
     });
 }
 

@@ -31,5 +31,9 @@ also_in_a_container! {
     network::a_server_inside_is_reachable_only_from_inside
     profiles::a_denylist_binds_the_whole_tree_down_to_a_calls_arguments
     profiles::a_profile_cannot_allow_what_the_built_in_filter_forbids
+    files::a_link_that_an_earlier_run_left_does_not_redirect_a_grant
+    files::a_read_grant_cannot_be_moved_aside_by_the_folder_that_holds_it
+    syscalls::the_hosts_core_handler_stays_off
+    syscalls::no_lease_can_hold_up_the_hosts_opens
     syscalls::what_any_user_may_do_outside_is_refused_inside
 }

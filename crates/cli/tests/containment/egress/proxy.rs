@@ -33,12 +33,18 @@ pub fn no_proxy_goes_direct_and_the_rules_hold_behind_a_proxy() {
     connected_as_everyone(|lab, internet| {
         let before = format!("{PROXY} NO_PROXY=localhost,direct.site.test");
         let line = "curl -s https://direct.site.test https://other.test https://loop.site.test \
-                    https://private.site.test https://via.site.test";
+                    https://private.site.test https://mixed.site.test https://via.site.test";
         let ran = internet.inside_after(&before, lab, "--allow-host '*.site.test'", line);
         assert_eq!(ran.ok(), "page\npage");
         let log = internet.log("proxy");
         assert!(log.contains("via.site.test:443"), "{log}");
-        for name in ["direct.site", "other.test", "loop.site", "private.site"] {
+        for name in [
+            "direct.site",
+            "other.test",
+            "loop.site",
+            "private.site",
+            "mixed.site",
+        ] {
             assert!(!log.contains(name), "{log}");
         }
     });

@@ -159,11 +159,11 @@ pub fn no_name_leads_to_the_host_itself() {
         let names = ["loop", "loop6", "mapped", "zero", "own", "own6"]
             .map(|name| format!("{name}.site.test:{port}"));
         let urls = format!(
-            "{} 203.0.113.2:{port} '[2001:db8::2]:{port}'",
+            "{} 203.0.113.77:{port} 203.0.113.2:{port} '[2001:db8::2]:{port}'",
             names.join(" ")
         );
         let line = format!("curl -s {urls}");
-        assert_eq!(lab.host(&line).ok(), "decoy".repeat(8));
+        assert_eq!(lab.host(&line).ok(), "decoy".repeat(9));
         let options = format!(
             "--network open --allow-host {},0.0.0.0/0:{port}",
             names.join(",")

@@ -1,5 +1,8 @@
 //! What namespaces would have kept apart, and the guard must instead.
 
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+
 use libc::*;
 
 use super::as_everyone;
@@ -61,7 +64,7 @@ fn a_process_of_the_same_user_cannot_be_signalled_read_or_slowed() {
             "head -c0 /proc/$decoy/mem",
             "ls /proc/$decoy/cwd/",
             "renice -n 19 $decoy",
-            "prlimit --pid $decoy --core=0",
+            "prlimit --pid $decoy --nofile=99",
             "taskset -p 1 $decoy",
             "ionice -c 3 -p $decoy",
         ] {
@@ -76,7 +79,7 @@ fn a_process_of_the_same_user_cannot_be_signalled_read_or_slowed() {
         }
         lab.inside(
             "",
-            "sleep 60 & renice -n 19 $! && prlimit --pid $! --core=0 && kill $!",
+            "sleep 60 & renice -n 19 $! && prlimit --pid $! --nofile=99 && kill $!",
         )
         .ok();
     });
@@ -174,7 +177,106 @@ fn when_a_step_fails_or_only_claims_success_the_command_does_not_run() {
                 assert!(!lab.home.join("ran").exists());
             }
         }
+        with_fault(SYS_seccomp, "any", 0).refused_with("control is not confirmed");
         with_fault(SYS_reboot, "any", EIO).ok();
         assert!(lab.home.join("ran").exists());
+    });
+}
+
+#[test]
+fn abstract_socket_names_are_the_runs_own() {
+    const SERVER: &str = r#"import socket, sys
+def unix(kind=socket.SOCK_STREAM): return socket.socket(socket.AF_UNIX, kind)
+hosts, own = (b"\0" + word.encode() for word in sys.argv[1:])
+other_kind = unix(socket.SOCK_SEQPACKET); other_kind.bind(hosts); other_kind.listen()
+servers = [unix(), unix()]
+for server, name in zip(servers, [own, b""]):
+    server.bind(name); server.listen(); unix().connect(name or server.getsockname())
+print(unix().connect_ex(hosts) == 0, f"@{sys.argv[2]}\n" in open("/proc/net/unix").read())"#;
+    as_everyone(|lab| {
+        let name = lab.name();
+        let address = SocketAddr::from_abstract_name(&name).unwrap();
+        let _decoy = UnixListener::bind_addr(&address).unwrap();
+        lab.file("server.py", SERVER);
+        let words = format!("server.py {name} own-{name}");
+        assert_eq!(lab.host(&format!("python3 {words}")).ok(), "True True");
+        assert_eq!(lab.run(&words).ok(), "False False");
+    });
+}
+
+#[test]
+fn a_command_that_uses_up_the_guards_descriptors_is_still_ended_whole() {
+    const LEAK: &str = r#"import os, socket, subprocess, sys
+subprocess.Popen(["sh", "-c", "sleep 20; echo outlived"])
+held = []
+try:
+    while len(held) < 200: held.append(socket.socket())
+except OSError as error: print(error.strerror)
+os._exit(0)"#;
+    as_everyone(|lab| {
+        lab.file("leak.py", LEAK);
+        let ran = lab.host("ulimit -n 100; fumehood run --env PYTHONUNBUFFERED=1 leak.py");
+        assert_eq!(ran.ok(), "Too many open files");
+    });
+}
+
+#[test]
+fn the_scratch_stays_closed_and_holds_no_set_user_id_file() {
+    as_everyone(|lab| {
+        lab.inside("", "touch a && chmod u+s a")
+            .failed_with("not permitted");
+        lab.inside("", "chmod 755 ..")
+            .failed_with("Permission denied");
+        lab.inside("", "touch a && chmod 755 a .").ok();
+    });
+}
+
+#[test]
+fn the_scratch_is_measured_past_the_longest_path() {
+    const BURY: &str = r#"import os, time
+for level in range(25):
+    os.mkdir("outer")
+    if level: os.rename("n" * 250, "outer/" + "n" * 250)
+    else: held = open("outer/file", "wb")
+    os.rename("outer", "n" * 250)
+held.write(bytes(2 << 20)); held.close(); time.sleep(1)"#;
+    as_everyone(|lab| {
+        lab.file("bury.py", BURY);
+        lab.run("--disk 1m bury.py").ended_by("disk", 137);
+        lab.run("--disk 3m bury.py").ok();
+    });
+}
+
+#[test]
+fn no_multicast_group_can_be_joined() {
+    // Were it allowed, the join would be on loopback, which announces nothing.
+    const JOIN: &str = r#"import socket, struct
+request = struct.pack("Q128s", 1, struct.pack("HH4s", socket.AF_INET, 0, bytes([239, 1, 2, 3])))
+socket.socket().setsockopt(socket.IPPROTO_IP, 42, request)"#;
+    as_everyone(|lab| {
+        lab.file("join.py", JOIN);
+        lab.run("join.py").failed_with("not permitted");
+        lab.host("python3 join.py").ok();
+    });
+}
+
+#[test]
+fn a_file_systems_own_requests_can_read_but_not_change() {
+    const ASK: &str = r#"import errno, fcntl, sys
+for request in 0x80086601, 0x40086602, 0x40087602, 0x40047211, 0xc0406618:
+    try: fcntl.ioctl(open(sys.argv[1]), request, 0)
+    except OSError as error: print(error.errno in (errno.EOPNOTSUPP, errno.EPERM), end=" ")"#;
+    as_everyone(|lab| {
+        // Each has a null argument, and so could change nothing.
+        lab.file("ask.py", ASK);
+        assert_eq!(
+            lab.run("--read . ask.py ask.py").ok(),
+            "False True True True True"
+        );
+        assert!(
+            lab.host("python3 ask.py ask.py")
+                .ok()
+                .starts_with("False False")
+        );
     });
 }

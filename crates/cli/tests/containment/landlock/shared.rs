@@ -64,6 +64,9 @@ also_without_namespaces! {
     software: other_folders_on_path_show_only_the_program_that_was_named
     syscalls: what_any_user_may_do_outside_is_refused_inside
     syscalls: what_root_may_do_outside_is_refused_inside
+    files: a_read_grant_cannot_be_moved_aside_by_the_folder_that_holds_it
+    syscalls: the_hosts_core_handler_stays_off
+    syscalls: no_lease_can_hold_up_the_hosts_opens
     terminal: a_shell_inside_has_its_own_terminal_with_resize_and_job_control
     terminal: a_repl_can_be_interrupted_suspended_and_resumed
     terminal: a_pipeline_and_a_background_job_leave_the_terminal_alone

@@ -40,12 +40,9 @@ mod native_only {
         files: a_host_file_is_unreadable_by_any_route_until_it_is_granted
         files: the_root_shows_no_host_settings_sockets_or_devices
         files: only_the_scratch_and_write_grants_are_writable
-        files: the_nearest_grant_decides_and_a_link_leads_no_further
         files: each_run_has_a_new_scratch
         identity: the_command_is_never_root_and_the_receipt_says_who_it_is
         identity: strict_takes_a_subordinate_uid_where_the_host_offers_one
-        identity: files_written_to_a_grant_get_its_owner
-        identity: no_set_user_id_file_can_be_left_on_the_host
         identity: no_descriptor_is_inherited
         identity: the_environment_holds_only_what_was_asked_for_even_in_init
         identity: host_processes_and_their_shared_memory_are_out_of_reach
@@ -61,6 +58,7 @@ mod native_only {
         network: no_interface_leads_out_and_no_name_server_is_asked
         network: host_unix_sockets_are_unreachable_by_path_or_abstract_name
         syscalls: what_any_user_may_do_outside_is_refused_inside
+        syscalls: the_hosts_core_handler_stays_off
         syscalls: what_root_may_do_outside_is_refused_inside
         egress::rules: an_allowed_name_is_reached_and_no_other_is_even_looked_up
         egress::rules: a_raw_address_of_either_version_is_refused_at_once_unless_it_is_allowed

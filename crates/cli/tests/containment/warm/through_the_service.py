@@ -26,10 +26,9 @@ serve = ["plain-fumehood", "serve", "--listen=0", "--jobs=1", "--exit-with-stdin
 with subprocess.Popen(
     serve + options, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True, close_fds=False
 ) as server:
-    said = server.stderr.readline()
-    if "listening" not in said:
-        print(said, file=sys.stderr)
-        sys.exit(125)
+    while "listening" not in (said := server.stderr.readline()):
+        if not said:
+            sys.exit(125)
     with socket.create_connection(("127.0.0.1", said.rpartition(":")[2].strip())) as client:
         body = json.dumps({"language": "python", "code": code})
         head = f"POST /v1/run HTTP/1.0\r\nHost: localhost\r\nContent-Length: {len(body)}"
@@ -39,8 +38,8 @@ with subprocess.Popen(
 receipt = reply["receipt"]
 with open(os.environ["RECEIPT"], "w") as file:
     json.dump(receipt, file)
-if not receipt.get("warm"):
-    print("it was not warm", receipt, file=sys.stderr)
+if receipt.get("warm", False) == ("--write" in options):
+    print("it should be warm unless it has a write grant", receipt, file=sys.stderr)
     sys.exit(125)
 print(reply["stdout"], end="")
 print(reply["stderr"], *(it["fix"] for it in receipt["denials"]), end="", file=sys.stderr)

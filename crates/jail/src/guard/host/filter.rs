@@ -53,22 +53,20 @@ impl Host {
         );
         trap_sockets(table);
         for &(call, kind) in AIMED {
+            if let Some(process) = kind {
+                let is_wider = Test {
+                    relation: Relation::Unequal,
+                    ..Test::is(0, process)
+                };
+                add(table, call, &[is_wider], FORBID);
+            }
             // 0 is the caller itself.
-            let (position, kinds) = match kind {
-                Some(process) => (
-                    1,
-                    Rule::always(Action::Allow).when(
-                        &[Test {
-                            relation: Relation::Unequal,
-                            ..Test::is(0, process)
-                        }],
-                        FORBID,
-                    ),
-                ),
-                None => (0, Rule::always(Action::Allow)),
-            };
-            *rule_for(table, call) =
-                kinds.when(&[Test::has_any(position, u32::MAX)], Action::Notify);
+            add(
+                table,
+                call,
+                &[Test::has_any(kind.is_some().into(), u32::MAX)],
+                Action::Notify,
+            );
         }
         if !self.landlock_scopes_signals {
             trap_signals(table);
@@ -163,6 +161,15 @@ fn trap_sockets(table: &mut Table) {
         (libc::IPPROTO_IPV6, libc::IPV6_2292PKTOPTIONS, FORBID),
         (libc::SOL_SOCKET, libc::SO_BINDTODEVICE, FORBID),
         (libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, FORBID),
+        // Joining a group has the host announce it on its own network, even for a TCP socket.
+        (libc::IPPROTO_IP, libc::IP_ADD_MEMBERSHIP, FORBID),
+        (libc::IPPROTO_IP, libc::IP_ADD_SOURCE_MEMBERSHIP, FORBID),
+        (libc::IPPROTO_IP, libc::MCAST_JOIN_GROUP, FORBID),
+        (libc::IPPROTO_IP, libc::MCAST_JOIN_SOURCE_GROUP, FORBID),
+        (libc::IPPROTO_IPV6, libc::IPV6_ADD_MEMBERSHIP, FORBID),
+        (libc::IPPROTO_IPV6, libc::IPV6_JOIN_ANYCAST, FORBID),
+        (libc::IPPROTO_IPV6, libc::MCAST_JOIN_GROUP, FORBID),
+        (libc::IPPROTO_IPV6, libc::MCAST_JOIN_SOURCE_GROUP, FORBID),
         (libc::IPPROTO_TCP, libc::TCP_FASTOPEN_CONNECT, UNSUPPORTED),
     ] {
         add(

@@ -39,11 +39,14 @@ impl Reach {
         // A pipe, a socket or a memory file is in no folder.
         let is_nameless =
             real.is_relative() || real.as_os_str().as_encoded_bytes().starts_with(b"/memfd:");
-        is_nameless || is_within(real, &self.view.scratch) || self.view.is_writable(real)
+        // The scratch's own mode is what keeps the host's other users out.
+        let is_in_scratch = is_within(real, &self.view.scratch) && real != self.view.scratch;
+        is_nameless || is_in_scratch || self.view.is_writable(real)
     }
 
     pub fn may_read(&self, real: &Path) -> bool {
         self.may_change(real)
+            || real == self.view.scratch
             || real.starts_with("/proc")
             || real.starts_with("/dev")
             || self.view.shows(real)

@@ -81,10 +81,10 @@ impl Region {
     }
 }
 
-/// The built-in rules read only arguments whose high half the kernel drops. Taking that half as
-/// zero gives a call the answer of one that does the same thing, and saves most of the regions.
+/// Where a built-in rule reads only an argument's low half, the kernel drops the other. Taking that
+/// as zero gives a call the answer of one that does the same thing, and saves most of the regions.
 fn narrowed(custom: &Rule, built_in: &Rule) -> Rule {
-    let is_dropped = |test: &Test| test.high_half && reads(built_in, test.argument);
+    let is_dropped = |test: &Test| test.high_half && reads_as_int(built_in, test.argument);
     let mut rule = custom.clone();
     for case in &mut rule.cases {
         for test in case.tests.iter_mut().filter(|test| is_dropped(test)) {
@@ -94,9 +94,12 @@ fn narrowed(custom: &Rule, built_in: &Rule) -> Rule {
     rule
 }
 
-pub(super) fn reads(rule: &Rule, argument: u8) -> bool {
-    let mut tests = rule.cases.iter().flat_map(|case| &case.tests);
-    tests.any(|test| test.argument == argument)
+pub(super) fn reads_as_int(rule: &Rule, argument: u8) -> bool {
+    let tests = rule.cases.iter().flat_map(|case| &case.tests);
+    let halves = tests
+        .filter(|test| test.argument == argument)
+        .map(|test| test.high_half);
+    halves.max() == Some(false)
 }
 
 /// What the kernel would answer, were `custom` installed after `built_in`.

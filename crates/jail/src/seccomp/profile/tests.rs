@@ -197,7 +197,7 @@ fn assert_export_stacks(profile: Option<&Profile>, calls: &[&str], samples: &[[u
     {
         let as_the_kernel_reads = std::array::from_fn(|index| {
             let rule = table.get(&number_of(call).unwrap());
-            let is_int = rule.is_some_and(|rule| export::reads(rule, index as u8));
+            let is_int = rule.is_some_and(|rule| export::reads_as_int(rule, index as u8));
             arguments[index] & if is_int { 0xffff_ffff } else { u64::MAX }
         });
         let newest_first = profile

@@ -16,6 +16,8 @@ on_host ip address add 2001:db8::2/64 dev wire nodad
 on_host ip address add 10.77.0.2/24 dev wire
 ip link set wire up
 on_host ip link set wire up
+# The host's own, though on no interface.
+on_host ip route add local 203.0.113.77 dev lo
 
 echo '198.51.100.10 far.site.test' >world-hosts
 mount --bind world-hosts /etc/hosts

@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use fumehood_policy::{Denial, shell_word};
 use rustix::io::{Errno, Result};
 use rustix::net::SocketAddrUnix;
+use sha2::{Digest, Sha256};
 
 use super::{Context, connect_without_waiting};
 use crate::guard::bind;
@@ -22,7 +23,9 @@ pub struct Names {
     /// By device and inode.
     own_files: HashSet<(u64, u64)>,
     granted: HashSet<(u64, u64)>,
-    own_abstract: HashSet<Vec<u8>>,
+    /// Abstract names are shared with the whole host, so each of the run's starts with this.
+    prefix: String,
+    unnamed: u64,
 }
 
 impl Names {
@@ -35,23 +38,35 @@ impl Names {
             granted: sockets
                 .map(|metadata| (metadata.dev(), metadata.ino()))
                 .collect(),
+            prefix: format!(
+                "{}/",
+                view.scratch.file_name().unwrap_or_default().display()
+            ),
             ..Self::default()
         }
     }
 
     pub fn bind(&mut self, context: &Context<'_>, socket: &OwnedFd, address: &[u8]) -> Result<()> {
+        if bind::path_in(address).is_none() {
+            self.unnamed += 1;
+            // With no name at all, the caller asks for any that is free.
+            let any = format!("{}{}", self.prefix, self.unnamed);
+            let name = address.get(3..).unwrap_or(any.as_bytes());
+            return rustix::net::bind(socket, &self.own_form_of(name)?);
+        }
         if let Some(file) = bind::bind(context.judge, context.caller, socket, address)? {
             self.own_files.insert((file.st_dev, file.st_ino));
         }
         Ok(())
     }
 
-    pub fn listen(&mut self, socket: &OwnedFd, backlog: i32) -> Result<()> {
-        rustix::net::listen(socket, backlog)?;
-        let address = SocketAddrUnix::try_from(rustix::net::getsockname(socket)?)?;
-        self.own_abstract
-            .extend(address.abstract_name().map(<[u8]>::to_vec));
-        Ok(())
+    /// A name that was read back from a socket is in that form already.
+    fn own_form_of(&self, name: &[u8]) -> Result<SocketAddrUnix> {
+        if name.starts_with(self.prefix.as_bytes()) {
+            return SocketAddrUnix::new_abstract_name(name);
+        }
+        let hashed = format!("{}{:x}", self.prefix, Sha256::digest(name));
+        SocketAddrUnix::new_abstract_name(hashed.as_bytes())
     }
 
     pub fn connect(
@@ -64,12 +79,7 @@ impl Names {
             connect_without_waiting(socket, || rustix::net::connect(socket, &address))
         };
         let Some(path) = bind::path_in(address) else {
-            let name = address
-                .get(3..)
-                .filter(|name| self.own_abstract.contains(*name));
-            return connect(SocketAddrUnix::new_abstract_name(
-                name.ok_or(Errno::CONNREFUSED)?,
-            )?);
+            return connect(self.own_form_of(address.get(3..).ok_or(Errno::INVAL)?)?);
         };
         let file = Lookup::of(context.caller, libc::AT_FDCWD, path.to_vec())
             .reach(true)?

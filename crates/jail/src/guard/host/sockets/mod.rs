@@ -23,6 +23,7 @@ use syscalls::Sysno;
 use crate::guard::bind::read_address;
 use crate::guard::caller::Caller;
 use crate::guard::judge::Judge;
+use crate::guard::keepable;
 use crate::plan::Plan;
 use crate::refusal::{Refusal, Step, confirm as confirm_that};
 use crate::sys::notify::{self, Answer, Call, Listener};
@@ -115,7 +116,10 @@ impl Sockets {
             (_, kind) => kind,
         };
         let file = rustix::net::socket_with(family, kind, flags | SocketFlags::CLOEXEC, None)?;
-        let copy = rustix::io::fcntl_dupfd_cloexec(&file, 0)?;
+        let copy = keepable(rustix::io::fcntl_dupfd_cloexec(&file, 0)?).or_else(|_| {
+            self.sweep(context.tree);
+            keepable(rustix::io::fcntl_dupfd_cloexec(&file, 0)?)
+        })?;
         self.unconnected
             .insert(rustix::fs::fstat(&file)?.st_ino, (family, copy));
         Ok(Answer::Descriptor {
@@ -175,7 +179,7 @@ impl Sockets {
             (AddressFamily::UNIX, Sysno::bind) => {
                 self.local.bind(context, socket, address).map(done)
             }
-            (AddressFamily::UNIX, Sysno::listen) => self.local.listen(socket, backlog).map(done),
+            (AddressFamily::UNIX, Sysno::listen) => rustix::net::listen(socket, backlog).map(done),
             (AddressFamily::UNIX, _) => self.local.connect(context, socket, address),
             (_, Sysno::bind) => self
                 .tcp
