@@ -40,7 +40,7 @@ class LocalServer:
             encoding="utf-8",
             start_new_session=True,
         )
-        said = []
+        said: list[str] = []
         for line in (lines := self._process.stderr or ()):
             if line.startswith(_READY):
                 self.url = line.removeprefix(_READY).strip()

@@ -1,6 +1,7 @@
 """What every front end shares: languages, files, limits and the ceiling."""
 
 import base64
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -159,6 +160,17 @@ def test_a_secret_made_after_the_start_is_hidden_too(tmp_path):
         for name, shown in (("notes", "decoy"), (".env", "")):
             (tmp_path / name).write_text("decoy")
             assert server.run(command=["cat", str(tmp_path / name)])["stdout"] == shown
+
+
+def test_a_granted_file_that_is_replaced_is_seen_at_once(tmp_path):
+    data = tmp_path / "data"
+    data.touch()
+    with Server("--read", data) as server:
+        for text in "abc":
+            (tmp_path / "new").write_text(text)
+            (tmp_path / "new").replace(data)
+            assert printed(server.run(f"print(open('{data}').read())")) == text
+            time.sleep(0.1)
 
 
 def test_a_policy_that_scans_sees_the_requests_code(server, tmp_path):

@@ -69,10 +69,15 @@ def test_a_job_that_fills_the_servers_own_cgroup_ends_no_other():
         cannot_run("making a cgroup needs root")
     group.mkdir()
     try:
-        for limit in filter(Path.exists, [group / "memory.limit_in_bytes", group / "memory.memsw.limit_in_bytes"]):
+        for limit in filter(
+            Path.exists, [group / "memory.limit_in_bytes", group / "memory.memsw.limit_in_bytes"]
+        ):
             limit.write_text("150M")
         enter = ("sh", "-c", f'echo $$ >{group}/cgroup.procs; exec "$@"', "sh", FUMEHOOD)
-        with Server("--cold", "--jobs", 2, program=enter) as server, ThreadPoolExecutor() as clients:
+        with (
+            Server("--cold", "--jobs", 2, program=enter) as server,
+            ThreadPoolExecutor() as clients,
+        ):
             bystander = clients.submit(server.run, "sleep 99; echo fine", "sh")
             (sleeper,) = eventually(lambda: server.running("sleep\x0099"))
             assert server.run("b'x' * (250 << 20)")["receipt"]["outcome"]["limit"] == "memory"

@@ -142,8 +142,13 @@ def test_a_long_job_runs_once_a_stopping_worker_finishes_it_and_a_withdrawn_one_
 
 def test_a_job_that_nats_loses_is_sent_again_and_a_stale_withdrawal_takes_no_other(cluster):
     nats, front = cluster.nats(), cluster.front()
-    with ThreadPoolExecutor() as clients, socket.create_connection(("127.0.0.1", httpx.URL(front.url).port)) as leaver:
-        leaver.sendall(b'POST /v1/run HTTP/1.1\r\nHost: localhost\r\nContent-Length: 20\r\n\r\n{"command":["true"]}')
+    with (
+        ThreadPoolExecutor() as clients,
+        socket.create_connection(("127.0.0.1", httpx.URL(front.url).port)) as leaver,
+    ):
+        leaver.sendall(
+            b'POST /v1/run HTTP/1.1\r\nHost: localhost\r\nContent-Length: 20\r\n\r\n{"command":["true"]}'
+        )
         eventually(lambda: cluster.stored()["messages"] == 1)
         lost = clients.submit(front.run, "echo lost", "sh")
         eventually(lambda: cluster.stored()["messages"] == 2)

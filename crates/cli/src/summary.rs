@@ -35,7 +35,7 @@ pub fn of(receipt: &Receipt, limits: &Limits) -> String {
                 receipt
                     .denials
                     .iter()
-                    .any(|denial| denial.target == "the scratch"),
+                    .any(|denial| denial.target == Denial::SCRATCH),
             )
         }
         _ => {}

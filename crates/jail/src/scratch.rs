@@ -61,7 +61,7 @@ pub fn bytes_used(path: &Path) -> u64 {
                     folder.join(OsStr::from_bytes(name.as_bytes())),
                 ));
             } else {
-                share = stat.st_blocks.unsigned_abs() * 512 / (stat.st_nlink as u64).max(1);
+                share = (stat.st_blocks * 512 / (stat.st_nlink as i64).max(1)).unsigned_abs();
             }
             bytes += share.max(LEAST_FILE_BYTES);
         }

@@ -174,6 +174,10 @@ pub struct Denial {
 }
 
 impl Denial {
+    /// The target of a write that the disk limit refused.
+    #[doc(hidden)]
+    pub const SCRATCH: &str = "the scratch";
+
     #[doc(hidden)]
     pub fn new(
         operation: impl Into<String>,

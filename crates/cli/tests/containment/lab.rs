@@ -71,9 +71,13 @@ pub fn as_ordinary(test: impl Fn(&Lab)) {
 pub fn as_everyone(test: impl Fn(&Lab)) {
     // An engine makes the same container whoever asks.
     let is_in_container = crate::docker::socket_group().is_some();
-    // Under emulation there is time for only one user's second pass.
-    let is_second_pass = crate::landlock::either(false, std::env::var_os("EMULATED").is_some());
-    if !is_in_container && !is_second_pass {
+    // Under emulation there is time for both users only where the kernel treats them most differently.
+    let is_emulated = std::env::var_os("EMULATED").is_some();
+    let name = std::thread::current().name().unwrap_or_default().to_owned();
+    let needs_both = ["limits", "identity", "files", "syscalls", "warm"]
+        .iter()
+        .any(|it| name.starts_with(it));
+    if !is_in_container && (!is_emulated || needs_both) {
         as_root(&test);
     }
     as_ordinary(&test);

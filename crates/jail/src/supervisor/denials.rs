@@ -81,7 +81,7 @@ pub fn of_disk(limit: u64) -> Denial {
     let rule = format!("it is full, at its limit of {}", Size::Bytes(limit));
     Denial::new(
         "write",
-        "the scratch",
+        Denial::SCRATCH,
         rule,
         format!("--disk {}", Size::Bytes(limit * 2)),
     )

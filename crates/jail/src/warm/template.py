@@ -64,7 +64,7 @@ def prepare(frames: list[FrameType]) -> dict[str, object]:
     for name in COMMON_MODULES.split() + chosen:
         try:
             __import__(name)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             return {"Err": {"Import": f"{name}: {type(error).__name__}: {error}"[:1000]}}
     if _thread._count():
         return {"Err": {"Other": "a preloaded module started a thread, which a fork would lack"}}
@@ -74,15 +74,15 @@ def prepare(frames: list[FrameType]) -> dict[str, object]:
     for name in ("__main__", "builtins", "sys"):
         del preloaded[name]
     keep_for_ever(preloaded)
+    # Every fork would look for this module again, and find out that its script is no archive.
+    if not find_spec("usercustomize"):
+        absent["usercustomize"] = None
+    sys.modules.update(absent)  # type: ignore[arg-type]
     for path, finder in list(sys.path_importer_cache.items()):
         # A job's own files may be there.
         if finder is None or path.startswith((os.path.dirname(folder), "/tmp", "/dev/shm")):
             del sys.path_importer_cache[path]
-    # What every fork would find out again: that the script is no archive, and this is no module.
     sys.path_importer_cache[os.path.abspath(sys.argv[0])] = None
-    if not find_spec("usercustomize"):
-        absent["usercustomize"] = None
-    sys.modules.update(absent)  # type: ignore[arg-type]
     # A collection would write to every object, and so copy every page into the fork.
     gc.collect()
     gc.freeze()
@@ -172,10 +172,10 @@ def is_all_settled() -> bool:
     kinds = {kind for kind in set(map(type, made)) if hasattr(kind, "__del__")}
     if kinds and any(type(it) in kinds and not is_closed_file(it) for it in made):
         return False
-    if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
-        return False
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream, own in (sys.stdout, sys.__stdout__), (sys.stderr, sys.__stderr__):
+        if own is None or stream is not own:
+            return False
+        own.flush()
     # If the job has frozen objects too, they were not looked at. The listing has one descriptor.
     return id(sys.modules["__main__"]) in map(id, made) and len(os.listdir("/proc/self/fd")) <= 4
 
@@ -196,7 +196,7 @@ try:
     expect_script(script)
     # Only `atexit` may hold the frame, and through it the script's objects.
     del script
-except BaseException as error:
+except BaseException as error:  # noqa: BLE001
     # `site` would swallow it, and go on to the script.
     print(repr(error), file=sys.stderr, flush=True)
     os._exit(125)

@@ -5,11 +5,13 @@ mod paths;
 mod pool;
 mod printed;
 mod session;
+mod steps;
 mod version;
 mod warm;
 
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use fumehood::internal::{Job, Nursery, Program, Sandbox};
@@ -134,7 +136,7 @@ impl Engine {
             (self.log)("Python will start afresh for each job: its command has options");
             return Ok(());
         };
-        let shape = Self::shape(self.policy.limits, program, true);
+        let shape = self.shape(self.policy.limits, program, true);
         let job = Job {
             arguments: vec![python.file.clone().into()],
             ..self.job(&shape)
@@ -165,7 +167,8 @@ impl Engine {
             .is_ok_and(|(name, _)| name == PYTHON)
     }
 
-    fn shape(limits: Limits, program: &str, is_warm: bool) -> Shape {
+    fn shape(&self, limits: Limits, program: &str, is_warm: bool) -> Shape {
+        let granted = self.policy.read.iter().chain(&self.policy.write);
         Shape {
             limits: Limits {
                 timeout: None,
@@ -173,6 +176,9 @@ impl Engine {
             },
             program: program.into(),
             is_warm,
+            grants: granted
+                .map(|path| path.metadata().ok().map(|it| (it.dev(), it.ino())))
+                .collect(),
         }
     }
 

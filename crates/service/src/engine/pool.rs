@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fumehood::internal::Sandbox;
 use fumehood_policy::Limits;
 
-/// An older one may show files that have been replaced since.
+/// An older one may show system files that have been replaced since.
 const FRESH_FOR: Duration = Duration::from_secs(60);
 
 /// All that differs between the sandboxes of one engine.
@@ -17,6 +17,8 @@ pub struct Shape {
     pub limits: Limits,
     pub program: String,
     pub is_warm: bool,
+    /// A sandbox holds a grant by inode, and an editor saves a file as a new one.
+    pub grants: Vec<Option<(u64, u64)>>,
 }
 
 type Waiting = VecDeque<(Shape, Instant, Sandbox)>;

@@ -269,7 +269,7 @@ async fn furnish(jetstream: &jetstream::Context) -> Result<ObjectStore, Fault> {
     Ok(jetstream.create_object_store(config).await?)
 }
 
-fn header_of<'a>(message: &'a Message, name: impl header::IntoHeaderName) -> Option<&'a str> {
+fn header_of(message: &Message, name: impl header::IntoHeaderName) -> Option<&str> {
     message
         .headers
         .as_ref()?
