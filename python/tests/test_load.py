@@ -30,7 +30,7 @@ def cgroups():
     own = [line.split(":", 2)[1:] for line in proc("self", "cgroup").splitlines()]
     walks = [os.walk(f"/sys/fs/cgroup/{names}{path}") for names, path in own]
     return {
-        f"{parent}/{name}"
+        os.path.normpath(f"{parent}/{name}")
         for walk in walks
         for parent, names, _ in walk
         for name in names
@@ -169,3 +169,26 @@ def test_runs_that_are_killed_at_any_moment_leave_nothing(tmp_path):
         )
     )
     assert proc("self", "mountinfo") == mounts and not os.listdir(project)
+
+
+def test_container_runs_that_are_killed_at_any_moment_leave_no_container():
+    def docker(*words):
+        return subprocess.run(["docker", *words], capture_output=True, check=True).stdout
+
+    if not os.access("/var/run/docker.sock", os.W_OK):
+        cannot_run("there is no Docker engine")
+    image = f"fumehood-soak-{os.getpid()}"
+    subprocess.run([Path(__file__).parents[2] / "scripts/import-test-image", image, "sleep"], check=True)
+
+    def run(number):
+        child = subprocess.Popen([FUMEHOOD, "run", "--image", image, "--", "sleep", "90"], stdin=subprocess.DEVNULL)
+        time.sleep(0.01 * 300 ** random.Random(number).random())
+        child.kill()
+        return child.wait(PATIENCE)
+
+    try:
+        with ThreadPoolExecutor(8) as threads:
+            assert set(threads.map(run, range(200 if IS_SOAK else 8))) == {-signal.SIGKILL}
+        eventually(lambda: not docker("ps", "-aq", "--filter", f"ancestor={image}"))
+    finally:
+        docker("rmi", "--force", image)
