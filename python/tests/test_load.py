@@ -178,10 +178,14 @@ def test_container_runs_that_are_killed_at_any_moment_leave_no_container():
     if not os.access("/var/run/docker.sock", os.W_OK):
         cannot_run("there is no Docker engine")
     image = f"fumehood-soak-{os.getpid()}"
-    subprocess.run([Path(__file__).parents[2] / "scripts/import-test-image", image, "sleep"], check=True)
+    subprocess.run(
+        [Path(__file__).parents[2] / "scripts/import-test-image", image, "sleep"], check=True
+    )
 
     def run(number):
-        child = subprocess.Popen([FUMEHOOD, "run", "--image", image, "--", "sleep", "90"], stdin=subprocess.DEVNULL)
+        child = subprocess.Popen(
+            [FUMEHOOD, "run", "--image", image, "--", "sleep", "90"], stdin=subprocess.DEVNULL
+        )
         time.sleep(0.01 * 300 ** random.Random(number).random())
         child.kill()
         return child.wait(PATIENCE)

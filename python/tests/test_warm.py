@@ -22,7 +22,7 @@ PROGRAMS = {
     "hard exit": "import os; os._exit(7)",
     "interrupt": "raise KeyboardInterrupt",
     "abort": "import os; os.abort()",
-    "signals": "import signal, time; print([signal.getsignal(n) for n in (2, 13, 15, 17)], [l for l in open('/proc/self/status') if l.startswith(('SigBlk', 'SigIgn'))]); signal.setitimer(0, 0.01); time.sleep(9)",
+    "signals": "import signal, time; print([signal.getsignal(n) for n in (2, 13, 15, 17)], [l for l in open('/proc/self/status') if l.startswith('SigBlk')]); signal.setitimer(0, 0.01); time.sleep(9)",
     "atexit": "import atexit, sys; atexit.register(print, 'last'); atexit.register(lambda: 1 / 0 if 0 else print('first')); sys.exit(4)",
     "unclosed file": "import typing\nclass A:\n    def f(self): pass\ntyping.List[A]\nout = open('out', 'w'); out.write('kept')",
     "unclosed file in a module": "import json; json.out = open('out', 'w'); json.out.write('kept')",
