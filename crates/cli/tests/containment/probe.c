@@ -83,7 +83,8 @@ static int fork_up_to(long most) {
     for (pid_t child; made < most && (child = fork()) >= 0; made++)
         if (!child) close(gate[1]), _exit(read(gate[0], &byte, 1));
     printf("%d\n", made);
-    usleep(300000);
+    // With no cgroup a full tree is noticed only by a reading, and a slow machine takes few.
+    sleep(2);
     return made < most;
 }
 
