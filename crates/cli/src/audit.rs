@@ -1,6 +1,6 @@
 //! `fumehood audit`
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fumehood_audit::{Audit, Format, Options, Severity};
 
-use crate::print;
+use crate::{print, same_file};
 
 const FINDINGS: u8 = 1;
 const COULD_NOT_AUDIT: u8 = 2;
@@ -92,9 +92,10 @@ fn audit(args: &Args) -> Result<u8, Box<dyn std::error::Error>> {
                 rules.join("\n  ")
             )
         })?;
-        write_report(&page)?;
+        print::out(page);
         return Ok(0);
     }
+    same_file::check_stdout([("the file to audit", args.path.clone())])?;
     let options = Options {
         production: args.production,
         pedantic: args.pedantic,
@@ -117,12 +118,12 @@ fn audit(args: &Args) -> Result<u8, Box<dyn std::error::Error>> {
     }
     let audit = Audit::of(&args.path, &options)?;
     if args.diff {
-        write_report(&audit.diff()?)?;
+        print::out(audit.diff()?);
         if audit.is_incomplete() {
             print::error("some files could not be audited; run without --diff to see why");
         }
     } else {
-        write_report(&audit.report().render(format(args.format)))?;
+        print::out(audit.report().render(format(args.format)));
     }
     Ok(match audit.worst() {
         _ if audit.is_incomplete() => COULD_NOT_AUDIT,
@@ -142,15 +143,4 @@ fn format(name: FormatName) -> Format {
         FormatName::Sarif => Format::Sarif,
         FormatName::Html => Format::Html,
     }
-}
-
-/// A reader that stops early, such as `head`, does not change the verdict, but a full disk does.
-fn write_report(text: &str) -> io::Result<()> {
-    io::stdout().write_all(text.as_bytes()).or_else(|error| {
-        if error.kind() == io::ErrorKind::BrokenPipe {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
 }

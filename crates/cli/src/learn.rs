@@ -1,7 +1,6 @@
 //! `fumehood policy learn`.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 
@@ -10,7 +9,7 @@ use fumehood_policy::{Outcome, propose};
 
 use crate::options::PolicyOptions;
 use crate::run::{REFUSED, Subject};
-use crate::{print, summary};
+use crate::{print, same_file, summary};
 
 #[derive(clap::Args)]
 #[command(
@@ -31,17 +30,20 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 fn learn(args: Args) -> Result<ExitCode, Box<dyn std::error::Error>> {
+    same_file::check_stdout(args.options.file())?;
     let mut policy = args.options.into_policy()?;
     (policy.explain, policy.network.learning) = (true, true);
     let job = args.subject.into_job(policy);
     // Standard output is for the proposal, which the command must have no hand in.
-    let mut proposal = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let proposal = io::stdout().as_fd().try_clone_to_owned()?;
     rustix::stdio::dup2_stdout(io::stderr())?;
     let receipt = run_in_this_process(&job, None);
     print::err(summary::of(&receipt, &job.policy.limits));
     if matches!(receipt.outcome, Outcome::Refused { .. }) {
         return Ok(ExitCode::from(REFUSED));
     }
-    proposal.write_all(propose(&job.policy, &receipt.denials)?.as_bytes())?;
-    Ok(ExitCode::SUCCESS)
+    print::out_to(proposal, propose(&job.policy, &receipt.denials)?);
+    Ok(receipt
+        .output_error
+        .map_or(ExitCode::SUCCESS, |_| REFUSED.into()))
 }

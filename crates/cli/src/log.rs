@@ -1,7 +1,9 @@
 //! The audit log: JSON Lines that any number of runs can append to at once.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
@@ -90,9 +92,23 @@ impl Log {
         let write = || -> io::Result<()> {
             // A long line can take several writes, which another run's must not come between.
             self.file.lock()?;
-            let written = (&self.file).write_all(line.as_bytes());
+            let start = if self.may_end_mid_line() { "\n" } else { "" };
+            let written = (&self.file).write_all([start, &line].concat().as_bytes());
             self.file.unlock().and(written)
         };
         write().map_err(|error| cannot_write(&self.path, &error))
+    }
+
+    /// A full disk or a kill can tear any run's line at any time. A log that may be written but
+    /// not read is taken to be torn, since an empty line loses nothing.
+    fn may_end_mid_line(&self) -> bool {
+        let file = self.file.metadata().ok().filter(Metadata::is_file);
+        let Some(end) = file.and_then(|file| file.len().checked_sub(1)) else {
+            return false;
+        };
+        let mut last = [0];
+        let reader = File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()));
+        let read = reader.and_then(|reader| reader.read_exact_at(&mut last, end));
+        read.is_err() || last != *b"\n"
     }
 }

@@ -12,6 +12,7 @@ mod print;
 mod record;
 mod report;
 mod run;
+mod same_file;
 mod scan;
 mod serve;
 mod summary;
@@ -84,27 +85,53 @@ fn main() -> ExitCode {
     } else {
         Cli::try_parse().map(|cli| cli.action)
     };
-    match parsed {
-        Ok(action) => match action {
-            Action::Run(args) => run::run(*args),
-            Action::Audit(args) => audit::run(args),
-            Action::Scan(args) => scan::run(&args),
-            Action::Doctor(args) => doctor::run(&args),
-            Action::Policy(action) => policy::run(action),
-            Action::Serve(args) => serve::serve(*args),
-            Action::Worker(args) => serve::work(*args),
-            Action::Mcp(args) => serve::mcp(*args),
-            Action::Completions(args) => manual::completions(&args, Cli::command()),
-            Action::Man => manual::man(Cli::command()),
-        },
-        Err(error) => {
-            let _ = error.print();
-            // Any other status of `run` could be taken for the command's own.
-            ExitCode::from(match (error.use_stderr(), is_run) {
-                (false, _) => 0,
-                (true, true) => run::REFUSED,
-                (true, false) => 2,
-            })
+    let failing = match &parsed {
+        Ok(action) => action.failing_status(),
+        // Any other status of `run` could be taken for the command's own.
+        Err(_) if is_run => run::REFUSED,
+        Err(_) => 2,
+    };
+    let status = match parsed {
+        Ok(action) => action.perform(),
+        Err(mistake) if mistake.use_stderr() => {
+            let _ = mistake.print();
+            failing.into()
+        }
+        Err(help) => {
+            print::out_with(|| help.print());
+            ExitCode::SUCCESS
+        }
+    };
+    print::failure().map_or(status, |failure| {
+        print::error(failure);
+        failing.into()
+    })
+}
+
+impl Action {
+    fn perform(self) -> ExitCode {
+        match self {
+            Self::Run(args) => run::run(*args),
+            Self::Audit(args) => audit::run(args),
+            Self::Scan(args) => scan::run(&args),
+            Self::Doctor(args) => doctor::run(&args),
+            Self::Policy(action) => policy::run(action),
+            Self::Serve(args) => serve::serve(*args),
+            Self::Worker(args) => serve::work(*args),
+            // Its library prints through `io::stdout`.
+            Self::Mcp(_) if !print::check_stdout() => ExitCode::FAILURE,
+            Self::Mcp(args) => serve::mcp(*args),
+            Self::Completions(args) => manual::completions(&args, Cli::command()),
+            Self::Man => manual::man(Cli::command()),
+        }
+    }
+
+    /// The status by which this subcommand says that it could not do its job.
+    fn failing_status(&self) -> u8 {
+        match self {
+            Self::Run(_) | Self::Policy(policy::Action::Learn(_)) => run::REFUSED,
+            Self::Audit(_) | Self::Scan(_) | Self::Serve(_) | Self::Worker(_) | Self::Mcp(_) => 2,
+            Self::Doctor(_) | Self::Policy(_) | Self::Completions(_) | Self::Man => 1,
         }
     }
 }

@@ -49,11 +49,14 @@ fn describe(command: &mut clap::Command, page: &mut impl Write) -> io::Result<()
 }
 
 fn show(text: io::Result<Vec<u8>>) -> ExitCode {
-    match text.and_then(|text| io::stdout().write_all(&text)) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+    match text {
+        Ok(text) => {
+            print::out(String::from_utf8_lossy(&text));
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
             print::error(error);
             ExitCode::FAILURE
         }
-        _ => ExitCode::SUCCESS,
     }
 }

@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 
 use fumehood::internal::{load_policy, resolve_path};
 use fumehood_policy::{
-    Backend, Control, Count, Cpus, Limit, LimitChanges, Pattern, Policy, ScanMode, Size, Time,
+    Backend, Control, Count, Cpus, Limit, LimitChanges, PRESETS, Pattern, Policy, ScanMode, Size,
+    Time,
 };
 
 use crate::network::NetworkOptions;
+use crate::same_file::Named;
 
 #[derive(clap::Args)]
 pub struct PolicyOptions {
@@ -34,7 +36,7 @@ pub struct PolicyOptions {
     write: Vec<PathBuf>,
     /// Make a project writable and current, under the agent policy
     #[arg(long, value_name = "DIR")]
-    workspace: Option<PathBuf>,
+    pub workspace: Option<PathBuf>,
     /// Make what matches unreadable inside the grants; '!GLOB' lifts a rule
     #[arg(long, value_name = "GLOB")]
     hide: Vec<Pattern>,
@@ -90,16 +92,48 @@ struct LimitOptions {
 
 impl PolicyOptions {
     pub fn into_policy(self) -> Result<Policy, String> {
-        let loaded = self.policy.as_deref().map(load_policy).transpose();
-        let mut policy = loaded
-            .map_err(|error| error.to_string())?
-            .unwrap_or_else(|| {
-                if self.workspace.is_some() {
-                    Policy::agent()
-                } else {
-                    Policy::clean()
-                }
-            });
+        let base = self.base()?;
+        self.apply(base)
+    }
+
+    /// The policy that the other options change.
+    pub fn base(&self) -> Result<Policy, String> {
+        match &self.policy {
+            Some(name) => load_policy(name).map_err(|error| error.to_string()),
+            None if self.workspace.is_some() => Ok(Policy::agent()),
+            None => Ok(Policy::clean()),
+        }
+    }
+
+    /// The policy's file, unless a built-in policy is named.
+    pub fn file(&self) -> Option<Named> {
+        let is_preset = |name: &PathBuf| PRESETS.iter().any(|it| name.as_os_str() == *it);
+        let file = self.policy.clone().filter(|name| !is_preset(name));
+        file.map(|file| ("--policy", file))
+    }
+
+    /// Every path that these options and `base` name, even if one of them will be refused.
+    pub fn paths<'a>(&'a self, base: Option<&'a Policy>) -> impl Iterator<Item = Named> + 'a {
+        let given = [
+            ("--seccomp", self.seccomp.as_slice()),
+            ("--read", &self.read),
+            ("--write", &self.write),
+        ];
+        let loaded = base.into_iter().flat_map(|policy| {
+            [
+                ("the policy's seccomp profile", policy.seccomp.as_slice()),
+                ("a read grant of the policy", &policy.read),
+                ("a write grant of the policy", &policy.write),
+            ]
+        });
+        let resolve =
+            |path: &PathBuf| resolve_path(Path::new("."), path).unwrap_or_else(|_| path.clone());
+        let others = (given.into_iter().chain(loaded))
+            .flat_map(move |(name, paths)| paths.iter().map(move |path| (name, resolve(path))));
+        self.file().into_iter().chain(others)
+    }
+
+    pub fn apply(self, mut policy: Policy) -> Result<Policy, String> {
         if let Some(folder) = self.workspace {
             let found = resolve_path(Path::new("."), &folder);
             policy.workspace = Some(found.map_err(|error| format!("--workspace: {error}"))?);

@@ -7,7 +7,7 @@ use fumehood::internal::{load_policy, read_text, resolve_path};
 use fumehood_policy::{MAX_POLICY_BYTES, printable, srt};
 
 use crate::options::PolicyOptions;
-use crate::{learn, print};
+use crate::{learn, print, same_file};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -37,13 +37,14 @@ pub fn run(action: Action) -> ExitCode {
     let results = match action {
         Action::Show { name, mut options } => {
             options.policy = name.or(options.policy);
-            vec![
-                options
-                    .into_policy()
-                    .and_then(|policy| policy.to_toml().map_err(|error| error.to_string())),
-            ]
+            let policy =
+                same_file::check_stdout(options.file()).and_then(|()| options.into_policy());
+            vec![policy.and_then(|policy| policy.to_toml().map_err(|error| error.to_string()))]
         }
-        Action::Import { file } => vec![import(&file)],
+        Action::Import { file } => {
+            let checked = same_file::check_stdout([("the settings", file.clone())]);
+            vec![checked.and_then(|()| import(&file))]
+        }
         Action::Learn(args) => return learn::run(*args),
         Action::Check { files } => files.into_iter().map(check).collect(),
     };

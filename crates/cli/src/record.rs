@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 
+use crate::same_file::{is_stream, standard_stream_to};
+
 /// Opened before the run, so that a bad path costs no run, and no link left by one is followed.
 pub struct Record {
     path: PathBuf,
@@ -21,6 +23,12 @@ impl Record {
     pub fn reserve(path: PathBuf) -> Result<Self, String> {
         let (file, place) = open(&path).map_err(|error| cannot_write(&path, &error))?;
         Ok(Self { path, file, place })
+    }
+
+    /// Empties the file. If fumehood is killed, an earlier run's record must not pass for this one's.
+    pub fn clear(&self) -> Result<(), String> {
+        let cleared = self.place.as_ref().map_or(Ok(()), |_| self.file.set_len(0));
+        cleared.map_err(|error| cannot_write(&self.path, &error))
     }
 
     pub fn write(self, text: &str) -> Result<(), String> {
@@ -50,13 +58,6 @@ impl Record {
     }
 }
 
-/// Such a name may stand for a stream that others are writing to.
-fn is_stream(path: &Path) -> bool {
-    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
-        .iter()
-        .any(|streams| path.starts_with(streams))
-}
-
 pub fn open_to_append(path: &Path, mode: u32) -> io::Result<File> {
     let mut flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC;
     flags.set(OFlags::NOFOLLOW, !is_stream(path));
@@ -64,6 +65,11 @@ pub fn open_to_append(path: &Path, mode: u32) -> io::Result<File> {
         Err(rustix::io::Errno::LOOP) => Err(io::Error::other(
             "it is a symbolic link, which an earlier run could have left: name the file itself",
         )),
+        // A second descriptor has its own position, and the stream would write over what it adds.
+        Ok(file) if is_stream(path) => match standard_stream_to(&rustix::fs::fstat(&file)?) {
+            Some(stream) => Ok(stream.try_clone_to_owned()?.into()),
+            None => Ok(file.into()),
+        },
         opened => Ok(opened?.into()),
     }
 }
@@ -73,8 +79,6 @@ fn open(path: &Path) -> io::Result<(File, Option<(OwnedFd, OsString)>)> {
     if is_stream(path) || !file.metadata()?.is_file() {
         return Ok((file, None));
     }
-    // If fumehood is killed, an earlier run's record must not pass for this one's.
-    file.set_len(0)?;
     let real = path.canonicalize()?;
     let (folder, name) = real
         .parent()

@@ -13,6 +13,8 @@ pub fn of(receipt: &Receipt, job: Option<&Job>) -> String {
     blocks.extend(job.map(|job| code_block(&command_line(job))));
     blocks.push("## Outcome".into());
     blocks.extend(outcome(receipt));
+    let lost = receipt.output_error.as_deref().map(code);
+    blocks.extend(lost.map(|error| format!("Some of its output was lost: {error}")));
     let ran = !matches!(receipt.outcome, Outcome::Refused { .. });
     if ran {
         blocks.extend(["## Controls".into(), controls(receipt)]);

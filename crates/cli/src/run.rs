@@ -1,7 +1,7 @@
 //! `fumehood run`.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -11,9 +11,11 @@ use fumehood_policy::{Backend, Policy, Receipt, printable};
 use crate::log::Log;
 use crate::options::PolicyOptions;
 use crate::record::Record;
+use crate::same_file::{self, Destination, Named};
 use crate::{print, report, summary};
 
 pub const REFUSED: u8 = 125;
+const SHELL: &str = "/bin/sh";
 
 #[derive(clap::Args)]
 #[command(
@@ -63,15 +65,38 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn into_job(self, policy: Policy) -> Job {
+    fn is_command(&self) -> bool {
         // The parser drops the `--`, so it is looked for just before the words that it kept.
-        let is_command = std::env::args_os()
-            .rev()
+        let mut backwards = std::env::args_os().rev();
+        backwards
             .nth(self.words.len())
-            .is_some_and(|word| word == "--");
+            .is_some_and(|word| word == "--")
+    }
+
+    /// The script, or each file that the program could be for a command that starts in `start`.
+    fn program_paths(&self, start: &Path) -> Vec<Named> {
+        let first = Path::new(self.words.first().map_or(OsStr::new(""), |word| word));
+        let program = |path| ("the program", path);
+        match &self.line {
+            Some(_) => vec![program(SHELL.into())],
+            None if !self.is_command() => vec![("the script", first.into())],
+            None if first.components().count() > 1 => vec![program(start.join(first))],
+            None => std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+                .map(|folder| program(start.join(folder).join(first)))
+                .filter(|(_, path)| path.exists())
+                .collect(),
+        }
+    }
+
+    fn arguments(&self) -> impl Iterator<Item = &OsString> {
+        self.words.iter().skip(self.line.is_none().into())
+    }
+
+    pub fn into_job(self, policy: Policy) -> Job {
+        let is_command = self.is_command();
         let mut words = self.words.into_iter();
         let (program, first_arguments) = match self.line {
-            Some(line) => (Program::Command("/bin/sh".into()), vec!["-c".into(), line]),
+            Some(line) => (Program::Command(SHELL.into()), vec!["-c".into(), line]),
             None if is_command => (
                 Program::Command(words.next().unwrap_or_default()),
                 Vec::new(),
@@ -93,6 +118,7 @@ impl Subject {
 
 pub fn run(args: Args) -> ExitCode {
     match run_and_record(args) {
+        Ok(receipt) if receipt.output_error.is_some() => ExitCode::from(REFUSED),
         Ok(receipt) => ExitCode::from(receipt.outcome.exit_code()),
         Err(error) => {
             print::error(error);
@@ -101,7 +127,25 @@ pub fn run(args: Args) -> ExitCode {
     }
 }
 
+fn refuse_shared_files(args: &Args, base: Option<&Policy>) -> Result<(), String> {
+    let destinations = [
+        (args.receipt.as_deref()).and_then(|path| Destination::replaced("--receipt", path)),
+        (args.report.as_deref()).and_then(|path| Destination::replaced("--report", path)),
+        (args.log.as_deref()).and_then(|path| Destination::appended("--log", path)),
+    ];
+    let destinations = Vec::from_iter(destinations.into_iter().flatten());
+    let workspace = (args.options.workspace.as_deref()).or_else(|| base?.workspace.as_deref());
+    // The command starts in the caller's folder or in the workspace.
+    let starts = std::iter::once(Path::new("")).chain(workspace);
+    let programs = (starts.clone()).flat_map(|start| args.subject.program_paths(start));
+    let arguments = starts.flat_map(|start| args.subject.arguments().map(|word| start.join(word)));
+    let inputs = programs.chain(args.options.paths(base));
+    same_file::check(&destinations, inputs, arguments)
+}
+
 fn run_and_record(args: Args) -> Result<Receipt, String> {
+    let base = args.options.base();
+    refuse_shared_files(&args, base.as_ref().ok())?;
     let record = args.receipt.map(Record::reserve).transpose()?;
     let for_people = args.report.map(Record::reserve).transpose()?;
     let log = args
@@ -110,7 +154,13 @@ fn run_and_record(args: Args) -> Result<Receipt, String> {
         .map(Log::open)
         .transpose()?
         .map(Arc::new);
-    let job = args.options.into_policy().map(|policy| Job {
+    // Only now, so that a file that cannot be opened costs no other its contents.
+    record
+        .iter()
+        .chain(&for_people)
+        .try_for_each(Record::clear)?;
+    let policy = base.and_then(|base| args.options.apply(base));
+    let job = policy.map(|policy| Job {
         transcript: for_people.as_ref().map(|_| Default::default()),
         on_denial: (log.clone()).map(|log| OnDenial(Arc::new(move |denial| log.denial(denial)))),
         ..args.subject.into_job(Policy {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use fumehood_policy::{Scan, printable, printable_json};
 
-use crate::print;
+use crate::{print, same_file};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fumehood scan setup.py install.sh\n\n\
@@ -19,6 +19,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> ExitCode {
+    let files = args
+        .files
+        .iter()
+        .map(|file| ("a file to scan", file.clone()));
+    if let Err(error) = same_file::check_stdout(files) {
+        print::error(error);
+        return ExitCode::from(2);
+    }
     let mut scan = Scan::default();
     for file in &args.files {
         fumehood_scan::file(file, None, &mut scan);

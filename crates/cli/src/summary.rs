@@ -40,6 +40,9 @@ pub fn of(receipt: &Receipt, limits: &Limits) -> String {
         }
         _ => {}
     }
+    if let Some(error) = &receipt.output_error {
+        text += &format!("fumehood: {}\n", printable(error));
+    }
     text
 }
 

@@ -46,9 +46,10 @@ pub use policy::Policy;
 #[doc(hidden)]
 pub mod internal {
     pub use fumehood_jail::desk::Unusable;
+    pub use fumehood_jail::parts::Blocking;
     pub use fumehood_jail::parts::files::read_text;
     pub use fumehood_jail::{
-        Excerpt, Job, Nursery, OnDenial, Program, Transcript, resolve_without_plugins,
+        Excerpt, Job, Nursery, OnDenial, Program, Transcript, before_main, resolve_without_plugins,
     };
 
     pub use crate::backend::run_in_this_process;

@@ -34,7 +34,7 @@ pub mod parts {
     pub use crate::refusal::{Finding, Refusal, Step, confirm, off};
     pub use crate::supervisor::controls::{arm, judge};
     pub use crate::supervisor::input::Input;
-    pub use crate::supervisor::output::{Output, spawn_relay};
+    pub use crate::supervisor::output::{Blocking, Output, spawn_relay};
     pub use crate::supervisor::{denials, take_signals};
     pub use crate::sys::{files, signal};
 }

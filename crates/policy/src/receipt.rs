@@ -259,6 +259,9 @@ pub struct Receipt {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub warm: bool,
     pub outcome: Outcome,
+    /// Present if some of what the command printed could not be passed on, as to a full disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_error: Option<String>,
     pub usage: Usage,
     /// Every control, unless the run was refused.
     pub controls: BTreeMap<Control, ControlReport>,
@@ -280,6 +283,7 @@ impl Receipt {
             image: None,
             warm: false,
             outcome,
+            output_error: None,
             usage: Usage::default(),
             controls: BTreeMap::new(),
             denials: Vec::new(),

@@ -14,6 +14,7 @@ mod identity;
 mod lab;
 mod landlock;
 mod limits;
+mod lost_data;
 mod network;
 mod profiles;
 mod refusals;

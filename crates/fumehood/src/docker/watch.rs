@@ -63,11 +63,13 @@ impl Watch<'_> {
                 .container
                 .kill(self.first_process.as_ref().map(AsFd::as_fd));
         }
-        self.output
+        let output_error = self
+            .output
             .drain(cut_short.is_none(), self.cancel, &self.signals);
         let outcome = cut_short.unwrap_or_else(|| self.own_end(&progress));
 
         let mut receipt = Receipt::new(Backend::Docker, outcome.clone());
+        receipt.output_error = output_error;
         receipt.usage.wall_ms = u64::try_from(wall.as_millis()).unwrap_or(u64::MAX);
         receipt.usage.cpu_ms = u64::try_from(progress.cpu.as_millis()).unwrap_or(u64::MAX);
         receipt.usage.peak_memory_bytes = progress.peak_memory;

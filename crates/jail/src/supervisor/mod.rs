@@ -231,7 +231,7 @@ fn supervise(
 pub fn take_signals() -> std::io::Result<Signals> {
     // Were it ignored, the kernel would reap children before they could be waited for.
     signal::restore_default(Signal::CHILD);
-    signal::block(&[Signal::PIPE, Signal::TTIN, Signal::TTOU]);
+    signal::block(&[Signal::PIPE, Signal::XFSZ, Signal::TTIN, Signal::TTOU]);
     let heeded = FORWARDED
         .into_iter()
         .chain([Signal::TSTP])

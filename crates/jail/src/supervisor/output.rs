@@ -3,8 +3,8 @@
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFlags};
@@ -103,6 +103,8 @@ pub struct Output {
     /// Each relay holds the writer, so the reader hangs up when the last has finished.
     drained: OwnedFd,
     busy: Option<Arc<OwnedFd>>,
+    /// The first write that failed.
+    error: Arc<OnceLock<String>>,
 }
 
 impl Output {
@@ -121,6 +123,7 @@ impl Output {
             transcript,
             drained,
             busy: Some(Arc::new(busy)),
+            error: Arc::default(),
         })
     }
 
@@ -166,7 +169,8 @@ impl Output {
 
     pub fn relay(&mut self, source: OwnedFd, destination: BorrowedFd<'static>) -> io::Result<()> {
         let (budget, busy) = (self.budget.clone(), self.busy.clone());
-        let transcript = self.transcript.clone();
+        let (transcript, first_error) = (self.transcript.clone(), self.error.clone());
+        let is_stderr = destination.as_raw_fd() == stderr().as_raw_fd();
         spawn_relay(move || {
             let _busy = busy;
             // Most commands leave one of their streams silent, and it needs no buffer.
@@ -181,9 +185,17 @@ impl Output {
                     .map_or(length, |budget| budget.spend(length));
                 let allowed = chunk.get(..allowed).unwrap_or_default();
                 if let Some(transcript) = &transcript {
-                    transcript.record(destination.as_raw_fd() == stderr().as_raw_fd(), allowed);
+                    transcript.record(is_stderr, allowed);
                 }
-                Blocking(destination).write_all(allowed)?;
+                if let Err(error) = Blocking(destination).write_all(allowed) {
+                    // A reader that has left wants no more. The command gets SIGPIPE, as outside.
+                    if error.kind() != io::ErrorKind::BrokenPipe {
+                        let stream = if is_stderr { "error" } else { "output" };
+                        first_error
+                            .get_or_init(|| format!("cannot write standard {stream}: {error}"));
+                    }
+                    return Err(error);
+                }
                 source.consume(length);
             }
             Ok(())
@@ -201,18 +213,30 @@ impl Output {
         self.budget.as_ref().map(|budget| budget.exceeded.as_fd())
     }
 
-    /// Waits for the reader to take the last of the output, unless someone asks to stop.
-    pub fn drain(&mut self, patient: bool, cancel: Option<BorrowedFd<'_>>, signals: &Signals) {
+    /// Waits for the reader to take the last of the output, unless someone asks to stop. Returns
+    /// why some was lost. If the run was cut short, its outcome already says so.
+    pub fn drain(
+        &mut self,
+        patient: bool,
+        cancel: Option<BorrowedFd<'_>>,
+        signals: &Signals,
+    ) -> Option<String> {
         self.busy = None;
         let mut limit = (!patient).then_some(DRAIN_GRACE);
         let watched = [Some(self.drained.as_fd()), cancel, Some(signals.as_fd())];
-        while let Ok([false, false, true]) = files::wait_readable(watched, limit) {
+        let is_drained = loop {
+            match files::wait_readable(watched, limit) {
+                Ok([false, false, true]) => {}
+                ready => break ready.is_ok_and(|[is_drained, ..]| is_drained),
+            }
             if !matches!(
                 signals.next(),
                 Some(Signal::WINCH | Signal::CONT | Signal::TSTP)
             ) {
                 limit = Some(DRAIN_GRACE);
             }
-        }
+        };
+        let abandoned = "the last of the output was not read before the run was told to stop";
+        (self.error.get().cloned()).or_else(|| (patient && !is_drained).then(|| abandoned.into()))
     }
 }

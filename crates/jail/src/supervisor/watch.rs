@@ -88,8 +88,9 @@ impl Watch<'_> {
         let reaped = settled.is_none().then(|| init.reap().ok()).flatten();
         remains.take_if(|_| settled.is_none());
         let used = (settled.or(reaped.as_ref().map(|reaped| reaped.used))).unwrap_or_default();
-        self.output
-            .drain(matches!(end, End::Own(_)), self.cancel, &self.signals);
+        let output_error =
+            self.output
+                .drain(matches!(end, End::Own(_)), self.cancel, &self.signals);
         self.terminal = None;
 
         let cpu = [
@@ -100,6 +101,7 @@ impl Watch<'_> {
         let cpu = cpu.into_iter().flatten().max().unwrap_or_default();
         let init_signal = reaped.as_ref().and_then(|reaped| reaped.status.signal());
         let mut receipt = Receipt::new(self.plan.backend, self.outcome(end, cpu, init_signal));
+        receipt.output_error = output_error;
         receipt.usage.wall_ms = u64::try_from(wall.as_millis()).unwrap_or(u64::MAX);
         receipt.usage.cpu_ms = u64::try_from(cpu.as_millis()).unwrap_or(u64::MAX);
         receipt.usage.peak_memory_bytes = self

@@ -1,8 +1,10 @@
 //! The MCP front end. Both tools run inside the operator's policy, which no argument can name.
 
 mod render;
+mod stdout;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 
 use rmcp::model::{
@@ -45,8 +47,9 @@ struct AuditRequest {
 struct Tools(Arc<Engine>);
 
 pub async fn serve(engine: Arc<Engine>, stop: Stop) -> Result<(), String> {
+    let (stdout, mut failures) = stdout::watched();
     let talk = async {
-        let session = Tools(engine).serve(rmcp::transport::stdio()).await;
+        let session = Tools(engine).serve((tokio::io::stdin(), stdout)).await;
         let session = session.map_err(|error| format!("no MCP client spoke: {error}"))?;
         session
             .waiting()
@@ -54,9 +57,16 @@ pub async fn serve(engine: Arc<Engine>, stop: Stop) -> Result<(), String> {
             .map(drop)
             .map_err(|error| error.to_string())
     };
-    tokio::select! {
+    let ended = tokio::select! {
         ended = talk => ended,
+        Ok(()) = failures.changed() => Ok(()),
         () = stop.asked() => Ok(()),
+    };
+    match &*failures.borrow() {
+        // The client has left.
+        Some(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Some(error) => Err(format!("cannot write standard output: {error}")),
+        None => ended,
     }
 }
 

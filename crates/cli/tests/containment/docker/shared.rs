@@ -27,6 +27,7 @@ also_in_a_container! {
     limits::a_cpu_share_stretches_the_work
     limits::the_clock_runs_while_nobody_reads_the_output
     limits::output_is_cut_at_its_limit_and_the_outcome_says_so
+    lost_data::output_that_cannot_be_relayed_fails_the_run
     network::no_client_reaches_a_host_server
     network::a_server_inside_is_reachable_only_from_inside
     profiles::a_denylist_binds_the_whole_tree_down_to_a_calls_arguments

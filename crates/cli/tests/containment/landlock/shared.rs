@@ -42,6 +42,7 @@ also_without_namespaces! {
     limits: the_clock_runs_while_nobody_reads_the_output
     limits: the_scratch_and_each_file_have_a_size
     limits: output_is_cut_at_its_limit_and_the_outcome_says_so
+    lost_data: output_that_cannot_be_relayed_fails_the_run
     network: no_client_reaches_a_host_server
     network: no_datagram_leaves
     network: host_unix_sockets_are_unreachable_by_path_or_abstract_name
