@@ -7,19 +7,11 @@ use std::path::PathBuf;
 
 use similar::{ChangeTag, TextDiff};
 
-use crate::Error;
-use crate::report::Redactor;
-use crate::source::{ReadError, Sources, Text, decode};
+use crate::error::Error;
+use crate::rules::finding::Edit;
+use crate::source::{ReadError, Sources, decode, printable};
 
 const GITIGNORE: &str = ".gitignore";
-
-#[derive(Clone, Debug)]
-pub enum Edit {
-    /// Puts the text in place of its span.
-    Replace(Text),
-    /// Adds this project path to `.gitignore`.
-    GitIgnore(String),
-}
 
 pub struct Change {
     pub path: String,
@@ -114,7 +106,7 @@ fn ignore_in_git(sources: &Sources, paths: &[&String]) -> Result<Change, Error> 
 
 fn failed(path: &str, reason: impl ToString) -> Error {
     Error::Fix {
-        path: crate::report::printable(path),
+        path: printable(path),
         reason: reason.to_string(),
     }
 }
@@ -133,12 +125,12 @@ fn open(sources: &Sources, path: &str) -> Result<(PathBuf, Option<String>), Erro
 
 impl Change {
     /// A unified diff, with secrets hidden.
-    pub fn diff(&self, redactor: &Redactor<'_>) -> String {
+    pub fn diff(&self, redact: impl Fn(&str) -> String) -> String {
         let (before, after) = (
             decode(self.before.as_deref().unwrap_or("").as_bytes()),
             decode(self.after.as_bytes()),
         );
-        let path = crate::report::printable(&self.path);
+        let path = printable(&self.path);
         let mut text = format!("--- a/{path}\n+++ b/{path}\n");
         // Without context lines, only lines with a port or a path are shown.
         for hunk in TextDiff::from_lines(&before, &after)
@@ -155,7 +147,7 @@ impl Change {
                 };
                 text.push_str(&format!(
                     "{sign}{}\n",
-                    redactor.line(change.value().trim_end_matches('\n'))
+                    redact(change.value().trim_end_matches('\n'))
                 ));
             }
         }

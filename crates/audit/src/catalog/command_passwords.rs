@@ -1,5 +1,9 @@
 //! Passwords that a command line gives away by their position rather than by a name.
 
+use super::secrets;
+use crate::paths;
+use crate::source::range_in;
+
 /// Clients, and the short option that takes their password.
 const OPTIONS: &[(&[&str], &str)] = &[
     (
@@ -38,7 +42,7 @@ pub fn find(line: &str) -> Vec<&str> {
     let (mut previous, mut names_account) = ("", false);
     while let Some(word) = words.next() {
         let is = |wanted: &str| word.eq_ignore_ascii_case(wanted);
-        let program = crate::paths::name(word);
+        let program = paths::name(word);
         names_account |= is("user") || is("role");
         if let Some((_, option)) = OPTIONS.iter().find(|(names, _)| names.contains(&program)) {
             client = Some((program, *option));
@@ -57,7 +61,7 @@ pub fn find(line: &str) -> Vec<&str> {
         {
             // SQL quotes it, which prose does not.
             let is_quoted = |next: &&str| {
-                line.get(..crate::source::range_in(line, next).start)
+                line.get(..range_in(line, next).start)
                     .is_some_and(|before| before.ends_with('\''))
             };
             found.extend(words.next_if(is_quoted));
@@ -66,7 +70,7 @@ pub fn find(line: &str) -> Vec<&str> {
         }
         previous = word;
     }
-    found.retain(|password| super::secrets::is_literal(password));
+    found.retain(|password| secrets::is_literal(password));
     found
 }
 

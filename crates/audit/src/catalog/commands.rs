@@ -1,6 +1,6 @@
 //! What well-known programs mean for a container.
 
-use crate::shell::Invocation;
+use crate::model::Invocation;
 
 /// Run as root with arguments of the caller's choice, these run any code or write any file.
 pub fn gives_root(program: &str) -> bool {
@@ -104,4 +104,15 @@ pub fn install(run: &Invocation) -> Option<Install<'_>> {
         packages: packages.to_vec(),
         unlocked,
     })
+}
+
+/// Whether a `chmod` mode gives others write access.
+pub fn lets_anyone_write(mode: &str) -> bool {
+    match u32::from_str_radix(mode, 8) {
+        Ok(bits) => bits & 0o002 != 0 && bits & 0o1000 == 0,
+        Err(_) => mode
+            .split(',')
+            .filter_map(|clause| clause.split_once(['+', '=']))
+            .any(|(who, rights)| who.contains(['a', 'o']) && rights.contains('w')),
+    }
 }

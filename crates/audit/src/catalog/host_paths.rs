@@ -1,6 +1,6 @@
 //! What lies at well-known paths of a host. A home folder is written `~`.
 
-use crate::finding::Severity;
+use crate::model::Severity;
 use crate::paths;
 
 /// Relative to a home folder.

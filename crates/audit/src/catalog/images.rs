@@ -1,6 +1,7 @@
 //! Image references, and what is known about the images behind them.
 
 use super::features::Effect;
+use crate::model::{Container, Port};
 use crate::paths;
 
 pub struct Reference<'a> {
@@ -184,7 +185,7 @@ const DATABASES: &[(&str, &str, &str)] = &[
     ("qdrant", "6333", "Qdrant"),
 ];
 
-pub fn database_on_port(port: &str) -> Option<&'static str> {
+fn database_on_port(port: &str) -> Option<&'static str> {
     DATABASES
         .iter()
         .find(|(_, known, _)| *known == port)
@@ -373,6 +374,14 @@ fn has_ended(product: &str, version: &str, month: u32) -> bool {
     }
 }
 
+/// The database that answers on a published port.
+pub fn database_on(container: &Container, port: &Port) -> Option<&'static str> {
+    let by_image = container
+        .base
+        .as_ref()
+        .and_then(|base| Reference::parse(&base.value).database());
+    by_image.or_else(|| database_on_port(&port.target))
+}
 #[cfg(test)]
 mod tests {
     use super::Reference;

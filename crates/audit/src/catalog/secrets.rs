@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::shell::UNKNOWN;
-use crate::source::range_in;
+use crate::model::{Credential, Secrecy};
+use crate::source::{UNKNOWN, range_in};
 
 /// A provider's prefix, the least length of a whole token, and what it is.
 const TOKENS: &[(&str, usize, &str)] = &[
@@ -301,6 +301,10 @@ pub fn url_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+pub fn is_real(credential: &Credential) -> bool {
+    matches!(credential.kind, Secrecy::Token(_) | Secrecy::Secret)
+        || credential.kind == Secrecy::UrlPassword && !is_weak(&credential.value.value)
+}
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::Loader;
+use crate::catalog::commands::lets_anyone_write;
 use crate::catalog::images::Reference;
-use crate::container::{Container, Scope, Variable};
-use crate::shell::{Content, Context, Machine, Phase, Program, Value};
+use crate::loader::Loader;
+use crate::model::{
+    Container, Content, FileSystem, Machine, Phase, Program, Scope, Value, Variable,
+};
+use crate::shell::interpreter::Context;
 use crate::source::{File, Text};
 use crate::syntax::code::Code;
 use crate::syntax::dockerfile::{self, Instruction, unquote};
@@ -414,16 +417,14 @@ impl Builder<'_> {
         }
     }
 
-    fn own(&self, files: &mut crate::shell::FileSystem, instruction: &Instruction, path: &str) {
+    fn own(&self, files: &mut FileSystem, instruction: &Instruction, path: &str) {
         let owner = self
             .expand(&Text::new(
                 instruction.flag("--chown").unwrap_or("root"),
                 instruction.span,
             ))
             .value;
-        let for_anyone = instruction
-            .flag("--chmod")
-            .is_some_and(crate::shell::lets_anyone_write);
+        let for_anyone = instruction.flag("--chmod").is_some_and(lets_anyone_write);
         files.grant(
             path,
             (!for_anyone).then_some(&owner),

@@ -1,12 +1,15 @@
 //! Turns a Compose service's merged settings into a container.
 
 use super::build::{self, Build};
-use super::compose::{Model, Service, Setting};
-use super::{Loader, env_file, mount, port};
-use crate::container::{Container, Grant, Mount, MountSource, Network, Port, Scope, Variable, Via};
+use super::compose_model::{Model, Service, Setting};
+use super::{env_file, mount, port};
+use crate::loader::Loader;
+use crate::model::{
+    Container, EVERY_STEP, Grant, Hook, Mount, MountSource, Network, Port, Program, Scope,
+    Variable, Via,
+};
 use crate::paths;
-use crate::shell::{Hook, Program};
-use crate::source::Text;
+use crate::source::{Span, Text};
 use crate::syntax::dockerfile::{unquote, words};
 use crate::syntax::interpolate::is_symbolic;
 use crate::syntax::tree::{Node, is_true};
@@ -36,7 +39,7 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
                 .hooks
                 .push((Hook::PostStart, program(command, model))),
             _ => loader.gap(
-                super::EVERY_STEP,
+                EVERY_STEP,
                 hook.span,
                 "a privileged `post_start` command is not followed",
             ),
@@ -121,7 +124,7 @@ fn image(loader: &mut Loader, container: &mut Container, service: &Service, mode
         {
             Some(image) => build::use_image(loader, container, image),
             None => loader.gap(
-                super::EVERY_STEP,
+                EVERY_STEP,
                 service.name.span,
                 "this service has no image and no build",
             ),
@@ -149,7 +152,7 @@ fn image(loader: &mut Loader, container: &mut Container, service: &Service, mode
     let file = match option("dockerfile_inline") {
         Some((inline, _)) => {
             loader.gap(
-                super::EVERY_STEP,
+                EVERY_STEP,
                 inline.span,
                 "a Dockerfile written inside a Compose file is not followed",
             );
@@ -322,7 +325,7 @@ fn environment(loader: &mut Loader, container: &mut Container, service: &Service
 }
 
 /// Where a declared network or volume gets a name that is not prefixed with the project's.
-fn shared(declaration: Option<&Node>) -> Option<crate::source::Span> {
+fn shared(declaration: Option<&Node>) -> Option<Span> {
     let external = declaration?
         .get("external")
         .filter(|external| external.is_true() || external.is_map());

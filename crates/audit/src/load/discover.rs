@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 use std::fs;
 
-use super::{Loader, Place};
-use crate::container::Container;
-use crate::{limits, osv, paths};
+use super::compose_model::DEFAULT_NAMES;
+use super::lockfile;
+use crate::loader::Loader;
+use crate::model::{Container, Place};
+use crate::{limits, paths};
 
 /// Other people's code, and build output.
 const SKIPPED: &[&str] = &[
@@ -101,7 +103,7 @@ impl Found {
         // A base file claims the files that extend it.
         found
             .compose_files
-            .sort_by_key(|path| !super::compose::DEFAULT_NAMES.contains(&paths::name(path)));
+            .sort_by_key(|path| !DEFAULT_NAMES.contains(&paths::name(path)));
         found
     }
 
@@ -174,7 +176,7 @@ impl Found {
                 &mut self.dockerfiles
             }
             _ if ending == "env" || lower.starts_with(".env.") => &mut self.env_files,
-            _ if osv::is_lockfile(name) => &mut self.lockfiles,
+            _ if lockfile::is_lockfile(name) => &mut self.lockfiles,
             _ => return false,
         };
         list.push(paths::join(folder, name));

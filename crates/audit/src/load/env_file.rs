@@ -6,34 +6,18 @@ use std::path::PathBuf;
 use ignore::Match;
 use ignore::gitignore::GitignoreBuilder;
 
-use super::{Found, Loader};
-use crate::container::{Container, Scope, Variable};
+use super::discover::Found;
+use crate::loader::Loader;
+use crate::model::{Container, EnvFile, Scope, Tracking, Variable};
 use crate::source::{Span, Text};
 use crate::syntax::{dotenv, interpolate};
 use crate::{limits, paths};
-
-pub struct EnvFile {
-    pub path: String,
-    pub variables: Vec<Variable>,
-    /// Named like `.env.example`: meant to be committed, with placeholders.
-    pub is_template: bool,
-    pub git: Tracking,
-}
-
-pub enum Tracking {
-    Ignored,
-    Unmatched,
-    /// Ignored, but git tracks it all the same.
-    Committed,
-    /// This `!` line brings the file back.
-    Reincluded(Span),
-}
 
 pub fn variables(loader: &mut Loader, path: &str, reference: Option<Span>) -> Vec<Variable> {
     let parsed = loader
         .read_for(3, path, reference)
         .and_then(|file| loader.checked(dotenv::parse(&file)));
-    let variable = |dotenv::Assignment { name, value }| match value {
+    let variable = |dotenv::Entry { name, value }| match value {
         Some(value) if !interpolate::is_symbolic(&value.value) => Variable {
             name,
             value,

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::devcontainer::{Substitutions, apply_metadata};
-use super::{Loader, mount};
+use super::metadata::{Substitutions, apply_metadata};
+use super::mount;
 use crate::catalog::features::{self, Effect, Publisher};
 use crate::catalog::images::Reference;
-use crate::container::{Container, Feature, Grant, Scope, Via};
+use crate::loader::Loader;
+use crate::model::{Container, Feature, Grant, Phase, Program, Scope, SudoRule, Via};
 use crate::paths;
-use crate::shell::{Context, Phase, Program};
+use crate::shell::interpreter::Context;
 use crate::source::{Span, Text};
-use crate::sudo::SudoRule;
 use crate::syntax::tree::Node;
 
 pub fn apply(

@@ -1,6 +1,6 @@
 //! Keys that look as if they did something, and do not.
 
-use super::Loader;
+use crate::loader::Loader;
 use crate::syntax::tree::Node;
 
 const DEVCONTAINER: &[&str] = &[

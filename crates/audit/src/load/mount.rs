@@ -1,6 +1,6 @@
 //! Mounts in Docker's two string forms.
 
-use crate::container::{Mount, MountSource, Via};
+use crate::model::{Mount, MountSource, Via};
 use crate::paths;
 use crate::source::{Span, Text};
 

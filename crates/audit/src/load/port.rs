@@ -1,7 +1,7 @@
 //! Published ports, written `[[address:]host:]container[/protocol]`.
 
-use super::Loader;
-use crate::container::Port;
+use crate::loader::Loader;
+use crate::model::Port;
 use crate::source::Text;
 use crate::syntax::interpolate::is_symbolic;
 

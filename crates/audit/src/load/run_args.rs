@@ -1,7 +1,8 @@
 //! The `docker run` options in `runArgs`.
 
-use super::{Loader, env_file, mount, port};
-use crate::container::{Container, Grant, Network, Scope, Variable, Via};
+use super::{env_file, mount, port};
+use crate::loader::Loader;
+use crate::model::{Container, Grant, Network, Port, Scope, Variable, Via};
 use crate::paths;
 use crate::source::Text;
 use crate::syntax::tree::is_true;
@@ -96,7 +97,7 @@ fn option(
         "--memory" | "-m" => container.limits_memory = true,
         "--pids-limit" => container.limits_tasks = value != "-1",
         "--publish" | "-p" => container.ports.push(port::parse(loader, &text)),
-        "--publish-all" | "-P" if is_true(value) => container.ports.push(crate::container::Port {
+        "--publish-all" | "-P" if is_true(value) => container.ports.push(Port {
             target: "*".to_owned(),
             public: true,
             span,

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::json;
 use ureq::tls::TlsConfig;
 
-use super::lockfile::Release;
+use crate::catalog::hosts;
+use crate::model::{Advisory, Release};
 
 const BATCH: usize = 1000;
 const MOST_PAGES: usize = 20;
@@ -19,57 +20,6 @@ pub enum Error {
     Http(#[from] ureq::Error),
     #[error("the server's reply {0}")]
     Reply(&'static str),
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Advisory {
-    pub id: String,
-    pub summary: String,
-    pub aliases: Vec<String>,
-    pub(super) database_specific: serde_json::Value,
-    pub(super) affected: serde_json::Value,
-}
-
-impl Advisory {
-    /// The database's own rating, such as `HIGH`.
-    pub fn rating(&self) -> Option<&str> {
-        self.database_specific.get("severity")?.as_str()
-    }
-
-    pub fn fixed_versions(&self, package: &str) -> Vec<&str> {
-        fn list<'a>(
-            value: &'a serde_json::Value,
-            key: &str,
-        ) -> impl Iterator<Item = &'a serde_json::Value> + use<'a> {
-            value
-                .get(key)
-                .and_then(|list| list.as_array())
-                .into_iter()
-                .flatten()
-        }
-        // PyPI, and OSV with it, takes these as one name.
-        let plain = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
-        let is_ours = |entry: &&serde_json::Value| {
-            entry
-                .pointer("/package/name")
-                .and_then(|name| name.as_str())
-                .is_some_and(|name| plain(name) == plain(package))
-        };
-        let ranges = self
-            .affected
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(is_ours)
-            .flat_map(|entry| list(entry, "ranges"));
-        let versions = ranges
-            .filter(|range| range.get("type").is_none_or(|kind| kind != "GIT"))
-            .flat_map(|range| list(range, "events"));
-        versions
-            .filter_map(|event| event.get("fixed")?.as_str())
-            .collect()
-    }
 }
 
 #[derive(Deserialize)]
@@ -102,10 +52,7 @@ impl Client {
             .tls_config(tls)
             .timeout_global(Some(Duration::from_secs(30)));
         // A proxy's loopback is not this machine's.
-        if matches!(
-            crate::catalog::hosts::of_url(endpoint),
-            "127.0.0.1" | "localhost"
-        ) {
+        if matches!(hosts::of_url(endpoint), "127.0.0.1" | "localhost") {
             config = config.proxy(None);
         }
         Self {
@@ -181,18 +128,4 @@ fn query(release: &Release, token: &Option<String>) -> serde_json::Value {
             .map(|token| ("page_token".to_owned(), json!(token))),
     );
     query.into()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_fix_is_found_however_a_python_name_is_spelt() {
-        let entry = serde_json::json!({ "package": { "name": "foo-bar" }, "ranges": [{ "events": [{ "fixed": "2" }] }] });
-        let advisory = super::Advisory {
-            affected: vec![entry].into(),
-            ..Default::default()
-        };
-        assert_eq!(advisory.fixed_versions("Foo_Bar"), ["2"]);
-        assert!(advisory.fixed_versions("foobar").is_empty());
-    }
 }

@@ -2,23 +2,16 @@
 //! network.
 
 mod client;
-mod lockfile;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use client::Advisory;
-pub use lockfile::{Package, is_lockfile};
-
 use crate::limits;
-use crate::load::{Loader, Place};
+use crate::load::lockfile;
+use crate::loader::Loader;
+use crate::model::{Advisory, Gap, Package, Place, Vulnerable};
 
 /// Past this many advisories, the rest are reported by their ids alone.
 const MOST_DETAILS: usize = 500;
-
-pub struct Vulnerable {
-    pub package: Package,
-    pub advisories: Vec<Advisory>,
-}
 
 pub fn look_up(
     loader: &mut Loader,
@@ -48,7 +41,7 @@ pub fn look_up(
         );
     }
     ask(&client::Client::new(endpoint), packages).unwrap_or_else(|error| {
-        loader.gaps.insert(crate::load::Gap {
+        loader.gaps.insert(Gap {
             step: 8,
             place: Place::Project,
             reason: format!("the vulnerability look-up failed: {error}"),

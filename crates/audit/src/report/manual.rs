@@ -1,7 +1,8 @@
 //! The rules' pages, for `--explain` and for `docs/audit-rules.md`.
 
 use super::text::wrapped;
-use crate::rules::{self, Rule, STEPS};
+use crate::rules::finding::Rule;
+use crate::rules::{self, STEPS};
 
 fn page(rule: &Rule) -> String {
     let stricter = if rule.stricter_in_production {

@@ -2,8 +2,8 @@
 
 use askama::Template;
 
-use super::{Finding, Report, Status};
-use crate::finding::Severity;
+use super::data::{Finding, Report, Status};
+use crate::model::Severity;
 
 #[derive(Template)]
 #[template(path = "report.html")]

@@ -2,21 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use crate::Audit;
 use crate::catalog::images::Reference;
-use crate::container::Container;
-use crate::firewall::Mode;
-use crate::load::Tracking;
+use crate::model::{Container, Mode, Project, Tracking};
+use crate::rules::finding::Judged;
 
-pub fn observed(audit: &Audit) -> Vec<String> {
-    let raised: BTreeSet<_> = audit
+pub fn observed(project: &Project, judged: &Judged) -> Vec<String> {
+    let raised: BTreeSet<_> = judged
         .findings
         .iter()
-        .chain(audit.ignored.iter().map(|(finding, _)| finding))
+        .chain(judged.ignored.iter().map(|(finding, _)| finding))
         .map(|finding| finding.rule.id)
         .collect();
     let mut practices = Vec::new();
-    for container in &audit.project.containers {
+    for container in &project.containers {
         let good = of_container(container, &raised);
         practices.extend(
             good.iter()
@@ -24,8 +22,7 @@ pub fn observed(audit: &Audit) -> Vec<String> {
                 .map(|(_, what)| format!("`{}` {what}.", container.name)),
         );
     }
-    let ignored = audit
-        .project
+    let ignored = project
         .env_files
         .iter()
         .filter(|file| matches!(file.git, Tracking::Ignored));

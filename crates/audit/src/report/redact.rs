@@ -5,32 +5,14 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use crate::catalog::{command_passwords, secrets};
-use crate::load::Project;
-use crate::source::{File, Span, range_in};
+use crate::model::Project;
+use crate::source::{File, Span, printable, range_in};
 
 const MASK: &str = "[hidden]";
 /// How many bytes of a long line are shown on each side of a span, and of the span.
 const SHOWN: usize = 120;
 
 type Masks = Vec<Range<usize>>;
-
-/// Spells out whatever could move a cursor, colour a terminal or reorder text.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character {
-            '\t' => safe.push_str("    "),
-            crate::shell::UNKNOWN => safe.push_str("..."),
-            '\u{61C}'
-            | '\u{200B}'..='\u{200F}'
-            | '\u{2028}'..='\u{202E}'
-            | '\u{2066}'..='\u{2069}' => safe.extend(character.escape_unicode()),
-            _ if character.is_control() => safe.extend(character.escape_unicode()),
-            _ => safe.push(character),
-        }
-    }
-    safe
-}
 
 /// One line of a file, in three parts.
 #[derive(Clone, Debug, Default)]
@@ -70,7 +52,7 @@ impl<'a> Redactor<'a> {
         let values = project
             .credentials
             .iter()
-            .filter(|credential| credential.is_real())
+            .filter(|credential| secrets::is_real(credential))
             .map(|credential| credential.value.value.as_str());
         Self {
             places,

@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{Finding, Location, NotAnalysed, Report};
-use crate::finding::Severity;
+use super::data::{Finding, Location, NotAnalysed, Report};
+use crate::model::Severity;
 use crate::rules;
+use crate::rules::finding::Rule;
 
 pub fn log(report: &Report) -> Value {
-    let rule = |rule: &rules::Rule| json!({ "id": rule.id, "shortDescription": { "text": rule.title }, "fullDescription": { "text": rule.why }, "help": { "text": rule.fix }, "properties": { "tags": ["security"] } });
+    let rule = |rule: &Rule| json!({ "id": rule.id, "shortDescription": { "text": rule.title }, "fullDescription": { "text": rule.why }, "help": { "text": rule.fix }, "properties": { "tags": ["security"] } });
     let driver = json!({ "name": "fumehood", "version": env!("CARGO_PKG_VERSION"), "rules": rules::ALL.iter().map(rule).collect::<Vec<_>>() });
     let notifications: Vec<_> = report.not_analysed.iter().map(notification).collect();
     let run = json!({

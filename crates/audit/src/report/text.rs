@@ -2,8 +2,8 @@
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use super::{Finding, Report, Status};
-use crate::finding::Severity;
+use super::data::{Finding, Report, Status};
+use crate::model::Severity;
 
 pub fn render(report: &Report, colour: bool) -> String {
     let renderer = if colour {

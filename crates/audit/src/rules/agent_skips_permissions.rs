@@ -1,8 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::agents;
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::shell::Content;
+use crate::model::{Container, Content, Severity};
 use crate::source::Span;
 
 pub const RULE: Rule = Rule {

@@ -1,7 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::images::Reference;
-use crate::container::{Container, MountSource};
-use crate::finding::{Findings, Severity};
+use crate::model::{Container, MountSource, Severity};
 use crate::paths;
 
 pub const RULE: Rule = Rule {

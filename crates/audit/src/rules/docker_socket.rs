@@ -1,7 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::{host_paths, hosts};
-use crate::container::{Container, Variable};
-use crate::finding::{Findings, Severity};
+use crate::model::{Container, Severity, Variable};
 
 pub const RULE: Rule = Rule {
     id: "docker-socket",

@@ -1,8 +1,6 @@
-use super::{Check, Rule};
-use crate::credentials::Kind;
-use crate::finding::{Findings, Severity};
-use crate::fix::Edit;
-use crate::load::Tracking;
+use super::finding::{Check, Edit, Findings, Rule};
+use crate::catalog::secrets;
+use crate::model::{Secrecy, Severity, Tracking};
 use crate::paths;
 
 pub const RULE: Rule = Rule {
@@ -23,12 +21,12 @@ fn check(findings: &mut Findings<'_>) {
     for credential in project
         .credentials
         .iter()
-        .filter(|credential| credential.kind != Kind::Placeholder)
+        .filter(|credential| credential.kind != Secrecy::Placeholder)
     {
         let known = worst
             .entry(project.sources.path(credential.value.span))
             .or_insert(credential);
-        if credential.is_real() && !known.is_real() {
+        if secrets::is_real(credential) && !secrets::is_real(known) {
             *known = credential;
         }
     }
@@ -43,7 +41,7 @@ fn check(findings: &mut Findings<'_>) {
         let Some(content) = credential.map(|credential| credential.value.span).or(first) else {
             continue;
         };
-        let severity = if credential.is_some_and(|credential| credential.is_real()) {
+        let severity = if credential.is_some_and(|credential| secrets::is_real(credential)) {
             Severity::High
         } else {
             Severity::Low

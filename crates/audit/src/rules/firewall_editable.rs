@@ -1,8 +1,6 @@
-use super::{Check, Rule};
-use crate::container::{Container, is_root};
-use crate::finding::{Findings, Severity};
-use crate::firewall::Mode;
-use crate::shell::UNKNOWN;
+use super::finding::{Check, Findings, Rule};
+use crate::model::{Container, Mode, Severity, is_root};
+use crate::source::UNKNOWN;
 
 pub const RULE: Rule = Rule {
     id: "firewall-editable",

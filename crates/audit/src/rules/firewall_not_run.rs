@@ -1,8 +1,5 @@
-use super::{Check, Rule};
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::firewall::Mode;
-use crate::shell::{Hook, Phase};
+use super::finding::{Check, Findings, Rule};
+use crate::model::{Container, Hook, Mode, Phase, Severity};
 
 pub const RULE: Rule = Rule {
     id: "firewall-not-run",

@@ -1,7 +1,5 @@
-use super::{Check, Rule};
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::firewall::Destination;
+use super::finding::{Check, Findings, Rule};
+use crate::model::{Container, Destination, Severity};
 
 pub const RULE: Rule = Rule {
     id: "firewall-open-dns",

@@ -1,8 +1,6 @@
-use super::{Check, Rule};
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::firewall::Destination;
-use crate::shell::UNKNOWN;
+use super::finding::{Check, Findings, Rule};
+use crate::model::{Container, Destination, Severity};
+use crate::source::UNKNOWN;
 
 pub const RULE: Rule = Rule {
     id: "firewall-open-port",

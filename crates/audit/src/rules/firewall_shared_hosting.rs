@@ -1,7 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::hosts;
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
+use crate::model::{Container, Severity};
 
 pub const RULE: Rule = Rule {
     id: "firewall-shared-hosting",

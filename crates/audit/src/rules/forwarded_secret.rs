@@ -1,7 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::secrets;
-use crate::container::{Container, Scope};
-use crate::finding::{Findings, Severity};
+use crate::model::{Container, Scope, Severity};
 use crate::syntax::interpolate::is_symbolic;
 
 pub const RULE: Rule = Rule {

@@ -1,9 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::secrets;
-use crate::container::Scope;
-use crate::credentials::Kind;
-use crate::finding::{Findings, Severity};
-use crate::load::Tracking;
+use crate::model::{Scope, Secrecy, Severity, Tracking};
 
 pub const RULE: Rule = Rule {
     id: "hardcoded-secret",
@@ -23,9 +20,9 @@ fn check(findings: &mut Findings<'_>) {
         let env_file = project.env_file(credential.value.span);
         let (severity, what) = match credential.kind {
             _ if env_file.is_some_and(|file| matches!(file.git, Tracking::Ignored)) => continue,
-            Kind::Token(what) => (Severity::Critical, what),
-            Kind::Secret if env_file.is_some_and(|file| file.is_template) => continue,
-            Kind::Secret => (
+            Secrecy::Token(what) => (Severity::Critical, what),
+            Secrecy::Secret if env_file.is_some_and(|file| file.is_template) => continue,
+            Secrecy::Secret => (
                 Severity::Medium.raised_if(secrets::looks_generated(&credential.value.value)),
                 "a secret",
             ),
@@ -43,6 +40,6 @@ fn check(findings: &mut Findings<'_>) {
         findings
             .add(severity, credential.value.span, message)
             .step(if in_environment { 12 } else { 3 })
-            .uncertain_if(credential.kind == Kind::Secret);
+            .uncertain_if(credential.kind == Secrecy::Secret);
     }
 }

@@ -1,8 +1,7 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::{commands, host_paths};
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::shell::{Invocation, Phase, UNKNOWN};
+use crate::model::{Container, Invocation, Phase, Severity};
+use crate::source::UNKNOWN;
 
 pub const RULE: Rule = Rule {
     id: "host-command",

@@ -1,8 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::host_paths;
-use crate::container::{Container, MountSource};
-use crate::finding::{Findings, Severity};
-use crate::firewall::{Destination, Opening};
+use crate::model::{Container, Destination, MountSource, Opening, Severity};
 
 pub const RULE: Rule = Rule {
     id: "host-credentials",

@@ -1,7 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::host_paths;
-use crate::container::Container;
-use crate::finding::Findings;
+use crate::model::Container;
 
 pub const RULE: Rule = Rule {
     id: "host-socket",

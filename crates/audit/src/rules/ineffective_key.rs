@@ -1,5 +1,5 @@
-use super::{Check, Rule};
-use crate::finding::{Findings, Severity};
+use super::finding::{Check, Findings, Rule};
+use crate::model::Severity;
 
 pub const RULE: Rule = Rule {
     id: "ineffective-key",

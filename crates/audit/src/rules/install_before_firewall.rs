@@ -1,8 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::commands;
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::shell::Event;
+use crate::model::{Container, Event, Severity};
 
 pub const RULE: Rule = Rule {
     id: "install-before-firewall",

@@ -1,5 +1,5 @@
-use super::{Check, Rule};
-use crate::finding::{Findings, Severity};
+use super::finding::{Check, Findings, Rule};
+use crate::model::Severity;
 
 pub const RULE: Rule = Rule {
     id: "invalid-ignore",
@@ -16,7 +16,7 @@ pub const RULE: Rule = Rule {
 
 fn check(findings: &mut Findings<'_>) {
     for ignore in findings.project.ignores.all() {
-        if let Some(fault) = ignore.fault() {
+        if let Some(fault) = findings.project.ignores.fault(ignore) {
             findings.add(Severity::Low, ignore.span, format!("this ignore {fault}"));
         }
     }

@@ -12,6 +12,7 @@ mod dotfiles_repository;
 mod download_piped_to_shell;
 mod end_of_life_image;
 mod env_file_not_ignored;
+pub mod finding;
 mod firewall_allows_subnet;
 mod firewall_editable;
 mod firewall_errors_ignored;
@@ -42,6 +43,7 @@ mod no_firewall;
 mod no_resource_limits;
 mod password_in_url;
 mod passwordless_sudo;
+mod passwords;
 mod privileged;
 mod public_database;
 mod public_port;
@@ -66,10 +68,10 @@ mod vulnerable_dependency;
 mod weak_password;
 mod writable_sandbox_config;
 
-use crate::Options;
-use crate::container::Container;
-use crate::finding::{Finding, Findings};
-use crate::load::Project;
+use finding::{Check, Rule};
+
+use crate::model::Project;
+use crate::options::Options;
 
 pub const STEPS: [&str; 12] = [
     "Discovery",
@@ -85,24 +87,6 @@ pub const STEPS: [&str; 12] = [
     "Dotfiles",
     "Environment",
 ];
-
-pub struct Rule {
-    pub id: &'static str,
-    /// The usual step. A finding takes another when a hook or a feature is its cause.
-    pub step: u8,
-    pub title: &'static str,
-    pub why: &'static str,
-    /// What changes whether it is reported, or how severely. Only its page shows this.
-    pub when: &'static str,
-    pub fix: &'static str,
-    pub stricter_in_production: bool,
-    check: Check,
-}
-
-enum Check {
-    Container(fn(&Container, &mut Findings<'_>)),
-    Project(fn(&mut Findings<'_>)),
-}
 
 pub static ALL: &[Rule] = &[
     ineffective_key::RULE,
@@ -177,10 +161,10 @@ pub fn find(id: &str) -> Option<&'static Rule> {
 }
 
 /// Every finding, the most severe first. Containers that share a cause report it once.
-pub fn check(project: &Project, options: &Options) -> Vec<Finding> {
+fn check(project: &Project, options: &Options) -> Vec<finding::Finding> {
     let mut all = Vec::new();
     for rule in ALL {
-        let mut findings = Findings {
+        let mut findings = finding::Findings {
             project,
             options,
             rule,
@@ -206,4 +190,19 @@ pub fn check(project: &Project, options: &Options) -> Vec<Finding> {
     let mut seen = std::collections::HashSet::new();
     all.retain(|finding| seen.insert((finding.rule.id, finding.span())));
     all
+}
+
+/// The findings, apart from those that the project ignores.
+pub fn judge(project: &Project, options: &Options) -> finding::Judged {
+    let mut judged = finding::Judged::default();
+    for finding in check(project, options) {
+        let ignore = project
+            .ignores
+            .covering(finding.rule.id, finding.span(), &project.sources);
+        match ignore.filter(|_| !options.no_ignores) {
+            Some(ignore) => judged.ignored.push((finding, ignore.reason.clone())),
+            None => judged.findings.push(finding),
+        }
+    }
+    judged
 }

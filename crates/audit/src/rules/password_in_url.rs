@@ -1,6 +1,6 @@
-use super::{Check, Rule};
-use crate::credentials::Kind;
-use crate::finding::{Findings, Severity};
+use super::finding::{Check, Findings, Rule};
+use crate::catalog::secrets;
+use crate::model::{Secrecy, Severity};
 
 pub const RULE: Rule = Rule {
     id: "password-in-url",
@@ -18,12 +18,12 @@ fn check(findings: &mut Findings<'_>) {
     for credential in project
         .credentials
         .iter()
-        .filter(|credential| credential.kind == Kind::UrlPassword)
+        .filter(|credential| credential.kind == Secrecy::UrlPassword)
     {
         if project.is_private_or_template(credential.value.span) {
             continue;
         }
-        let severity = if credential.is_real() {
+        let severity = if secrets::is_real(credential) {
             Severity::High
         } else {
             Severity::Low

@@ -1,6 +1,5 @@
-use super::{Check, Rule};
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
+use super::finding::{Check, Findings, Rule};
+use crate::model::{Container, Severity};
 
 pub const RULE: Rule = Rule {
     id: "privileged",

@@ -1,8 +1,7 @@
-use super::{Check, Rule};
-use crate::catalog::secrets;
-use crate::container::{Container, Variable};
-use crate::finding::{Findings, Severity};
-use crate::fix::Edit;
+use super::finding::{Check, Edit, Findings, Rule};
+use super::passwords::weak_password_of;
+use crate::catalog::{images, secrets};
+use crate::model::{Container, Severity, Variable};
 
 pub const RULE: Rule = Rule {
     id: "public-database",
@@ -21,10 +20,10 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     let switch = container
         .passwordless_switch()
         .map(|variable| variable.name.span);
-    let weak = findings.project.weak_password_of(container).or(switch);
+    let weak = weak_password_of(findings.project, container).or(switch);
     let has_password = may_set_password(container);
     for port in container.ports.iter().filter(|port| port.public) {
-        let Some(database) = container.database_on(port) else {
+        let Some(database) = images::database_on(container, port) else {
             continue;
         };
         // In a dev container, the port alone does not show that a database runs there.

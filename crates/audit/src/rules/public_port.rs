@@ -1,7 +1,7 @@
-use super::{Check, Rule};
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::fix::Edit;
+use super::finding::{Check, Edit, Findings, Rule};
+use super::passwords::weak_password_of;
+use crate::catalog::images;
+use crate::model::{Container, Severity};
 
 pub const RULE: Rule = Rule {
     id: "public-port",
@@ -21,14 +21,11 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         .group_of(container)
         .first()
         .is_some_and(Container::is_dev);
-    let password = findings
-        .project
-        .weak_password_of(container)
-        .filter(|_| !container.is_dev());
+    let password = weak_password_of(findings.project, container).filter(|_| !container.is_dev());
     for port in container
         .ports
         .iter()
-        .filter(|port| port.public && container.database_on(port).is_none())
+        .filter(|port| port.public && images::database_on(container, port).is_none())
     {
         let is_remote_control = matches!(
             port.target.as_str(),

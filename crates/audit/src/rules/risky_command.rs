@@ -1,7 +1,6 @@
-use super::{Check, Rule};
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::shell::{Invocation, Phase};
+use super::finding::{Check, Findings, Rule};
+use crate::catalog::commands::lets_anyone_write;
+use crate::model::{Container, Invocation, Phase, Severity};
 
 pub const RULE: Rule = Rule {
     id: "risky-command",
@@ -51,7 +50,7 @@ fn risk(run: &Invocation) -> Option<(Severity, &'static str)> {
         && run
             .operands()
             .next()
-            .is_some_and(|mode| crate::shell::lets_anyone_write(&mode.text));
+            .is_some_and(|mode| lets_anyone_write(&mode.text));
     Some(match run.name.as_str() {
         _ if skips_certificates
             && !run

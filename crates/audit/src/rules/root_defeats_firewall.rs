@@ -1,7 +1,5 @@
-use super::{Check, Rule};
-use crate::container::{Container, Via};
-use crate::finding::{Findings, Severity};
-use crate::firewall::Mode;
+use super::finding::{Check, Findings, Rule};
+use crate::model::{Container, Mode, Severity, Via};
 
 pub const RULE: Rule = Rule {
     id: "root-defeats-firewall",

@@ -1,8 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::images::Reference;
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::shell::Phase;
+use crate::model::{Container, Phase, Severity};
 
 pub const RULE: Rule = Rule {
     id: "root-user",

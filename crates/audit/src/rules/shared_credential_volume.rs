@@ -1,7 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::host_paths;
-use crate::container::{Container, MountSource};
-use crate::finding::{Findings, Severity};
+use crate::model::{Container, MountSource, Severity};
 
 pub const RULE: Rule = Rule {
     id: "shared-credential-volume",

@@ -1,8 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::commands;
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::firewall::Mode;
+use crate::model::{Container, Mode, Severity};
 use crate::paths;
 
 pub const RULE: Rule = Rule {

@@ -1,9 +1,8 @@
-use super::{Check, Rule};
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::firewall::Mode;
-use crate::shell::UNKNOWN;
-use crate::sudo;
+use super::finding::{Check, Findings, Rule};
+use crate::catalog::commands;
+use crate::model::{Container, Mode, Severity, SudoRule};
+use crate::paths;
+use crate::source::UNKNOWN;
 
 pub const RULE: Rule = Rule {
     id: "sudo-escalation",
@@ -31,7 +30,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             .writable_by(rule.program(), container.user_name());
         let how = match () {
             () if rule.setenv => "`SETENV` lets the caller set `BASH_ENV` or `PATH` for it",
-            () if sudo::program_gives_root(rule) => "it runs or writes whatever its arguments say",
+            () if program_gives_root(rule) => "it runs or writes whatever its arguments say",
             () if writable.is_some() => "the user can rewrite it",
             () => continue,
         };
@@ -46,4 +45,11 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             )
             .also(writable, "this makes it writable");
     }
+}
+
+/// Whether a rule's program hands its caller a root shell, or root's access to any file.
+fn program_gives_root(rule: &SudoRule) -> bool {
+    rule.has_open_arguments()
+        && (rule.program().ends_with(['*', '/'])
+            || commands::gives_root(paths::name(rule.program())))
 }

@@ -1,9 +1,8 @@
 use std::collections::HashMap;
 
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::host_paths;
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
+use crate::model::{Container, Severity};
 use crate::source::Span;
 
 pub const RULE: Rule = Rule {

@@ -1,7 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::images::Reference;
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
+use crate::model::{Container, Severity};
 use crate::syntax::interpolate::is_symbolic;
 
 pub const RULE: Rule = Rule {

@@ -1,8 +1,6 @@
-use super::{Check, Rule};
-use crate::catalog::features;
-use crate::catalog::features::Publisher;
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
+use super::finding::{Check, Findings, Rule};
+use crate::catalog::features::{self, Publisher};
+use crate::model::{Container, Severity};
 
 pub const RULE: Rule = Rule {
     id: "unpinned-feature",

@@ -1,8 +1,7 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::commands;
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::shell::UNKNOWN;
+use crate::model::{Container, Severity};
+use crate::source::UNKNOWN;
 
 pub const RULE: Rule = Rule {
     id: "unpinned-package",

@@ -1,8 +1,7 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::{commands, hosts};
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::shell::{Phase, UNKNOWN};
+use crate::model::{Container, Phase, Severity};
+use crate::source::UNKNOWN;
 
 pub const RULE: Rule = Rule {
     id: "unverified-download",

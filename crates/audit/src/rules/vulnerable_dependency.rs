@@ -1,6 +1,5 @@
-use super::{Check, Rule};
-use crate::finding::{Findings, Severity};
-use crate::osv::Advisory;
+use super::finding::{Check, Findings, Rule};
+use crate::model::{Advisory, Severity};
 
 pub const RULE: Rule = Rule {
     id: "vulnerable-dependency",

@@ -1,7 +1,6 @@
-use super::{Check, Rule};
+use super::finding::{Check, Findings, Rule};
 use crate::catalog::secrets;
-use crate::credentials::Kind;
-use crate::finding::{Findings, Severity};
+use crate::model::{Secrecy, Severity};
 
 pub const RULE: Rule = Rule {
     id: "weak-password",
@@ -20,7 +19,7 @@ fn check(findings: &mut Findings<'_>) {
     for credential in project
         .credentials
         .iter()
-        .filter(|credential| credential.kind == Kind::WeakPassword)
+        .filter(|credential| credential.kind == Secrecy::WeakPassword)
     {
         let container = credential
             .container

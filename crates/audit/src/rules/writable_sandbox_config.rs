@@ -1,7 +1,5 @@
-use super::{Check, Rule};
-use crate::container::Container;
-use crate::finding::{Findings, Severity};
-use crate::firewall::Mode;
+use super::finding::{Check, Findings, Rule};
+use crate::model::{Container, Mode, Severity};
 use crate::paths;
 
 pub const RULE: Rule = Rule {

@@ -1,10 +1,9 @@
 //! Simple commands: assignments, functions and the shell's own commands.
 
-use super::ast::{Assignment, Command, Word};
 use super::interpreter::{Flow, Interpreter, Jump, Status};
-use super::trace::Event;
-use super::value::Value;
+use crate::model::{Event, Value};
 use crate::source::Span;
+use crate::syntax::shell::ast::{Assignment, Command, Word};
 
 impl Interpreter<'_> {
     pub fn simple(&mut self, assignments: &[Assignment], words: &[Word], span: Span) -> Flow {

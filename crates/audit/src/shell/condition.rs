@@ -1,20 +1,8 @@
 //! `test`, `[` and `[[`. `None` means that the answer is only known at run time.
 
-use super::filesystem::Content;
 use super::interpreter::Interpreter;
-use super::value::{UNKNOWN, Value};
-use crate::paths;
-
-pub fn matches(subject: &Value, pattern: &Value) -> Option<bool> {
-    if pattern.text == "*" {
-        return Some(true);
-    }
-    let decidable = subject.is_known()
-        && pattern.is_known()
-        && !pattern.text.contains(['[', '('])
-        && pattern.text.len() < 256;
-    decidable.then(|| paths::glob_matches(&pattern.text, &subject.text))
-}
+use crate::model::{Content, Value, fits_pattern};
+use crate::source::UNKNOWN;
 
 fn is_filled(value: &Value) -> Option<bool> {
     if value.text.chars().any(|c| c != UNKNOWN) {
@@ -91,8 +79,8 @@ fn compare(left: &Value, operator: &str, right: &Value) -> Option<bool> {
         )
     };
     match operator {
-        "=" | "==" => matches(left, right),
-        "!=" => matches(left, right).map(|equal| !equal),
+        "=" | "==" => fits_pattern(left, right),
+        "!=" => fits_pattern(left, right).map(|equal| !equal),
         "-eq" => order().map(|order| order.is_eq()),
         "-ne" => order().map(|order| order.is_ne()),
         "-lt" => order().map(|order| order.is_lt()),

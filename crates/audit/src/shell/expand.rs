@@ -2,14 +2,11 @@
 
 use std::rc::Rc;
 
-use super::ast::{Assignment, Form, Part, Word};
-use super::filesystem::Content;
 use super::interpreter::{Interpreter, Variables};
-use super::trace::Event;
-use super::value::{UNKNOWN, Value};
-use crate::container::is_root;
+use crate::model::{Content, Event, Value, is_root};
 use crate::paths;
-use crate::source::Span;
+use crate::source::{Span, UNKNOWN};
+use crate::syntax::shell::ast::{Assignment, Form, Part, Word};
 
 /// Variables that a shell or a base image sets.
 const AMBIENT: &[&str] = &[

@@ -3,32 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use super::ast::{Command, Link, Redirect, Word};
-use super::filesystem::FileSystem;
-use super::trace::{Event, Phase, Trace};
-use super::value::Value;
 use crate::limits;
-use crate::load::{Loader, Place};
+use crate::loader::Loader;
+use crate::model::{Event, Machine, Phase, Place, Program, Value, fits_pattern};
 use crate::source::{Span, Text};
 use crate::syntax::code::Code;
+use crate::syntax::shell::ast::{Command, Link, Redirect, Word};
 
 const DEEPEST_CALL: usize = 160;
-
-/// A container's files and history, which each piece of code adds to.
-#[derive(Debug, Default)]
-pub struct Machine {
-    pub files: FileSystem,
-    pub trace: Trace,
-    /// Project scripts that a prebuilt image is likely to hold under the same name.
-    pub stand_ins: Vec<String>,
-}
-
-/// A command as configuration files write it.
-#[derive(Clone, Debug)]
-pub enum Program {
-    Shell(Code),
-    Exec(Vec<Text>),
-}
 
 pub struct Context<'a> {
     pub phase: Phase,
@@ -452,7 +434,7 @@ impl Interpreter<'_> {
         for (index, (patterns, body)) in arms.iter().enumerate() {
             let matches: Vec<_> = patterns
                 .iter()
-                .map(|pattern| super::condition::matches(subject, &self.expand_whole(pattern)))
+                .map(|pattern| fits_pattern(subject, &self.expand_whole(pattern)))
                 .collect();
             if matches.contains(&Some(true)) {
                 return self.execute(body);

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use super::filesystem::Content;
-use super::interpreter::{Flow, Interpreter, Jump, Machine, Status};
-use super::trace::{Event, Invocation, Opened, Phase, RemoteCode, option};
-use super::value::Value;
-use crate::container::is_root;
+use super::interpreter::{Flow, Interpreter, Jump, Status};
+use super::sudoers;
+use crate::model::{
+    Content, Event, Invocation, Machine, Opened, Phase, RemoteCode, Value, is_root, option,
+};
 use crate::paths;
-use crate::source::{Span, Text};
+use crate::source::{Span, Text, UNKNOWN};
 use crate::syntax::code::Code;
 
 const SHELLS: &[&str] = &["sh", "bash", "zsh", "dash", "ash", "ksh"];
@@ -191,7 +191,7 @@ impl Interpreter<'_> {
         {
             return;
         }
-        let by_sudoers = crate::sudo::kept_variables(&self.machine.files, self.loader);
+        let by_sudoers = sudoers::kept_variables(&self.machine.files, self.loader);
         let kept: HashSet<_> = options
             .iter()
             .filter_map(|option| option.text.strip_prefix("--preserve-env="))
@@ -288,8 +288,7 @@ impl Interpreter<'_> {
     }
 
     pub fn run_value(&mut self, code: &Value) -> Flow {
-        if self.note_download(code, false) || code.text.trim().chars().all(|c| c == super::UNKNOWN)
-        {
+        if self.note_download(code, false) || code.text.trim().chars().all(|c| c == UNKNOWN) {
             return Ok(Status::Likely);
         }
         self.run_code(&Code::decoded(

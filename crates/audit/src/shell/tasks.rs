@@ -1,8 +1,7 @@
 //! Task runners in hooks. A script in package.json is followed; other runners' files are not.
 
 use super::interpreter::Interpreter;
-use super::trace::Phase;
-use super::value::Value;
+use crate::model::{Phase, Value};
 use crate::paths;
 use crate::syntax::json;
 

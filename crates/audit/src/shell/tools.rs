@@ -2,11 +2,10 @@
 
 use std::rc::Rc;
 
-use super::filesystem::Content;
 use super::interpreter::{Interpreter, Status};
-use super::trace::{Event, Opened, option};
-use super::value::{Origin, UNKNOWN, Value};
-use crate::source::{File, Text};
+use crate::catalog::commands::lets_anyone_write;
+use crate::model::{Content, Event, Opened, Origin, Value, is_host_name, option};
+use crate::source::{File, Text, UNKNOWN};
 use crate::{limits, paths};
 
 const FILTERS: &[&str] = &[
@@ -286,7 +285,7 @@ impl Interpreter<'_> {
         let url = url.or_else(|| {
             arguments.iter().find(|word| {
                 word.text.starts_with(UNKNOWN)
-                    || word.text.split('/').next().is_some_and(super::is_host_name)
+                    || word.text.split('/').next().is_some_and(is_host_name)
             })
         });
         let address = url.map_or(UNKNOWN.into(), |url| url.text.clone());
@@ -333,15 +332,4 @@ fn makes_executable(mode: &str) -> bool {
     u32::from_str_radix(mode, 8).map_or(mode.contains('x') && !mode.contains('-'), |bits| {
         bits & 0o111 != 0
     })
-}
-
-/// Whether a `chmod` mode gives others write access.
-pub fn lets_anyone_write(mode: &str) -> bool {
-    match u32::from_str_radix(mode, 8) {
-        Ok(bits) => bits & 0o002 != 0 && bits & 0o1000 == 0,
-        Err(_) => mode
-            .split(',')
-            .filter_map(|clause| clause.split_once(['+', '=']))
-            .any(|(who, rights)| who.contains(['a', 'o']) && rights.contains('w')),
-    }
 }

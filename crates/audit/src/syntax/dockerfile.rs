@@ -1,8 +1,8 @@
 //! Splits a Dockerfile into instructions: continuation lines joined, comments dropped and
 //! heredocs attached, with a position for every byte so that shell findings point at their line.
 
-use super::SyntaxError;
 use super::code::Code;
+use super::error::SyntaxError;
 use crate::source::{File, Span, Text, range_in};
 
 const KEYWORDS: &[&str] = &[

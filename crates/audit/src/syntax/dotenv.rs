@@ -1,15 +1,15 @@
 //! `NAME=value` files, as Compose reads them.
 
-use super::SyntaxError;
+use super::error::SyntaxError;
 use crate::source::{File, Text, range_in};
 
-pub struct Assignment {
+pub struct Entry {
     pub name: Text,
     /// `None` for a bare name, which takes the host's value.
     pub value: Option<Text>,
 }
 
-pub fn parse(file: &File) -> Result<Vec<Assignment>, SyntaxError> {
+pub fn parse(file: &File) -> Result<Vec<Entry>, SyntaxError> {
     let text = |part: &str| Text::new(part, file.span.part(range_in(&file.text, part)));
     let mut assignments = Vec::new();
     let mut rest = file.text.trim_start();
@@ -36,7 +36,7 @@ pub fn parse(file: &File) -> Result<Vec<Assignment>, SyntaxError> {
                 consumed = consumed.max(range_in(rest, inner).end + 1);
                 value = Some(inner);
             }
-            assignments.push(Assignment {
+            assignments.push(Entry {
                 name: text(name),
                 value: value.map(text),
             });

@@ -5,7 +5,7 @@ use jsonc_parser::common::{Range, Ranged};
 use jsonc_parser::errors::ParseErrorKind;
 use jsonc_parser::{CollectOptions, ParseOptions};
 
-use super::SyntaxError;
+use super::error::SyntaxError;
 use super::tree::{Kind, Node};
 use crate::limits;
 use crate::source::{File, Span, Text};

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use granit_parser::{Event, Marker, Parser, ScalarStyle};
 
-use super::SyntaxError;
+use super::error::SyntaxError;
 use super::tree::{Kind, Node};
 use crate::limits;
 use crate::source::{File, Span};

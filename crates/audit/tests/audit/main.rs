@@ -11,3 +11,4 @@ mod project;
 mod reports;
 mod resolution;
 mod rules;
+mod structure;

@@ -116,8 +116,11 @@ fn each_rule_has_its_own_file_and_page() {
     assert_eq!(
         fs::read_dir(crate_folder().join("src/rules"))
             .unwrap()
+            .filter(|file| fs::read_to_string(file.as_ref().unwrap().path())
+                .unwrap()
+                .contains("pub const RULE"))
             .count(),
-        rule_ids().len() + 1,
+        rule_ids().len(),
         "a rule is not registered"
     );
 }

@@ -28,7 +28,7 @@ pub struct Scripts {
 }
 
 impl Scripts {
-    pub(super) fn parse(&mut self, code: &Code) -> Rc<Script> {
+    pub fn parse(&mut self, code: &Code) -> Rc<Script> {
         let parser = self.parser.get_or_insert_with(|| {
             let mut parser = Parser::new();
             // Without a language nothing parses, and every script is reported as not analysed.

@@ -2,22 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use crate::container::is_root;
-use crate::shell::{Origin, Value};
-
-#[derive(Clone, Debug, Default)]
-pub enum Destination {
-    #[default]
-    Any,
-    /// The container's own subnet or gateway, or a private range.
-    LocalNetwork,
-    Set(String),
-    Hosts(Value),
-    /// Anywhere, but only for another user, who is likely to be a proxy.
-    ForOneUser,
-    /// Decided by a match that is not understood.
-    Unread,
-}
+use crate::model::{Destination, Origin, Value, is_root};
 
 #[derive(Clone, Debug, Default)]
 pub struct Traffic {

@@ -5,94 +5,12 @@ mod replay;
 mod rerun;
 mod traffic;
 
-use serde::Serialize;
-
-pub use traffic::Destination;
-
 use crate::catalog::commands::changes_firewall;
-use crate::container::Container;
-use crate::load::Loader;
-use crate::shell::{Content, Context, Event, Machine, Phase, Program};
+use crate::loader::Loader;
+use crate::model::{Container, Content, Event, Firewall, Machine, Mode, Phase, Program};
+use crate::shell::interpreter::Context;
 use crate::source::{Span, Text};
 use crate::{limits, paths};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Mode {
-    /// Outbound traffic is refused unless a rule allows it.
-    Strict,
-    /// Rules are set, but outbound traffic is allowed by default.
-    Permissive,
-    #[default]
-    None,
-    NotAnalysed,
-}
-
-#[derive(Debug, Default)]
-pub struct Firewall {
-    pub mode: Mode,
-    /// The rule that closes the firewall, or that leaves it open.
-    pub decided_at: Option<Span>,
-    /// When it is closed, first and last.
-    pub phases: Vec<Phase>,
-    /// How many events of the trace come before it is first closed.
-    pub closed_after: usize,
-    pub allowed: Vec<Allowed>,
-    /// Rules that accept outbound traffic to more than the allowlist.
-    pub openings: Vec<Opening>,
-    pub covers_ipv6: bool,
-    pub failures: Vec<Failure>,
-    /// Where a failure to close it is ignored.
-    pub shrugged: Option<Span>,
-    /// The scripts that set it up and the files that they read.
-    pub inputs: Vec<Input>,
-    /// Ways for the user to loosen it by running its script again.
-    pub levers: Vec<rerun::Lever>,
-    /// A firewall script that nothing runs in the started container.
-    pub unused_script: Option<Span>,
-    /// The service that sets the rules, if this one only shares its network stack.
-    pub kept_by: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Allowed {
-    pub host: Text,
-    /// All the address ranges that this host publishes, rather than its own addresses.
-    pub ranges: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Opening {
-    pub destination: Destination,
-    /// Empty for every port.
-    pub ports: Vec<String>,
-    pub protocol: Option<String>,
-    pub span: Span,
-}
-
-/// A way for the script to end with the firewall still open.
-#[derive(Clone, Debug)]
-pub struct Failure {
-    pub kind: FailureKind,
-    pub span: Span,
-    pub flushed_at: Option<Span>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FailureKind {
-    /// A network call can abort it.
-    Aborts,
-    /// A condition skips the closing, and the script still succeeds.
-    Skips,
-}
-
-#[derive(Debug)]
-pub struct Input {
-    pub path: String,
-    pub span: Span,
-    pub named_at: Span,
-    pub executed: bool,
-}
 
 pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
     let mut firewall = replay::replay(loader, &container.machine, container);

@@ -3,12 +3,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Firewall, Mode, replay};
-use crate::container::Container;
-use crate::load::Loader;
-use crate::shell::{Context, Machine, Phase, Program};
-use crate::source::{Span, Text};
-use crate::sudo::{self, SudoRule};
+use super::replay;
+use crate::loader::Loader;
+use crate::model::{Container, Firewall, Lever, Machine, Mode, Phase, Program, SudoRule};
+use crate::shell::interpreter::Context;
+use crate::shell::sudoers;
+use crate::source::Text;
 
 /// Tried first. It matches no mode that a script knows, and is recognised on an allowlist.
 const STRANGER: &str = "chosen-by-the-caller.example";
@@ -35,16 +35,6 @@ const SWITCHES: &[&str] = &[
     "0",
 ];
 const MOST_VARIABLES: usize = 8;
-
-#[derive(Debug)]
-pub struct Lever {
-    /// The variable that the caller sets, or `None` for the script's argument.
-    pub variable: Option<String>,
-    /// The sudoers line that lets it through.
-    pub allowed_at: Span,
-    /// The rule that then accepts everything, or `None` if the value joins the allowlist.
-    pub opens_at: Option<Span>,
-}
 
 pub fn levers(loader: &mut Loader, container: &Container, firewall: &Firewall) -> Vec<Lever> {
     if firewall.mode != Mode::Strict || container.way_to_root().is_some() {
@@ -76,7 +66,7 @@ pub fn levers(loader: &mut Loader, container: &Container, firewall: &Firewall) -
                 .iter()
                 .any(|use_| file.text.contains(use_));
         let mut inputs = Vec::from_iter(takes_arguments.then_some((None, rule.span)));
-        let kept = sudo::kept_variables(&container.machine.files, loader).into_iter();
+        let kept = sudoers::kept_variables(&container.machine.files, loader).into_iter();
         inputs.extend(
             kept.filter(|name| mentioned.contains(name.value.as_str()))
                 .take(MOST_VARIABLES)

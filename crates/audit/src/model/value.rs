@@ -2,11 +2,9 @@
 
 use std::rc::Rc;
 
-use crate::limits;
-use crate::source::{Span, Text, range_in};
+use crate::source::{Span, Text, UNKNOWN, range_in};
+use crate::{limits, paths};
 
-/// Stands in a value's text for a stretch that is only known at run time.
-pub const UNKNOWN: char = '\u{FFFC}';
 const MOST_ORIGINS: usize = 1024;
 
 /// Where the unknown stretches of a value come from.
@@ -187,4 +185,16 @@ pub fn is_host_name(word: &str) -> bool {
             && last.chars().all(|c| c.is_ascii_alphabetic())
             && !FILE_ENDINGS.contains(&last)
     }) && name.split('.').all(is_label)
+}
+
+/// `None` if that is only known at run time.
+pub fn fits_pattern(subject: &Value, pattern: &Value) -> Option<bool> {
+    if pattern.text == "*" {
+        return Some(true);
+    }
+    let decidable = subject.is_known()
+        && pattern.is_known()
+        && !pattern.text.contains(['[', '('])
+        && pattern.text.len() < 256;
+    decidable.then(|| paths::glob_matches(&pattern.text, &subject.text))
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::traffic::{Destination, Traffic};
+use super::traffic::Traffic;
 use crate::limits;
-use crate::shell::{Value, option};
+use crate::model::{Destination, Value, option};
 use crate::source::Span;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,28 +2,19 @@
 
 use serde::Deserialize;
 
-use crate::load::Loader;
+use crate::loader::Loader;
+use crate::model::{Package, Release};
 use crate::paths;
 use crate::source::{File, Span, Text, range_in};
+use crate::syntax::error::SyntaxError;
+use crate::syntax::toml_file::parse_toml;
 use crate::syntax::tree::Node;
-use crate::syntax::{SyntaxError, json, yaml};
+use crate::syntax::{json, yaml};
 
 const NPM: &str = "npm";
 const PYTHON: &str = "PyPI";
 /// OSV's name for Cargo's ecosystem; an identifier in its protocol, never an address.
 const CARGO: &str = "crates.io";
-
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub struct Release {
-    pub ecosystem: &'static str,
-    pub name: String,
-    pub version: String,
-}
-
-pub struct Package {
-    pub release: Release,
-    pub span: Span,
-}
 
 fn package(ecosystem: &'static str, name: &str, version: &str, span: Span) -> Option<Package> {
     // A package that is installed under another name.
@@ -203,7 +194,7 @@ fn from_toml(file: &File, ecosystem: &'static str) -> Result<Vec<Package>, Synta
                     .is_some_and(|source| !source.starts_with("git+"))
         }
     };
-    let lock: Lock = crate::syntax::parse_toml(file)?;
+    let lock: Lock = parse_toml(file)?;
     let published = lock.package.iter().filter(is_published);
     Ok(published
         .filter_map(|entry| {

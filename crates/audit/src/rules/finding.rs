@@ -2,55 +2,9 @@
 
 use serde::Serialize;
 
-use crate::Options;
-use crate::container::Via;
-use crate::fix::Edit;
-use crate::load::Project;
-use crate::rules::Rule;
-use crate::source::Span;
-
-/// How much a finding matters, given the rest of its container.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    Info,
-    Low,
-    Medium,
-    High,
-    Critical,
-}
-
-impl Severity {
-    pub const NAMES: [&'static str; 5] = ["info", "low", "medium", "high", "critical"];
-    const ALL: [Self; 5] = [
-        Self::Info,
-        Self::Low,
-        Self::Medium,
-        Self::High,
-        Self::Critical,
-    ];
-
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|severity| severity.name() == name)
-    }
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES.get(self as usize).unwrap_or(&"")
-    }
-
-    /// One level up, to `High` at most.
-    pub(crate) fn raised(self) -> Self {
-        Self::ALL
-            .get(self as usize + 1)
-            .map_or(self, |next| (*next).min(Self::High).max(self))
-    }
-
-    pub(crate) fn raised_if(self, worse: bool) -> Self {
-        if worse { self.raised() } else { self }
-    }
-}
+use crate::model::{Container, Project, Severity, Via};
+use crate::options::Options;
+use crate::source::{Span, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -162,4 +116,37 @@ impl Findings<'_> {
         #[expect(clippy::indexing_slicing, reason = "it was pushed on the line above")]
         &mut self.found[index]
     }
+}
+
+pub struct Rule {
+    pub id: &'static str,
+    /// The usual step. A finding takes another when a hook or a feature is its cause.
+    pub step: u8,
+    pub title: &'static str,
+    pub why: &'static str,
+    /// What changes whether it is reported, or how severely. Only its page shows this.
+    pub when: &'static str,
+    pub fix: &'static str,
+    pub stricter_in_production: bool,
+    pub check: Check,
+}
+
+pub enum Check {
+    Container(fn(&Container, &mut Findings<'_>)),
+    Project(fn(&mut Findings<'_>)),
+}
+
+#[derive(Clone, Debug)]
+pub enum Edit {
+    /// Puts the text in place of its span.
+    Replace(Text),
+    /// Adds this project path to `.gitignore`.
+    GitIgnore(String),
+}
+
+#[derive(Default)]
+pub struct Judged {
+    pub findings: Vec<Finding>,
+    /// Each with the reason that the project gives.
+    pub ignored: Vec<(Finding, String)>,
 }

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::{Found, Loader, Place, mount};
+use super::{firewall, sudo};
 use crate::catalog::agents;
-use crate::container::{Container, MountSource};
-use crate::firewall::{self, Mode};
-use crate::shell::{Context, Hook, Machine, Phase, Program};
+use crate::load::discover::Found;
+use crate::load::mount;
+use crate::loader::Loader;
+use crate::model::{Container, Firewall, Hook, Machine, Mode, MountSource, Phase, Place, Program};
+use crate::shell::interpreter::Context;
 use crate::source::Span;
 use crate::syntax::code::Code;
-use crate::{limits, sudo};
+use crate::{limits, paths};
 
 /// Where the project is taken to be when `initializeCommand` runs.
 const HOST_FOLDER: &str = "/host/project";
@@ -109,7 +111,7 @@ fn run_inside(loader: &mut Loader, container: &mut Container) {
         .as_ref()
         .map_or("root", |user| &user.value)
         .to_owned();
-    let folder = crate::paths::join("/", &container.working_folder);
+    let folder = paths::join("/", &container.working_folder);
     let context = Context {
         phase: Phase::Entrypoint,
         user: &user,
@@ -210,10 +212,10 @@ fn share_networks(group: &mut [Container]) {
         if container.firewall.mode == Mode::None
             && let Some((mode, keeper)) = filtered.get(&stack_of(container))
         {
-            container.firewall = firewall::Firewall {
+            container.firewall = Firewall {
                 mode: *mode,
                 kept_by: Some(keeper.clone()),
-                ..firewall::Firewall::default()
+                ..Firewall::default()
             };
         }
     }

@@ -1,38 +1,8 @@
 //! Every secret and password written in a project. Rules report them, and reports hide them.
 
 use crate::catalog::{command_passwords, secrets};
-use crate::container::{Container, Scope, Variable};
-use crate::load::EnvFile;
-use crate::shell::{Event, Invocation};
+use crate::model::{Container, Credential, EnvFile, Event, Invocation, Scope, Secrecy, Variable};
 use crate::source::{Sources, Span, Text};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    /// Has a provider's format, with what it is.
-    Token(&'static str),
-    /// Random-looking, or a strong password.
-    Secret,
-    WeakPassword,
-    UrlPassword,
-    Placeholder,
-}
-
-#[derive(Debug)]
-pub struct Credential {
-    pub name: String,
-    pub value: Text,
-    pub kind: Kind,
-    pub scope: Option<Scope>,
-    /// The index of the container that gets it.
-    pub container: Option<usize>,
-}
-
-impl Credential {
-    pub fn is_real(&self) -> bool {
-        matches!(self.kind, Kind::Token(_) | Kind::Secret)
-            || self.kind == Kind::UrlPassword && !secrets::is_weak(&self.value.value)
-    }
-}
 
 struct Collector<'a> {
     sources: &'a Sources,
@@ -76,10 +46,10 @@ pub fn collect(
 }
 
 impl Collector<'_> {
-    fn add(&mut self, name: &str, value: &str, within: Span, kind: Kind, scope: Option<Scope>) {
+    fn add(&mut self, name: &str, value: &str, within: Span, kind: Secrecy, scope: Option<Scope>) {
         // In a URL, the same word may be the scheme, the user and the password.
         let written = self.sources.text(within);
-        let at = if kind == Kind::UrlPassword {
+        let at = if kind == Secrecy::UrlPassword {
             written.find(&format!(":{value}@")).map(|at| at + 1)
         } else {
             None
@@ -112,7 +82,7 @@ impl Collector<'_> {
                 name,
                 value.get(range).unwrap_or(value),
                 span,
-                Kind::Token(what),
+                Secrecy::Token(what),
                 scope,
             );
         }
@@ -122,17 +92,19 @@ impl Collector<'_> {
         }
         let is_password = secrets::names_password(name);
         let kind = match () {
-            () if secrets::looks_generated(value) || value.contains("PRIVATE KEY") => Kind::Secret,
+            () if secrets::looks_generated(value) || value.contains("PRIVATE KEY") => {
+                Secrecy::Secret
+            }
             () if secrets::is_default(value)
                 && (is_password || name.to_ascii_uppercase().contains("SECRET")) =>
             {
-                Kind::WeakPassword
+                Secrecy::WeakPassword
             }
             () if secrets::is_placeholder(value) || !is_password && value.len() < 12 => {
-                Kind::Placeholder
+                Secrecy::Placeholder
             }
-            () if secrets::is_weak(value) => Kind::WeakPassword,
-            () => Kind::Secret,
+            () if secrets::is_weak(value) => Secrecy::WeakPassword,
+            () => Secrecy::Secret,
         };
         self.add(name, value, span, kind, scope);
     }
@@ -143,7 +115,7 @@ impl Collector<'_> {
             .filter(|password| secrets::is_literal(password))
             .take(8)
         {
-            self.add(name, password, span, Kind::UrlPassword, scope);
+            self.add(name, password, span, Secrecy::UrlPassword, scope);
         }
     }
 
@@ -205,7 +177,13 @@ impl Collector<'_> {
             for (range, what) in secrets::tokens(&file.text) {
                 let span = file.span.part(range);
                 if !named.contains(&span) {
-                    self.add("", self.sources.text(span), span, Kind::Token(what), None);
+                    self.add(
+                        "",
+                        self.sources.text(span),
+                        span,
+                        Secrecy::Token(what),
+                        None,
+                    );
                 }
             }
         }

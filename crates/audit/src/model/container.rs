@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::catalog::images::{self, Reference};
-use crate::firewall::{Firewall, Mode};
+use super::firewall::{Firewall, Mode};
+use super::machine::{Machine, Program};
+use super::mount::{Mount, MountSource, Via};
+use super::trace::Hook;
 use crate::paths;
-use crate::shell::{Hook, Machine, Program};
 use crate::source::{Span, Text};
-use crate::sudo::SudoRule;
 use crate::syntax::tree::is_true;
 
 #[derive(Debug, Default)]
@@ -80,14 +80,6 @@ pub struct Grant {
     pub via: Via,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Via {
-    #[default]
-    Project,
-    Feature(String),
-    Image(String),
-}
-
 impl Grant {
     pub fn new(value: &str, span: Span, via: &Via) -> Self {
         Self {
@@ -124,34 +116,6 @@ pub struct Variable {
     /// The host's variables that flow into the value.
     pub from_host: Vec<String>,
     pub scope: Scope,
-}
-
-#[derive(Clone, Debug)]
-pub enum MountSource {
-    /// A project path, which may lead out of the project.
-    Project(String),
-    /// An absolute path, or one from `~` or a variable.
-    Host(String),
-    /// `shared` is where the volume gets a name that other projects can use too.
-    Volume { shared: Option<Span> },
-}
-
-#[derive(Clone, Debug)]
-pub struct Mount {
-    pub source: MountSource,
-    pub target: String,
-    pub read_only: bool,
-    pub span: Span,
-    pub via: Via,
-}
-
-impl Mount {
-    pub fn host_path(&self) -> Option<&str> {
-        match &self.source {
-            MountSource::Project(path) | MountSource::Host(path) => Some(path),
-            MountSource::Volume { .. } => None,
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -219,15 +183,6 @@ impl Container {
             .iter()
             .find(|rule| rule.allows_everything())
             .map(|rule| rule.span))
-    }
-
-    /// The database that answers on a published port.
-    pub fn database_on(&self, port: &Port) -> Option<&'static str> {
-        let by_image = self
-            .base
-            .as_ref()
-            .and_then(|base| Reference::parse(&base.value).database());
-        by_image.or_else(|| images::database_on_port(&port.target))
     }
 
     /// A variable that turns a database's password check off.
@@ -346,5 +301,30 @@ impl Container {
             };
             (!mount.read_only && !self.mounts.iter().any(covers)).then_some(mount.span)
         })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SudoRule {
+    /// `ALL`, or a program with any arguments that the rule fixes.
+    pub command: String,
+    /// The caller may choose the command's environment.
+    pub setenv: bool,
+    pub span: Span,
+    pub via: Via,
+}
+
+impl SudoRule {
+    pub fn allows_everything(&self) -> bool {
+        self.command == "ALL"
+    }
+
+    /// sudoers lets the caller add arguments to a command that is written without any.
+    pub fn has_open_arguments(&self) -> bool {
+        self.command == self.program() || self.command.ends_with('*')
+    }
+
+    pub fn program(&self) -> &str {
+        self.command.split(' ').next().unwrap_or("")
     }
 }

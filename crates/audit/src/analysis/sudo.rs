@@ -1,64 +1,10 @@
 //! What a container's user may run as root without a password.
 
-use crate::container::{Container, Via, is_root};
-use crate::load::Loader;
-use crate::shell::{FileSystem, UNKNOWN, Value};
-use crate::source::{Span, Text};
-use crate::{catalog, paths};
-
-#[derive(Clone, Debug)]
-pub struct SudoRule {
-    /// `ALL`, or a program with any arguments that the rule fixes.
-    pub command: String,
-    /// The caller may choose the command's environment.
-    pub setenv: bool,
-    pub span: Span,
-    pub via: Via,
-}
-
-impl SudoRule {
-    pub fn allows_everything(&self) -> bool {
-        self.command == "ALL"
-    }
-
-    /// sudoers lets the caller add arguments to a command that is written without any.
-    pub fn has_open_arguments(&self) -> bool {
-        self.command == self.program() || self.command.ends_with('*')
-    }
-
-    pub fn program(&self) -> &str {
-        self.command.split(' ').next().unwrap_or("")
-    }
-}
-
-/// The sudoers lines that the project leaves in a container.
-fn lines(files: &FileSystem, loader: &mut Loader) -> Vec<Value> {
-    let lines = files.lines(
-        |path| path == "/etc/sudoers" || paths::parent(path) == "/etc/sudoers.d",
-        &mut loader.sources,
-    );
-    loader.spend(lines.len());
-    lines
-}
-
-/// The variables that `env_keep` lets through to a command, each at its sudoers line.
-pub fn kept_variables(files: &FileSystem, loader: &mut Loader) -> Vec<Text> {
-    let mut kept = Vec::new();
-    for line in lines(files, loader) {
-        let names = line
-            .text
-            .split_once("env_keep")
-            .map_or("", |(_, names)| names);
-        let names = names.split(|c: char| !c.is_alphanumeric() && c != '_');
-        kept.extend(
-            names
-                .filter(|name| !name.is_empty())
-                .map(|name| Text::new(name, line.span)),
-        );
-    }
-    loader.spend(kept.len() / 8);
-    kept
-}
+use crate::loader::Loader;
+use crate::model::{Container, SudoRule, Via, is_root};
+use crate::paths;
+use crate::shell::sudoers;
+use crate::source::UNKNOWN;
 
 /// The rules that apply to the container's user. `inherited` comes from its image or features.
 pub fn rules(
@@ -71,7 +17,7 @@ pub fn rules(
         return Vec::new();
     }
     let mut rules = Vec::from_iter(inherited.filter(|_| !removes_inherited_rule(container)));
-    for line in lines(&container.machine.files, loader) {
+    for line in sudoers::lines(&container.machine.files, loader) {
         let Some((who, rest)) = line.text.split_once(char::is_whitespace) else {
             continue;
         };
@@ -142,11 +88,4 @@ fn removes_inherited_rule(container: &Container) -> bool {
                 }
                 _ => false,
             })
-}
-
-/// Whether a rule's program hands its caller a root shell, or root's access to any file.
-pub fn program_gives_root(rule: &SudoRule) -> bool {
-    rule.has_open_arguments()
-        && (rule.program().ends_with(['*', '/'])
-            || catalog::commands::gives_root(paths::name(rule.program())))
 }

@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use super::iptables::Table;
-use super::traffic::{self, Destination, Traffic};
-use super::{Allowed, Failure, FailureKind, Firewall, Input, Mode, Opening};
+use super::traffic::{self, Traffic};
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::hosts;
-use crate::container::Container;
 use crate::limits;
-use crate::load::Loader;
-use crate::shell::{Event, FileSystem, Invocation, Machine, Origin, UNKNOWN, Value, is_host_name};
-use crate::source::{Span, Text};
+use crate::loader::Loader;
+use crate::model::{
+    Allowed, Container, Destination, Event, Failure, FailureKind, FileSystem, Firewall, Input,
+    Invocation, Machine, Mode, Opening, Origin, Value, is_host_name,
+};
+use crate::source::{Span, Text, UNKNOWN};
 
 /// The state along one path through the scripts.
 #[derive(Clone, Default)]

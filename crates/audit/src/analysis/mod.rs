@@ -1,0 +1,53 @@
+//! Works out what loaded containers would do: what they run at the start, and what they then allow.
+
+pub mod credentials;
+mod firewall;
+mod lifecycle;
+mod sudo;
+
+use crate::load::discover::Found;
+use crate::loader::Loader;
+use crate::model::{Container, Place};
+use crate::paths;
+
+pub fn containers(
+    loader: &mut Loader,
+    groups: Vec<Vec<Container>>,
+    found: &Found,
+) -> Vec<Container> {
+    let mut containers = Vec::new();
+    for mut group in groups {
+        lifecycle::start(loader, &mut group, found);
+        containers.extend(group);
+    }
+    if loader.exhausted() {
+        loader.broken(
+            Place::Project,
+            "the project is past the auditor's limits; audit its folders one at a time",
+        );
+    }
+    for script in &found.firewall_scripts {
+        if !containers
+            .iter()
+            .flat_map(|container| container.machine.trace.opened())
+            .any(|opened| {
+                opened
+                    .file
+                    .as_ref()
+                    .is_some_and(|file| file.path == *script)
+            })
+            && !containers.iter().any(|container| {
+                container.firewall.unused_script.is_some_and(|span| {
+                    paths::name(loader.sources.path(span)) == paths::name(script)
+                })
+            })
+        {
+            loader.gap_at(
+                2,
+                Place::Path(script.clone()),
+                "no container was found to use this script",
+            );
+        }
+    }
+    containers
+}

@@ -1,0 +1,121 @@
+//! Reads files within the audit's budget, and keeps the list of what was not analysed.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use crate::limits;
+use crate::model::{EVERY_STEP, Gap, IneffectiveKey, Place};
+use crate::source::{File, ReadError, Sources, Span, Text};
+use crate::syntax::error::SyntaxError;
+use crate::syntax::json;
+use crate::syntax::shell::parse::Scripts;
+use crate::syntax::tree::Node;
+
+pub struct Loader {
+    pub sources: Sources,
+    pub scripts: Scripts,
+    pub gaps: BTreeSet<Gap>,
+    pub ineffective_keys: Vec<IneffectiveKey>,
+    /// Dockerfiles and Compose files that are part of a container already.
+    pub claimed: BTreeSet<String>,
+    groups: usize,
+    steps: usize,
+}
+
+impl Loader {
+    pub fn new(sources: Sources) -> Self {
+        Self {
+            sources,
+            scripts: Scripts::default(),
+            gaps: BTreeSet::new(),
+            ineffective_keys: Vec::new(),
+            claimed: BTreeSet::new(),
+            groups: 0,
+            steps: 0,
+        }
+    }
+
+    pub fn spend(&mut self, steps: usize) {
+        self.steps += steps;
+    }
+
+    pub fn exhausted(&self) -> bool {
+        self.steps > limits::AUDIT_STEPS
+    }
+
+    pub fn gap(&mut self, step: u8, span: Span, reason: impl Into<String>) {
+        self.gap_at(step, Place::Span(span), reason);
+    }
+
+    pub fn gap_at(&mut self, step: u8, place: Place, reason: impl Into<String>) {
+        self.gaps.insert(Gap {
+            step,
+            place,
+            reason: reason.into(),
+            broken: false,
+        });
+    }
+
+    pub fn broken(&mut self, place: Place, reason: impl Into<String>) {
+        self.gaps.insert(Gap {
+            step: EVERY_STEP,
+            place,
+            reason: reason.into(),
+            broken: true,
+        });
+    }
+
+    pub fn checked<T>(&mut self, parsed: Result<T, SyntaxError>) -> Option<T> {
+        parsed
+            .map_err(|error| self.broken(Place::Span(error.span), error.message))
+            .ok()
+    }
+
+    /// Reads a file that was discovered, or that `reference` names.
+    pub fn read(&mut self, path: &str, reference: Option<Span>) -> Option<Rc<File>> {
+        self.read_for(EVERY_STEP, path, reference)
+    }
+
+    /// Reads a file that only one step depends on.
+    pub fn read_for(&mut self, step: u8, path: &str, reference: Option<Span>) -> Option<Rc<File>> {
+        let place = || reference.map_or_else(|| Place::Path(path.to_owned()), Place::Span);
+        match self.sources.read(path, limits::FILE_BYTES) {
+            Ok(file) => {
+                self.spend(file.text.len() / 64);
+                return Some(file);
+            }
+            Err(error @ (ReadError::Missing | ReadError::Outside)) => {
+                self.gap_at(step, place(), format!("`{path}` {error}"))
+            }
+            Err(error) => self.broken(place(), format!("`{path}` {error}")),
+        }
+        None
+    }
+
+    pub fn read_json(&mut self, path: &str, reference: Option<Span>) -> Option<Node> {
+        let file = self.read(path, reference)?;
+        self.checked(json::parse(&file))
+    }
+
+    pub fn read_json_if_present(&mut self, path: &str) -> Option<Node> {
+        let file = self.sources.exists(path).then(|| self.read(path, None))??;
+        // Editors leave empty settings behind, and an empty lockfile asks for one to be written.
+        let is_blank = |line: &str| line.trim().is_empty() || line.trim_start().starts_with("//");
+        if file.text.lines().all(is_blank) {
+            return None;
+        }
+        self.checked(json::parse(&file))
+    }
+
+    pub fn ineffective(&mut self, key: &Text, reason: &'static str) {
+        self.ineffective_keys.push(IneffectiveKey {
+            key: key.clone(),
+            reason,
+        });
+    }
+
+    pub fn next_group(&mut self) -> usize {
+        self.groups += 1;
+        self.groups
+    }
+}

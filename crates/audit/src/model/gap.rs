@@ -1,0 +1,22 @@
+//! What was not analysed.
+
+use crate::source::Span;
+
+/// The step of a gap that could hide anything, such as a missing Compose file.
+pub const EVERY_STEP: u8 = 0;
+
+/// Something that was not analysed, or with `broken` a file that could not be.
+#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Gap {
+    pub step: u8,
+    pub place: Place,
+    pub reason: String,
+    pub broken: bool,
+}
+
+#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Place {
+    Span(Span),
+    Path(String),
+    Project,
+}

@@ -1,0 +1,35 @@
+//! The sudoers files that a project leaves in a container.
+
+use crate::loader::Loader;
+use crate::model::{FileSystem, Value};
+use crate::paths;
+use crate::source::Text;
+
+/// The sudoers lines that the project leaves in a container.
+pub fn lines(files: &FileSystem, loader: &mut Loader) -> Vec<Value> {
+    let lines = files.lines(
+        |path| path == "/etc/sudoers" || paths::parent(path) == "/etc/sudoers.d",
+        &mut loader.sources,
+    );
+    loader.spend(lines.len());
+    lines
+}
+
+/// The variables that `env_keep` lets through to a command, each at its sudoers line.
+pub fn kept_variables(files: &FileSystem, loader: &mut Loader) -> Vec<Text> {
+    let mut kept = Vec::new();
+    for line in lines(files, loader) {
+        let names = line
+            .text
+            .split_once("env_keep")
+            .map_or("", |(_, names)| names);
+        let names = names.split(|c: char| !c.is_alphanumeric() && c != '_');
+        kept.extend(
+            names
+                .filter(|name| !name.is_empty())
+                .map(|name| Text::new(name, line.span)),
+        );
+    }
+    loader.spend(kept.len() / 8);
+    kept
+}

@@ -1,0 +1,5 @@
+//! Shell syntax.
+
+pub mod ast;
+pub mod parse;
+mod parse_word;
