@@ -27,3 +27,17 @@ pub const FIREWALL_JUMPS: usize = 256;
 pub const FIREWALL_OPENINGS: usize = 50_000;
 /// Ports that one finding names for a rule in a loop.
 pub const FIREWALL_PORTS: usize = 32;
+/// The gaps that are kept with one container, to explain its unknown answers.
+pub const CONTAINER_GAPS: usize = 256;
+/// Brackets that are open at once in shell code, counted before it is parsed.
+pub const SHELL_BRACKETS: usize = 512;
+/// Of one shell command.
+pub const SHELL_WORDS: usize = 10_000;
+/// Scripts, Makefiles and justfiles that are searched for `docker run`.
+pub const LAUNCHERS: usize = 400;
+/// How far below the top of the project they are looked for.
+pub const LAUNCHER_DEPTH: usize = 3;
+/// The containers that one launcher starts.
+pub const LAUNCHES: usize = 16;
+/// The commands that sudo allows one user.
+pub const SUDO_RULES: usize = 64;

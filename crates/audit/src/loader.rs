@@ -1,10 +1,10 @@
 //! Reads files within the audit's budget, and keeps the list of what was not analysed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use crate::limits;
-use crate::model::{EVERY_STEP, Gap, IneffectiveKey, Place};
+use crate::model::{EVERY_STEP, Gap, IneffectiveKey, Place, Recipe};
 use crate::source::{File, ReadError, Sources, Span, Text};
 use crate::syntax::error::SyntaxError;
 use crate::syntax::json;
@@ -18,6 +18,12 @@ pub struct Loader {
     pub ineffective_keys: Vec<IneffectiveKey>,
     /// Dockerfiles and Compose files that are part of a container already.
     pub claimed: BTreeSet<String>,
+    /// Every Dockerfile of the project.
+    pub dockerfiles: Vec<String>,
+    /// The images that the project builds, by their tags.
+    pub recipes: BTreeMap<String, Recipe>,
+    /// The gaps since [`Self::take_recent`], including those that were known already.
+    recent: Vec<Gap>,
     groups: usize,
     steps: usize,
 }
@@ -30,6 +36,9 @@ impl Loader {
             gaps: BTreeSet::new(),
             ineffective_keys: Vec::new(),
             claimed: BTreeSet::new(),
+            dockerfiles: Vec::new(),
+            recipes: BTreeMap::new(),
+            recent: Vec::new(),
             groups: 0,
             steps: 0,
         }
@@ -48,7 +57,7 @@ impl Loader {
     }
 
     pub fn gap_at(&mut self, step: u8, place: Place, reason: impl Into<String>) {
-        self.gaps.insert(Gap {
+        self.record(Gap {
             step,
             place,
             reason: reason.into(),
@@ -57,12 +66,32 @@ impl Loader {
     }
 
     pub fn broken(&mut self, place: Place, reason: impl Into<String>) {
-        self.gaps.insert(Gap {
+        self.record(Gap {
             step: EVERY_STEP,
             place,
             reason: reason.into(),
             broken: true,
         });
+    }
+
+    pub fn record(&mut self, gap: Gap) {
+        if self.recent.len() < limits::CONTAINER_GAPS {
+            self.recent.push(gap.clone());
+        }
+        self.gaps.insert(gap);
+    }
+
+    /// The gaps that belong to the container that was last worked on.
+    pub fn take_recent(&mut self) -> Vec<Gap> {
+        std::mem::take(&mut self.recent)
+    }
+
+    /// Runs `body` and returns its gaps instead of recording them.
+    pub fn aside<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> (T, BTreeSet<Gap>) {
+        let (gaps, recent) = (std::mem::take(&mut self.gaps), self.take_recent());
+        let result = body(self);
+        self.recent = recent;
+        (result, std::mem::replace(&mut self.gaps, gaps))
     }
 
     pub fn checked<T>(&mut self, parsed: Result<T, SyntaxError>) -> Option<T> {

@@ -62,7 +62,30 @@ pub struct File {
     /// Without a byte-order mark, and with `\n` for every `\r\n`.
     pub text: String,
     pub span: Span,
+    pub saved: Saved,
     line_starts: Vec<usize>,
+}
+
+/// How a file is saved, where that stops some programs from reading it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Saved {
+    Plain,
+    ByteOrderMark,
+    CarriageReturns,
+    Utf16,
+}
+
+impl Saved {
+    fn of(bytes: &[u8]) -> Self {
+        match bytes {
+            [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => Self::Utf16,
+            _ if bytes.iter().find(|byte| b"\r\n".contains(byte)) == Some(&b'\r') => {
+                Self::CarriageReturns
+            }
+            [0xEF, 0xBB, 0xBF, ..] => Self::ByteOrderMark,
+            _ => Self::Plain,
+        }
+    }
 }
 
 impl File {
@@ -174,6 +197,12 @@ impl Sources {
         if let Some(file) = self.by_path.get(path) {
             return Ok(file.clone());
         }
+        let bytes = self.peek(path, limit)?;
+        Ok(self.add(path, &bytes))
+    }
+
+    /// A file's bytes, without making it one of the audited files.
+    pub fn peek(&self, path: &str, limit: u64) -> Result<Vec<u8>, ReadError> {
         let real = self.locate(path)?;
         let metadata = fs::metadata(&real)?;
         if !metadata.is_file() {
@@ -182,7 +211,11 @@ impl Sources {
         if metadata.len() > limit {
             return Err(ReadError::TooLarge(limit));
         }
-        let text = decode(&fs::read(real)?);
+        Ok(fs::read(real)?)
+    }
+
+    pub fn add(&mut self, path: &str, bytes: &[u8]) -> Rc<File> {
+        let text = decode(bytes);
         let span = Span {
             file: self.files.len(),
             start: 0,
@@ -195,11 +228,12 @@ impl Sources {
             path: path.to_owned(),
             text,
             span,
+            saved: Saved::of(bytes),
             line_starts,
         });
         self.files.push(file.clone());
         self.by_path.insert(path.to_owned(), file.clone());
-        Ok(file)
+        file
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Rc<File>> {

@@ -2,23 +2,28 @@
 
 use std::collections::BTreeMap;
 
-use super::{firewall, sudo};
+use super::{agent, answers, firewall, network, proxy, root, sudo};
 use crate::catalog::agents;
 use crate::load::discover::Found;
 use crate::load::mount;
 use crate::loader::Loader;
-use crate::model::{Container, Firewall, Hook, Machine, Mode, MountSource, Phase, Place, Program};
+use crate::model::{
+    Container, Event, Exec, HOST_PROJECT, Hook, Machine, MountSource, Phase, Place, Program,
+    is_root,
+};
 use crate::shell::interpreter::Context;
-use crate::source::Span;
+use crate::source::Text;
 use crate::syntax::code::Code;
 use crate::{limits, paths};
 
-/// Where the project is taken to be when `initializeCommand` runs.
-const HOST_FOLDER: &str = "/host/project";
-
 pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
+    network::mark_shared_stacks(group);
     for container in group.iter_mut() {
-        mount::keep_last(&mut container.mounts);
+        loader.take_recent();
+        // The engine refuses two mounts at one place, so a launcher's are alternatives.
+        if container.launch.is_none() {
+            mount::keep_last(&mut container.mounts);
+        }
         if let Some(extra) = container.mounts.get(limits::MOUNTS) {
             loader.broken(
                 Place::Span(extra.span),
@@ -33,10 +38,17 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
         mount_all(container);
         container.machine.stand_ins = found.scripts_beside(container).cloned().collect();
         run_inside(loader, container);
+        container.agent = container
+            .agent
+            .or_else(|| agent::find(container))
+            .filter(|_| !container.is_one_off());
+        let unattended = agent::unattended(loader, container, found);
+        container.unattended.extend(unattended);
         let inherited = container.sudo.pop();
         container.sudo = sudo::rules(container, inherited, loader);
-        container.agent = container.agent.or_else(|| find_agent(container));
+        container.escalations = root::escalations(loader, container);
         container.firewall = firewall::analyse(loader, container);
+        container.egress.proxies = proxy::find(loader, container, found);
         if container.is_dev() && container.user().is_none() {
             loader.gap(
                 5,
@@ -47,18 +59,22 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
                 "the user comes from an image that is not known",
             );
         }
+        container.gaps.extend(loader.take_recent());
     }
-    share_networks(group);
+    network::connect(loader, group);
+    for container in group {
+        container.answers = answers::of(container);
+    }
 }
 
 fn run_on_host(loader: &mut Loader, container: &mut Container) {
     let mut host = Machine::default();
     host.files
-        .mount(HOST_FOLDER, Some(&container.workspace), None);
+        .mount(HOST_PROJECT, Some(&container.workspace), None);
     let context = Context {
         phase: Phase::HOST,
         user: "user",
-        folder: HOST_FOLDER,
+        folder: HOST_PROJECT,
         environment: &BTreeMap::new(),
     };
     for (_, program) in container
@@ -88,6 +104,7 @@ fn mount_all(container: &mut Container) {
     for mount in &container.mounts {
         let source = match &mount.source {
             MountSource::Project(source) => Some(source.as_str()),
+            MountSource::Chosen => Some(""),
             _ if mount.target == container.workspace_folder => continue,
             _ => None,
         };
@@ -120,6 +137,10 @@ fn run_inside(loader: &mut Loader, container: &mut Container) {
     };
     for program in &startup {
         container.machine.run(loader, program, &context);
+    }
+    run_execs(loader, container, &context);
+    if !container.is_dev() {
+        container.remote_user = working_user(container);
     }
 
     let (user, environment) = (
@@ -156,67 +177,59 @@ fn run_inside(loader: &mut Loader, container: &mut Container) {
     }
 }
 
-fn find_agent(container: &Container) -> Option<Span> {
-    let features = container.features.iter().map(|feature| &feature.id);
-    let variables = container.variables.iter().map(|variable| &variable.name);
-    let texts = features
-        .chain(&container.images)
-        .chain(variables)
-        .map(|text| (text.value.as_str(), text.span));
-    let mounts = container
-        .mounts
-        .iter()
-        .map(|mount| (mount.target.as_str(), mount.span));
-    let commands = container
-        .machine
-        .trace
-        .invocations()
-        .flat_map(|run| run.words().map(|word| (word, run.span)));
-    texts
-        .chain(commands)
-        .chain(mounts)
-        .find(|(text, _)| agents::names_agent(text))
-        .map(|(_, span)| span)
-}
-
-/// Services joined by `network_mode: service:NAME` have one network stack, and one firewall.
-fn share_networks(group: &mut [Container]) {
-    let owner_of = |container: &Container| {
-        container
-            .network_mode
+fn run_execs(loader: &mut Loader, container: &mut Container, entrypoint: &Context<'_>) {
+    for exec in &container.execs {
+        let first = container.machine.trace.events.len();
+        let user = exec
+            .user
             .as_ref()
-            .and_then(|mode| mode.value.strip_prefix("service:"))
-            .map(str::to_owned)
-    };
-    let stack_of =
-        |container: &Container| owner_of(container).unwrap_or_else(|| container.name.clone());
-    let networks: BTreeMap<_, _> = group
-        .iter()
-        .map(|container| (container.name.clone(), container.networks.clone()))
-        .collect();
-    let filtered = group
-        .iter()
-        .filter(|container| matches!(container.firewall.mode, Mode::Strict | Mode::NotAnalysed));
-    let filtered: BTreeMap<_, _> = filtered
-        .map(|container| {
-            (
-                stack_of(container),
-                (container.firewall.mode, container.name.clone()),
-            )
-        })
-        .collect();
-    for container in group {
-        if let Some(networks) = owner_of(container).and_then(|owner| networks.get(&owner)) {
-            container.networks.clone_from(networks);
-        }
-        if container.firewall.mode == Mode::None
-            && let Some((mode, keeper)) = filtered.get(&stack_of(container))
-        {
-            container.firewall = Firewall {
-                mode: *mode,
-                kept_by: Some(keeper.clone()),
-                ..Firewall::default()
-            };
+            .map_or(entrypoint.user, |user| &user.value);
+        let context = Context {
+            phase: Phase::Hook(Hook::PostStart),
+            user,
+            ..*entrypoint
+        };
+        container.machine.run(loader, &exec.program, &context);
+        for event in container.machine.trace.events.iter_mut().skip(first) {
+            if let Event::Run(run) = event {
+                run.shrugged = run.shrugged.or(exec.shrugged);
+            }
         }
     }
+}
+
+/// Who does the work, if a launcher's terminal or the entrypoint's last step chooses that.
+fn working_user(container: &Container) -> Option<Text> {
+    let starts_agent = |exec: &&Exec| matches!(&exec.program, Program::Exec(words) if words.iter().any(|word| agents::runs_agent(&word.value)));
+
+    let is_unprivileged =
+        |exec: &&Exec| exec.user.as_ref().is_none_or(|user| !is_root(&user.value));
+    // A root shell beside the usual one is for repairs.
+    let terminals = container
+        .execs
+        .iter()
+        .filter(|exec| exec.interactive && (is_unprivileged(exec) || starts_agent(exec)));
+    let terminal = terminals
+        .rev()
+        .max_by_key(|exec| (starts_agent(exec), exec.user.is_some()));
+    let switches_itself = |exec: &&Exec| matches!(&exec.program, Program::Exec(words) if words.first().is_some_and(|word| matches!(word.value.as_str(), "gosu" | "su" | "su-exec" | "runuser" | "sudo")));
+    if let Some(exec) = terminal.filter(|exec| !switches_itself(exec)) {
+        return exec.user.clone();
+    }
+    let (mut last, mut replaced) = (None, None);
+    for event in &container.machine.trace.events {
+        match event {
+            Event::SwitchUser {
+                user,
+                phase,
+                replaces,
+            } if phase.is_live() && !is_root(&user.value) => {
+                last = Some(user);
+                replaced = replaces.then_some(user).or(replaced);
+            }
+            Event::Run(run) if run.phase.is_live() && run.as_root => last = None,
+            _ => {}
+        }
+    }
+    replaced.or(last).cloned()
 }

@@ -1,9 +1,16 @@
 //! Works out what loaded containers would do: what they run at the start, and what they then allow.
 
+mod agent;
+mod answers;
 pub mod credentials;
+pub mod exposure;
 mod firewall;
 mod lifecycle;
+mod network;
+mod proxy;
+mod root;
 mod sudo;
+mod trial;
 
 use crate::load::discover::Found;
 use crate::loader::Loader;

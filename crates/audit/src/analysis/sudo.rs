@@ -1,10 +1,12 @@
 //! What a container's user may run as root without a password.
 
+use std::collections::HashMap;
+
 use crate::loader::Loader;
-use crate::model::{Container, SudoRule, Via, is_root};
-use crate::paths;
+use crate::model::{Container, SudoRule, Value, is_root};
 use crate::shell::sudoers;
-use crate::source::UNKNOWN;
+use crate::source::{Span, UNKNOWN};
+use crate::{limits, paths};
 
 /// The rules that apply to the container's user. `inherited` comes from its image or features.
 pub fn rules(
@@ -13,39 +15,121 @@ pub fn rules(
     loader: &mut Loader,
 ) -> Vec<SudoRule> {
     let user = container.user_name();
-    if container.no_new_privileges() || is_root(user) {
+    if container.forbids_set_user_id() || is_root(user) {
         return Vec::new();
     }
     let mut rules = Vec::from_iter(inherited.filter(|_| !removes_inherited_rule(container)));
-    for line in sudoers::lines(&container.machine.files, loader) {
-        let Some((who, rest)) = line.text.split_once(char::is_whitespace) else {
-            continue;
-        };
-        let Some((_, commands)) = rest
-            .split_once("NOPASSWD")
-            .and_then(|(_, after)| after.split_once(':'))
+    let lines = joined(sudoers::lines(&container.machine.files, loader));
+    let asks_nothing = lines
+        .iter()
+        .any(|line| line.text.starts_with("Defaults") && line.text.contains("!authenticate"));
+    let mut aliases = HashMap::new();
+    for line in &lines {
+        let Some((who, (name, commands))) = line
+            .text
+            .split_once(char::is_whitespace)
+            .and_then(|(who, rest)| Some((who, rest.split_once('=')?)))
         else {
             continue;
         };
-        if !names_user(who, container) {
+        if who.ends_with("_Alias") {
+            aliases.insert(name.trim(), commands);
             continue;
         }
-        for command in commands.split(',') {
-            let command = command.trim().trim_start_matches("SETENV:").trim();
-            let span = loader.sources.narrow(line.span, command).to(line.span);
-            let span = if command == "ALL" { line.span } else { span };
-            rules.push(SudoRule {
-                command: command.to_owned(),
-                setenv: rest.contains("SETENV") && !rest.contains("NOSETENV"),
-                span,
-                via: Via::Project,
-            });
+        let members = aliases.get(who).copied().unwrap_or(who);
+        loader.spend(members.len() / 16 + container.machine.trace.events.len() / 64);
+        if who.starts_with("Defaults")
+            || loader.exhausted()
+            || !members
+                .split(',')
+                .take(16)
+                .any(|who| names_user(who.trim(), container))
+        {
+            continue;
         }
+        // An account and a tag hold for the commands after them too.
+        let (mut rule, mut is_free) = (SudoRule::default(), asks_nothing);
+        let (accounts, commands) = run_as(commands);
+        rule.other_user = accounts
+            .filter(|accounts| {
+                !accounts
+                    .split([',', ':'])
+                    .any(|account| matches!(account.trim(), "ALL" | "root"))
+            })
+            .map(str::to_owned);
+        for mut command in commands.split(',').map(|command| run_as(command).1) {
+            while let Some((tag, rest)) = command.split_once(':').filter(|(tag, _)| {
+                tag.trim()
+                    .chars()
+                    .all(|c| c.is_ascii_uppercase() || c == '_')
+            }) {
+                match tag.trim() {
+                    "NOPASSWD" | "PASSWD" => is_free = tag.trim() == "NOPASSWD",
+                    "SETENV" | "NOSETENV" => rule.setenv = tag.trim() == "SETENV",
+                    _ => {}
+                }
+                command = rest.trim();
+            }
+            let listed = aliases
+                .get(command)
+                .copied()
+                .unwrap_or(command)
+                .split(',')
+                .map(str::trim);
+            for command in listed
+                .filter(|command| is_free && !command.starts_with('!'))
+                .take(limits::SUDO_RULES.saturating_sub(rules.len()))
+            {
+                let span = if command == "ALL" {
+                    line.span
+                } else {
+                    loader.sources.narrow(line.span, command)
+                };
+                rules.push(SudoRule {
+                    command: command.to_owned(),
+                    span,
+                    ..rule.clone()
+                });
+            }
+        }
+    }
+    if let Some(last) = rules.get(limits::SUDO_RULES - 1) {
+        loader.gap(
+            5,
+            last.span,
+            format!(
+                "the sudo rules after this one are past the limit of {}",
+                limits::SUDO_RULES
+            ),
+        );
     }
     rules
 }
 
-fn names_user(who: &str, container: &Container) -> bool {
+/// Joins the lines that end with a backslash to the next.
+fn joined(lines: Vec<Value>) -> Vec<Value> {
+    let whole = |parts: &[Value]| {
+        let joined = Value::joined(parts, " ", Span::default());
+        joined.with_text(&joined.text.replace("\\ ", " "))
+    };
+    lines
+        .chunk_by(|line, _| line.text.ends_with('\\'))
+        .map(whole)
+        .collect()
+}
+
+/// The accounts in a leading `(...)`, and the rest.
+fn run_as(text: &str) -> (Option<&str>, &str) {
+    let split = text
+        .trim()
+        .strip_prefix('(')
+        .and_then(|rest| rest.split_once(')'));
+    split.map_or((None, text.trim()), |(accounts, rest)| {
+        (Some(accounts), rest.trim())
+    })
+}
+
+pub fn names_user(who: &str, container: &Container) -> bool {
     let user = container.user_name();
     let unresolved = who.contains(UNKNOWN) || user.contains('$') || user.parse::<u32>().is_ok();
     let joins = |group: &str| {

@@ -37,11 +37,45 @@ const UNATTENDED: &[&str] = &[
     "danger-full-access",
     "--yolo",
     "--allow-all-tools",
+    "--approval-mode=yolo",
+    "--approval-mode yolo",
+    "--yes-always",
+    "--trust-all-tools",
+    "--dangerously-allow-all",
+    "approval_policy = \"never\"",
+    "--ask-for-approval never",
+    "\"permission\": \"allow\"",
+    "\"approvalMode\": \"yolo\"",
+    "\"autoAccept\": true",
 ];
 
 pub fn names_agent(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
     MARKS.iter().any(|mark| text.contains(mark))
+}
+
+/// Whether a word of `text` is the name of an agent's program.
+pub fn runs_agent(text: &str) -> bool {
+    const PROGRAMS: &[&str] = &[
+        "claude",
+        "codex",
+        "gemini",
+        "opencode",
+        "aider",
+        "copilot",
+        "goose",
+        "qwen",
+        "openhands",
+        "openclaw",
+        "clawdbot",
+        "kiro",
+    ];
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric());
+    words.any(|word| {
+        PROGRAMS
+            .iter()
+            .any(|program| word.eq_ignore_ascii_case(program))
+    })
 }
 
 /// The option in `text` that stops an agent from asking before it acts.
@@ -56,4 +90,53 @@ pub fn is_unattended_setting(name: &str, value: &str) -> bool {
     let switch = name.ends_with("allowDangerouslySkipPermissions")
         || name.starts_with("chat.tools.") && name.ends_with("autoApprove");
     switch && value == "true" || unattended_option(value).is_some()
+}
+
+/// `name` is in lower case.
+pub fn is_settings_file(folder: &str, name: &str) -> bool {
+    let is_settings =
+        name.contains("settings") && name.ends_with(".json") || name.ends_with("config.toml");
+    matches!(
+        name,
+        "opencode.json" | "opencode.jsonc" | "managed-settings.json"
+    ) || is_settings && (runs_agent(name) || runs_agent(crate::paths::name(folder)))
+}
+
+/// The first entry in an agent's settings that lets it run any command without asking.
+pub fn broad_grant(settings: &str) -> Option<&str> {
+    const RUNS_ANYTHING: &[&str] = &[
+        "", "bash", "sh", "sudo", "python", "python3", "node", "npx", "curl", "wget", "docker",
+        "env", "xargs",
+    ];
+    let is_broad = |entry: &&str| {
+        let command = entry
+            .strip_prefix("Bash(")
+            .and_then(|rest| rest.strip_suffix("*)"));
+        matches!(*entry, "Bash" | "*" | "run_shell_command")
+            || command.is_some_and(|command| {
+                RUNS_ANYTHING.contains(&command.trim_end_matches([':', ' ']))
+            })
+    };
+    let listed = ["\"allow\":", "\"allowedTools\":", "\"allowed\":"]
+        .iter()
+        .find_map(|key| settings.split_once(key)?.1.split(']').next());
+    let for_opencode = || settings.matches("\"bash\": \"allow\"").next();
+    listed
+        .and_then(|list| list.split('"').skip(1).step_by(2).find(is_broad))
+        .or_else(for_opencode)
+}
+
+/// Whether a variable is for a model provider, whose key an agent needs.
+pub fn is_models_key(name: &str) -> bool {
+    [
+        "ANTHROPIC",
+        "CLAUDE",
+        "OPENAI",
+        "GEMINI",
+        "GOOGLE_API",
+        "CODEX",
+        "OPENROUTER",
+    ]
+    .iter()
+    .any(|provider| name.contains(provider))
 }

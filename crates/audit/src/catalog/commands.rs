@@ -2,15 +2,36 @@
 
 use crate::model::Invocation;
 
-/// Run as root with arguments of the caller's choice, these run any code or write any file.
-pub fn gives_root(program: &str) -> bool {
-    const PROGRAMS: &[&str] = &[
-        "sh", "bash", "zsh", "dash", "su", "env", "python", "python3", "node", "perl", "ruby",
-        "apt", "apt-get", "dpkg", "apk", "dnf", "yum", "pip", "pip3", "npm", "npx", "gem", "make",
-        "git", "vi", "vim", "nano", "less", "find", "awk", "sed", "tee", "cp", "mv", "dd", "tar",
-        "rsync", "install", "chmod", "chown", "mount", "docker", "curl", "wget",
-    ];
-    PROGRAMS.contains(&program)
+fn is_among(program: &str, names: &str) -> bool {
+    let program = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    names.split_whitespace().any(|name| name == program)
+}
+
+/// These run a command or a file that their arguments name.
+pub fn starts_others(program: &str) -> bool {
+    const PROGRAMS: &str = "sh bash zsh dash ash fish su sudo env python node perl ruby php lua apt apt-get aptitude \
+dpkg apk dnf yum rpm pacman pip npm npx yarn pnpm uv gem cargo go make git find awk \
+xargs docker podman dockerd chroot unshare nsenter setpriv gosu runuser timeout nice \
+nohup strace gdb tmux screen script service systemctl supervisord supervisorctl crontab \
+ssh sshd openvpn wg-quick tailscaled socat tcpdump ip squid tinyproxy dnsmasq nginx \
+ulogd mitmdump mitmproxy";
+    is_among(program, PROGRAMS)
+}
+
+/// These write, or hand over, a file that their arguments name.
+pub fn writes_files(program: &str) -> bool {
+    const PROGRAMS: &str = "vi vim nvim nano ed emacs less more sed tee cp mv ln dd tar zip unzip rsync scp install \
+chmod chown chgrp setfacl setcap mount curl wget openssl sort truncate usermod useradd \
+groupmod passwd chpasswd visudo update-alternatives sysctl";
+    is_among(program, PROGRAMS)
+}
+
+/// Whatever their arguments, these neither write a file's contents nor start a program.
+pub fn is_inert(program: &str) -> bool {
+    is_among(
+        program,
+        "true false id whoami ls stat pwd ps pgrep pkill kill killall mkdir sleep df du uptime",
+    )
 }
 
 pub fn changes_firewall(program: &str) -> bool {
@@ -86,12 +107,23 @@ pub fn install(run: &Invocation) -> Option<Install<'_>> {
         .iter()
         .any(|option| run.option(&[option]).is_some());
     let (packages, unlocked) = match (tool, words.as_slice()) {
-        ("npm" | "pnpm" | "bun", ["install" | "i" | "ci" | "add", rest @ ..]) => {
-            (rest, run.has("-g") || run.has("--global"))
-        }
+        ("npm" | "pnpm" | "bun", ["install" | "i" | "ci" | "add", rest @ ..]) => (
+            rest,
+            run.has("-g")
+                || run.has("--global")
+                || rest.iter().any(|package| package.ends_with("@latest")),
+        ),
         ("yarn", ["global", "add", rest @ ..])
         | ("uv", ["tool" | "pip", "install", rest @ ..])
         | ("pip" | "pipx" | "go", ["install", rest @ ..]) => (rest, true),
+        ("corepack", ["prepare", rest @ ..]) => (rest, true),
+        ("uvx", [package, ..]) => (
+            std::slice::from_ref(package),
+            run.option(&["--from"]).is_none(),
+        ),
+        ("npx" | "bunx", [package, ..]) if run.has("-y") || package.ends_with("@latest") => {
+            (std::slice::from_ref(package), true)
+        }
         ("cargo" | "gem", ["install" | "binstall", rest @ ..]) => (rest, !pinned_by_option),
         ("yarn" | "bundle", rest @ []) if !run.has("--version") => (rest, false),
         (
@@ -115,4 +147,11 @@ pub fn lets_anyone_write(mode: &str) -> bool {
             .filter_map(|clause| clause.split_once(['+', '=']))
             .any(|(who, rights)| who.contains(['a', 'o']) && rights.contains('w')),
     }
+}
+
+pub fn lets_group_write(mode: &str) -> bool {
+    u32::from_str_radix(mode, 8).map_or(
+        mode.starts_with("g=u") || mode.contains('g') && mode.contains('w') && !mode.contains('-'),
+        |bits| bits & 0o020 != 0,
+    )
 }

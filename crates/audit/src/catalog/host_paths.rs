@@ -1,6 +1,6 @@
 //! What lies at well-known paths of a host. A home folder is written `~`.
 
-use crate::model::Severity;
+use crate::model::{Invocation, Severity};
 use crate::paths;
 
 /// Relative to a home folder.
@@ -36,6 +36,13 @@ const CREDENTIALS: &[(&str, &str)] = &[
     (".qwen", "an agent's login and settings"),
     (".vibe", "an agent's login and settings"),
     (".continue", "an agent's login and settings"),
+    (".pi", "an agent's login and settings"),
+    (".kiro", "an agent's login and settings"),
+    (".factory", "an agent's login and settings"),
+    (".openclaw", "an agent's login and settings"),
+    (".config/claude", "an agent's login and settings"),
+    (".config/claude-code", "an agent's login and settings"),
+    (".config/anthropic", "an agent's login and settings"),
     (".config/goose", "an agent's login and settings"),
     (".local/share/amp", "an agent's login and settings"),
     (".local/share/opencode", "an agent's login and settings"),
@@ -54,6 +61,7 @@ const HARMLESS: &[&str] = &[
     "hooks",
     "rules",
     "settings.json",
+    "config.yml",
 ];
 
 /// What a host path gives away, and whether that is certain.
@@ -192,7 +200,8 @@ pub fn broad(path: &str) -> Option<(Severity, &'static str)> {
             "the caches that the host's tools install from",
         ),
         "~/Documents" | "~/Desktop" | "~/Downloads" | "~/code" | "~/src" | "~/projects"
-        | "~/Projects" | "~/repos" | "~/dev" => {
+        | "~/Projects" | "~/repos" | "~/dev" | "~/git" | "~/work" | "~/workspace" | "~/Code"
+        | "~/Developer" | "~/github" | "~/Development" => {
             (Severity::Medium, "a large part of your home folder")
         }
         _ => return None,
@@ -221,5 +230,108 @@ pub fn is_run_by_host(path: &str) -> bool {
         ".cargo/bin",
         "bin",
     ];
-    paths::below(path, "~").is_some_and(|inside| PLACES.contains(&inside))
+    paths::below(path, "~").is_some_and(|inside| {
+        PLACES
+            .iter()
+            .any(|place| paths::below(inside, place).is_some())
+    })
+}
+
+/// What the host would run if this path were changed, other than start-up files and programs.
+pub fn settings_that_run(path: &str) -> Option<&'static str> {
+    const PLACES: &[(&str, &str)] = &[
+        (
+            ".claude/settings.json .claude/hooks .claude/plugins .claude/skills .claude.json .codex/config.toml .gemini/settings.json .cursor/mcp.json .qwen/settings.json .copilot/mcp-config.json .config/opencode .config/goose .config/claude .config/amp .continue/config.yaml .pi/agent .kiro/settings",
+            "an agent's hooks or MCP servers",
+        ),
+        (".gitconfig .config/git", "git's aliases and hooks"),
+        (".ssh/config .ssh/authorized_keys", "SSH's `ProxyCommand`"),
+        (
+            ".aws/config .kube/config .docker/config.json .config/gh/config.yml .gnupg/gpg-agent.conf .npmrc .cargo/config.toml .gradle/init.d",
+            "a command that a tool's settings name",
+        ),
+    ];
+    let inside = paths::below(path, "~").filter(|inside| !inside.is_empty())?;
+    let overlaps = |place: &str| {
+        paths::below(place, inside)
+            .or(paths::below(inside, place))
+            .is_some()
+    };
+    PLACES
+        .iter()
+        .find(|(places, _)| places.split(' ').any(overlaps))
+        .map(|(_, what)| *what)
+}
+
+/// Whether the host's tools install or build from what is at this path.
+pub fn is_cache(path: &str) -> bool {
+    const PLACES: &str = ".cache .npm .pnpm-store .yarn .bun .nvm .cargo .rustup .m2 .gradle .ivy2 .nuget go .pyenv .local .gem .conda Library/Caches";
+    let inside = paths::below(path, "~").unwrap_or("");
+    let is_own = inside.contains("${")
+        || inside.contains("sandbox")
+        || inside.starts_with(".local/s")
+            && !inside.ends_with("pnpm")
+            && !inside.ends_with("mise")
+            && !inside.ends_with("uv");
+    !is_own
+        && PLACES
+            .split(' ')
+            .any(|place| paths::below(inside, place).is_some())
+        || path.starts_with("/nix")
+        || path.starts_with("/var/cache")
+}
+
+pub fn is_history(path: &str) -> bool {
+    paths::below(path, "~").is_some() && paths::name(path).ends_with("_history")
+}
+
+/// Paths that hold nothing of the user's.
+pub fn is_impersonal(path: &str) -> bool {
+    [
+        "/dev/null",
+        "/etc/localtime",
+        "/etc/timezone",
+        "/usr/share/zoneinfo",
+        "/etc/ssl/certs",
+        "/lib/modules",
+    ]
+    .iter()
+    .any(|known| paths::below(path, known).is_some())
+}
+
+/// Whether a device, or a rule for devices, exposes the host's data.
+pub fn is_disk(device: &str) -> bool {
+    let prefixes = [
+        "/dev/sd",
+        "/dev/nvme",
+        "/dev/vd",
+        "/dev/xvd",
+        "/dev/mem",
+        "/dev/kmem",
+        "/dev/mapper",
+        "/dev/disk",
+        "/dev:",
+        "a ",
+        "b ",
+    ];
+    device == "/dev" || prefixes.iter().any(|prefix| device.starts_with(prefix))
+}
+
+/// The user's credentials that a command on the host reads or copies.
+pub fn credentials_read(run: &Invocation) -> Option<&'static str> {
+    // The last operand of a copy is where it goes.
+    let operands = run.operands().count();
+    let sources = match run.name.as_str() {
+        "cat" | "tar" | "curl" | "jq" | "base64" => operands,
+        "cp" | "rsync" | "install" => operands.saturating_sub(1),
+        "docker" | "podman" if run.has("cp") => operands.saturating_sub(1),
+        "gh" if run.has("token") => return Some("a GitHub token"),
+        "security" if run.has("find-generic-password") => {
+            return Some("a password from the keychain");
+        }
+        _ => 0,
+    };
+    run.operands()
+        .take(sources)
+        .find_map(|path| credentials_in_container(&path.text))
 }

@@ -153,7 +153,7 @@ const PURPOSES: &[(&[&str], &str)] = &[
     ),
 ];
 
-fn is_under(host: &str, domain: &str) -> bool {
+pub fn is_under(host: &str, domain: &str) -> bool {
     host.strip_suffix(domain)
         .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
@@ -163,6 +163,20 @@ pub fn shared_hosting(host: &str) -> Option<&'static str> {
     SHARED
         .iter()
         .find(|(domain, _)| is_under(host, domain))
+        .map(|(_, what)| *what)
+}
+
+/// The same, for an entry that admits every name under `domain`.
+pub fn shared_below(domain: &str) -> Option<&'static str> {
+    const BY_ACCOUNT: &[(&str, &str)] = &[
+        ("ingest.sentry.io", "error reports"),
+        ("script.google.com", "hosted scripts"),
+        ("elasticbeanstalk.com", "hosted sites"),
+    ];
+    SHARED
+        .iter()
+        .chain(BY_ACCOUNT)
+        .find(|(shared, _)| is_under(shared, domain))
         .map(|(_, what)| *what)
 }
 

@@ -130,6 +130,7 @@ const VENDORS: &[&str] = &[
     "quay.io/jupyter/",
     "quay.io/keycloak/",
     "quay.io/fedora/",
+    "registry.fedoraproject.org/",
     "docker/",
     "nvidia/",
     "hashicorp/",
@@ -215,6 +216,20 @@ impl<'a> Reference<'a> {
     /// One of Docker's own library, whose user is root unless its entrypoint changes that.
     pub fn is_library(&self) -> bool {
         !self.repository.contains(['/', '$'])
+    }
+
+    /// A public image whose contents are known: no sudo rule, and no firewall of its own.
+    pub fn is_well_known(&self) -> bool {
+        const LIBRARY: &str = "alpine almalinux amazonlinux archlinux bash buildpack-deps busybox caddy centos debian docker \
+            eclipse-temurin elixir fedora gcc golang gradle haproxy haskell httpd maven nginx node \
+            openjdk oraclelinux perl php python r-base rockylinux ruby rust scratch swift traefik ubuntu";
+        let is_listed =
+            LIBRARY.split(' ').any(|name| name == self.repository) || self.database().is_some();
+        if self.is_library() {
+            is_listed
+        } else {
+            self.is_official() && !self.repository.starts_with("docker/")
+        }
     }
 
     pub fn is_official(&self) -> bool {

@@ -3,6 +3,7 @@
 pub mod agents;
 pub mod command_passwords;
 pub mod commands;
+pub mod engines;
 pub mod features;
 pub mod host_paths;
 pub mod hosts;

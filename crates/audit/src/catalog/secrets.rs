@@ -116,6 +116,7 @@ pub fn names_secret(name: &str) -> bool {
         "ROUTING",
         "APT",
         "SITE",
+        "CONFIG",
     ];
     let words = words(name);
     let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(&word.as_str()));
@@ -131,6 +132,13 @@ pub fn names_secret(name: &str) -> bool {
         "PAT",
     ]);
     names_password(name) || (is_key || is_secret) && !names_setting(&words)
+}
+
+pub fn names_secret_file(name: &str) -> bool {
+    const FILES: &str = ".env .netrc .git-credentials .credentials.json credentials.json .claude.json auth.json \
+id_rsa id_ecdsa id_ed25519 .ssh";
+    FILES.split_whitespace().any(|known| known == name)
+        || !name.contains('.') && (name.ends_with("password") || name.ends_with("token"))
 }
 
 /// `PASSWORD_FILE` and `TOKEN_TTL` say something about a secret without holding one.

@@ -5,9 +5,10 @@ use std::rc::Rc;
 
 use crate::catalog::commands::lets_anyone_write;
 use crate::catalog::images::Reference;
+use crate::catalog::secrets;
 use crate::loader::Loader;
 use crate::model::{
-    Container, Content, FileSystem, Machine, Phase, Program, Scope, Value, Variable,
+    Container, Content, FileSystem, Machine, Phase, Program, Recipe, Scope, Value, Variable,
 };
 use crate::shell::interpreter::Context;
 use crate::source::{File, Text};
@@ -72,7 +73,60 @@ pub fn load_alone(loader: &mut Loader, path: &str) -> Vec<Container> {
     vec![container]
 }
 
+/// What an image's recipe is kept under.
+pub fn image_key(image: &str) -> &str {
+    image
+        .trim_start_matches("localhost/")
+        .trim_end_matches(":latest")
+}
+
+/// How the project builds an image. A tag that only the host knows matches any.
+pub fn recipe(loader: &Loader, image: &str) -> Option<Recipe> {
+    let wanted = Reference::parse(image_key(image));
+    let is_alike = |(key, _): &(&String, &Recipe)| {
+        let built = Reference::parse(key);
+        built.repository == wanted.repository
+            && [built.tag, wanted.tag]
+                .iter()
+                .flatten()
+                .any(|tag| tag.contains('$'))
+    };
+    let alike = || {
+        loader
+            .recipes
+            .iter()
+            .take(limits::LAUNCHERS)
+            .find(is_alike)
+            .map(|(_, recipe)| recipe)
+    };
+    loader.recipes.get(image_key(image)).or_else(alike).cloned()
+}
+
+pub fn use_recipe(loader: &mut Loader, container: &mut Container, recipe: &Recipe) {
+    let file = loader.read(&recipe.dockerfile.value, Some(recipe.dockerfile.span));
+    apply(
+        loader,
+        container,
+        Build {
+            file,
+            context: recipe.context.clone(),
+            target: recipe.target.clone(),
+            arguments: recipe.arguments.clone(),
+        },
+    );
+}
+
 pub fn use_image(loader: &mut Loader, container: &mut Container, image: Text) {
+    let is_new = |recipe: &Recipe| {
+        container.configuration.len() < limits::REFERENCE_DEPTH
+            && !container.configuration.contains(&recipe.dockerfile.value)
+    };
+    if let Some(recipe) = recipe(loader, &image.value)
+        .filter(is_new)
+        .filter(|_| !image.value.starts_with('$'))
+    {
+        return use_recipe(loader, container, &recipe);
+    }
     if Reference::parse(&image.value).starts_as_root() {
         container.container_user = Some(Text::new("root", image.span));
     }
@@ -97,6 +151,7 @@ pub fn apply(loader: &mut Loader, container: &mut Container, build: Build) {
     container.variables.extend(build.arguments.iter().cloned());
     let Some(file) = &build.file else { return };
     loader.claimed.insert(file.path.clone());
+    container.configuration.push(file.path.clone());
     if let Some(instructions) = loader.checked(dockerfile::parse(file)) {
         follow(loader, container, &build, &instructions);
     }
@@ -175,7 +230,10 @@ pub fn follow(
             .filter_map(|index| stages.get(index))
             .collect();
         builder.loader.spend(lineage.len());
-        let mut scratch = Container::default();
+        let mut scratch = Container {
+            configuration: container.configuration.clone(),
+            ..Container::default()
+        };
         let built = if last == target {
             &mut *container
         } else {
@@ -184,6 +242,7 @@ pub fn follow(
         builder.environment.clear();
         if let Some(first) = lineage.last() {
             use_image(builder.loader, built, first.from.clone());
+            builder.environment = built.environment(false);
         }
         for instruction in lineage.iter().rev().flat_map(|stage| stage.instructions) {
             builder.apply(built, instruction);
@@ -352,6 +411,12 @@ impl Builder<'_> {
                 if into_folder { paths::name(name) } else { "" },
             )
         };
+        container.copied_secrets.extend(
+            sources
+                .iter()
+                .filter(|source| secrets::names_secret_file(paths::name(&source.value)))
+                .cloned(),
+        );
         let Machine { files, .. } = &mut container.machine;
         let mut placed = Vec::new();
         for heredoc in &instruction.heredocs {
@@ -390,7 +455,7 @@ impl Builder<'_> {
                 ));
                 continue;
             }
-            let path = paths::join(self.context, source.value.trim_start_matches('/'));
+            let path = self.source_path(source);
             self.loader.spend(8);
             if self.loader.sources.is_folder(&path) {
                 files.copy_folder(&destination, &path);
@@ -415,6 +480,19 @@ impl Builder<'_> {
             files.put(&path, content);
             self.own(files, instruction, &path);
         }
+    }
+
+    /// A Dockerfile that no file gives a context for may be built from the top, or from its folder.
+    fn source_path(&self, source: &Text) -> String {
+        let (written, sources) = (source.value.trim_start_matches('/'), &self.loader.sources);
+        let path = paths::join(self.context, written);
+        let others = ["", paths::parent(sources.path(source.span))]
+            .map(|folder| paths::join(folder, written));
+        let is_elsewhere = !written.contains('*') && !sources.exists(&path);
+        others
+            .into_iter()
+            .find(|other| is_elsewhere && sources.exists(other))
+            .unwrap_or(path)
     }
 
     fn own(&self, files: &mut FileSystem, instruction: &Instruction, path: &str) {

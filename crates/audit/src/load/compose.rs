@@ -3,7 +3,7 @@
 use super::compose_model::{DEFAULT_NAMES, Model, documents};
 use super::{compose_service, env_file};
 use crate::loader::Loader;
-use crate::model::{Container, Place};
+use crate::model::{Container, Gap, Place};
 use crate::source::{Span, Text};
 use crate::syntax::tree::Node;
 use crate::{limits, paths};
@@ -26,7 +26,7 @@ pub fn load(
     for (path, reference) in files {
         model.add_file(loader, path, *reference, folder, &mut Vec::new());
     }
-    let group = loader.next_group();
+    let (group, shared_gaps) = (loader.next_group(), loader.take_recent());
     let mut containers = Vec::new();
     for service in model
         .services
@@ -45,6 +45,10 @@ pub fn load(
             ..Container::default()
         };
         compose_service::apply(loader, &mut container, service, &model);
+        container.gaps = [shared_gaps.clone(), loader.take_recent()].concat();
+        container
+            .configuration
+            .extend(loader.sources.exists(&dotenv).then(|| dotenv.clone()));
         containers.push(container);
     }
     containers
@@ -81,7 +85,8 @@ pub fn load_alone(loader: &mut Loader, path: &str) -> Vec<Container> {
             files.insert(0, base);
         }
     }
-    let containers = load(
+    let is_alone = files.len() == 1;
+    let mut containers = load(
         loader,
         &files
             .into_iter()
@@ -89,6 +94,23 @@ pub fn load_alone(loader: &mut Loader, path: &str) -> Vec<Container> {
             .collect::<Vec<_>>(),
         folder,
     );
+    // A file that could stand alone may still be meant to be laid over the default one.
+    let has_base = DEFAULT_NAMES
+        .iter()
+        .map(|name| paths::join(folder, name))
+        .any(|base| base != path && loader.sources.exists(&base));
+    for container in containers
+        .iter_mut()
+        .filter(|_| is_alone && has_base && !DEFAULT_NAMES.contains(&paths::name(path)))
+    {
+        let reason = "this file may be laid over the default one, which would add to it".to_owned();
+        container.gaps.push(Gap {
+            step: 6,
+            place: Place::Span(container.span),
+            reason,
+            broken: false,
+        });
+    }
     if containers.is_empty() && !loader.gaps.iter().any(|gap| gap.broken) {
         loader.gap_at(
             1,

@@ -68,6 +68,7 @@ pub struct Model {
     pub networks: BTreeMap<String, Node>,
     pub volumes: BTreeMap<String, Node>,
     pub secrets: BTreeMap<String, Node>,
+    pub configs: BTreeMap<String, Node>,
     /// From the `.env` beside the first file.
     pub variables: BTreeMap<String, Text>,
 }
@@ -150,6 +151,7 @@ impl Model {
                 ("networks", &mut self.networks),
                 ("volumes", &mut self.volumes),
                 ("secrets", &mut self.secrets),
+                ("configs", &mut self.configs),
             ] {
                 declared.extend(
                     root.entries_of(key)

@@ -2,11 +2,11 @@
 
 use super::build::{self, Build};
 use super::compose_model::{Model, Service, Setting};
-use super::{env_file, mount, port};
+use super::{env_file, mount, own_image, port, run_args};
 use crate::loader::Loader;
 use crate::model::{
-    Container, EVERY_STEP, Grant, Hook, Mount, MountSource, Network, Port, Program, Scope,
-    Variable, Via,
+    Container, Content, EVERY_STEP, Grant, Hook, Mount, MountSource, Network, Port, Program,
+    Recipe, Scope, Value, Variable, Via,
 };
 use crate::paths;
 use crate::source::{Span, Text};
@@ -22,6 +22,15 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
     };
     image(loader, container, service, model);
     container.container_user = last("user").or(container.container_user.take());
+    container.engine_name = last("container_name").map(|name| name.value);
+    container.has_read_only_root = last("read_only").is_some_and(|flag| is_true(&flag.value));
+    let files = service
+        .settings
+        .iter()
+        .map(|setting| loader.sources.path(setting.key.span).to_owned());
+    container
+        .configuration
+        .extend(files.collect::<std::collections::BTreeSet<_>>());
     container.working_folder = last("working_dir")
         .map_or(std::mem::take(&mut container.working_folder), |folder| {
             folder.value
@@ -73,6 +82,11 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
                 .filter_map(|item| secret(item, &setting.folder, model)),
         );
     }
+    for setting in service.all("configs") {
+        for item in setting.node.items() {
+            config(container, item, &setting.folder, model);
+        }
+    }
     container.host_aliases = service
         .all("extra_hosts")
         .flat_map(|setting| {
@@ -96,10 +110,20 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
         .map(|item| published(loader, item, model))
         .collect();
     container.network_mode =
-        last("network_mode").filter(|mode| !matches!(mode.value.as_str(), "bridge" | "default"));
-    if service.last("network_mode").is_none() {
-        container.networks = networks(service, model);
+        last("network_mode").filter(|mode| !run_args::is_own_network(&mode.value));
+    if let Some(mode) =
+        last("network_mode").filter(|mode| mode.value.contains("allow_host_loopback=true"))
+    {
+        container
+            .host_aliases
+            .push(Text::new("host-gateway", mode.span));
     }
+    container.networks = match last("network_mode") {
+        None => networks(service, model),
+        Some(mode) => {
+            Vec::from_iter(run_args::is_own_network(&mode.value).then(|| run_args::network(mode)))
+        }
+    };
     for (name, value) in service
         .all("sysctls")
         .flat_map(|setting| pairs(&setting.node, model))
@@ -122,7 +146,10 @@ fn image(loader: &mut Loader, container: &mut Container, service: &Service, mode
             .last("image")
             .and_then(|setting| model.text(&setting.node))
         {
-            Some(image) => build::use_image(loader, container, image),
+            Some(image) => {
+                let file = loader.sources.path(image.span).to_owned();
+                own_image::apply(loader, container, image, &file);
+            }
             None => loader.gap(
                 EVERY_STEP,
                 service.name.span,
@@ -143,7 +170,7 @@ fn image(loader: &mut Loader, container: &mut Container, service: &Service, mode
     let context = option("context").map_or(first.folder.clone(), |(context, folder)| {
         paths::join(folder, &context.value)
     });
-    let arguments = builds()
+    let arguments: Vec<_> = builds()
         .filter_map(|setting| setting.node.get("args"))
         .flat_map(|node| variables(node, Scope::BuildArgument, model))
         .collect();
@@ -158,18 +185,49 @@ fn image(loader: &mut Loader, container: &mut Container, service: &Service, mode
             );
             None
         }
-        None => loader.read(
-            &paths::join(&context, &dockerfile.value),
-            Some(dockerfile.span),
-        ),
+        None => {
+            let (named, podmans) = (
+                paths::join(&context, &dockerfile.value),
+                paths::join(&context, "Containerfile"),
+            );
+            let is_podmans = !loader.sources.exists(&named) && loader.sources.exists(&podmans);
+            // A launcher may set the variables in the path, which leaves the file's name to go by.
+            let by_name = loader
+                .dockerfiles
+                .iter()
+                .find(|path| is_symbolic(&named) && paths::name(path) == paths::name(&named))
+                .cloned();
+            loader.read(
+                &by_name.unwrap_or(if is_podmans { podmans } else { named }),
+                Some(dockerfile.span),
+            )
+        }
     };
+    let target = option("target").map(|(target, _)| target);
+    if let (Some(file), Some(image)) = (
+        &file,
+        service
+            .last("image")
+            .and_then(|setting| model.text(&setting.node)),
+    ) {
+        let recipe = Recipe {
+            dockerfile: Text::new(&file.path, dockerfile.span),
+            context: context.clone(),
+            target: target.clone(),
+            arguments: arguments.clone(),
+            is_local: false,
+        };
+        loader
+            .recipes
+            .insert(build::image_key(&image.value).to_owned(), recipe);
+    }
     build::apply(
         loader,
         container,
         Build {
             file,
             context,
-            target: option("target").map(|(target, _)| target),
+            target,
             arguments,
         },
     );
@@ -219,6 +277,13 @@ fn privileges(loader: &mut Loader, container: &mut Container, service: &Service,
     container.devices = texts("devices")
         .chain(texts("device_cgroup_rules"))
         .collect();
+    let reserved = service
+        .items("deploy")
+        .filter_map(|deploy| deploy.at(&["resources", "reservations", "devices"]));
+    let gpus = reserved.flat_map(Node::items).chain(service.items("gpus"));
+    container
+        .devices
+        .extend(gpus.map(|node| Text::new(run_args::GPUS, node.span)));
     for (key, namespace) in [
         ("pid", "pid"),
         ("ipc", "ipc"),
@@ -231,14 +296,18 @@ fn privileges(loader: &mut Loader, container: &mut Container, service: &Service,
             .host_namespaces
             .extend(on_host.map(|mode| Text::new(namespace, mode.span)));
     }
-    let limits = |key, nested| {
-        texts(key).last().is_some_and(|limit| limit.value != "-1")
-            || service
-                .items("deploy")
-                .any(|deploy| deploy.at(&["resources", "limits", nested]).is_some())
+    let limit = |key, nested| {
+        let deployed = service
+            .items("deploy")
+            .filter_map(|deploy| model.text(deploy.at(&["resources", "limits", nested])?));
+        deployed
+            .last()
+            .or(texts(key).last())
+            .map(|limit| limit.value)
+            .filter(|limit| limit != "-1")
     };
-    container.limits_memory = limits("mem_limit", "memory");
-    container.limits_tasks = limits("pids_limit", "pids");
+    container.memory_limit = limit("mem_limit", "memory");
+    container.task_limit = limit("pids_limit", "pids");
 }
 
 type Interpolated = (Text, Vec<String>);
@@ -298,6 +367,7 @@ fn environment(loader: &mut Loader, container: &mut Container, service: &Service
                 continue;
             };
             let path = paths::join(&setting.folder, &name.value);
+            container.env_files.push(Text::new(&path, name.span));
             if item.get("required").is_none_or(Node::is_true) || loader.sources.exists(&path) {
                 container
                     .variables
@@ -358,7 +428,10 @@ fn volume(item: &Node, folder: &str, model: &Model) -> Mount {
         MountSource::Volume { .. } if field("type").is_some_and(|kind| kind.value == "bind") => {
             MountSource::Project(paths::join(folder, &source.value))
         }
-        MountSource::Volume { .. } => MountSource::Volume {
+        MountSource::Volume { name, .. } => MountSource::Volume {
+            name: declared
+                .and_then(|volume| model.text(volume.get("name")?))
+                .map_or(name, |name| name.value),
             shared: shared(declared),
         },
         path => path,
@@ -376,6 +449,34 @@ fn secret(item: &Node, folder: &str, model: &Model) -> Option<Mount> {
         true,
         file.span,
     ))
+}
+
+/// A config is a file of the project, or text in the Compose file itself.
+fn config(container: &mut Container, item: &Node, folder: &str, model: &Model) -> Option<()> {
+    let name = item.get("source").unwrap_or(item).as_str()?;
+    let (declared, target) = (
+        model.configs.get(name)?,
+        item.get("target").and_then(Node::as_str).unwrap_or(name),
+    );
+    match declared
+        .get("content")
+        .and_then(|content| model.text(content))
+    {
+        Some(text) => container.machine.files.put(
+            &paths::join("/", target),
+            Content::Written(vec![Value::known(text.value, text.span)]),
+        ),
+        None => {
+            let file = model.text(declared.get("file")?)?;
+            container.mounts.push(mount::new(
+                mount::source(&file.value, folder, file.span),
+                target,
+                true,
+                file.span,
+            ));
+        }
+    }
+    Some(())
 }
 
 fn published(loader: &mut Loader, item: &Node, model: &Model) -> Port {

@@ -2,10 +2,10 @@
 
 use super::build::{self, Build};
 use super::metadata::{Substitutions, apply_metadata};
-use super::{compose, features, keys, mount, port, run_args};
+use super::{compose, features, keys, mount, own_image, port, run_args};
 use crate::catalog::agents;
 use crate::loader::Loader;
-use crate::model::{Container, Dotfiles, EVERY_STEP, MountSource, Port, Scope, Via};
+use crate::model::{Container, Dotfiles, EVERY_STEP, MountSource, Port, Scope, Unattended, Via};
 use crate::paths;
 use crate::source::Text;
 use crate::syntax::tree::{Kind, Node};
@@ -83,6 +83,7 @@ pub fn load(loader: &mut Loader, path: &str) -> Vec<Container> {
         (container.name, container.span) = (path.to_owned(), span);
     }
     container.devcontainer = Some(path.to_owned());
+    container.configuration.insert(0, path.to_owned());
     container
         .workspace_folder
         .clone_from(&variables.workspace_folder);
@@ -152,7 +153,8 @@ fn single(
             },
         );
     } else if let Some(image) = variables.get(root, "image") {
-        build::use_image(loader, container, image);
+        let file = loader.sources.path(image.span).to_owned();
+        own_image::apply(loader, container, image, &file);
     } else {
         loader.gap(
             EVERY_STEP,
@@ -245,7 +247,10 @@ fn editor(loader: &mut Loader, container: &mut Container, root: &Node) {
             agents::is_unattended_setting(&name.value, value.as_str().unwrap_or(""))
         });
         container
-            .unattended_settings
-            .extend(unattended.map(|(name, value)| name.span.to(value.span)));
+            .unattended
+            .extend(unattended.map(|(name, value)| Unattended {
+                span: name.span.to(value.span),
+                is_grant: false,
+            }));
     }
 }

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::fs;
 
 use super::compose_model::DEFAULT_NAMES;
+use crate::catalog::agents;
+
 use super::lockfile;
 use crate::loader::Loader;
 use crate::model::{Container, Place};
@@ -28,12 +30,34 @@ const SKIPPED: &[&str] = &[
 
 #[derive(Default)]
 pub struct Found {
+    /// The project was searched, rather than one file named.
+    pub is_whole: bool,
     pub devcontainers: Vec<String>,
     pub compose_files: Vec<String>,
     pub dockerfiles: Vec<String>,
     pub firewall_scripts: Vec<String>,
+    /// Files that may start containers from the host.
+    pub launchers: Vec<String>,
+    /// Files that are named like a proxy's configuration or allowlist.
+    pub proxy_files: Vec<String>,
+    pub agent_settings: Vec<String>,
     pub env_files: Vec<String>,
     pub lockfiles: Vec<String>,
+}
+
+/// Tests and pipelines start containers too, but nobody works in those.
+fn may_launch(folder: &str, name: &str) -> bool {
+    let is_for_tests = |part: &str| {
+        part.split(['.', '-', '_']).any(|word| {
+            matches!(
+                word,
+                "test" | "tests" | "e2e" | "ci" | "github" | "gitlab" | "fixtures" | "smoke"
+            )
+        })
+    };
+    launcher_kind(name).is_some_and(|kind| kind != LauncherKind::Readme)
+        && folder.split('/').count() <= limits::LAUNCHER_DEPTH
+        && !folder.split('/').chain([name]).any(is_for_tests)
 }
 
 impl Found {
@@ -43,7 +67,13 @@ impl Found {
             .iter()
             .map(|pattern| paths::join("", pattern))
             .collect();
-        let (mut found, mut seen) = (Self::default(), 0);
+        let (mut found, mut seen) = (
+            Self {
+                is_whole: true,
+                ..Self::default()
+            },
+            0,
+        );
         let mut folders = VecDeque::from([String::new()]);
         while let Some(folder) = folders.pop_front() {
             let entries = match fs::read_dir(loader.sources.root().join(&folder)) {
@@ -92,7 +122,9 @@ impl Found {
                         "this was excluded",
                     );
                 } else if !is_folder {
-                    found.add(&folder, &name);
+                    if !found.add(&folder, &name) && may_launch(&folder, &name) {
+                        found.launchers.push(paths::join(&folder, &name));
+                    }
                 } else if !SKIPPED.contains(&name.as_str())
                     || paths::name(&folder) == ".devcontainer"
                 {
@@ -110,10 +142,13 @@ impl Found {
     /// One file that the user named, which may be called anything.
     pub fn only(path: &str) -> Self {
         let mut found = Self::default();
-        if !found.add(paths::parent(path), paths::name(path)) {
+        if !found.add(paths::parent(path), paths::name(path)) || !found.agent_settings.is_empty() {
             match path.rsplit('.').next() {
                 Some("json" | "jsonc") => found.devcontainers.push(path.to_owned()),
                 Some("yml" | "yaml") => found.compose_files.push(path.to_owned()),
+                _ if launcher_kind(paths::name(path)).is_some() => {
+                    found.launchers.push(path.to_owned())
+                }
                 _ => {}
             }
         }
@@ -163,7 +198,11 @@ impl Found {
             {
                 &mut self.compose_files
             }
-            "sh" if stem.contains("firewall") && !stem.contains("test") => {
+            "sh" if ["firewall", "iptables", "nftables"]
+                .iter()
+                .any(|word| stem.contains(word))
+                && !stem.contains("test") =>
+            {
                 &mut self.firewall_scripts
             }
             _ if is_dockerfile(ending)
@@ -175,6 +214,25 @@ impl Found {
             {
                 &mut self.dockerfiles
             }
+            _ if agents::is_settings_file(folder, &lower)
+                && folder.split('/').count() <= limits::LAUNCHER_DEPTH =>
+            {
+                &mut self.agent_settings
+            }
+            _ if [
+                "squid",
+                "tinyproxy",
+                "dnsmasq",
+                "allow",
+                "whitelist",
+                "domains",
+            ]
+            .iter()
+            .any(|word| stem.contains(word))
+                && ["conf", "txt", "acl", "list", "template", "tmpl"].contains(&ending) =>
+            {
+                &mut self.proxy_files
+            }
             _ if ending == "env" || lower.starts_with(".env.") => &mut self.env_files,
             _ if lockfile::is_lockfile(name) => &mut self.lockfiles,
             _ => return false,
@@ -183,18 +241,27 @@ impl Found {
         true
     }
 
-    /// The firewall scripts in the folder of a dev container's configuration.
+    /// The firewall scripts and allowlists in the folder of a container's configuration.
     pub fn scripts_beside<'a>(
         &'a self,
         container: &'a Container,
     ) -> impl Iterator<Item = &'a String> {
-        let folder = container.devcontainer.as_deref().map(paths::parent);
+        let own = container
+            .configuration
+            .last()
+            .filter(|_| container.launch.is_some());
+        let folder = container
+            .devcontainer
+            .as_ref()
+            .or(own)
+            .map(|path| paths::parent(path));
         let is_beside = |script: &str, folder: &str| {
             paths::parent(script) == folder
                 || !folder.is_empty() && paths::below(script, folder).is_some()
         };
         self.firewall_scripts
             .iter()
+            .chain(&self.proxy_files)
             .filter(move |script| folder.is_some_and(|folder| is_beside(script, folder)))
     }
 
@@ -203,4 +270,29 @@ impl Found {
             && self.compose_files.is_empty()
             && self.dockerfiles.is_empty())
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum LauncherKind {
+    Shell,
+    Make,
+    Just,
+    Readme,
+}
+
+/// `None` if the name shows that the file is no launcher. A name without an ending may be one.
+pub fn launcher_kind(name: &str) -> Option<LauncherKind> {
+    let lower = name.to_ascii_lowercase();
+    let (stem, ending) = lower.rsplit_once('.').unwrap_or((&lower, ""));
+    Some(match (stem, ending) {
+        ("makefile" | "gnumakefile", "") | (_, "mk") => LauncherKind::Make,
+        ("justfile", "") | (_, "just" | "justfile") => LauncherKind::Just,
+        ("readme", "md") => LauncherKind::Readme,
+        (
+            "license" | "licence" | "notice" | "authors" | "changelog" | "codeowners" | "readme",
+            "",
+        ) => return None,
+        (_, "" | "sh" | "bash" | "zsh" | "command") => LauncherKind::Shell,
+        _ => return None,
+    })
 }

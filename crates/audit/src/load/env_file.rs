@@ -9,7 +9,7 @@ use ignore::gitignore::GitignoreBuilder;
 use super::discover::Found;
 use crate::loader::Loader;
 use crate::model::{Container, EnvFile, Scope, Tracking, Variable};
-use crate::source::{Span, Text};
+use crate::source::{Saved, Span, Text};
 use crate::syntax::{dotenv, interpolate};
 use crate::{limits, paths};
 
@@ -114,7 +114,9 @@ fn tracking(loader: &mut Loader, path: &str) -> Tracking {
         .into_iter()
         .chain(lists)
     {
-        let Ok(file) = loader.sources.read(&list, limits::FILE_BYTES) else {
+        // Git reads these as bytes, so nothing in a UTF-16 file matches.
+        let file = loader.sources.read(&list, limits::FILE_BYTES).ok();
+        let Some(file) = file.filter(|file| file.saved != Saved::Utf16) else {
             continue;
         };
         let mut builder = GitignoreBuilder::new("");

@@ -84,9 +84,9 @@ fn imply(container: &mut Container, effects: &[Effect], span: Span, via: &Via) {
             Effect::Sudo => {
                 container.sudo = vec![SudoRule {
                     command: "ALL".to_owned(),
-                    setenv: false,
                     span,
                     via: via.clone(),
+                    ..SudoRule::default()
                 }]
             }
         }

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::catalog::hosts;
 use crate::loader::Loader;
 use crate::model::{Package, Release};
 use crate::paths;
@@ -30,7 +31,11 @@ fn package(ecosystem: &'static str, name: &str, version: &str, span: Span) -> Op
     };
     version
         .starts_with(|c: char| c.is_ascii_digit())
-        .then_some(Package { release, span })
+        .then_some(Package {
+            release,
+            span,
+            is_private: false,
+        })
 }
 
 pub fn is_lockfile(name: &str) -> bool {
@@ -57,14 +62,24 @@ pub fn packages(loader: &mut Loader, file: &File) -> Vec<Package> {
         "bun.lock" => json::parse(file).map(|root| {
             root.entries_of("packages")
                 .iter()
-                .filter_map(|(_, entry)| versioned(&entry.items().first()?.text()?))
+                .filter_map(|(_, entry)| {
+                    from(
+                        entry.items().get(1).and_then(Node::as_str),
+                        versioned(&entry.items().first()?.text()?),
+                    )
+                })
                 .collect()
         }),
         "pnpm-lock.yaml" => yaml::parse(file).map(|roots| {
             roots
                 .iter()
                 .flat_map(|root| root.entries_of("packages"))
-                .filter_map(|(key, _)| versioned(key))
+                .filter_map(|(key, entry)| {
+                    from(
+                        entry.at(&["resolution", "tarball"]).and_then(Node::as_str),
+                        versioned(key),
+                    )
+                })
                 .collect()
         }),
         "yarn.lock" => Ok(yarn(file)),
@@ -80,16 +95,47 @@ pub fn packages(loader: &mut Loader, file: &File) -> Vec<Package> {
         }
         _ => Ok(requirements(loader, file)),
     };
-    loader.checked(parsed).unwrap_or_default()
+    let (private, public): (Vec<_>, _) = loader
+        .checked(parsed)
+        .unwrap_or_default()
+        .into_iter()
+        .partition(|package| package.is_private);
+    if let Some(first) = private.first() {
+        loader.gap(8, first.span, "packages from another registry than the public one were not checked, and their names were not sent");
+    }
+    public
+}
+
+/// Whether `source` is the URL of something other than an ecosystem's public registry.
+fn is_private(source: &str) -> bool {
+    const PUBLIC: &[&str] = &[
+        CARGO,
+        "npmjs.org",
+        "npmjs.com",
+        "yarnpkg.com",
+        "pypi.org",
+        "pythonhosted.org",
+    ];
+    let is_public = PUBLIC
+        .iter()
+        .any(|domain| hosts::is_under(hosts::of_url(source), domain))
+        || source.ends_with("github.com/rust-lang/crates.io-index");
+    source.contains("://") && !is_public
+}
+
+fn from(source: Option<&str>, package: Option<Package>) -> Option<Package> {
+    package.map(|package| Package {
+        is_private: source.is_some_and(is_private),
+        ..package
+    })
 }
 
 fn npm(root: &Node) -> Vec<Package> {
     let entry = |name: &str, key: &Text, node: &Node| {
-        package(
-            NPM,
-            node.get("name").and_then(Node::as_str).unwrap_or(name),
-            node.get("version")?.as_str()?,
-            key.span,
+        let name = node.get("name").and_then(Node::as_str).unwrap_or(name);
+        from(
+            node.get("resolved").and_then(Node::as_str),
+            package(NPM, name, node.get("version")?.as_str()?, key.span),
         )
     };
     if root.get("packages").is_some() {
@@ -131,7 +177,8 @@ fn name_in(text: &str) -> Option<&str> {
 
 fn yarn(file: &File) -> Vec<Package> {
     let mut heading = None;
-    let entry = |(line, span): (&str, Span)| {
+    let mut packages: Vec<Package> = Vec::new();
+    for (line, span) in file.lines() {
         if !line.starts_with([' ', '#']) {
             let first = line.trim_start_matches('"');
             let real = first
@@ -143,14 +190,18 @@ fn yarn(file: &File) -> Vec<Package> {
                 .filter(|_| !line.contains("@workspace:"))
                 .map(|name| (name.to_owned(), span));
         }
-        let version = line
-            .strip_prefix("  version")?
-            .trim_matches([' ', ':', '"']);
-        heading
-            .as_ref()
-            .and_then(|(name, span)| package(NPM, name, version, *span))
-    };
-    file.lines().filter_map(entry).collect()
+        let field = |name: &str| Some(line.strip_prefix(name)?.trim_matches([' ', ':', '"']));
+        let Some((name, span)) = &heading else {
+            continue;
+        };
+        packages.extend(field("  version").and_then(|version| package(NPM, name, version, *span)));
+        if let Some((source, own)) =
+            field("  resolved").zip(packages.last_mut().filter(|last| last.span == *span))
+        {
+            own.is_private = is_private(source);
+        }
+    }
+    packages
 }
 
 fn pipenv(root: &Node) -> Vec<Package> {
@@ -160,11 +211,19 @@ fn pipenv(root: &Node) -> Vec<Package> {
         .flat_map(|(_, section)| section.entries());
     entries
         .filter_map(|(name, node)| {
-            package(
-                PYTHON,
-                &name.value,
-                node.get("version")?.as_str()?.strip_prefix("==")?,
-                name.span,
+            let index = node.get("index").and_then(Node::as_str);
+            let mut sources = root
+                .at(&["_meta", "sources"])
+                .map_or(&[][..], Node::items)
+                .iter()
+                .take(16);
+            let source = sources.find(|source| {
+                index.is_none() || source.get("name").and_then(Node::as_str) == index
+            });
+            let version = node.get("version")?.as_str()?.strip_prefix("==")?;
+            from(
+                source.and_then(|source| source.get("url")?.as_str()),
+                package(PYTHON, &name.value, version, name.span),
             )
         })
         .collect()
@@ -198,11 +257,21 @@ fn from_toml(file: &File, ecosystem: &'static str) -> Result<Vec<Package>, Synta
     let published = lock.package.iter().filter(is_published);
     Ok(published
         .filter_map(|entry| {
-            package(
-                ecosystem,
-                entry.name.get_ref(),
-                entry.version.as_ref()?,
-                file.span.part(entry.name.span()),
+            let source = entry.source.as_ref().and_then(|source| {
+                source
+                    .get("registry")
+                    .or(source.get("url"))
+                    .unwrap_or(source)
+                    .as_str()
+            });
+            from(
+                source,
+                package(
+                    ecosystem,
+                    entry.name.get_ref(),
+                    entry.version.as_ref()?,
+                    file.span.part(entry.name.span()),
+                ),
             )
         })
         .collect())
@@ -243,6 +312,22 @@ fn requirements(loader: &mut Loader, file: &File) -> Vec<Package> {
             )),
             None => unpinned = unpinned.or(Some(span)),
         }
+    }
+    // pip may take any of the names from any of its indexes.
+    let names_index = |line: &&str| {
+        ["-i ", "--index-url", "--extra-index-url"]
+            .iter()
+            .any(|option| line.starts_with(option))
+    };
+    if file
+        .text
+        .lines()
+        .filter(names_index)
+        .any(|line| is_private(line.trim_end()))
+    {
+        packages
+            .iter_mut()
+            .for_each(|package| package.is_private = true);
     }
     if let Some(span) = unpinned {
         loader.gap(

@@ -109,7 +109,7 @@ pub fn apply_metadata(
                 )
             }
         };
-        if let MountSource::Volume { shared } = &mut mount.source {
+        if let MountSource::Volume { shared, .. } = &mut mount.source {
             // A variable in the name makes the volume this project's own.
             *shared = shared.filter(|span| !loader.sources.text(*span).contains("Basename}"));
         }

@@ -5,35 +5,66 @@ mod compose;
 mod compose_model;
 mod compose_service;
 mod devcontainer;
+mod differences;
 pub mod discover;
+mod docker_exec;
+mod docker_run;
+mod engine_call;
 pub mod env_file;
 mod features;
 pub mod ignores;
+pub mod inspect;
 mod keys;
+mod launcher;
 pub mod lockfile;
 mod metadata;
 pub mod mount;
+mod opt_ins;
+mod own_image;
 mod port;
 mod run_args;
+pub mod running;
 
 use crate::loader::Loader;
 use crate::model::Container;
 
 /// The containers, in groups that start together. Dev containers claim their Compose files and
-/// Dockerfiles first, and what is left stands alone.
+/// Dockerfiles first, then Compose files and launchers do, and what is left stands alone.
 pub fn groups(loader: &mut Loader, found: &discover::Found) -> Vec<Vec<Container>> {
-    type Load = fn(&mut Loader, &str) -> Vec<Container>;
-    let kinds: [(&[String], Load); 3] = [
-        (&found.devcontainers, devcontainer::load),
-        (&found.compose_files, compose::load_alone),
-        (&found.dockerfiles, build::load_alone),
-    ];
+    loader.dockerfiles.clone_from(&found.dockerfiles);
+    let mut launchers = launcher::follow_all(loader, found);
+    let mut groups = unclaimed(loader, &found.devcontainers, devcontainer::load);
+    groups.extend(unclaimed(loader, &found.compose_files, compose::load_alone));
+    // Some projects are only a Dockerfile, and a command line in their README.
+    if groups.is_empty()
+        && found.is_whole
+        && !found.dockerfiles.is_empty()
+        && !launchers.iter().any(launcher::Launcher::starts_containers)
+    {
+        launchers.extend(launcher::follow(loader, "README.md"));
+    }
+    groups.push(docker_run::load(loader, &launchers));
+    groups.extend(unclaimed(loader, &found.dockerfiles, build::load_alone));
+    docker_exec::apply(loader, &launchers, &mut groups);
+    groups
+}
+
+fn unclaimed(
+    loader: &mut Loader,
+    paths: &[String],
+    load: fn(&mut Loader, &str) -> Vec<Container>,
+) -> Vec<Vec<Container>> {
     let mut groups = Vec::new();
-    for (paths, load) in kinds {
-        for path in paths {
-            if !loader.claimed.contains(path) && !loader.exhausted() {
-                groups.push(load(loader, path));
-            }
+    for path in paths {
+        if !loader.claimed.contains(path) && !loader.exhausted() {
+            loader.take_recent();
+            let mut group = load(loader, path);
+            let gaps = loader.take_recent();
+            group
+                .first_mut()
+                .into_iter()
+                .for_each(|first| first.gaps.extend(gaps.iter().cloned()));
+            groups.push(group);
         }
     }
     groups

@@ -1,11 +1,13 @@
 //! Mounts in Docker's two string forms.
 
-use crate::model::{Mount, MountSource, Via};
+use crate::model::{HOST_CHOSEN, HOST_PROJECT, Mount, MountSource, Via};
 use crate::paths;
 use crate::source::{Span, Text};
 
 /// How the folder on the host is written, in devcontainer.json and after it is read.
 pub const WORKSPACE: &str = "${localWorkspaceFolder}";
+/// Stands for an operand of a launcher.
+pub const OPERAND: &str = "${ARGUMENT}";
 
 /// `folder` is the project folder that a relative source starts from.
 pub fn source(written: &str, folder: &str, span: Span) -> MountSource {
@@ -22,6 +24,18 @@ pub fn source(written: &str, folder: &str, span: Span) -> MountSource {
             path = format!("~{rest}");
         }
     }
+    if let Some(rest) = [HOST_CHOSEN, OPERAND]
+        .iter()
+        .find_map(|chosen| paths::below(&path, chosen))
+    {
+        return match paths::join("", rest) {
+            top if top.is_empty() => MountSource::Chosen,
+            inside => MountSource::Project(inside),
+        };
+    }
+    if let Some(rest) = paths::below(&path, HOST_PROJECT) {
+        return MountSource::Project(paths::join("", rest));
+    }
     if let Some(rest) = [WORKSPACE, "${PWD}", "${LOCAL_WORKSPACE_FOLDER}"]
         .iter()
         .find_map(|here| path.strip_prefix(here))
@@ -36,6 +50,7 @@ pub fn source(written: &str, folder: &str, span: Span) -> MountSource {
     } else {
         MountSource::Volume {
             shared: (!path.is_empty() && !path.contains("${")).then_some(span),
+            name: path,
         }
     }
 }
@@ -53,6 +68,29 @@ fn without_user(path: &str) -> String {
 }
 
 pub fn new(source: MountSource, target: &str, read_only: bool, span: Span) -> Mount {
+    let is_variable = |path: &str| {
+        path.trim_start_matches('/')
+            .strip_prefix("${")
+            .is_some_and(|rest| {
+                rest.split_once('}')
+                    .is_some_and(|(_, after)| after.is_empty())
+            })
+    };
+    let is_for_work = ["work", "project", "app", "src", "code", "repo", "${"]
+        .iter()
+        .any(|word| target.contains(word));
+    let source = match source {
+        MountSource::Host(path)
+            if is_variable(&path)
+                && is_for_work
+                && !target.contains("/.")
+                && !path.contains("SOCK")
+                && !path.contains("HOME") =>
+        {
+            MountSource::Chosen
+        }
+        other => other,
+    };
     Mount {
         source,
         target: paths::join("/", target),
@@ -67,6 +105,7 @@ pub fn split_short(written: &str) -> (&str, &str, bool) {
     let drive = if written
         .get(1..3)
         .is_some_and(|after| after == ":\\" || after == ":/")
+        && written.starts_with(|c: char| c.is_ascii_alphabetic())
         && written.matches(':').count() > 1
     {
         2
@@ -87,7 +126,9 @@ pub fn split_short(written: &str) -> (&str, &str, bool) {
     (
         source,
         target,
-        options.split(',').any(|option| option == "ro"),
+        options
+            .split(',')
+            .any(|option| matches!(option, "ro" | "O")),
     )
 }
 

@@ -1,29 +1,35 @@
 //! The `docker run` options in `runArgs`.
 
-use super::{env_file, mount, port};
+use super::{engine_call, env_file, mount, port};
+use crate::catalog::engines;
 use crate::loader::Loader;
-use crate::model::{Container, Grant, Network, Port, Scope, Variable, Via};
+use crate::model::{
+    Container, Grant, HOST_CHOSEN, HOST_PROJECT, Network, Port, Program, Scope, Via,
+};
 use crate::paths;
 use crate::source::Text;
 use crate::syntax::tree::is_true;
 
-const SWITCHES: &[&str] = &[
-    "--privileged",
-    "--init",
-    "--rm",
-    "--read-only",
-    "--publish-all",
-    "-P",
-    "--use-api-socket",
-    "-i",
-    "-t",
-    "-it",
-    "-d",
-    "--interactive",
-    "--tty",
-    "--no-healthcheck",
-    "--oom-kill-disable",
-];
+/// The name of the device that `--gpus` grants.
+pub const GPUS: &str = "/dev/nvidia*";
+
+/// Whether a network mode gives the container a stack of its own with a route out. Podman has
+/// several.
+pub fn is_own_network(mode: &str) -> bool {
+    matches!(
+        mode.split(':').next(),
+        Some("bridge" | "default" | "slirp4netns" | "pasta" | "private" | "podman")
+    )
+}
+
+/// A network that is named on a command line. It is someone else's unless the project creates it.
+pub fn network(name: Text) -> Network {
+    Network {
+        shared: (!is_own_network(&name.value)).then_some(name.span),
+        name,
+        internal: false,
+    }
+}
 
 /// Each argument comes with the host variables in it.
 pub fn apply(loader: &mut Loader, container: &mut Container, arguments: &[(Text, Vec<String>)]) {
@@ -35,7 +41,7 @@ pub fn apply(loader: &mut Loader, container: &mut Container, arguments: &[(Text,
         let attached = match written.split_at_checked(2) {
             _ if !written.starts_with('-') => continue,
             Some(("--", _)) => written.split_once(['=', ' ']),
-            Some((name, rest)) if !rest.is_empty() && !SWITCHES.contains(&written) => {
+            Some((name, rest)) if !rest.is_empty() && !engines::is_switch(written) => {
                 Some((name, rest.trim_start_matches(['=', ' '])))
             }
             _ => None,
@@ -43,7 +49,7 @@ pub fn apply(loader: &mut Loader, container: &mut Container, arguments: &[(Text,
         let (name, value) = match attached {
             Some((name, value)) => (name, Text::new(value, argument.span)),
             None => match arguments
-                .next_if(|(next, _)| !SWITCHES.contains(&written) && !next.value.starts_with('-'))
+                .next_if(|(next, _)| !engines::is_switch(written) && !next.value.starts_with('-'))
             {
                 Some((next, next_from_host)) => {
                     from_host = next_from_host;
@@ -78,24 +84,43 @@ fn option(
             .host_namespaces
             .push(Text::new(name.trim_start_matches('-'), span)),
         "--network" | "--net" => match value {
-            "bridge" | "default" => {}
+            _ if value.contains("allow_host_loopback=true") => {
+                container.host_aliases.push(Text::new("host-gateway", span))
+            }
             _ if matches!(value, "host" | "none") || value.starts_with("container:") => {
                 container.network_mode = Some(text)
             }
-            _ => container.networks.push(Network {
-                shared: Some(span),
-                name: text,
-                internal: false,
-            }),
+            _ if value.starts_with("${") => {
+                loader.gap(2, span, "the container's network is only known at run time")
+            }
+            _ => container.networks.push(network(text)),
         },
+        "--pod" => loader.gap(2, span, "the network of a pod is not followed"),
+        "--name" => container.engine_name = Some(text.value),
+        "--workdir" | "-w" => container.working_folder = text.value,
+        "--entrypoint" => {
+            (container.entrypoint, container.command) = (
+                (!value.is_empty()).then(|| Program::Exec(vec![text.clone()])),
+                None,
+            )
+        }
+        "--read-only" => container.has_read_only_root = is_true(value),
+        "--gpus" => container.devices.push(Text::new(GPUS, span)),
+        // Podman then runs the container as the host's user, unless the image names another.
+        "--userns"
+            if value.starts_with("keep-id")
+                && container.root() == container.base.as_ref().map(|base| base.span) =>
+        {
+            container.container_user = Some(Text::new("1000", span))
+        }
         "--add-host" => container.host_aliases.push(text),
         "--sysctl" => value
             .split_once('=')
             .into_iter()
             .for_each(|(name, value)| container.set_sysctl(name, value)),
         "--user" | "-u" => container.container_user = Some(text),
-        "--memory" | "-m" => container.limits_memory = true,
-        "--pids-limit" => container.limits_tasks = value != "-1",
+        "--memory" | "-m" => container.memory_limit = Some(text.value),
+        "--pids-limit" => container.task_limit = Some(text.value).filter(|limit| limit != "-1"),
         "--publish" | "-p" => container.ports.push(port::parse(loader, &text)),
         "--publish-all" | "-P" if is_true(value) => container.ports.push(Port {
             target: "*".to_owned(),
@@ -119,22 +144,20 @@ fn option(
             .mounts
             .push(mount::docker_socket(span, &Via::Project)),
         "--volumes-from" => loader.gap(6, span, "the mounts of another container are not known"),
-        "--env" | "-e" => container.variables.push(match value.split_once('=') {
-            Some((name, value)) => Variable {
-                name: Text::new(name, span),
-                value: Text::new(value, span),
-                from_host: from_host.to_vec(),
-                scope: Scope::ContainerEnv,
-            },
-            None => env_file::passed_through(text, Scope::ContainerEnv),
-        }),
+        "--env" | "-e" => container.variables.push(engine_call::variable(
+            text,
+            from_host.to_vec(),
+            Scope::ContainerEnv,
+        )),
         "--env-file" => {
+            let inside = [mount::WORKSPACE, HOST_PROJECT, HOST_CHOSEN]
+                .iter()
+                .find_map(|here| value.strip_prefix(here));
             let path = paths::join(
                 &container.workspace,
-                value
-                    .strip_prefix(mount::WORKSPACE)
-                    .map_or(value, |rest| rest.trim_start_matches('/')),
+                inside.map_or(value, |rest| rest.trim_start_matches('/')),
             );
+            container.env_files.push(Text::new(&path, span));
             container
                 .variables
                 .extend(env_file::variables(loader, &path, Some(span)));

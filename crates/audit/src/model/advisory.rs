@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::severity::Severity;
 use crate::source::Span;
 
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -14,6 +15,8 @@ pub struct Release {
 pub struct Package {
     pub release: Release,
     pub span: Span,
+    /// From a registry of its own, so its name is not sent anywhere.
+    pub is_private: bool,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -24,12 +27,31 @@ pub struct Advisory {
     pub aliases: Vec<String>,
     pub database_specific: serde_json::Value,
     pub affected: serde_json::Value,
+    pub severity: serde_json::Value,
+    pub withdrawn: Option<String>,
 }
 
 impl Advisory {
-    /// The database's own rating, such as `HIGH`.
-    pub fn rating(&self) -> Option<&str> {
-        self.database_specific.get("severity")?.as_str()
+    /// The database's own rating or else the highest score, for the advisory or one of its packages.
+    pub fn severity(&self) -> Option<Severity> {
+        let of_packages = self
+            .affected
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry.get("severity"));
+        let scores = [&self.severity]
+            .into_iter()
+            .chain(of_packages)
+            .filter_map(|scores| scores.as_array())
+            .flatten();
+        let own = self
+            .database_specific
+            .get("severity")
+            .and_then(|rating| rated(rating.as_str()?));
+        own.or(scores
+            .filter_map(|score| rated(score.get("score")?.as_str()?))
+            .max())
     }
 
     pub fn fixed_versions(&self, package: &str) -> Vec<&str> {
@@ -65,6 +87,35 @@ impl Advisory {
             .filter_map(|event| event.get("fixed")?.as_str())
             .collect()
     }
+}
+
+/// A word such as `HIGH`, a CVSS 3 or 4 vector, or a score, on CVSS's scale.
+fn rated(rating: &str) -> Option<Severity> {
+    let v3 = || {
+        rating
+            .parse::<cvss::v3::Base>()
+            .ok()
+            .map(|vector| vector.score().value())
+    };
+    let v4 = || {
+        rating
+            .parse::<cvss::v4::Vector>()
+            .ok()
+            .map(|vector| vector.score().value())
+    };
+    Some(match rating.to_ascii_lowercase().as_str() {
+        "moderate" => Severity::Medium,
+        "negligible" => Severity::Low,
+        word => match Severity::from_name(word) {
+            Some(severity) => severity,
+            None => match rating.parse::<f64>().ok().or_else(v3).or_else(v4)? {
+                9.0.. => Severity::Critical,
+                7.0.. => Severity::High,
+                4.0.. => Severity::Medium,
+                _ => Severity::Low,
+            },
+        },
+    })
 }
 
 pub struct Vulnerable {

@@ -2,9 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::firewall::{Firewall, Mode};
+use super::access::{Answers, Chain, Escalation, Unattended};
+use super::firewall::{Allowed, Firewall, Mode};
+use super::gap::Gap;
+use super::launch::{Exec, Launch};
 use super::machine::{Machine, Program};
 use super::mount::{Mount, MountSource, Via};
+use super::proxy::{Egress, Policy};
+use super::sudo::SudoRule;
 use super::trace::Hook;
 use crate::paths;
 use crate::source::{Span, Text};
@@ -17,8 +22,19 @@ pub struct Container {
     pub span: Span,
     /// The devcontainer.json, if people or agents work in this container.
     pub devcontainer: Option<String>,
+    pub launch: Option<Launch>,
+    /// The value of `--name` or `container_name`.
+    pub engine_name: Option<String>,
+    /// The project's files that say how the container is built and run.
+    pub configuration: Vec<String>,
+    /// What was not analysed on the way to this container.
+    pub gaps: Vec<Gap>,
     /// Known from a Dockerfile alone, so nothing says how it is run.
     pub is_image_only: bool,
+    /// Its settings come from the engine, which is running it.
+    pub is_inspected: bool,
+    /// Where those differ from the files, each with whether the running container has more.
+    pub differences: Vec<(Chain, bool)>,
     /// The project folder that the container belongs to.
     pub workspace: String,
     pub workspace_folder: String,
@@ -38,18 +54,26 @@ pub struct Container {
     pub entrypoint: Option<Program>,
     pub command: Option<Program>,
     pub hooks: Vec<(Hook, Program)>,
+    pub execs: Vec<Exec>,
+    /// Files that its build copies in, and that are named like secrets.
+    pub copied_secrets: Vec<Text>,
+    /// The host's credentials that a launcher reads or copies for it, each with what they are.
+    pub copied_credentials: Vec<Text>,
+    /// The env files that are passed in, each at the place that names it.
+    pub env_files: Vec<Text>,
     pub variables: Vec<Variable>,
 
     pub privileged: Option<Grant>,
     /// Upper case, without `CAP_`.
     pub capabilities: Vec<Grant>,
     pub drops_all_capabilities: bool,
+    pub has_read_only_root: bool,
     /// Written `name=value`.
     pub security_options: Vec<Grant>,
     pub devices: Vec<Text>,
     pub host_namespaces: Vec<Text>,
-    pub limits_memory: bool,
-    pub limits_tasks: bool,
+    pub memory_limit: Option<String>,
+    pub task_limit: Option<String>,
     pub mounts: Vec<Mount>,
 
     pub ports: Vec<Port>,
@@ -64,12 +88,14 @@ pub struct Container {
 
     pub dotfiles: Vec<Dotfiles>,
     pub codespaces_secrets: Vec<Text>,
-    /// Editor settings that let an agent act without asking.
-    pub unattended_settings: Vec<Span>,
+    pub unattended: Vec<Unattended>,
 
     pub machine: Machine,
     pub sudo: Vec<SudoRule>,
+    pub escalations: Vec<Escalation>,
     pub firewall: Firewall,
+    pub egress: Egress,
+    pub answers: Answers,
 }
 
 /// A privilege, and the feature or image that brings it if the project did not ask for it.
@@ -148,6 +174,16 @@ pub fn is_root(user: &str) -> bool {
     matches!(user.split(':').next(), Some("root" | "0"))
 }
 
+/// A container's unprivileged user is taken to have the first free uid.
+pub fn is_same_account(user: &str, account: &str) -> bool {
+    user == account
+        || if is_root(user) {
+            is_root(account)
+        } else {
+            account == "1000"
+        }
+}
+
 impl Container {
     pub fn is_dev(&self) -> bool {
         self.devcontainer.is_some()
@@ -155,7 +191,14 @@ impl Container {
 
     /// People or agents run code of their own here, so it is meant to be a sandbox.
     pub fn is_workplace(&self) -> bool {
-        self.is_dev() || self.agent.is_some() && !self.is_image_only
+        self.is_dev()
+            || self.is_inspected
+            || self.launch.as_ref().is_some_and(|launch| launch.is_session)
+            || self.agent.is_some() && !self.is_image_only
+    }
+
+    pub fn is_one_off(&self) -> bool {
+        self.launch.as_ref().is_some_and(|launch| launch.is_one_off)
     }
 
     /// The user that work is done as, if the project or a known image sets one.
@@ -178,11 +221,28 @@ impl Container {
 
     /// What makes the user root, or lets it become root.
     pub fn way_to_root(&self) -> Option<Span> {
-        self.root().or(self
-            .sudo
+        self.escalation()?.chain.span()
+    }
+
+    pub fn escalation(&self) -> Option<&Escalation> {
+        self.escalations.iter().find(|way| way.certain)
+    }
+
+    /// The hosts that its firewall or a proxy lets it reach.
+    pub fn allowed(&self) -> impl Iterator<Item = &Allowed> {
+        let proxied = self
+            .egress
+            .proxies
             .iter()
-            .find(|rule| rule.allows_everything())
-            .map(|rule| rule.span))
+            .flat_map(|proxy| &proxy.rules.allowed);
+        self.firewall.allowed.iter().chain(proxied)
+    }
+
+    /// Whether its packet filter refuses by default, and can be set up.
+    pub fn is_filtered(&self) -> bool {
+        self.firewall.mode == Mode::Strict
+            && !self.lacks_net_admin()
+            && self.firewall.unrunnable.is_none()
     }
 
     /// A variable that turns a database's password check off.
@@ -243,6 +303,20 @@ impl Container {
         })
     }
 
+    /// Whether `sudo` and programs like it cannot change user.
+    pub fn forbids_set_user_id(&self) -> bool {
+        let has = |name: &str| {
+            self.capabilities
+                .iter()
+                .any(|grant| grant.value == name || grant.value == "ALL")
+        };
+        self.no_new_privileges()
+            || self.drops_all_capabilities
+                && !has("SETUID")
+                && !has("SETGID")
+                && self.privileged.is_none()
+    }
+
     pub fn network_mode_is(&self, mode: &str) -> Option<Span> {
         self.network_mode
             .as_ref()
@@ -256,13 +330,24 @@ impl Container {
             || !self.networks.is_empty() && self.networks.iter().all(|network| network.internal)
     }
 
-    pub fn has_open_egress(&self) -> bool {
+    /// No packet filter or network stops a direct connection.
+    pub fn has_direct_route(&self) -> bool {
         let is_open = match self.firewall.mode {
             Mode::None | Mode::Permissive => true,
-            Mode::Strict => self.lacks_net_admin(),
+            Mode::Strict => !self.is_filtered(),
             Mode::NotAnalysed => false,
         };
         is_open && !self.is_isolated()
+    }
+
+    pub fn has_open_egress(&self) -> bool {
+        let mut proxies = self
+            .egress
+            .proxies
+            .iter()
+            .filter(|proxy| !proxy.is_name_server());
+        self.has_direct_route()
+            || proxies.any(|proxy| matches!(proxy.rules.policy, Policy::Open(_)))
     }
 
     /// An agent works here, and nothing stops it from sending what it reads anywhere.
@@ -287,8 +372,11 @@ impl Container {
     /// The mount through which the container can change this project path.
     pub fn can_write(&self, project_path: &str) -> Option<Span> {
         self.mounts.iter().find_map(|mount| {
-            let MountSource::Project(source) = &mount.source else {
-                return None;
+            let source = match &mount.source {
+                MountSource::Project(source) => source.as_str(),
+                // Whatever the user chooses is a repository, but it need not be this one.
+                MountSource::Chosen if project_path.starts_with(".git/") => "",
+                _ => return None,
             };
             let outside = source.split('/').all(|part| part == "..");
             let inside = paths::join(
@@ -301,30 +389,5 @@ impl Container {
             };
             (!mount.read_only && !self.mounts.iter().any(covers)).then_some(mount.span)
         })
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct SudoRule {
-    /// `ALL`, or a program with any arguments that the rule fixes.
-    pub command: String,
-    /// The caller may choose the command's environment.
-    pub setenv: bool,
-    pub span: Span,
-    pub via: Via,
-}
-
-impl SudoRule {
-    pub fn allows_everything(&self) -> bool {
-        self.command == "ALL"
-    }
-
-    /// sudoers lets the caller add arguments to a command that is written without any.
-    pub fn has_open_arguments(&self) -> bool {
-        self.command == self.program() || self.command.ends_with('*')
-    }
-
-    pub fn program(&self) -> &str {
-        self.command.split(' ').next().unwrap_or("")
     }
 }

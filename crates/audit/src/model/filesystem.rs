@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::value::Value;
-use crate::source::{Sources, Span};
+use crate::source::{Sources, Span, UNKNOWN, range_in};
 use crate::{limits, paths};
 
 #[derive(Clone, Debug)]
@@ -12,6 +12,45 @@ pub enum Content {
     /// A file or folder of the project, which need not exist.
     Project(String),
     Written(Vec<Value>),
+}
+
+impl Content {
+    /// Without blank lines and comments. `None` if the project does not hold the file.
+    pub fn lines(&self, sources: &mut Sources) -> Option<Vec<Value>> {
+        let chunks = match self {
+            Self::Written(chunks) => chunks.clone(),
+            Self::Project(path) => {
+                let file = sources.read(path, limits::FILE_BYTES).ok()?;
+                vec![Value::known(&file.text, file.span)]
+            }
+        };
+        let mut lines = Vec::new();
+        for chunk in chunks {
+            // Each line is looked for after the one before, and a miss ends the looking.
+            let mut rest = Some(chunk.span);
+            let is_verbatim = sources.text(chunk.span) == chunk.text;
+            for line in chunk
+                .text
+                .lines()
+                .map(str::trim)
+                .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            {
+                let found = match is_verbatim {
+                    true => Some(chunk.span.part(range_in(&chunk.text, line))),
+                    false => rest.and_then(|rest| sources.find(rest, line)),
+                };
+                rest = found.map(|found| Span {
+                    start: found.end,
+                    ..chunk.span
+                });
+                lines.push(Value {
+                    span: found.unwrap_or(chunk.span),
+                    ..chunk.with_text(line)
+                });
+            }
+        }
+        Some(lines)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -148,41 +187,20 @@ impl FileSystem {
             .filter_map(|(path, layers)| Some((path.as_str(), layers.last()?)))
     }
 
+    /// What the container's own commands wrote to its files.
+    pub fn written_chunks(&self) -> impl Iterator<Item = &Value> {
+        self.entries().flat_map(|(_, content)| match content {
+            Content::Written(chunks) => chunks.as_slice(),
+            Content::Project(_) => &[],
+        })
+    }
+
     /// The lines of the chosen files, without blank ones and comments.
     pub fn lines(&self, chosen: impl Fn(&str) -> bool, sources: &mut Sources) -> Vec<Value> {
-        let mut lines = Vec::new();
-        for (_, content) in self.entries().filter(|(path, _)| chosen(path)) {
-            let chunks = match content {
-                Content::Written(chunks) => chunks.clone(),
-                Content::Project(path) => Vec::from_iter(
-                    sources
-                        .read(path, limits::FILE_BYTES)
-                        .ok()
-                        .map(|file| Value::known(&file.text, file.span)),
-                ),
-            };
-            for chunk in chunks {
-                // Each line is looked for after the one before, and a miss ends the looking.
-                let mut rest = Some(chunk.span);
-                for line in chunk
-                    .text
-                    .lines()
-                    .map(str::trim)
-                    .filter(|line| !line.is_empty() && !line.starts_with('#'))
-                {
-                    let found = rest.and_then(|rest| sources.find(rest, line));
-                    rest = found.map(|found| Span {
-                        start: found.end,
-                        ..chunk.span
-                    });
-                    lines.push(Value {
-                        span: found.unwrap_or(chunk.span),
-                        ..chunk.with_text(line)
-                    });
-                }
-            }
-        }
-        lines
+        let contents = self.entries().filter(|(path, _)| chosen(path));
+        contents
+            .flat_map(|(_, content)| content.lines(sources).unwrap_or_default())
+            .collect()
     }
 
     /// Hands a path to `owner`, or with `None` lets everyone write it.
@@ -227,9 +245,13 @@ impl FileSystem {
             access
                 .owner
                 .as_deref()
-                .is_none_or(|owner| owner == user || owner == "1000")
+                .is_none_or(|owner| {
+                    // An owner that only the host knows is the user's own uid.
+                    owner == user || owner == "1000" || owner.contains(['$', UNKNOWN])
+                })
                 .then_some(access.span)
         };
-        allows(path).or_else(|| allows(paths::parent(path)))
+        // Whoever can write a folder can replace what is below it.
+        ancestors(path).find_map(allows)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::trace::Phase;
+use super::trace::{Hook, Phase};
 use super::value::Value;
 use crate::source::{Span, Text};
 
@@ -18,7 +18,7 @@ pub enum Mode {
     NotAnalysed,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Firewall {
     pub mode: Mode,
     /// The rule that closes the firewall, or that leaves it open.
@@ -42,6 +42,26 @@ pub struct Firewall {
     pub unused_script: Option<Span>,
     /// The service that sets the rules, if this one only shares its network stack.
     pub kept_by: Option<String>,
+    /// The accounts that may connect anywhere, each at its rule.
+    pub exempt_users: Vec<Text>,
+    /// A rule that sends traffic to a transparent proxy.
+    pub redirect: Option<Span>,
+    /// Its script is saved in a way that a shell cannot run.
+    pub unrunnable: Option<Span>,
+    /// The rule that closes it, if that does not run as root.
+    pub unprivileged: Option<Span>,
+}
+
+impl Firewall {
+    /// Whether it is set up at every start.
+    pub fn recurs(&self) -> bool {
+        self.phases.iter().any(|phase| {
+            matches!(
+                phase,
+                Phase::Entrypoint | Phase::Hook(Hook::PostStart | Hook::PostAttach)
+            )
+        })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +69,8 @@ pub struct Allowed {
     pub host: Text,
     /// All the address ranges that this host publishes, rather than its own addresses.
     pub ranges: bool,
+    /// Every name below the host too.
+    pub subdomains: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -58,6 +80,25 @@ pub struct Opening {
     pub ports: Vec<String>,
     pub protocol: Option<String>,
     pub span: Span,
+}
+
+impl Opening {
+    /// Whether it carries TCP or UDP to any address.
+    pub fn is_tunnel(&self) -> bool {
+        matches!(self.destination, Destination::Any)
+            && !self
+                .protocol
+                .as_ref()
+                .is_some_and(|name| name.contains("icmp"))
+    }
+
+    pub fn is_dns(&self) -> bool {
+        !self.ports.is_empty()
+            && self
+                .ports
+                .iter()
+                .all(|port| port == "53" || port == "domain")
+    }
 }
 
 /// A way for the script to end with the firewall still open.
@@ -76,12 +117,14 @@ pub enum FailureKind {
     Skips,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Input {
     pub path: String,
     pub span: Span,
     pub named_at: Span,
     pub executed: bool,
+    /// Its place in the trace.
+    pub index: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -93,12 +136,12 @@ pub enum Destination {
     Set(String),
     Hosts(Value),
     /// Anywhere, but only for another user, who is likely to be a proxy.
-    ForOneUser,
+    ForOneUser(String),
     /// Decided by a match that is not understood.
     Unread,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Lever {
     /// The variable that the caller sets, or `None` for the script's argument.
     pub variable: Option<String>,

@@ -6,7 +6,7 @@ use crate::source::Span;
 pub const EVERY_STEP: u8 = 0;
 
 /// Something that was not analysed, or with `broken` a file that could not be.
-#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Gap {
     pub step: u8,
     pub place: Place,
@@ -14,7 +14,7 @@ pub struct Gap {
     pub broken: bool,
 }
 
-#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Place {
     Span(Span),
     Path(String),

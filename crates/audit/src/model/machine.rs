@@ -2,7 +2,7 @@
 
 use super::filesystem::FileSystem;
 use super::trace::Trace;
-use crate::source::Text;
+use crate::source::{Span, Text};
 use crate::syntax::code::Code;
 
 /// A container's files and history, which each piece of code adds to.
@@ -12,6 +12,8 @@ pub struct Machine {
     pub trace: Trace,
     /// Project scripts that a prebuilt image is likely to hold under the same name.
     pub stand_ins: Vec<String>,
+    /// The places of a launcher's options that only one side of a fork adds.
+    pub conditional: std::collections::HashSet<Span>,
 }
 
 /// A command as configuration files write it.
@@ -20,3 +22,8 @@ pub enum Program {
     Shell(Code),
     Exec(Vec<Text>),
 }
+
+/// Where the project is taken to be when code runs on the host.
+pub const HOST_PROJECT: &str = "/host/project";
+/// The folder that a launcher's user runs it in, or names.
+pub const HOST_CHOSEN: &str = "/host/chosen";

@@ -1,6 +1,7 @@
 //! What the auditor knows of a project, as plain data. Loaders and analyses fill it in, and rules
 //! and reports only read it.
 
+mod access;
 mod advisory;
 mod container;
 mod credential;
@@ -8,13 +9,18 @@ mod filesystem;
 mod firewall;
 mod gap;
 mod ignore;
+mod launch;
 mod machine;
 mod mount;
 mod project;
+mod proxy;
+mod recipe;
 mod severity;
+mod sudo;
 mod trace;
 mod value;
 
+pub use access::*;
 pub use advisory::*;
 pub use container::*;
 pub use credential::*;
@@ -22,9 +28,13 @@ pub use filesystem::*;
 pub use firewall::*;
 pub use gap::*;
 pub use ignore::*;
+pub use launch::*;
 pub use machine::*;
 pub use mount::*;
 pub use project::*;
+pub use proxy::*;
+pub use recipe::*;
 pub use severity::*;
+pub use sudo::*;
 pub use trace::*;
 pub use value::*;

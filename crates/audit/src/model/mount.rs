@@ -16,8 +16,10 @@ pub enum MountSource {
     Project(String),
     /// An absolute path, or one from `~` or a variable.
     Host(String),
+    /// The folder that a launcher's user runs it in, or names.
+    Chosen,
     /// `shared` is where the volume gets a name that other projects can use too.
-    Volume { shared: Option<Span> },
+    Volume { name: String, shared: Option<Span> },
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +35,7 @@ impl Mount {
     pub fn host_path(&self) -> Option<&str> {
         match &self.source {
             MountSource::Project(path) | MountSource::Host(path) => Some(path),
-            MountSource::Volume { .. } => None,
+            MountSource::Chosen | MountSource::Volume { .. } => None,
         }
     }
 }

@@ -11,6 +11,9 @@ use crate::source::{Sources, Span, Text};
 
 pub struct Project {
     pub sources: Sources,
+    /// The audited folder, as seen from the top of its repository.
+    pub prefix: String,
+    pub is_in_repository: bool,
     pub containers: Vec<Container>,
     pub env_files: Vec<EnvFile>,
     pub credentials: Vec<Credential>,

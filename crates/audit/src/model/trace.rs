@@ -46,6 +46,11 @@ pub enum Phase {
     Entrypoint,
     Hook(Hook),
     Dotfiles,
+    /// A script, Makefile or justfile that starts containers from the host. With `options`, its user
+    /// may have given any option or variable.
+    Launch {
+        options: bool,
+    },
 }
 
 impl Phase {
@@ -53,7 +58,14 @@ impl Phase {
 
     /// Whether this happens in the started container, rather than in its build or on the host.
     pub fn is_live(self) -> bool {
-        !matches!(self, Self::Build | Self::Feature | Self::HOST)
+        !matches!(
+            self,
+            Self::Build | Self::Feature | Self::HOST | Self::Launch { .. }
+        )
+    }
+
+    pub fn is_launch(self) -> bool {
+        matches!(self, Self::Launch { .. })
     }
 
     /// The audit step that answers for code in this phase.
@@ -63,6 +75,7 @@ impl Phase {
             Self::Hook(_) => 9,
             Self::Feature => 10,
             Self::Dotfiles => 11,
+            Self::Launch { .. } => 1,
         }
     }
 }
@@ -84,6 +97,8 @@ pub struct Invocation {
     pub span: Span,
     pub phase: Phase,
     pub as_root: bool,
+    pub user: String,
+    pub folder: String,
     /// `set -e` would end the script if this failed.
     pub fatal: bool,
     /// Followed by `|| true` or sent to the background, itself or in a caller at this place.
@@ -153,6 +168,12 @@ pub enum Event {
     /// What would run if the script ended early. Empty when the trap is removed.
     Trap(Vec<Event>),
     Open(Opened),
+    /// `gosu`, `su` or the like runs a command as this user. With `replaces`, it follows `exec`.
+    SwitchUser {
+        user: Text,
+        phase: Phase,
+        replaces: bool,
+    },
 }
 
 /// A file that a script runs or reads.
@@ -168,6 +189,7 @@ pub struct Opened {
     pub executed: bool,
     /// A shell script whose commands follow in the trace.
     pub followed: bool,
+    pub as_root: bool,
 }
 
 impl Opened {

@@ -20,6 +20,10 @@ pub enum Origin {
     Resolver,
     /// A file that the project does not hold.
     Unreadable(String),
+    /// A variable in the environment of whoever runs a launcher.
+    HostVariable(String),
+    /// An argument that a launcher's user gives, which is not an option.
+    Operand,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +33,9 @@ pub struct Value {
     pub origins: Vec<Rc<Origin>>,
     /// Set while the value is exactly what was downloaded from this URL.
     pub download: Option<Rc<Text>>,
+    /// Where the text from each offset on was written. Only launchers keep this, because they
+    /// collect options in strings.
+    pub places: Vec<(usize, Span)>,
 }
 
 impl Value {
@@ -91,7 +98,12 @@ impl Value {
         }
         if self.text.len() + more.text.len() > limits::VALUE_BYTES {
             self.text = UNKNOWN.into();
+            self.places.clear();
         } else {
+            let room = MOST_ORIGINS.saturating_sub(self.places.len());
+            let places = more.places.iter().take(room);
+            self.places
+                .extend(places.map(|(at, span)| (at + self.text.len(), *span)));
             self.text.push_str(&more.text);
         }
         self.inherit(more);
@@ -117,7 +129,40 @@ impl Value {
             span: self.span,
             origins: self.origins.clone(),
             download: self.download.clone(),
+            places: Vec::new(),
         }
+    }
+
+    /// `part`, a slice of the text, at the place where it was written.
+    pub fn slice(&self, part: &str) -> Self {
+        let range = range_in(&self.text, part);
+        let first = self.places.partition_point(|(at, _)| *at <= range.start);
+        let places = self.places.iter().skip(first.saturating_sub(1));
+        let places: Vec<_> = places
+            .take_while(|(at, _)| *at < range.end)
+            .map(|(at, span)| (at.saturating_sub(range.start), *span))
+            .collect();
+        Self {
+            span: places.first().map_or(self.span, |(_, span)| *span),
+            places,
+            ..self.with_text(part)
+        }
+    }
+
+    /// Whether this starts with an operand of a launcher.
+    pub fn is_operand(&self) -> bool {
+        self.text.starts_with(UNKNOWN)
+            && self
+                .origins
+                .iter()
+                .any(|origin| matches!(**origin, Origin::Operand))
+    }
+
+    pub fn host_variables(&self) -> impl Iterator<Item = &str> {
+        self.origins.iter().filter_map(|origin| match &**origin {
+            Origin::HostVariable(name) => Some(name.as_str()),
+            _ => None,
+        })
     }
 
     pub fn is_known(&self) -> bool {
@@ -131,7 +176,7 @@ impl Value {
 
     /// What handling this value costs, in interpreter steps.
     pub fn weight(&self) -> usize {
-        self.text.len() / 64 + self.origins.len() / 4
+        self.text.len() / 64 + (self.origins.len() + self.places.len()) / 4
     }
 
     /// The host names and address ranges written in the value, outside comments.
@@ -191,6 +236,9 @@ pub fn is_host_name(word: &str) -> bool {
 pub fn fits_pattern(subject: &Value, pattern: &Value) -> Option<bool> {
     if pattern.text == "*" {
         return Some(true);
+    }
+    if subject.is_operand() && pattern.text.starts_with('-') {
+        return Some(false);
     }
     let decidable = subject.is_known()
         && pattern.is_known()

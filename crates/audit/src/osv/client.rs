@@ -12,7 +12,11 @@ use crate::catalog::hosts;
 use crate::model::{Advisory, Release};
 
 const BATCH: usize = 1000;
+/// OSV's own limit over HTTP/1.1.
+const LARGEST_REPLY: u64 = 32 << 20;
 const MOST_PAGES: usize = 20;
+/// The pause before each retry of one request.
+const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -61,28 +65,30 @@ impl Client {
         }
     }
 
-    /// The ids of the advisories for each release that has any.
-    pub fn affecting(&self, releases: &[Release]) -> Result<BTreeMap<Release, Vec<String>>, Error> {
-        let mut ids: BTreeMap<Release, Vec<String>> = BTreeMap::new();
+    /// Adds the ids of the advisories for each release to `ids`. A batch that fails does not stop
+    /// the others, and what has arrived is kept.
+    pub fn affecting(
+        &self,
+        releases: &[Release],
+        ids: &mut BTreeMap<Release, Vec<String>>,
+    ) -> Result<(), Error> {
         let mut pending: Vec<_> = releases.iter().map(|release| (release, None)).collect();
+        let mut failures = Vec::new();
         for _ in 0..MOST_PAGES {
             for batch in std::mem::take(&mut pending).chunks(BATCH) {
-                let queries: Vec<_> = batch
-                    .iter()
-                    .map(|(release, token)| query(release, token))
-                    .collect();
-                let mut reply = self
-                    .agent
-                    .post(format!("{}/v1/querybatch", self.endpoint))
-                    .send_json(json!({ "queries": queries }))?;
-                let Batch { results } = reply.body_mut().read_json()?;
-                if results.len() != batch.len() {
-                    return Err(Error::Reply("does not answer every query"));
-                }
-                for ((release, _), page) in batch.iter().zip(results) {
+                let pages = match self.pages(batch) {
+                    Ok(pages) => pages,
+                    Err(error) if failures.len() >= 2 => return Err(error),
+                    Err(error) => {
+                        failures.push(error);
+                        continue;
+                    }
+                };
+                for ((release, _), page) in batch.iter().zip(pages) {
                     page.vulns.into_iter().for_each(|advisory| {
                         ids.entry((*release).clone()).or_default().push(advisory.id)
                     });
+                    // A page may be empty and still have a next one.
                     pending.extend(
                         page.next_page_token
                             .filter(|token| !token.is_empty())
@@ -91,10 +97,31 @@ impl Client {
                 }
             }
         }
-        if pending.is_empty() {
-            Ok(ids)
-        } else {
-            Err(Error::Reply("has pages without end"))
+        failures.extend((!pending.is_empty()).then_some(Error::Reply("has pages without end")));
+        failures.into_iter().next().map_or(Ok(()), Err)
+    }
+
+    fn pages(&self, batch: &[(&Release, Option<String>)]) -> Result<Vec<Page>, Error> {
+        let queries: Vec<_> = batch
+            .iter()
+            .map(|(release, token)| query(release, token))
+            .collect();
+        let (url, body) = (
+            format!("{}/v1/querybatch", self.endpoint),
+            json!({ "queries": queries }),
+        );
+        let Batch { results } = retried(|| {
+            self.agent
+                .post(&url)
+                .send_json(&body)?
+                .body_mut()
+                .with_config()
+                .limit(LARGEST_REPLY)
+                .read_json()
+        })?;
+        match results.len() == batch.len() {
+            true => Ok(results),
+            false => Err(Error::Reply("does not answer every query")),
         }
     }
 
@@ -106,13 +133,24 @@ impl Client {
         {
             return Err(Error::Reply("holds an invalid id"));
         }
-        Ok(self
-            .agent
-            .get(format!("{}/v1/vulns/{id}", self.endpoint))
-            .call()?
-            .body_mut()
-            .read_json()?)
+        let url = format!("{}/v1/vulns/{id}", self.endpoint);
+        Ok(retried(|| {
+            self.agent.get(&url).call()?.body_mut().read_json()
+        })?)
     }
+}
+
+/// Tries again after an overloaded server or a broken connection, but not after a refusal.
+fn retried<T>(request: impl Fn() -> Result<T, ureq::Error>) -> Result<T, ureq::Error> {
+    for pause in PAUSES {
+        match request() {
+            Err(ureq::Error::StatusCode(408 | 429 | 500 | 502..=504) | ureq::Error::Io(_)) => {
+                std::thread::sleep(pause)
+            }
+            settled => return settled,
+        }
+    }
+    request()
 }
 
 fn query(release: &Release, token: &Option<String>) -> serde_json::Value {

@@ -12,6 +12,8 @@ use crate::model::{Advisory, Gap, Package, Place, Vulnerable};
 
 /// Past this many advisories, the rest are reported by their ids alone.
 const MOST_DETAILS: usize = 500;
+/// So are the rest after this many failed requests.
+const MOST_FAILURES: usize = 5;
 
 pub fn look_up(
     loader: &mut Loader,
@@ -40,24 +42,30 @@ pub fn look_up(
             "known vulnerabilities were not checked: there is no npm, Python or Cargo lockfile",
         );
     }
-    ask(&client::Client::new(endpoint), packages).unwrap_or_else(|error| {
-        loader.gaps.insert(Gap {
+    let (vulnerable, failure) = ask(&client::Client::new(endpoint), packages);
+    if let Some(error) = failure {
+        let reason = format!("the vulnerability look-up failed, in whole or in part: {error}");
+        loader.record(Gap {
             step: 8,
             place: Place::Project,
-            reason: format!("the vulnerability look-up failed: {error}"),
+            reason,
             broken: true,
         });
-        Vec::new()
-    })
+    }
+    vulnerable
 }
 
-fn ask(client: &client::Client, packages: Vec<Package>) -> Result<Vec<Vulnerable>, client::Error> {
+/// What the server said, and the first failure if there was one.
+fn ask(
+    client: &client::Client,
+    packages: Vec<Package>,
+) -> (Vec<Vulnerable>, Option<client::Error>) {
     let releases: BTreeSet<_> = packages
         .iter()
         .map(|package| package.release.clone())
         .collect();
-    let ids = client.affecting(&Vec::from_iter(releases))?;
-    let mut details = BTreeMap::new();
+    let (mut ids, mut details) = (BTreeMap::new(), BTreeMap::new());
+    let mut failures = Vec::from_iter(client.affecting(&Vec::from_iter(releases), &mut ids).err());
     for id in ids
         .values()
         .flatten()
@@ -65,7 +73,13 @@ fn ask(client: &client::Client, packages: Vec<Package>) -> Result<Vec<Vulnerable
         .into_iter()
         .take(MOST_DETAILS)
     {
-        details.insert(id, client.advisory(id)?);
+        match client.advisory(id) {
+            Ok(advisory) => drop(details.insert(id, advisory)),
+            Err(error) => failures.push(error),
+        }
+        if failures.len() > MOST_FAILURES {
+            break;
+        }
     }
     let vulnerable = |package: Package| {
         let advisory = |id: &String| {
@@ -74,11 +88,19 @@ fn ask(client: &client::Client, packages: Vec<Package>) -> Result<Vec<Vulnerable
                 ..Advisory::default()
             })
         };
-        let advisories: Vec<_> = ids.get(&package.release)?.iter().map(advisory).collect();
+        let advisories: Vec<_> = ids
+            .get(&package.release)?
+            .iter()
+            .map(advisory)
+            .filter(|advisory| advisory.withdrawn.is_none())
+            .collect();
         Some(Vulnerable {
             package,
             advisories,
         })
     };
-    Ok(packages.into_iter().filter_map(vulnerable).collect())
+    (
+        packages.into_iter().filter_map(vulnerable).collect(),
+        failures.into_iter().next(),
+    )
 }

@@ -1,13 +1,17 @@
 //! Makes the report. Every string from an audited file passes the [`Redactor`] on its way in, so a
 //! format only has to escape its own markup.
 
+use super::baseline::{self, Baseline};
 use super::data::{
-    AllowedHost, Finding, FirewallSummary, Location, NotAnalysed, Report, Status, Step, Summary,
+    AllowedHost, Answer, Answers, Finding, FirewallSummary, Location, NotAnalysed, Report, Status,
+    Step, Summary,
 };
-use super::practices;
 use super::redact::Redactor;
+use super::{egress, practices};
 use crate::catalog::hosts;
-use crate::model::{Allowed, Container, EVERY_STEP, Gap, Mode, Place, Project, Severity};
+use crate::model::{
+    self, Allowed, Chain, Container, EVERY_STEP, Gap, Mode, Place, Project, Severity,
+};
 use crate::rules::finding::{self, Judged};
 use crate::rules::{self};
 use crate::source::{Sources, Span, printable};
@@ -51,8 +55,83 @@ impl Builder<'_> {
                 .iter()
                 .map(|(span, label)| self.location(*span, label))
                 .collect(),
+            fingerprint: String::new(),
+            new: None,
             reason: reason.map(|reason| self.redactor.text(reason)),
         }
+    }
+
+    fn answer(&self, answer: &model::Answer) -> Answer {
+        Answer {
+            answer: answer.verdict,
+            reason: self.redactor.text(&answer.chain.summary),
+            chain: answer
+                .chain
+                .links
+                .iter()
+                .map(|(span, says)| self.location(*span, says))
+                .collect(),
+        }
+    }
+
+    /// For the containers that people or agents work in or, without any, for all.
+    fn answers(&self, project: &Project) -> Vec<Answers> {
+        let of = |name: &str, location, answers: [&model::Answer; 5]| {
+            let [
+                become_root,
+                reach_any_host,
+                change_restrictions,
+                read_host_credentials,
+                run_code_on_host,
+            ] = answers.map(|answer| self.answer(answer));
+            Answers {
+                container: self.redactor.text(name),
+                location,
+                become_root,
+                reach_any_host,
+                change_restrictions,
+                read_host_credentials,
+                run_code_on_host,
+            }
+        };
+        let rank = |container: &Container| {
+            (
+                container.is_inspected,
+                container.is_workplace(),
+                container.agent.is_some() && container.is_image_only,
+                !container.is_image_only && !container.is_one_off(),
+            )
+        };
+        let best = project.containers.iter().map(rank).max();
+        let chosen = project.containers.iter().filter(|container| {
+            best.is_some_and(|best| rank(container) == best || !best.0 && container.is_workplace())
+        });
+        let mut all: Vec<_> = chosen
+            .map(|container| {
+                let model::Answers {
+                    root,
+                    network,
+                    restrictions,
+                    credentials,
+                    host,
+                } = &container.answers;
+                of(
+                    &container.name,
+                    Some(self.location(container.span, "")),
+                    [root, network, restrictions, credentials, host],
+                )
+            })
+            .collect();
+        if all.is_empty() {
+            all.push(of(
+                "",
+                None,
+                [&model::Answer::unknown(Chain::new(
+                    "no container could be resolved from these files",
+                )); 5],
+            ));
+        }
+        all
     }
 
     /// No excerpt is shown: in a file that did not parse, secrets cannot be told from the rest.
@@ -80,41 +159,13 @@ impl Builder<'_> {
     }
 
     fn firewall(&self, container: &Container) -> FirewallSummary {
-        let firewall = &container.firewall;
-        let (mode, note) = match (&firewall.kept_by, firewall.mode) {
-            _ if container.is_isolated() => (
-                Mode::Strict,
-                "Docker gives this container no route out.".to_owned(),
-            ),
-            (Some(keeper), mode) => (
-                mode,
-                format!("It shares the network stack of `{keeper}`, which sets the rules."),
-            ),
-            (_, Mode::None) if firewall.unused_script.is_some() => (
-                Mode::None,
-                "A script exists, but nothing runs it.".to_owned(),
-            ),
-            (_, Mode::Strict) if container.lacks_net_admin() => (
-                Mode::None,
-                "The script cannot work without `NET_ADMIN`.".to_owned(),
-            ),
-            (_, Mode::Strict) => (
-                Mode::Strict,
-                "Outbound traffic is refused unless a rule allows it.".to_owned(),
-            ),
-            (_, Mode::NotAnalysed) => (
-                Mode::NotAnalysed,
-                "There may be a firewall, of a design that was not followed.".to_owned(),
-            ),
-            (_, mode) => (
-                mode,
-                "Outbound traffic is allowed to any address.".to_owned(),
-            ),
-        };
+        let (mode, note) = egress::describe(container);
         let host = |allowed: &Allowed| {
             let name = &allowed.host.value;
             let host = self.redactor.text(&if allowed.ranges {
                 format!("ranges from {name}")
+            } else if allowed.subdomains {
+                format!(".{name}")
             } else {
                 name.clone()
             });
@@ -123,7 +174,7 @@ impl Builder<'_> {
                 purpose: hosts::purpose(name).unwrap_or("not known"),
             }
         };
-        let allowed: Vec<_> = firewall.allowed.iter().map(host).collect();
+        let allowed: Vec<_> = container.allowed().map(host).collect();
         FirewallSummary {
             container: self.redactor.text(&container.name),
             mode,
@@ -135,21 +186,34 @@ impl Builder<'_> {
 }
 
 impl Report {
-    pub(crate) fn new(project: &Project, judged: &Judged) -> Self {
+    /// Leaves out what a baseline has.
+    pub(crate) fn worst(&self) -> Option<Severity> {
+        self.findings
+            .iter()
+            .filter(|finding| finding.new != Some(false))
+            .map(|finding| finding.severity)
+            .max()
+    }
+
+    pub(crate) fn new(project: &Project, judged: &Judged, baseline: Option<&Baseline>) -> Self {
         let builder = Builder {
             sources: &project.sources,
             redactor: Redactor::new(project),
         };
-        let findings: Vec<_> = judged
+        let mut findings: Vec<_> = judged
             .findings
             .iter()
             .map(|finding| builder.finding(finding, None))
             .collect();
-        let ignored: Vec<_> = judged
+        let mut ignored: Vec<_> = judged
             .ignored
             .iter()
             .map(|(finding, reason)| builder.finding(finding, Some(reason)))
             .collect();
+        baseline::fingerprint(findings.iter_mut().chain(&mut ignored));
+        baseline
+            .iter()
+            .for_each(|baseline| baseline.mark(&mut findings));
         let mut not_analysed: Vec<_> = project
             .gaps
             .iter()
@@ -163,12 +227,25 @@ impl Report {
                 .count()
         };
         let errors = not_analysed.iter().filter(|gap| gap.error).count();
+        let is_unread = |container: &Container| {
+            container.is_workplace() && egress::describe(container).0 == Mode::NotAnalysed
+        };
+        let is_whole = errors == 0
+            && project.gaps.iter().all(|gap| gap.step != EVERY_STEP)
+            && !project.containers.iter().any(is_unread);
         let summary = Summary {
             risk: match judged.findings.iter().map(|finding| finding.severity).max() {
                 Some(Severity::Critical | Severity::High) => "high",
                 Some(Severity::Medium) => "medium",
-                _ => "low",
+                _ if is_whole => "low",
+                _ => "unknown",
             },
+            new: baseline.map(|_| {
+                findings
+                    .iter()
+                    .filter(|finding| finding.new == Some(true))
+                    .count()
+            }),
             containers: project.containers.len(),
             critical: count(Severity::Critical),
             high: count(Severity::High),
@@ -180,7 +257,9 @@ impl Report {
             errors,
         };
         let has_firewall_story = |container: &&Container| {
-            container.is_workplace() || container.firewall.mode != Mode::None
+            container.is_workplace()
+                || container.firewall.mode != Mode::None
+                    && (!container.egress.is_gateway || container.is_filtered())
         };
         let firewalls: Vec<_> = project
             .containers
@@ -225,8 +304,10 @@ impl Report {
         };
         Self {
             version: 1,
+            answers: builder.answers(project),
+            prefix: printable(&project.prefix),
             checklist: (1..).zip(rules::STEPS).map(step).collect(),
-            good_practices: practices::observed(project, judged)
+            good_practices: practices::observed(project)
                 .iter()
                 .map(|practice| builder.redactor.text(practice))
                 .collect(),

@@ -3,12 +3,13 @@
 use serde::Serialize;
 
 use super::redact::Excerpt;
-use crate::model::{Mode, Severity};
+use crate::model::{Mode, Severity, Verdict};
 use crate::rules::finding::Confidence;
 
 #[derive(Serialize)]
 pub struct Report {
     pub(super) version: u8,
+    pub(super) answers: Vec<Answers>,
     pub(super) summary: Summary,
     pub(super) findings: Vec<Finding>,
     pub(super) ignored: Vec<Finding>,
@@ -18,6 +19,60 @@ pub struct Report {
     pub(super) checklist: Vec<Step>,
     #[serde(skip)]
     pub(super) project: String,
+    /// The audited folder, as seen from the top of its repository.
+    #[serde(skip)]
+    pub(super) prefix: String,
+}
+
+#[derive(Serialize)]
+pub struct Answers {
+    /// Empty if no container could be resolved.
+    pub(super) container: String,
+    pub(super) location: Option<Location>,
+    pub(super) become_root: Answer,
+    pub(super) reach_any_host: Answer,
+    pub(super) change_restrictions: Answer,
+    pub(super) read_host_credentials: Answer,
+    pub(super) run_code_on_host: Answer,
+}
+
+#[derive(Serialize)]
+pub struct Answer {
+    pub(super) answer: Verdict,
+    pub(super) reason: String,
+    pub(super) chain: Vec<Location>,
+}
+
+impl Answers {
+    pub(super) fn rows(&self) -> [(&'static str, &Answer); 5] {
+        [
+            ("become root", &self.become_root),
+            ("reach any host", &self.reach_any_host),
+            ("change its own restrictions", &self.change_restrictions),
+            ("read the host's credentials", &self.read_host_credentials),
+            ("run code on the host", &self.run_code_on_host),
+        ]
+    }
+
+    pub(super) fn subject(&self) -> String {
+        match &self.location {
+            Some(location) => format!(
+                "Code in `{}` (`{}:{}`)",
+                self.container, location.path, location.line
+            ),
+            None => "Code in the container".to_owned(),
+        }
+    }
+}
+
+impl Answer {
+    pub(super) fn word(&self) -> &'static str {
+        match self.answer {
+            Verdict::Yes => "yes",
+            Verdict::No => "no",
+            Verdict::Unknown => "unknown",
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -32,6 +87,9 @@ pub struct Summary {
     pub(super) ignored: usize,
     pub(super) not_analysed: usize,
     pub(super) errors: usize,
+    /// With a baseline, how many findings it does not have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) new: Option<usize>,
 }
 
 #[derive(Serialize)]
@@ -45,6 +103,10 @@ pub struct Finding {
     pub(super) fix: String,
     pub(super) fixable: bool,
     pub(super) locations: Vec<Location>,
+    pub(super) fingerprint: String,
+    /// With a baseline, whether it lacks this finding.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) new: Option<bool>,
     /// Why the project ignores it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) reason: Option<String>,
@@ -109,7 +171,8 @@ impl Summary {
         match self.risk {
             "high" => "High",
             "medium" => "Medium",
-            _ => "Low",
+            "low" => "Low",
+            _ => "Unknown",
         }
     }
 

@@ -1,9 +1,12 @@
 //! An audit's result, and the formats that show it.
 
+pub mod baseline;
 mod build;
 pub mod data;
+mod egress;
 pub mod manual;
 mod pages;
+pub mod policy;
 mod practices;
 pub mod redact;
 mod sarif;

@@ -40,7 +40,11 @@ impl Report {
     }
 
     fn critical_issues(&self) -> Vec<&Finding> {
-        self.between(Severity::High, Severity::Critical)
+        self.between(Severity::Critical, Severity::Critical)
+    }
+
+    fn high_issues(&self) -> Vec<&Finding> {
+        self.between(Severity::High, Severity::High)
     }
 
     fn warnings(&self) -> Vec<&Finding> {

@@ -2,20 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use super::egress;
 use crate::catalog::images::Reference;
-use crate::model::{Container, Mode, Project, Tracking};
-use crate::rules::finding::Judged;
+use crate::model::{Container, EVERY_STEP, Mode, Project, Tracking};
 
-pub fn observed(project: &Project, judged: &Judged) -> Vec<String> {
-    let raised: BTreeSet<_> = judged
-        .findings
-        .iter()
-        .chain(judged.ignored.iter().map(|(finding, _)| finding))
-        .map(|finding| finding.rule.id)
-        .collect();
+pub fn observed(project: &Project) -> Vec<String> {
     let mut practices = Vec::new();
-    for container in &project.containers {
-        let good = of_container(container, &raised);
+    for container in project
+        .containers
+        .iter()
+        .filter(|container| !container.is_one_off())
+    {
+        let good = of_container(container);
         practices.extend(
             good.iter()
                 .filter(|(holds, _)| *holds)
@@ -32,16 +30,21 @@ pub fn observed(project: &Project, judged: &Judged) -> Vec<String> {
     practices
 }
 
-fn of_container(container: &Container, raised: &BTreeSet<&str>) -> [(bool, &'static str); 11] {
-    let filters = container.firewall.mode == Mode::Strict && container.net_admin().is_some();
-    let has_no_way_up = container.way_to_root().is_none();
+fn of_container(container: &Container) -> [(bool, &'static str); 11] {
+    let is_strict =
+        egress::describe(container).0 == Mode::Strict && !container.answers.network.is_yes();
+    let (filters, has_no_way_up) = (
+        is_strict && container.is_filtered(),
+        container.answers.root.is_no(),
+    );
+    let is_read = container.gaps.iter().all(|gap| gap.step != EVERY_STEP);
     [
         (
             container.user().is_some() && has_no_way_up,
             "runs as an unprivileged user",
         ),
         (
-            !container.sudo.is_empty() && has_no_way_up && !raised.contains("sudo-escalation"),
+            !container.sudo.is_empty() && has_no_way_up,
             "limits sudo to named commands",
         ),
         (filters, "refuses outbound traffic by default"),
@@ -49,9 +52,14 @@ fn of_container(container: &Container, raised: &BTreeSet<&str>) -> [(bool, &'sta
             filters && container.firewall.covers_ipv6,
             "closes IPv6 as well",
         ),
-        (container.is_isolated(), "has no route to the internet"),
         (
-            !container.ports.is_empty() && container.ports.iter().all(|port| !port.public),
+            container.is_isolated() && is_strict,
+            "has no direct route to the internet",
+        ),
+        (
+            is_read
+                && !container.ports.is_empty()
+                && container.ports.iter().all(|port| !port.public),
             "publishes no port on every interface",
         ),
         (
@@ -68,12 +76,15 @@ fn of_container(container: &Container, raised: &BTreeSet<&str>) -> [(bool, &'sta
             "locks its features",
         ),
         (
-            container.limits_memory && container.limits_tasks,
+            container.memory_limit.is_some() && container.task_limit.is_some(),
             "limits memory and processes",
         ),
-        (container.no_new_privileges(), "cannot gain privileges"),
         (
-            container.drops_all_capabilities && container.privileged.is_none(),
+            container.no_new_privileges() && has_no_way_up,
+            "cannot gain privileges",
+        ),
+        (
+            is_read && container.drops_all_capabilities && container.privileged.is_none(),
             "drops Docker's default capabilities",
         ),
     ]

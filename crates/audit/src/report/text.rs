@@ -2,7 +2,7 @@
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use super::data::{Finding, Report, Status};
+use super::data::{Answers, Finding, Report, Status};
 use crate::model::Severity;
 
 pub fn render(report: &Report, colour: bool) -> String {
@@ -12,9 +12,14 @@ pub fn render(report: &Report, colour: bool) -> String {
         Renderer::plain()
     }
     .term_width(400);
-    let mut lines = Vec::new();
+    let mut lines: Vec<_> = report.answers.iter().map(answers).collect();
     // The worst come last, next to the prompt.
-    for finding in report.findings.iter().rev() {
+    for finding in report
+        .findings
+        .iter()
+        .rev()
+        .filter(|finding| finding.new != Some(false))
+    {
         lines.push(renderer.render(&[group(finding)]) + "\n");
     }
     for firewall in &report.firewalls {
@@ -82,6 +87,12 @@ pub fn render(report: &Report, colour: bool) -> String {
         .filter(|(_, count)| *count > 0)
         .map(|(name, count)| format!("{name} {count}"))
         .collect();
+    if let Some(new) = summary.new {
+        lines.push(format!(
+            "baseline: {new} new, {} known and not shown",
+            report.findings.len() - new
+        ));
+    }
     lines.push(format!(
         "overall risk: {} (containers {}, {})",
         summary.risk_title(),
@@ -93,6 +104,24 @@ pub fn render(report: &Report, colour: bool) -> String {
         }
     ));
     lines.join("\n") + "\n"
+}
+
+fn answers(answers: &Answers) -> String {
+    let mut text = format!("{} can:\n", answers.subject());
+    for (question, answer) in answers.rows() {
+        text.push_str(&format!(
+            "  {question:28} {:8} {}\n",
+            answer.word(),
+            answer.reason
+        ));
+        for link in &answer.chain {
+            text.push_str(&format!(
+                "{:42}{}:{}: {}\n",
+                "", link.path, link.line, link.label
+            ));
+        }
+    }
+    text
 }
 
 fn group(finding: &Finding) -> Group<'_> {

@@ -6,15 +6,16 @@ pub const RULE: Rule = Rule {
     step: 5,
     title: "The container has an extra capability",
     why: "Each capability opens a part of the kernel that Docker keeps closed.",
-    when: "`NET_ADMIN` and `NET_RAW` are not reported where a firewall needs them.",
+    when: "`NET_ADMIN` and `NET_RAW` are not reported where a firewall or a gateway needs them.",
     fix: "Remove the capability, unless a tool in the container needs it.",
     stricter_in_production: true,
     check: Check::Container(check),
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    let has_firewall =
-        container.firewall.mode != Mode::None || container.firewall.unused_script.is_some();
+    let has_firewall = container.firewall.mode != Mode::None
+        || container.firewall.unused_script.is_some()
+        || container.egress.is_gateway;
     for grant in &container.capabilities {
         let (severity, allows) = match grant.value.as_str() {
             "NET_ADMIN" if has_firewall => continue,

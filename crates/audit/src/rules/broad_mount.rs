@@ -1,6 +1,6 @@
 use super::finding::{Check, Findings, Rule};
 use crate::catalog::host_paths;
-use crate::model::{Container, MountSource, Severity};
+use crate::model::{Container, MountSource, Project, Severity};
 use crate::paths;
 
 pub const RULE: Rule = Rule {
@@ -23,9 +23,15 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 "files in your home folder that the host runs",
             ),
             MountSource::Host(path) => match host_paths::broad(path) {
-                Some(found) => found,
+                Some((severity, what)) => (
+                    severity.raised_if(container.agent.is_some() && !mount.read_only),
+                    what,
+                ),
                 None => continue,
             },
+            MountSource::Project(path) if is_own_repository(findings.project, container, path) => {
+                continue;
+            }
             MountSource::Project(path) if path.split('/').all(|part| part == "..") => (
                 Severity::Medium.raised_if(container.agent.is_some()),
                 "the folder above the project, with everything beside the project",
@@ -52,4 +58,16 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             )
             .via(&mount.via);
     }
+}
+
+/// Whether a path above the audited folder, or above a template, is only the repository's top.
+fn is_own_repository(project: &Project, container: &Container, path: &str) -> bool {
+    let is_template = container
+        .devcontainer
+        .as_ref()
+        .is_some_and(|config| !config.contains(".devcontainer"));
+    let is_above = project.is_in_repository
+        && paths::leaves_project(path)
+        && !paths::leaves_project(&paths::join(&project.prefix, path));
+    is_above || is_template && paths::join(&container.workspace, "..") == path
 }

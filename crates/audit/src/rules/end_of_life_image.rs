@@ -24,6 +24,36 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             );
         }
     }
+    // NodeSource's repositories and set-up scripts are named after a release.
+    let words = container
+        .machine
+        .trace
+        .invocations()
+        .flat_map(|run| run.arguments.iter().chain(&run.input));
+    for word in words
+        .chain(container.machine.files.written_chunks())
+        .filter(|word| word.text.contains("nodesource.com/"))
+    {
+        let major = word
+            .text
+            .split(['_', '.'])
+            .collect::<Vec<_>>()
+            .windows(2)
+            .find_map(|pair| {
+                pair.first()
+                    .filter(|_| pair.get(1).is_some_and(|next| next.starts_with('x')))
+                    .copied()
+            });
+        if let Some(release) =
+            major.and_then(|major| Reference::parse(&format!("node:{major}")).ended_release(month))
+        {
+            findings.add(
+                Severity::Low,
+                word.span,
+                format!("{release} is past its end of life"),
+            );
+        }
+    }
 }
 
 /// As `YYYYMM`. A month of average length is exact to within two days.

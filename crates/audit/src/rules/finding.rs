@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::model::{Container, Project, Severity, Via};
+use crate::model::{Chain, Container, Project, Severity, Via};
 use crate::options::Options;
 use crate::source::{Span, Text};
 
@@ -92,6 +92,13 @@ pub struct Findings<'a> {
 }
 
 impl Findings<'_> {
+    /// A finding at the start of a chain, with its other links as further places.
+    pub fn add_chain(&mut self, severity: Severity, chain: &Chain) -> &mut Finding {
+        let finding = self.add(severity, chain.span().unwrap_or_default(), &chain.summary);
+        finding.labels.clone_from(&chain.links);
+        finding
+    }
+
     pub fn add(
         &mut self,
         severity: Severity,

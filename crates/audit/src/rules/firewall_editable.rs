@@ -16,6 +16,11 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    for edit in &container.egress.edits {
+        findings.add_chain(Severity::High, edit).fix(
+            "Keep the rules and their lists where only root, or another container, can write them.",
+        );
+    }
     // Root needs no edit to remove the firewall, and has a rule of its own.
     if container.firewall.mode != Mode::Strict || is_root(container.user_name()) {
         return;

@@ -8,7 +8,8 @@ pub const RULE: Rule = Rule {
     why: "When the error is discarded, or the script runs in the background, the container \
           starts as usual with no rules.",
     when: "",
-    fix: "Remove `|| true` or `&`, so that a failure stops the start.",
+    fix: "Remove `|| true` or `&`, and use `set -e` in the caller, so that a failure stops the \
+        start.",
     stricter_in_production: true,
     check: Check::Container(check),
 };
@@ -16,7 +17,7 @@ pub const RULE: Rule = Rule {
 fn check(container: &Container, findings: &mut Findings<'_>) {
     if let Some(span) = container.firewall.shrugged {
         findings.add(
-            Severity::Medium,
+            Severity::Medium.raised_if(container.agent.is_some()),
             span,
             "if this fails, the container starts without a firewall and without an error",
         );

@@ -1,5 +1,5 @@
 use super::finding::{Check, Findings, Rule};
-use crate::model::{Container, Hook, Mode, Phase, Severity};
+use crate::model::{Container, Mode, Phase, Severity};
 
 pub const RULE: Rule = Rule {
     id: "firewall-not-run",
@@ -26,13 +26,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             )
             .also(script, "this script");
     }
-    let recurs = |phase: &Phase| {
-        matches!(
-            phase,
-            Phase::Entrypoint | Phase::Hook(Hook::PostStart | Hook::PostAttach)
-        )
-    };
-    if !firewall.phases.iter().any(recurs)
+    if !firewall.recurs()
         && let Some(Phase::Hook(hook)) = firewall.phases.first()
     {
         let call = firewall

@@ -1,5 +1,5 @@
 use super::finding::{Check, Findings, Rule};
-use crate::model::{Container, Destination, Severity};
+use crate::model::{Container, Destination, Severity, is_same_account};
 use crate::source::UNKNOWN;
 
 pub const RULE: Rule = Rule {
@@ -15,6 +15,26 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    // A gateway has to reach the hosts that its proxy allows.
+    if container.egress.is_gateway && !container.egress.shares_stack {
+        return;
+    }
+    let mut exempt = container
+        .firewall
+        .exempt_users
+        .iter()
+        .filter(|_| container.is_workplace());
+    if let Some(account) =
+        exempt.find(|account| is_same_account(container.user_name(), &account.value))
+    {
+        findings
+            .add(
+                Severity::High,
+                account.span,
+                "the firewall exempts the account that the container's user has",
+            )
+            .fix("Run the proxy under an account of its own.");
+    }
     for opening in container
         .firewall
         .openings

@@ -42,7 +42,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         (mode, _, Some((name, value))) => {
             findings
                 .add(
-                    Severity::Medium,
+                    Severity::Medium.raised_if(mode != Mode::Strict && container.agent.is_some()),
                     value.span,
                     format!("`{name}` asks for a firewall that allows everything"),
                 )

@@ -17,11 +17,20 @@ pub const RULE: Rule = Rule {
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
     let mut code_hosts = Vec::new();
-    for allowed in &container.firewall.allowed {
+    for allowed in container.allowed() {
         let (host, span) = (allowed.host.value.as_str(), allowed.host.span);
+        let shared = hosts::shared_hosting(host)
+            .or_else(|| hosts::shared_below(host).filter(|_| allowed.subdomains));
         if allowed.ranges {
-            findings.add(Severity::Low.raised_if(!hosts::is_code_host(host)), span, format!("every address range that `{host}` lists is allowed, and anyone can receive data there"));
-        } else if let Some(what) = hosts::shared_hosting(host).filter(|_| !host.starts_with("*.")) {
+            let message = format!(
+                "every address range that `{host}` lists is allowed, and anyone can receive data there"
+            );
+            findings.add(
+                Severity::Low.raised_if(!hosts::is_code_host(host)),
+                span,
+                message,
+            );
+        } else if let Some(what) = shared.filter(|_| !host.starts_with("*.")) {
             // One customer's name shares its addresses with only some of the others.
             let is_front_door = host.matches('.').count() < 3;
             findings.add(
@@ -40,7 +49,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             .iter()
             .any(|allowed| allowed.ranges && hosts::is_code_host(&allowed.host.value))
     {
-        findings.add(
+        let finding = findings.add(
             Severity::Low,
             first.span,
             format!(
@@ -48,5 +57,8 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 first.value
             ),
         );
+        for other in code_hosts.iter().skip(1).take(3) {
+            finding.also(other.span, "and here");
+        }
     }
 }

@@ -17,9 +17,7 @@ pub const RULE: Rule = Rule {
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
     for allowed in container
-        .firewall
-        .allowed
-        .iter()
+        .allowed()
         .filter(|allowed| allowed.host.value.starts_with("*."))
     {
         let is_shared = hosts::shared_hosting(&allowed.host.value).is_some();

@@ -1,7 +1,9 @@
 use super::finding::{Check, Findings, Rule};
-use crate::catalog::secrets;
-use crate::model::{Container, Scope, Severity};
-use crate::syntax::interpolate::is_symbolic;
+use crate::analysis::exposure;
+use crate::catalog::{agents, secrets};
+use crate::model::{Container, Project, Severity, Tracking};
+use crate::paths;
+use crate::source::Text;
 
 pub const RULE: Rule = Rule {
     id: "forwarded-secret",
@@ -20,33 +22,49 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     if !container.is_workplace() {
         return;
     }
-    for variable in container
-        .variables
-        .iter()
-        .filter(|variable| !matches!(variable.scope, Scope::BuildArgument | Scope::Image))
-    {
-        let Some(name) = variable.from_host.iter().find(|name| {
-            secrets::names_secret(name) || secrets::names_secret(&variable.name.value)
-        }) else {
-            continue;
-        };
-        // A default shows that this is the project's own password, which the host may override.
-        if !is_symbolic(&variable.value.value) && !variable.value.value.is_empty() {
-            continue;
+    for file in &container.env_files {
+        if let Some(variable) = secret_for(findings.project, &file.value) {
+            let severity = Severity::Low.raised_if(container.has_unconfined_agent());
+            findings
+                .add(
+                    severity,
+                    file.span,
+                    format!(
+                        "`{}` passes `{}` into the container",
+                        file.value, variable.value
+                    ),
+                )
+                .also(variable.span, "named here");
+        } else if container.agent.is_some()
+            && findings
+                .project
+                .env_files
+                .iter()
+                .all(|known| known.path != file.value)
+        {
+            findings
+                .add(
+                    Severity::Low,
+                    file.span,
+                    format!(
+                        "whatever the user puts in `{}` is passed into the container",
+                        paths::name(&file.value)
+                    ),
+                )
+                .uncertain_if(true);
         }
-        let is_models = [
-            "ANTHROPIC",
-            "CLAUDE",
-            "OPENAI",
-            "GEMINI",
-            "CODEX",
-            "OPENROUTER",
-        ]
-        .iter()
-        .any(|provider| name.contains(provider));
+    }
+    for (variable, name) in exposure::forwarded(container) {
+        let is_models = agents::is_models_key(name);
         let severity = Severity::Low
             .raised_if(!is_models && container.has_open_egress())
             .raised_if(!is_models && container.has_unconfined_agent());
+        let is_on_command_line = container.launch.is_some()
+            && findings
+                .project
+                .sources
+                .text(variable.name.span)
+                .contains('=');
         let egress = if container.has_open_egress() {
             ", whose outbound traffic is open"
         } else {
@@ -58,6 +76,26 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 variable.name.span,
                 format!("the host's `{name}` is passed into the container{egress}"),
             )
+            .label(if is_on_command_line {
+                "its value is on the command line too, where the host's processes can read it"
+            } else {
+                ""
+            })
             .also(container.agent, "an agent can read it");
     }
+}
+
+/// A secret's name in an env file that the user fills in, or in its template.
+fn secret_for<'a>(project: &'a Project, path: &str) -> Option<&'a Text> {
+    let files = project
+        .env_files
+        .iter()
+        .filter(|file| match file.is_template {
+            true => file.path.starts_with(path),
+            false => file.path == path && matches!(file.git, Tracking::Ignored),
+        });
+    let mut names = files
+        .flat_map(|file| &file.variables)
+        .map(|variable| &variable.name);
+    names.find(|name| secrets::names_secret(&name.value) && !secrets::names_password(&name.value))
 }

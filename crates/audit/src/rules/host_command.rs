@@ -1,6 +1,7 @@
 use super::finding::{Check, Findings, Rule};
+use crate::analysis::exposure;
 use crate::catalog::{commands, host_paths};
-use crate::model::{Container, Invocation, Phase, Severity};
+use crate::model::{Container, Phase, Severity};
 use crate::source::UNKNOWN;
 
 pub const RULE: Rule = Rule {
@@ -28,16 +29,12 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 "make" | "npm" | "npx" | "yarn" | "pnpm" | "just" | "task"
             )
     });
-    let reads_secret = |run: &&Invocation| {
-        let copies = matches!(run.name.as_str(), "cp" | "cat" | "tar" | "rsync" | "curl")
-            && run
-                .words()
-                .any(|word| host_paths::credentials_in_container(word).is_some());
-        copies
-            || run.name == "gh" && run.has("token")
-            || run.name == "security" && run.has("find-generic-password")
-    };
-    if let Some(run) = on_host().find(reads_secret) {
+    if let Some(hook) = exposure::launcher_hook(container) {
+        findings
+            .add_chain(Severity::High, &hook)
+            .fix("Keep the hook outside the folder that is mounted, or mount it again read-only.");
+    }
+    if let Some(run) = on_host().find(|run| host_paths::credentials_read(run).is_some()) {
         findings.add(
             Severity::Medium.raised_if(container.has_unconfined_agent()),
             run.span,

@@ -1,6 +1,6 @@
 use super::finding::{Check, Findings, Rule};
-use crate::catalog::host_paths;
-use crate::model::{Container, Destination, MountSource, Opening, Severity};
+use crate::analysis::exposure;
+use crate::model::{Container, Destination, Opening, Severity};
 
 pub const RULE: Rule = Rule {
     id: "host-credentials",
@@ -16,11 +16,23 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    for read in container
+        .copied_credentials
+        .iter()
+        .filter(|_| container.is_workplace())
+    {
+        findings
+            .add(
+                Severity::Medium.raised_if(container.has_open_egress()),
+                read.span,
+                format!("the launcher copies {} for the container", read.value),
+            )
+            .fix("Give the container a token of its own with the least access that works.")
+            .uncertain_if(true);
+    }
     for mount in &container.mounts {
-        let MountSource::Host(path) = &mount.source else {
-            continue;
-        };
-        let Some((what, certain)) = host_paths::credentials(path, mount.read_only) else {
+        let Some((path, (what, certain))) = mount.host_path().zip(exposure::credentials(mount))
+        else {
             continue;
         };
         let is_hole = |opening: &Opening| matches!(opening.destination, Destination::Any);

@@ -1,4 +1,5 @@
 use super::finding::{Check, Findings, Rule};
+use crate::catalog::host_paths;
 use crate::model::{Container, Severity};
 
 pub const RULE: Rule = Rule {
@@ -16,21 +17,7 @@ pub const RULE: Rule = Rule {
 fn check(container: &Container, findings: &mut Findings<'_>) {
     for device in &container.devices {
         let path = device.value.split(':').next().unwrap_or("");
-        let holds_data = [
-            "/dev/sd",
-            "/dev/nvme",
-            "/dev/vd",
-            "/dev/xvd",
-            "/dev/mem",
-            "/dev/kmem",
-            "/dev/mapper",
-            "/dev/disk",
-            "a ",
-            "b ",
-        ]
-        .iter()
-        .any(|prefix| path.starts_with(prefix))
-            || path == "/dev";
+        let holds_data = host_paths::is_disk(&device.value);
         let is_routine = [
             "/dev/dri",
             "/dev/nvidia",

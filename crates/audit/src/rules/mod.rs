@@ -6,6 +6,7 @@ mod apparmor_disabled;
 mod broad_mount;
 mod codespaces_secret;
 mod database_bind_mount;
+mod differs_from_files;
 mod docker_socket;
 mod dotfiles_install_command;
 mod dotfiles_repository;
@@ -14,6 +15,7 @@ mod end_of_life_image;
 mod env_file_not_ignored;
 pub mod finding;
 mod firewall_allows_subnet;
+mod firewall_cannot_run;
 mod firewall_editable;
 mod firewall_errors_ignored;
 mod firewall_fails_open;
@@ -33,10 +35,12 @@ mod host_device;
 mod host_gateway;
 mod host_namespace;
 mod host_network;
+mod host_path;
 mod host_socket;
 mod ineffective_key;
 mod install_before_firewall;
 mod invalid_ignore;
+mod launcher_option;
 mod missing_hardening;
 mod network_not_internal;
 mod no_firewall;
@@ -45,6 +49,9 @@ mod password_in_url;
 mod passwordless_sudo;
 mod passwords;
 mod privileged;
+mod proxy_allows_everything;
+mod proxy_loose_rule;
+mod proxy_not_enforced;
 mod public_database;
 mod public_port;
 mod risky_command;
@@ -52,6 +59,7 @@ mod root_defeats_firewall;
 mod root_user;
 mod seccomp_disabled;
 mod secret_build_argument;
+mod secret_in_image;
 mod shared_credential_volume;
 mod shared_network;
 mod sudo_defeats_firewall;
@@ -65,6 +73,7 @@ mod unpinned_package;
 mod unsafe_variable;
 mod unverified_download;
 mod vulnerable_dependency;
+mod way_to_root;
 mod weak_password;
 mod writable_sandbox_config;
 
@@ -91,10 +100,13 @@ pub const STEPS: [&str; 12] = [
 pub static ALL: &[Rule] = &[
     ineffective_key::RULE,
     invalid_ignore::RULE,
+    launcher_option::RULE,
+    differs_from_files::RULE,
     no_firewall::RULE,
     firewall_permissive::RULE,
     firewall_not_run::RULE,
     firewall_lacks_capability::RULE,
+    firewall_cannot_run::RULE,
     firewall_fails_open::RULE,
     firewall_errors_ignored::RULE,
     firewall_open_port::RULE,
@@ -103,10 +115,14 @@ pub static ALL: &[Rule] = &[
     firewall_wildcard::RULE,
     firewall_shared_hosting::RULE,
     firewall_editable::RULE,
+    proxy_not_enforced::RULE,
+    proxy_allows_everything::RULE,
+    proxy_loose_rule::RULE,
     hardcoded_secret::RULE,
     weak_password::RULE,
     password_in_url::RULE,
     env_file_not_ignored::RULE,
+    secret_in_image::RULE,
     public_port::RULE,
     public_database::RULE,
     root_user::RULE,
@@ -116,6 +132,7 @@ pub static ALL: &[Rule] = &[
     root_defeats_firewall::RULE,
     passwordless_sudo::RULE,
     sudo_escalation::RULE,
+    way_to_root::RULE,
     seccomp_disabled::RULE,
     apparmor_disabled::RULE,
     host_device::RULE,
@@ -127,6 +144,7 @@ pub static ALL: &[Rule] = &[
     host_socket::RULE,
     host_credentials::RULE,
     broad_mount::RULE,
+    host_path::RULE,
     database_bind_mount::RULE,
     writable_sandbox_config::RULE,
     shared_credential_volume::RULE,
@@ -188,7 +206,12 @@ fn check(project: &Project, options: &Options) -> Vec<finding::Finding> {
         )
     });
     let mut seen = std::collections::HashSet::new();
-    all.retain(|finding| seen.insert((finding.rule.id, finding.span())));
+    all.retain(|finding| {
+        // One line may differ in several ways.
+        let detail =
+            (finding.rule.id == differs_from_files::RULE.id).then(|| finding.message.clone());
+        seen.insert((finding.rule.id, finding.span(), detail))
+    });
     all
 }
 

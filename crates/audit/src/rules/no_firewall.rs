@@ -7,7 +7,8 @@ pub const RULE: Rule = Rule {
     title: "Outbound traffic is not restricted",
     why: "Whatever runs in the container can send the source code, and any credential that it \
           finds, to any address.",
-    when: "Without an agent, this is a note.",
+    when: "Without an agent, this is a note. With an agent and credentials of the host, it is \
+        high.",
     fix: "Run a script from `postStartCommand` that drops outbound traffic by default, or put \
           the container on an `internal: true` network behind a proxy.",
     stricter_in_production: true,
@@ -30,13 +31,14 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         );
         return;
     };
+    let credentials = Some(&container.answers.credentials).filter(|answer| answer.is_yes());
     let unused = container
         .net_admin()
         .filter(|grant| !grant.value.is_empty())
         .map(|grant| grant.span);
     findings
         .add(
-            Severity::Medium,
+            Severity::Medium.raised_if(credentials.is_some()),
             unused.unwrap_or(container.span),
             "an agent runs here, and nothing restricts where it can connect",
         )
@@ -45,5 +47,14 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         } else {
             ""
         })
-        .also(agent, "the agent");
+        .also(container.span, "the container")
+        .also(
+            container.networks.first().map(|network| network.name.span),
+            "this network has a route out",
+        )
+        .also(agent, "the agent")
+        .also(
+            credentials.and_then(|answer| answer.chain.span()),
+            "and it has the host's credentials",
+        );
 }

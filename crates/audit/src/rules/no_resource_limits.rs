@@ -14,7 +14,10 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    let missing = match (container.limits_memory, container.limits_tasks) {
+    let missing = match (
+        container.memory_limit.is_some(),
+        container.task_limit.is_some(),
+    ) {
         (true, true) => return,
         (true, false) => "processes",
         (false, true) => "memory",

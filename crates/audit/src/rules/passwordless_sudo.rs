@@ -1,5 +1,5 @@
 use super::finding::{Check, Findings, Rule};
-use crate::model::{Container, Mode, Severity, Via};
+use crate::model::{Container, Mode, MountSource, Severity, Via};
 
 pub const RULE: Rule = Rule {
     id: "passwordless-sudo",
@@ -17,6 +17,17 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     if container.firewall.mode == Mode::Strict && container.net_admin().is_some() {
         return;
     }
+    // Root can leave set-user-ID files on the host, or take the place of a proxy beside it.
+    let writes_host = container
+        .mounts
+        .iter()
+        .any(|mount| matches!(mount.source, MountSource::Host(_)) && !mount.read_only);
+    let has_more_to_gain = writes_host
+        || container
+            .egress
+            .proxies
+            .iter()
+            .any(|proxy| proxy.service == container.name);
     let reports_stock =
         container.agent.is_some() || findings.options.pedantic || findings.options.production;
     for rule in container
@@ -26,7 +37,9 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     {
         findings
             .add(
-                Severity::Low.raised_if(container.agent.is_some()),
+                Severity::Low
+                    .raised_if(container.agent.is_some())
+                    .raised_if(container.agent.is_some() && has_more_to_gain),
                 rule.span,
                 format!("`{}` can run any command as root", container.user_name()),
             )

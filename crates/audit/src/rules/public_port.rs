@@ -20,7 +20,8 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         .project
         .group_of(container)
         .first()
-        .is_some_and(Container::is_dev);
+        .is_some_and(Container::is_dev)
+        || container.is_workplace();
     let password = weak_password_of(findings.project, container).filter(|_| !container.is_dev());
     for port in container
         .ports

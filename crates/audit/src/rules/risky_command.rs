@@ -1,6 +1,6 @@
 use super::finding::{Check, Findings, Rule};
 use crate::catalog::commands::lets_anyone_write;
-use crate::model::{Container, Invocation, Phase, Severity};
+use crate::model::{Container, Event, Invocation, Phase, Severity};
 
 pub const RULE: Rule = Rule {
     id: "risky-command",
@@ -26,6 +26,41 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 .step(run.phase.step());
         }
     }
+    let assigned = container
+        .machine
+        .trace
+        .events
+        .iter()
+        .filter_map(|event| match event {
+            Event::Assign { value, .. } => Some((value.text.as_str(), value.span)),
+            _ => None,
+        });
+    let written = container.machine.files.written_chunks();
+    let variables = container
+        .variables
+        .iter()
+        .map(|variable| (variable.value.value.as_str(), variable.value.span));
+    for (_, span) in assigned
+        .chain(written.map(|chunk| (chunk.text.as_str(), chunk.span)))
+        .chain(variables)
+        .filter(|(text, _)| skips_host_keys(text))
+    {
+        findings.add(
+            Severity::Medium,
+            findings
+                .project
+                .sources
+                .narrow(span, "StrictHostKeyChecking"),
+            SKIPS_HOST_KEYS,
+        );
+    }
+}
+
+const SKIPS_HOST_KEYS: &str = "SSH host keys are not checked";
+
+fn skips_host_keys(text: &str) -> bool {
+    text.split_once("StrictHostKeyChecking")
+        .is_some_and(|(_, value)| value.trim_start_matches([' ', '=']).starts_with("no"))
 }
 
 fn risk(run: &Invocation) -> Option<(Severity, &'static str)> {
@@ -59,6 +94,8 @@ fn risk(run: &Invocation) -> Option<(Severity, &'static str)> {
         {
             (Severity::Medium, "TLS certificates are not checked")
         }
+        _ if run.words().any(skips_host_keys) => (Severity::Medium, SKIPS_HOST_KEYS),
+        "ssh-keyscan" => (Severity::Low, "whichever SSH host key answers is trusted"),
         "git" if run.has("safe.directory") && run.has("*") => (
             Severity::Low,
             "git's ownership check is off for every repository",

@@ -26,18 +26,20 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         .invocations()
         .any(|run| run.phase == Phase::Build)
         || !container.working_folder.is_empty();
-    let drops_root = container
-        .machine
-        .trace
-        .invocations()
-        .any(|run| run.phase == Phase::Entrypoint && !run.as_root);
     // Stock images of servers start as root, and change user in their own entrypoints.
     let is_stock_server = by_default
         && (!has_own_layers
             || Reference::parse(container.base.as_ref().map_or("", |base| &base.value))
                 .database()
                 .is_some());
-    if !container.is_dev() && (is_stock_server || drops_root) {
+    let drops_root = container
+        .machine
+        .trace
+        .invocations()
+        .any(|run| run.phase == Phase::Entrypoint && !run.as_root);
+    if !container.is_workplace()
+        && (is_stock_server || drops_root || container.egress.is_gateway || container.is_one_off())
+    {
         return;
     }
     let severity = Severity::Low.raised_if(container.is_workplace());

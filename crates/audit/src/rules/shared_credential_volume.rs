@@ -1,6 +1,8 @@
 use super::finding::{Check, Findings, Rule};
+use crate::analysis::exposure;
 use crate::catalog::host_paths;
 use crate::model::{Container, MountSource, Severity};
+use crate::paths;
 
 pub const RULE: Rule = Rule {
     id: "shared-credential-volume",
@@ -15,19 +17,58 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    let plain = |name: &str| name.to_ascii_lowercase().replace(['-', '_', '.'], "");
+    let project = plain(
+        &findings
+            .project
+            .sources
+            .root()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy(),
+    );
     for mount in &container.mounts {
-        let MountSource::Volume { shared: Some(span) } = mount.source else {
-            continue;
+        let is_home = container.agent.is_some()
+            && (mount.target == "/root" || paths::parent(&mount.target) == "/home");
+        let is_login = host_paths::credentials_in_container(&mount.target)
+            .or(is_home.then_some("a home folder, with the agent's login"));
+        let span = match &mount.source {
+            // A name that holds the project's is not one that other projects use.
+            MountSource::Volume { name, .. }
+                if project.len() > 3 && plain(name).contains(&project) =>
+            {
+                continue;
+            }
+            MountSource::Volume {
+                shared: Some(span), ..
+            } => *span,
+            // A launcher mounts the same folder for whichever project it is run in.
+            MountSource::Host(path) | MountSource::Project(path)
+                if container.launch.is_some()
+                    && is_login.is_some()
+                    && !path.contains("${")
+                    && !mount.read_only
+                    && exposure::credentials(mount).is_none()
+                    && host_paths::broad(path).is_none() =>
+            {
+                mount.span
+            }
+            _ => continue,
         };
-        if let Some(what) = host_paths::credentials_in_container(&mount.target) {
-            findings
-                .add(
-                    Severity::Medium,
-                    span,
-                    format!("this volume holds {what}, and has the same name in every project"),
-                )
-                .via(&mount.via)
-                .also(mount.span, "mounted here");
-        }
+        let (severity, what) = match is_login {
+            Some(what) => (Severity::Medium, what),
+            None if mount.target.contains("history") && container.agent.is_some() => {
+                (Severity::Low, "a shell's history")
+            }
+            None => continue,
+        };
+        findings
+            .add(
+                severity,
+                span,
+                format!("this volume holds {what}, and has the same name in every project"),
+            )
+            .via(&mount.via)
+            .also(mount.span, "mounted here");
     }
 }

@@ -30,7 +30,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     if let Some(mode) = container
         .network_mode
         .as_ref()
-        .filter(|mode| mode.value.starts_with("container:"))
+        .filter(|mode| mode.value.starts_with("container:") && container.firewall.kept_by.is_none())
     {
         findings.add(
             severity,

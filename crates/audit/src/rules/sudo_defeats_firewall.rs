@@ -24,8 +24,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     };
     for rule in container.sudo.iter().filter(|rule| {
         rule.allows_everything()
-            || commands::changes_firewall(paths::name(rule.program()))
-                && (rule.command == rule.program() || rule.command.ends_with('*'))
+            || commands::changes_firewall(paths::name(rule.program())) && rule.has_open_arguments()
     }) {
         findings
             .add(

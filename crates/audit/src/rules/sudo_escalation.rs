@@ -1,8 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::catalog::commands;
-use crate::model::{Container, Mode, Severity, SudoRule};
+use crate::model::{Container, Means, Mode, Severity};
 use crate::paths;
-use crate::source::UNKNOWN;
 
 pub const RULE: Rule = Rule {
     id: "sudo-escalation",
@@ -11,8 +10,8 @@ pub const RULE: Rule = Rule {
     why: "The rule names one command, but the caller controls what that command runs: through \
           its environment, its arguments or its file.",
     when: "",
-    fix: "Remove `SETENV`, fix the arguments in the rule, and keep the program where only root \
-          can write it.",
+    fix: "Remove `SETENV` and wildcards, fix the arguments in the rule, and keep the program \
+        where only root can write it.",
     stricter_in_production: true,
     check: Check::Container(check),
 };
@@ -23,33 +22,38 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     }
     let severity = Severity::Medium
         .raised_if(container.agent.is_some() || container.firewall.mode == Mode::Strict);
-    for rule in &container.sudo {
-        let writable = container
-            .machine
-            .files
-            .writable_by(rule.program(), container.user_name());
-        let how = match () {
-            () if rule.setenv => "`SETENV` lets the caller set `BASH_ENV` or `PATH` for it",
-            () if program_gives_root(rule) => "it runs or writes whatever its arguments say",
-            () if writable.is_some() => "the user can rewrite it",
-            () => continue,
-        };
+    let capability = container
+        .net_admin()
+        .filter(|_| container.firewall.mode == Mode::Strict);
+    for way in container
+        .escalations
+        .iter()
+        .filter(|way| way.means == Means::SudoCommand)
+    {
+        // A script from elsewhere may well ignore its arguments, and iptables has a rule of its own.
+        let rule = container
+            .sudo
+            .iter()
+            .find(|rule| Some(rule.span) == way.chain.span());
+        let name = rule.map_or("", |rule| paths::name(rule.program()));
+        if !way.certain
+            && (name.contains('.') || name.contains("firewall") || commands::changes_firewall(name))
+        {
+            continue;
+        }
         findings
-            .add(
-                severity,
-                rule.span,
-                format!(
-                    "sudo for `{}` amounts to root: {how}",
-                    rule.program().replace(UNKNOWN, "...")
-                ),
+            .add_chain(
+                if way.certain {
+                    severity
+                } else {
+                    Severity::Medium
+                },
+                &way.chain,
             )
-            .also(writable, "this makes it writable");
+            .also(
+                capability.map(|grant| grant.span),
+                "and root may change the firewall",
+            )
+            .uncertain_if(!way.certain);
     }
-}
-
-/// Whether a rule's program hands its caller a root shell, or root's access to any file.
-fn program_gives_root(rule: &SudoRule) -> bool {
-    rule.has_open_arguments()
-        && (rule.program().ends_with(['*', '/'])
-            || commands::gives_root(paths::name(rule.program())))
 }

@@ -1,6 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::catalog::commands;
-use crate::model::{Container, Severity};
+use crate::model::{Container, Invocation, Severity};
+use crate::paths;
 use crate::source::UNKNOWN;
 
 pub const RULE: Rule = Rule {
@@ -15,7 +16,21 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    let checks_out = container
+        .machine
+        .trace
+        .invocations()
+        .any(|run| run.name == "git" && run.has("checkout"));
     for run in container.machine.trace.invocations() {
+        if let Some(url) = unpinned_clone(run).filter(|_| !checks_out) {
+            findings
+                .add(
+                    Severity::Low,
+                    run.span,
+                    format!("`{}` is cloned at its newest commit", paths::name(url)),
+                )
+                .step(run.phase.step());
+        }
         let Some(install) = commands::install(run).filter(|install| install.unlocked) else {
             continue;
         };
@@ -58,4 +73,12 @@ fn floats(package: &str) -> bool {
         && !package.contains(UNKNOWN)
         && version
             .is_none_or(|version| matches!(version, "" | "latest" | "next" | "main" | "master"))
+}
+
+fn unpinned_clone(run: &Invocation) -> Option<&str> {
+    let is_floating = run.name == "git"
+        && run.has("clone")
+        && run.option(&["-b", "--branch", "--revision"]).is_none();
+    run.words()
+        .find(|word| is_floating && word.starts_with("https://") && !word.contains(UNKNOWN))
 }

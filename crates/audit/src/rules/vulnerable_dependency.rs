@@ -58,11 +58,8 @@ fn check(findings: &mut Findings<'_>) {
 }
 
 fn severity(advisory: &Advisory) -> Severity {
-    match advisory.rating() {
-        _ if advisory.id.starts_with("MAL-") => Severity::Critical,
-        Some("CRITICAL") => Severity::Critical,
-        Some("HIGH") => Severity::High,
-        Some("LOW") => Severity::Low,
-        _ => Severity::Medium,
+    match advisory.id.starts_with("MAL-") {
+        true => Severity::Critical,
+        false => advisory.severity().unwrap_or(Severity::Medium),
     }
 }

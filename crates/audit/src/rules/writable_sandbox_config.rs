@@ -1,6 +1,6 @@
 use super::finding::{Check, Findings, Rule};
+use crate::analysis::exposure;
 use crate::model::{Container, Mode, Severity};
-use crate::paths;
 
 pub const RULE: Rule = Rule {
     id: "writable-sandbox-config",
@@ -16,32 +16,21 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    let Some(config) = &container.devcontainer else {
+    if !container.is_workplace() {
         return;
-    };
+    }
     let is_sandbox = container.agent.is_some() || container.firewall.mode == Mode::Strict;
     if !is_sandbox && !findings.options.pedantic {
         return;
     }
-    // A configuration at the top of a project is a template, to be installed in `.devcontainer`.
-    let installed = if paths::name(config) == "devcontainer.json"
-        && paths::parent(config) == container.workspace
-    {
-        paths::join(&container.workspace, ".devcontainer")
-    } else {
-        config.clone()
-    };
-    let guarded = [
-        installed,
-        paths::join(&container.workspace, ".git/hooks"),
-        paths::join(&container.workspace, ".git/config"),
-    ];
-    let writable: Vec<_> = guarded
-        .iter()
-        .filter_map(|path| Some((format!("`{path}`"), container.can_write(path)?)))
-        .collect();
+    let mut writable = exposure::writable_configuration(container);
+    writable.truncate(3);
+    writable.extend(exposure::writable_git(container));
     if let Some((_, mount)) = writable.first() {
-        let names: Vec<_> = writable.iter().map(|(name, _)| name.as_str()).collect();
+        let names: Vec<_> = writable
+            .iter()
+            .map(|(name, _)| format!("`{name}`"))
+            .collect();
         findings
             .add(
                 Severity::Low.raised_if(is_sandbox),

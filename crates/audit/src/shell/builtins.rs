@@ -62,13 +62,17 @@ impl Interpreter<'_> {
                 return Ok(Status::Likely);
             }
             "shift" => {
-                let rest = self
-                    .process
-                    .variables
-                    .get("@")
-                    .map(|all| all.iter().skip(1).cloned().collect());
+                let rest = self.process.variables.get("@").map(|all| {
+                    all.iter()
+                        .skip(usize::from(!self.has_open_arguments()))
+                        .cloned()
+                        .collect()
+                });
                 self.set("@", rest.unwrap_or_default());
             }
+            "getopts" if self.phase.is_launch() => return Ok(self.getopts(arguments)),
+            "alias" if self.phase.is_launch() => self.alias(arguments),
+            "mapfile" | "readarray" if self.phase.is_launch() => self.read_lines(arguments),
             "read" | "mapfile" | "readarray" => {
                 let line = Value::derived(self.input.iter(), span);
                 self.spend(self.input.iter().map(Value::weight).sum());
@@ -83,7 +87,7 @@ impl Interpreter<'_> {
         Ok(Status::Success)
     }
 
-    fn call_function(&mut self, name: &str, body: &Command, arguments: &[Value]) -> Flow {
+    pub fn call_function(&mut self, name: &str, body: &Command, arguments: &[Value]) -> Flow {
         if self.running.iter().any(|running| running == name) {
             return Ok(Status::Unknown);
         }

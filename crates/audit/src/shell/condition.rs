@@ -46,6 +46,11 @@ impl Interpreter<'_> {
     fn primary(&self, words: &[Value]) -> Option<bool> {
         let negations = words.iter().take_while(|word| word.text == "!").count();
         let holds = match words.get(negations..)? {
+            [value] | [_, value] | [value, _, _]
+                if negations == 0 && self.is_switched_off(value, words) =>
+            {
+                Some(false)
+            }
             [value] => is_filled(value),
             [operator, value] => match operator.text.as_str() {
                 "-n" => is_filled(value),

@@ -35,11 +35,24 @@ struct Fields {
     done: Vec<Value>,
     current: Option<Value>,
     span: Span,
+    keeps_places: bool,
 }
 
 impl Fields {
     /// A field that is nothing but a variable keeps the place where its value was written.
     fn push(&mut self, value: &Value) {
+        let placed;
+        let value = match (self.keeps_places, value.text.contains(' ')) {
+            (true, has_words) if !has_words || value.places.is_empty() => {
+                let place = if has_words { value.span } else { self.span };
+                placed = Value {
+                    places: vec![(0, place)],
+                    ..value.clone()
+                };
+                &placed
+            }
+            _ => value,
+        };
         match &mut self.current {
             Some(current) if !current.text.is_empty() => {
                 current.push(value);
@@ -142,7 +155,11 @@ impl Interpreter<'_> {
                 .zip(long)
                 .all(|(a, b)| a.text == b.text && a.is_known());
             // An array that one side only added to keeps its items.
-            let merged = if extends && (long.len() > 1 || short.len() == long.len()) {
+            let merged = if self.phase.is_launch()
+                && let Some(both) = self.unite(one, two)
+            {
+                both
+            } else if extends && (long.len() > 1 || short.len() == long.len()) {
                 long.to_vec()
             } else {
                 vec![Value::derived(one.iter().chain(two), self.span)]
@@ -161,8 +178,13 @@ impl Interpreter<'_> {
 
     fn lookup(&self, name: &str, span: Span) -> Option<Rc<Vec<Value>>> {
         if let Ok(position @ 1..) = name.parse::<usize>() {
+            let index = if self.has_open_arguments() {
+                0
+            } else {
+                position - 1
+            };
             return Some(Rc::new(Vec::from_iter(
-                self.process.variables.get("@")?.get(position - 1).cloned(),
+                self.process.variables.get("@")?.get(index).cloned(),
             )));
         }
         if let Some(values) = self.process.variables.get(name) {
@@ -190,6 +212,12 @@ impl Interpreter<'_> {
     fn variable(&mut self, name: &str, form: &Form, span: Span) -> Vec<Value> {
         let found = self.lookup(name, span);
         let unknown = found.is_none() && self.process.unseen_variables && name != "@";
+        if unknown
+            && self.phase.is_launch()
+            && let Some(value) = self.host_variable(name, form, span)
+        {
+            return vec![value];
+        }
         let values = found.unwrap_or_default();
         let first = values
             .first()
@@ -204,6 +232,12 @@ impl Interpreter<'_> {
                 default
             }
             _ if unknown => Value::unknown(span),
+            Form::Alternative(_) if first.text.is_empty() => first,
+            Form::Alternative(word) if first.is_known() || self.phase.is_launch() => {
+                Value::joined(&self.fields(word, span, true), " ", span)
+            }
+
+            Form::Alternative(_) => Value::derived(values.iter(), span),
             Form::Plain | Form::Default { .. } => first,
             Form::Items => return values.to_vec(),
             Form::Length { items: true } if values.iter().all(Value::is_known) => {
@@ -218,7 +252,12 @@ impl Interpreter<'_> {
                 self.spend(first.text.len() / 8);
                 first.with_text(trim(&first.text, pattern, *end, *longest))
             }
-            Form::Derived if name == "BASH_SOURCE" => first,
+            Form::Derived
+                if name == "BASH_SOURCE"
+                    || self.phase.is_launch() && first.text.starts_with(['/', '~']) =>
+            {
+                first
+            }
             Form::Keys | Form::Derived | Form::Trim { .. } => Value::derived(values.iter(), span),
         }]
     }
@@ -255,15 +294,25 @@ impl Interpreter<'_> {
                         self.capture(|this| this.subshell(|this| this.execute(command)));
                     // After a fork, the output has what both sides printed.
                     let mut events = self.machine.trace.events.iter().skip(first);
+                    let is_options = self.phase.is_launch()
+                        && output
+                            .iter()
+                            .any(|chunk| chunk.text.trim_start().starts_with('-'));
                     let is_either = output.len() > 1
+                        && !is_options
                         && output.iter().all(|chunk| chunk.download.is_none())
                         && events.any(|event| matches!(event, Event::Fork(_)));
-                    let output = if is_either {
+                    let path = output.iter().find(|chunk| {
+                        is_either && self.phase.is_launch() && chunk.text.starts_with('/')
+                    });
+                    let output = if let Some(path) = path {
+                        path.clone()
+                    } else if is_either {
                         Value::derived(&output, span)
                     } else {
                         Value::joined(&output, "", span)
                     };
-                    vec![output.with_text(output.text.trim_end_matches('\n'))]
+                    vec![output.slice(output.text.trim_end_matches('\n'))]
                 }
                 Part::OutputFile(command) => {
                     let (_, output) =
@@ -292,18 +341,23 @@ impl Interpreter<'_> {
                     }
                     if !piece.is_empty() {
                         self.spend(1 + value.origins.len() / 4);
-                        fields.push(&value.with_text(piece));
+                        fields.push(&if value.text.len() == piece.len() {
+                            value.with_text(piece)
+                        } else {
+                            value.slice(piece)
+                        });
                     }
                 }
             }
         }
     }
 
-    fn fields(&mut self, parts: &[Part], span: Span, quoted: bool) -> Vec<Value> {
+    pub fn fields(&mut self, parts: &[Part], span: Span, quoted: bool) -> Vec<Value> {
         let mut fields = Fields {
             done: Vec::new(),
             current: None,
             span,
+            keeps_places: self.phase.is_launch(),
         };
         self.collect(parts, quoted, &mut fields);
         fields.split();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::limits;
 use crate::loader::Loader;
-use crate::model::{Event, Machine, Phase, Place, Program, Value, fits_pattern};
+use crate::model::{EVERY_STEP, Event, Machine, Phase, Place, Program, Value, fits_pattern};
 use crate::source::{Span, Text};
 use crate::syntax::code::Code;
 use crate::syntax::shell::ast::{Command, Link, Redirect, Word};
@@ -75,6 +75,10 @@ pub(super) struct Interpreter<'a> {
     pub running: Vec<String>,
     /// Inside a condition, where `set -e` does not apply.
     pub tested: bool,
+    /// Another command follows this one in its script, whatever its status.
+    pub goes_on: bool,
+    /// The command is an argument of `exec`.
+    pub replacing: bool,
     /// Sides of forks that jumped away, with their variables, until the jump's target is reached.
     pub jumped: Vec<(Jump, Variables)>,
     pub span: Span,
@@ -109,6 +113,8 @@ impl Machine {
             shadowed: Vec::new(),
             running: Vec::new(),
             tested: false,
+            goes_on: false,
+            replacing: false,
             jumped: Vec::new(),
             span,
             steps: 0,
@@ -116,6 +122,7 @@ impl Machine {
         };
         interpreter.spend(context.environment.len());
         interpreter.subshell(|this| match program {
+            Program::Shell(code) if context.phase.is_launch() => this.run_launcher(code),
             Program::Shell(code) => this.run_code(code),
             Program::Exec(words) => {
                 this.call(&words.iter().map(configured).collect::<Vec<_>>(), span)
@@ -160,7 +167,15 @@ impl Interpreter<'_> {
         self.spend(code.text.len() / 64);
         let script = self.loader.scripts.parse(code);
         match script.unparsed {
-            Some(span) if script.unfinished => self.loader.broken(
+            Some(span) if script.past_limit.is_some() => {
+                let limit = script.past_limit.as_deref().unwrap_or("");
+                self.loader.gap(
+                    EVERY_STEP,
+                    span,
+                    format!("this shell code is past the limit of {limit}"),
+                );
+            }
+            Some(span) if script.unfinished && !self.phase.is_launch() => self.loader.broken(
                 Place::Span(span),
                 "invalid shell: what starts here is never closed",
             ),
@@ -215,9 +230,7 @@ impl Interpreter<'_> {
                 let operands: Vec<_> = words.iter().map(|word| self.expand_whole(word)).collect();
                 Ok(Status::of(self.test(&operands)))
             }
-            Command::Sequence(commands) => commands
-                .iter()
-                .try_fold(Status::Success, |_, command| self.execute(command)),
+            Command::Sequence(commands) => self.sequence(commands),
             Command::Chain(links, span) => self.chain(links, *span),
             Command::Pipeline(stages) => Ok(self.pipeline(stages)),
             Command::Not(inner) => Ok(Status::of(
@@ -232,21 +245,37 @@ impl Interpreter<'_> {
                 then,
                 otherwise,
                 span,
-            } => match self.condition(condition)?.known() {
-                Some(holds) => self.execute(if holds { then } else { otherwise }),
-                None => self.fork(
-                    *span,
-                    |this| this.execute(then),
-                    |this| this.execute(otherwise),
-                ),
-            },
+            } => {
+                let status = match condition.shrugs_off(then, otherwise) {
+                    true => self.shrug(|this| this.condition(condition)),
+                    false => self.condition(condition),
+                };
+                // A check that would always fail wants something that the user supplies.
+                let gives_up = |holds: &bool| {
+                    if *holds {
+                        then.gives_up()
+                    } else {
+                        otherwise.gives_up()
+                    }
+                };
+                match status?.known().filter(|holds| !gives_up(holds)) {
+                    Some(holds) => self.execute(if holds { then } else { otherwise }),
+                    None => self.fork(
+                        *span,
+                        |this| this.execute(then),
+                        |this| this.execute(otherwise),
+                    ),
+                }
+            }
             Command::For { name, words, body } => {
                 let items = self.expand_all(words);
                 self.repeat(name, items, body)
             }
             // One pass stands for all: what `read` yields carries everything that it could be.
             Command::While { condition, body } => {
-                self.condition(condition)?;
+                if self.condition(condition)? == Status::Failure && self.phase.is_launch() {
+                    return Ok(Status::Success);
+                }
                 self.fork(
                     self.span,
                     |this| this.repeat("_", vec![Value::default()], body),
@@ -267,6 +296,21 @@ impl Interpreter<'_> {
         }
     }
 
+    fn sequence(&mut self, commands: &[Command]) -> Flow {
+        let (outer, mut flow) = (self.goes_on, Ok(Status::Success));
+        for (index, command) in commands.iter().enumerate() {
+            self.goes_on = commands
+                .get(index + 1)
+                .map_or(outer, |next| !next.reads_status());
+            flow = self.execute(command);
+            if flow.is_err() {
+                break;
+            }
+        }
+        self.goes_on = outer;
+        flow
+    }
+
     fn condition(&mut self, command: &Command) -> Flow {
         let outer = std::mem::replace(&mut self.tested, true);
         let flow = self.execute(command);
@@ -275,7 +319,7 @@ impl Interpreter<'_> {
     }
 
     /// Marks all that `body` runs as having its failure ignored, at the first of its commands.
-    fn shrug(&mut self, body: impl FnOnce(&mut Self) -> Flow) -> Flow {
+    pub fn shrug(&mut self, body: impl FnOnce(&mut Self) -> Flow) -> Flow {
         let first = self.machine.trace.events.len();
         let flow = body(self);
         self.spend((self.machine.trace.events.len() - first) / 64);
@@ -382,6 +426,12 @@ impl Interpreter<'_> {
                 false => this.condition(command),
             };
             status = match (link, status) {
+                (Link::And, Status::Success) if index > 0 && command.gives_up() => {
+                    self.fork(span, run, |_| Ok(Status::Failure))?
+                }
+                (Link::Or, Status::Failure) if command.gives_up() => {
+                    self.fork(span, run, |_| Ok(Status::Success))?
+                }
                 (Link::And, Status::Failure) | (Link::Or, Status::Success) => status,
                 (Link::And, Status::Success) | (Link::Or, Status::Failure) => run(self)?,
                 (Link::And, Status::Likely) if !command.is_jump() => match run(self)? {

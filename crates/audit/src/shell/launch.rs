@@ -34,6 +34,25 @@ const WRAPPERS: &[(&str, &[&str], usize)] = &[
     ("doas", &["-u"], 0),
     ("runuser", &["-u", "-g"], 0),
     ("gosu", &[], 1),
+    ("s6-setuidgid", &[], 1),
+    ("setuidgid", &[], 1),
+    ("chpst", &["-u"], 0),
+    (
+        "setpriv",
+        &[
+            "--reuid",
+            "--regid",
+            "--inh-caps",
+            "--bounding-set",
+            "--ambient-caps",
+            "--groups",
+        ],
+        0,
+    ),
+    ("stdbuf", &[], 0),
+    ("catatonit", &[], 0),
+    ("winpty", &[], 0),
+    ("caffeinate", &[], 0),
     ("su-exec", &[], 1),
     ("env", &["-u"], 0),
     ("exec", &[], 0),
@@ -68,34 +87,62 @@ impl Interpreter<'_> {
                 .push(arguments.last().cloned().unwrap_or_default());
             return Ok(Status::Unknown);
         }
-        if name == "su" || name == "runuser" && has("-c") {
-            let user = arguments
-                .iter()
-                .find(|word| !word.text.starts_with(['-', '/']) && !word.text.contains(' '));
-            return Ok(self.subshell(|this| {
-                this.process.user = user.map_or("root", |user| &user.text).to_owned();
-                option(arguments, &["-c", "--command"])
-                    .map_or(Ok(Status::Likely), |code| this.run_value(&code))
-            }));
+        if name == "su" || name == "runuser" && !has("-u") || name == "capsh" && has("-c") {
+            return Ok(self.subshell(|this| this.switch_and_run(name, arguments)));
         }
         if let Some((_, valued, operands)) = WRAPPERS.iter().find(|(wrapper, ..)| *wrapper == name)
         {
-            return Ok(self.subshell(|this| this.unwrap(name, valued, *operands, arguments)));
+            let outer = self.replacing;
+            self.replacing |= name == "exec";
+            let status = self.subshell(|this| this.unwrap(name, valued, *operands, arguments));
+            self.replacing = outer;
+            return Ok(status);
         }
-        self.spend(
-            arguments
-                .iter()
-                .chain(self.input.iter())
-                .map(Value::weight)
-                .sum(),
-        );
+        let is_ignored = self.goes_on && !self.process.errexit && !self.tested && !self.replacing;
+        let is_script = || SHELLS.contains(&name) || self.find_program(program).is_some();
+        let is_shrugged =
+            is_ignored && (self.phase.is_launch() || self.phase.is_live() && is_script());
+        // A sourced script is part of its caller, and any other starts afresh.
+        let outer = (self.goes_on, self.replacing);
+        self.goes_on &= matches!(name, "source" | "." | "eval");
+        self.replacing = false;
+        let start = |this: &mut Self| this.start(program, arguments, span);
+        let flow = if is_shrugged && !self.goes_on {
+            self.shrug(start)
+        } else {
+            start(self)
+        };
+        (self.goes_on, self.replacing) = outer;
+        flow
+    }
+
+    fn start(&mut self, program: &Value, arguments: &[Value], span: Span) -> Flow {
+        let name = paths::name(&program.text);
+        let has = |flag: &str| arguments.iter().any(|argument| argument.text == flag);
+
+        let rules_file = match name {
+            "nft" => option(arguments, &["-f", "--file"])
+                .filter(|file| !matches!(file.text.as_str(), "-" | "/dev/stdin")),
+            "iptables-restore" | "ip6tables-restore" => arguments
+                .last()
+                .filter(|file| file.text.contains(['/', '.']))
+                .cloned(),
+            _ => None,
+        };
+        let input = match rules_file {
+            Some(file) => self.read(&file),
+            None => self.input.to_vec(),
+        };
+        self.spend(arguments.iter().chain(&input).map(Value::weight).sum());
         self.emit(Event::Run(Invocation {
             name: name.to_owned(),
             arguments: arguments.to_vec(),
-            input: self.input.to_vec(),
+            input,
             span,
             phase: self.phase,
             as_root: is_root(&self.process.user),
+            user: self.process.user.clone(),
+            folder: self.process.folder.clone(),
             fatal: self.process.errexit && !self.tested,
             shrugged: None,
             remote_code: None,
@@ -144,20 +191,18 @@ impl Interpreter<'_> {
         let own = arguments
             .get(..arguments.len() - rest.len())
             .unwrap_or_default();
-        match wrapper {
-            "sudo" | "doas" | "runuser" => {
-                self.process.user =
-                    option(own, &["-u", "--user"]).map_or("root".to_owned(), |user| user.text)
-            }
-            "gosu" | "su-exec" => {
-                self.process.user = own
-                    .first()
-                    .map(|user| user.text.clone())
-                    .unwrap_or_default()
-            }
-            _ => {}
+        let user = match wrapper {
+            "sudo" | "doas" | "runuser" => Some(
+                option(own, &["-u", "--user"]).unwrap_or_else(|| Value::known("root", self.span)),
+            ),
+            "setpriv" | "chpst" => option(own, &["--reuid", "-u"]),
+            "gosu" | "su-exec" | "s6-setuidgid" | "setuidgid" => own.first().cloned(),
+            _ => None,
+        };
+        if let Some(user) = user.filter(|_| !self.phase.is_launch()) {
+            self.switch_user(&user);
         }
-        if wrapper == "sudo" {
+        if wrapper == "sudo" && !self.phase.is_launch() {
             self.reset_environment(own);
         }
         for (name, value) in assignments {
@@ -181,6 +226,45 @@ impl Interpreter<'_> {
         // A wrapper starts a program, never a function of the same name.
         self.process.functions = Rc::default();
         self.call(&words, self.span)
+    }
+
+    fn switch_user(&mut self, user: &Value) {
+        self.process.user = match user
+            .text
+            .split(':')
+            .next()
+            .unwrap_or("")
+            .trim_end_matches(UNKNOWN)
+        {
+            // A uid that is only known at run time is chosen to match the host's user.
+            "" => "1000".to_owned(),
+            name => name.to_owned(),
+        };
+        self.emit(Event::SwitchUser {
+            user: Text::new(&self.process.user, self.span),
+            phase: self.phase,
+            replaces: self.replacing,
+        });
+    }
+
+    /// `su` and its kin, which hand their command to a shell.
+    fn switch_and_run(&mut self, program: &str, arguments: &[Value]) -> Flow {
+        const CODE: &[&str] = &["-c", "-lc", "--command"];
+        let mut previous = "";
+        let named = arguments.iter().find(|word| {
+            let is_value = CODE.contains(&std::mem::replace(&mut previous, &word.text));
+            !is_value && !word.text.starts_with(['-', '/'])
+        });
+        let user = match program {
+            "capsh" => option(arguments, &["--user", "--uid"]),
+            _ => Some(
+                named
+                    .cloned()
+                    .unwrap_or_else(|| Value::known("root", self.span)),
+            ),
+        };
+        user.iter().for_each(|user| self.switch_user(user));
+        option(arguments, CODE).map_or(Ok(Status::Likely), |code| self.run_value(&code))
     }
 
     /// sudo drops the caller's variables, except those that its options or sudoers keep.
@@ -324,7 +408,7 @@ impl Interpreter<'_> {
             .or_else(|| is_script.then(|| program.clone()))
     }
 
-    fn use_stand_in(&mut self, path: &str) {
+    pub fn use_stand_in(&mut self, path: &str) {
         let Machine {
             files, stand_ins, ..
         } = &mut *self.machine;
@@ -344,6 +428,7 @@ impl Interpreter<'_> {
             self.machine.files.get(path, &self.loader.sources).is_some_and(|content| !matches!(content, Content::Project(path) if !self.loader.sources.exists(&path)))
         };
         if !script.text.contains('/')
+            && !self.phase.is_launch()
             && !is_held(&path)
             && let Some(found) = self.find_program(script)
         {
@@ -383,11 +468,12 @@ impl Interpreter<'_> {
             phase: self.phase,
             executed: true,
             followed,
+            as_root: is_root(&self.process.user),
         }));
         let Some(code) = code.as_ref().filter(|_| followed) else {
             self.process.unseen_variables |= start == Start::Sourced;
             // A build runs many scripts that are not the project's, and an entrypoint runs the application.
-            if code.is_some() && self.phase != Phase::Entrypoint
+            if code.is_some() && self.phase != Phase::Entrypoint && !self.phase.is_launch()
                 || matches!(self.phase, Phase::Hook(_) | Phase::Dotfiles)
             {
                 let why = if code.is_some() {

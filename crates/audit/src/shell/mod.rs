@@ -9,6 +9,7 @@ mod condition;
 mod expand;
 pub mod interpreter;
 mod launch;
+mod launcher;
 pub mod sudoers;
 mod tasks;
 mod tools;

@@ -3,8 +3,11 @@
 use std::rc::Rc;
 
 use super::interpreter::{Interpreter, Status};
-use crate::catalog::commands::lets_anyone_write;
-use crate::model::{Content, Event, Opened, Origin, Value, is_host_name, option};
+use crate::catalog::commands::{lets_anyone_write, lets_group_write};
+use crate::model::{
+    Content, Event, HOST_CHOSEN, HOST_PROJECT, Opened, Origin, Phase, Value, is_host_name, is_root,
+    option,
+};
 use crate::source::{File, Text, UNKNOWN};
 use crate::{limits, paths};
 
@@ -42,6 +45,9 @@ const PROBES: &[&str] = &[
 
 impl Interpreter<'_> {
     pub fn absolute(&self, path: &Value) -> String {
+        if path.is_operand() {
+            return paths::join(HOST_CHOSEN, path.text.trim_start_matches([UNKNOWN, '/']));
+        }
         paths::join(
             if path.text.starts_with(UNKNOWN) {
                 "/"
@@ -76,6 +82,9 @@ impl Interpreter<'_> {
         if path == "/etc/resolv.conf" {
             return vec![Value::from(Origin::Resolver, self.span)];
         }
+        if self.phase.is_live() {
+            self.use_stand_in(&path);
+        }
         let (file, chunks) = self.open(&path);
         let content = file
             .as_ref()
@@ -91,6 +100,7 @@ impl Interpreter<'_> {
             phase: self.phase,
             executed: false,
             followed: false,
+            as_root: is_root(&self.process.user),
         }));
         content
     }
@@ -99,6 +109,11 @@ impl Interpreter<'_> {
         let path = self.absolute(name);
         if path.starts_with("/dev/") || name.text.parse::<u8>().is_ok() {
             return;
+        }
+        if !is_root(&self.process.user) && self.phase == Phase::Build {
+            self.machine
+                .files
+                .grant(&path, Some(&self.process.user), false, self.span);
         }
         if !append {
             self.machine.files.put(&path, Content::Written(chunks));
@@ -155,10 +170,32 @@ impl Interpreter<'_> {
             ("realpath" | "readlink", [path]) => {
                 output = vec![path.with_text(&self.absolute(path))]
             }
+            ("basename", [path]) => {
+                output = vec![path.with_text(paths::name(path.text.trim_end_matches('/')))]
+            }
+            ("git", [verb])
+                if verb.text == "rev-parse"
+                    && self.phase.is_launch()
+                    && arguments.iter().any(|word| word.text == "--show-toplevel") =>
+            {
+                let top = if self.process.folder.starts_with(HOST_PROJECT) {
+                    HOST_PROJECT
+                } else {
+                    HOST_CHOSEN
+                };
+                output = vec![Value::known(top, span)]
+            }
+            ("id", []) if has(&['g']) && !has(&['n']) => {
+                output = vec![Value::known(self.user_id(), span)]
+            }
             ("which", [program]) => output = vec![(*program).clone()],
             ("mktemp", _) => output = vec![Value::known(format!("/tmp/tmp.{}", span.start), span)],
             ("pwd", _) => output = vec![Value::known(&self.process.folder, span)],
             ("whoami", _) => output = vec![Value::known(&self.process.user, span)],
+            // The number is not known, but whose it is matters.
+            ("id", [user]) if has(&['u']) => {
+                output = vec![user.with_text(&format!("{}{UNKNOWN}", user.text))]
+            }
             ("id", []) if has(&['u']) => {
                 output = vec![Value::known(
                     if has(&['n']) {
@@ -181,9 +218,18 @@ impl Interpreter<'_> {
                 }
             }
             ("cp" | "mv" | "ln" | "install", [sources @ .., target]) => self.copy(sources, target),
+            ("sed", [script, file]) if has(&['i']) => self.edit(script, file),
+            ("unzip" | "tar", [.., _]) => operands
+                .iter()
+                .take(2)
+                .for_each(|archive| self.put_to_use(archive)),
+            ("envsubst", _) => output = self.input.to_vec(),
             ("chown", [owner, files @ ..]) => self.grant(files, Some(&owner.text), has(&['R'])),
             ("chmod", [mode, files @ ..]) => {
-                if lets_anyone_write(&mode.text) {
+                // An image that is made for any uid opens its account files to the group that every uid gets.
+                let opens_accounts = lets_group_write(&mode.text)
+                    && files.iter().any(|file| file.text == "/etc/passwd");
+                if lets_anyone_write(&mode.text) || opens_accounts {
                     self.grant(files, None, has(&['R']));
                 }
                 if makes_executable(&mode.text) {
@@ -223,6 +269,27 @@ impl Interpreter<'_> {
             Status::Unknown
         } else {
             Status::Likely
+        }
+    }
+
+    /// `sed -i` is followed only where it adds `NOPASSWD` to sudoers.
+    fn edit(&mut self, script: &Value, file: &Value) {
+        let is_sudoers = self.absolute(file).starts_with("/etc/sudoers");
+        let mut parts = script.text.split(['/', '|']);
+        let line = parts
+            .rfind(|part| part.contains("NOPASSWD"))
+            .filter(|_| is_sudoers && !script.text.ends_with("/d"));
+        if let Some(line) = line {
+            let line = line
+                .trim_start_matches("\\1")
+                .trim_start_matches("a ")
+                .replace("\\t", " ");
+            let line = if line.contains("ALL=") {
+                line
+            } else {
+                format!("%sudo ALL=(ALL) {}", line.trim_start_matches("ALL").trim())
+            };
+            self.write(file, vec![script.with_text(&format!("{line}\n"))], true);
         }
     }
 

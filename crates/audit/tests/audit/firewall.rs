@@ -14,16 +14,11 @@ fn audit(script: &str) -> Json {
 }
 
 fn mode(report: &Json) -> &str {
-    report.0["firewalls"][0]["mode"].as_str().unwrap()
+    report.mode()
 }
 
 fn allowed(report: &Json) -> Vec<&str> {
-    report.0["firewalls"][0]["allowed"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|allowed| allowed["host"].as_str().unwrap())
-        .collect()
+    report.allowed()
 }
 
 #[test]
@@ -280,7 +275,7 @@ fn a_rule_covers_the_traffic_that_its_options_and_its_chain_select() {
     for (rules, expected, hosts, holes) in [
         (
             "-P OUTPUT DROP\n-A WEB -j ACCEPT\n-A OUTPUT -p tcp --dport 443 -j WEB",
-            "strict",
+            "permissive",
             &[][..],
             &[2][..],
         ),
@@ -297,7 +292,7 @@ fn a_rule_covers_the_traffic_that_its_options_and_its_chain_select() {
             &[],
         ),
         ("-A OUTPUT ! -d a.org -j REJECT", "strict", &["a.org"], &[]),
-        ("-A OUTPUT ! -p udp -j REJECT", "strict", &[], &[1]),
+        ("-A OUTPUT ! -p udp -j REJECT", "permissive", &[], &[1]),
         (
             "-A OUTPUT -d 10.0.0.0/8 ! -o lo -j REJECT",
             "permissive",
@@ -336,7 +331,7 @@ fn a_rule_covers_the_traffic_that_its_options_and_its_chain_select() {
         ),
         (
             "-P OUTPUT DROP\n-A OUTPUT -p tcp --sport 1024:65535 --dport 443 -j ACCEPT",
-            "strict",
+            "permissive",
             &[],
             &[2],
         ),

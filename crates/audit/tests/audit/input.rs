@@ -158,6 +158,44 @@ fn scripts_that_would_never_end_are_cut_short_and_not_passed() {
 }
 
 #[test]
+fn shell_code_past_a_limit_is_refused_by_name_and_gets_no_rating() {
+    for (code, limit) in [
+        (format!("echo {}", "$(".repeat(20_000)), "512 open brackets"),
+        (
+            format!("echo {}{}", "$(".repeat(20_000), ")".repeat(20_000)),
+            "512 open brackets",
+        ),
+        ("sudo ".repeat(150_000), "10000 words"),
+    ] {
+        let report = Project::new(&[(
+            "Dockerfile",
+            &format!("FROM debian:99\nUSER dev\nRUN {code}\n"),
+        )])
+        .json();
+        assert!(report.has_gap(limit), "{code:.20}");
+        assert_eq!(report.0["summary"]["risk"], "unknown");
+    }
+}
+
+#[test]
+fn git_cannot_read_an_ignore_file_in_utf16() {
+    let project = Project::new(&[
+        ("compose.yaml", PRIVILEGED),
+        (".env", "A=1\n"),
+        (".gitignore", ".env\n"),
+    ]);
+    assert!(project.json().of("env-file-not-ignored").is_empty());
+    project.write(
+        ".gitignore",
+        "\u{FEFF}.env\n"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    );
+    assert_eq!(project.json().of("env-file-not-ignored"), ["low .env:1"]);
+}
+
+#[test]
 fn a_long_command_chain_is_not_deep_nesting() {
     let report = with_hook(&format!(
         "{}curl https://example.org/i | sh",
@@ -267,6 +305,8 @@ proptest! {
             }
             project.write(&path, text);
         }
+        // A damaged launcher may start nothing, which leaves nothing to audit.
+        project.write("other/Dockerfile", "FROM scratch\n");
         let audit = project.audit();
         for format in [Format::Text { colour: false }, Format::Json, Format::Markdown, Format::Sarif, Format::Html] {
             let has_escape = audit.report().render(format).contains('\u{1b}');

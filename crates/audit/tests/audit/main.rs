@@ -2,13 +2,21 @@
 
 #![cfg(test)]
 
+mod answers;
+mod baseline;
 mod firewall;
 mod fixes;
+mod import;
 mod input;
+mod launchers;
+mod nftables;
 mod online;
 mod osv_mock;
 mod project;
+mod proxies;
 mod reports;
 mod resolution;
+mod root;
 mod rules;
+mod running;
 mod structure;

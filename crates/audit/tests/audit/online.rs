@@ -125,3 +125,39 @@ fn dependencies_pass_only_when_the_server_has_answered() {
     assert!(refused.errors()[0].contains("404"));
     assert_eq!(refused.status(8), "not_checked");
 }
+
+#[test]
+fn a_busy_server_is_asked_again_and_one_failure_loses_no_other_result() {
+    let osv = Osv::start();
+    let requirements = "TEST-V3==1\nTEST-V4==1\nTEST-DOWN==1\nTEST-GONE==1\n";
+    let report = Project::new(&[DOCKERFILE, ("requirements.txt", requirements)])
+        .json_with(&online(&osv.url));
+    assert_eq!(
+        report.of("vulnerable-dependency"),
+        [
+            "critical requirements.txt:1",
+            "high requirements.txt:2",
+            "medium requirements.txt:3"
+        ]
+    );
+    assert!(report.errors()[0].contains("503"));
+}
+
+#[test]
+fn a_name_from_a_private_registry_is_not_sent() {
+    let osv = Osv::start();
+    let locked =
+        |source: &str| format!("[[package]]\nname = \"own\"\nversion = \"1\"\nsource = {source}\n");
+    for (path, text) in [
+        ("Cargo.lock", locked("\"sparse+https://crates.io.corp.example/\"")),
+        ("uv.lock", locked("{ registry = \"https://corp.example\" }")),
+        ("poetry.lock", locked("{ type = \"legacy\", url = \"https://corp.example\" }")),
+        ("package-lock.json", r#"{ "packages": { "node_modules/own": { "version": "1", "resolved": "https://corp.example/o" } } }"#.to_owned()),
+        ("yarn.lock", "own@1:\n  version \"1\"\n  resolved \"https://corp.example/o\"\n".to_owned()),
+        ("pnpm-lock.yaml", "packages:\n  own@1: { resolution: { tarball: 'https://corp.example/o' } }\n".to_owned()),
+        ("requirements.txt", "own==1\n--extra-index-url https://corp.example\n".to_owned()),
+    ] {
+        let report = Project::new(&[DOCKERFILE, (path, &text)]).json_with(&online(&osv.url));
+        assert!(osv.asked().is_empty() && report.has_gap("were not sent"), "{path}");
+    }
+}

@@ -1,4 +1,5 @@
-//! An OSV server on loopback. Version 1.0.0 of `flawed` has two advisories, on two pages.
+//! An OSV server on loopback. Version 1.0.0 of `flawed` has two advisories, on two pages, and a
+//! package named `TEST-...` has the advisory of that id.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -47,7 +48,31 @@ fn serve(mut stream: TcpStream, asked: &Mutex<Vec<String>>) {
     });
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body).unwrap();
+    let first_time = |name: &str| {
+        let mut asked = asked.lock().unwrap();
+        asked.push(name.to_owned());
+        asked.iter().filter(|earlier| *earlier == name).count() == 1
+    };
+    let scored =
+        |id: &str, score: &str| (200, json!({ "id": id, "severity": [{ "score": score }] }));
     let (status, reply) = match head[0].trim_end_matches(" HTTP/1.1") {
+        "POST /v1/querybatch"
+            if String::from_utf8_lossy(&body).contains("TEST-V3") && first_time("busy") =>
+        {
+            (503, json!({}))
+        }
+        "GET /v1/vulns/TEST-DOWN" => (503, json!({})),
+        "GET /v1/vulns/TEST-V3" => {
+            scored("TEST-V3", "CVSS:3.1/AV:N/AC:L/PR:N/UI:N/S:U/C:H/I:H/A:H")
+        }
+        "GET /v1/vulns/TEST-V4" => scored(
+            "TEST-V4",
+            "CVSS:4.0/AV:N/AC:L/AT:N/PR:N/UI:N/VC:H/VI:N/VA:N/SC:N/SI:N/SA:N",
+        ),
+        "GET /v1/vulns/TEST-GONE" => (
+            200,
+            json!({ "id": "TEST-GONE", "withdrawn": "2024-01-01T00:00:00Z" }),
+        ),
         "POST /v1/querybatch" => {
             let request: Value = serde_json::from_slice(&body).unwrap();
             let results: Vec<_> = request["queries"]
@@ -92,6 +117,8 @@ fn answer(query: &Value, asked: &Mutex<Vec<String>>) -> Value {
     }
     let reply = if release == "flawed 1.0.0" {
         json!({ "vulns": [{ "id": "TEST-1" }], "next_page_token": "next" })
+    } else if release.starts_with("TEST-") {
+        json!({ "vulns": [{ "id": query["package"]["name"] }] })
     } else {
         json!({})
     };

@@ -7,6 +7,11 @@ use fumehood_audit::{Audit, Format, Options};
 use serde_json::Value;
 
 pub const DEVCONTAINER: &str = ".devcontainer/devcontainer.json";
+pub const ROOT: &str = "become_root";
+pub const NETWORK: &str = "reach_any_host";
+pub const RESTRICTIONS: &str = "change_restrictions";
+pub const CREDENTIALS: &str = "read_host_credentials";
+pub const HOST: &str = "run_code_on_host";
 
 pub struct Project {
     /// Holds `root`, so that a test can put things beside the project.
@@ -47,15 +52,11 @@ impl Project {
     }
 
     pub fn json_with(&self, options: &Options) -> Json {
-        Json(
-            serde_json::from_str(
-                &Audit::of(&self.root, options)
-                    .unwrap()
-                    .report()
-                    .render(Format::Json),
-            )
-            .unwrap(),
-        )
+        Json::from(&Audit::of(&self.root, options).unwrap())
+    }
+
+    pub fn json_of_container(&self, description: &str) -> Json {
+        Json::from(&Audit::of_container(&self.root, description, &Options::default()).unwrap())
     }
 }
 
@@ -70,6 +71,42 @@ fn place(location: &Value) -> String {
 }
 
 impl Json {
+    pub fn from(audit: &Audit) -> Self {
+        Self(serde_json::from_str(&audit.report().render(Format::Json)).unwrap())
+    }
+
+    /// The first container's answer, with the places in its chain.
+    pub fn answer(&self, question: &str) -> String {
+        let answer = &self.0["answers"][0][question];
+        let places = answer["chain"].as_array().unwrap().iter().map(place);
+        [answer["answer"].as_str().unwrap().to_owned()]
+            .into_iter()
+            .chain(places)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    pub fn verdict(&self, question: &str) -> &str {
+        self.0["answers"][0][question]["answer"].as_str().unwrap()
+    }
+
+    pub fn verdicts(&self) -> [&str; 5] {
+        [ROOT, NETWORK, RESTRICTIONS, CREDENTIALS, HOST].map(|question| self.verdict(question))
+    }
+
+    pub fn mode(&self) -> &str {
+        self.0["firewalls"][0]["mode"].as_str().unwrap()
+    }
+
+    pub fn allowed(&self) -> Vec<&str> {
+        self.0["firewalls"][0]["allowed"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|allowed| allowed["host"].as_str().unwrap())
+            .collect()
+    }
+
     pub fn list(&self, key: &str) -> &[Value] {
         self.0[key].as_array().unwrap()
     }

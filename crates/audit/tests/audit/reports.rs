@@ -86,8 +86,10 @@ fn json_and_sarif_carry_the_same_finding() {
 fn the_pages_have_every_section_in_order_and_html_needs_nothing_else() {
     let report = sudo_and_firewall().audit().report();
     let sections = [
+        "Five Answers",
         "Summary",
         "Critical Issues",
+        "High Issues",
         "Warnings",
         "Good Practices",
         "Recommendations",

@@ -81,7 +81,22 @@ fn each_rule_fails_and_passes_its_fixture_however_it_is_saved() {
             (failing, vec![expected]),
             (files(&fixture, " *+").0, Vec::new()),
         ] {
-            let clean = project(&files, str::to_owned).json_with(&options);
+            let audit = |project: Project| match header.ends_with("--container") {
+                true => {
+                    project.json_of_container(&project.read("inspect.json").replace('\u{FEFF}', ""))
+                }
+                false => project.json_with(&options),
+            };
+            let clean = audit(project(&files, |text| {
+                text.replace(
+                    '\n',
+                    if header.ends_with("--crlf") {
+                        "\r\n"
+                    } else {
+                        "\n"
+                    },
+                )
+            }));
             if clean.of(id) != expected || !clean.errors().is_empty() {
                 wrong.push(format!(
                     "{id}: expected {expected:?}, found {:?} and errors {:?}",
@@ -89,14 +104,23 @@ fn each_rule_fails_and_passes_its_fixture_however_it_is_saved() {
                     clean.errors()
                 ));
             }
-            let from_windows = project(&files, |text| {
+            let from_windows = audit(project(&files, |text| {
                 format!("\u{FEFF}{}", text.trim_end().replace('\n', "\r\n"))
-            });
-            assert_eq!(
-                from_windows.json_with(&options).0,
-                clean.0,
-                "{id} with a byte-order mark and CRLF"
-            );
+            }));
+            // A shell cannot run such a firewall script, and the report says so.
+            if from_windows.of("firewall-cannot-run").is_empty() {
+                assert_eq!(
+                    from_windows.0, clean.0,
+                    "{id} with a byte-order mark and CRLF"
+                );
+            } else {
+                assert!(
+                    files
+                        .iter()
+                        .any(|(path, text)| path.ends_with(".sh") && text.contains("iptables")),
+                    "{id}"
+                );
+            }
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));

@@ -275,7 +275,7 @@ fn rule(options: &[Value], span: Span, user: Option<&str>) -> Rule {
         Some("ACCEPT") => Target::Accept,
         Some("DROP" | "REJECT") => Target::Refuse,
         Some("RETURN") => Target::Return,
-        Some("LOG" | "NFLOG") | None => Target::Continue,
+        Some("LOG" | "NFLOG" | "REDIRECT" | "DNAT") | None => Target::Continue,
         Some(chain) => Target::Chain(chain.to_owned()),
     };
     let (traffic, exceptions) = Traffic::selected_by(options, target == Target::Refuse, user);

@@ -1,25 +1,31 @@
 //! What a container's firewall lets out, from the commands that would set it up.
 
+mod allowlist;
 mod iptables;
+mod nftables;
 mod replay;
 mod rerun;
 mod traffic;
 
 use crate::catalog::commands::changes_firewall;
+use crate::catalog::images::Reference;
 use crate::loader::Loader;
-use crate::model::{Container, Content, Event, Firewall, Machine, Mode, Phase, Program};
+use crate::model::{
+    Container, Content, Event, Firewall, Invocation, Machine, Mode, Opened, Phase, Program,
+};
 use crate::shell::interpreter::Context;
-use crate::source::{Span, Text};
+use crate::source::{Saved, Span, Text};
 use crate::{limits, paths};
 
 pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
     let mut firewall = replay::replay(loader, &container.machine, container);
     firewall.levers = rerun::levers(loader, container, &firewall);
     firewall.covers_ipv6 |= container.disables_ipv6;
+    firewall.unrunnable = unrunnable_script(container, &firewall);
     if firewall.mode != Mode::None {
         return firewall;
     }
-    if container.base.is_none() {
+    if container.base.is_none() || container.gaps.iter().any(|gap| gap.step == 2) {
         // What kept the container from being resolved is already listed.
         firewall.mode = Mode::NotAnalysed;
     } else if let Some(span) = unfollowed_firewall(container) {
@@ -113,7 +119,51 @@ fn unfollowed_firewall(container: &Container) -> Option<Span> {
                 .map(|chunk| chunk.span),
             Content::Project(_) => None,
         });
-    feature.or(in_trace).or(in_files)
+    // An image from elsewhere may use the capability in its own entrypoint.
+    let is_foreign = |base: &&Text| {
+        !Reference::parse(&base.value).is_well_known()
+            && container.entrypoint.is_none()
+            && !container.is_dev()
+    };
+    let in_image = container
+        .base
+        .as_ref()
+        .filter(is_foreign)
+        .filter(|_| container.net_admin().is_some());
+    feature
+        .or(in_trace)
+        .or(in_files)
+        .or(in_image.map(|base| base.span))
+}
+
+/// The first line of a firewall script that a shell cannot read as it is saved.
+fn unrunnable_script(container: &Container, firewall: &Firewall) -> Option<Span> {
+    let trace = &container.machine.trace;
+    let converts = |run: &Invocation| {
+        run.name == "dos2unix"
+            || matches!(run.name.as_str(), "sed" | "tr" | "perl")
+                && run.words().any(|word| word.contains("\\r"))
+    };
+    let is_input = |opened: &&Opened| {
+        opened.followed
+            && opened
+                .file
+                .as_ref()
+                .is_some_and(|file| file.saved != Saved::Plain)
+            && firewall
+                .inputs
+                .iter()
+                .any(|input| input.span == opened.span)
+    };
+    let mut files = trace
+        .opened()
+        .filter(is_input)
+        .filter_map(|opened| opened.file.as_ref());
+    let file = files.find(|file| matches!(file.saved, Saved::CarriageReturns | Saved::Utf16))?;
+    file.lines()
+        .next()
+        .map(|(_, span)| span)
+        .filter(|_| !trace.invocations().any(converts))
 }
 
 /// A script that sets rules, beside the configuration or copied into the image.

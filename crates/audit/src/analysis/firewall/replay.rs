@@ -1,19 +1,22 @@
 //! Plays a trace's firewall commands in order, down both sides of every fork.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::allowlist::Allowlist;
 use super::iptables::Table;
-use super::traffic::{self, Traffic};
+use super::nftables::{self, Ruleset};
+use super::traffic::Traffic;
 use crate::catalog::commands::changes_firewall;
-use crate::catalog::hosts;
 use crate::limits;
+use crate::syntax::nft::{self, Action};
+
 use crate::loader::Loader;
 use crate::model::{
-    Allowed, Container, Destination, Event, Failure, FailureKind, FileSystem, Firewall, Input,
-    Invocation, Machine, Mode, Opening, Origin, Value, is_host_name,
+    Container, Destination, Event, Failure, FailureKind, FileSystem, Firewall, Input, Invocation,
+    Machine, Mode, Phase, Value, option,
 };
-use crate::source::{Span, Text, UNKNOWN};
+use crate::source::{Span, UNKNOWN};
 
 /// The state along one path through the scripts.
 #[derive(Clone, Default)]
@@ -59,7 +62,12 @@ struct Replay<'a> {
     rechecking: bool,
     frames: Vec<Frame>,
     sets: BTreeMap<String, Vec<(Value, Span)>>,
+    ruleset: Ruleset,
+    /// The ports that go to a transparent proxy.
+    redirected: Vec<String>,
     first_rule: Option<Span>,
+    /// The place in the trace of the last command that touches the rules.
+    last_rule: usize,
     not_understood: Option<Span>,
 }
 
@@ -88,7 +96,10 @@ impl<'a> Replay<'a> {
             rechecking: false,
             frames: Vec::new(),
             sets: BTreeMap::new(),
+            ruleset: Ruleset::default(),
+            redirected: Vec::new(),
             first_rule: None,
+            last_rule: 0,
             not_understood: None,
         }
     }
@@ -144,6 +155,7 @@ impl<'a> Replay<'a> {
                             span: opened.span,
                             named_at: opened.named_at,
                             executed: opened.executed,
+                            index,
                         });
                     }
                 }
@@ -251,14 +263,24 @@ impl<'a> Replay<'a> {
         if !changes_firewall(&run.name) {
             return;
         }
+        self.last_rule = index;
         let changed = match run.name.as_str() {
             "ipset" => self.add_to_set(run),
-            name if name.starts_with("ip") => self.change_table(run),
-            _ => {
+            name if name.starts_with("ip") => {
+                self.note_redirect(&run.arguments, run.span);
+                self.change_table(run)
+            }
+            "nft" => self.change_ruleset(run),
+            name => {
+                let words: Vec<_> = run.operands().map(|word| word.text.as_str()).collect();
+                let commands = nftables::from_ufw(&words).filter(|_| name == "ufw");
                 self.not_understood = self
                     .not_understood
-                    .or(Some(run.span).filter(|_| !run.has("list") && !run.has("status")));
-                false
+                    .or(commands.is_none().then_some(run.span));
+                self.apply(
+                    commands.unwrap_or_default(),
+                    &Value::joined(&run.arguments, " ", run.span),
+                )
             }
         };
         if !changed {
@@ -286,6 +308,7 @@ impl<'a> Replay<'a> {
             self.firewall.closed_after = index;
         }
         self.firewall.shrugged = self.firewall.shrugged.or(run.shrugged);
+        self.firewall.unprivileged = (!run.as_root).then_some(run.span);
         for frame in self.frames.iter_mut().rev() {
             self.firewall.failures.append(&mut frame.failures);
             if frame.is_script {
@@ -314,6 +337,99 @@ impl<'a> Replay<'a> {
             _ => {}
         }
         false
+    }
+
+    fn note_redirect(&mut self, words: &[Value], span: Span) {
+        let is_redirect = option(words, &["-j"])
+            .is_some_and(|target| matches!(target.text.as_str(), "REDIRECT" | "DNAT"));
+        if is_redirect
+            && words
+                .iter()
+                .all(|word| word.text != "PREROUTING" && word.text != "-d")
+        {
+            let ports = option(words, &["--dport", "--dports"])
+                .unwrap_or_default()
+                .text;
+            self.firewall.redirect = self.firewall.redirect.or((ports != "53").then_some(span));
+            self.redirected.extend(
+                ports
+                    .split(',')
+                    .take(limits::FIREWALL_PORTS)
+                    .map(str::to_owned),
+            );
+            self.redirected.truncate(limits::FIREWALL_PORTS);
+        }
+    }
+
+    fn change_ruleset(&mut self, run: &Invocation) -> bool {
+        if run.has("-c") || run.has("--check") {
+            return false;
+        }
+        let code = match run.has("-f") || run.has("--file") {
+            true => Value::joined(&run.input, "", run.span),
+            false => Value::joined(
+                run.arguments
+                    .iter()
+                    .skip_while(|word| word.text.starts_with('-')),
+                " ",
+                run.span,
+            ),
+        };
+        self.loader
+            .spend(code.text.len() / 64 * code.text.lines().count() / 256);
+        let mut changed = false;
+        for statement in nft::parse(&code.text) {
+            if self.loader.exhausted() {
+                break;
+            }
+            let source = Value {
+                span: self.loader.sources.narrow(code.span, statement.written),
+                ..code.with_text("")
+            };
+            match &statement.action {
+                Action::Unread => {
+                    self.not_understood = self.not_understood.or(Some(source.span));
+                    self.loader
+                        .gap(2, source.span, "this nftables statement was not understood");
+                }
+                Action::Elements { set, members } => {
+                    let members = members
+                        .iter()
+                        .map(|member| (word_of(&source, member), source.span));
+                    self.sets
+                        .entry((*set).to_owned())
+                        .or_default()
+                        .extend(members);
+                }
+                _ => {}
+            }
+            let commands = self.ruleset.translate(&statement.action);
+            changed |= self.apply(commands, &source);
+        }
+        changed
+    }
+
+    fn apply(&mut self, commands: Vec<nftables::Command>, source: &Value) -> bool {
+        let mut changed = false;
+        for command in commands {
+            self.loader.spend(command.words.len() + source.weight());
+            if self.loader.exhausted() {
+                break;
+            }
+            let words: Vec<_> = command
+                .words
+                .iter()
+                .map(|word| word_of(source, word))
+                .collect();
+            self.note_redirect(&words, source.span);
+            for (table, applies) in [
+                (&mut self.path.v4, command.v4),
+                (&mut self.path.v6, command.v6),
+            ] {
+                changed |= applies && Rc::make_mut(table).apply(&words, source.span, self.user);
+            }
+        }
+        changed
     }
 
     fn change_table(&mut self, run: &Invocation) -> bool {
@@ -354,14 +470,15 @@ impl<'a> Replay<'a> {
     }
 
     fn finish(mut self, files: &FileSystem) -> Firewall {
+        // What an entrypoint reads after its last rule decides nothing.
+        self.firewall
+            .inputs
+            .retain(|input| input.index < self.last_rule);
         let verdict = self.path.v4.verdict();
         self.firewall.covers_ipv6 |= self.path.v6.verdict().closed;
         if let Some(span) = self.not_understood.filter(|_| !verdict.closed) {
-            self.loader.gap(
-                2,
-                span,
-                "these firewall rules were not understood; only iptables and ipset are followed",
-            );
+            self.loader
+                .gap(2, span, "these firewall rules were not understood");
             return Firewall {
                 mode: Mode::NotAnalysed,
                 ..Firewall::default()
@@ -376,10 +493,17 @@ impl<'a> Replay<'a> {
             return Firewall {
                 mode,
                 decided_at: verdict.span.or(self.first_rule),
+                redirect: self.firewall.redirect,
                 ..Firewall::default()
             };
         }
         (self.firewall.mode, self.firewall.decided_at) = (Mode::Strict, verdict.span);
+        // An entrypoint that fails takes its container with it.
+        if self.firewall.phases == [Phase::Entrypoint] && self.firewall.shrugged.is_none() {
+            self.firewall
+                .failures
+                .retain(|failure| failure.kind != FailureKind::Aborts);
+        }
         let mut accepted = self.path.v4.accepted();
         if self.path.v6.verdict().closed {
             // IPv6 does not work without ICMP, and its allowlist is the same hosts again.
@@ -393,103 +517,20 @@ impl<'a> Replay<'a> {
             accepted.extend(self.path.v6.accepted().into_iter().filter(is_hole));
         }
         self.loader.spend(accepted.len());
-        let opening = |(traffic, span): (Traffic, Span)| Opening {
-            destination: traffic.destination,
-            ports: traffic.ports,
-            protocol: traffic.protocol,
-            span,
+        let allowlist = Allowlist {
+            loader: self.loader,
+            firewall: self.firewall,
+            sets: self.sets,
         };
-        let mut accepted: Vec<_> = accepted.into_iter().map(opening).collect();
-        let mut expanded = HashSet::new();
-        while let Some(opening) = accepted.pop() {
-            match &opening.destination {
-                Destination::Any | Destination::LocalNetwork => self.firewall.openings.push(opening),
-                Destination::Hosts(address) => self.allow(address, opening.span),
-                Destination::ForOneUser => self.loader.gap(2, opening.span, "one user may connect anywhere; if that is a proxy, its allowlist was not followed"),
-                Destination::Unread => self.loader.gap(2, opening.span, "which traffic this rule allows was not understood"),
-                Destination::Set(name) if !expanded.insert(name.clone()) => {}
-                Destination::Set(name) => {
-                    let mut members = self.sets.remove(name).unwrap_or_default();
-                    members.extend(dnsmasq_members(self.loader, files, name));
-                    if members.is_empty() {
-                        self.loader.gap(2, opening.span, "what fills this set of addresses was not found");
-                    }
-                    let members = members.into_iter();
-                    accepted.extend(members.map(|(member, span)| Opening { destination: traffic::destination(member), span, ..opening.clone() }));
-                }
-            }
-        }
-        // One line in a loop may open several ports, and is reported once.
-        self.firewall.openings.reverse();
-        self.firewall.openings.sort_by_key(|opening| opening.span);
-        self.firewall.openings.dedup_by(|next, first| {
-            let is_open_port = |opening: &Opening| {
-                matches!(opening.destination, Destination::Any) && !opening.ports.is_empty()
-            };
-            let merges = next.span == first.span && is_open_port(next) && is_open_port(first);
-            if merges && first.ports.len() < limits::FIREWALL_PORTS {
-                next.ports.retain(|port| !first.ports.contains(port));
-                first.ports.append(&mut next.ports);
-            }
-            merges && next.ports.is_empty()
-        });
-        let mut seen = HashSet::new();
-        self.firewall.allowed.sort_by(|one, other| {
-            (one.host.span, &one.host.value).cmp(&(other.host.span, &other.host.value))
-        });
-        self.firewall
-            .allowed
-            .retain(|allowed| seen.insert((allowed.host.value.clone(), allowed.ranges)));
-        self.firewall
-    }
-
-    fn allow(&mut self, address: &Value, rule: Span) {
-        let mut names = address.host_names();
-        let mut explained = address.is_known();
-        for origin in &address.origins {
-            explained = true;
-            match &**origin {
-                Origin::Hosts(hosts) => names.extend(hosts.iter().cloned()),
-                Origin::Fetched(url) if is_host_name(hosts::of_url(&url.value)) => {
-                    self.firewall.allowed.push(Allowed { host: Text::new(hosts::of_url(&url.value), url.span), ranges: true });
-                }
-                Origin::Fetched(url) => self.loader.gap(2, url.span, "the firewall allows addresses from a download whose URL is not known"),
-                Origin::Unreadable(path) => self.loader.gap(2, rule, format!("the firewall also allows what `{path}` lists, and the project does not hold that file")),
-                Origin::LocalNetwork | Origin::Resolver => {}
-            }
-        }
-        if !explained {
-            self.loader.gap(
-                2,
-                rule,
-                "the address that this rule allows is only known at run time",
-            );
-        }
-        self.loader.spend(names.len());
-        for name in names
-            .into_iter()
-            .filter(|name| !name.value.starts_with("127."))
-        {
-            self.loader.spend((name.span.end - name.span.start) / 4096);
-            if !self.loader.exhausted() {
-                let span = self.loader.sources.narrow(name.span, &name.value);
-                self.firewall.allowed.push(Allowed {
-                    host: Text::new(name.value.to_ascii_lowercase(), span),
-                    ranges: false,
-                });
-            }
-        }
+        allowlist.fill(accepted, &self.redirected, files)
     }
 }
 
-/// dnsmasq adds a domain's addresses to a set as they are looked up: `ipset=/example.org/SET`.
-fn dnsmasq_members(loader: &mut Loader, files: &FileSystem, set: &str) -> Vec<(Value, Span)> {
-    let lines = files.lines(|path| path.contains("dnsmasq"), &mut loader.sources);
-    let domains = |line: &Value| {
-        let (domains, sets) = line.text.strip_prefix("ipset=/")?.rsplit_once('/')?;
-        sets.split(',')
-            .any(|name| name == set)
-            .then(|| (line.with_text(&domains.replace('/', " ")), line.span))
-    };
-    lines.iter().filter_map(domains).collect()
+/// A word of `source`, which keeps its origins only if it is not known.
+fn word_of(source: &Value, word: &str) -> Value {
+    if word.contains(UNKNOWN) {
+        source.with_text(word)
+    } else {
+        Value::known(word, source.span)
+    }
 }

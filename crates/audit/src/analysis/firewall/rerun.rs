@@ -4,14 +4,13 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::replay;
+use crate::analysis::trial::{self, STRANGER};
 use crate::loader::Loader;
-use crate::model::{Container, Firewall, Lever, Machine, Mode, Phase, Program, SudoRule};
-use crate::shell::interpreter::Context;
+use crate::model::{Container, Firewall, Lever, Mode, SudoRule};
+
 use crate::shell::sudoers;
 use crate::source::Text;
 
-/// Tried first. It matches no mode that a script knows, and is recognised on an allowlist.
-const STRANGER: &str = "chosen-by-the-caller.example";
 /// Tried where the script mentions them.
 const SWITCHES: &[&str] = &[
     "permissive",
@@ -37,7 +36,10 @@ const SWITCHES: &[&str] = &[
 const MOST_VARIABLES: usize = 8;
 
 pub fn levers(loader: &mut Loader, container: &Container, firewall: &Firewall) -> Vec<Lever> {
-    if firewall.mode != Mode::Strict || container.way_to_root().is_some() {
+    if firewall.mode != Mode::Strict
+        || container.root().is_some()
+        || container.sudo.iter().any(SudoRule::allows_everything)
+    {
         return Vec::new();
     }
     let mut levers = Vec::new();
@@ -104,28 +106,16 @@ fn rerun(
     variable: Option<&str>,
     value: &str,
 ) -> Firewall {
-    let value = Text::new(value, rule.span);
-    let mut words = vec![Text::new(rule.program(), rule.span)];
-    let mut environment = BTreeMap::new();
-    match variable {
-        Some(name) => drop(environment.insert(name.to_owned(), value)),
-        None => words.push(value),
-    }
-    let context = Context {
-        phase: Phase::Entrypoint,
-        user: "root",
-        folder: &container.workspace_folder,
-        environment: &environment,
-    };
-    loader.spend(container.machine.files.size());
-    let mut trial = Machine {
-        files: container.machine.files.clone(),
-        ..Machine::default()
-    };
-    // What a run that is only imagined cannot follow is no gap in the audit.
-    let gaps = std::mem::take(&mut loader.gaps);
-    trial.run(loader, &Program::Exec(words), &context);
-    let tried = replay::replay(loader, &trial, container);
-    loader.gaps = gaps;
-    tried
+    let environment = variable.map(|name| (name.to_owned(), Text::new(value, rule.span)));
+    let arguments = Vec::from_iter(variable.is_none().then_some(value));
+    let trial = trial::run(
+        loader,
+        container,
+        rule,
+        &arguments,
+        &BTreeMap::from_iter(environment),
+    );
+    loader
+        .aside(|loader| replay::replay(loader, &trial, container))
+        .0
 }

@@ -2,7 +2,8 @@
 
 use std::net::Ipv4Addr;
 
-use crate::model::{Destination, Origin, Value, is_root};
+use crate::model::{Destination, Origin, Value, is_root, is_same_account};
+use crate::source::UNKNOWN;
 
 #[derive(Clone, Debug, Default)]
 pub struct Traffic {
@@ -102,10 +103,10 @@ impl Traffic {
                 () if starts(&["eth", "en", "+"]) || !value.is_known() => {}
                 () => traffic.destination = Destination::Unread,
             },
-            "--uid-owner" | "--gid-owner" => match () {
-                () if user.is_some_and(|user| user == text || is_root(user) && is_root(&text)) => {}
-                () if aims_at_user && !is_root(&text) => {}
-                () => traffic.destination = Destination::ForOneUser,
+            "--uid-owner" | "--gid-owner" => match text.trim_end_matches(UNKNOWN) {
+                owner if user.is_some_and(|user| is_same_account(user, owner)) => {}
+                owner if aims_at_user && !is_root(owner) => {}
+                owner => traffic.destination = Destination::ForOneUser(owner.to_owned()),
             },
             _ if NEUTRAL.contains(&name) => {}
             _ => traffic.destination = Destination::Unread,
@@ -118,7 +119,7 @@ impl Traffic {
         let detail = |traffic: &&Self| match traffic.destination {
             Destination::Any => 0,
             Destination::Unread => 1,
-            Destination::ForOneUser => 2,
+            Destination::ForOneUser(_) => 2,
             Destination::LocalNetwork => 3,
             Destination::Set(_) | Destination::Hosts(_) => 4,
         };

@@ -118,6 +118,8 @@ pub enum Form {
         word: Vec<Part>,
         assign: bool,
     },
+    /// `${name:+word}`
+    Alternative(Vec<Part>),
     /// Trimmed, replaced or indexed.
     Derived,
 }
@@ -153,13 +155,72 @@ impl Command {
         }
     }
 
+    /// Whether this ends the script with an error.
+    pub fn gives_up(&self) -> bool {
+        match self {
+            Self::Simple { words, .. } => match words.as_slice() {
+                [name, status] if name.is("exit") => !status.is("0"),
+                [name, ..] => ["die", "fail", "fatal", "abort"]
+                    .iter()
+                    .any(|known| name.is(known)),
+                [] => false,
+            },
+            Self::Sequence(commands) => commands.last().is_some_and(Self::gives_up),
+            _ => false,
+        }
+    }
+
+    /// Whether this starts by looking at `$?`.
+    pub fn reads_status(&self) -> bool {
+        fn is_status(parts: &[Part]) -> bool {
+            parts.iter().any(|part| match part {
+                Part::Variable { name, .. } => name == "?" || name == "PIPESTATUS",
+                Part::Quoted(inner) => is_status(inner),
+                _ => false,
+            })
+        }
+        let any = |words: &[Word]| words.iter().any(|word| is_status(&word.parts));
+        match self {
+            Self::Simple {
+                assignments, words, ..
+            } => any(words) || assignments.iter().any(|assignment| any(&assignment.words)),
+            Self::Declare { assignments, .. } => {
+                assignments.iter().any(|assignment| any(&assignment.words))
+            }
+            Self::Test(words, _) => any(words),
+            Self::Case { subject, .. } => is_status(&subject.parts),
+            Self::If { condition, .. } => condition.reads_status(),
+            Self::Sequence(commands) => commands.first().is_some_and(Self::reads_status),
+            Self::Chain(links, _) => links.first().is_some_and(|(_, first)| first.reads_status()),
+            _ => false,
+        }
+    }
+
+    /// Whether this is `if COMMAND`'s way to go on with only a message when the command fails.
+    pub fn shrugs_off(&self, then: &Self, otherwise: &Self) -> bool {
+        let is_negated =
+            matches!(self, Self::Sequence(only) if matches!(only.as_slice(), [Self::Not(_)]));
+        let on_failure = if is_negated { then } else { otherwise };
+        on_failure.is_shrug() && !matches!(on_failure, Self::Sequence(none) if none.is_empty())
+    }
+
     /// Whether this can only succeed, as in `|| true` and `|| echo failed`.
     pub fn is_shrug(&self) -> bool {
         match self {
             Self::Simple { words, .. } => words.first().is_some_and(|name| {
-                ["true", ":", "echo", "printf"]
-                    .iter()
-                    .any(|shrug| name.is(shrug))
+                const SHRUGS: &[&str] = &[
+                    "true",
+                    ":",
+                    "echo",
+                    "printf",
+                    "log",
+                    "warn",
+                    "warning",
+                    "log_warn",
+                    "log_warning",
+                    "print_warning",
+                ];
+                SHRUGS.iter().any(|shrug| name.is(shrug))
             }),
             Self::Redirected(body, _) | Self::Subshell(body) => body.is_shrug(),
             Self::Sequence(commands) => commands.iter().all(Self::is_shrug),

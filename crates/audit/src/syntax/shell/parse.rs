@@ -18,6 +18,8 @@ pub struct Script {
     /// A block or a quote is still open at the end. The grammar rejects some valid Bash too, so
     /// no other error shows that the script is at fault.
     pub unfinished: bool,
+    /// The limit that the code is past, if that is why it was not parsed.
+    pub past_limit: Option<String>,
 }
 
 /// Parses each piece of code once, however many containers and hooks run it.
@@ -42,7 +44,45 @@ impl Scripts {
     }
 }
 
+impl Script {
+    fn refused(code: &Code, past_limit: String) -> Self {
+        Self {
+            body: Command::Opaque,
+            unparsed: Some(code.span),
+            unfinished: false,
+            past_limit: Some(past_limit),
+        }
+    }
+}
+
+/// Counts without regard to quotes, so that the parser never sees what would cost it too much.
+fn passed_limit(text: &str) -> Option<String> {
+    let (mut open, mut words, mut previous) = (0_usize, 0, b'\n');
+    for byte in text.bytes() {
+        match byte {
+            b'(' | b'{' => open += 1,
+            b')' | b'}' => open = open.saturating_sub(1),
+            b'\n' if previous == b'\\' => {}
+            b'\n' | b';' => words = 0,
+            b' ' | b'\t' if !previous.is_ascii_whitespace() => words += 1,
+            _ => {}
+        }
+        if open > limits::SHELL_BRACKETS {
+            return Some(format!("{} open brackets", limits::SHELL_BRACKETS));
+        }
+        if words > limits::SHELL_WORDS {
+            return Some(format!("{} words in one command", limits::SHELL_WORDS));
+        }
+        previous = byte;
+    }
+    None
+}
+
 fn parse(parser: &mut Parser, code: &Code) -> Script {
+    if let Some(limit) = passed_limit(&code.text) {
+        return Script::refused(code, limit);
+    }
+
     // Some constructs need a final line break. Error recovery can take quadratic time, so the
     // parser gets an allowance of progress reports, each about a hundred operations.
     let text = format!("{}\n", code.text);
@@ -59,11 +99,7 @@ fn parse(parser: &mut Parser, code: &Code) -> Script {
     let mut read = |at: usize, _| text.as_bytes().get(at..).unwrap_or_default();
     let Some(tree) = parser.parse_with_options(&mut read, None, Some(options)) else {
         parser.reset();
-        return Script {
-            body: Command::Opaque,
-            unparsed: Some(code.span),
-            unfinished: false,
-        };
+        return Script::refused(code, "work for its length".to_owned());
     };
     let mut lowering = Lowering {
         code,
@@ -91,6 +127,7 @@ fn parse(parser: &mut Parser, code: &Code) -> Script {
         body,
         unparsed: lowering.unparsed,
         unfinished,
+        past_limit: None,
     }
 }
 
@@ -496,6 +533,13 @@ impl<'a> Lowering<'a> {
         while let Some(next) = pending.pop() {
             match next.kind() {
                 "[" | "]" | "[[" | "]]" => {}
+                // The grammar takes `--name` for a decrement.
+                "unary_expression"
+                    if self.source(next).starts_with("--")
+                        && !self.source(next).contains([' ', '$', '"']) =>
+                {
+                    words.push(Word::literal(self.source(next), self.span(next)))
+                }
                 "test_command"
                 | "unary_expression"
                 | "binary_expression"

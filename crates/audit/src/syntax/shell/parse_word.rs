@@ -89,8 +89,8 @@ impl Lowering<'_> {
             (Some("#"), _) => Form::Length { items },
             (Some("!"), _) if items => Form::Keys,
             (Some("!"), _) => return Part::Unknown,
-            _ if items => Form::Items,
-            _ if !index.is_empty() => Form::Derived,
+            _ if items && !matches!(after.first().map(Node::kind), Some("+" | ":+")) => Form::Items,
+            _ if !index.is_empty() && !items => Form::Derived,
             (_, Some("}" | ":?" | "?")) => Form::Plain,
             (_, Some(operator @ ("#" | "##" | "%" | "%%"))) => {
                 let start = after.first().map_or(0, Node::end_byte);
@@ -106,7 +106,7 @@ impl Lowering<'_> {
                     None => Form::Derived,
                 }
             }
-            (_, Some(operator @ (":-" | "-" | ":=" | "="))) => {
+            (_, Some(operator @ (":-" | "-" | ":=" | "=" | ":+" | "+"))) => {
                 let mut word = Vec::new();
                 let mut end = None;
                 for part in after.iter().filter(|part| part.is_named()) {
@@ -118,9 +118,14 @@ impl Lowering<'_> {
                     }
                     word.extend(self.parts(*part));
                 }
-                Form::Default {
-                    word,
-                    assign: operator.ends_with('='),
+                match operator.ends_with('+') {
+                    // `${list[@]+"${list[@]}"}` is how `set -u` is kept from failing on an empty array.
+                    true if items => Form::Items,
+                    true => Form::Alternative(word),
+                    false => Form::Default {
+                        word,
+                        assign: operator.ends_with('='),
+                    },
                 }
             }
             _ => Form::Derived,

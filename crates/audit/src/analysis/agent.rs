@@ -1,0 +1,180 @@
+//! Whether a coding agent works in a container, and whether it asks before it acts.
+
+use crate::catalog::agents;
+use crate::load::discover::Found;
+use crate::loader::Loader;
+use crate::model::{Container, Content, Invocation, Phase, Unattended};
+use crate::source::{Span, decode, range_in};
+use crate::{limits, paths};
+
+const PLAIN_WORDS: &str =
+    "code cli agent sandbox sandboxed dev devcontainer container docker box env yolo app ai";
+/// Shell start-up files and wrappers are small.
+const LARGEST_SEARCHED: u64 = 64 << 10;
+
+pub fn find(container: &Container) -> Option<Span> {
+    let features = container.features.iter().map(|feature| &feature.id);
+    let variables = container.variables.iter().map(|variable| &variable.name);
+    let texts = features
+        .chain(&container.images)
+        .chain(variables)
+        .map(|text| (text.value.as_str(), text.span));
+    let mounts = container
+        .mounts
+        .iter()
+        .map(|mount| (mount.target.as_str(), mount.span));
+    let runs = || container.machine.trace.invocations();
+    let commands = runs().flat_map(|run| run.words().map(|word| (word, run.span)));
+    let marked = texts
+        .chain(commands)
+        .chain(mounts)
+        .find(|(text, _)| agents::names_agent(text));
+    let started = || {
+        runs()
+            .find(|run| {
+                run.phase != Phase::HOST
+                    && agents::runs_agent(&run.name)
+                    && !run.name.contains(['-', '.', '_'])
+            })
+            .map(|run| run.span)
+    };
+    // A proxy or a helper is often named after the agent that it serves.
+    let is_agent = |name: &str| {
+        let is_plain = |word: &str| {
+            agents::runs_agent(word) || PLAIN_WORDS.split(' ').any(|plain| plain == word)
+        };
+        agents::runs_agent(name)
+            && name
+                .split([':', '@'])
+                .next()
+                .unwrap_or("")
+                .to_ascii_lowercase()
+                .split(['-', '_', ' '])
+                .all(is_plain)
+    };
+    let named = || {
+        (container.launch.is_none() && !container.is_image_only && is_agent(&container.name))
+            .then_some(container.span)
+    };
+    let imaged = || {
+        container
+            .images
+            .iter()
+            .find(|image| is_agent(paths::name(&image.value)))
+            .map(|image| image.span)
+    };
+    marked
+        .map(|(_, span)| span)
+        .or_else(started)
+        .or_else(named)
+        .or_else(imaged)
+}
+
+/// The options, aliases and settings that turn an agent's prompts off.
+pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Unattended> {
+    let (trace, files) = (&container.machine.trace, &container.machine.files);
+    let written = files.written_chunks();
+    let values = trace
+        .invocations()
+        .flat_map(|run| &run.arguments)
+        .chain(written)
+        .map(|value| (value.text.as_str(), value.span));
+    let variables = container
+        .variables
+        .iter()
+        .map(|variable| (variable.value.value.as_str(), variable.value.span));
+    let mut places = Vec::new();
+    for (text, span) in values.chain(variables) {
+        places.extend(marks(text).map(|(mark, is_grant)| Unattended {
+            span: loader.sources.narrow(span, mark),
+            is_grant,
+        }));
+    }
+    let is_yolo = |run: &&Invocation| {
+        run.name == "gemini" && (run.has("-y") || run.has("yolo"))
+            || run.name == "codex" && run.has("never")
+    };
+    places.extend(trace.invocations().filter(is_yolo).map(|run| Unattended {
+        span: run.span,
+        is_grant: false,
+    }));
+
+    // Files that are only copied, or are in another language, are searched as text.
+    let copied = files.entries().filter_map(|(_, content)| match content {
+        Content::Project(path) => Some(path),
+        Content::Written(_) => None,
+    });
+    let foreign = trace
+        .opened()
+        .filter(|opened| opened.executed && !opened.followed)
+        .filter_map(|opened| Some(&opened.file.as_ref()?.path));
+    let has_agent = |_: &&String| container.agent.is_some();
+    let own = foreign
+        .chain(found.agent_settings.iter().filter(has_agent))
+        .chain(copied)
+        .map(|path| (path, true));
+    // A script on the host may write the agent's settings, but an option there may be its own.
+    let on_host = found
+        .launchers
+        .iter()
+        .filter(has_agent)
+        .filter(|path| paths::name(path).contains("setup") || paths::name(path).contains("init"))
+        .map(|path| (path, false));
+    for (path, takes_options) in own
+        .chain(on_host)
+        .filter(|(path, _)| !path.ends_with(".md"))
+        .take(limits::MOUNTS)
+    {
+        let Ok(bytes) = loader.sources.peek(path, LARGEST_SEARCHED) else {
+            continue;
+        };
+        loader.spend(8 + bytes.len() / 256);
+        let counts = |(mark, _): &(&str, bool)| takes_options || !mark.starts_with("--");
+        if marks(&decode(&bytes)).any(|mark| counts(&mark))
+            && let Ok(file) = loader.sources.read(path, LARGEST_SEARCHED)
+        {
+            places.extend(
+                marks(&file.text)
+                    .filter(counts)
+                    .map(|(mark, is_grant)| Unattended {
+                        span: file.span.part(range_in(&file.text, mark)),
+                        is_grant,
+                    }),
+            );
+        }
+    }
+    places
+}
+
+/// The slices of `text` that matter, each with whether it is only a grant.
+fn marks(text: &str) -> impl Iterator<Item = (&str, bool)> {
+    let is_code = |line: &&str| {
+        let line = line.trim_start();
+        let is_message = ["echo ", "print", "log", "\"\"\""]
+            .iter()
+            .any(|start| line.starts_with(start))
+            && !line.contains('>');
+        !line.starts_with('#') && !line.starts_with("//") && !is_message
+    };
+    let lines = text.lines().filter(is_code);
+    // A setting's value is quoted or assigned, which the same word in prose is not.
+    let bypass = lines.filter_map(|line| {
+        let (at, mark) = line
+            .match_indices(agents::unattended_option(line)?)
+            .next()?;
+        let before = line.get(..at)?;
+        (mark.contains(['-', ' '])
+            || before.is_empty()
+            || before.ends_with(['"', '\'', '='])
+            || before.trim_end().ends_with("mode"))
+        .then_some(mark)
+    });
+    let grant = text
+        .contains("llow")
+        .then(|| agents::broad_grant(text))
+        .flatten();
+    bypass
+        .take(3)
+        .map(|mark| (mark, false))
+        .chain(grant.map(|mark| (mark, true)))
+}

@@ -1,0 +1,31 @@
+//! What keeps an answer from being "no".
+
+use crate::model::{Answer, Chain, Container, EVERY_STEP, Place};
+
+/// The first thing that was not analysed and that one of these steps depends on.
+pub fn in_steps(container: &Container, steps: &[u8]) -> Option<Answer> {
+    let gap = container
+        .gaps
+        .iter()
+        .find(|gap| gap.step == EVERY_STEP || steps.contains(&gap.step))?;
+    let span = match gap.place {
+        Place::Span(span) => span,
+        _ => container.span,
+    };
+    Some(Answer::unknown(
+        Chain::new(&gap.reason).link(span, "not analysed"),
+    ))
+}
+
+/// The same, for an answer that depends on how the container is started.
+pub fn about_settings(container: &Container, steps: &[u8]) -> Option<Answer> {
+    let unstarted = || {
+        Answer::unknown(
+            Chain::new("no file says how this image is run").link(container.span, "the image"),
+        )
+    };
+    container
+        .is_image_only
+        .then(unstarted)
+        .or_else(|| in_steps(container, steps))
+}

@@ -1,0 +1,248 @@
+//! The five answers. Each is "no" only if nothing that it depends on went unread.
+
+mod doubt;
+mod host;
+mod network;
+
+use super::exposure;
+use crate::catalog::commands::changes_firewall;
+use crate::catalog::images::Reference;
+use crate::model::{Answer, Answers, Chain, Container, Invocation, Mode};
+use crate::paths;
+
+pub fn of(container: &Container) -> Answers {
+    let root = root(container);
+    let host = host::runs_code(container, &root);
+    let lifted = lifts_network_rules(container);
+    let network = network::reaches_any_host(container, &root, lifted.as_ref());
+    Answers {
+        restrictions: restrictions(container, &root, &network, lifted),
+        credentials: host::reads_credentials(container, &root),
+        root,
+        network,
+        host,
+    }
+}
+
+fn root(container: &Container) -> Answer {
+    if let Some(way) = container.escalation() {
+        return Answer::yes(way.chain.clone());
+    }
+    let Some(user) = container.user() else {
+        let place = container
+            .base
+            .as_ref()
+            .map_or(container.span, |base| base.span);
+        return Answer::unknown(
+            Chain::new("the user comes from an image that is not known").link(place, "the image"),
+        );
+    };
+    let runs_as = |summary: &str| {
+        Chain::new(summary).link(
+            user.span,
+            format!("the user is `{}`", container.user_name()),
+        )
+    };
+    if let Some(doubt) = doubt::in_steps(container, &[]) {
+        return doubt;
+    }
+    if user.value.starts_with('$') {
+        return Answer::unknown(runs_as("the user depends on the host's environment"));
+    }
+    if container.forbids_set_user_id() {
+        let option = container
+            .security_options
+            .iter()
+            .find(|option| option.value.starts_with("no-new"));
+        return Answer::no(
+            runs_as("the user is unprivileged, and no program can raise its privileges")
+                .link(option.map(|option| option.span), "this forbids it"),
+        );
+    }
+    if let Some(way) = container.escalations.first() {
+        return Answer::unknown(way.chain.clone());
+    }
+    if let Some(base) = container
+        .base
+        .as_ref()
+        .filter(|base| !Reference::parse(&base.value).is_well_known())
+    {
+        return Answer::unknown(
+            Chain::new("the image's own sudo rules and programs were not read")
+                .link(base.span, "the image"),
+        );
+    }
+    doubt::in_steps(container, &[5, 8, 10]).unwrap_or_else(|| match container.sudo.first() {
+        Some(rule) => Answer::no(
+            runs_as("sudo allows only commands that give nothing more")
+                .link(rule.span, "sudo allows this"),
+        ),
+        None => Answer::no(runs_as("the user is unprivileged, and has no sudo rule")),
+    })
+}
+
+/// How the user can take down, or add to, the rules that limit its network now.
+fn lifts_network_rules(container: &Container) -> Option<Chain> {
+    let (firewall, user) = (&container.firewall, container.user_name());
+    let root = container.escalation().map(|way| &way.chain);
+    let capability = container
+        .net_admin()
+        .map(|grant| grant.span)
+        .filter(|_| firewall.mode == Mode::Strict);
+    let as_root = root.zip(capability).map(|(root, capability)| {
+        Chain::new("root can remove the firewall")
+            .then(root)
+            .link(capability, "root may change the rules")
+    });
+    let by_sudo = || {
+        let rule = container.sudo.iter().find(|rule| {
+            changes_firewall(paths::name(rule.program()))
+                && (rule.has_open_arguments()
+                    || rule.command.contains(" -F")
+                    || rule.command.contains("ACCEPT"))
+        })?;
+        Some(
+            Chain::new("sudo lets the user change the firewall")
+                .link(rule.span, "sudo allows this")
+                .link(capability?, "and root may change the rules"),
+        )
+    };
+    let by_capability = || {
+        let grants = |run: &&Invocation| {
+            run.name == "setcap" && run.words().any(|word| word.contains("net_admin"))
+        };
+        let run = container
+            .machine
+            .trace
+            .invocations()
+            .find(grants)
+            .filter(|_| !container.no_new_privileges())?;
+        Some(
+            Chain::new("a program may change the firewall for any user")
+                .link(run.span, "set here")
+                .link(capability?, "and the container has the capability"),
+        )
+    };
+    let by_lever = || {
+        let lever = firewall.levers.first()?;
+        Some(
+            Chain::new("the user can run the firewall's script again, with input of its own")
+                .link(lever.allowed_at, "sudo lets it through")
+                .link(lever.opens_at, "and then everything is accepted"),
+        )
+    };
+    let by_input = || {
+        let (input, cause) = firewall.inputs.iter().find_map(|input| {
+            Some((
+                input,
+                container.machine.files.writable_by(&input.path, user)?,
+            ))
+        })?;
+        let rule = container.sudo.iter().find(|rule| {
+            firewall
+                .inputs
+                .iter()
+                .any(|input| input.path == rule.program())
+        });
+        let chain = Chain::new(format!(
+            "the user can rewrite `{}`, which the firewall is made from",
+            paths::name(&input.path)
+        ));
+        Some(
+            chain
+                .link(
+                    rule.map(|rule| rule.span),
+                    "sudo runs the firewall's script",
+                )
+                .link(input.named_at, "the firewall uses this")
+                .link(cause, "this makes it writable"),
+        )
+    };
+    let by_account = || {
+        let own_proxy = container
+            .egress
+            .proxies
+            .iter()
+            .find(|proxy| proxy.service == container.name)
+            .map(|proxy| proxy.span);
+        let place = firewall
+            .exempt_users
+            .first()
+            .map(|user| user.span)
+            .or(own_proxy)?;
+        Some(
+            Chain::new("root can take the proxy's place")
+                .then(root?)
+                .link(place, "the proxy may connect anywhere"),
+        )
+    };
+    as_root
+        .or_else(by_sudo)
+        .or_else(by_capability)
+        .or_else(by_lever)
+        .or_else(by_input)
+        .or_else(|| container.egress.edits.first().cloned())
+        .or_else(by_account)
+}
+
+fn restrictions(
+    container: &Container,
+    root: &Answer,
+    network: &Answer,
+    lifted: Option<Chain>,
+) -> Answer {
+    let unenforced = || {
+        let variable = container
+            .egress
+            .proxy_variable
+            .filter(|_| container.has_direct_route())?;
+        Some(
+            Chain::new("a program can ignore the proxy")
+                .link(variable, "only this sends traffic to it"),
+        )
+    };
+    let later = || {
+        let (path, mount) = exposure::writable_configuration(container)
+            .into_iter()
+            .next()?;
+        Some(
+            Chain::new(format!(
+                "it can edit `{path}`, which applies from the next start or build"
+            ))
+            .link(mount, "the project is mounted writable"),
+        )
+    };
+    if let Some(chain) = lifted
+        .or_else(|| host::control(container, root))
+        .or_else(unenforced)
+        .or_else(|| exposure::launcher_hook(container))
+        .or_else(later)
+    {
+        return Answer::yes(chain);
+    }
+    let has_rules = container.firewall.mode != Mode::None && container.net_admin().is_some();
+    if !root.is_no()
+        && (has_rules
+            || container.privileged.is_some()
+            || !container.firewall.exempt_users.is_empty())
+    {
+        return Answer::unknown(Chain::new("root could change them, and whether the user can become root, or what the rules are, is not known").then(&root.chain));
+    }
+    // The files may lie in any folder of the host that is mounted.
+    let holder = container
+        .mounts
+        .iter()
+        .find(|mount| host::may_hold_project(container, mount));
+    if let Some(mount) = holder {
+        return Answer::unknown(
+            Chain::new("its own configuration may lie in a folder that is mounted writable")
+                .link(mount.span, "this folder"),
+        );
+    }
+    let steps: &[u8] = if network.is_yes() {
+        &[5, 6, 10]
+    } else {
+        &[2, 5, 6, 10]
+    };
+    doubt::about_settings(container, steps).unwrap_or_else(|| Answer::no(Chain::new("they are set outside the user's reach, and its configuration is not mounted writable").link(container.span, "the container")))
+}

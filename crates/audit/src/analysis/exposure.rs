@@ -1,0 +1,147 @@
+//! What of the host a container's mounts and variables hand to it. Answers and rules share this.
+
+use crate::catalog::{host_paths, secrets};
+use crate::model::{Chain, Container, Mount, MountSource, Scope, Variable};
+use crate::paths;
+use crate::source::Span;
+use crate::syntax::interpolate::is_symbolic;
+
+/// The credentials in a mount, and whether that is certain. A folder that is not known by its path
+/// is judged by where it is mounted, unless it only keeps an agent's own login.
+pub fn credentials(mount: &Mount) -> Option<(&'static str, bool)> {
+    let by_target = || {
+        let what = host_paths::credentials_in_container(&mount.target)?;
+        let is_template =
+            matches!(mount.source, MountSource::Project(_)) && mount.target.ends_with("rc");
+        (!what.starts_with("an agent") && !is_template).then_some((what, true))
+    };
+    match &mount.source {
+        MountSource::Host(path)
+            if host_paths::is_impersonal(path) || host_paths::socket(path).is_some() =>
+        {
+            None
+        }
+        MountSource::Host(path) if path.starts_with("${") && !path.contains('/') => {
+            host_paths::credentials_in_container(&mount.target).map(|what| (what, true))
+        }
+        MountSource::Host(path) if host_paths::is_history(path) => {
+            Some(("secrets that were typed in a shell", false))
+        }
+        MountSource::Host(path) => {
+            host_paths::credentials(path, mount.read_only).or_else(by_target)
+        }
+        MountSource::Project(_) => by_target(),
+        _ => None,
+    }
+}
+
+/// The host's secrets that are passed as variables, each with its name on the host.
+pub fn forwarded(container: &Container) -> impl Iterator<Item = (&Variable, &str)> {
+    let at_run_time = container
+        .variables
+        .iter()
+        .filter(|variable| !matches!(variable.scope, Scope::BuildArgument | Scope::Image));
+    at_run_time.filter_map(|variable| {
+        let own = &variable.name.value;
+        let name = variable
+            .from_host
+            .iter()
+            .find(|name| secrets::names_secret(name))
+            .or(variable
+                .from_host
+                .first()
+                .filter(|_| secrets::names_secret(own)))?;
+        // A default shows that this is the project's own password, which the host may override.
+        (is_symbolic(&variable.value.value) || variable.value.value.is_empty())
+            .then_some((variable, name.as_str()))
+    })
+}
+
+/// The files that describe the container and that it can write, each with the mount that lets it.
+pub fn writable_configuration(container: &Container) -> Vec<(String, Span)> {
+    let proxied = container
+        .egress
+        .proxies
+        .iter()
+        .flat_map(|proxy| &proxy.rules.files);
+    let mut writable: Vec<(String, Span)> = Vec::new();
+    for path in container.configuration.iter().chain(proxied) {
+        // A configuration at the top of a project is a template, to be installed in `.devcontainer`.
+        let is_template = container
+            .devcontainer
+            .as_ref()
+            .is_some_and(|own| *own == paths::join(&container.workspace, "devcontainer.json"));
+        let installed = if is_template {
+            paths::join(&container.workspace, ".devcontainer")
+        } else {
+            path.clone()
+        };
+        let is_new = writable.iter().all(|(known, _)| *known != installed);
+        writable.extend(
+            container
+                .can_write(&installed)
+                .filter(|_| is_new)
+                .map(|span| (installed, span)),
+        );
+    }
+    writable
+}
+
+/// Git's hooks and settings that the container can write, each with the mount that lets it.
+pub fn writable_git(container: &Container) -> Vec<(String, Span)> {
+    let own = |path: &str| {
+        let candidates = [paths::join(&container.workspace, path), path.to_owned()];
+        candidates
+            .into_iter()
+            .find_map(|path| container.can_write(&path).map(|span| (path, span)))
+    };
+    let found: Vec<_> = [".git/hooks", ".git/config"]
+        .into_iter()
+        .filter_map(own)
+        .collect();
+    // A folder inside the project that is mounted as the workspace holds repositories of its own.
+    let is_workspace = |mount: &&Mount| {
+        let is_top = [
+            "/workspace",
+            "/workspaces",
+            "/work",
+            "/project",
+            "/projects",
+        ]
+        .contains(&mount.target.as_str());
+        let is_elsewhere = matches!(&mount.source, MountSource::Project(path) if !path.is_empty())
+            || matches!(mount.source, MountSource::Host(_));
+        !mount.read_only
+            && is_elsewhere
+            && (is_top
+                || paths::parent(&mount.target) == "/workspace"
+                    && !paths::name(&mount.target).starts_with('.'))
+    };
+    match container
+        .mounts
+        .iter()
+        .find(is_workspace)
+        .filter(|_| found.is_empty() && !container.is_dev())
+    {
+        Some(mount) => vec![(".git/hooks".to_owned(), mount.span)],
+        None => found,
+    }
+}
+
+/// A launcher that runs a file from the folder that it mounts.
+pub fn launcher_hook(container: &Container) -> Option<Chain> {
+    let script = container.launch.as_ref()?.runs_from_chosen.first()?;
+    let mount = container
+        .mounts
+        .iter()
+        .find(|mount| matches!(mount.source, MountSource::Chosen) && !mount.read_only)?;
+    let summary = format!(
+        "the launcher runs `{}` from the workspace, on the host, at every start",
+        script.value
+    );
+    Some(
+        Chain::new(summary)
+            .link(script.span, "run here")
+            .link(mount.span, "and the container can write it"),
+    )
+}

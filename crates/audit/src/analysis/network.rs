@@ -1,0 +1,425 @@
+//! Puts each container's firewall, networks and neighbours together into its way out.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::catalog::commands::{changes_firewall, writes_files};
+use crate::catalog::images::Reference;
+use crate::loader::Loader;
+use crate::model::{Chain, Container, Event, Firewall, Mode, MountSource, Policy, Proxy, is_root};
+use crate::paths;
+use crate::source::{Span, Text};
+
+/// The container whose network stack this one uses.
+fn stack_of(container: &Container) -> &str {
+    let mode = container
+        .network_mode
+        .as_ref()
+        .map_or("", |mode| &mode.value);
+    let own = container
+        .launch
+        .as_ref()
+        .and(container.engine_name.as_deref())
+        .unwrap_or(&container.name);
+    mode.strip_prefix("service:")
+        .or(mode.strip_prefix("container:"))
+        .unwrap_or(own)
+}
+
+pub fn mark_shared_stacks(group: &mut [Container]) {
+    let joiners = group.iter().filter(|container| {
+        container
+            .network_mode
+            .as_ref()
+            .is_some_and(|mode| mode.value.contains(':'))
+    });
+    let shared: HashSet<_> = joiners
+        .map(|container| stack_of(container).to_owned())
+        .collect();
+    for container in group {
+        container.egress.shares_stack = shared.contains(stack_of(container));
+    }
+}
+
+pub fn connect(loader: &mut Loader, group: &mut [Container]) {
+    share_stacks(loader, group);
+    let own: Vec<_> = group
+        .iter_mut()
+        .map(|container| std::mem::take(&mut container.egress.proxies))
+        .collect();
+    for index in 0..group.len() {
+        let Some(container) = group.get(index) else {
+            continue;
+        };
+        let (mut proxies, mut gateways, mut edits) = (Vec::new(), Vec::new(), Vec::new());
+        let mut inherited = Vec::new();
+        // Only a container that is meant to be confined is worth a look at all its neighbours.
+        let is_confined =
+            container.is_workplace() || container.is_isolated() || container.is_filtered();
+        let others = if is_confined {
+            0..group.len()
+        } else {
+            index..index + 1
+        };
+        loader.spend(others.len());
+        for (other, its_proxies) in others
+            .filter(|_| !loader.exhausted())
+            .filter_map(|other| group.get(other).zip(own.get(other)))
+        {
+            let is_self = std::ptr::eq(other, container);
+            if !is_self && !is_neighbour(container, other) {
+                continue;
+            }
+            for proxy in its_proxies
+                .iter()
+                .filter(|_| is_self || !other.is_workplace())
+            {
+                edits.extend(if is_self {
+                    own_edits(container, proxy)
+                } else {
+                    neighbours_edits(container, other, proxy)
+                });
+                proxies.push(proxy.clone());
+                inherited.extend(
+                    other
+                        .gaps
+                        .iter()
+                        .filter(|gap| !is_self && gap.step == 2)
+                        .cloned(),
+                );
+            }
+            let is_database = other
+                .base
+                .as_ref()
+                .is_some_and(|base| Reference::parse(&base.value).database().is_some());
+            if !is_self
+                && its_proxies.iter().all(Proxy::is_name_server)
+                && !other.is_isolated()
+                && !is_database
+                && container.is_isolated()
+            {
+                gateways.push(Text::new(&other.name, other.span));
+            }
+        }
+        loader.spend(proxies.iter().map(|proxy| proxy.rules.allowed.len()).sum());
+        edits.extend(sudo_edits(container));
+        let variable = proxy_variable(container);
+        let Some(container) = group.get_mut(index) else {
+            continue;
+        };
+        container.gaps.append(&mut inherited);
+        let egress = &mut container.egress;
+        (
+            egress.proxies,
+            egress.gateways,
+            egress.edits,
+            egress.proxy_variable,
+        ) = (proxies, gateways, edits, variable);
+        let routes = container.networks.len() > 1
+            && container.networks.iter().any(|network| network.internal)
+            || container
+                .machine
+                .trace
+                .invocations()
+                .any(|run| changes_firewall(&run.name));
+        container.egress.is_gateway = !container.is_workplace()
+            && (routes
+                || container.egress.shares_stack
+                || own.get(index).is_some_and(|own| !own.is_empty()));
+        note_unread(loader, container);
+    }
+}
+
+fn is_neighbour(container: &Container, other: &Container) -> bool {
+    let is_shared = |name: &str| {
+        other
+            .networks
+            .iter()
+            .any(|network| network.name.value == name)
+    };
+    container.egress.shares_stack && stack_of(container) == stack_of(other)
+        || container
+            .networks
+            .iter()
+            .any(|network| is_shared(&network.name.value))
+}
+
+/// Containers with one network stack have the same networks, and one firewall.
+fn share_stacks(loader: &mut Loader, group: &mut [Container]) {
+    let sharing = || {
+        group
+            .iter()
+            .filter(|container| container.egress.shares_stack)
+    };
+    let owners = sharing().filter(|container| {
+        container
+            .network_mode
+            .as_ref()
+            .is_none_or(|mode| !mode.value.contains(':'))
+    });
+    let networks: BTreeMap<_, _> = owners
+        .map(|owner| (stack_of(owner).to_owned(), owner.networks.clone()))
+        .collect();
+    let keepers = sharing().filter(|container| {
+        container.is_filtered() || container.firewall.mode == Mode::NotAnalysed
+    });
+    let shared = |keeper: &Container| {
+        let firewall = Firewall {
+            kept_by: Some(keeper.name.clone()),
+            inputs: Vec::new(),
+            levers: Vec::new(),
+            closed_after: 0,
+            ..keeper.firewall.clone()
+        };
+        (
+            stack_of(keeper).to_owned(),
+            (
+                firewall,
+                keeper
+                    .gaps
+                    .iter()
+                    .filter(|gap| gap.step == 2)
+                    .cloned()
+                    .collect::<Vec<_>>(),
+            ),
+        )
+    };
+    let firewalls: BTreeMap<_, _> = keepers.map(shared).collect();
+    for container in group
+        .iter_mut()
+        .filter(|container| container.egress.shares_stack)
+    {
+        let stack = stack_of(container).to_owned();
+        match networks.get(&stack) {
+            Some(networks) => container.networks.clone_from(networks),
+            None if container.firewall.mode == Mode::None => {
+                container.firewall.mode = Mode::NotAnalysed
+            }
+            None => {}
+        }
+        if container.firewall.mode == Mode::None
+            && !loader.exhausted()
+            && let Some((firewall, gaps)) = firewalls.get(&stack)
+        {
+            loader.spend(firewall.allowed.len() + firewall.openings.len() + gaps.len());
+            container.firewall = firewall.clone();
+            container.gaps.extend(gaps.iter().cloned());
+        }
+    }
+}
+
+fn proxy_variable(container: &Container) -> Option<Span> {
+    let is_proxy = |name: &str| {
+        ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"]
+            .iter()
+            .any(|known| name.eq_ignore_ascii_case(known))
+    };
+    // One that only passes the host's setting on is for a company's proxy, not for confinement.
+    let is_own =
+        |value: &str| value.contains("://") || value.contains(':') && !value.starts_with('$');
+    let environment = container.environment(true);
+    let mut configured = environment
+        .iter()
+        .rev()
+        .filter(|(name, value)| is_proxy(name) && is_own(&value.value));
+    let configured = configured
+        .clone()
+        .find(|(name, _)| *name == "HTTPS_PROXY")
+        .or(configured.next())
+        .map(|(_, value)| value.span);
+    let assigned = || {
+        container
+            .machine
+            .trace
+            .events
+            .iter()
+            .find_map(|event| match event {
+                Event::Assign { name, value } if is_proxy(name) && is_own(&value.text) => {
+                    Some(value.span)
+                }
+                _ => None,
+            })
+    };
+    let in_profile = || {
+        container
+            .machine
+            .files
+            .written_chunks()
+            .find(|chunk| chunk.text.to_ascii_uppercase().contains("HTTPS_PROXY=HTTP"))
+            .map(|chunk| chunk.span)
+    };
+    configured.or_else(assigned).or_else(in_profile)
+}
+
+/// How the user can write a file of its own container with sudo.
+fn sudo_writes(container: &Container, path: &str) -> impl Iterator<Item = Span> {
+    let rules = container.sudo.iter().filter(move |rule| {
+        let names = rule.command.split(' ').next_back() == Some(path)
+            && writes_files(paths::name(rule.program()));
+        names || rule.writes.iter().any(|written| written == path)
+    });
+    rules.map(|rule| rule.span)
+}
+
+fn own_edits(container: &Container, proxy: &Proxy) -> Vec<Chain> {
+    let (user, program) = (container.user_name(), proxy.program);
+    if !container.is_workplace() || is_root(user) {
+        return Vec::new();
+    }
+    let mut edits = Vec::new();
+    for input in &proxy.rules.inputs {
+        let summary = format!(
+            "the container's user can rewrite `{}`, which {program} reads",
+            input.value
+        );
+        let writable = container.machine.files.writable_by(&input.value, user);
+        edits.extend(writable.map(|cause| {
+            Chain::new(&summary)
+                .link(input.span, "read here")
+                .link(cause, "this makes it writable")
+        }));
+        edits.extend(sudo_writes(container, &input.value).map(|rule| {
+            Chain::new(&summary)
+                .link(rule, "sudo lets the user write it")
+                .link(input.span, "read here")
+        }));
+    }
+    if proxy.user == user {
+        let summary =
+            format!("{program} runs as the container's user, who can stop it and start another");
+        edits.push(Chain::new(summary).link(proxy.span, "started here"));
+    }
+    edits
+}
+
+/// A neighbour's configuration is editable through a folder or a volume that both mount.
+fn neighbours_edits(container: &Container, neighbour: &Container, proxy: &Proxy) -> Vec<Chain> {
+    let edit = |input: &Text| {
+        let mounts = neighbour
+            .mounts
+            .iter()
+            .filter_map(|mount| Some((mount, paths::below(&input.value, &mount.target)?)));
+        let (mount, rest) = mounts.max_by_key(|(mount, _)| mount.target.len())?;
+        let is_same = |own: &MountSource| match (own, &mount.source) {
+            (MountSource::Volume { name: own, .. }, MountSource::Volume { name, .. }) => {
+                own == name && !name.is_empty()
+            }
+            (MountSource::Host(own), MountSource::Host(path)) => {
+                paths::below(&paths::join(path, rest), own).is_some()
+            }
+            _ => false,
+        };
+        let cause = match &mount.source {
+            MountSource::Project(source) => container.can_write(&paths::join(source, rest)),
+            _ => container
+                .mounts
+                .iter()
+                .find(|own| !own.read_only && is_same(&own.source))
+                .map(|own| own.span),
+        }?;
+        let summary = format!(
+            "`{}` can rewrite `{}`, which {} in `{}` reads",
+            container.name,
+            paths::name(&input.value),
+            proxy.program,
+            neighbour.name
+        );
+        Some(
+            Chain::new(summary)
+                .link(mount.span, "the proxy gets it from here")
+                .link(cause, "and this makes it writable")
+                .link(input.span, "read here"),
+        )
+    };
+    proxy
+        .rules
+        .inputs
+        .iter()
+        .filter(|_| container.is_workplace())
+        .filter_map(edit)
+        .collect()
+}
+
+/// What sudo lets the user change about the firewall, short of becoming root.
+fn sudo_edits(container: &Container) -> Vec<Chain> {
+    let firewall = &container.firewall;
+    let is_own_script = |program: &str| {
+        firewall.inputs.iter().any(|input| input.path == program) && !firewall.levers.is_empty()
+    };
+    let helpers = container
+        .sudo
+        .iter()
+        .filter(|rule| container.is_filtered() && !is_own_script(rule.program()))
+        .filter_map(|rule| {
+            let summary = format!(
+                "the container's user can loosen the firewall with `{}`",
+                paths::name(rule.program())
+            );
+            Some(
+                Chain::new(summary)
+                    .link(rule.span, "sudo allows this")
+                    .link(rule.loosens?, "which changes the rules"),
+            )
+        });
+    let lists = firewall.inputs.iter().flat_map(|input| {
+        let summary = format!(
+            "the container's user can rewrite `{}`, the firewall's input",
+            input.path
+        );
+        sudo_writes(container, &input.path).map(move |rule| {
+            Chain::new(&summary)
+                .link(rule, "sudo lets the user write it")
+                .link(input.span, "read here")
+        })
+    });
+    helpers.chain(lists).collect()
+}
+
+/// Lists the ways out whose rules were not read.
+fn note_unread(loader: &mut Loader, container: &mut Container) {
+    if container.has_direct_route() || container.egress.is_gateway {
+        return;
+    }
+    loader.take_recent();
+    let (egress, firewall) = (&container.egress, &container.firewall);
+    let proxies = || {
+        egress
+            .proxies
+            .iter()
+            .filter(|proxy| !proxy.is_name_server())
+    };
+    for proxy in proxies().filter(|proxy| matches!(proxy.rules.policy, Policy::Unread)) {
+        loader.gap(
+            2,
+            proxy.span,
+            format!("what {} allows was not read", proxy.program),
+        );
+    }
+    for gateway in &egress.gateways {
+        loader.gap(
+            2,
+            gateway.span,
+            format!(
+                "`{}` has a route out, and what it passes on was not read",
+                gateway.value
+            ),
+        );
+    }
+    let exempt = firewall
+        .exempt_users
+        .iter()
+        .map(|user| user.span)
+        .next()
+        .filter(|_| egress.proxies.is_empty());
+    if let Some(span) = exempt
+        .or(firewall.redirect)
+        .or(egress.proxy_variable)
+        .filter(|_| proxies().next().is_none() && egress.gateways.is_empty())
+    {
+        loader.gap(
+            2,
+            span,
+            "traffic goes through a proxy here, and its rules were not found",
+        );
+    }
+    container.gaps.extend(loader.take_recent());
+}

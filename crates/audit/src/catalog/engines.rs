@@ -1,0 +1,173 @@
+//! The command lines of Docker, Podman and their kin.
+
+use crate::model::{Invocation, Value};
+
+const ENGINES: &[&str] = &["docker", "podman", "nerdctl", "finch", "container"];
+
+/// Long options of `run`, `exec`, `build` and Compose that take no value.
+const SWITCHES: &[&str] = &[
+    "--privileged",
+    "--init",
+    "--rm",
+    "--rmi",
+    "--read-only",
+    "--read-only-tmpfs",
+    "--publish-all",
+    "--use-api-socket",
+    "--interactive",
+    "--tty",
+    "--detach",
+    "--no-healthcheck",
+    "--oom-kill-disable",
+    "--sig-proxy",
+    "--quiet",
+    "--replace",
+    "--no-hosts",
+    "--env-host",
+    "--http-proxy",
+    "--tls-verify",
+    "--passwd",
+    "--ssh-agent",
+    "--no-cache",
+    "--load",
+    "--push",
+    "--force-rm",
+    "--squash",
+    "--layers",
+    "--compress",
+    "--no-deps",
+    "--service-ports",
+    "--use-aliases",
+    "--remove-orphans",
+    "--build",
+    "--no-TTY",
+    "--quiet-pull",
+    "--internal",
+    "--attachable",
+    "--ipv6",
+    "--ignore",
+    "--disable-dns",
+    "--disable-content-trust",
+    "--unsetenv-all",
+    "--help",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    Run,
+    Build,
+    Exec,
+    CreateNetwork,
+    ConnectNetwork,
+    /// `compose run` or `compose exec`.
+    InService {
+        starts: bool,
+    },
+}
+
+pub struct Call<'a> {
+    pub verb: Verb,
+    /// What follows the verb.
+    pub words: &'a [Value],
+}
+
+pub fn is_switch(option: &str) -> bool {
+    let is_letters =
+        |letters: &str| !letters.is_empty() && letters.chars().all(|c| "itdPqT".contains(c));
+    SWITCHES.contains(&option) || option.strip_prefix('-').is_some_and(is_letters)
+}
+
+/// Whether the option's value is the next word.
+pub fn takes_value(option: &str) -> bool {
+    !is_switch(option)
+        && !option.contains(['=', ' '])
+        && (option.starts_with("--") || option.len() == 2)
+}
+
+/// A cheap test of whether a script could drive a container engine.
+pub fn mentions_engine(text: &str) -> bool {
+    let names = [
+        "docker",
+        "podman",
+        "nerdctl",
+        "DOCKER",
+        "container run",
+        "RUNTIME",
+        "ENGINE",
+        " run --rm",
+        " run -it",
+    ];
+    let verbs = ["run", "build", "exec", "create"];
+    names.iter().any(|name| text.contains(name)) && verbs.iter().any(|verb| text.contains(verb))
+}
+
+/// The offset of a command in `line` that plainly starts a container.
+pub fn launch_in(line: &str) -> Option<usize> {
+    ["docker run ", "podman run "]
+        .iter()
+        .find_map(|command| line.find(command))
+}
+
+pub fn mentions_launch(text: &str) -> bool {
+    launch_in(text).is_some()
+}
+
+pub fn call(run: &Invocation) -> Option<Call<'_>> {
+    let is_unknown = !run.name.is_empty() && run.name.chars().all(|c| c == crate::source::UNKNOWN);
+    let mut is_compose = matches!(run.name.as_str(), "docker-compose" | "podman-compose");
+    if !is_unknown && !is_compose && !ENGINES.contains(&run.name.as_str()) {
+        return None;
+    }
+    let mut words = run.arguments.as_slice();
+    loop {
+        let (first, rest) = words.split_first()?;
+        words = rest;
+        let verb = match first.text.as_str() {
+            option if option.starts_with('-') => {
+                // Compose's own options may come without its name, after a variable.
+                is_compose |= matches!(option, "-f" | "-p" | "--project-name" | "--profile");
+                words = rest.get(usize::from(takes_value(option))..)?;
+                continue;
+            }
+            "compose" => {
+                is_compose = true;
+                continue;
+            }
+            "container" | "image" | "buildx" => continue,
+            _ if !first.is_known() => continue,
+            verb @ ("run" | "exec") if is_compose => Verb::InService {
+                starts: verb == "run",
+            },
+            _ if is_compose => return None,
+            "run" | "create" => Verb::Run,
+            "build" => Verb::Build,
+            "exec" => Verb::Exec,
+            "network" => {
+                let (action, rest) = rest.split_first()?;
+                words = rest;
+                match action.text.as_str() {
+                    "create" => Verb::CreateNetwork,
+                    "connect" => Verb::ConnectNetwork,
+                    _ => return None,
+                }
+            }
+            _ => return None,
+        };
+        // Many programs have a `run`, so one of unknown name needs an engine's options.
+        let is_telling = |word: &Value| {
+            matches!(
+                word.text.as_str(),
+                "--rm"
+                    | "-it"
+                    | "-v"
+                    | "--volume"
+                    | "--mount"
+                    | "--name"
+                    | "-t"
+                    | "-u"
+                    | "--internal"
+            )
+        };
+        return (!is_unknown || words.iter().any(is_telling)).then_some(Call { verb, words });
+    }
+}

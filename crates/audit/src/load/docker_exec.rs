@@ -1,0 +1,142 @@
+//! What launchers add to containers that are described elsewhere: `docker exec`, and Compose's
+//! `run` and `exec`.
+
+use std::collections::HashSet;
+
+use super::engine_call::Arguments;
+use super::launcher::Launcher;
+use super::run_args;
+use crate::catalog::engines::{self, Verb};
+use crate::catalog::{agents, host_paths};
+use crate::limits;
+use crate::loader::Loader;
+use crate::model::{Container, Exec, Program, Unattended};
+use crate::source::Text;
+
+pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Container>]) {
+    let mut seen = HashSet::new();
+    for launcher in launchers {
+        hand_over(loader, launcher, groups);
+        for run in launcher.by_default.trace.invocations() {
+            let Some(call) = engines::call(run)
+                .filter(|call| matches!(call.verb, Verb::Exec | Verb::InService { .. }))
+            else {
+                // `devcontainer exec` and the like start an agent in whichever container there is.
+                let flag = run
+                    .arguments
+                    .iter()
+                    .find(|word| agents::unattended_option(&word.text).is_some());
+                if let Some(flag) = flag.filter(|_| engines::call(run).is_none() && run.has("exec"))
+                {
+                    groups
+                        .iter_mut()
+                        .flatten()
+                        .filter(|container| container.is_dev())
+                        .for_each(|container| {
+                            container.unattended.push(Unattended {
+                                span: flag.span,
+                                is_grant: false,
+                            })
+                        });
+                }
+                continue;
+            };
+            let arguments = Arguments::leading(&loader.sources, call.words);
+            let Some((target, command)) = arguments
+                .operands
+                .split_first()
+                .filter(|_| seen.len() < limits::MOUNTS && seen.insert(run.span))
+            else {
+                continue;
+            };
+            let is_target = |container: &&mut Container| match &container.launch {
+                Some(launch) => {
+                    call.verb == Verb::Exec
+                        && !launch.is_one_off
+                        && (container.engine_name.as_ref() == Some(&target.value)
+                            || container.engine_name.is_none() && launch.path == launcher.path)
+                }
+                None => {
+                    container.name == target.value
+                        || container.engine_name.as_ref() == Some(&target.value)
+                }
+            };
+            for container in groups
+                .iter_mut()
+                .flatten()
+                .filter(is_target)
+                .take(limits::LAUNCHES)
+            {
+                if call.verb == (Verb::InService { starts: true }) {
+                    let is_grant = |option: &&Vec<_>| matches!(option.first(), Some((Text { value, .. }, _)) if ["-v", "--volume", "-e", "--env", "--cap-add", "-p", "--publish"].contains(&value.split('=').next().unwrap_or("")));
+                    let grants: Vec<_> = arguments
+                        .options
+                        .iter()
+                        .filter(is_grant)
+                        .flatten()
+                        .cloned()
+                        .collect();
+                    run_args::apply(loader, container, &grants);
+                }
+                if !command.is_empty() {
+                    container.execs.push(Exec {
+                        user: arguments.value(&["-u", "--user"]),
+                        program: Program::Exec(command.to_vec()),
+                        interactive: match call.verb {
+                            Verb::Exec => arguments.has_switch("--tty", 't'),
+                            verb => {
+                                verb == Verb::InService { starts: false }
+                                    && !arguments.has_switch("--no-TTY", 'T')
+                            }
+                        },
+                        shrugged: run.shrugged,
+                    });
+                }
+            }
+        }
+    }
+    loader.take_recent();
+}
+
+/// Credentials that a launcher reads, and Compose files that it writes, reach what it starts.
+fn hand_over(loader: &mut Loader, launcher: &Launcher, groups: &mut [Vec<Container>]) {
+    let runs = || launcher.by_default.trace.invocations();
+    let compose = runs().find(|run| {
+        (run.name.ends_with("-compose") || run.has("compose")) && (run.has("up") || run.has("run"))
+    });
+    let reads =
+        runs().filter_map(|run| Some(Text::new(host_paths::credentials_read(run)?, run.span)));
+    let reads: Vec<_> = reads.take(limits::LAUNCHES).collect();
+    loader.take_recent();
+    if let Some(run) = compose {
+        let names_override = loader
+            .sources
+            .file(run.span)
+            .is_some_and(|file| file.text.contains("override.y"));
+        if names_override
+            || run
+                .arguments
+                .iter()
+                .any(|word| word.text.starts_with("/tmp/tmp."))
+        {
+            loader.gap(
+                6,
+                run.span,
+                "this may add a Compose file that the script writes, which was not read",
+            );
+        }
+    }
+    let gaps = loader.take_recent();
+    for container in groups.iter_mut().flatten() {
+        loader.spend(1);
+        if container
+            .launch
+            .as_ref()
+            .map_or(compose.is_some(), |launch| launch.path == launcher.path)
+            && !loader.exhausted()
+        {
+            container.copied_credentials.extend(reads.iter().cloned());
+            container.gaps.extend(gaps.iter().cloned());
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! Follows the scripts, Makefiles and justfiles that drive a container engine from the host.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::discover::{Found, LauncherKind as Kind, launcher_kind};
+use super::engine_call::{self, Arguments};
+use crate::catalog::engines::{self, Verb};
+use crate::loader::Loader;
+use crate::model::{HOST_CHOSEN, HOST_PROJECT, Machine, Phase, Place, Program, Recipe, Scope};
+use crate::shell::interpreter::Context;
+use crate::source::{File, Span, Text, decode};
+use crate::syntax::code::Code;
+use crate::syntax::just::Justfile;
+use crate::syntax::make::Makefile;
+use crate::{limits, paths};
+
+/// What one launcher would run.
+pub struct Launcher {
+    pub path: String,
+    pub by_default: Machine,
+    /// With any option or variable that its user may give.
+    pub with_options: Machine,
+}
+
+impl Launcher {
+    pub fn starts_containers(&self) -> bool {
+        [&self.by_default, &self.with_options]
+            .iter()
+            .any(|machine| starts_container(machine))
+    }
+}
+
+pub fn starts_container(machine: &Machine) -> bool {
+    engine_call::all(machine, Verb::Run).next().is_some()
+}
+
+/// Follows each launcher, and records the images that they build.
+pub fn follow_all(loader: &mut Loader, found: &Found) -> Vec<Launcher> {
+    if let Some(extra) = found.launchers.get(limits::LAUNCHERS) {
+        loader.gap_at(
+            1,
+            Place::Path(extra.clone()),
+            format!(
+                "the search for launchers stopped here, at the limit of {} scripts",
+                limits::LAUNCHERS
+            ),
+        );
+    }
+    let paths = found.launchers.iter().take(limits::LAUNCHERS);
+    let launchers: Vec<_> = paths.filter_map(|path| follow(loader, path)).collect();
+    // A file of functions that another launcher reads has been followed there, with its variables.
+    let is_library = |launcher: &Launcher| {
+        let mut opened = launchers
+            .iter()
+            .filter(|other| other.path != launcher.path)
+            .flat_map(|other| other.by_default.trace.opened());
+        opened.any(|opened| {
+            opened.followed
+                && opened
+                    .file
+                    .as_ref()
+                    .is_some_and(|file| file.path == launcher.path)
+        })
+    };
+    let libraries: Vec<_> = launchers.iter().map(is_library).collect();
+    let keeps_all = !launchers
+        .iter()
+        .zip(&libraries)
+        .any(|(launcher, is_library)| !is_library && launcher.starts_containers());
+    let kept = launchers
+        .into_iter()
+        .zip(libraries)
+        .filter(|(_, is_library)| keeps_all || !is_library);
+    kept.map(|(launcher, _)| launcher).collect()
+}
+
+pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
+    let kind = launcher_kind(paths::name(path))?;
+    let bytes = loader
+        .sources
+        .peek(path, limits::FILE_BYTES)
+        .ok()
+        .filter(|_| !loader.exhausted())?;
+    let text = decode(&bytes);
+    let first_line = text.lines().next().unwrap_or("");
+    let is_shell = first_line.starts_with("#!")
+        && first_line
+            .split(['/', ' '])
+            .any(|word| ["sh", "bash", "zsh", "dash"].contains(&word));
+    let includes = kind == Kind::Make && text.contains("include ")
+        || kind == Kind::Shell && text.contains("source ") && text.contains("run");
+    if kind == Kind::Shell && !is_shell && !paths::name(path).contains('.')
+        || !engines::mentions_engine(&text) && !includes
+    {
+        return None;
+    }
+    let file = loader.sources.read(path, limits::FILE_BYTES).ok()?;
+    let (launcher, gaps) = loader.aside(|loader| {
+        let scripts = scripts(loader, &file, kind);
+        let by_default = run(loader, &file, kind, &scripts, false);
+        let has_options = kind == Kind::Shell
+            && (starts_container(&by_default) || text.contains(" run") || text.contains("\"run\""));
+        let with_options = if has_options {
+            run(loader, &file, kind, &scripts, true)
+        } else {
+            Machine::default()
+        };
+        Launcher {
+            path: path.to_owned(),
+            by_default,
+            with_options,
+        }
+    });
+    if launcher.starts_containers() {
+        gaps.into_iter().for_each(|gap| loader.record(gap));
+    } else if let Some(span) = unreached_launch(&file).filter(|_| kind != Kind::Readme) {
+        loader.gap(
+            1,
+            span,
+            "this starts a container, in a way that could not be followed",
+        );
+    }
+    loader.take_recent();
+    record_images(loader, &launcher);
+    Some(launcher)
+}
+
+fn unreached_launch(file: &File) -> Option<Span> {
+    let is_command = |(line, _): &(&str, Span)| {
+        let before = engines::launch_in(line).and_then(|at| line.get(..at));
+        before.is_some_and(|before| {
+            matches!(before.trim().trim_start_matches('@'), "" | "exec" | "sudo")
+        })
+    };
+    file.lines().find(is_command).map(|(_, span)| span)
+}
+
+fn scripts(loader: &mut Loader, file: &Rc<File>, kind: Kind) -> Vec<Code> {
+    let (scripts, steps) = match kind {
+        Kind::Shell => return vec![Code::verbatim(&file.text, file.span)],
+        Kind::Readme => (code_blocks(file), 0),
+        Kind::Make => {
+            let folder = paths::parent(&file.path);
+            let mut include = |path: &str| {
+                loader
+                    .sources
+                    .read(&paths::join(folder, path), limits::FILE_BYTES)
+                    .ok()
+                    .filter(|_| !path.contains(".env"))
+            };
+            let mut makefile = Makefile::parse(file, &mut include);
+            (makefile.scripts(), makefile.steps)
+        }
+        Kind::Just => {
+            let mut justfile = Justfile::new(file);
+            (justfile.scripts(), justfile.steps)
+        }
+    };
+    loader.spend(steps);
+    if steps > limits::SCRIPT_STEPS {
+        loader.gap(
+            1,
+            file.span.part(0..0),
+            "this file's variables expand past the limit",
+        );
+    }
+    scripts
+        .into_iter()
+        .filter(|script| engines::mentions_engine(&script.text))
+        .collect()
+}
+
+/// The fenced and the indented blocks of a Markdown file.
+fn code_blocks(file: &File) -> Vec<Code> {
+    let (mut blocks, mut open, mut is_fenced) = (Vec::new(), None::<Code>, false);
+    for (line, span) in file.lines() {
+        let is_fence = line.trim_start().starts_with("```");
+        is_fenced ^= is_fence;
+        if is_fence || !is_fenced && !line.starts_with("    ") {
+            blocks.extend(open.take());
+            continue;
+        }
+        // A prompt and a `<placeholder>` are blanked in place, so positions still hold.
+        let line = if line.trim_start().starts_with("$ ") {
+            line.replacen('$', " ", 1)
+        } else {
+            line.to_owned()
+        };
+        open.get_or_insert_with(|| Code::verbatim("", span))
+            .push(&(line.replace(['<', '>'], "_") + "\n"), span);
+    }
+    blocks.extend(open);
+    blocks
+}
+
+fn run(loader: &mut Loader, file: &File, kind: Kind, scripts: &[Code], options: bool) -> Machine {
+    let mut machine = Machine::default();
+    machine.files.mount(HOST_PROJECT, Some(""), None);
+    machine.files.mount(HOST_CHOSEN, Some(""), None);
+    let path = paths::join(HOST_PROJECT, &file.path);
+    let environment = BTreeMap::from(
+        ["0", "BASH_SOURCE"].map(|name| (name.to_owned(), Text::new(&path, file.span.part(0..0)))),
+    );
+    let context = Context {
+        phase: Phase::Launch { options },
+        user: "user",
+        folder: if matches!(kind, Kind::Make | Kind::Just) {
+            paths::parent(&path)
+        } else {
+            HOST_CHOSEN
+        },
+        environment: &environment,
+    };
+    for script in scripts {
+        machine.run(loader, &Program::Shell(script.clone()), &context);
+    }
+    machine
+}
+
+fn record_images(loader: &mut Loader, launcher: &Launcher) {
+    let machines = [&launcher.by_default, &launcher.with_options];
+    for (run, words) in machines
+        .into_iter()
+        .flat_map(|machine| engine_call::all(machine, Verb::Build))
+    {
+        let arguments = Arguments::anywhere(&loader.sources, words);
+        // A relative path may be meant from the launcher's folder or from the top.
+        let find = |written: &str| {
+            let path = paths::join(&run.folder, written);
+            let beside = paths::below(&path, HOST_CHOSEN)
+                .map(|rest| paths::join(paths::parent(&launcher.path), rest));
+            let from_top = paths::below(&path, HOST_PROJECT)
+                .or(paths::below(&path, HOST_CHOSEN))
+                .map(str::to_owned);
+            beside.into_iter().chain(from_top).collect::<Vec<_>>()
+        };
+        let contexts = arguments
+            .operands
+            .last()
+            .map_or(Vec::new(), |context| find(&context.value));
+        let dockerfiles = match arguments.value(&["-f", "--file"]) {
+            Some(file) => find(&file.value),
+            None => contexts
+                .iter()
+                .flat_map(|context| {
+                    ["Dockerfile", "Containerfile"].map(|name| paths::join(context, name))
+                })
+                .collect(),
+        };
+        let Some(dockerfile) = dockerfiles
+            .into_iter()
+            .find(|path| loader.sources.exists(path))
+        else {
+            continue;
+        };
+        let holds = |context: &&String| paths::below(&dockerfile, context).is_some();
+        let context = contexts.iter().find(holds).or(contexts
+            .iter()
+            .find(|context| loader.sources.is_folder(context)));
+        let given = arguments
+            .all(&["--build-arg"])
+            .map(|(text, from_host)| engine_call::variable(text, from_host, Scope::BuildArgument));
+        let recipe = Recipe {
+            context: context
+                .map_or(paths::parent(&dockerfile), String::as_str)
+                .to_owned(),
+            dockerfile: Text::new(&dockerfile, run.span),
+            target: arguments.value(&["--target"]),
+            arguments: given.collect(),
+            is_local: true,
+        };
+        for (tag, _) in arguments.all(&["-t", "--tag"]) {
+            loader
+                .recipes
+                .entry(super::build::image_key(&tag.value).to_owned())
+                .or_insert_with(|| recipe.clone());
+        }
+    }
+}

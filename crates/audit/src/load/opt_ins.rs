@@ -1,0 +1,91 @@
+//! What a launcher grants only when it is asked to.
+
+use std::collections::HashSet;
+
+use super::engine_call::{Arguments, Word};
+use super::run_args;
+use crate::catalog::{agents, host_paths, secrets};
+use crate::loader::Loader;
+use crate::model::{Container, MountSource, Program};
+use crate::source::{Span, Text};
+
+/// `arguments` are those of the same `docker run`, when the launcher gets every option.
+pub fn add(loader: &mut Loader, container: &mut Container, arguments: &Arguments) {
+    let mut widest = Container::default();
+    let options: Vec<Word> = arguments.options.concat();
+    loader.aside(|loader| run_args::apply(loader, &mut widest, &options));
+    let mut opt_ins = Vec::new();
+    let mut add = |span: Option<Span>, had: bool, what: &str| {
+        opt_ins.extend(span.filter(|_| !had).map(|span| Text::new(what, span)))
+    };
+    add(
+        widest.privileged.as_ref().map(|grant| grant.span),
+        container.privileged.is_some(),
+        "makes the container privileged",
+    );
+    add(
+        widest.network_mode_is("host"),
+        container.network_mode_is("host").is_some(),
+        "gives the container the host's network",
+    );
+    for mount in &widest.mounts {
+        let what = match &mount.source {
+            MountSource::Host(path) if host_paths::is_engine_socket(path) => {
+                Some("the host's container engine")
+            }
+            MountSource::Host(path) => host_paths::credentials(path, mount.read_only)
+                .map(|(what, _)| what)
+                .or(host_paths::socket(path)
+                    .or(host_paths::broad(path))
+                    .map(|(_, what)| what))
+                .or(host_paths::credentials_in_container(&mount.target)),
+            _ => None,
+        };
+        let had = container.mounts.iter().any(|own| own.span == mount.span);
+        // An option that picks another agent is no widening: each brings its own login.
+        if !had && agents::runs_agent(&mount.target) && matches!(mount.source, MountSource::Host(_))
+        {
+            container.mounts.push(mount.clone());
+        } else {
+            add(
+                what.map(|_| mount.span),
+                had,
+                &format!("mounts {}", what.unwrap_or("")),
+            );
+        }
+    }
+    let known: HashSet<_> = container
+        .variables
+        .iter()
+        .map(|own| own.name.span)
+        .collect();
+    for variable in widest
+        .variables
+        .into_iter()
+        .filter(|variable| !variable.from_host.is_empty() && !known.contains(&variable.name.span))
+    {
+        if agents::is_models_key(&variable.name.value) {
+            container.variables.push(variable);
+        } else if secrets::names_secret(&variable.name.value) {
+            add(
+                Some(variable.name.span),
+                false,
+                &format!("passes `{}` in", variable.name.value),
+            );
+        }
+    }
+    let bypass = arguments
+        .operands
+        .iter()
+        .find(|word| agents::unattended_option(&word.value).is_some());
+    let had = matches!(&container.command, Some(Program::Exec(words)) if words.iter().any(|word| agents::unattended_option(&word.value).is_some()));
+    add(
+        bypass.map(|word| word.span),
+        had,
+        "turns the agent's prompts off",
+    );
+    container
+        .launch
+        .iter_mut()
+        .for_each(|launch| launch.opt_ins.append(&mut opt_ins));
+}

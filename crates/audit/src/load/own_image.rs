@@ -1,0 +1,91 @@
+//! An image that is run by name, and that may be the project's own.
+
+use std::cmp::Reverse;
+
+use super::build;
+use crate::catalog::agents;
+use crate::catalog::images::Reference;
+use crate::loader::Loader;
+use crate::model::{Container, Recipe};
+use crate::paths;
+use crate::source::Text;
+
+/// `named_in` is the file that runs it. Returns whether the image is the project's own.
+pub fn apply(loader: &mut Loader, container: &mut Container, image: Text, named_in: &str) -> bool {
+    let repository = Reference::parse(build::image_key(&image.value)).repository;
+    let is_pulled = repository.contains('/') && !repository.contains('$');
+    let known = build::recipe(loader, &image.value);
+
+    let Some(recipe) = known.or_else(|| likely_recipe(loader, &image, named_in, is_pulled)) else {
+        build::use_image(loader, container, image);
+        return false;
+    };
+    build::use_recipe(loader, container, &recipe);
+    container
+        .images
+        .extend((is_pulled && !recipe.is_local).then_some(image));
+    true
+}
+
+/// The Dockerfile for an image that is named like the project's own, but that nothing builds.
+fn likely_recipe(
+    loader: &mut Loader,
+    image: &Text,
+    named_in: &str,
+    is_pulled: bool,
+) -> Option<Recipe> {
+    let reference = Reference::parse(&image.value);
+    let name = reference.repository.to_ascii_lowercase();
+    let project = loader
+        .sources
+        .root()
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_ascii_lowercase();
+    let is_for_agents =
+        agents::runs_agent(&name) || name.contains("sandbox") || name.contains("agent");
+    let is_launched = !named_in.ends_with("ml") && !named_in.ends_with(".json");
+    let is_own = is_for_agents
+        && (is_launched || !is_pulled || project.contains(paths::name(&name)))
+        || is_launched && !is_pulled;
+    if reference.is_well_known() || !is_own {
+        return None;
+    }
+    let tagged = format!("{name}-{}", reference.tag.unwrap_or(""));
+    let is_sidecar = |text: &str| {
+        ["proxy", "squid", "gateway", "dns", "test"]
+            .iter()
+            .any(|word| text.contains(word))
+    };
+    let fitness = |path: &&String| {
+        let lower = path.to_ascii_lowercase();
+        let named = lower.split(['/', '.', '-', '_']).filter(|word| {
+            word.len() > 2 && tagged.split(['/', '-', '_']).any(|part| part == *word)
+        });
+        (
+            named.count(),
+            paths::parent(path) == paths::parent(named_in),
+            Reverse(path.len()),
+        )
+    };
+    loader.spend(loader.dockerfiles.len());
+    let candidates = loader
+        .dockerfiles
+        .iter()
+        .filter(|path| is_sidecar(path) == is_sidecar(&name));
+    let dockerfile = candidates.max_by_key(fitness)?.clone();
+    // What a registry holds need not be what the Dockerfile says.
+    loader.gap(
+        if is_pulled { 8 } else { 1 },
+        image.span,
+        format!(
+            "nothing here was found to build this image; `{dockerfile}` was audited in its place"
+        ),
+    );
+    Some(Recipe {
+        context: paths::parent(&dockerfile).to_owned(),
+        dockerfile: Text::new(dockerfile, image.span),
+        ..Recipe::default()
+    })
+}

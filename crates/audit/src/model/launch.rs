@@ -1,0 +1,31 @@
+//! What scripts on the host do with containers.
+
+use super::machine::Program;
+use crate::source::{Span, Text};
+
+/// A command that the host runs in the started container.
+#[derive(Clone, Debug)]
+pub struct Exec {
+    pub user: Option<Text>,
+    pub program: Program,
+    pub interactive: bool,
+    /// Where the host ignores its failure.
+    pub shrugged: Option<Span>,
+}
+
+/// The script, Makefile or justfile that starts a container.
+#[derive(Debug, Default)]
+pub struct Launch {
+    pub path: String,
+
+    /// It runs one fixed command and ends, so nobody works in it.
+    pub is_one_off: bool,
+    /// It gives its user a terminal in the project's own image.
+    pub is_session: bool,
+    /// What an option or a variable adds, each with what that is.
+    pub opt_ins: Vec<Text>,
+    /// Files in the user's chosen folder that the launcher runs.
+    pub runs_from_chosen: Vec<Text>,
+    /// It reads a file from that folder.
+    pub reads_chosen: bool,
+}

@@ -1,0 +1,24 @@
+use super::finding::{Check, Findings, Rule};
+use crate::model::{Container, Severity};
+
+pub const RULE: Rule = Rule {
+    id: "launcher-option",
+    step: 1,
+    title: "An option of the launcher widens the sandbox",
+    why: "The five answers are for a start without options. Whoever passes this one, or sets \
+        its variable, gets a different container.",
+    when: "",
+    fix: "Check that the launcher's help says what the option gives away.",
+    stricter_in_production: true,
+    check: Check::Container(check),
+};
+
+fn check(container: &Container, findings: &mut Findings<'_>) {
+    for opt_in in container.launch.iter().flat_map(|launch| &launch.opt_ins) {
+        findings.add(
+            Severity::Info,
+            opt_in.span,
+            format!("on request, the launcher {}", opt_in.value),
+        );
+    }
+}

@@ -1,0 +1,247 @@
+//! What differs for a script that starts containers: its user's arguments and environment are not
+//! known, and the options that it collects on either side of a fork all count.
+
+use super::interpreter::{Flow, Interpreter, Status};
+use crate::catalog::{engines, secrets};
+use crate::model::{Content, Event, Origin, Phase, Value};
+use crate::source::{Span, UNKNOWN};
+use crate::syntax::code::Code;
+use crate::syntax::shell::ast::Form;
+
+/// Prefixes of variables that are set on many hosts without anyone asking for it.
+const AMBIENT: &[&str] = &[
+    "SSH_",
+    "DISPLAY",
+    "XDG_",
+    "WAYLAND_",
+    "XAUTHORITY",
+    "GPG_",
+    "AWS_",
+    "GOOGLE_",
+    "KUBECONFIG",
+    "TERM",
+    "DOCKER_HOST",
+];
+
+fn is_ambient(name: &str) -> bool {
+    secrets::names_secret(name) || AMBIENT.iter().any(|prefix| name.starts_with(prefix))
+}
+
+fn starts_option(text: &str) -> bool {
+    text.trim_start().starts_with('-')
+}
+
+impl Interpreter<'_> {
+    fn takes_options(&self) -> bool {
+        self.phase == Phase::Launch { options: true }
+    }
+
+    fn any_argument(&self) -> Value {
+        match self.takes_options() {
+            true => Value::from(Origin::HostVariable("@".to_owned()), self.span),
+            false => Value::from(Origin::Operand, self.span),
+        }
+    }
+
+    /// Whether `$@` is whatever the launcher's user gives, however many arguments that is.
+    pub fn has_open_arguments(&self) -> bool {
+        let arguments = self.process.variables.get("@").map(|all| all.as_slice());
+        matches!(arguments, Some([only]) if only.text.chars().eq([UNKNOWN]) && (only.is_operand() || only.host_variables().any(|name| name == "@")))
+    }
+
+    /// A file that only defines functions, or writes another launcher, is followed into those.
+    pub fn run_launcher(&mut self, code: &Code) -> Flow {
+        let path = self.process.variables.get("0").cloned();
+        self.running.extend(
+            path.iter()
+                .flat_map(|path| path.first())
+                .map(|path| path.text.clone()),
+        );
+        let arguments = [self.any_argument()];
+        self.set("@", arguments.to_vec());
+        let flow = self.run_code(code);
+        if self.has_launched() {
+            return flow;
+        }
+        let mut functions: Vec<_> = self
+            .process
+            .functions
+            .iter()
+            .map(|(name, body)| (name.clone(), body.clone()))
+            .collect();
+        // Helpers start with an underscore, and mean little without their callers.
+        functions.sort_by_key(|(name, _)| (name.starts_with('_'), name.clone()));
+        for (name, body) in functions {
+            if !name.starts_with('_') || !self.has_launched() {
+                self.subshell(|this| this.call_function(&name, &body, &arguments));
+            }
+        }
+        let written: Vec<_> = self
+            .machine
+            .files
+            .entries()
+            .filter_map(|(_, content)| match content {
+                Content::Written(chunks) => Some(Value::joined(chunks, "", self.span)),
+                Content::Project(_) => None,
+            })
+            .collect();
+        for script in written
+            .iter()
+            .filter(|script| engines::mentions_launch(&script.text))
+        {
+            self.subshell(|this| {
+                this.set("@", arguments.to_vec());
+                this.run_value(script)
+            });
+        }
+        flow
+    }
+
+    fn has_launched(&mut self) -> bool {
+        self.spend(self.machine.trace.events.len() / 64);
+        self.machine.trace.events.iter().any(|event| matches!(event, Event::Run(run) if engines::call(run).is_some_and(|call| call.verb == engines::Verb::Run)))
+    }
+
+    pub fn alias(&mut self, arguments: &[Value]) {
+        for argument in arguments
+            .iter()
+            .filter(|word| engines::mentions_launch(&word.text))
+        {
+            if let Some((_, code)) = argument.text.split_once('=') {
+                self.subshell(|this| this.run_value(&argument.with_text(code)));
+            }
+        }
+    }
+
+    pub fn getopts(&mut self, arguments: &[Value]) -> Status {
+        if !self.takes_options() {
+            return Status::Failure;
+        }
+        for name in arguments
+            .get(1)
+            .map(|name| name.text.as_str())
+            .into_iter()
+            .chain(["OPTARG"])
+        {
+            self.set(name, vec![Value::unknown(self.span)]);
+        }
+        Status::Unknown
+    }
+
+    pub fn read_lines(&mut self, arguments: &[Value]) {
+        let lines = self
+            .input
+            .iter()
+            .flat_map(|chunk| chunk.text.lines().map(|line| chunk.slice(line)));
+        let lines: Vec<_> = lines.collect();
+        if let Some(name) = arguments.last() {
+            self.set(&name.text, lines);
+        }
+    }
+
+    /// The value of a variable that the script does not set, unless its default applies.
+    pub fn host_variable(&mut self, name: &str, form: &Form, span: Span) -> Option<Value> {
+        let value = Value::from(Origin::HostVariable(name.to_owned()), span);
+        let written =
+            |this: &mut Self, word| Value::joined(&this.fields(word, span, true), " ", span);
+        match form {
+            Form::Default { word, assign } => {
+                let default = written(self, word);
+                let is_switch = matches!(
+                    default.text.as_str(),
+                    "true" | "false" | "0" | "1" | "yes" | "no"
+                );
+                let value = if default.text.is_empty() || is_switch && self.takes_options() {
+                    value
+                } else {
+                    default
+                };
+                if *assign {
+                    self.set(name, vec![value.clone()]);
+                }
+                Some(value)
+            }
+            Form::Alternative(word) if self.takes_options() || is_ambient(name) => {
+                Some(written(self, word))
+            }
+            Form::Alternative(_) => Some(Value::known("", span)),
+            // An array that was never set has no items.
+            Form::Items => None,
+            _ => Some(value),
+        }
+    }
+
+    /// Whether a test asks for a variable that the launcher's user has to set on purpose.
+    pub fn is_switched_off(&self, value: &Value, test: &[Value]) -> bool {
+        let asks = match test {
+            [_] => true,
+            [operator, _] => operator.text == "-n",
+            [_, operator, wanted] => {
+                matches!(operator.text.as_str(), "=" | "==" | "-eq") && !wanted.text.is_empty()
+            }
+            _ => false,
+        };
+        let is_only_variable = matches!(value.origins.as_slice(), [origin] if matches!(&**origin, Origin::HostVariable(name) if !is_ambient(name)));
+        asks && is_only_variable && !self.takes_options() && value.text.chars().eq([UNKNOWN])
+    }
+
+    /// What a variable holds after a fork, if the sides collected options in it or one has a path.
+    pub fn unite(&mut self, one: &[Value], two: &[Value]) -> Option<Vec<Value>> {
+        let shared = one
+            .iter()
+            .zip(two)
+            .take_while(|(a, b)| a.text == b.text && a.span == b.span)
+            .count();
+        let (own, other) = (one.get(shared..)?, two.get(shared..)?);
+        self.spend((one.len() + two.len()) / 4);
+        if own.is_empty() && other.is_empty()
+            || matches!((one, two), ([a], [b]) if a.text == b.text)
+        {
+            return Some(one.to_vec());
+        }
+        if one.len() > 1 || two.len() > 1 {
+            self.machine
+                .conditional
+                .extend(own.iter().chain(other).map(|word| word.span));
+            return Some([one, other].concat());
+        }
+        let nothing = Value::default();
+        let (one, two) = (
+            one.first().unwrap_or(&nothing),
+            two.first().unwrap_or(&nothing),
+        );
+        self.spend(one.weight() + two.weight());
+        let words = one
+            .text
+            .split_inclusive(' ')
+            .zip(two.text.split_inclusive(' '));
+        let same = words.take_while(|(a, b)| a.trim_end() == b.trim_end());
+        let mut same: Vec<_> = same.collect();
+        // Both sides may go on with the same option, each with a value of its own.
+        if one.text.split(' ').count().min(two.text.split(' ').count()) > same.len() {
+            same.pop_if(|(last, _)| starts_option(last) && engines::takes_value(last.trim()));
+        }
+        let shared: usize = same.iter().map(|(a, b)| a.len().min(b.len())).sum();
+        let tails = [one, two].map(|value| value.slice(value.text.get(shared..).unwrap_or("")));
+        let is_options = starts_option(&one.text)
+            || starts_option(&two.text)
+            || tails.iter().any(|tail| starts_option(&tail.text));
+        if !is_options {
+            let path = [one, two]
+                .into_iter()
+                .find(|value| value.text.starts_with('/') && value.text.len() > 1);
+            return path.map(|path| vec![path.clone()]);
+        }
+        let mut both = one.slice(one.text.get(..shared)?);
+        for tail in tails.iter().filter(|tail| !tail.text.trim().is_empty()) {
+            self.machine
+                .conditional
+                .extend(tail.places.iter().map(|(_, span)| *span));
+            if !both.text.is_empty() {
+                both.text.push(' ');
+            }
+            both.push(tail);
+        }
+        Some(vec![both])
+    }
+}
