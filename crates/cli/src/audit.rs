@@ -2,11 +2,12 @@
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode, Stdio};
 
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fumehood_audit::{Audit, Format, Options, Severity};
+use fumehood_policy::printable;
 
 use crate::{print, same_file};
 
@@ -19,7 +20,7 @@ const COULD_NOT_AUDIT: u8 = 2;
     fumehood audit --format sarif --fail-on medium > audit.sarif\n\n\
     Exit status: 0 if clean, 1 for findings at or above --fail-on, 2 if it could not audit.")]
 pub struct Args {
-    /// A project's folder, or one devcontainer.json, Compose file or Dockerfile
+    /// A project's folder, or one devcontainer.json, Compose file, Dockerfile or launcher
     #[arg(default_value = ".")]
     path: PathBuf,
     /// The kind of report
@@ -28,6 +29,12 @@ pub struct Args {
     /// Exit with 1 if a finding is at least this severe
     #[arg(long, value_name = "SEVERITY", default_value = "high", value_parser = severity())]
     fail_on: Severity,
+    /// Fail only on findings that this earlier JSON report does not have
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Audit this running container, and show where it differs from the files
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["fix", "diff"])]
+    container: Option<String>,
     /// Judge more strictly, as for a deployment
     #[arg(long)]
     production: bool,
@@ -95,7 +102,11 @@ fn audit(args: &Args) -> Result<u8, Box<dyn std::error::Error>> {
         print::out(page);
         return Ok(0);
     }
-    same_file::check_stdout([("the file to audit", args.path.clone())])?;
+    let baseline = args
+        .baseline
+        .iter()
+        .map(|path| ("the baseline", path.clone()));
+    same_file::check_stdout(baseline.chain([("the file to audit", args.path.clone())]))?;
     let options = Options {
         production: args.production,
         pedantic: args.pedantic,
@@ -116,7 +127,13 @@ fn audit(args: &Args) -> Result<u8, Box<dyn std::error::Error>> {
             print::error(format_args!("fixed {path}"));
         }
     }
-    let audit = Audit::of(&args.path, &options)?;
+    let mut audit = match &args.container {
+        Some(name) => Audit::of_container(&args.path, &describe(name)?, &options)?,
+        None => Audit::of(&args.path, &options)?,
+    };
+    if let Some(baseline) = &args.baseline {
+        audit = audit.with_baseline(baseline)?;
+    }
     if args.diff {
         print::out(audit.diff()?);
         if audit.is_incomplete() {
@@ -130,6 +147,48 @@ fn audit(args: &Args) -> Result<u8, Box<dyn std::error::Error>> {
         Some(worst) if worst >= args.fail_on => FINDINGS,
         _ => 0,
     })
+}
+
+/// What the engine says of a container, and then of its networks.
+fn describe(name: &str) -> Result<String, String> {
+    let container = inspect("container", &[name])?;
+    let parsed: serde_json::Value = serde_json::from_str(&container).unwrap_or_default();
+    let networks = parsed
+        .pointer("/0/NetworkSettings/Networks")
+        .and_then(|networks| networks.as_object());
+    let names: Vec<_> = networks
+        .into_iter()
+        .flatten()
+        .map(|(name, _)| name.as_str())
+        .collect();
+    // The report lists a network that the engine does not describe.
+    let networks = if names.is_empty() {
+        None
+    } else {
+        inspect("network", &names).ok()
+    };
+    Ok(container + &networks.unwrap_or_default())
+}
+
+fn inspect(kind: &str, names: &[&str]) -> Result<String, String> {
+    let ask = |engine| {
+        Command::new(engine)
+            .args([kind, "inspect", "--"])
+            .args(names)
+            .stdin(Stdio::null())
+            .output()
+    };
+    let output = ask("docker")
+        .or_else(|_| ask("podman"))
+        .map_err(|error| format!("cannot run docker or podman: {error}"))?;
+    if !output.status.success() {
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        return Err(format!(
+            "cannot inspect the container: {}",
+            printable(complaint.trim())
+        ));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn format(name: FormatName) -> Format {

@@ -1,6 +1,7 @@
 //! The `fumehood` command line: arguments in, text and an exit status out.
 
 mod audit;
+mod devcontainer;
 mod doctor;
 mod learn;
 mod log;

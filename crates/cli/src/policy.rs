@@ -7,7 +7,7 @@ use fumehood::internal::{load_policy, read_text, resolve_path};
 use fumehood_policy::{MAX_POLICY_BYTES, printable, srt};
 
 use crate::options::PolicyOptions;
-use crate::{learn, print, same_file};
+use crate::{devcontainer, learn, print, same_file};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -24,7 +24,7 @@ pub enum Action {
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
-    /// Print srt's settings as a policy, and list what does not carry over
+    /// Print srt's settings or a devcontainer.json as a policy, and list what does not carry over
     Import {
         /// Such as ~/.srt-settings.json; its relative paths start at the current folder
         file: PathBuf,
@@ -60,6 +60,9 @@ pub fn run(action: Action) -> ExitCode {
 }
 
 fn import(file: &Path) -> Result<String, String> {
+    if devcontainer::is_named_so(file) {
+        return devcontainer::import(file);
+    }
     let convert = || -> Result<String, Box<dyn std::error::Error>> {
         let current = std::env::current_dir()?;
         let resolve = |path: &str| resolve_path(&current, Path::new(path));

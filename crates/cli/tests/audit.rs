@@ -2,6 +2,9 @@
 
 #![cfg(test)]
 
+#[path = "audit/engine.rs"]
+mod engine;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -60,7 +63,10 @@ fn what_cannot_be_audited_exits_with_two() {
 #[test]
 fn each_format_goes_to_standard_output_without_colour() {
     for (format, start) in [
-        ("text", "high[public-database]"),
+        (
+            "text",
+            "Code in `db` (`compose.yaml:2`) can:\n  become root",
+        ),
         ("json", "{\n  \"version\": 1"),
         ("markdown", "# Container audit"),
         ("sarif", "{\n  \"$schema\""),
@@ -109,4 +115,53 @@ fn the_auditors_own_environment_is_not_read() {
     let compose = "services:\n  app:\n    image: debian:99\n    network_mode: ${MODE:-none}\n";
     assert_eq!(audit(project(compose), &[]).0, 0);
     assert_eq!(audit(project(&compose.replace("none", "host")), &[]).0, 1);
+}
+
+#[test]
+fn a_baseline_passes_what_it_has_and_fails_the_rest() {
+    let folder = project(HIGH);
+    let known = audit(&folder, &["--format", "json"]).1;
+    fs::write(folder.path().join("known.json"), known).unwrap();
+    let check = |compose: String| {
+        fs::write(folder.path().join("compose.yaml"), compose).unwrap();
+        audit(&folder, &["--baseline", "known.json"])
+    };
+    let (status, report, _) = check(format!("# moved\n{HIGH}"));
+    assert!(
+        status == 0 && !report.contains("public-database"),
+        "{report}"
+    );
+    let (status, report, _) = check(format!("{HIGH}    privileged: true\n"));
+    assert!(
+        status == 1 && report.contains("baseline: 1 new"),
+        "{report}"
+    );
+    assert_eq!(audit(&folder, &["--baseline", "compose.yaml"]).0, 2);
+}
+
+#[test]
+fn an_imported_dev_container_is_a_valid_policy() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = r#"{ "image": "debian:13", // with comments
+      "runArgs": ["--cap-add=NET_ADMIN", "-m", "1g", "-v", "${localEnv:HOME}/.aws:/a", "-v", "./docs:/d:ro"],
+      "workspaceMount": "source=${localWorkspaceFolder},target=/w,type=bind,readonly",
+      "containerEnv": { "MODE": "test" },
+      "postStartCommand": "iptables -P OUTPUT DROP; iptables -A OUTPUT -d a.example.org -j ACCEPT" }"#;
+    fs::write(folder.path().join(".devcontainer.json"), config).unwrap();
+    let line = "$0 policy import .devcontainer.json > policy.toml && $0 policy show policy.toml";
+    let mut shell = Command::new("sh");
+    let output = shell
+        .args(["-c", line, env!("CARGO_BIN_EXE_fumehood")])
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    let policy = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{output:?}");
+    assert!(
+        ["a.example.org", "MODE", "docs"]
+            .iter()
+            .all(|part| policy.contains(part)),
+        "{policy}"
+    );
+    assert!(!policy.contains("/.aws\""), "{policy}");
 }
