@@ -56,6 +56,23 @@ iptables -A OUTPUT -p udp --dport 53 -j ACCEPT
 iptables -A OUTPUT -m set --match-set allowed dst -j ACCEPT
 "#;
 
+const LAUNCHER: &str = r#"#!/bin/bash
+set -eu
+options=(--rm -it --network inner -v "$PWD:/workspace" -e HTTPS_PROXY=http://proxy:3128)
+while [ $# -gt 0 ]; do
+  case $1 in
+    --ssh) options+=(-v "$HOME/.ssh:/home/node/.ssh:ro") ;;
+    *) break ;;
+  esac
+  shift
+done
+docker build -t box "$(dirname "$0")"
+docker network create --internal inner
+docker run -d --name proxy -v "$(dirname "$0")/squid.conf:/etc/squid/squid.conf:ro" ubuntu/squid:6
+docker network connect inner proxy
+exec docker run "${options[@]}" box claude "$@"
+"#;
+
 /// The configuration, with 30 allowed hosts, among 1,000 source files.
 fn write_project(root: &Path) -> io::Result<()> {
     let hosts: String = (0..30)
@@ -73,6 +90,24 @@ fn write_project(root: &Path) -> io::Result<()> {
     ] {
         fs::write(configuration.join(name), text)?;
     }
+    write_sources(root)
+}
+
+/// The same image, started by a script behind a proxy with 30 allowed hosts.
+fn write_launcher(root: &Path) -> io::Result<()> {
+    let hosts: String = (0..30)
+        .map(|number| format!("acl listed dstdomain host{number}.example.org\n"))
+        .collect();
+    fs::write(
+        root.join("squid.conf"),
+        hosts + "http_access allow listed\nhttp_access deny all\n",
+    )?;
+    fs::write(root.join("Dockerfile"), DOCKERFILE)?;
+    fs::write(root.join("run.sh"), LAUNCHER)?;
+    write_sources(root)
+}
+
+fn write_sources(root: &Path) -> io::Result<()> {
     fs::write(root.join(".gitignore"), "node_modules/\n*.log\n.env\n")?;
     for number in 0..1000 {
         let folder = root.join(format!("src/part{}", number / 10));
@@ -103,5 +138,15 @@ pub fn typical_project(fumehood: &Path) -> io::Result<()> {
             .current_dir(&project)
             .stderr(std::process::Stdio::null());
     }
-    race("Audit: a dev container with a firewall", 30, entrants)
+    race("Audit: a dev container with a firewall", 30, entrants)?;
+
+    let project = tempfile::tempdir()?;
+    write_launcher(project.path())?;
+    let mut audit = command(fumehood, &["audit", "--fail-on", "critical"]);
+    audit.current_dir(&project);
+    race(
+        "Audit: a launcher with a proxy",
+        30,
+        vec![("fumehood audit", audit)],
+    )
 }
