@@ -35,6 +35,8 @@ pub const SHELL_BRACKETS: usize = 512;
 pub const SHELL_WORDS: usize = 10_000;
 /// Scripts, Makefiles and justfiles that are searched for `docker run`.
 pub const LAUNCHERS: usize = 400;
+/// Programs in other languages that are searched for it, if no script has it.
+pub const PROGRAMS: usize = 32;
 /// How far below the top of the project they are looked for.
 pub const LAUNCHER_DEPTH: usize = 3;
 /// The containers that one launcher starts.

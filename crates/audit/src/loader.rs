@@ -121,6 +121,13 @@ impl Loader {
         None
     }
 
+    /// The parts of a script that it writes out as a file of their own.
+    pub fn heredocs(&mut self, spans: &[Span]) -> Option<Rc<File>> {
+        let file = self.sources.file(*spans.first()?)?.only(spans);
+        self.spend(file.text.len() / 16);
+        Some(Rc::new(file))
+    }
+
     pub fn read_json(&mut self, path: &str, reference: Option<Span>) -> Option<Node> {
         let file = self.read(path, reference)?;
         self.checked(json::parse(&file))

@@ -104,6 +104,24 @@ impl File {
         (number, start..end)
     }
 
+    /// The file with everything but `spans` blanked, so that a parser reads heredocs in place.
+    pub fn only(&self, spans: &[Span]) -> Self {
+        let mut text = String::with_capacity(self.text.len());
+        let end = self.span.part(self.text.len()..self.text.len());
+        for span in spans.iter().chain([&end]) {
+            let before = self.text.get(text.len()..span.start).unwrap_or("").bytes();
+            text.extend(before.map(|byte| if byte == b'\n' { '\n' } else { ' ' }));
+            text.push_str(self.text.get(text.len()..span.end).unwrap_or(""));
+        }
+        Self {
+            path: self.path.clone(),
+            text,
+            span: self.span,
+            saved: self.saved,
+            line_starts: self.line_starts.clone(),
+        }
+    }
+
     pub fn lines(&self) -> impl Iterator<Item = (&str, Span)> {
         let starts = self.line_starts.iter();
         self.text

@@ -4,11 +4,11 @@ use crate::catalog::agents;
 use crate::load::discover::Found;
 use crate::loader::Loader;
 use crate::model::{Container, Content, Invocation, Phase, Unattended};
-use crate::source::{Span, decode, range_in};
+use crate::source::{Sources, Span, decode, range_in};
 use crate::{limits, paths};
 
-const PLAIN_WORDS: &str =
-    "code cli agent sandbox sandboxed dev devcontainer container docker box env yolo app ai";
+const PLAIN_WORDS: &str = "code cli agent sandbox sandboxed dev devcontainer container docker box env yolo app ai \
+    full runner workspace shell isolated safe secure jail";
 /// Shell start-up files and wrappers are small.
 const LARGEST_SEARCHED: u64 = 64 << 10;
 
@@ -86,7 +86,7 @@ pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> 
     let mut places = Vec::new();
     for (text, span) in values.chain(variables) {
         places.extend(marks(text).map(|(mark, is_grant)| Unattended {
-            span: loader.sources.narrow(span, mark),
+            span: written_at(&loader.sources, span, mark),
             is_grant,
         }));
     }
@@ -144,6 +144,22 @@ pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> 
         }
     }
     places
+}
+
+/// An option that comes from a variable is written shortly before its use.
+fn written_at(sources: &Sources, span: Span, mark: &str) -> Span {
+    let before = Span {
+        start: span.start.saturating_sub(4096),
+        end: span.start,
+        ..span
+    };
+    let earlier = || {
+        sources
+            .text(before)
+            .rfind(mark)
+            .map(|at| before.part(at..at + mark.len()))
+    };
+    sources.find(span, mark).or_else(earlier).unwrap_or(span)
 }
 
 /// The slices of `text` that matter, each with whether it is only a grant.

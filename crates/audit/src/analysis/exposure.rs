@@ -1,6 +1,6 @@
 //! What of the host a container's mounts and variables hand to it. Answers and rules share this.
 
-use crate::catalog::{host_paths, secrets};
+use crate::catalog::{agents, host_paths, secrets};
 use crate::model::{Chain, Container, Mount, MountSource, Scope, Variable};
 use crate::paths;
 use crate::source::Span;
@@ -30,7 +30,12 @@ pub fn credentials(mount: &Mount) -> Option<(&'static str, bool)> {
         MountSource::Host(path) => {
             host_paths::credentials(path, mount.read_only).or_else(by_target)
         }
-        MountSource::Project(_) => by_target(),
+        MountSource::Project(path) => by_target().or_else(|| {
+            let is_secret = mount.target.starts_with("/run/secrets")
+                && !secrets::names_password(paths::name(&mount.target))
+                || secrets::names_secret_file(paths::name(path)) && !path.ends_with("password");
+            is_secret.then_some(("secrets", false))
+        }),
         _ => None,
     }
 }
@@ -50,10 +55,12 @@ pub fn forwarded(container: &Container) -> impl Iterator<Item = (&Variable, &str
             .or(variable
                 .from_host
                 .first()
-                .filter(|_| secrets::names_secret(own)))?;
+                .filter(|_| secrets::names_secret(own) || variable.scope == Scope::Secret))?;
         // A default shows that this is the project's own password, which the host may override.
-        (is_symbolic(&variable.value.value) || variable.value.value.is_empty())
-            .then_some((variable, name.as_str()))
+        (is_symbolic(&variable.value.value)
+            || variable.value.value.is_empty()
+            || agents::is_models_key(name))
+        .then_some((variable, name.as_str()))
     })
 }
 

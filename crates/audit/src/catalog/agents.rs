@@ -28,6 +28,14 @@ const MARKS: &[&str] = &[
     "qwen-code",
     "block/goose",
     "openhands",
+    "/.aider",
+    "pi-coding-agent",
+    "charmland/crush",
+    "ampcode.com/install",
+    "factory.ai/cli",
+    "mistral-vibe",
+    "kimi-cli",
+    "/.config/goose",
 ];
 
 const UNATTENDED: &[&str] = &[
@@ -40,6 +48,11 @@ const UNATTENDED: &[&str] = &[
     "--approval-mode=yolo",
     "--approval-mode yolo",
     "--yes-always",
+    "yes-always: true",
+    "--full-auto",
+    "approval_policy=\"never\"",
+    "approval_policy=never",
+    "GOOSE_MODE: auto",
     "--trust-all-tools",
     "--dangerously-allow-all",
     "approval_policy = \"never\"",
@@ -49,6 +62,25 @@ const UNATTENDED: &[&str] = &[
     "\"autoAccept\": true",
 ];
 
+const PROGRAMS: &[&str] = &[
+    "claude",
+    "codex",
+    "gemini",
+    "opencode",
+    "aider",
+    "copilot",
+    "goose",
+    "qwen",
+    "openhands",
+    "openclaw",
+    "clawdbot",
+    "kiro",
+];
+
+pub fn is_program(name: &str) -> bool {
+    PROGRAMS.contains(&name) || name == "cursor-agent"
+}
+
 pub fn names_agent(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
     MARKS.iter().any(|mark| text.contains(mark))
@@ -56,20 +88,6 @@ pub fn names_agent(text: &str) -> bool {
 
 /// Whether a word of `text` is the name of an agent's program.
 pub fn runs_agent(text: &str) -> bool {
-    const PROGRAMS: &[&str] = &[
-        "claude",
-        "codex",
-        "gemini",
-        "opencode",
-        "aider",
-        "copilot",
-        "goose",
-        "qwen",
-        "openhands",
-        "openclaw",
-        "clawdbot",
-        "kiro",
-    ];
     let mut words = text.split(|c: char| !c.is_ascii_alphanumeric());
     words.any(|word| {
         PROGRAMS
@@ -99,7 +117,8 @@ pub fn is_settings_file(folder: &str, name: &str) -> bool {
     matches!(
         name,
         "opencode.json" | "opencode.jsonc" | "managed-settings.json"
-    ) || is_settings && (runs_agent(name) || runs_agent(crate::paths::name(folder)))
+    ) || name == ".aider.conf.yml"
+        || is_settings && (runs_agent(name) || runs_agent(crate::paths::name(folder)))
 }
 
 /// The first entry in an agent's settings that lets it run any command without asking.
@@ -120,7 +139,11 @@ pub fn broad_grant(settings: &str) -> Option<&str> {
     let listed = ["\"allow\":", "\"allowedTools\":", "\"allowed\":"]
         .iter()
         .find_map(|key| settings.split_once(key)?.1.split(']').next());
-    let for_opencode = || settings.matches("\"bash\": \"allow\"").next();
+    let for_opencode = || {
+        ["\"bash\": \"allow\"", "\"*\": \"allow\""]
+            .iter()
+            .find_map(|entry| settings.matches(entry).next())
+    };
     listed
         .and_then(|list| list.split('"').skip(1).step_by(2).find(is_broad))
         .or_else(for_opencode)

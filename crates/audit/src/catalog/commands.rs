@@ -121,7 +121,9 @@ pub fn install(run: &Invocation) -> Option<Install<'_>> {
             std::slice::from_ref(package),
             run.option(&["--from"]).is_none(),
         ),
-        ("npx" | "bunx", [package, ..]) if run.has("-y") || package.ends_with("@latest") => {
+        ("npx" | "bunx", [package, ..])
+            if run.has("-y") || run.has("--yes") || package.ends_with("@latest") =>
+        {
             (std::slice::from_ref(package), true)
         }
         ("cargo" | "gem", ["install" | "binstall", rest @ ..]) => (rest, !pinned_by_option),

@@ -97,7 +97,7 @@ pub fn mentions_engine(text: &str) -> bool {
         " run --rm",
         " run -it",
     ];
-    let verbs = ["run", "build", "exec", "create"];
+    let verbs = ["run", "build", "exec", "create", "compose"];
     names.iter().any(|name| text.contains(name)) && verbs.iter().any(|verb| text.contains(verb))
 }
 
@@ -110,6 +110,18 @@ pub fn launch_in(line: &str) -> Option<usize> {
 
 pub fn mentions_launch(text: &str) -> bool {
     launch_in(text).is_some()
+}
+
+/// A program of unknown name is known by the Compose file that it is given.
+pub fn is_compose(program: &str, arguments: &[Value]) -> bool {
+    let mut leading = arguments.iter().take(3);
+    program.ends_with("-compose")
+        || leading.any(|word| word.text == "compose")
+        || !program.is_empty()
+            && program.chars().all(|c| c == crate::source::UNKNOWN)
+            && arguments
+                .iter()
+                .any(|word| word.text.ends_with(".yml") || word.text.ends_with(".yaml"))
 }
 
 pub fn call(run: &Invocation) -> Option<Call<'_>> {

@@ -25,6 +25,15 @@ const CREDENTIALS: &[(&str, &str)] = &[
     (".terraform.d", "Terraform tokens"),
     (".vault-token", "a Vault token"),
     (".pgpass", "database passwords"),
+    (".gradle/gradle.properties", "registry passwords"),
+    (".config/hub", "a GitHub token"),
+    (".config/containers/auth.json", "registry credentials"),
+    (".config/doctl", "DigitalOcean credentials"),
+    (".oci", "Oracle Cloud credentials"),
+    (".s3cfg", "storage credentials"),
+    (".cache/huggingface/token", "a Hugging Face token"),
+    (".mcp-auth", "the logins of MCP servers"),
+    (".aider.conf.yml", "an agent's login and settings"),
     (".password-store", "passwords"),
     (".local/share/keyrings", "the keyring"),
     (".claude", "an agent's login and settings"),
@@ -98,6 +107,7 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
     match (known, holder()) {
         (Some((_, what)), _) => Some((what, true)),
         (None, Some((_, what))) => Some((what, inside == ".config")),
+        (None, None) if inside == ".config/opencode" => Some(("a model provider's key", false)),
         (None, None) if inside == ".gitconfig" && !read_only => {
             Some(("settings that make the host's git run commands", false))
         }
@@ -112,6 +122,10 @@ pub fn credentials_in_container(path: &str) -> Option<&'static str> {
     credentials(&paths::join("~", inside), true)
         .filter(|(_, certain)| *certain)
         .map(|(what, _)| what)
+}
+
+pub fn is_home(path: &str) -> bool {
+    path == "/root" || paths::parent(path) == "/home"
 }
 
 pub fn is_engine_socket(path: &str) -> bool {

@@ -41,6 +41,10 @@ const CODE_HOSTS: &[&str] = &[
     "bitbucket.org",
     "codeberg.org",
     "huggingface.co",
+    "registry.npmjs.org",
+    "upload.pypi.org",
+    "githubusercontent.com",
+    "sentry.io",
 ];
 
 /// By one label of the name, in order of precedence.

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use crate::catalog::commands::lets_anyone_write;
+use crate::catalog::features::Effect;
 use crate::catalog::images::Reference;
 use crate::catalog::secrets;
 use crate::loader::Loader;
 use crate::model::{
-    Container, Content, FileSystem, Machine, Phase, Program, Recipe, Scope, Value, Variable,
+    Container, Content, FileSystem, Machine, Phase, Program, Recipe, Scope, SudoRule, Value,
+    Variable, Via,
 };
 use crate::shell::interpreter::Context;
 use crate::source::{File, Text};
@@ -103,7 +105,10 @@ pub fn recipe(loader: &Loader, image: &str) -> Option<Recipe> {
 }
 
 pub fn use_recipe(loader: &mut Loader, container: &mut Container, recipe: &Recipe) {
-    let file = loader.read(&recipe.dockerfile.value, Some(recipe.dockerfile.span));
+    let file = loader
+        .heredocs(&recipe.heredocs)
+        .or_else(|| loader.read(&recipe.dockerfile.value, Some(recipe.dockerfile.span)));
+    container.is_started_in_project |= recipe.is_built_in_place;
     apply(
         loader,
         container,
@@ -130,6 +135,12 @@ pub fn use_image(loader: &mut Loader, container: &mut Container, image: Text) {
     if Reference::parse(&image.value).starts_as_root() {
         container.container_user = Some(Text::new("root", image.span));
     }
+    // The sudo rule is in the image itself, however the container is started.
+    let reference = Reference::parse(&image.value);
+    if reference.effects().contains(&Effect::Sudo) {
+        let via = Via::Image(reference.repository.to_owned());
+        container.sudo = vec![SudoRule::for_everything(image.span, via)];
+    }
     pull(loader, container, image.clone());
     container.base = Some(image);
 }
@@ -152,6 +163,12 @@ pub fn apply(loader: &mut Loader, container: &mut Container, build: Build) {
     let Some(file) = &build.file else { return };
     loader.claimed.insert(file.path.clone());
     container.configuration.push(file.path.clone());
+    if let Some((_, span)) = file
+        .lines()
+        .find(|(line, _)| dockerfile::is_placeholder(line))
+    {
+        loader.gap(8, span, "what is put in this template's place was not read");
+    }
     if let Some(instructions) = loader.checked(dockerfile::parse(file)) {
         follow(loader, container, &build, &instructions);
     }

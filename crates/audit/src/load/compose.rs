@@ -1,30 +1,42 @@
 //! The containers of a Compose project.
 
-use super::compose_model::{DEFAULT_NAMES, Model, documents};
+use std::collections::BTreeMap;
+
+use super::compose_model::{DEFAULT_NAMES, Model, Source, documents};
 use super::{compose_service, env_file};
+use crate::catalog::secrets;
 use crate::loader::Loader;
 use crate::model::{Container, Gap, Place};
-use crate::source::{Span, Text};
+use crate::source::Text;
 use crate::syntax::tree::Node;
 use crate::{limits, paths};
 
-/// Each file comes with the place that names it, if any.
+/// `given` are the variables that a launcher sets, which win over those in `.env`.
 pub fn load(
     loader: &mut Loader,
-    files: &[(String, Option<Span>)],
+    files: &[Source],
     workspace: &str,
+    given: BTreeMap<String, Text>,
 ) -> Vec<Container> {
-    let folder = files.first().map_or("", |(path, _)| paths::parent(path));
+    let folder = files.first().map_or("", |file| paths::parent(&file.path));
     let mut model = Model::default();
     let dotenv = paths::join(folder, ".env");
     if loader.sources.exists(&dotenv) {
+        // A blank for the user's key is as good as the key.
+        let is_blank = |name: &str, value: &str| {
+            secrets::names_secret(name)
+                && !secrets::names_password(name)
+                && (value.is_empty() || secrets::is_placeholder(value))
+        };
         model.variables = env_file::variables(loader, &dotenv, None)
             .into_iter()
             .map(|variable| (variable.name.value, variable.value))
+            .filter(|(name, value)| !is_blank(name, &value.value))
             .collect();
     }
-    for (path, reference) in files {
-        model.add_file(loader, path, *reference, folder, &mut Vec::new());
+    model.variables.extend(given);
+    for file in files {
+        model.add_file(loader, file, folder, &mut Vec::new());
     }
     let (group, shared_gaps) = (loader.next_group(), loader.take_recent());
     let mut containers = Vec::new();
@@ -54,19 +66,26 @@ pub fn load(
     containers
 }
 
-/// A file that no dev container names. It is read with its override file, or over the default
-/// file beside it if it has services that cannot start alone.
+/// A file with a default name, and then its override file if there is one.
+pub fn with_override(loader: &Loader, file: Source) -> Vec<Source> {
+    let stem = file.path.trim_end_matches(".yaml").trim_end_matches(".yml");
+    let over = ["yaml", "yml"]
+        .iter()
+        .map(|ending| format!("{stem}.override.{ending}"))
+        .find(|path| loader.sources.exists(path));
+    [file]
+        .into_iter()
+        .chain(over.map(|path| Source::at(&path)))
+        .collect()
+}
+
+/// A file that nothing names. It is read with its override file, or over the default file beside it
+/// if it has services that cannot start alone.
 pub fn load_alone(loader: &mut Loader, path: &str) -> Vec<Container> {
     let folder = paths::parent(path);
-    let mut files = vec![path.to_owned()];
+    let mut files = vec![Source::at(path)];
     if DEFAULT_NAMES.contains(&paths::name(path)) {
-        let stem = path.trim_end_matches(".yaml").trim_end_matches(".yml");
-        files.extend(
-            ["yaml", "yml"]
-                .iter()
-                .map(|ending| format!("{stem}.override.{ending}"))
-                .find(|path| loader.sources.exists(path)),
-        );
+        files = with_override(loader, Source::at(path));
     } else {
         let is_partial = |(_, service): &(Text, Node)| {
             ["image", "build", "extends"]
@@ -78,22 +97,15 @@ pub fn load_alone(loader: &mut Loader, path: &str) -> Vec<Container> {
             .map(|name| paths::join(folder, name))
             .find(|path| loader.sources.exists(path));
         if let Some(base) = base
-            && documents(loader, path, None)
+            && documents(loader, &Source::at(path))
                 .iter()
                 .any(|root| root.entries_of("services").iter().any(is_partial))
         {
-            files.insert(0, base);
+            files.insert(0, Source::at(&base));
         }
     }
     let is_alone = files.len() == 1;
-    let mut containers = load(
-        loader,
-        &files
-            .into_iter()
-            .map(|path| (path, None))
-            .collect::<Vec<_>>(),
-        folder,
-    );
+    let mut containers = load(loader, &files, folder, BTreeMap::new());
     // A file that could stand alone may still be meant to be laid over the default one.
     let has_base = DEFAULT_NAMES
         .iter()

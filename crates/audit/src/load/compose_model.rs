@@ -18,6 +18,31 @@ pub const DEFAULT_NAMES: &[&str] = &[
     "docker-compose.yml",
 ];
 
+/// A Compose file, or the heredocs in a script that writes one.
+pub struct Source {
+    pub path: String,
+    /// The place that names it.
+    pub reference: Option<Span>,
+    pub heredocs: Vec<Span>,
+}
+
+impl Source {
+    pub fn at(path: &str) -> Self {
+        Self {
+            path: path.to_owned(),
+            reference: None,
+            heredocs: Vec::new(),
+        }
+    }
+
+    pub fn named(path: &str, reference: Span) -> Self {
+        Self {
+            reference: Some(reference),
+            ..Self::at(path)
+        }
+    }
+}
+
 /// One key of a service, from one file.
 #[derive(Clone)]
 pub struct Setting {
@@ -105,15 +130,15 @@ impl Model {
     pub fn add_file(
         &mut self,
         loader: &mut Loader,
-        path: &str,
-        reference: Option<Span>,
+        source: &Source,
         folder: &str,
         trail: &mut Vec<String>,
     ) {
-        if !enter(loader, trail, path, reference) {
+        let path = &source.path;
+        if !enter(loader, trail, path, source.reference) {
             return;
         }
-        for root in documents(loader, path, reference) {
+        for root in documents(loader, source) {
             for item in root.items_of("include") {
                 for included in item
                     .get("path")
@@ -126,8 +151,7 @@ impl Model {
                     let included_path = paths::join(folder, &included.value);
                     self.add_file(
                         loader,
-                        &included_path,
-                        Some(included.span),
+                        &Source::named(&included_path, included.span),
                         paths::parent(&included_path),
                         trail,
                     );
@@ -193,7 +217,7 @@ impl Model {
             ) {
                 let other = file
                     .as_ref()
-                    .map(|file| documents(loader, file, Some(base.span)));
+                    .map(|file| documents(loader, &Source::named(file, base.span)));
                 let base_root = other
                     .as_ref()
                     .map_or(Some(root), |documents| documents.first());
@@ -240,12 +264,26 @@ fn enter(
     !loader.exhausted()
 }
 
-pub fn documents(loader: &mut Loader, path: &str, reference: Option<Span>) -> Vec<Node> {
-    loader.claimed.insert(path.to_owned());
-    let mut documents = loader
-        .read(path, reference)
-        .and_then(|file| loader.checked(yaml::parse(&file)))
-        .unwrap_or_default();
+pub fn documents(loader: &mut Loader, source: &Source) -> Vec<Node> {
+    loader.claimed.insert(source.path.clone());
+    let mut documents = match source.heredocs.first() {
+        // The shell may yet make valid YAML of it.
+        Some(span) => loader
+            .heredocs(&source.heredocs)
+            .and_then(|file| yaml::parse(&file).ok())
+            .or_else(|| {
+                loader.gap(
+                    EVERY_STEP,
+                    *span,
+                    "the Compose file that is written here was not understood",
+                );
+                None
+            }),
+        None => loader
+            .read(&source.path, source.reference)
+            .and_then(|file| loader.checked(yaml::parse(&file))),
+    }
+    .unwrap_or_default();
     loader.spend(documents.iter().map(Node::size).sum());
     let is_misshapen = |node: &&Node| !node.is_map() && !node.items().is_empty();
     let parts = documents.iter().flat_map(|root| {

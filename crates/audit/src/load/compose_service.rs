@@ -82,6 +82,14 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
                 .filter_map(|item| secret(item, &setting.folder, model)),
         );
     }
+    let from_environment = |item: &Node| {
+        let name = item.get("source").unwrap_or(item).as_str()?;
+        let variable = model.text(model.secrets.get(name)?.get("environment")?)?;
+        Some(env_file::secret(variable))
+    };
+    container
+        .variables
+        .extend(service.items("secrets").filter_map(from_environment));
     for setting in service.all("configs") {
         for item in setting.node.items() {
             config(container, item, &setting.folder, model);
@@ -215,7 +223,7 @@ fn image(loader: &mut Loader, container: &mut Container, service: &Service, mode
             context: context.clone(),
             target: target.clone(),
             arguments: arguments.clone(),
-            is_local: false,
+            ..Recipe::default()
         };
         loader
             .recipes

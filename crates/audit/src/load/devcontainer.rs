@@ -1,6 +1,7 @@
 //! devcontainer.json, laid over its image, Dockerfile or Compose service.
 
 use super::build::{self, Build};
+use super::compose_model::Source;
 use super::metadata::{Substitutions, apply_metadata};
 use super::{compose, features, keys, mount, own_image, port, run_args};
 use crate::catalog::agents;
@@ -53,9 +54,9 @@ pub fn load(loader: &mut Loader, path: &str) -> Vec<Container> {
             .items()
             .iter()
             .filter_map(|file| variables.text(file))
-            .map(|file| (paths::join(folder, &file.value), Some(file.span)))
+            .map(|file| Source::named(&paths::join(folder, &file.value), file.span))
             .collect();
-        group = compose::load(loader, &files, workspace);
+        group = compose::load(loader, &files, workspace, Default::default());
         let service = variables
             .get(&root, "service")
             .unwrap_or(Text::new("", span));

@@ -38,6 +38,8 @@ pub struct Found {
     pub firewall_scripts: Vec<String>,
     /// Files that may start containers from the host.
     pub launchers: Vec<String>,
+    /// The same, in languages other than shell.
+    pub programs: Vec<String>,
     /// Files that are named like a proxy's configuration or allowlist.
     pub proxy_files: Vec<String>,
     pub agent_settings: Vec<String>,
@@ -123,7 +125,13 @@ impl Found {
                     );
                 } else if !is_folder {
                     if !found.add(&folder, &name) && may_launch(&folder, &name) {
-                        found.launchers.push(paths::join(&folder, &name));
+                        let is_program = launcher_kind(&name) == Some(LauncherKind::Program);
+                        if is_program {
+                            &mut found.programs
+                        } else {
+                            &mut found.launchers
+                        }
+                        .push(paths::join(&folder, &name));
                     }
                 } else if !SKIPPED.contains(&name.as_str())
                     || paths::name(&folder) == ".devcontainer"
@@ -187,11 +195,20 @@ impl Found {
             "snap",
         ]
         .contains(&ending);
+        let is_variant = paths::name(folder) == ".devcontainer"
+            && (stem.starts_with("devcontainer-") || stem.starts_with("devcontainer."))
+            && !["lock", "feature", "template", "schema"]
+                .iter()
+                .any(|word| stem.contains(word));
         let list = match ending {
-            "json" if matches!(stem, "devcontainer" | ".devcontainer") => &mut self.devcontainers,
+            "json" if matches!(stem, "devcontainer" | ".devcontainer") || is_variant => {
+                &mut self.devcontainers
+            }
             "yml" | "yaml"
                 if !folder.starts_with(".github")
                     && (stem.starts_with("docker-compose")
+                        || stem.starts_with("podman-compose")
+                        || stem.starts_with("container-compose")
                         || stem.split(['.', '-', '_']).next() == Some("compose")
                         || stem.ends_with(".compose")
                         || stem.ends_with("docker-compose")) =>
@@ -278,6 +295,7 @@ pub enum LauncherKind {
     Make,
     Just,
     Readme,
+    Program,
 }
 
 /// `None` if the name shows that the file is no launcher. A name without an ending may be one.
@@ -292,7 +310,26 @@ pub fn launcher_kind(name: &str) -> Option<LauncherKind> {
             "license" | "licence" | "notice" | "authors" | "changelog" | "codeowners" | "readme",
             "",
         ) => return None,
-        (_, "" | "sh" | "bash" | "zsh" | "command") => LauncherKind::Shell,
+        (_, "" | "sh" | "bash" | "zsh" | "command" | "bashrc" | "zshrc" | "bash_aliases") => {
+            LauncherKind::Shell
+        }
+        (_, "py" | "js" | "mjs" | "ts" | "go" | "rs") if is_telling(stem) => LauncherKind::Program,
         _ => return None,
     })
+}
+
+fn is_telling(stem: &str) -> bool {
+    [
+        "docker",
+        "podman",
+        "container",
+        "box",
+        "launch",
+        "run",
+        "cli",
+        "main",
+    ]
+    .iter()
+    .any(|word| stem.contains(word))
+        || agents::runs_agent(stem)
 }

@@ -3,9 +3,9 @@
 
 use std::collections::HashSet;
 
-use super::engine_call::Arguments;
+use super::engine_call::{Arguments, Word};
 use super::launcher::Launcher;
-use super::run_args;
+use super::{compose_call, run_args};
 use crate::catalog::engines::{self, Verb};
 use crate::catalog::{agents, host_paths};
 use crate::limits;
@@ -61,23 +61,37 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
                         || container.engine_name.as_ref() == Some(&target.value)
                 }
             };
+            let is_grant = |option: &&Vec<Word>| {
+                let name = option
+                    .first()
+                    .and_then(|(name, _)| name.value.split('=').next());
+                matches!(
+                    name,
+                    Some(
+                        "-v" | "--volume"
+                            | "-e"
+                            | "--env"
+                            | "--env-file"
+                            | "--cap-add"
+                            | "-p"
+                            | "--publish"
+                    )
+                )
+            };
+            let grants: Vec<_> = arguments
+                .options
+                .iter()
+                .filter(is_grant)
+                .flatten()
+                .cloned()
+                .collect();
             for container in groups
                 .iter_mut()
                 .flatten()
                 .filter(is_target)
                 .take(limits::LAUNCHES)
             {
-                if call.verb == (Verb::InService { starts: true }) {
-                    let is_grant = |option: &&Vec<_>| matches!(option.first(), Some((Text { value, .. }, _)) if ["-v", "--volume", "-e", "--env", "--cap-add", "-p", "--publish"].contains(&value.split('=').next().unwrap_or("")));
-                    let grants: Vec<_> = arguments
-                        .options
-                        .iter()
-                        .filter(is_grant)
-                        .flatten()
-                        .cloned()
-                        .collect();
-                    run_args::apply(loader, container, &grants);
-                }
+                run_args::apply(loader, container, &grants);
                 if !command.is_empty() {
                     container.execs.push(Exec {
                         user: arguments.value(&["-u", "--user"]),
@@ -101,9 +115,7 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
 /// Credentials that a launcher reads, and Compose files that it writes, reach what it starts.
 fn hand_over(loader: &mut Loader, launcher: &Launcher, groups: &mut [Vec<Container>]) {
     let runs = || launcher.by_default.trace.invocations();
-    let compose = runs().find(|run| {
-        (run.name.ends_with("-compose") || run.has("compose")) && (run.has("up") || run.has("run"))
-    });
+    let compose = runs().find(|run| compose_call::starts_services(run));
     let reads =
         runs().filter_map(|run| Some(Text::new(host_paths::credentials_read(run)?, run.span)));
     let reads: Vec<_> = reads.take(limits::LAUNCHES).collect();
@@ -113,12 +125,7 @@ fn hand_over(loader: &mut Loader, launcher: &Launcher, groups: &mut [Vec<Contain
             .sources
             .file(run.span)
             .is_some_and(|file| file.text.contains("override.y"));
-        if names_override
-            || run
-                .arguments
-                .iter()
-                .any(|word| word.text.starts_with("/tmp/tmp."))
-        {
+        if names_override && !run.has("-f") {
             loader.gap(
                 6,
                 run.span,

@@ -5,15 +5,16 @@ use std::collections::HashSet;
 use super::engine_call::{self, Arguments};
 use super::launcher::{self, Launcher};
 use super::{opt_ins, own_image, run_args};
-use crate::catalog::agents;
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::engines::Verb;
+use crate::catalog::{agents, host_paths};
 
 use crate::loader::Loader;
 use crate::model::{
-    Container, EVERY_STEP, HOST_CHOSEN, Invocation, Launch, Machine, Opened, Program,
+    Container, Content, EVERY_STEP, HOST_CHOSEN, Invocation, Launch, Machine, Mount, MountSource,
+    Opened, Program, Scope,
 };
-use crate::source::Text;
+use crate::source::{Span, Text};
 use crate::{limits, paths};
 
 /// All of them form one group, because one script often starts the proxy that another uses.
@@ -73,11 +74,12 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher]) -> Vec<Container> {
                 containers.push(Container {
                     name,
                     group,
-                    gaps: loader.take_recent(),
+                    gaps: [loader.take_recent(), launcher.gaps.clone()].concat(),
                     ..container
                 });
             }
         }
+        share_helpers_credentials(containers.get_mut(first..).unwrap_or_default());
     }
     join_networks(loader, launchers, &mut containers);
     containers.sort_by_key(Container::is_one_off);
@@ -134,6 +136,16 @@ fn start(
             // A restriction that may be left out is not counted on.
             ("--cap-drop" | "--read-only", Some(_)) => {}
             ("--security-opt", Some(value)) if value.value.contains("no-new-privileges") => {}
+            ("--env-file", _)
+                if value.is_some_and(|path| {
+                    pass_written(
+                        loader,
+                        &mut container,
+                        machine,
+                        &paths::join(&run.folder, &path.value),
+                        path.span,
+                    )
+                }) => {}
             _ => options.extend(option.iter().cloned()),
         }
     }
@@ -141,10 +153,8 @@ fn start(
     run_args::apply(loader, &mut container, &options);
     let is_attended =
         arguments.has_switch("--interactive", 'i') || arguments.has_switch("--tty", 't');
-    let is_fixed = !command.is_empty()
-        && command
-            .iter()
-            .all(|word| !word.value.starts_with("${") && !agents::runs_agent(&word.value));
+    let entrypoint = arguments.value(&["--entrypoint"]);
+    let is_fixed = !command.is_empty() && is_fixed(entrypoint.iter().chain(&command));
     let is_shell = matches!(command.as_slice(), [only] if only.value.ends_with("sh"));
     let stays = run.has("create") || arguments.has_switch("--detach", 'd');
     let is_one_off = is_fixed && !is_shell && !stays && !is_attended;
@@ -176,6 +186,75 @@ fn start(
             .collect(),
     });
     container
+}
+
+/// A helper that mounts credentials beside a volume copies them for whoever mounts that next.
+fn share_helpers_credentials(containers: &mut [Container]) {
+    let has_volume = |helper: &&Container| {
+        helper
+            .mounts
+            .iter()
+            .any(|mount| matches!(mount.source, MountSource::Volume { .. }))
+    };
+    let helpers = containers
+        .iter()
+        .filter(|container| container.is_one_off())
+        .filter(has_volume);
+    let read = |mount: &Mount| {
+        Some(Text::new(
+            host_paths::credentials(mount.host_path()?, true)?.0,
+            mount.span,
+        ))
+    };
+    let copied: Vec<_> = helpers
+        .flat_map(|helper| &helper.mounts)
+        .filter_map(read)
+        .take(limits::LAUNCHES)
+        .collect();
+    for container in containers {
+        container.copied_credentials.extend(copied.iter().cloned());
+    }
+}
+
+/// Whether a command neither starts an agent nor is the user's to choose.
+fn is_fixed<'a>(command: impl Iterator<Item = &'a Text> + Clone) -> bool {
+    let words = || {
+        command
+            .clone()
+            .flat_map(|word| word.value.split_whitespace())
+    };
+    // A leading option is for the image's entrypoint.
+    let is_open = words()
+        .next()
+        .is_some_and(|word| word.starts_with('-') && word != "-c")
+        || command.clone().any(|word| word.value.starts_with("${"))
+        || words().any(|word| agents::is_program(paths::name(word)));
+    !is_open || words().any(|word| matches!(word, "--version" | "--help"))
+}
+
+/// Passes in an env file that the launcher writes. Returns whether it is one.
+fn pass_written(
+    loader: &mut Loader,
+    container: &mut Container,
+    machine: &Machine,
+    path: &str,
+    span: Span,
+) -> bool {
+    let Some(written @ Content::Written(_)) = machine.files.get(path, &loader.sources) else {
+        return false;
+    };
+    for line in written.lines(&mut loader.sources).unwrap_or_default() {
+        loader.spend(1 + line.weight());
+        let (text, from_host) = engine_call::word(&loader.sources, &line);
+        if text.value.starts_with("${") {
+            container.env_files.push(Text::new(path, span));
+        } else {
+            container
+                .variables
+                .push(engine_call::variable(text, from_host, Scope::ContainerEnv));
+        }
+    }
+    true
 }
 
 /// Applies `docker network create` and `docker network connect`.

@@ -27,7 +27,7 @@ pub struct Arguments {
     pub unread: Option<Span>,
 }
 
-fn word(sources: &Sources, value: &Value) -> Word {
+pub fn word(sources: &Sources, value: &Value) -> Word {
     let from_host: Vec<_> = value
         .host_variables()
         .filter(|name| *name != "@")
@@ -53,7 +53,11 @@ fn word(sources: &Sources, value: &Value) -> Word {
         .text(value.span)
         .trim()
         .contains(char::is_whitespace);
-    let found = [Some(value.text.as_str()), last_path]
+    let last_name = last_path
+        .and_then(|path| path.get(path.rfind('/')?..))
+        .filter(|name| name.len() > 2);
+    let assigned = value.text.split_inclusive('=').next();
+    let found = [Some(value.text.as_str()), last_path, last_name, assigned]
         .into_iter()
         .flatten()
         .find_map(|part| sources.find(value.span, part).filter(|_| is_wider));

@@ -48,6 +48,11 @@ pub fn passed_through(name: Text, scope: Scope) -> Variable {
     }
 }
 
+/// A secret that the engine takes from the host, whatever its name.
+pub fn secret(name: Text) -> Variable {
+    passed_through(name, Scope::Secret)
+}
+
 pub fn load_all(loader: &mut Loader, found: &Found, containers: &[Container]) -> Vec<EnvFile> {
     let referenced = containers
         .iter()

@@ -81,14 +81,7 @@ fn imply(container: &mut Container, effects: &[Effect], span: Span, via: &Via) {
             Effect::DockerSocket => container.mounts.push(mount::docker_socket(span, via)),
             Effect::Ptrace => container.add_capability("SYS_PTRACE", span, via),
             Effect::NoSeccomp => container.add_security_option("seccomp=unconfined", span, via),
-            Effect::Sudo => {
-                container.sudo = vec![SudoRule {
-                    command: "ALL".to_owned(),
-                    span,
-                    via: via.clone(),
-                    ..SudoRule::default()
-                }]
-            }
+            Effect::Sudo => container.sudo = vec![SudoRule::for_everything(span, via.clone())],
         }
     }
 }

@@ -5,9 +5,12 @@ use std::rc::Rc;
 
 use super::discover::{Found, LauncherKind as Kind, launcher_kind};
 use super::engine_call::{self, Arguments};
+use super::{heredocs, program};
 use crate::catalog::engines::{self, Verb};
 use crate::loader::Loader;
-use crate::model::{HOST_CHOSEN, HOST_PROJECT, Machine, Phase, Place, Program, Recipe, Scope};
+use crate::model::{
+    EVERY_STEP, Gap, HOST_CHOSEN, HOST_PROJECT, Machine, Phase, Place, Program, Recipe, Scope,
+};
 use crate::shell::interpreter::Context;
 use crate::source::{File, Span, Text, decode};
 use crate::syntax::code::Code;
@@ -21,14 +24,41 @@ pub struct Launcher {
     pub by_default: Machine,
     /// With any option or variable that its user may give.
     pub with_options: Machine,
+    /// What was not followed, and may hold options of its containers.
+    pub gaps: Vec<Gap>,
 }
 
 impl Launcher {
+    /// A container without a mount is only for building or trying the image.
+    pub fn starts_workplace(&self) -> bool {
+        let machines = [&self.by_default, &self.with_options].into_iter();
+        let mut words = machines
+            .flat_map(|machine| engine_call::all(machine, Verb::Run))
+            .flat_map(|(_, words)| words);
+        words.any(|word| {
+            ["-v", "--volume", "--mount"]
+                .iter()
+                .any(|option| word.text.starts_with(option) && word.text != "--version")
+        })
+    }
+
     pub fn starts_containers(&self) -> bool {
         [&self.by_default, &self.with_options]
             .iter()
             .any(|machine| starts_container(machine))
     }
+}
+
+/// The project's paths that a launcher may mean by `written`: from its own folder, or from the top.
+pub fn in_project(launcher: &str, folder: &str, written: &str) -> Vec<String> {
+    let path = paths::join(folder, written);
+    let beside =
+        paths::below(&path, HOST_CHOSEN).map(|rest| paths::join(paths::parent(launcher), rest));
+    let from_top = paths::below(&path, HOST_PROJECT).or(paths::below(&path, HOST_CHOSEN));
+    beside
+        .into_iter()
+        .chain(from_top.map(str::to_owned))
+        .collect()
 }
 
 pub fn starts_container(machine: &Machine) -> bool {
@@ -76,7 +106,7 @@ pub fn follow_all(loader: &mut Loader, found: &Found) -> Vec<Launcher> {
 }
 
 pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
-    let kind = launcher_kind(paths::name(path))?;
+    let mut kind = launcher_kind(paths::name(path))?;
     let bytes = loader
         .sources
         .peek(path, limits::FILE_BYTES)
@@ -88,6 +118,14 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
         && first_line
             .split(['/', ' '])
             .any(|word| ["sh", "bash", "zsh", "dash"].contains(&word));
+    if kind == Kind::Shell
+        && first_line.starts_with("#!")
+        && ["python", "node", "uv "]
+            .iter()
+            .any(|name| first_line.contains(name))
+    {
+        kind = Kind::Program;
+    }
     let includes = kind == Kind::Make && text.contains("include ")
         || kind == Kind::Shell && text.contains("source ") && text.contains("run");
     if kind == Kind::Shell && !is_shell && !paths::name(path).contains('.')
@@ -96,25 +134,61 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
         return None;
     }
     let file = loader.sources.read(path, limits::FILE_BYTES).ok()?;
-    let (launcher, gaps) = loader.aside(|loader| {
+    let (mut launcher, gaps) = loader.aside(|loader| {
         let scripts = scripts(loader, &file, kind);
         let by_default = run(loader, &file, kind, &scripts, false);
-        let has_options = kind == Kind::Shell
+        let has_options = matches!(kind, Kind::Shell | Kind::Program)
             && (starts_container(&by_default) || text.contains(" run") || text.contains("\"run\""));
         let with_options = if has_options {
             run(loader, &file, kind, &scripts, true)
         } else {
             Machine::default()
         };
+        if let Some(span) =
+            unreached_option(&file, [&by_default, &with_options]).filter(|_| kind == Kind::Shell)
+        {
+            loader.gap(
+                6,
+                span,
+                "this option may reach a container, in a way that could not be followed",
+            );
+        }
         Launcher {
             path: path.to_owned(),
             by_default,
             with_options,
+            gaps: Vec::new(),
         }
     });
+    let may_hide_options = |gap: &&Gap| match gap.place {
+        Place::Span(span) => {
+            matches!(gap.step, EVERY_STEP | 6)
+                || gap.reason.contains("limit")
+                || [
+                    " -v ",
+                    "--volume",
+                    "--mount",
+                    "--env",
+                    "--cap-add",
+                    "--privileged",
+                ]
+                .iter()
+                .any(|option| loader.sources.text(span).contains(option))
+        }
+        _ => false,
+    };
+    let hiding = gaps.iter().filter(may_hide_options).take(limits::LAUNCHES);
+    launcher.gaps = hiding
+        .map(|gap| Gap {
+            step: if gap.step == 6 { 6 } else { EVERY_STEP },
+            ..gap.clone()
+        })
+        .collect();
     if launcher.starts_containers() {
         gaps.into_iter().for_each(|gap| loader.record(gap));
-    } else if let Some(span) = unreached_launch(&file).filter(|_| kind != Kind::Readme) {
+    } else if let Some(span) =
+        unreached_launch(&file).filter(|_| !matches!(kind, Kind::Readme | Kind::Program))
+    {
         loader.gap(
             1,
             span,
@@ -123,7 +197,30 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     }
     loader.take_recent();
     record_images(loader, &launcher);
+    launcher.gaps.extend(loader.take_recent());
     Some(launcher)
+}
+
+/// A mount or privilege that a script collects, and that none of its commands was seen to get.
+fn unreached_option(file: &File, machines: [&Machine; 2]) -> Option<Span> {
+    let words = machines
+        .into_iter()
+        .flat_map(|machine| machine.trace.invocations())
+        .flat_map(|run| &run.arguments);
+    let spans = words.flat_map(|word| word.places.iter().map(|(_, span)| *span).chain([word.span]));
+    let mut used: Vec<_> = spans.filter(|span| span.file == file.span.file).collect();
+    used.sort();
+    let (mut used, mut reached) = (used.into_iter().peekable(), 0);
+    let is_unreached = |(line, span): &(&str, Span)| {
+        while let Some(next) = used.next_if(|next| next.start <= span.end) {
+            reached = reached.max(next.end);
+        }
+        let collects =
+            (line.contains("+=") || line.contains("=\"$")) && !line.trim_start().starts_with('#');
+        let grants = line.contains("--privileged") || line.contains("-v ") && line.contains(":/");
+        collects && grants && reached <= span.start
+    };
+    file.lines().find(is_unreached).map(|(_, span)| span)
 }
 
 fn unreached_launch(file: &File) -> Option<Span> {
@@ -140,6 +237,14 @@ fn scripts(loader: &mut Loader, file: &Rc<File>, kind: Kind) -> Vec<Code> {
     let (scripts, steps) = match kind {
         Kind::Shell => return vec![Code::verbatim(&file.text, file.span)],
         Kind::Readme => (code_blocks(file), 0),
+        Kind::Program => {
+            loader.spend(file.text.len() / 16);
+            let script = program::as_script(file);
+            if script.is_some() {
+                loader.gap(EVERY_STEP, file.span.part(0..0), "this launcher is not a shell script, so only the options that it spells out were read");
+            }
+            return Vec::from_iter(script);
+        }
         Kind::Make => {
             let folder = paths::parent(&file.path);
             let mut include = |path: &str| {
@@ -220,21 +325,25 @@ fn run(loader: &mut Loader, file: &File, kind: Kind, scripts: &[Code], options: 
 
 fn record_images(loader: &mut Loader, launcher: &Launcher) {
     let machines = [&launcher.by_default, &launcher.with_options];
-    for (run, words) in machines
-        .into_iter()
-        .flat_map(|machine| engine_call::all(machine, Verb::Build))
-    {
+    let builds = machines.into_iter().flat_map(|machine| {
+        engine_call::all(machine, Verb::Build).map(move |build| (machine, build))
+    });
+    for (machine, (run, words)) in builds {
         let arguments = Arguments::anywhere(&loader.sources, words);
-        // A relative path may be meant from the launcher's folder or from the top.
-        let find = |written: &str| {
-            let path = paths::join(&run.folder, written);
-            let beside = paths::below(&path, HOST_CHOSEN)
-                .map(|rest| paths::join(paths::parent(&launcher.path), rest));
-            let from_top = paths::below(&path, HOST_PROJECT)
-                .or(paths::below(&path, HOST_CHOSEN))
-                .map(str::to_owned);
-            beside.into_iter().chain(from_top).collect::<Vec<_>>()
-        };
+        let find = |written: &str| in_project(&launcher.path, &run.folder, written);
+        let named = arguments.value(&["-f", "--file"]).map(|file| file.value);
+        let usual = arguments
+            .operands
+            .last()
+            .map(|context| format!("{}/Dockerfile", context.value));
+        let on_host = paths::join(&run.folder, &named.or(usual).unwrap_or_default());
+        let chunks = [
+            run.input.clone(),
+            heredocs::written_to(loader, machine, &on_host),
+        ]
+        .concat();
+        let heredocs = heredocs::among(loader, &chunks, "FROM ");
+        heredocs::note_the_rest(loader, 8, &chunks, &heredocs);
         let contexts = arguments
             .operands
             .last()
@@ -251,6 +360,9 @@ fn record_images(loader: &mut Loader, launcher: &Launcher) {
         let Some(dockerfile) = dockerfiles
             .into_iter()
             .find(|path| loader.sources.exists(path))
+            .or(heredocs
+                .first()
+                .map(|span| loader.sources.path(*span).to_owned()))
         else {
             continue;
         };
@@ -269,6 +381,8 @@ fn record_images(loader: &mut Loader, launcher: &Launcher) {
             target: arguments.value(&["--target"]),
             arguments: given.collect(),
             is_local: true,
+            is_built_in_place: heredocs.is_empty() && paths::below(&on_host, HOST_CHOSEN).is_some(),
+            heredocs,
         };
         for (tag, _) in arguments.all(&["-t", "--tag"]) {
             loader

@@ -2,6 +2,7 @@
 
 mod build;
 mod compose;
+mod compose_call;
 mod compose_model;
 mod compose_service;
 mod devcontainer;
@@ -12,6 +13,7 @@ mod docker_run;
 mod engine_call;
 pub mod env_file;
 mod features;
+mod heredocs;
 pub mod ignores;
 pub mod inspect;
 mod keys;
@@ -22,9 +24,11 @@ pub mod mount;
 mod opt_ins;
 mod own_image;
 mod port;
+mod program;
 mod run_args;
 pub mod running;
 
+use crate::limits;
 use crate::loader::Loader;
 use crate::model::Container;
 
@@ -34,14 +38,23 @@ pub fn groups(loader: &mut Loader, found: &discover::Found) -> Vec<Vec<Container
     loader.dockerfiles.clone_from(&found.dockerfiles);
     let mut launchers = launcher::follow_all(loader, found);
     let mut groups = unclaimed(loader, &found.devcontainers, devcontainer::load);
+    groups.extend(compose_call::load(loader, &launchers));
     groups.extend(unclaimed(loader, &found.compose_files, compose::load_alone));
-    // Some projects are only a Dockerfile, and a command line in their README.
+    // Some projects start their image from a program, or only have a command line in their README.
     if groups.is_empty()
         && found.is_whole
         && !found.dockerfiles.is_empty()
-        && !launchers.iter().any(launcher::Launcher::starts_containers)
+        && !launchers.iter().any(launcher::Launcher::starts_workplace)
     {
-        launchers.extend(launcher::follow(loader, "README.md"));
+        let mut others = found
+            .programs
+            .iter()
+            .take(limits::PROGRAMS)
+            .map(String::as_str)
+            .chain(["README.md"]);
+        launchers.extend(others.find_map(|path| {
+            launcher::follow(loader, path).filter(launcher::Launcher::starts_containers)
+        }));
     }
     groups.push(docker_run::load(loader, &launchers));
     groups.extend(unclaimed(loader, &found.dockerfiles, build::load_alone));

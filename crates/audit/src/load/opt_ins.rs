@@ -28,6 +28,38 @@ pub fn add(loader: &mut Loader, container: &mut Container, arguments: &Arguments
         container.network_mode_is("host").is_some(),
         "gives the container the host's network",
     );
+    for grant in &widest.capabilities {
+        let had = container
+            .capabilities
+            .iter()
+            .any(|own| own.value == grant.value);
+        add(
+            Some(grant.span),
+            had || grant.value.starts_with("NET_"),
+            &format!("adds `{}`", grant.value),
+        );
+    }
+    for option in widest
+        .security_options
+        .iter()
+        .filter(|option| option.value.ends_with("unconfined"))
+    {
+        let had = container
+            .security_options
+            .iter()
+            .any(|own| own.value == option.value);
+        add(Some(option.span), had, &format!("sets `{}`", option.value));
+    }
+    add(
+        widest.devices.first().map(|device| device.span),
+        !container.devices.is_empty(),
+        "passes a device of the host in",
+    );
+    add(
+        widest.root(),
+        container.root().is_some(),
+        "runs the container as root",
+    );
     for mount in &widest.mounts {
         let what = match &mount.source {
             MountSource::Host(path) if host_paths::is_engine_socket(path) => {
@@ -54,6 +86,18 @@ pub fn add(loader: &mut Loader, container: &mut Container, arguments: &Arguments
             );
         }
     }
+    let switch = widest.variables.iter().find(|variable| {
+        variable.name.value.contains("FIREWALL")
+            && container
+                .variables
+                .iter()
+                .all(|own| own.name.span != variable.name.span)
+    });
+    add(
+        switch.map(|variable| variable.name.span),
+        false,
+        "changes whether there is a firewall",
+    );
     let known: HashSet<_> = container
         .variables
         .iter()

@@ -58,6 +58,12 @@ pub fn apply(loader: &mut Loader, container: &mut Container, arguments: &[(Text,
                 None => (written, Text::new("true", argument.span)),
             },
         };
+        // The path is often in a variable, but the option is what lets the file in.
+        let value = if name == "--env-file" {
+            Text::new(value.value, argument.span)
+        } else {
+            value
+        };
         option(loader, container, name, value, from_host);
     }
 }
@@ -149,6 +155,16 @@ fn option(
             from_host.to_vec(),
             Scope::ContainerEnv,
         )),
+        "--env-host" => loader.gap(3, span, "the host's whole environment is passed in"),
+        "--secret" => {
+            let name = value
+                .split(',')
+                .find_map(|field| field.strip_prefix("target="))
+                .or(value.split(',').next());
+            container
+                .variables
+                .push(env_file::secret(Text::new(name.unwrap_or(value), span)));
+        }
         "--env-file" => {
             let inside = [mount::WORKSPACE, HOST_PROJECT, HOST_CHOSEN]
                 .iter()

@@ -23,6 +23,8 @@ pub struct Container {
     /// The devcontainer.json, if people or agents work in this container.
     pub devcontainer: Option<String>,
     pub launch: Option<Launch>,
+    /// The folder that its launcher is run in is the project.
+    pub is_started_in_project: bool,
     /// The value of `--name` or `container_name`.
     pub engine_name: Option<String>,
     /// The project's files that say how the container is built and run.
@@ -132,6 +134,8 @@ pub enum Scope {
     ContainerEnv,
     RemoteEnv,
     FeatureOption,
+    /// One of the engine's secrets.
+    Secret,
 }
 
 #[derive(Clone, Debug)]
@@ -358,7 +362,7 @@ impl Container {
     /// The run-time variables; a later definition hides an earlier one.
     pub fn environment(&self, remote: bool) -> BTreeMap<String, Text> {
         let applies = |variable: &&Variable| match variable.scope {
-            Scope::BuildArgument | Scope::FeatureOption => false,
+            Scope::BuildArgument | Scope::FeatureOption | Scope::Secret => false,
             Scope::RemoteEnv => remote,
             _ => true,
         };
@@ -374,6 +378,7 @@ impl Container {
         self.mounts.iter().find_map(|mount| {
             let source = match &mount.source {
                 MountSource::Project(source) => source.as_str(),
+                MountSource::Chosen if self.is_started_in_project => "",
                 // Whatever the user chooses is a repository, but it need not be this one.
                 MountSource::Chosen if project_path.starts_with(".git/") => "",
                 _ => return None,

@@ -30,6 +30,8 @@ pub struct Firewall {
     pub allowed: Vec<Allowed>,
     /// Rules that accept outbound traffic to more than the allowlist.
     pub openings: Vec<Opening>,
+    /// A rule that allows look-ups at a chosen name server.
+    pub resolver: Option<Span>,
     pub covers_ipv6: bool,
     pub failures: Vec<Failure>,
     /// Where a failure to close it is ignored.

@@ -1,7 +1,7 @@
 //! How the project builds an image.
 
 use super::container::Variable;
-use crate::source::Text;
+use crate::source::{Span, Text};
 
 #[derive(Clone, Debug, Default)]
 pub struct Recipe {
@@ -11,4 +11,8 @@ pub struct Recipe {
     pub arguments: Vec<Variable>,
     /// A script builds it on the host, so it is not pulled.
     pub is_local: bool,
+    /// Where that script writes the Dockerfile out, if it does.
+    pub heredocs: Vec<Span>,
+    /// The script finds the Dockerfile in the current folder, so it is run in the project.
+    pub is_built_in_place: bool,
 }

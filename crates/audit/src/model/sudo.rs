@@ -20,6 +20,15 @@ pub struct SudoRule {
 }
 
 impl SudoRule {
+    pub fn for_everything(span: Span, via: Via) -> Self {
+        Self {
+            command: "ALL".to_owned(),
+            span,
+            via,
+            ..Self::default()
+        }
+    }
+
     pub fn allows_everything(&self) -> bool {
         self.command == "ALL" && self.other_user.is_none()
     }

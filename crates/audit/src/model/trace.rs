@@ -94,6 +94,8 @@ pub struct Invocation {
     pub name: String,
     pub arguments: Vec<Value>,
     pub input: Vec<Value>,
+    /// The variables in capitals, where a launcher calls Compose.
+    pub environment: Vec<(String, Value)>,
     pub span: Span,
     pub phase: Phase,
     pub as_root: bool,

@@ -18,6 +18,9 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         let (severity, what) = match option.value.replace(':', "=").as_str() {
             "apparmor=unconfined" => (Severity::Medium, "AppArmor"),
             "systempaths=unconfined" => (Severity::Medium, "the masking of `/proc` and `/sys`"),
+            other if other.starts_with("unmask=") => {
+                (Severity::Medium, "the masking of `/proc` and `/sys`")
+            }
             "label=disable" => (Severity::Low, "SELinux labelling"),
             _ => continue,
         };

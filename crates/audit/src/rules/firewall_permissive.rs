@@ -1,5 +1,5 @@
 use super::finding::{Check, Findings, Rule};
-use crate::model::{Container, Mode, Severity};
+use crate::model::{Container, Mode, Scope, Severity, Variable};
 
 pub const RULE: Rule = Rule {
     id: "firewall-permissive",
@@ -17,6 +17,26 @@ pub const RULE: Rule = Rule {
 fn check(container: &Container, findings: &mut Findings<'_>) {
     if !container.is_workplace() {
         return;
+    }
+    let is_switch = |variable: &&Variable| {
+        let name = &variable.name.value;
+        !variable.from_host.is_empty()
+            && variable.scope != Scope::BuildArgument
+            && (names_mode(name) || name.contains("ALLOW_ALL"))
+    };
+    if let Some(variable) = container
+        .variables
+        .iter()
+        .find(is_switch)
+        .filter(|_| container.is_filtered())
+    {
+        let message = format!(
+            "the host's environment may turn the firewall off, through `{}`",
+            variable.name.value
+        );
+        findings
+            .add(Severity::Info, variable.name.span, message)
+            .uncertain_if(true);
     }
     let environment = container.environment(true);
     let switch = environment
@@ -37,7 +57,8 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 .also(
                     switch.map(|(_, value)| value.span),
                     "the mode is chosen here",
-                );
+                )
+                .also(container.span, "the container");
         }
         (mode, _, Some((name, value))) => {
             findings
@@ -59,15 +80,23 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
 }
 
 fn asks_for_open(name: &str, value: &str) -> bool {
-    let is_negative = name.contains("DISABLE") || name.contains("SKIP");
+    let is_negative =
+        name.contains("DISABLE") || name.contains("SKIP") || name.contains("NO_FIREWALL");
     let open = if is_negative {
         &["true", "1", "yes"][..]
     } else {
         &["permissive", "disabled", "open", "off", "none", "false"]
     };
-    let is_mode = name.ends_with("FIREWALL")
-        || ["FIREWALL_MODE", "FIREWALL_ENABLED", "FIREWALL_DISABLED"]
-            .iter()
-            .any(|ending| name.ends_with(ending));
-    is_mode && open.contains(&value.to_ascii_lowercase().as_str())
+    names_mode(name) && open.contains(&value.to_ascii_lowercase().as_str())
+}
+
+fn names_mode(name: &str) -> bool {
+    [
+        "FIREWALL",
+        "FIREWALL_MODE",
+        "FIREWALL_ENABLED",
+        "FIREWALL_DISABLED",
+    ]
+    .iter()
+    .any(|ending| name.ends_with(ending))
 }

@@ -24,7 +24,10 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     }
     for file in &container.env_files {
         if let Some(variable) = secret_for(findings.project, &file.value) {
-            let severity = Severity::Low.raised_if(container.has_unconfined_agent());
+            let is_exposed = container.has_unconfined_agent();
+            let severity = Severity::Low
+                .raised_if(is_exposed)
+                .raised_if(is_exposed && !agents::is_models_key(&variable.value));
             findings
                 .add(
                     severity,
@@ -94,8 +97,10 @@ fn secret_for<'a>(project: &'a Project, path: &str) -> Option<&'a Text> {
             true => file.path.starts_with(path),
             false => file.path == path && matches!(file.git, Tracking::Ignored),
         });
-    let mut names = files
+    let names = files
         .flat_map(|file| &file.variables)
         .map(|variable| &variable.name);
-    names.find(|name| secrets::names_secret(&name.value) && !secrets::names_password(&name.value))
+    names
+        .filter(|name| secrets::names_secret(&name.value) && !secrets::names_password(&name.value))
+        .min_by_key(|name| agents::is_models_key(&name.value))
 }

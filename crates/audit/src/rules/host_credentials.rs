@@ -1,6 +1,6 @@
 use super::finding::{Check, Findings, Rule};
 use crate::analysis::exposure;
-use crate::model::{Container, Destination, Opening, Severity};
+use crate::model::{Container, Destination, MountSource, Opening, Severity};
 
 pub const RULE: Rule = Rule {
     id: "host-credentials",
@@ -35,6 +35,11 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         else {
             continue;
         };
+        // A service may well be given its own secrets from the project's folder.
+        if !certain && matches!(mount.source, MountSource::Project(_)) && container.agent.is_none()
+        {
+            continue;
+        }
         let is_hole = |opening: &Opening| matches!(opening.destination, Destination::Any);
         let way_out = match () {
             () if container.has_open_egress() => ", and outbound traffic is open",

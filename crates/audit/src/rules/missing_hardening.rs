@@ -6,7 +6,7 @@ pub const RULE: Rule = Rule {
     step: 5,
     title: "Optional hardening is not used",
     why: "These settings cost little and narrow what an intruder can do.",
-    when: "Reported only with `--pedantic`.",
+    when: "Without an agent, this is reported only with `--pedantic`.",
     fix: "Set `no-new-privileges` as a security option, drop `ALL` capabilities and add back \
           those that are needed.",
     stricter_in_production: true,
@@ -23,7 +23,10 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         .filter(|(present, _)| !present)
         .map(|(_, what)| *what)
         .collect();
-    if findings.options.pedantic && !container.is_image_only && !missing.is_empty() {
+    if (findings.options.pedantic || container.agent.is_some())
+        && !container.is_image_only
+        && !missing.is_empty()
+    {
         findings.add(
             Severity::Info,
             container.span,

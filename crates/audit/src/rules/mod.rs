@@ -41,6 +41,7 @@ mod ineffective_key;
 mod install_before_firewall;
 mod invalid_ignore;
 mod launcher_option;
+mod login_in_project;
 mod missing_hardening;
 mod network_not_internal;
 mod no_firewall;
@@ -148,6 +149,7 @@ pub static ALL: &[Rule] = &[
     database_bind_mount::RULE,
     writable_sandbox_config::RULE,
     shared_credential_volume::RULE,
+    login_in_project::RULE,
     host_network::RULE,
     host_gateway::RULE,
     shared_network::RULE,

@@ -2,7 +2,6 @@ use super::finding::{Check, Findings, Rule};
 use crate::analysis::exposure;
 use crate::catalog::host_paths;
 use crate::model::{Container, MountSource, Severity};
-use crate::paths;
 
 pub const RULE: Rule = Rule {
     id: "shared-credential-volume",
@@ -28,8 +27,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             .to_string_lossy(),
     );
     for mount in &container.mounts {
-        let is_home = container.agent.is_some()
-            && (mount.target == "/root" || paths::parent(&mount.target) == "/home");
+        let is_home = container.agent.is_some() && host_paths::is_home(&mount.target);
         let is_login = host_paths::credentials_in_container(&mount.target)
             .or(is_home.then_some("a home folder, with the agent's login"));
         let span = match &mount.source {
@@ -43,7 +41,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 shared: Some(span), ..
             } => *span,
             // A launcher mounts the same folder for whichever project it is run in.
-            MountSource::Host(path) | MountSource::Project(path)
+            MountSource::Host(path)
                 if container.launch.is_some()
                     && is_login.is_some()
                     && !path.contains("${")
@@ -58,7 +56,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         let (severity, what) = match is_login {
             Some(what) => (Severity::Medium, what),
             None if mount.target.contains("history") && container.agent.is_some() => {
-                (Severity::Low, "a shell's history")
+                (Severity::Info, "a shell's history")
             }
             None => continue,
         };

@@ -134,8 +134,10 @@ impl Interpreter<'_> {
             None => self.input.to_vec(),
         };
         self.spend(arguments.iter().chain(&input).map(Value::weight).sum());
+        let environment = self.for_compose(name, arguments);
         self.emit(Event::Run(Invocation {
             name: name.to_owned(),
+            environment,
             arguments: arguments.to_vec(),
             input,
             span,
@@ -383,11 +385,16 @@ impl Interpreter<'_> {
 
     /// The script that a command's name stands for, unless it is a tool from the base image.
     fn find_program(&self, program: &Value) -> Option<Value> {
-        let is_held = |path: &Value| {
-            self.machine
-                .files
-                .get(&self.absolute(path), &self.loader.sources)
-                .is_some()
+        let is_held = |path: &Value| match self
+            .machine
+            .files
+            .get(&self.absolute(path), &self.loader.sources)
+        {
+            // A mounted folder is not taken to hold every program on the search path.
+            Some(Content::Project(path)) => {
+                program.text.contains('/') || self.loader.sources.exists(&path)
+            }
+            content => content.is_some(),
         };
         let is_script = SCRIPT_ENDINGS
             .iter()

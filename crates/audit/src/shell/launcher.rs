@@ -2,7 +2,7 @@
 //! known, and the options that it collects on either side of a fork all count.
 
 use super::interpreter::{Flow, Interpreter, Status};
-use crate::catalog::{engines, secrets};
+use crate::catalog::{agents, engines, secrets};
 use crate::model::{Content, Event, Origin, Phase, Value};
 use crate::source::{Span, UNKNOWN};
 use crate::syntax::code::Code;
@@ -28,7 +28,7 @@ fn is_ambient(name: &str) -> bool {
 }
 
 fn starts_option(text: &str) -> bool {
-    text.trim_start().starts_with('-')
+    text.trim_start().starts_with('-') || text.starts_with(UNKNOWN) && text.contains(" -")
 }
 
 impl Interpreter<'_> {
@@ -100,6 +100,25 @@ impl Interpreter<'_> {
     fn has_launched(&mut self) -> bool {
         self.spend(self.machine.trace.events.len() / 64);
         self.machine.trace.events.iter().any(|event| matches!(event, Event::Run(run) if engines::call(run).is_some_and(|call| call.verb == engines::Verb::Run)))
+    }
+
+    /// Exports are not tracked, so every variable in capitals is taken to reach Compose.
+    pub fn for_compose(&mut self, program: &str, arguments: &[Value]) -> Vec<(String, Value)> {
+        if !self.phase.is_launch() || !engines::is_compose(program, arguments) {
+            return Vec::new();
+        }
+        let variables = self.process.variables.iter();
+        let environment: Vec<_> = variables
+            .filter(|(name, _)| !name.contains(char::is_lowercase))
+            .filter_map(|(name, values)| Some((name.clone(), values.first()?.clone())))
+            .collect();
+        self.spend(
+            environment
+                .iter()
+                .map(|(_, value)| 1 + value.weight())
+                .sum(),
+        );
+        environment
     }
 
     pub fn alias(&mut self, arguments: &[Value]) {
@@ -225,12 +244,19 @@ impl Interpreter<'_> {
         let tails = [one, two].map(|value| value.slice(value.text.get(shared..).unwrap_or("")));
         let is_options = starts_option(&one.text)
             || starts_option(&two.text)
-            || tails.iter().any(|tail| starts_option(&tail.text));
+            || tails.iter().any(|tail| starts_option(&tail.text))
+            || one
+                .text
+                .get(..shared)
+                .is_some_and(|both| both.contains(" -") || engines::mentions_launch(both));
         if !is_options {
             let path = [one, two]
                 .into_iter()
                 .find(|value| value.text.starts_with('/') && value.text.len() > 1);
-            return path.map(|path| vec![path.clone()]);
+            let grant = [one, two].into_iter().find(|value| {
+                value.text == "host" || agents::unattended_option(&value.text).is_some()
+            });
+            return path.or(grant).map(|value| vec![value.clone()]);
         }
         let mut both = one.slice(one.text.get(..shared)?);
         for tail in tails.iter().filter(|tail| !tail.text.trim().is_empty()) {

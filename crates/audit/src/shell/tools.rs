@@ -164,11 +164,17 @@ impl Interpreter<'_> {
             ("ip" | "route" | "ifconfig" | "hostname", _) => {
                 output = vec![Value::from(Origin::LocalNetwork, span)]
             }
-            ("dirname", [path]) => {
-                output = vec![path.with_text(paths::parent(&self.absolute(path)))]
+            // Where `..` leads from an unknown folder is not known either.
+            ("realpath" | "readlink" | "dirname", [path])
+                if path.text.starts_with(UNKNOWN) && !path.is_operand() =>
+            {
+                output = vec![path.with_text(&UNKNOWN.to_string())]
             }
             ("realpath" | "readlink", [path]) => {
                 output = vec![path.with_text(&self.absolute(path))]
+            }
+            ("dirname", [path]) => {
+                output = vec![path.with_text(paths::parent(&self.absolute(path)))]
             }
             ("basename", [path]) => {
                 output = vec![path.with_text(paths::name(path.text.trim_end_matches('/')))]
@@ -206,6 +212,8 @@ impl Interpreter<'_> {
                     span,
                 )]
             }
+            // A launcher removes what it wrote for a container only once that is in use.
+            ("rm", _) if self.phase.is_launch() => {}
             ("rm", files) => {
                 self.spend(files.len() * (self.machine.files.size() / 4));
                 for file in files

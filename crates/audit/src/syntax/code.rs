@@ -60,6 +60,19 @@ impl Code {
         self.span = self.span.to(span);
     }
 
+    /// Adds text that is not in the file, and that stands for what is at `span`.
+    pub fn push_at(&mut self, text: &str, span: Span) {
+        for (at, _) in text.char_indices() {
+            let place = if at + 1 == text.len() {
+                span.end.saturating_sub(1).max(span.start)
+            } else {
+                span.start
+            };
+            self.marks.push((self.text.len() + at, place));
+        }
+        self.text.push_str(text);
+    }
+
     fn offset(&self, at: usize) -> usize {
         let mark = self
             .marks

@@ -71,8 +71,9 @@ impl Instruction {
 
 pub fn parse(file: &File) -> Result<Vec<Instruction>, SyntaxError> {
     let escape = escape_character(&file.text);
-    let is_content =
-        |(line, _): &(&str, Span)| !line.trim().is_empty() && !line.trim_start().starts_with('#');
+    let is_content = |(line, _): &(&str, Span)| {
+        !line.trim().is_empty() && !line.trim_start().starts_with('#') && !is_placeholder(line)
+    };
     let mut lines = file.lines();
     let mut instructions = Vec::new();
     while let Some(first) = lines.find(is_content) {
@@ -227,4 +228,9 @@ pub fn unquote(word: &str) -> String {
         _ => true,
     };
     word.chars().filter(keep).collect()
+}
+
+/// A line of a template that a script replaces with instructions.
+pub fn is_placeholder(line: &str) -> bool {
+    line.starts_with("{{") && line.trim_end().ends_with("}}")
 }

@@ -11,6 +11,7 @@ pub mod make;
 pub mod nft;
 pub mod recipe;
 pub mod shell;
+pub mod tokens;
 pub mod toml_file;
 pub mod tree;
 pub mod yaml;

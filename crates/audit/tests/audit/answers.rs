@@ -2,7 +2,7 @@
 
 use fumehood_audit::Format;
 
-use crate::project::{CREDENTIALS, DEVCONTAINER, HOST, Json, NETWORK, Project, RESTRICTIONS};
+use crate::project::{CREDENTIALS, DEVCONTAINER, HOST, Json, NETWORK, Project, RESTRICTIONS, ROOT};
 
 const CLOSED: &str = "iptables -P OUTPUT DROP\nip6tables -P OUTPUT DROP\n";
 
@@ -268,4 +268,61 @@ fn every_format_opens_with_the_answers() {
         );
         assert!(answer < finding, "{format:?}");
     }
+}
+
+#[test]
+fn a_dev_container_images_sudo_rule_counts_however_it_is_started() {
+    let compose = "services:\n  claude:\n    image: mcr.microsoft.com/devcontainers/base:2\n    user: vscode\n";
+    assert_eq!(
+        Project::new(&[("compose.yaml", compose)])
+            .json()
+            .answer(ROOT),
+        "yes compose.yaml:3"
+    );
+}
+
+#[test]
+fn a_key_that_compose_takes_from_the_host_is_the_hosts_credential() {
+    let start = "services:\n  claude:\n    image: node:99\n";
+    for (rest, dotenv) in [
+        (
+            "    environment: ['GH_TOKEN=${GH_TOKEN}']\n",
+            "GH_TOKEN=your-token\n",
+        ),
+        (
+            "    environment: ['GH_TOKEN=${GH_TOKEN}']\n",
+            "GH_TOKEN=q8Zt1mW4xR7pL2vB\n",
+        ),
+        (
+            "    environment: ['OPENAI_API_KEY=${OPENAI_API_KEY:-unset}']\n",
+            "",
+        ),
+        (
+            "    secrets: [login]\nsecrets:\n  login: { environment: LOGIN }\n",
+            "",
+        ),
+    ] {
+        let report = Project::new(&[
+            ("compose.yaml", &format!("{start}{rest}")),
+            (".env", dotenv),
+        ])
+        .json();
+        assert_eq!(report.verdict(CREDENTIALS), "yes", "{rest} {dotenv}");
+    }
+}
+
+#[test]
+fn a_templates_placeholder_is_listed_and_the_rest_is_read() {
+    let report = Project::new(&[("Dockerfile", "FROM debian:13\n{{MORE}}\nUSER dev\n")]).json();
+    assert!(report.errors().is_empty());
+    assert_eq!(report.answer(ROOT), "unknown Dockerfile:2");
+}
+
+#[test]
+fn a_set_that_is_swapped_in_and_a_chosen_name_server_are_read() {
+    let report = entrypoint(
+        "set -e\n/net.sh\nipset add next api.example.org\nipset swap next live\niptables -A OUTPUT -m set --match-set live dst -j ACCEPT\niptables -A OUTPUT -d 127.0.0.11 -p udp --dport 53 -j ACCEPT",
+    );
+    assert_eq!(report.allowed(), ["api.example.org"]);
+    assert_eq!(report.of("firewall-open-dns"), ["info start.sh:7"]);
 }

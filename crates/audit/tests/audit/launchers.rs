@@ -1,6 +1,6 @@
 //! `docker run` in scripts, Makefiles and justfiles.
 
-use crate::project::{HOST, Json, NETWORK, Project, ROOT};
+use crate::project::{CREDENTIALS, HOST, Json, NETWORK, Project, RESTRICTIONS, ROOT};
 
 const IMAGE: (&str, &str) = (
     "image/Dockerfile",
@@ -163,6 +163,11 @@ fn helpers_tests_and_messages_are_not_sandboxes() {
             "fix.sh",
             "docker run --rm -u 0 -v data:/d box chown -R node /d",
         ),
+        ("version.sh", "docker run --rm -u 0 box codex --version"),
+        (
+            "own.sh",
+            "docker run --rm -u 0 -v d:/d box chown node /d/.codex",
+        ),
         ("tests/run.sh", "docker run -it -u 0 box"),
         ("help.sh", "echo 'docker run -it -u 0 box'"),
     ] {
@@ -195,5 +200,118 @@ fn variables_that_expand_without_end_are_cut_short() {
             launched(path, &text).has_gap("past the limit"),
             "{text:.30}"
         );
+    }
+}
+
+#[test]
+fn options_are_kept_however_a_string_or_an_array_grows() {
+    for text in [
+        "c='docker run -it'\n[ -d /x ] && c=\"$c -v $HOME/.ssh:/keys:ro\"\nc=\"$c box\"\nfor a in \"$@\"; do [ -e /y ] && c=\"$c $a\"; done\nexec $c",
+        "c=\"docker run -it \\\n -v $HOME/.ssh:/home/$USER/.ssh:ro\"\n$c box",
+        "if [ -d /x ]; then\nOPTIONS=\"$OPTIONS -v $HOME/.ssh:/keys:ro\"; fi\ndocker run -it $OPTIONS box",
+        "U=dev; a=(-v \"/srv\":/home/$U/data\n -v ~/.ssh:/keys:ro)\ndocker run -it \"${a[@]}\" box",
+    ] {
+        let report = launched("run.sh", text);
+        assert_eq!(report.of("host-credentials"), ["high run.sh:2"], "{text}");
+    }
+    let by_host = "[ \"$(uname)\" = Linux ] && NET=host\ndocker run -it --network \"$NET\" box";
+    assert_eq!(
+        launched("run.sh", by_host).of("host-network"),
+        ["high run.sh:1"]
+    );
+    let above = "d=$(realpath \"$(cat .git)/../..\")\ndocker run -it -v \"$d:$d\" box";
+    assert!(launched("run.sh", above).of("broad-mount").is_empty());
+}
+
+#[test]
+fn a_mount_that_was_not_followed_keeps_the_answers_from_being_no() {
+    let start = "a=()\n\"add_$(kind)\"\ndocker run -it --network none \"${a[@]}\" box";
+    assert_eq!(launched("run.sh", start).verdicts(), ["no"; 5]);
+    let hidden = format!("add_keys() {{ a+=(-v ~/.ssh:/keys); }}\n{start}");
+    assert_eq!(
+        launched("run.sh", &hidden).answer(CREDENTIALS),
+        "unknown run.sh:1"
+    );
+}
+
+#[test]
+fn secrets_count_however_a_launcher_hands_them_over() {
+    for text in [
+        "f=$(mktemp)\necho \"GH_TOKEN=$GH_TOKEN\" > $f\n(sleep 1; rm $f) &\ndocker run -it --env-file $f box",
+        "docker run -d --name b box sleep infinity\ndocker exec -it -e GH_TOKEN b codex",
+        "podman run -it \\\n --secret login,type=env box",
+        "docker run -it -v login:/l box\ndocker run --rm -v ~/.aws:/from:ro -v login:/to alpine:9 cp -r /from /to",
+    ] {
+        assert_eq!(
+            launched("run.sh", text).answer(CREDENTIALS),
+            "yes run.sh:2",
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn compose_gets_the_files_and_variables_that_its_launcher_gives() {
+    let report = Project::new(&[
+        ("run.sh", "here=$(dirname \"$0\")\nexport KEYS=$HOME/.aws\nfiles=(-f \"$here/box.yml\")\n[ -S /run/docker.sock ] && files+=(-f \"$here/engine.yml\")\n[ \"$1\" = --host ] && files+=(-f \"$here/host.yml\")\ndocker compose \"${files[@]}\" run --rm codex"),
+        ("box.yml", "services:\n  codex:\n    image: node:99\n    volumes: ['${KEYS:-/dev/null}:/k:ro']\n"),
+        ("engine.yml", "services:\n  codex:\n    volumes: ['/run/docker.sock:/s']\n"),
+        ("host.yml", "services:\n  codex:\n    network_mode: host\n"),
+    ]).json();
+    assert_eq!(report.of("host-credentials"), ["high box.yml:4"]);
+    assert_eq!(report.answer(HOST), "yes engine.yml:3");
+    assert!(report.of("host-network").is_empty());
+}
+
+#[test]
+fn files_that_a_launcher_writes_are_read_where_it_spells_them_out() {
+    let built = "t=$(mktemp -d)\ncat > $t/Dockerfile <<'EOF'\nFROM node:99\nEOF\ncat >> $t/Dockerfile <<EOF\nRUN echo 'node ALL=NOPASSWD:ALL' >> /etc/sudoers\nUSER node\nEOF\ndocker build -t box $t\ndocker run -it box codex\n";
+    assert_eq!(
+        Project::new(&[("run.sh", built)]).json().answer(ROOT),
+        "yes run.sh:6"
+    );
+    let composed = "KEYS=~/.aws\ncat > /tmp/c.yml <<EOF\nservices:\n  codex:\n    image: node:99\n    volumes: ['$KEYS:/k']\nEOF\ndocker compose -f /tmp/c.yml up\n";
+    assert_eq!(
+        Project::new(&[("run.sh", composed)])
+            .json()
+            .answer(CREDENTIALS),
+        "yes run.sh:6"
+    );
+}
+
+#[test]
+fn a_launcher_that_builds_from_the_current_folder_mounts_its_own_files() {
+    let restrictions = |context: &str| {
+        let script = format!("docker build -t box {context}\ndocker run -it -v \"$PWD:/work\" box");
+        launched("run.sh", &script).verdict(RESTRICTIONS).to_owned()
+    };
+    assert_eq!(restrictions("image"), "yes");
+    assert_eq!(restrictions("\"$(dirname \"$0\")/image\""), "no");
+}
+
+#[test]
+fn a_launcher_in_another_language_gives_its_options_and_no_answer_of_no() {
+    for (path, text) in [
+        (
+            "run.py",
+            "keys = Path.home() / '.ssh'\ncmd = ['docker', 'run', '-v', f'{keys}:/keys:ro']\nparser.add_argument('--privileged')\nif args.full:\n    cmd += ['--privileged']\n",
+        ),
+        (
+            "cli.js",
+            "const args = ['run', '--rm'];\nargs.push('-v', `${os.homedir()}/.ssh:/keys:ro`);\n// '--network=host'\nif (options.full) {\n  args.push('--privileged');\n}\nspawn('docker', args);",
+        ),
+        (
+            "main.go",
+            "args := []string{\"docker\", \"run\"}\nargs = append(args, \"-v\", filepath.Join(home, \".ssh\")+\":/keys:ro\")\n\nif cfg.Full {\n\targs = append(args, \"--privileged\")\n}\n",
+        ),
+    ] {
+        let report = launched(path, text);
+        assert_eq!(report.of("host-credentials"), [format!("high {path}:2")]);
+        assert_eq!(report.of("launcher-option"), [format!("info {path}:5")]);
+        assert!(
+            report.of("privileged").is_empty() && report.of("host-network").is_empty(),
+            "{path}"
+        );
+        assert!(!report.verdicts().contains(&"no"), "{path}");
     }
 }

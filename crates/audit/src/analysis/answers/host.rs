@@ -178,7 +178,10 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
                 .link(variable.name.span, "passed here")
         });
     let in_env_file = container.variables.iter().find(|variable| {
-        variable.scope == Scope::EnvFile
+        // Compose takes a value that is written elsewhere from `.env`.
+        (variable.scope == Scope::EnvFile
+            || variable.scope == Scope::Service
+                && variable.value.span.file != variable.name.span.file)
             && secrets::names_secret(&variable.name.value)
             && !secrets::names_password(&variable.name.value)
     });

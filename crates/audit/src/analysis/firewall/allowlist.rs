@@ -34,6 +34,14 @@ impl Allowlist<'_> {
         let mut accepted: Vec<_> = accepted.into_iter().map(opening).collect();
         let mut expanded = HashSet::new();
         while let Some(opening) = accepted.pop() {
+            if opening.is_dns()
+                && matches!(
+                    opening.destination,
+                    Destination::Hosts(_) | Destination::LocalNetwork
+                )
+            {
+                self.firewall.resolver = Some(opening.span);
+            }
             match &opening.destination {
                 Destination::Any
                     if !opening.ports.is_empty()

@@ -329,6 +329,13 @@ impl<'a> Replay<'a> {
                 .entry(set.text.clone())
                 .or_default()
                 .push(((*member).clone(), run.span)),
+            [verb, one, other] if verb.text == "swap" => {
+                let (first, second) = (self.sets.remove(&one.text), self.sets.remove(&other.text));
+                self.sets
+                    .extend(first.map(|members| (other.text.clone(), members)));
+                self.sets
+                    .extend(second.map(|members| (one.text.clone(), members)));
+            }
             [verb, ..] if verb.text == "restore" => self.loader.gap(
                 2,
                 run.span,

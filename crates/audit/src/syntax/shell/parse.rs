@@ -83,9 +83,13 @@ fn parse(parser: &mut Parser, code: &Code) -> Script {
         return Script::refused(code, limit);
     }
 
-    // Some constructs need a final line break. Error recovery can take quadratic time, so the
-    // parser gets an allowance of progress reports, each about a hundred operations.
-    let text = format!("{}\n", code.text);
+    // Some constructs need a final line break.
+    // The grammar rejects these two, and their stand-ins keep every offset.
+    let text = format!("{}\n", code.text)
+        .replace("10#$", "   $")
+        .replace("<>/dev/", "> /dev/");
+    // Error recovery can take quadratic time, so the parser gets an allowance of progress reports,
+    // each about a hundred operations.
     let mut allowance = 100 + text.len() / 8;
     let mut progress = |_: &ParseState| {
         allowance = allowance.saturating_sub(1);
@@ -271,19 +275,16 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn words(&mut self, nodes: Vec<Node<'_>>) -> Vec<Word> {
-        nodes.into_iter().map(|node| self.word(node)).collect()
-    }
-
     fn simple(&mut self, node: Node<'_>) -> Command {
         let (mut assignments, mut words, mut redirects) = (Vec::new(), Vec::new(), Vec::new());
         for child in children(node) {
             match child.kind() {
                 "variable_assignment" => assignments.push(self.assignment(child)),
                 _ if is_redirect(&child) => redirects.push(child),
-                _ => words.push(self.word(child)),
+                _ => words.push(child),
             }
         }
+        let words = self.words(words);
         let mut links = vec![(
             Link::And,
             Command::Simple {

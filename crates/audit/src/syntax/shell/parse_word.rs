@@ -13,6 +13,34 @@ impl Lowering<'_> {
         }
     }
 
+    /// The grammar ends a word at the `$` of `"a":/$B/c`, so nodes that touch are joined again.
+    pub fn words(&mut self, nodes: Vec<Node<'_>>) -> Vec<Word> {
+        let mut words: Vec<Word> = Vec::new();
+        let mut end = None;
+        for node in nodes {
+            let mut word = self.word(node);
+            let touches = end.replace(node.end_byte()) == Some(node.start_byte());
+            let Some(last) = words.last_mut().filter(|_| touches) else {
+                words.push(word);
+                continue;
+            };
+            if let (Some(Part::Literal(before)), Some(Part::Literal(after))) =
+                (last.parts.last_mut(), word.parts.first_mut())
+                && before.ends_with('$')
+            {
+                before.pop();
+                let length = after
+                    .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                    .unwrap_or(after.len());
+                let name: String = after.drain(..length).collect();
+                last.parts.push(variable(&name, Form::Plain));
+            }
+            last.parts.append(&mut word.parts);
+            last.span = last.span.to(word.span);
+        }
+        words
+    }
+
     fn parts(&mut self, node: Node<'_>) -> Vec<Part> {
         self.nested(node, |this| this.lower_parts(node))
             .unwrap_or_else(|| vec![Part::Unknown])

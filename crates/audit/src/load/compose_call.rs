@@ -1,0 +1,176 @@
+//! The Compose projects that launchers start, with the files and variables that they give.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::compose;
+use super::compose_model::{DEFAULT_NAMES, Source};
+use super::launcher::{self, Launcher};
+use super::{engine_call, heredocs};
+use crate::catalog::{engines, secrets};
+use crate::loader::Loader;
+use crate::model::{
+    Container, EVERY_STEP, Gap, HOST_CHOSEN, HOST_PROJECT, Invocation, Place, Value,
+};
+use crate::source::{Text, UNKNOWN};
+use crate::{limits, paths};
+
+pub fn starts_services(run: &Invocation) -> bool {
+    engines::is_compose(&run.name, &run.arguments) && (run.has("up") || run.has("run"))
+}
+
+pub fn load(loader: &mut Loader, launchers: &[Launcher]) -> Vec<Vec<Container>> {
+    let (mut groups, mut seen, of_dev_containers) =
+        (Vec::new(), HashSet::new(), loader.claimed.clone());
+    for launcher in launchers {
+        let calls = launcher
+            .by_default
+            .trace
+            .invocations()
+            .filter(|run| starts_services(run));
+        for run in calls.take(limits::LAUNCHES) {
+            loader.take_recent();
+            let named = named_files(run);
+            let files = sources(loader, launcher, run, &named);
+            let key: Vec<_> = files
+                .iter()
+                .map(|file| (file.path.clone(), file.heredocs.clone()))
+                .collect();
+            let Some(first) = files.first() else { continue };
+            if loader.exhausted()
+                || files
+                    .iter()
+                    .all(|file| of_dev_containers.contains(&file.path))
+                || !seen.insert(key)
+            {
+                continue;
+            }
+            let folder = paths::parent(&first.path);
+            let is_elsewhere = run.folder == HOST_CHOSEN
+                && named.iter().any(|file| file.text.starts_with(HOST_PROJECT));
+            let mut variables = variables(loader, run, folder);
+            variables
+                .extend(is_elsewhere.then(|| ("PWD".to_owned(), Text::new(HOST_CHOSEN, run.span))));
+            let mut group = compose::load(loader, &files, folder, variables);
+            let optional = named
+                .iter()
+                .find(|file| launcher.by_default.conditional.contains(&file.span));
+            for container in &mut group {
+                container.gaps.extend(launcher.gaps.iter().cloned());
+                // A restriction that may be left out is not counted on.
+                let doubt = optional
+                    .filter(|_| container.is_isolated())
+                    .map(|file| Gap {
+                        step: 2,
+                        place: Place::Span(file.span),
+                        reason: "whether this Compose file applies is only known at run time"
+                            .to_owned(),
+                        broken: false,
+                    });
+                container.gaps.extend(doubt);
+            }
+            groups.push(group);
+        }
+    }
+    groups
+}
+
+/// The files in `-f` options, or else in `COMPOSE_FILE`.
+fn named_files(run: &Invocation) -> Vec<Value> {
+    let options = run
+        .arguments
+        .split(|word| matches!(word.text.as_str(), "up" | "run"))
+        .next()
+        .unwrap_or_default();
+    let file = |(index, word): (usize, &Value)| match word.text.as_str() {
+        "-f" | "--file" => options.get(index + 1).cloned(),
+        text => text
+            .strip_prefix("--file=")
+            .map(|path| word.with_text(path)),
+    };
+    let mut files: Vec<_> = options.iter().enumerate().filter_map(file).collect();
+    if files.is_empty()
+        && let Some((_, list)) = run
+            .environment
+            .iter()
+            .find(|(name, _)| name == "COMPOSE_FILE")
+    {
+        files.extend(list.text.split(':').map(|path| list.with_text(path)));
+    }
+    files.truncate(limits::REFERENCE_DEPTH);
+    files
+}
+
+fn sources(
+    loader: &mut Loader,
+    launcher: &Launcher,
+    run: &Invocation,
+    named: &[Value],
+) -> Vec<Source> {
+    let find = |loader: &mut Loader, written: &str| {
+        let candidates = launcher::in_project(&launcher.path, &run.folder, written);
+        if let Some(path) = candidates.iter().find(|path| loader.sources.exists(path)) {
+            return Some(Source::at(path));
+        }
+        let chunks = heredocs::written_to(
+            loader,
+            &launcher.by_default,
+            &paths::join(&run.folder, written),
+        );
+        let heredocs = heredocs::among(loader, &chunks, "services:");
+        heredocs::note_the_rest(loader, EVERY_STEP, &chunks, &heredocs);
+        let path = loader.sources.path(*heredocs.first()?);
+        Some(Source {
+            heredocs: heredocs.clone(),
+            ..Source::at(path)
+        })
+    };
+    if named.is_empty() {
+        let usual = DEFAULT_NAMES.iter().find_map(|name| find(loader, name));
+        return usual.map_or(Vec::new(), |file| compose::with_override(loader, file));
+    }
+    let mut files = Vec::new();
+    for file in named {
+        // An installed launcher keeps the project's files in a folder of its own.
+        let found = find(loader, &file.text)
+            .or_else(|| find(loader, &paths::join(HOST_PROJECT, paths::name(&file.text))));
+        match found {
+            Some(found) => files.push(found),
+            None if files.is_empty() => break,
+            // A pattern is for files that the user may add.
+            None if file.text.contains('*') => {}
+            None => loader.gap(
+                EVERY_STEP,
+                file.span,
+                "this Compose file is not among the project's",
+            ),
+        }
+    }
+    files
+}
+
+/// The launcher's variables, with the project's paths as seen from `folder`.
+fn variables(loader: &Loader, run: &Invocation, folder: &str) -> BTreeMap<String, Text> {
+    let top = folder
+        .split('/')
+        .filter(|part| !part.is_empty())
+        .fold(".".to_owned(), |path, _| path + "/..");
+    let variable = |(name, value): &(String, Value)| {
+        let is_unknown = value.text.chars().all(|c| c == UNKNOWN) && !value.is_operand();
+        // A secret stays the host's, and a name that only passes the host's value on keeps its default.
+        if is_unknown
+            && (secrets::names_secret(name)
+                || value.text.is_empty()
+                || value.host_variables().next().is_some())
+        {
+            return None;
+        }
+        let (mut text, _) = engine_call::word(&loader.sources, value);
+        text.value = if is_unknown {
+            format!("${{{name}}}")
+        } else {
+            text.value.replacen(HOST_PROJECT, &top, 1)
+        };
+        Some((name.clone(), text))
+    };
+    run.environment.iter().filter_map(variable).collect()
+}
