@@ -135,8 +135,28 @@ pub fn writable_git(container: &Container) -> Vec<(String, Span)> {
     }
 }
 
-/// A launcher that runs a file from the folder that it mounts.
+/// A file in the user's home that the launcher reads, or runs, and that the container can write.
+pub fn launcher_input(container: &Container, executed: bool) -> Option<Chain> {
+    let mut inputs = container
+        .launch
+        .as_ref()?
+        .reads_in_home
+        .iter()
+        .filter(|(_, runs)| *runs == executed);
+    inputs.find_map(|(file, _)| {
+  let holds = |mount: &&Mount| matches!(&mount.source, MountSource::Host(folder) if paths::below(&file.value, folder).is_some());
+  let mount = container.mounts.iter().filter(holds).find(|mount| !mount.read_only)?;
+  let verb = if executed { "runs" } else { "reads" };
+  let summary = format!("the launcher {verb} `{}`, on the host, at every start", file.value);
+  Some(Chain::new(summary).link(file.span, "used here").link(mount.span, "and the container can write it"))
+ })
+}
+
+/// A launcher that runs a file from a folder that it mounts.
 pub fn launcher_hook(container: &Container) -> Option<Chain> {
+    if let Some(chain) = launcher_input(container, true) {
+        return Some(chain);
+    }
     let script = container.launch.as_ref()?.runs_from_chosen.first()?;
     let mount = container
         .mounts

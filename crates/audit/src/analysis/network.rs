@@ -92,7 +92,7 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
                 .as_ref()
                 .is_some_and(|base| Reference::parse(&base.value).database().is_some());
             if !is_self
-                && its_proxies.iter().all(Proxy::is_name_server)
+                && (its_proxies.iter().all(Proxy::is_name_server) || other.is_workplace())
                 && !other.is_isolated()
                 && !is_database
                 && container.is_isolated()

@@ -314,9 +314,15 @@ fn by_files(loader: &mut Loader, container: &Container) -> Vec<Chain> {
         Chain::new("doas allows any command without a password")
             .link(line.span, "any command as root")
     }));
+    let is_own_rule = |line: &Value| {
+        line.text.split_whitespace().next() == Some(user)
+            && line.text.ends_with("ALL")
+            && !line.text.contains("NOPASSWD")
+    };
     let is_admin = ["%sudo", "%wheel"]
         .iter()
-        .any(|group| names_user(group, container));
+        .any(|group| names_user(group, container))
+        || sudoers::lines(files, loader).iter().any(is_own_rule);
     let opens_root = |account: &str| account == "root" || account == user && is_admin;
     for run in container
         .machine

@@ -40,6 +40,12 @@ pub fn changes_firewall(program: &str) -> bool {
         || matches!(program, "ipset" | "nft" | "ufw" | "firewall-cmd")
 }
 
+pub fn names_firewall(name: &str) -> bool {
+    ["firewall", "iptables", "nftables", "egress"]
+        .iter()
+        .any(|word| name.contains(word))
+}
+
 pub fn checks_integrity(run: &Invocation) -> bool {
     match run.name.as_str() {
         "sha256sum" | "sha512sum" | "sha384sum" | "shasum" | "gpgv" | "cosign" | "minisign" => true,

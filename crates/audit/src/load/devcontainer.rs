@@ -34,6 +34,7 @@ pub fn load(loader: &mut Loader, path: &str) -> Vec<Container> {
     let mut variables = Substitutions {
         workspace_folder: format!("/workspaces/{folder_name}"),
         folder_name,
+        compose_folder: None,
     };
     if let Some(folder) = variables.get(&root, "workspaceFolder") {
         variables.workspace_folder = paths::join("/", &folder.value);
@@ -56,6 +57,9 @@ pub fn load(loader: &mut Loader, path: &str) -> Vec<Container> {
             .filter_map(|file| variables.text(file))
             .map(|file| Source::named(&paths::join(folder, &file.value), file.span))
             .collect();
+        variables.compose_folder = files
+            .first()
+            .map(|file| paths::parent(&file.path).to_owned());
         group = compose::load(loader, &files, workspace, Default::default());
         let service = variables
             .get(&root, "service")

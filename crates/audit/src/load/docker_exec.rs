@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::engine_call::{Arguments, Word};
+use super::engine_call::{self, Arguments, Word};
 use super::launcher::Launcher;
 use super::{compose_call, run_args};
 use crate::catalog::engines::{self, Verb};
@@ -92,6 +92,7 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
                 .take(limits::LAUNCHES)
             {
                 run_args::apply(loader, container, &grants);
+                container.variables.extend(engine_call::secrets_in(command));
                 if !command.is_empty() {
                     container.execs.push(Exec {
                         user: arguments.value(&["-u", "--user"]),

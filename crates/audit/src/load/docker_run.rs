@@ -11,8 +11,8 @@ use crate::catalog::{agents, host_paths};
 
 use crate::loader::Loader;
 use crate::model::{
-    Container, Content, EVERY_STEP, HOST_CHOSEN, Invocation, Launch, Machine, Mount, MountSource,
-    Opened, Program, Scope,
+    Container, Content, EVERY_STEP, HOST_CHOSEN, HOST_HOME, HOST_PROJECT, Invocation, Launch,
+    Machine, Mount, MountSource, Opened, Program, Scope,
 };
 use crate::source::{Span, Text};
 use crate::{limits, paths};
@@ -158,6 +158,9 @@ fn start(
     let is_shell = matches!(command.as_slice(), [only] if only.value.ends_with("sh"));
     let stays = run.has("create") || arguments.has_switch("--detach", 'd');
     let is_one_off = is_fixed && !is_shell && !stays && !is_attended;
+    container
+        .variables
+        .extend(engine_call::secrets_in(&command));
     // An operand is the user's own command, which replaces the image's only if it is given.
     if command.iter().any(|word| !word.value.starts_with("${")) {
         container.command = Some(Program::Exec(command));
@@ -171,7 +174,27 @@ fn start(
         .opened()
         .filter(is_chosen)
         .filter(|opened| opened.file.is_none() || opened.name().contains("env"));
+    let in_home = |opened: &Opened| {
+        let path = paths::join("~", paths::below(&opened.path, HOST_HOME)?);
+        Some((Text::new(path, opened.span), opened.executed))
+    };
+    let in_project = machine
+        .trace
+        .opened()
+        .filter(|opened| opened.executed && paths::below(&opened.path, HOST_PROJECT).is_some());
+    container.configuration.splice(
+        1..1,
+        in_project
+            .filter_map(|opened| Some(opened.file.as_ref()?.path.clone()))
+            .take(4),
+    );
     container.launch = Some(Launch {
+        reads_in_home: machine
+            .trace
+            .opened()
+            .filter_map(in_home)
+            .take(limits::MOUNTS)
+            .collect(),
         path: path.to_owned(),
 
         is_one_off,

@@ -3,6 +3,7 @@
 use super::env_file;
 use super::mount::OPERAND;
 use crate::catalog::engines::{self, Verb};
+use crate::catalog::secrets;
 use crate::model::{Invocation, Machine, Origin, Scope, Value, Variable};
 use crate::source::{Sources, Span, Text, UNKNOWN};
 
@@ -180,4 +181,17 @@ pub fn variable(text: Text, mut from_host: Vec<String>, scope: Scope) -> Variabl
         from_host,
         scope,
     }
+}
+
+/// The host's secrets that a container gets on its command line.
+pub fn secrets_in(command: &[Text]) -> impl Iterator<Item = Variable> {
+    command.iter().filter_map(|word| {
+        let mut names = word
+            .value
+            .split("${")
+            .skip(1)
+            .filter_map(|rest| rest.split('}').next());
+        let name = names.find(|name| secrets::names_secret(name))?;
+        Some(env_file::secret(Text::new(name, word.span)))
+    })
 }

@@ -12,6 +12,8 @@ use crate::syntax::tree::Node;
 pub struct Substitutions {
     pub folder_name: String,
     pub workspace_folder: String,
+    /// The folder of the first Compose file, from which Compose finds a relative mount.
+    pub compose_folder: Option<String>,
 }
 
 impl Substitutions {
@@ -97,12 +99,18 @@ pub fn apply_metadata(
     }
     for item in node.items_of("mounts") {
         let field = |key| variables.get(item, key).unwrap_or_default().value;
+        let is_relative = !loader.sources.text(item.span).contains(mount::WORKSPACE);
+        let folder = variables
+            .compose_folder
+            .as_ref()
+            .filter(|_| is_relative)
+            .unwrap_or(&container.workspace);
         let mut mount = match variables.text(item) {
-            Some(written) => mount::parse_long(&written, &container.workspace),
+            Some(written) => mount::parse_long(&written, folder),
             None => {
                 let span = item.get("source").map_or(item.span, |source| source.span);
                 mount::new(
-                    mount::source(&field("source"), &container.workspace, span),
+                    mount::source(&field("source"), folder, span),
                     &field("target"),
                     false,
                     span,

@@ -134,7 +134,7 @@ pub enum Scope {
     ContainerEnv,
     RemoteEnv,
     FeatureOption,
-    /// One of the engine's secrets.
+    /// One of the engine's secrets, or an argument of the container's command.
     Secret,
 }
 

@@ -26,6 +26,8 @@ pub struct Launch {
     pub opt_ins: Vec<Text>,
     /// Files in the user's chosen folder that the launcher runs.
     pub runs_from_chosen: Vec<Text>,
+    /// The files that it reads in the user's home folder, each with whether it runs that.
+    pub reads_in_home: Vec<(Text, bool)>,
     /// It reads a file from that folder.
     pub reads_chosen: bool,
 }

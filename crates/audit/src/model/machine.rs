@@ -27,3 +27,5 @@ pub enum Program {
 pub const HOST_PROJECT: &str = "/host/project";
 /// The folder that a launcher's user runs it in, or names.
 pub const HOST_CHOSEN: &str = "/host/chosen";
+/// The home folder of that user.
+pub const HOST_HOME: &str = "/home/user";

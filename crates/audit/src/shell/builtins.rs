@@ -88,13 +88,15 @@ impl Interpreter<'_> {
     }
 
     pub fn call_function(&mut self, name: &str, body: &Command, arguments: &[Value]) -> Flow {
-        if self.running.iter().any(|running| running == name) {
+        // A script that another one starts may have a function of the same name, such as `main`.
+        let identity = format!("{name} {body:p}");
+        if self.running.contains(&identity) {
             return Ok(Status::Unknown);
         }
         let (outer, jumped) = (self.shadowed.len(), self.jumped.len());
         self.shadow("@");
         self.set("@", arguments.to_vec());
-        self.running.push(name.to_owned());
+        self.running.push(identity);
         let mut flow = self.execute(body);
         let uncertain = self.land(jumped, &[Jump::Return], &mut flow);
         self.running.pop();

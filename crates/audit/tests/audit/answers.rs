@@ -326,3 +326,21 @@ fn a_set_that_is_swapped_in_and_a_chosen_name_server_are_read() {
     assert_eq!(report.allowed(), ["api.example.org"]);
     assert_eq!(report.of("firewall-open-dns"), ["info start.sh:7"]);
 }
+
+#[test]
+fn two_scripts_may_each_have_a_function_of_one_name() {
+    let report = entrypoint(
+        "set -e\ncat > /rules.sh <<'EOF'\nmain() { /net.sh; }\nmain\nEOF\nmain() { sh /rules.sh; }\nmain",
+    );
+    assert_eq!(report.mode(), "strict");
+}
+
+#[test]
+fn a_dev_containers_relative_mount_starts_at_its_compose_file() {
+    let report = Project::new(&[
+        (DEVCONTAINER, r#"{ "dockerComposeFile": "compose.yaml", "service": "app", "mounts": ["source=..,target=/w,type=bind"] }"#),
+        (".devcontainer/compose.yaml", "services:\n  app:\n    image: debian:13\n"),
+    ]).json();
+    assert!(report.of("broad-mount").is_empty());
+    assert_eq!(report.verdict(RESTRICTIONS), "yes");
+}

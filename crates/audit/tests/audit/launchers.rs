@@ -315,3 +315,43 @@ fn a_launcher_in_another_language_gives_its_options_and_no_answer_of_no() {
         assert!(!report.verdicts().contains(&"no"), "{path}");
     }
 }
+
+#[test]
+fn a_secret_that_may_get_in_by_another_way_is_not_a_no() {
+    for (text, expected) in [
+        ("docker run -it box codex --key \"$OPENAI_API_KEY\"", "yes"),
+        ("docker run -it -e \"$(cat names)\" box", "unknown"),
+        (
+            "docker build -t box --build-arg GH_TOKEN image\ndocker run -it box",
+            "unknown",
+        ),
+    ] {
+        assert_eq!(
+            launched("run.sh", text).verdict(CREDENTIALS),
+            expected,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn what_a_launcher_takes_from_a_folder_that_it_mounts_is_the_containers_to_write() {
+    let report = |first: &str, mode: &str| {
+        launched(
+            "run.sh",
+            &format!("{first}\ndocker run -it -v ~/.box:/state{mode} box"),
+        )
+    };
+    assert_eq!(
+        report(". ~/.box/settings", "").answer(HOST),
+        "yes run.sh:1 run.sh:2"
+    );
+    assert_eq!(
+        report("image=$(cat ~/.box/image)", "").verdict(RESTRICTIONS),
+        "unknown"
+    );
+    assert_eq!(
+        report(". ~/.box/settings", ":ro").verdict(RESTRICTIONS),
+        "no"
+    );
+}

@@ -188,3 +188,14 @@ fn a_name_server_is_read_but_stops_no_connection() {
     );
     assert_eq!(audit(listed, "default").of("proxy-not-enforced").len(), 1);
 }
+
+#[test]
+fn a_neighbour_that_runs_an_agent_and_a_proxy_is_still_a_way_out() {
+    let compose = "services:\n  claude:\n    image: node:99\n    networks: [inner]\n  codex:\n    image: node:99\n    command: squid\n    networks: [inner, default]\nnetworks:\n  inner: { internal: true }\n";
+    assert_eq!(
+        Project::new(&[("compose.yaml", compose)])
+            .json()
+            .verdict(NETWORK),
+        "unknown"
+    );
+}

@@ -125,3 +125,20 @@ fn files_and_passwords_give_root_unless_privileges_cannot_be_gained() {
         "no"
     );
 }
+
+#[test]
+fn a_password_in_the_dockerfile_opens_a_sudo_rule_that_asks_for_it() {
+    let root = |password: &str| {
+        let dockerfile = format!(
+            "FROM debian:13\nRUN echo 'dev ALL=(ALL) ALL' >> /etc/sudoers\nRUN {password}\nUSER dev\n"
+        );
+        Project::new(&[("Dockerfile", &dockerfile)])
+            .json()
+            .verdict(ROOT)
+            .to_owned()
+    };
+    assert_eq!(
+        [root("echo dev:dev | chpasswd"), root("true")],
+        ["yes", "no"]
+    );
+}

@@ -3,7 +3,9 @@
 use super::doubt;
 use crate::analysis::exposure;
 use crate::catalog::{host_paths, secrets};
-use crate::model::{Answer, Chain, Container, Mount, MountSource, Phase, Scope, Severity};
+use crate::model::{
+    Answer, Chain, Container, Mount, MountSource, Phase, Scope, Severity, Variable,
+};
 use crate::paths;
 
 /// The grant that makes root in the container root on the host.
@@ -193,6 +195,36 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
         Chain::new(format!("its launcher copies {} for it", read.value))
             .link(read.span, "read here")
     });
+    let is_built_in = |variable: &&Variable| {
+        variable.scope == Scope::BuildArgument
+            && variable
+                .from_host
+                .iter()
+                .any(|name| secrets::names_secret(name))
+    };
+    let built_in = container
+        .variables
+        .iter()
+        .find(is_built_in)
+        .map(|variable| {
+            Chain::new(format!(
+                "its image is built with the host's `{}`, and may keep it",
+                variable.name.value
+            ))
+            .link(variable.name.span, "passed here")
+        });
+    let in_image = container.copied_secrets.first().map(|file| {
+        Chain::new(format!("`{}` is copied into its image", file.value))
+            .link(file.span, "copied here")
+    });
+    let unnamed = container
+        .variables
+        .iter()
+        .find(|variable| variable.name.value.contains("${"))
+        .map(|variable| {
+            Chain::new("which of the host's variables are passed in is only known at run time")
+                .link(variable.name.span, "passed here")
+        });
     if let Some(chain) = mounted(true)
         .or(wide)
         .or_else(|| control(container, root))
@@ -236,6 +268,9 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
         .or_else(unread)
         .or_else(on_host)
         .or_else(env_file)
+        .or(built_in)
+        .or(in_image)
+        .or(unnamed)
         .map(Answer::unknown);
     doubt
         .or_else(|| possible_control(container, root))

@@ -228,6 +228,9 @@ fn restrictions(
     {
         return Answer::unknown(Chain::new("root could change them, and whether the user can become root, or what the rules are, is not known").then(&root.chain));
     }
+    if let Some(chain) = exposure::launcher_input(container, false) {
+        return Answer::unknown(chain);
+    }
     // The files may lie in any folder of the host that is mounted.
     let holder = container
         .mounts

@@ -7,7 +7,7 @@ mod replay;
 mod rerun;
 mod traffic;
 
-use crate::catalog::commands::changes_firewall;
+use crate::catalog::commands::{changes_firewall, names_firewall};
 use crate::catalog::images::Reference;
 use crate::loader::Loader;
 use crate::model::{
@@ -72,15 +72,10 @@ pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
 }
 
 fn unfollowed_firewall(container: &Container) -> Option<Span> {
-    let is_telling = |name: &str| {
-        ["firewall", "iptables", "egress"]
-            .iter()
-            .any(|word| name.contains(word))
-    };
     let feature = container
         .features
         .iter()
-        .find(|feature| is_telling(&feature.id.value))
+        .find(|feature| names_firewall(&feature.id.value))
         .map(|feature| feature.id.span);
     let in_trace = container
         .machine
@@ -95,12 +90,12 @@ fn unfollowed_firewall(container: &Container) -> Option<Span> {
                     container.net_admin().is_some() && !opened.name().contains("env"),
                     |file| file.text.contains("iptables") || file.text.contains("nft "),
                 );
-                (sets_rules || is_telling(opened.name())).then_some(opened.span)
+                (sets_rules || names_firewall(opened.name())).then_some(opened.span)
             }
             Event::Run(run)
                 if run.phase == Phase::HOST
                     && (changes_firewall(&run.name)
-                        || run.name == "docker" && run.words().any(is_telling)) =>
+                        || run.name == "docker" && run.words().any(names_firewall)) =>
             {
                 Some(run.span)
             }
@@ -173,7 +168,7 @@ fn unused_script(loader: &mut Loader, container: &Container) -> Option<(String, 
         .files
         .entries()
         .filter_map(|(_, content)| match content {
-            Content::Project(path) if paths::name(path).contains("firewall") => Some(path),
+            Content::Project(path) if names_firewall(paths::name(path)) => Some(path),
             _ => None,
         });
     let was_run = |path: &str| {
