@@ -108,14 +108,20 @@ pub fn writable_git(container: &Container) -> Vec<(String, Span)> {
         .collect();
     // A folder inside the project that is mounted as the workspace holds repositories of its own.
     let is_workspace = |mount: &&Mount| {
-        let is_top = [
-            "/workspace",
-            "/workspaces",
-            "/work",
-            "/project",
-            "/projects",
-        ]
-        .contains(&mount.target.as_str());
+        const USUAL: &[&str] = &[
+            "workspace",
+            "workspaces",
+            "work",
+            "workdir",
+            "project",
+            "projects",
+            "repo",
+            "code",
+        ];
+        let is_top = USUAL.contains(&paths::name(&mount.target))
+            || container.agent.is_some()
+                && mount.target == container.working_folder
+                && !host_paths::is_home(&mount.target);
         let is_elsewhere = matches!(&mount.source, MountSource::Project(path) if !path.is_empty())
             || matches!(mount.source, MountSource::Host(_));
         !mount.read_only

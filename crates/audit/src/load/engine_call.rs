@@ -58,9 +58,13 @@ pub fn word(sources: &Sources, value: &Value) -> Word {
         .and_then(|path| path.get(path.rfind('/')?..))
         .filter(|name| name.len() > 2);
     let assigned = value.text.split_inclusive('=').next();
-    let found = [Some(value.text.as_str()), last_path, last_name, assigned]
+    let parts = [last_path, last_name, assigned]
         .into_iter()
         .flatten()
+        .filter(|_| !value.text.contains(' '));
+    let found = [value.text.as_str()]
+        .into_iter()
+        .chain(parts)
         .find_map(|part| sources.find(value.span, part).filter(|_| is_wider));
     (Text::new(text, found.unwrap_or(value.span)), from_host)
 }

@@ -9,7 +9,7 @@ pub const RULE: Rule = Rule {
         and your data.",
     when: "Severity follows the five answers: high if the container can both read the host's \
         credentials and reach any host, medium for either, and low if one of them is \
-        unknown.",
+        unknown. If it can do neither, this is a note.",
     fix: "Close what the five answers show first, or leave the prompts on.",
     stricter_in_production: true,
     check: Check::Container(check),
@@ -30,7 +30,9 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         (true, false) => (Severity::Medium, "outbound traffic is open"),
         (false, true) => (Severity::Medium, "it can read the host's credentials"),
         _ if root.is_yes() && !network.is_no() => (Severity::Low, "it can become root"),
-        _ if network.is_no() && credentials.is_no() => return,
+        _ if network.is_no() && credentials.is_no() => {
+            (Severity::Info, "only the container holds it")
+        }
         _ => (Severity::Low, "the container is not known to hold it"),
     };
     let cause = [network, credentials]

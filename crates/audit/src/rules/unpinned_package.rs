@@ -1,8 +1,8 @@
 use super::finding::{Check, Findings, Rule};
 use crate::catalog::commands;
-use crate::model::{Container, Invocation, Severity};
-use crate::paths;
-use crate::source::UNKNOWN;
+use crate::model::{Container, Invocation, Severity, Variable};
+use crate::source::{Span, UNKNOWN};
+use crate::{limits, paths};
 
 pub const RULE: Rule = Rule {
     id: "unpinned-package",
@@ -16,6 +16,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    let sources = &findings.project.sources;
     let checks_out = container
         .machine
         .trace
@@ -46,13 +47,37 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             } else {
                 " is".to_owned()
             };
-            findings
+            let finding = findings
                 .add(
                     Severity::Low,
                     run.span,
                     format!("{first}{others} installed without a version"),
                 )
                 .step(run.phase.step());
+            let line = |span: Span| sources.file(span).map(|file| file.line_at(span.start).0);
+            let named = run.arguments.iter().filter(|word| {
+                install.packages.contains(&word.text.as_str()) && floats(&word.text)
+            });
+            for word in named.take(4) {
+                let is_used = |variable: &&Variable| {
+                    variable.value.value == "latest"
+                        && sources.text(word.span).contains(&variable.name.value)
+                };
+                let version = container
+                    .variables
+                    .iter()
+                    .take(limits::MOUNTS)
+                    .find(is_used);
+                finding
+                    .also(
+                        Some(word.span).filter(|span| line(*span) != line(run.span)),
+                        "this package",
+                    )
+                    .also(
+                        version.map(|variable| variable.value.span),
+                        "its version comes from here",
+                    );
+            }
         }
     }
 }

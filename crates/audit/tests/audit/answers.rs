@@ -47,6 +47,10 @@ fn a_closed_container_gets_five_noes_and_each_grant_changes_its_own() {
             "volumes: ['.:/work:cached']",
             ["no", "no", "yes", "no", "yes"],
         ),
+        (
+            "volumes: ['./src:/home/node/project']",
+            ["no", "no", "no", "no", "yes"],
+        ),
         ("volumes: ['.:/work:ro']", ["no"; 5]),
         (
             "volumes: ['/srv/data:/a']",
@@ -196,7 +200,10 @@ fn an_agents_own_settings_and_aliases_are_weighed_by_the_answers() {
             audit("environment: [GH_TOKEN]", file),
             [format!("high {path}:2")]
         );
-        assert!(audit("network_mode: none", file).is_empty(), "{path}");
+        assert_eq!(
+            audit("network_mode: none", file),
+            [format!("info {path}:2")]
+        );
     }
     let narrow =
         r#"{ "permissions": { "allow": ["Bash(npm test:*)"], "deny": ["Bash(sudo:*)"] } }"#;

@@ -308,3 +308,16 @@ fn the_host_is_reached_through_its_start_up_files_and_its_engines_port() {
     assert_eq!(open.of("docker-socket"), ["critical compose.yaml:5"]);
     assert!(closed.of("broad-mount").is_empty() && closed.of("docker-socket").is_empty());
 }
+
+#[test]
+fn a_floating_package_is_shown_with_its_line_and_its_version() {
+    let dockerfile = "FROM node:99\nARG VERSION=latest\nRUN npm install -g \\\n  tool@$VERSION\n";
+    let report = Project::new(&[("Dockerfile", dockerfile)]).json();
+    let places = report
+        .findings("unpinned-package")
+        .flat_map(|finding| finding["locations"].as_array().unwrap());
+    assert_eq!(
+        places.map(|place| &place["line"]).collect::<Vec<_>>(),
+        [3, 4, 2]
+    );
+}
