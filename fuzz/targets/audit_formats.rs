@@ -34,6 +34,11 @@ const FILES: &[(&str, &str)] = &[
     ("run.sh", ""),
     ("Makefile", ""),
     ("justfile", ""),
+    ("run.py", ""),
+    ("yarn.lock", ""),
+    ("pnpm-lock.yaml", ""),
+    ("requirements.txt", ""),
+    (".fumehood-audit.toml", ""),
     (".devcontainer.json", ""),
     ("opencode.json", ""),
     ("inspect.json", ""),
@@ -50,11 +55,18 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
     let project = tempfile::tempdir().unwrap();
     for (path, usual) in FILES {
         let text = if *path == name { text } else { usual };
-        if !text.is_empty() {
+        // A program is taken for a launcher only if nothing else starts the image.
+        if !text.is_empty() && (name, *path) != ("run.py", "compose.yaml") {
             std::fs::write(project.path().join(path), text).unwrap();
         }
     }
-    let (root, options) = (project.path(), Options::default());
+    // Lockfiles are read only for a look-up, which this address fails before any connection.
+    let is_lockfile = name.contains("lock") || name == "requirements.txt";
+    let options = Options {
+        osv_url: is_lockfile.then(|| "not a URL".to_owned()),
+        ..Options::default()
+    };
+    let root = project.path();
     let audit = match name {
         "inspect.json" => Audit::of_container(root, text, &options),
         "baseline.json" => {

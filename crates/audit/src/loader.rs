@@ -20,6 +20,8 @@ pub struct Loader {
     pub claimed: BTreeSet<String>,
     /// Every Dockerfile of the project.
     pub dockerfiles: Vec<String>,
+    /// Scripts that set packet filter rules, whatever they are called.
+    pub rule_scripts: Vec<String>,
     /// The images that the project builds, by their tags.
     pub recipes: BTreeMap<String, Recipe>,
     /// The gaps since [`Self::take_recent`], including those that were known already.
@@ -37,6 +39,7 @@ impl Loader {
             ineffective_keys: Vec::new(),
             claimed: BTreeSet::new(),
             dockerfiles: Vec::new(),
+            rule_scripts: Vec::new(),
             recipes: BTreeMap::new(),
             recent: Vec::new(),
             groups: 0,

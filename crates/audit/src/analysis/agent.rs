@@ -1,5 +1,7 @@
 //! Whether a coding agent works in a container, and whether it asks before it acts.
 
+use std::collections::HashSet;
+
 use crate::catalog::agents;
 use crate::load::discover::Found;
 use crate::loader::Loader;
@@ -109,7 +111,24 @@ pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> 
         .filter(|opened| opened.executed && !opened.followed)
         .filter_map(|opened| Some(&opened.file.as_ref()?.path));
     let has_agent = |_: &&String| container.agent.is_some();
+    // A shell's start-up file may read a script of the project from wherever that is installed.
+    let sourced: HashSet<_> = files
+        .written_chunks()
+        .flat_map(|chunk| chunk.text.lines())
+        .filter_map(|line| {
+            line.trim()
+                .strip_prefix("source ")
+                .or(line.trim().strip_prefix(". "))
+        })
+        .map(|path| paths::name(path.trim_matches('"')))
+        .collect();
     let own = foreign
+        .chain(
+            found
+                .launchers
+                .iter()
+                .filter(|path| sourced.contains(paths::name(path))),
+        )
         .chain(found.agent_settings.iter().filter(has_agent))
         .chain(copied)
         .map(|path| (path, true));

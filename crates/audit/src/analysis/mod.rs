@@ -33,7 +33,8 @@ pub fn containers(
             "the project is past the auditor's limits; audit its folders one at a time",
         );
     }
-    for script in &found.firewall_scripts {
+    let by_content = std::mem::take(&mut loader.rule_scripts);
+    for script in found.firewall_scripts.iter().chain(&by_content) {
         if !containers
             .iter()
             .flat_map(|container| container.machine.trace.opened())

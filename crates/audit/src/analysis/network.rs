@@ -167,6 +167,7 @@ fn share_stacks(loader: &mut Loader, group: &mut [Container]) {
             kept_by: Some(keeper.name.clone()),
             inputs: Vec::new(),
             levers: Vec::new(),
+            reopens: None,
             closed_after: 0,
             ..keeper.firewall.clone()
         };
@@ -371,7 +372,12 @@ fn sudo_edits(container: &Container) -> Vec<Chain> {
                 .link(input.span, "read here")
         })
     });
-    helpers.chain(lists).collect()
+    let again = firewall.reopens.filter(|_| container.is_filtered()).map(|(rule, opens)| {
+ Chain::new("the user can run the firewall's script again, which opens the firewall until it ends")
+  .link(opens, "everything is accepted from here")
+  .link(rule, "sudo allows the script")
+});
+    helpers.chain(lists).chain(again).collect()
 }
 
 /// Lists the ways out whose rules were not read.

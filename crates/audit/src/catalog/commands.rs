@@ -13,8 +13,8 @@ pub fn starts_others(program: &str) -> bool {
 dpkg apk dnf yum rpm pacman pip npm npx yarn pnpm uv gem cargo go make git find awk \
 xargs docker podman dockerd chroot unshare nsenter setpriv gosu runuser timeout nice \
 nohup strace gdb tmux screen script service systemctl supervisord supervisorctl crontab \
-ssh sshd openvpn wg-quick tailscaled socat tcpdump ip squid tinyproxy dnsmasq nginx \
-ulogd mitmdump mitmproxy";
+ssh sshd openvpn wg-quick tailscale tailscaled socat tcpdump ip squid tinyproxy dnsmasq nginx \
+ulogd brew conda snap mitmdump mitmproxy";
     is_among(program, PROGRAMS)
 }
 

@@ -108,7 +108,9 @@ pub fn use_recipe(loader: &mut Loader, container: &mut Container, recipe: &Recip
     let file = loader
         .heredocs(&recipe.heredocs)
         .or_else(|| loader.read(&recipe.dockerfile.value, Some(recipe.dockerfile.span)));
-    container.is_started_in_project |= recipe.is_built_in_place;
+    container.built_in_place = container
+        .built_in_place
+        .or(recipe.is_built_in_place.then_some(recipe.dockerfile.span));
     apply(
         loader,
         container,

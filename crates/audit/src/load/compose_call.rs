@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashSet};
 use super::compose;
 use super::compose_model::{DEFAULT_NAMES, Source};
 use super::launcher::{self, Launcher};
-use super::{engine_call, heredocs};
+use super::{engine_call, heredocs, opt_ins};
 use crate::catalog::{engines, secrets};
 use crate::loader::Loader;
 use crate::model::{
-    Container, EVERY_STEP, Gap, HOST_CHOSEN, HOST_PROJECT, Invocation, Place, Value,
+    Container, EVERY_STEP, Gap, HOST_CHOSEN, HOST_PROJECT, Invocation, Machine, Place, Value,
 };
 use crate::source::{Text, UNKNOWN};
 use crate::{limits, paths};
@@ -29,28 +29,16 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher]) -> Vec<Vec<Container>> 
             .filter(|run| starts_services(run));
         for run in calls.take(limits::LAUNCHES) {
             loader.take_recent();
-            let named = named_files(run);
-            let files = sources(loader, launcher, run, &named);
-            let key: Vec<_> = files
+            let files = sources(loader, launcher, &launcher.by_default, run);
+            let is_claimed = files
                 .iter()
-                .map(|file| (file.path.clone(), file.heredocs.clone()))
-                .collect();
-            let Some(first) = files.first() else { continue };
-            if loader.exhausted()
-                || files
-                    .iter()
-                    .all(|file| of_dev_containers.contains(&file.path))
-                || !seen.insert(key)
-            {
+                .all(|file| of_dev_containers.contains(&file.path));
+            if is_claimed || loader.exhausted() || !seen.insert(identity(&files)) {
                 continue;
             }
-            let folder = paths::parent(&first.path);
-            let is_elsewhere = run.folder == HOST_CHOSEN
-                && named.iter().any(|file| file.text.starts_with(HOST_PROJECT));
-            let mut variables = variables(loader, run, folder);
-            variables
-                .extend(is_elsewhere.then(|| ("PWD".to_owned(), Text::new(HOST_CHOSEN, run.span))));
-            let mut group = compose::load(loader, &files, folder, variables);
+            let mut group = start(loader, run, &files);
+            add_opt_ins(loader, launcher, run, &files, &mut group);
+            let named = named_files(run);
             let optional = named
                 .iter()
                 .find(|file| launcher.by_default.conditional.contains(&file.span));
@@ -72,6 +60,64 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher]) -> Vec<Vec<Container>> 
         }
     }
     groups
+}
+
+fn identity(files: &[Source]) -> Vec<String> {
+    let one = |file: &Source| {
+        file.written
+            .as_ref()
+            .map_or(&file.path, |code| &code.text)
+            .clone()
+    };
+    files.iter().map(one).collect()
+}
+
+fn start(loader: &mut Loader, run: &Invocation, files: &[Source]) -> Vec<Container> {
+    let folder = files.first().map_or("", |first| paths::parent(&first.path));
+    let is_elsewhere = run.folder == HOST_CHOSEN
+        && named_files(run)
+            .iter()
+            .any(|file| file.text.starts_with(HOST_PROJECT));
+    let mut variables = variables(loader, run, folder);
+    variables.extend(is_elsewhere.then(|| ("PWD".to_owned(), Text::new(HOST_CHOSEN, run.span))));
+    compose::load(loader, files, folder, variables)
+}
+
+/// Notes what the same call gives each service when the launcher gets every option.
+fn add_opt_ins(
+    loader: &mut Loader,
+    launcher: &Launcher,
+    run: &Invocation,
+    usual: &[Source],
+    group: &mut [Container],
+) {
+    let mut calls = launcher
+        .with_options
+        .trace
+        .invocations()
+        .filter(|other| other.span == run.span);
+    let Some(call) = calls.find(|other| starts_services(other)) else {
+        return;
+    };
+    // A file that only an option adds is still audited by itself.
+    let claimed = loader.claimed.clone();
+    loader.spend(claimed.len());
+    let (widest, _) = loader.aside(|loader| {
+        let files = sources(loader, launcher, &launcher.with_options, call);
+        if identity(&files) == identity(usual) {
+            Vec::new()
+        } else {
+            start(loader, call, &files)
+        }
+    });
+    loader.claimed = claimed;
+    // Both are in the order of their names.
+    for widest in widest {
+        let index = group.binary_search_by(|container| container.name.cmp(&widest.name));
+        if let Some(container) = index.ok().and_then(|index| group.get_mut(index)) {
+            opt_ins::compare(container, widest);
+        }
+    }
 }
 
 /// The files in `-f` options, or else in `COMPOSE_FILE`.
@@ -103,25 +149,23 @@ fn named_files(run: &Invocation) -> Vec<Value> {
 fn sources(
     loader: &mut Loader,
     launcher: &Launcher,
+    machine: &Machine,
     run: &Invocation,
-    named: &[Value],
 ) -> Vec<Source> {
+    let named = named_files(run);
     let find = |loader: &mut Loader, written: &str| {
         let candidates = launcher::in_project(&launcher.path, &run.folder, written);
         if let Some(path) = candidates.iter().find(|path| loader.sources.exists(path)) {
             return Some(Source::at(path));
         }
-        let chunks = heredocs::written_to(
-            loader,
-            &launcher.by_default,
-            &paths::join(&run.folder, written),
-        );
-        let heredocs = heredocs::among(loader, &chunks, "services:");
-        heredocs::note_the_rest(loader, EVERY_STEP, &chunks, &heredocs);
-        let path = loader.sources.path(*heredocs.first()?);
+        let chunks = heredocs::written_to(loader, machine, &paths::join(&run.folder, written));
+        let top = way_up(paths::parent(&launcher.path));
+        let code = heredocs::expanded(loader, machine, &chunks, &top)
+            .filter(|code| code.text.contains("services:"))?;
+        let source = Source::at(loader.sources.path(code.span));
         Some(Source {
-            heredocs: heredocs.clone(),
-            ..Source::at(path)
+            written: Some(code),
+            ..source
         })
     };
     if named.is_empty() {
@@ -150,10 +194,7 @@ fn sources(
 
 /// The launcher's variables, with the project's paths as seen from `folder`.
 fn variables(loader: &Loader, run: &Invocation, folder: &str) -> BTreeMap<String, Text> {
-    let top = folder
-        .split('/')
-        .filter(|part| !part.is_empty())
-        .fold(".".to_owned(), |path, _| path + "/..");
+    let top = way_up(folder);
     let variable = |(name, value): &(String, Value)| {
         let is_unknown = value.text.chars().all(|c| c == UNKNOWN) && !value.is_operand();
         // A secret stays the host's, and a name that only passes the host's value on keeps its default.
@@ -173,4 +214,10 @@ fn variables(loader: &Loader, run: &Invocation, folder: &str) -> BTreeMap<String
         Some((name.clone(), text))
     };
     run.environment.iter().filter_map(variable).collect()
+}
+
+/// The top of the project, as seen from one of its folders.
+fn way_up(folder: &str) -> String {
+    let parts = folder.split('/').filter(|part| !part.is_empty());
+    parts.fold(".".to_owned(), |path, _| path + "/..")
 }

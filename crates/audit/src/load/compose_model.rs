@@ -6,6 +6,7 @@ use std::rc::Rc;
 use crate::loader::Loader;
 use crate::model::{EVERY_STEP, Place};
 use crate::source::{Span, Text};
+use crate::syntax::code::Code;
 use crate::syntax::interpolate::expand;
 use crate::syntax::tree::Node;
 use crate::syntax::yaml;
@@ -18,12 +19,12 @@ pub const DEFAULT_NAMES: &[&str] = &[
     "docker-compose.yml",
 ];
 
-/// A Compose file, or the heredocs in a script that writes one.
+/// A Compose file, or the text that a script writes as one.
 pub struct Source {
     pub path: String,
     /// The place that names it.
     pub reference: Option<Span>,
-    pub heredocs: Vec<Span>,
+    pub written: Option<Code>,
 }
 
 impl Source {
@@ -31,7 +32,7 @@ impl Source {
         Self {
             path: path.to_owned(),
             reference: None,
-            heredocs: Vec::new(),
+            written: None,
         }
     }
 
@@ -266,19 +267,15 @@ fn enter(
 
 pub fn documents(loader: &mut Loader, source: &Source) -> Vec<Node> {
     loader.claimed.insert(source.path.clone());
-    let mut documents = match source.heredocs.first() {
-        // The shell may yet make valid YAML of it.
-        Some(span) => loader
-            .heredocs(&source.heredocs)
-            .and_then(|file| yaml::parse(&file).ok())
-            .or_else(|| {
-                loader.gap(
-                    EVERY_STEP,
-                    *span,
-                    "the Compose file that is written here was not understood",
-                );
-                None
-            }),
+    let mut documents = match &source.written {
+        Some(code) => yaml::parse_code(code).ok().or_else(|| {
+            loader.gap(
+                EVERY_STEP,
+                code.span_of(0..0),
+                "the Compose file that is written here was not understood",
+            );
+            None
+        }),
         None => loader
             .read(&source.path, source.reference)
             .and_then(|file| loader.checked(yaml::parse(&file))),

@@ -199,11 +199,15 @@ fn image(loader: &mut Loader, container: &mut Container, service: &Service, mode
                 paths::join(&context, "Containerfile"),
             );
             let is_podmans = !loader.sources.exists(&named) && loader.sources.exists(&podmans);
-            // A launcher may set the variables in the path, which leaves the file's name to go by.
+            // A launcher may set the path to where it is installed, which leaves the file's name to go by.
             let by_name = loader
                 .dockerfiles
                 .iter()
-                .find(|path| is_symbolic(&named) && paths::name(path) == paths::name(&named))
+                .filter(|path| {
+                    (is_symbolic(&named) || named.starts_with('/'))
+                        && paths::name(path) == paths::name(&named)
+                })
+                .min_by_key(|path| paths::parent(path) != first.folder)
                 .cloned();
             loader.read(
                 &by_name.unwrap_or(if is_podmans { podmans } else { named }),

@@ -49,6 +49,11 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
             else {
                 continue;
             };
+            let services = groups
+                .iter()
+                .flatten()
+                .filter(|container| container.launch.is_none() && !container.is_image_only);
+            let is_only = call.verb != Verb::Exec && services.take(2).count() == 1;
             let is_target = |container: &&mut Container| match &container.launch {
                 Some(launch) => {
                     call.verb == Verb::Exec
@@ -57,7 +62,8 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
                             || container.engine_name.is_none() && launch.path == launcher.path)
                 }
                 None => {
-                    container.name == target.value
+                    is_only && target.value.starts_with("${")
+                        || container.name == target.value
                         || container.engine_name.as_ref() == Some(&target.value)
                 }
             };

@@ -199,7 +199,7 @@ fn start(
 
         is_one_off,
         is_session: is_own && is_attended,
-        opt_ins: Vec::new(),
+
         reads_chosen: machine
             .trace
             .opened()

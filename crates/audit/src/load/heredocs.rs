@@ -1,8 +1,10 @@
 //! Dockerfiles and Compose files that a launcher writes out from its own text.
 
+use super::engine_call;
 use crate::loader::Loader;
-use crate::model::{Content, Machine, Value};
-use crate::source::Span;
+use crate::model::{Content, HOST_PROJECT, Machine, Value};
+use crate::source::{Span, UNKNOWN};
+use crate::syntax::code::Code;
 
 pub fn written_to(loader: &Loader, machine: &Machine, path: &str) -> Vec<Value> {
     match machine.files.get(path, &loader.sources) {
@@ -11,8 +13,8 @@ pub fn written_to(loader: &Loader, machine: &Machine, path: &str) -> Vec<Value> 
     }
 }
 
-/// The heredocs among `chunks`, in the script's order, if one has `mark` in it.
-pub fn among(loader: &Loader, chunks: &[Value], mark: &str) -> Vec<Span> {
+/// The heredocs among `chunks`, in the script's order, if they make a Dockerfile.
+pub fn among(loader: &Loader, chunks: &[Value]) -> Vec<Span> {
     let is_heredoc = |span: &Span| {
         let Some(file) = loader.sources.file(*span) else {
             return false;
@@ -32,7 +34,7 @@ pub fn among(loader: &Loader, chunks: &[Value], mark: &str) -> Vec<Span> {
     let marked = spans
         .iter()
         .copied()
-        .find(|span| loader.sources.text(*span).contains(mark));
+        .find(|span| loader.sources.text(*span).contains("FROM "));
     spans.retain(|span| marked.is_some_and(|marked| marked.file == span.file));
     spans.sort();
     spans.dedup();
@@ -40,7 +42,7 @@ pub fn among(loader: &Loader, chunks: &[Value], mark: &str) -> Vec<Span> {
 }
 
 /// Lists what else goes into a file that is read from its heredocs.
-pub fn note_the_rest(loader: &mut Loader, step: u8, chunks: &[Value], heredocs: &[Span]) {
+pub fn note_the_rest(loader: &mut Loader, chunks: &[Value], heredocs: &[Span]) {
     let is_unread = |chunk: &&Value| {
         !heredocs.is_empty()
             && heredocs.binary_search(&chunk.span).is_err()
@@ -48,9 +50,79 @@ pub fn note_the_rest(loader: &mut Loader, step: u8, chunks: &[Value], heredocs: 
     };
     if let Some(chunk) = chunks.iter().find(is_unread) {
         loader.gap(
-            step,
+            8,
             chunk.span,
             "this is added to a file that the launcher writes, and was not read",
         );
     }
+}
+
+/// What a launcher writes as a Compose file, with each line at the place that it came from. `top`
+/// is the project's top, as Compose is to find it.
+pub fn expanded(
+    loader: &mut Loader,
+    machine: &Machine,
+    chunks: &[Value],
+    top: &str,
+) -> Option<Code> {
+    const RESTRICTIONS: &[&str] = &[
+        "internal",
+        "none",
+        "no-new-privileges",
+        "cap_drop",
+        "read_only",
+    ];
+    let first = chunks.first()?.span;
+    let mut code = Code::verbatim("", loader.sources.file(first)?.span);
+    for chunk in chunks {
+        let mut searched = chunk.span.start;
+        for line in chunk.text.lines() {
+            loader.spend(8 + chunk.weight() + (chunk.span.end - chunk.span.start) / 64);
+            if loader.exhausted() {
+                return None;
+            }
+            let known = line.trim_start_matches(UNKNOWN);
+            let value = chunk.slice(known.trim_start());
+            let place = Some(value.span)
+                .filter(|span| span.file == first.file)
+                .unwrap_or(first);
+            if known.len() < line.len() {
+                loader.gap(
+                    6,
+                    place,
+                    "what the launcher adds to its Compose file here is only known at run time",
+                );
+            }
+            // A restriction that may be left out is not counted on.
+            let is_optional = machine.conditional.contains(&place);
+            if value.text.is_empty()
+                || is_optional && RESTRICTIONS.iter().any(|word| line.contains(word))
+            {
+                continue;
+            }
+            // A heredoc's lines all have its span, and each is looked for after the one before.
+            let literal = value
+                .places
+                .get(1)
+                .and_then(|(end, _)| value.text.get(..*end))
+                .unwrap_or(&value.text);
+            let is_inside = (place.start..place.end).contains(&searched);
+            let rest = Span {
+                start: if is_inside { searched } else { place.start },
+                ..place
+            };
+            let found = loader
+                .sources
+                .find(rest, literal)
+                .filter(|_| loader.sources.text(place).contains('\n'));
+            searched = found.map_or(searched, |found| found.end);
+            let text = engine_call::word(&loader.sources, &value)
+                .0
+                .value
+                .replace(HOST_PROJECT, top);
+            let indentation = " ".repeat(known.len() - value.text.len());
+            code.push_at(&format!("{indentation}{text}\n"), found.unwrap_or(place));
+        }
+    }
+    Some(code)
 }

@@ -126,6 +126,9 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     {
         kind = Kind::Program;
     }
+    if is_shell && (text.contains("-P OUTPUT DROP") || text.contains("DOCKER-USER")) {
+        loader.rule_scripts.push(path.to_owned());
+    }
     let includes = kind == Kind::Make && text.contains("include ")
         || kind == Kind::Shell && text.contains("source ") && text.contains("run");
     if kind == Kind::Shell && !is_shell && !paths::name(path).contains('.')
@@ -138,7 +141,10 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
         let scripts = scripts(loader, &file, kind);
         let by_default = run(loader, &file, kind, &scripts, false);
         let has_options = matches!(kind, Kind::Shell | Kind::Program)
-            && (starts_container(&by_default) || text.contains(" run") || text.contains("\"run\""));
+            && (starts_container(&by_default)
+                || text.contains("compose")
+                || text.contains(" run")
+                || text.contains("\"run\""));
         let with_options = if has_options {
             run(loader, &file, kind, &scripts, true)
         } else {
@@ -342,8 +348,8 @@ fn record_images(loader: &mut Loader, launcher: &Launcher) {
             heredocs::written_to(loader, machine, &on_host),
         ]
         .concat();
-        let heredocs = heredocs::among(loader, &chunks, "FROM ");
-        heredocs::note_the_rest(loader, 8, &chunks, &heredocs);
+        let heredocs = heredocs::among(loader, &chunks);
+        heredocs::note_the_rest(loader, &chunks, &heredocs);
         let contexts = arguments
             .operands
             .last()

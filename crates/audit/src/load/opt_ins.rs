@@ -14,6 +14,12 @@ pub fn add(loader: &mut Loader, container: &mut Container, arguments: &Arguments
     let mut widest = Container::default();
     let options: Vec<Word> = arguments.options.concat();
     loader.aside(|loader| run_args::apply(loader, &mut widest, &options));
+    widest.command = Some(Program::Exec(arguments.operands.clone()));
+    compare(container, widest);
+}
+
+/// `widest` is the same container, when the launcher gets every option.
+pub fn compare(container: &mut Container, widest: Container) {
     let mut opt_ins = Vec::new();
     let mut add = |span: Option<Span>, had: bool, what: &str| {
         opt_ins.extend(span.filter(|_| !had).map(|span| Text::new(what, span)))
@@ -75,7 +81,10 @@ pub fn add(loader: &mut Loader, container: &mut Container, arguments: &Arguments
         };
         let had = container.mounts.iter().any(|own| own.span == mount.span);
         // An option that picks another agent is no widening: each brings its own login.
-        if !had && agents::runs_agent(&mount.target) && matches!(mount.source, MountSource::Host(_))
+        if !had
+            && container.launch.is_some()
+            && agents::runs_agent(&mount.target)
+            && matches!(mount.source, MountSource::Host(_))
         {
             container.mounts.push(mount.clone());
         } else {
@@ -118,18 +127,17 @@ pub fn add(loader: &mut Loader, container: &mut Container, arguments: &Arguments
             );
         }
     }
-    let bypass = arguments
-        .operands
-        .iter()
-        .find(|word| agents::unattended_option(&word.value).is_some());
-    let had = matches!(&container.command, Some(Program::Exec(words)) if words.iter().any(|word| agents::unattended_option(&word.value).is_some()));
-    add(
-        bypass.map(|word| word.span),
-        had,
-        "turns the agent's prompts off",
+    let bypass_in = |command: &Option<Program>| match command {
+        Some(Program::Exec(words)) => words
+            .iter()
+            .find(|word| agents::unattended_option(&word.value).is_some())
+            .map(|word| word.span),
+        _ => None,
+    };
+    let (bypass, had) = (
+        bypass_in(&widest.command),
+        bypass_in(&container.command).is_some(),
     );
-    container
-        .launch
-        .iter_mut()
-        .for_each(|launch| launch.opt_ins.append(&mut opt_ins));
+    add(bypass, had, "turns the agent's prompts off");
+    container.opt_ins.append(&mut opt_ins);
 }

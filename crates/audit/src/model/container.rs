@@ -23,8 +23,10 @@ pub struct Container {
     /// The devcontainer.json, if people or agents work in this container.
     pub devcontainer: Option<String>,
     pub launch: Option<Launch>,
-    /// The folder that its launcher is run in is the project.
-    pub is_started_in_project: bool,
+    /// What an option or a variable of its launcher adds, each with what that is.
+    pub opt_ins: Vec<Text>,
+    /// Where a script builds its image from the current folder, which must then be the project.
+    pub built_in_place: Option<Span>,
     /// The value of `--name` or `container_name`.
     pub engine_name: Option<String>,
     /// The project's files that say how the container is built and run.
@@ -378,7 +380,13 @@ impl Container {
         self.mounts.iter().find_map(|mount| {
             let source = match &mount.source {
                 MountSource::Project(source) => source.as_str(),
-                MountSource::Chosen if self.is_started_in_project => "",
+                MountSource::Chosen
+                    if self
+                        .built_in_place
+                        .is_some_and(|build| build.file == self.span.file) =>
+                {
+                    ""
+                }
                 // Whatever the user chooses is a repository, but it need not be this one.
                 MountSource::Chosen if project_path.starts_with(".git/") => "",
                 _ => return None,

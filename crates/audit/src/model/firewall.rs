@@ -40,6 +40,8 @@ pub struct Firewall {
     pub inputs: Vec<Input>,
     /// Ways for the user to loosen it by running its script again.
     pub levers: Vec<Lever>,
+    /// The sudo rule for its script, and the line at which a second run opens it for a while.
+    pub reopens: Option<(Span, Span)>,
     /// A firewall script that nothing runs in the started container.
     pub unused_script: Option<Span>,
     /// The service that sets the rules, if this one only shares its network stack.

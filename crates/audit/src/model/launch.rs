@@ -22,8 +22,7 @@ pub struct Launch {
     pub is_one_off: bool,
     /// It gives its user a terminal in the project's own image.
     pub is_session: bool,
-    /// What an option or a variable adds, each with what that is.
-    pub opt_ins: Vec<Text>,
+
     /// Files in the user's chosen folder that the launcher runs.
     pub runs_from_chosen: Vec<Text>,
     /// The files that it reads in the user's home folder, each with whether it runs that.

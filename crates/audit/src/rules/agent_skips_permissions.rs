@@ -40,7 +40,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         .find(|answer| answer.is_yes());
     for setting in &container.unattended {
         let what = if setting.is_grant {
-            "the agent may run any command without asking"
+            "the agent has a broad grant to run commands without asking"
         } else {
             "the agent's permission prompts are off"
         };

@@ -17,9 +17,15 @@ pub const RULE: Rule = Rule {
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
     for edit in &container.egress.edits {
-        findings.add_chain(Severity::High, edit).fix(
-            "Keep the rules and their lists where only root, or another container, can write them.",
-        );
+        let is_rerun = container
+            .firewall
+            .reopens
+            .is_some_and(|(_, opens)| edit.span() == Some(opens));
+        findings.add_chain(Severity::High, edit).fix(if is_rerun {
+ "Keep the DROP policy while the rules are replaced, or end the script early if they are set."
+} else {
+ "Keep the rules and their lists where only root, or another container, can write them."
+});
     }
     // Root needs no edit to remove the firewall, and has a rule of its own.
     if container.firewall.mode != Mode::Strict || is_root(container.user_name()) {

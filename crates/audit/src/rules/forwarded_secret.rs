@@ -22,9 +22,10 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     if !container.is_workplace() {
         return;
     }
+    let has_way_out = container.has_open_egress() || container.answers.network.is_yes();
     for file in &container.env_files {
         if let Some(variable) = secret_for(findings.project, &file.value) {
-            let is_exposed = container.has_unconfined_agent();
+            let is_exposed = has_way_out && container.agent.is_some();
             let severity = Severity::Low
                 .raised_if(is_exposed)
                 .raised_if(is_exposed && !agents::is_models_key(&variable.value));
@@ -60,8 +61,8 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     for (variable, name) in exposure::forwarded(container) {
         let is_models = agents::is_models_key(name);
         let severity = Severity::Low
-            .raised_if(!is_models && container.has_open_egress())
-            .raised_if(!is_models && container.has_unconfined_agent());
+            .raised_if(!is_models && has_way_out)
+            .raised_if(!is_models && has_way_out && container.agent.is_some());
         let is_on_command_line = container.launch.is_some()
             && findings
                 .project

@@ -14,7 +14,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    for opt_in in container.launch.iter().flat_map(|launch| &launch.opt_ins) {
+    for opt_in in &container.opt_ins {
         findings.add(
             Severity::Info,
             opt_in.span,

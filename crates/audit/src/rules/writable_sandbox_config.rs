@@ -1,6 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::analysis::exposure;
 use crate::model::{Container, Mode, Severity};
+use crate::source::Span;
 
 pub const RULE: Rule = Rule {
     id: "writable-sandbox-config",
@@ -40,6 +41,30 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                     names.join(", ")
                 ),
             )
-            .label("the workspace is mounted writable");
+            .label("the workspace is mounted writable")
+            .also(
+                hook_with_sudo(container),
+                "this script of the project uses sudo, at the next start or build",
+            );
     }
+}
+
+fn hook_with_sudo(container: &Container) -> Option<Span> {
+    let mut scripts = container
+        .machine
+        .trace
+        .opened()
+        .filter(|opened| opened.executed && opened.phase.is_live());
+    let script = scripts.find(|opened| {
+        opened
+            .file
+            .as_ref()
+            .is_some_and(|file| file.text.contains("sudo "))
+            && container
+                .machine
+                .files
+                .writable_by(&opened.path, container.user_name())
+                .is_some()
+    });
+    script.map(|script| script.span)
 }

@@ -204,6 +204,27 @@ impl Interpreter<'_> {
         asks && is_only_variable && !self.takes_options() && value.text.chars().eq([UNKNOWN])
     }
 
+    fn unite_lines(&mut self, one: &Value, two: &Value) -> Value {
+        let pairs = one
+            .text
+            .split_inclusive('\n')
+            .zip(two.text.split_inclusive('\n'));
+        let shared = pairs
+            .take_while(|(a, b)| a == b)
+            .map(|(line, _)| line.len())
+            .sum();
+        let mut both = one.slice(one.text.get(..shared).unwrap_or(""));
+        for tail in [one, two].map(|value| value.slice(value.text.get(shared..).unwrap_or(""))) {
+            if !tail.text.is_empty() {
+                self.machine
+                    .conditional
+                    .extend(tail.places.iter().map(|(_, span)| *span));
+                both.push(&tail);
+            }
+        }
+        both
+    }
+
     /// What a variable holds after a fork, if the sides collected options in it or one has a path.
     pub fn unite(&mut self, one: &[Value], two: &[Value]) -> Option<Vec<Value>> {
         let shared = one
@@ -230,6 +251,9 @@ impl Interpreter<'_> {
             two.first().unwrap_or(&nothing),
         );
         self.spend(one.weight() + two.weight());
+        if one.text.ends_with('\n') || two.text.ends_with('\n') {
+            return Some(vec![self.unite_lines(one, two)]);
+        }
         let words = one
             .text
             .split_inclusive(' ')

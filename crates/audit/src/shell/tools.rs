@@ -225,6 +225,14 @@ impl Interpreter<'_> {
                     self.machine.files.remove(&file);
                 }
             }
+            ("install", [.., source, target]) if source.text == "/dev/stdin" => {
+                self.write(target, self.input.to_vec(), false)
+            }
+            ("install", [.., source, target])
+                if has(&['m', 'o', 'g']) && !target.text.ends_with('/') =>
+            {
+                self.copy(&[source], target)
+            }
             ("cp" | "mv" | "ln" | "install", [sources @ .., target]) => self.copy(sources, target),
             ("sed", [script, file]) if has(&['i']) => self.edit(script, file),
             ("unzip" | "tar", [.., _]) => operands

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use granit_parser::{Event, Marker, Parser, ScalarStyle};
 
+use super::code::Code;
 use super::error::SyntaxError;
 use super::tree::{Kind, Node};
 use crate::limits;
@@ -11,19 +12,24 @@ use crate::source::{File, Span};
 
 /// Every document in the file.
 pub fn parse(file: &File) -> Result<Vec<Node>, SyntaxError> {
+    parse_code(&Code::verbatim(&file.text, file.span))
+}
+
+/// The same, for text that a script puts together.
+pub fn parse_code(code: &Code) -> Result<Vec<Node>, SyntaxError> {
     let offset = |marker: &Marker| marker.byte_offset().unwrap_or(marker.index());
     let mut builder = Builder::default();
-    for next in Parser::new_from_str(&file.text) {
+    for next in Parser::new_from_str(&code.text) {
         let (event, range) = next.map_err(|error| {
             let at = offset(error.marker());
             SyntaxError::new(
-                file.span.part(at..at),
+                code.span_of(at..at),
                 format!("invalid YAML: {}", error.info()),
             )
         })?;
         builder.accept(
             &event,
-            file.span.part(offset(&range.start)..offset(&range.end)),
+            code.span_of(offset(&range.start)..offset(&range.end)),
         )?;
     }
     Ok(builder.documents)

@@ -51,6 +51,10 @@ fn a_closed_container_gets_five_noes_and_each_grant_changes_its_own() {
             "volumes: ['./src:/home/node/project']",
             ["no", "no", "no", "no", "yes"],
         ),
+        (
+            "volumes: ['~/box:/a']",
+            ["no", "no", "unknown", "unknown", "unknown"],
+        ),
         ("volumes: ['.:/work:ro']", ["no"; 5]),
         (
             "volumes: ['/srv/data:/a']",
@@ -350,4 +354,49 @@ fn a_dev_containers_relative_mount_starts_at_its_compose_file() {
     ]).json();
     assert!(report.of("broad-mount").is_empty());
     assert_eq!(report.verdict(RESTRICTIONS), "yes");
+}
+
+fn by_sudo(script: &str) -> Json {
+    Project::new(&[
+        (DEVCONTAINER, r#"{ "build": { "dockerfile": "Dockerfile" }, "capAdd": ["NET_ADMIN"], "postStartCommand": "sudo /firewall.sh" }"#),
+        (".devcontainer/Dockerfile", "FROM debian:13\nCOPY firewall.sh /\nRUN echo 'dev ALL=NOPASSWD: /firewall.sh' | install -m 0440 /dev/stdin /etc/sudoers.d/dev\nUSER dev\n"),
+        (".devcontainer/firewall.sh", script),
+    ]).json()
+}
+
+#[test]
+fn a_script_that_opens_the_firewall_when_it_is_run_again_is_a_way_out() {
+    let opens = "iptables -P OUTPUT ACCEPT";
+    for script in [
+        format!("{opens}\n{CLOSED}"),
+        "iptables -F\niptables -A OUTPUT -j REJECT\n".to_owned(),
+    ] {
+        let report = by_sudo(&script);
+        assert_eq!(
+            report.answer(NETWORK),
+            "yes .devcontainer/firewall.sh:1 .devcontainer/Dockerfile:3",
+            "{script}"
+        );
+    }
+    for first in [
+        "iptables -F".to_owned(),
+        format!("[ -f /run/done ] && exit 0\n{opens}"),
+        format!("if ! iptables -S | grep -q DROP; then {opens}; fi"),
+    ] {
+        assert!(
+            by_sudo(&format!("{first}\n{CLOSED}"))
+                .of("firewall-editable")
+                .is_empty(),
+            "{first}"
+        );
+    }
+}
+
+#[test]
+fn a_proxy_that_does_not_start_can_leave_the_firewall_open() {
+    let report = by_sudo(&format!("squid\npgrep squid || exit 1\n{CLOSED}"));
+    assert_eq!(
+        report.of("firewall-fails-open"),
+        ["high .devcontainer/firewall.sh:2"]
+    );
 }

@@ -261,6 +261,7 @@ fn compose_gets_the_files_and_variables_that_its_launcher_gives() {
     assert_eq!(report.of("host-credentials"), ["high box.yml:4"]);
     assert_eq!(report.answer(HOST), "yes engine.yml:3");
     assert!(report.of("host-network").is_empty());
+    assert_eq!(report.of("launcher-option"), ["info host.yml:3"]);
 }
 
 #[test]
@@ -354,4 +355,53 @@ fn what_a_launcher_takes_from_a_folder_that_it_mounts_is_the_containers_to_write
         report(". ~/.box/settings", ":ro").verdict(RESTRICTIONS),
         "no"
     );
+}
+
+#[test]
+fn a_compose_file_that_is_put_together_from_variables_is_read_line_by_line() {
+    let script = |more: &str| {
+        format!(
+            "mounts=\"      - $PWD:/work\"$'\\n'\n[ -f ~/.aws ] && mounts+=\"      - $HOME/.aws:/k\"$'\\n'\ninner=\n{more}\ncat > /tmp/c.yml <<EOF\nservices:\n  codex:\n    image: node:99\n    volumes:\n${{mounts}}    privileged: true\nnetworks:\n  default:\n${{inner}}\nEOF\ndocker compose -f /tmp/c.yml up\n"
+        )
+    };
+    let internal = "inner='    internal: true'$'\\n'";
+    let report = Project::new(&[("run.sh", &script(""))]).json();
+    assert_eq!(report.of("host-credentials"), ["high run.sh:2"]);
+    assert_eq!(report.of("privileged"), ["critical run.sh:10"]);
+    let mode = |more: &str| {
+        Project::new(&[("run.sh", &script(more))])
+            .json()
+            .mode()
+            .to_owned()
+    };
+    assert_eq!(mode(internal), "strict");
+    assert_eq!(mode(&format!("[ -f /x ] && {internal}")), "none");
+}
+
+#[test]
+fn a_helper_alone_gives_no_answer_about_the_sandbox() {
+    let report = launched("run.sh", "docker run --rm box codex --version");
+    assert_eq!(report.verdicts()[1..], ["unknown"; 4]);
+}
+
+#[test]
+fn an_installed_launchers_paths_and_service_lead_back_to_the_project() {
+    let report = Project::new(&[
+        ("run.sh", "export HERE=~/.box\ndocker compose -f $HERE/compose.yaml up -d\ndocker compose exec -e AWS_SESSION_TOKEN=$(token) $SERVICE bash"),
+        ("compose.yaml", "services:\n  codex:\n    build: ${HERE}\n"),
+        ("Dockerfile", "FROM node:99\nRUN echo 'source ~/.box/aliases.sh' >> ~/.bashrc\n"),
+        ("aliases.sh", "alias c='codex --yolo'\n"),
+    ]).json();
+    assert_eq!(report.answer(ROOT), "yes Dockerfile:1");
+    assert_eq!(report.answer(CREDENTIALS), "yes run.sh:3");
+    assert_eq!(report.of("agent-skips-permissions"), ["high aliases.sh:1"]);
+}
+
+#[test]
+fn rules_that_a_script_sets_on_the_host_are_listed_as_not_analysed() {
+    let report = launched(
+        "guard.sh",
+        "#!/bin/sh\niptables -I DOCKER-USER -d 10.0.0.0/8 -j DROP\n",
+    );
+    assert!(report.has_gap("no container was found to use this script"));
 }

@@ -21,11 +21,15 @@ pub fn in_steps(container: &Container, steps: &[u8]) -> Option<Answer> {
 pub fn about_settings(container: &Container, steps: &[u8]) -> Option<Answer> {
     let unstarted = || {
         Answer::unknown(
-            Chain::new("no file says how this image is run").link(container.span, "the image"),
+            Chain::new(if container.is_image_only {
+                "no file says how this image is run"
+            } else {
+                "this runs one fixed command, and says nothing of how the image is run for work"
+            })
+            .link(container.span, "the image"),
         )
     };
-    container
-        .is_image_only
+    (container.is_image_only || container.is_one_off())
         .then(unstarted)
         .or_else(|| in_steps(container, steps))
 }

@@ -110,7 +110,11 @@ fn possible_control(container: &Container, root: &Answer) -> Option<Answer> {
 pub fn may_hold_project(container: &Container, mount: &Mount) -> bool {
     let is_wide = match &mount.source {
         MountSource::Host(path) => {
-            host_paths::broad(path).is_some() || path.starts_with("${") && !path.contains('/')
+            let is_for_documents =
+                paths::below(path, "~").is_some_and(|inside| !inside.starts_with('.'));
+            is_for_documents
+                || host_paths::broad(path).is_some()
+                || path.starts_with("${") && !path.contains('/')
         }
         // The launcher reads settings from the folder that it mounts.
         MountSource::Chosen => container
@@ -139,10 +143,7 @@ fn host_mounts(container: &Container) -> impl Iterator<Item = (&Mount, &str)> {
 
 fn none(container: &Container, steps: &[u8], summary: &str) -> Answer {
     doubt::about_settings(container, steps).unwrap_or_else(|| {
-        let opt_in = container
-            .launch
-            .as_ref()
-            .and_then(|launch| launch.opt_ins.first());
+        let opt_in = container.opt_ins.first();
         Answer::no(
             Chain::new(summary)
                 .link(container.span, "the container")

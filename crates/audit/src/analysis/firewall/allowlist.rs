@@ -32,16 +32,19 @@ impl Allowlist<'_> {
             span,
         };
         let mut accepted: Vec<_> = accepted.into_iter().map(opening).collect();
+        let is_chosen = |opening: &&Opening| {
+            matches!(
+                opening.destination,
+                Destination::Hosts(_) | Destination::Set(_) | Destination::LocalNetwork
+            )
+        };
+        self.firewall.resolver = accepted
+            .iter()
+            .filter(is_chosen)
+            .find(|opening| opening.is_dns())
+            .map(|opening| opening.span);
         let mut expanded = HashSet::new();
         while let Some(opening) = accepted.pop() {
-            if opening.is_dns()
-                && matches!(
-                    opening.destination,
-                    Destination::Hosts(_) | Destination::LocalNetwork
-                )
-            {
-                self.firewall.resolver = Some(opening.span);
-            }
             match &opening.destination {
                 Destination::Any
                     if !opening.ports.is_empty()

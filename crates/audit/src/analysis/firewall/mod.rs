@@ -20,6 +20,7 @@ use crate::{limits, paths};
 pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
     let mut firewall = replay::replay(loader, &container.machine, container);
     firewall.levers = rerun::levers(loader, container, &firewall);
+    firewall.reopens = rerun::reopens(loader, container, &firewall);
     firewall.covers_ipv6 |= container.disables_ipv6;
     firewall.unrunnable = unrunnable_script(container, &firewall);
     if firewall.mode != Mode::None {

@@ -7,7 +7,7 @@ use super::allowlist::Allowlist;
 use super::iptables::Table;
 use super::nftables::{self, Ruleset};
 use super::traffic::Traffic;
-use crate::catalog::commands::changes_firewall;
+use crate::catalog::commands::{changes_firewall, names_firewall};
 use crate::limits;
 use crate::syntax::nft::{self, Action};
 
@@ -69,6 +69,10 @@ struct Replay<'a> {
     /// The place in the trace of the last command that touches the rules.
     last_rule: usize,
     not_understood: Option<Span>,
+    /// The first command that opens the closed firewall.
+    reopened: Option<Span>,
+    /// A script that sets rules may have ended early, as one does that finds them in place.
+    may_skip: bool,
 }
 
 pub fn replay(loader: &mut Loader, machine: &Machine, container: &Container) -> Firewall {
@@ -83,6 +87,15 @@ pub fn replay(loader: &mut Loader, machine: &Machine, container: &Container) -> 
     );
     replay.play(events);
     replay.finish(&machine.files)
+}
+
+/// Where the start's commands open the firewall if they are all run again.
+pub fn reopening(loader: &mut Loader, container: &Container) -> Option<Span> {
+    let mut replay = Replay::new(loader, Some(container.user_name()));
+    replay.play(&container.machine.trace.events);
+    (replay.reopened, replay.may_skip) = (None, false);
+    replay.play(&container.machine.trace.events);
+    replay.reopened
 }
 
 impl<'a> Replay<'a> {
@@ -101,6 +114,8 @@ impl<'a> Replay<'a> {
             first_rule: None,
             last_rule: 0,
             not_understood: None,
+            reopened: None,
+            may_skip: false,
         }
     }
 
@@ -140,6 +155,14 @@ impl<'a> Replay<'a> {
                             *span,
                         );
                     }
+                    self.may_skip |= *success
+                        && self.frames.last().is_some_and(|frame| {
+                            frame.is_script
+                                && frame
+                                    .inputs
+                                    .first()
+                                    .is_some_and(|input| names_firewall(&input.path))
+                        });
                     self.path.exited = Some(*success);
                 }
                 Event::Trap(handler) => {
@@ -248,7 +271,13 @@ impl<'a> Replay<'a> {
                 .words()
                 .any(|word| word.contains("DROP") || word.contains("REJECT"))
             || run.name == "iptables" && run.has("-C");
-        if run.uses_network() {
+        // A proxy that does not come up ends a script just as a failed download does.
+        if run.uses_network()
+            || matches!(
+                run.name.as_str(),
+                "squid" | "tinyproxy" | "dnsmasq" | "ss" | "nc"
+            )
+        {
             if run.fatal {
                 self.may_end(FailureKind::Aborts, run.span);
             }
@@ -295,6 +324,13 @@ impl<'a> Replay<'a> {
         let was_closed = std::mem::replace(&mut self.path.closed, false);
         self.path.closed = self.path.v4.verdict().closed;
         let confirms = self.path.closed && self.firewall.phases.last() != Some(&run.phase);
+        if was_closed
+            && !self.path.closed
+            && !self.may_skip
+            && !self.forks.iter().any(|fork| fork.is_recheck)
+        {
+            self.reopened = self.reopened.or(Some(run.span));
+        }
         if self.path.closed && !was_closed {
             self.closed(run, index);
         }

@@ -9,7 +9,7 @@ use crate::loader::Loader;
 use crate::model::{Container, Firewall, Lever, Mode, SudoRule};
 
 use crate::shell::sudoers;
-use crate::source::Text;
+use crate::source::{Span, Text};
 
 /// Tried where the script mentions them.
 const SWITCHES: &[&str] = &[
@@ -97,6 +97,34 @@ pub fn levers(loader: &mut Loader, container: &Container, firewall: &Firewall) -
         break;
     }
     levers
+}
+
+/// A script that sudo allows, and that opens the firewall before it closes it again.
+pub fn reopens(
+    loader: &mut Loader,
+    container: &Container,
+    firewall: &Firewall,
+) -> Option<(Span, Span)> {
+    let mut scripts = container
+        .machine
+        .trace
+        .opened()
+        .filter(|opened| opened.followed && firewall.mode == Mode::Strict);
+    let (rule, file) = scripts.find_map(|opened| {
+        let rule = container
+            .sudo
+            .iter()
+            .find(|rule| rule.program() == opened.path)?;
+        let is_input = firewall
+            .inputs
+            .iter()
+            .any(|input| input.span == opened.span);
+        Some((rule, opened.file.as_ref().filter(|_| is_input)?))
+    })?;
+    let span = loader
+        .aside(|loader| replay::reopening(loader, container))
+        .0?;
+    (span.file == file.span.file).then_some((rule.span, span))
 }
 
 fn rerun(

@@ -15,6 +15,9 @@ pub struct Traffic {
     pub harmless: bool,
 }
 
+/// Carriers and mesh VPNs take their addresses from this /10.
+const SHARED_SPACE: Ipv4Addr = Ipv4Addr::new(100, 64, 0, 0);
+
 /// Options that choose no packets, or too many to make a difference.
 const NEUTRAL: &[&str] = &[
     "-j",
@@ -159,7 +162,8 @@ pub fn destination(address: Value) -> Destination {
     // Nobody owns more than a /8, so a wider range is the internet at large.
     if bits == 0 || bits < 8 && network.is_some_and(|network| !network.is_multicast()) {
         Destination::Any
-    } else if bits < 32 && network.is_some_and(|network| network.is_private())
+    } else if bits < 32
+        && network.is_some_and(|network| network.is_private() || network == SHARED_SPACE)
         || address.origins.iter().any(is_own)
     {
         Destination::LocalNetwork
