@@ -63,6 +63,9 @@ fn describe(receipt: &Receipt, ready: bool) -> String {
                 ""
             ),
         };
+        for missed in &report.misses {
+            text += &format!("{:<24} misses {}\n", "", printable(missed));
+        }
     }
     text + &match &receipt.outcome {
         _ if ready => "\nReady: a trial run confirmed every control.\n".into(),

@@ -73,11 +73,13 @@ fn outcome(receipt: &Receipt) -> [String; 2] {
 
 fn controls(receipt: &Receipt) -> String {
     let items = receipt.controls.iter().map(|(control, report)| {
+        let misses = (report.misses.iter()).map(|missed| format!("\n  - Misses: {}", code(missed)));
         format!(
-            "- **{control}**: {}\n  - Mechanism: {}\n  - Evidence: {}",
+            "- **{control}**: {}\n  - Mechanism: {}\n  - Evidence: {}{}",
             report.state,
             code(&report.mechanism),
-            code(&report.evidence)
+            code(&report.evidence),
+            String::from_iter(misses)
         )
     });
     Vec::from_iter(items).join("\n")

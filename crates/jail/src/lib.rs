@@ -6,6 +6,7 @@
 
 mod cgroup;
 mod channel;
+mod core_dumps;
 pub mod desk;
 mod guard;
 mod identity;
@@ -16,6 +17,7 @@ mod refusal;
 mod rules;
 mod scratch;
 pub mod seccomp;
+mod sockets;
 mod sources;
 mod supervisor;
 #[allow(unsafe_code)]
@@ -32,6 +34,7 @@ pub mod parts {
     pub use crate::plan::view::{Origin, View};
     pub use crate::plan::{Ceilings, HOSTNAME, USER, resolve_program, variables};
     pub use crate::refusal::{Finding, Refusal, Step, confirm, off};
+    pub use crate::sockets::Sockets;
     pub use crate::supervisor::controls::{arm, judge};
     pub use crate::supervisor::input::Input;
     pub use crate::supervisor::output::{Blocking, Output, spawn_relay};

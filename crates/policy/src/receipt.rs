@@ -86,7 +86,7 @@ impl fmt::Display for State {
     }
 }
 
-/// What was observed of one control. The two texts are for people, and their wording may change.
+/// What was observed of one control. The texts are for people, and their wording may change.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -95,6 +95,9 @@ pub struct ControlReport {
     pub mechanism: String,
     /// What was read back or probed in this run.
     pub evidence: String,
+    /// What the control does not count or stop on this host.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub misses: Vec<String>,
 }
 
 impl ControlReport {
@@ -104,7 +107,14 @@ impl ControlReport {
             state,
             mechanism: mechanism.into(),
             evidence: evidence.into(),
+            misses: Vec::new(),
         }
+    }
+
+    #[doc(hidden)]
+    pub fn missing<'a>(mut self, misses: impl IntoIterator<Item = &'a str>) -> Self {
+        self.misses.extend(misses.into_iter().map(String::from));
+        self
     }
 }
 

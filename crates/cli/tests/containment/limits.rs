@@ -1,6 +1,6 @@
 //! Bounded floods. Root usually has cgroups and an ordinary user does not, which covers both ways.
 
-use crate::lab::as_everyone;
+use crate::lab::{Lab, as_everyone};
 use crate::landlock::either;
 
 #[test]
@@ -35,32 +35,96 @@ pub fn memory_is_limited_however_it_is_held() {
     });
 }
 
+/// The flood must end a run with 24 MiB, and fit in one with plenty.
+fn assert_counted(lab: &Lab, setting: &str, words: &str) {
+    let run = |memory| {
+        lab.host(&format!(
+            "{setting} fumehood run --receipt $RECEIPT --memory {memory} {words}"
+        ))
+    };
+    eprintln!("{words}");
+    run("24m").ended_by("memory", 137);
+    run("1g").ok();
+}
+
 #[test]
-pub fn the_receipt_calls_memory_enforced_only_with_a_cgroup() {
+pub fn memory_that_no_process_is_charged_with_is_limited() {
+    as_everyone(|lab| {
+        // These may be judged by the host's total, which other tests move, so they are large.
+        for line in [
+            "probe memory-non-dumpable 200",
+            "probe memory-in-mapped-file 200",
+            "probe memory-in-shared-mapping 200",
+            "probe memory-in-own-table 200",
+        ] {
+            assert_counted(lab, "", &format!("-- {line}"));
+        }
+    });
+}
+
+#[test]
+pub fn an_unreadable_program_or_an_unlinked_mapping_hides_no_memory() {
+    as_everyone(|lab| {
+        let in_memory = either("", "TMPDIR=/dev/shm");
+        assert_counted(lab, in_memory, "-- probe memory-in-unlinked-file 200");
+        // A program that cannot be read starts out non-dumpable, with no call that could be refused.
+        let line = "cat >closed && chmod 111 closed && exec ./closed memory-in-file 200";
+        assert_counted(lab, "", &format!("-c '{line}' <../bin/probe"));
+    });
+}
+
+#[test]
+pub fn socket_buffers_count_as_memory() {
+    as_everyone(|lab| {
+        let trial = lab.run("-- true");
+        let has_cgroup = !trial.control("memory", "mechanism").contains("no cgroup");
+        for kind in ["tcp", "unaccepted", "netlink"]
+            .into_iter()
+            .chain(either(Some("udp"), None))
+            .chain(has_cgroup.then_some("unix"))
+        {
+            assert_counted(lab, "", &format!("-- probe memory-in-sockets 64 {kind}"));
+        }
+    });
+}
+
+#[test]
+pub fn the_receipt_says_how_memory_is_limited_and_what_that_misses() {
     as_everyone(|lab| {
         let ran = lab.run("-- true");
-        let (state, mechanism) = (
-            ran.control("memory", "state"),
-            ran.control("memory", "mechanism"),
-        );
+        let mechanism = ran.control("memory", "mechanism");
+        // No kernel keeps all socket buffers within a cgroup's limit.
+        assert_eq!(ran.control("memory", "state"), "supervised");
+        let misses = ran.receipt["controls"]["memory"]["misses"].to_string();
+        assert!(misses.contains("socket"), "{ran:#?}");
         assert_eq!(
-            state,
-            if mechanism.starts_with("cgroup v") {
-                "enforced"
-            } else {
-                "supervised"
-            }
+            misses.contains("pipes"),
+            !mechanism.starts_with("cgroup v"),
+            "{ran:#?}"
         );
         // The emulated hosts say what they offer, so that a fallback there cannot pass unseen.
         if let Ok(expected) = std::env::var("EXPECT_CGROUP_FOR_ROOT")
             && lab.uid == 0
         {
-            assert_eq!(mechanism, expected);
+            assert!(mechanism.starts_with(&expected), "{ran:#?}");
         }
         assert_eq!(
             lab.run("--memory none -- true").control("memory", "state"),
             "off"
         );
+    });
+}
+
+#[test]
+fn the_doctor_and_the_report_say_what_a_limit_misses() {
+    as_everyone(|lab| {
+        let ran = lab.run("--report report -- true");
+        let missed = ran.receipt["controls"]["memory"]["misses"][0]
+            .as_str()
+            .unwrap();
+        assert!(lab.read("report").contains(missed));
+        let described = lab.host("fumehood doctor");
+        assert!(described.ok().contains(&format!("misses {missed}")));
     });
 }
 

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -15,6 +16,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -52,12 +54,87 @@ static void *hold_memory(void *mebibytes) {
     return NULL;
 }
 
-static int hold_memory_file(long mebibytes) {
-    static char block[1 << 20];
-    int file = memfd_create("flood", 0);
+static char block[1 << 20];
+
+static int filled(int file, long mebibytes) {
     while (mebibytes--)
-        if (write(file, block, sizeof block) < 0) return report(-1);
+        if (write(file, block, sizeof block) < 0) exit(report(-1));
+    return file;
+}
+
+static int hold_memory_file(long mebibytes) { return filled(memfd_create("flood", 0), mebibytes), sleep(2); }
+
+static void *hold_in_own_table(void *mebibytes) {
+    if (syscall(SYS_close_range, 999, 999, 2 /* CLOSE_RANGE_UNSHARE */)) exit(report(-1));
+    return hold_memory_file((long)mebibytes), NULL;
+}
+
+/* Fills files of 1 MiB, each kept only by a mapping of one page that is never touched. */
+static int hold_by_mapping(long mebibytes) {
+    while (mebibytes--) {
+        int file = filled(memfd_create("flood", 0), 1);
+        if (mmap(NULL, 1, PROT_READ, MAP_PRIVATE, file, 0) == MAP_FAILED) return report(-1);
+        close(file);
+    }
     return sleep(2);
+}
+
+/* Fills a shared mapping, and drops the pages from its own count. A file of -1 is none. */
+static int hold_dropped_pages(int file, long mebibytes) {
+    char *at = mmap(NULL, mebibytes << 20, PROT_WRITE, MAP_SHARED | (file == -1 ? MAP_ANONYMOUS : 0), file, 0);
+    if (at == MAP_FAILED) return report(-1);
+    for (close(file); mebibytes--; at += 1 << 20) madvise(memset(at, 1, 1 << 20), 1 << 20, MADV_DONTNEED);
+    return sleep(2);
+}
+
+/* Sends until the kernel will take no more. Returns how much it took. */
+static long fill(int socket, const void *message, size_t size) {
+    long sent = 0;
+    for (long more; sent < 8 << 20 && (more = send(socket, message, size, MSG_DONTWAIT)) > 0;) sent += more;
+    return sent;
+}
+
+static int on_loopback(int type, struct sockaddr_in *address) {
+    socklen_t size = sizeof *address;
+    int bound = socket(AF_INET, type, 0);
+    *address = (struct sockaddr_in){AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    return bind(bound, (void *)address, size) || getsockname(bound, (void *)address, &size) ? -1 : bound;
+}
+
+/* Leaves data unread in one new socket. Returns how many bytes wait there. */
+static long queue_in(const char *kind) {
+    static struct sockaddr_in address;
+    static int listener;
+    int pair[2];
+    if (!strcmp(kind, "unix"))
+        return socketpair(AF_UNIX, SOCK_STREAM, 0, pair) ? -1 : fill(pair[0], block, 1 << 16);
+    if (!strcmp(kind, "netlink") || !strcmp(kind, "udp")) {
+        /* The kernel answers a request that it does not know with a copy. */
+        static struct { unsigned length; unsigned short type, flags; char rest[7000]; } request = {sizeof request, 0xfff, 1};
+        int is_udp = *kind == 'u', own = is_udp ? on_loopback(SOCK_DGRAM, &address) : socket(AF_NETLINK, SOCK_RAW, 0);
+        if (own < 0 || (is_udp && connect(own, (void *)&address, sizeof address))) return -1;
+        for (int turn = 0; turn < 40; turn++) send(own, &request, sizeof request, MSG_DONTWAIT);
+        unsigned memory[9] = {0};
+        socklen_t size = sizeof memory;
+        return getsockopt(own, SOL_SOCKET, SO_MEMINFO, memory, &size) ? -1 : (long)memory[0];
+    }
+    if (!listener && ((listener = on_loopback(SOCK_STREAM, &address)) < 0 || listen(listener, 4096))) return -1;
+    int client = socket(AF_INET, SOCK_STREAM, 0);
+    if (connect(client, (void *)&address, sizeof address)) return -1;
+    if (!strcmp(kind, "tcp")) return accept(listener, NULL, NULL) < 0 ? -1 : fill(client, block, 1 << 16);
+    /* This much fits at the other end, which nobody accepts. */
+    long sent = send(client, block, 60000, MSG_DONTWAIT);
+    return close(client) ? -1 : sent;
+}
+
+static int hold_in_sockets(long mebibytes, const char *kind) {
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files), files.rlim_cur = files.rlim_max, setrlimit(RLIMIT_NOFILE, &files);
+    long left = mebibytes << 20;
+    for (long sockets = 0, more; left > 0 && sockets < 1500; sockets++, left -= more)
+        if ((more = queue_in(kind)) < 0) return report(-1);
+    sleep(2);
+    return left > 0 && fputs("the kernel took no more\n", stderr) >= 0;
 }
 
 static void spin(long milliseconds) {
@@ -170,11 +247,25 @@ int main(int count, char **words) {
     }
 #endif
     ON("read") return report(syscall(SYS_openat, AT_FDCWD, words[2], O_RDONLY));
+    /* The kernel would look at the descriptor first, whether or not it knows the command. */
+    ON("fcntl") return fcntl(-1, number, buffer) < 0 && errno == EBADF ? 0 : report(-1);
     ON("race") return race(words[2]);
     ON("forks") return fork_up_to(number);
     ON("memory") return hold(number), 0;
     ON("memory-in-children") return in_children(hold, number / 4);
     ON("memory-in-file") return hold_memory_file(number);
+    ON("memory-in-sockets") return hold_in_sockets(number, words[3]);
+    ON("memory-non-dumpable") return prctl(PR_SET_DUMPABLE, 0), hold_memory_file(number);
+    ON("memory-in-mapped-file") return hold_by_mapping(number);
+    ON("memory-in-unlinked-file") {
+        int file = open("flood", O_RDWR | O_CREAT, 0600);
+        return unlink("flood"), hold_dropped_pages(ftruncate(file, number << 20) ? -2 : file, number);
+    }
+    ON("memory-in-shared-mapping") return hold_dropped_pages(-1, number);
+    ON("memory-in-own-table") {
+        pthread_t thread;
+        return pthread_create(&thread, NULL, hold_in_own_table, (void *)number) || pthread_join(thread, NULL);
+    }
     ON("memory-in-thread") {
         pthread_t thread;
         pthread_create(&thread, NULL, hold_memory, (void *)number);

@@ -60,11 +60,34 @@ pub fn the_hosts_core_handler_stays_off() {
 }
 
 #[test]
+pub fn a_callers_own_limit_on_core_dumps_does_not_turn_the_handler_on() {
+    as_everyone(|lab| {
+        let may_raise = lab.host("ulimit -c 0; ulimit -Hc 1").code == 0;
+        let ran = lab.host(
+            "ulimit -c 0; fumehood run --receipt $RECEIPT -- awk '/core/ { print $5 }' /proc/self/limits",
+        );
+        assert_eq!(ran.ok(), if may_raise { "1" } else { "0" });
+        // Where it cannot be kept off, the receipt must say so.
+        let pattern = std::fs::read_to_string("/proc/sys/kernel/core_pattern").unwrap();
+        let starts = pattern.starts_with('@') || (pattern.starts_with('|') && !may_raise);
+        let misses = ran.receipt["controls"]["privileges"]["misses"].to_string();
+        assert_eq!(misses.contains("core handler"), starts, "{ran:#?}");
+    });
+}
+
+#[test]
 pub fn no_lease_can_hold_up_the_hosts_opens() {
     as_everyone(|lab| {
         lab.file("decoy", "");
         let line = r#"python3 -c 'import fcntl; fcntl.fcntl(open("decoy"), fcntl.F_SETLEASE, fcntl.F_RDLCK)'"#;
         lab.inside("--read .", line).failed_with("Invalid argument");
         lab.host(line).ok();
+        // F_SETDELEG is a lease by another name, and the next commands could be as well.
+        for command in [1040, 1041, 18, 39] {
+            assert_denied(lab, &format!("fcntl {command}"), "Invalid argument");
+        }
+        for command in [libc::F_GETOWN, libc::F_OFD_SETLKW, libc::F_GET_SEALS] {
+            lab.run(&format!("-- probe fcntl {command}")).ok();
+        }
     });
 }

@@ -16,7 +16,8 @@ use std::os::fd::BorrowedFd;
 
 use fumehood_jail::Job;
 use fumehood_jail::parts::{
-    Cgroups, Finding, Output, Refusal, Step, arm, confirm, judge, off, signal, take_signals,
+    Cgroups, Finding, Output, Refusal, Sockets, Step, arm, confirm, judge, off, signal,
+    take_signals,
 };
 use fumehood_policy::{Backend, Control, ControlReport, Image, Receipt, State, Time};
 use rustix::process::Signal;
@@ -66,6 +67,11 @@ fn supervise(
     let deadline = rustix::time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)
         .step(Control::Time, "create a timer")?;
     findings.extend(confirm_outside(&spec, &cgroups, &output));
+    let sockets = (cgroups.has("memory"))
+        .then(|| Sockets::of(rustix::fs::CWD, format!("/proc/{}", running.state.pid)).ok())
+        .flatten();
+    let watched = (spec.ceilings.memory).map(|_| report_sockets(sockets.is_some()));
+    findings.extend(watched.map(|report| (Control::Memory, Ok(report))));
     findings.extend(spec.ceilings.timeout.map(|timeout| {
         let armed = arm(&deadline, timeout).map(|report| {
             ControlReport::new(
@@ -88,6 +94,7 @@ fn supervise(
         spec: &spec,
         container: &container,
         cgroups,
+        sockets,
         cpu_before,
         first_process,
         client,
@@ -100,6 +107,14 @@ fn supervise(
     input.finish();
     receipt.controls = reports;
     Ok(receipt)
+}
+
+fn report_sockets(are_watched: bool) -> ControlReport {
+    if are_watched {
+        return Cgroups::report_sockets(watch::SAMPLE_INTERVAL);
+    }
+    let evidence = "the container's sockets cannot be read from here";
+    ControlReport::new(State::Enforced, "", evidence).missing(["socket buffers"])
 }
 
 /// What depends on the supervisor, and on its being on the engine's machine.

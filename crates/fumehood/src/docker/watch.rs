@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use fumehood_jail::Job;
 use fumehood_jail::parts::signal::{self, Signals};
-use fumehood_jail::parts::{Cgroups, Output, denials, files};
+use fumehood_jail::parts::{Cgroups, Output, Sockets, denials, files};
 use fumehood_policy::{Backend, Control, Outcome, Receipt};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use super::engine::{Client, Container};
 use super::spec::Spec;
 
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
+pub const SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
 /// A command that is process 1 would not notice these.
 const ASKING_TO_END: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
 
@@ -22,6 +22,7 @@ pub struct Watch<'a> {
     pub spec: &'a Spec,
     pub container: &'a Container,
     pub cgroups: Cgroups,
+    pub sockets: Option<Sockets>,
     /// What the runtime and the gate used, which is not the command's.
     pub cpu_before: Duration,
     /// Readable once the container has ended, while its cgroup is still there to be read.
@@ -43,6 +44,8 @@ pub fn first_process(cgroups: &Cgroups, pid: i32) -> Option<OwnedFd> {
 struct Progress {
     cpu: Duration,
     peak_memory: u64,
+    /// What the cgroup and its sockets held together, if that is past the limit.
+    excess: Option<u64>,
     refused_forks: u64,
     forwarded: Vec<i32>,
     ended: Option<Instant>,
@@ -72,7 +75,7 @@ impl Watch<'_> {
         receipt.output_error = output_error;
         receipt.usage.wall_ms = u64::try_from(wall.as_millis()).unwrap_or(u64::MAX);
         receipt.usage.cpu_ms = u64::try_from(progress.cpu.as_millis()).unwrap_or(u64::MAX);
-        receipt.usage.peak_memory_bytes = progress.peak_memory;
+        receipt.usage.peak_memory_bytes = progress.peak_memory.max(progress.excess.unwrap_or(0));
         let tasks = self
             .spec
             .ceilings
@@ -131,6 +134,7 @@ impl Watch<'_> {
                 (running && late, Control::Time),
                 (running && out_of_cpu, Control::Cpu),
                 (running && self.cgroups.ran_out_of_memory(), Control::Memory),
+                (running && progress.excess.is_some(), Control::Memory),
             ];
             if let Some((_, limit)) = reached.into_iter().find(|(reached, _)| *reached) {
                 return Ok(Some(Outcome::Limit { limit }));
@@ -149,6 +153,9 @@ impl Watch<'_> {
         let own = |all: Duration| all.saturating_sub(self.cpu_before);
         progress.cpu = cgroups.cpu_time().map_or(progress.cpu, own);
         progress.peak_memory = cgroups.peak_memory().unwrap_or(progress.peak_memory);
+        progress.excess = progress.excess.or_else(|| {
+            cgroups.excess_with_sockets(self.spec.ceilings.memory?, self.sockets.as_ref()?, || None)
+        });
         progress.refused_forks = cgroups.refused_forks().unwrap_or(progress.refused_forks);
     }
 

@@ -1,15 +1,19 @@
 //! Limits on the whole tree, through cgroups beneath the one that fumehood was started in.
 
 mod group;
+mod memory;
 mod place;
 mod scope;
+mod unit;
 
+use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
 use fumehood_policy::{Control, ControlReport, State};
-use rustix::event::EventfdFlags;
 use rustix::fs::OFlags;
 
 use crate::plan::Plan;
@@ -62,6 +66,11 @@ impl Cgroups {
 
     pub fn has(&self, controller: &str) -> bool {
         self.with(controller).is_some()
+    }
+
+    /// Why there are no cgroups, if that can be mended.
+    pub fn obstacle(&self) -> Option<&str> {
+        self.placement.obstacle.as_deref()
     }
 
     /// The v2 group to be born in. Moving a process there later costs milliseconds.
@@ -122,31 +131,6 @@ impl Cgroups {
         )
     }
 
-    pub fn limit_memory(&mut self, bytes: u64) -> Option<Result<ControlReport, Refusal>> {
-        let group = self.with("memory")?;
-        let bytes = bytes.to_string();
-        let (limit, swap, swap_value) = match group.version {
-            Version::V1 => (
-                "memory.limit_in_bytes",
-                "memory.memsw.limit_in_bytes",
-                bytes.as_str(),
-            ),
-            Version::V2 => ("memory.max", "memory.swap.max", "0"),
-        };
-        let mut settings = vec![(limit, bytes.as_str())];
-        // The swap files are missing where the kernel does not count swap.
-        settings.extend(group.offers(swap).then_some((swap, swap_value)));
-        settings.extend((group.version == Version::V2).then_some(("memory.oom.group", "1")));
-        let report = apply(group, Control::Memory, &settings);
-        if group.version == Version::V1 {
-            match watch_out_of_memory(group).step(Control::Memory, "watch the memory cgroup") {
-                Ok(event) => self.out_of_memory = Some(event),
-                Err(refusal) => return Some(Err(refusal)),
-            }
-        }
-        Some(report)
-    }
-
     pub fn limit_tasks(&self, count: u64) -> Option<Result<ControlReport, Refusal>> {
         Some(apply(
             self.with("pids")?,
@@ -178,12 +162,6 @@ impl Cgroups {
         )
     }
 
-    /// Readable when this group, or any above it, is out of memory, just before the kernel chooses
-    /// what to kill. So it is only a hint to watch [`Self::ran_out_of_memory`]. Reading clears it.
-    pub fn out_of_memory_event(&self) -> Option<BorrowedFd<'_>> {
-        self.out_of_memory.as_ref().map(AsFd::as_fd)
-    }
-
     fn count(
         &self,
         controller: &str,
@@ -201,18 +179,6 @@ impl Cgroups {
         )
         .ok()?;
         key.map_or_else(|| text.trim().parse().ok(), |key| number_after(&text, key))
-    }
-
-    pub fn ran_out_of_memory(&self) -> bool {
-        self.count(
-            "memory",
-            ["memory.oom_control", "memory.events"],
-            Some("oom_kill"),
-        ) > Some(0)
-    }
-
-    pub fn peak_memory(&self) -> Option<u64> {
-        self.count("memory", ["memory.max_usage_in_bytes", "memory.peak"], None)
     }
 
     pub fn refused_forks(&self) -> Option<u64> {
@@ -239,9 +205,12 @@ fn apply(
 ) -> Result<ControlReport, Refusal> {
     let mut evidence = Vec::new();
     for &(file, value) in settings {
-        files::write(&group.dir, file, value)
-            .step(control, format_args!("set {file} to {value}"))?;
-        let seen = files::read(&group.dir, file).step(control, format_args!("read {file} back"))?;
+        let opened = files::open(&group.dir, file, OFlags::RDWR).map(File::from);
+        let set = opened.and_then(|mut opened| opened.write_all(value.as_bytes()).map(|()| opened));
+        let set = set.step(control, format_args!("set {file} to {value}"))?;
+        let mut seen = [0; 64];
+        let length = (set.read_at(&mut seen, 0)).step(control, format_args!("read {file} back"))?;
+        let seen = String::from_utf8_lossy(seen.get(..length).unwrap_or_default());
         let seen = seen.trim();
         confirm(
             control,
@@ -260,13 +229,4 @@ fn apply(
         mechanism,
         evidence.join("; "),
     ))
-}
-
-fn watch_out_of_memory(group: &Group) -> std::io::Result<OwnedFd> {
-    use std::os::fd::AsRawFd;
-    let event = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?;
-    let subject = files::open(&group.dir, "memory.oom_control", OFlags::RDONLY)?;
-    let request = format!("{} {}", event.as_raw_fd(), subject.as_raw_fd());
-    files::write(&group.dir, "cgroup.event_control", &request)?;
-    Ok(event)
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, CWD};
 
 use super::group::{self, Group, Version};
-use super::scope;
+use super::{scope, unit};
 use crate::sys::files;
 
 const MOUNT: &str = "/sys/fs/cgroup";
@@ -16,7 +16,7 @@ pub fn memberships(text: &str) -> impl Iterator<Item = (&str, &str)> {
         .filter_map(|line| line.split_once(':')?.1.split_once(':'))
 }
 
-pub fn own_membership() -> String {
+fn own_membership() -> String {
     files::read(CWD, "/proc/self/cgroup").unwrap_or_default()
 }
 
@@ -27,6 +27,8 @@ pub struct Placement {
     nursery: Option<Nursery>,
     /// Init need not be born in these, so they are made while it is busy.
     wanted_of_v1: Vec<&'static str>,
+    /// What the user can do about having no groups.
+    pub obstacle: Option<String>,
 }
 
 impl Placement {
@@ -39,9 +41,14 @@ impl Placement {
             placement.wanted_of_v1 = wanted.to_vec();
         } else if let Some(parent) = nursery {
             placement.make_v2(parent, wanted);
-        } else if let Some(nursery) = Nursery::make(wanted, may_ask_systemd) {
-            placement.make_v2(&nursery.path, wanted);
-            placement.nursery = Some(nursery);
+        } else {
+            match Nursery::make(wanted, may_ask_systemd) {
+                Ok(nursery) => {
+                    placement.make_v2(&nursery.path, wanted);
+                    placement.nursery = Some(nursery);
+                }
+                Err(obstacle) => placement.obstacle = obstacle,
+            }
         }
         placement
     }
@@ -64,11 +71,14 @@ impl Placement {
 
     pub fn make_v1(&mut self) {
         let wanted = std::mem::take(&mut self.wanted_of_v1);
-        let membership = if wanted.is_empty() {
-            String::new()
-        } else {
-            own_membership()
-        };
+        if wanted.is_empty() {
+            return;
+        }
+        let membership = own_membership();
+        self.obstacle = check_delegated_in_v1(&membership).err();
+        if self.obstacle.is_some() {
+            return;
+        }
         for (names, path) in memberships(&membership) {
             let here = |wanted: &&str| names.split(',').any(|name| name == *wanted);
             let controllers: Vec<&str> = wanted.iter().copied().filter(here).collect();
@@ -97,6 +107,27 @@ impl Placement {
     }
 }
 
+/// systemd keeps the v1 hierarchies in step with one of its own, where it marks what is delegated.
+fn check_delegated_in_v1(membership: &str) -> Result<(), String> {
+    if !unit::is_systemd_running() {
+        return Ok(());
+    }
+    let hybrid = Path::new(MOUNT).join("unified");
+    let (mount, wanted) = if hybrid.exists() {
+        (hybrid, "")
+    } else {
+        (Path::new(MOUNT).join("systemd"), "name=systemd")
+    };
+    let own = group_in(membership, &mount, wanted);
+    own.map_or(Ok(()), |own| unit::check_delegated(&mount, &own, false))
+}
+
+/// The folder of a process's group in the hierarchy that has these `names`.
+fn group_in(membership: &str, mount: &Path, names: &str) -> Option<PathBuf> {
+    let (_, path) = memberships(membership).find(|(its, _)| *its == names)?;
+    beneath(mount, path)
+}
+
 fn listed(group: &Path, file: &str, wanted: &[&'static str]) -> Vec<&'static str> {
     let text = files::read(CWD, group.join(file)).unwrap_or_default();
     let is_listed = |wanted: &&str| text.split_whitespace().any(|name| name == *wanted);
@@ -113,20 +144,31 @@ impl Nursery {
     /// For a service to call once, before it has any child.
     pub fn for_many_runs(may_ask_systemd: bool) -> Option<Self> {
         let is_unified = Path::new(MOUNT).join("cgroup.controllers").exists();
-        is_unified.then(|| Self::make(&["memory", "pids", "cpu"], may_ask_systemd))?
+        is_unified.then(|| Self::make(&["memory", "pids", "cpu"], may_ask_systemd).ok())?
     }
 
-    fn make(wanted: &[&'static str], may_ask_systemd: bool) -> Option<Self> {
-        Self::of_own_group(&own_membership(), wanted, true).or_else(|| {
-            // systemd removes the scope, with all that is in it, when this process ends.
-            Self::of_own_group(&may_ask_systemd.then(scope::enter)??, wanted, false)
-        })
+    /// A failure may come with advice.
+    fn make(wanted: &[&'static str], may_ask_systemd: bool) -> Result<Self, Option<String>> {
+        let mount = Path::new(MOUNT);
+        let current = || group_in(&own_membership(), mount, "");
+        let own = current().ok_or(None)?;
+        let members = || files::read(CWD, own.join("cgroup.procs")).unwrap_or_default();
+        let is_usable = rustix::fs::access(&own, Access::WRITE_OK).is_ok()
+            && (!listed(&own, "cgroup.subtree_control", wanted).is_empty()
+                || members().trim() == std::process::id().to_string());
+        let has_systemd = unit::is_systemd_running();
+        if is_usable && (!has_systemd || unit::check_delegated(mount, &own, true).is_ok()) {
+            return Self::in_group(own, wanted, true).ok_or(None);
+        }
+        if !has_systemd || !may_ask_systemd {
+            return Err(has_systemd.then(|| unit::undelegated(&own)));
+        }
+        // systemd removes the scope, with all that is in it, when this process ends.
+        Self::in_group(scope::enter(mount, &own, current)?, wanted, false).ok_or(None)
     }
 
-    fn of_own_group(membership: &str, wanted: &[&'static str], restore: bool) -> Option<Self> {
-        let (_, path) = memberships(membership).find(|(names, _)| names.is_empty())?;
-        let path = beneath(Path::new(MOUNT), path)?;
-        rustix::fs::access(&path, Access::WRITE_OK).ok()?;
+    /// `path` hands controllers down already, or holds this process alone.
+    fn in_group(path: PathBuf, wanted: &[&'static str], restore: bool) -> Option<Self> {
         let vacancy = if listed(&path, "cgroup.subtree_control", wanted).is_empty() {
             let offered = listed(&path, "cgroup.controllers", wanted);
             Some(Vacancy::make(&path, &offered, restore)?)
@@ -155,10 +197,6 @@ struct Vacancy {
 
 impl Vacancy {
     fn make(own: &Path, controllers: &[&'static str], restore: bool) -> Option<Self> {
-        let members = files::read(CWD, own.join("cgroup.procs")).ok()?;
-        if members.trim() != std::process::id().to_string() {
-            return None;
-        }
         let leaf = Group::make(own, Version::V2, controllers.to_vec()).ok()?;
         let mut vacancy = Self {
             own: own.to_owned(),

@@ -10,10 +10,10 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use crate::identity::{Identity, Kind};
 use crate::plan::Plan;
 use crate::refusal::{Finding, Refusal, Step, confirm, off};
-use crate::seccomp;
 use crate::sys::files::{self, word_after};
 use crate::sys::seccomp::Probe;
 use crate::sys::{self, startup};
+use crate::{core_dumps, seccomp};
 
 const MAX_USER_NAMESPACES: &str = "/proc/sys/user/max_user_namespaces";
 
@@ -212,9 +212,7 @@ pub fn drop_privileges(plan: &Plan) -> Result<(), Refusal> {
     let control = Control::Privileges;
     // Each step is tried whatever the others do, so that a waiver gives up only what failed.
     let steps = [
-        // A core handler would run on the host, with the command's memory as its input. The kernel
-        // takes a limit of exactly 1 as the sign not to start one.
-        lower(control, Resource::Core, 1).map(drop),
+        lower(control, Resource::Core, core_dumps::LIMIT).map(drop),
         // The supervisor counts the whole tree's time. This still holds while it is stopped.
         plan.ceilings.cpu_time.map_or(Ok(()), |most| {
             lower(Control::Cpu, Resource::Cpu, most.as_secs() + 2).map(drop)

@@ -16,6 +16,27 @@ use crate::plan::Plan;
 use crate::refusal::{Finding, Refusal, Step, confirm, off};
 use crate::sys::files;
 
+const UNSEEN_ON_DISK: [&str; 2] = [
+    "folders that the command has made unreadable",
+    "unlinked files, past what a readable process has open or mapped",
+];
+const UNSEEN_SOCKETS: &str = "sockets that no readable process has open";
+
+/// What the readings of /proc cannot show.
+fn unseen(control: Control, is_on_host: bool) -> Vec<&'static str> {
+    match control {
+        Control::Memory => [
+            "pipes, Unix sockets, the overhead on queued packets, and other memory of the kernel's",
+            "shared memory that no process has open or mapped",
+        ]
+        .into_iter()
+        .chain(is_on_host.then_some(UNSEEN_SOCKETS))
+        .collect(),
+        Control::Cpu => vec!["short-lived processes that nobody waits for"],
+        _ => Vec::new(),
+    }
+}
+
 pub fn limit_cgroups(plan: &Plan, cgroups: &mut Cgroups) -> Vec<Finding> {
     let limits = plan.ceilings;
     let applied = [
@@ -84,17 +105,17 @@ pub fn confirm_outside(
     );
     findings.extend(disk.map(|most| {
         let mechanism = format!("the scratch is measured every {}", Time(sampler::INTERVAL));
-        (
-            Control::Disk,
-            Ok(supervised(
-                mechanism,
-                format!(
-                    "it holds {} bytes; the limit is {most}",
-                    sampler.scratch_bytes()
-                ),
-            )),
-        )
+        let held = sampler.scratch_bytes();
+        let evidence = format!("it holds {held} bytes; the limit is {most}");
+        let report = supervised(mechanism, evidence).missing(UNSEEN_ON_DISK);
+        (Control::Disk, Ok(report))
     }));
+    let is_on_host = sampler.is_on_host();
+    if limits.memory.is_some() && cgroups.has("memory") {
+        let report = Cgroups::report_sockets(sampler::INTERVAL);
+        let unseen = is_on_host.then_some(UNSEEN_SOCKETS);
+        findings.push((Control::Memory, Ok(report.missing(unseen))));
+    }
     let mut sampled = |control, doing: &str, limit: String| {
         let report = sampler
             .sample()
@@ -104,13 +125,12 @@ pub fn confirm_outside(
                     "with no cgroup, /proc is read every {} to {doing}",
                     Time(sampler::INTERVAL)
                 );
-                supervised(
-                    mechanism,
-                    format!(
-                        "a first reading saw {} of init's tasks; the limit is {limit}",
-                        sample.tasks
-                    ),
-                )
+                let mut evidence = format!(
+                    "a first reading saw {} of init's tasks; the limit is {limit}",
+                    sample.tasks
+                );
+                evidence.extend(cgroups.obstacle().map(|why| format!("; {why}")));
+                supervised(mechanism, evidence).missing(unseen(control, is_on_host))
             });
         (control, report)
     };
@@ -239,9 +259,11 @@ fn merge(first: ControlReport, second: ControlReport) -> ControlReport {
     } else {
         ", and "
     };
+    let more = (second.misses.iter()).filter(|missed| !first.misses.contains(missed));
     ControlReport::new(
         state,
         format!("{}{joint}{}", first.mechanism, second.mechanism),
         format!("{}; {}", first.evidence, second.evidence),
     )
+    .missing(first.misses.iter().chain(more).map(String::as_str))
 }

@@ -22,6 +22,7 @@ use rustix::time::{TimerfdClockId, TimerfdFlags};
 
 use crate::cgroup::Cgroups;
 use crate::channel::{self, FromInit, InitEnd, SupervisorEnd, ToInit};
+use crate::core_dumps;
 use crate::identity::{Identity, Kind};
 use crate::init::{self, Inheritance, Namespaces};
 use crate::plan::{Job, Plan, Purpose};
@@ -115,6 +116,7 @@ fn supervise(
         deadline: deadline.as_fd(),
         link: init_link,
     };
+    let has_core_limit = core_dumps::set_limit();
     let mut init = start_init(inheritance, init_end, &channel, &cgroups)?;
 
     // Init is building the walls, which leaves time for all this.
@@ -127,6 +129,7 @@ fn supervise(
     );
     findings.extend(controls::limit_cgroups(&plan, &mut cgroups));
     cgroups.sweep();
+    let core_handler = core_dumps::exposure(has_core_limit);
     // Until then another backend may be needed, and a process with threads cannot fork.
     hear(&channel)?;
     output
@@ -156,9 +159,10 @@ fn supervise(
         let own = descriptors.next().zip(descriptors.next());
         let (proc, scratch) =
             own.ok_or_else(|| Refusal::of(processes, "init's descriptors did not arrive"))?;
-        Sampler::in_namespaces(proc, scratch)
+        Sampler::in_namespaces(proc, scratch).step(processes, "open /proc")?
     };
     findings.extend(from_init);
+    findings.extend(core_handler.map(|report| (Control::Privileges, Ok(report))));
     let fork = fork.map(|fork| fork.confirm(sampler.proc())).transpose()?;
     let egress = Egress::start(link, job, &plan, &mut findings)?;
     findings.extend(controls::confirm_outside(
@@ -185,6 +189,9 @@ fn supervise(
     let terminal = terminal
         .transpose()
         .step(Control::Privileges, "attach the terminal")?;
+    if plan.ceilings.memory.is_some() && !cgroups.has("memory") {
+        sampler.note_hosts_shared_memory();
+    }
     let (fork, its_socket) = fork.map(|fork| (fork.pid, fork.socket)).unzip();
     let carried = Vec::from_iter(
         delivery

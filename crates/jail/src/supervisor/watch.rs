@@ -62,6 +62,8 @@ struct Progress {
     /// if the command fails.
     looked_for: Denials,
     peak_memory: u64,
+    /// What the cgroup and its sockets held together, if that ended the run.
+    excess: Option<u64>,
     cpu: Duration,
     /// Seconds of CPU time used beyond the share.
     cpu_debt: f64,
@@ -80,7 +82,7 @@ impl Watch<'_> {
         let wall = started.elapsed();
         if !matches!(end, End::Own(_) | End::InitDied) {
             // Killing init loses the kernel's own count of what the tree used.
-            progress.peak_memory = progress.peak_memory.max(self.sampler.memory_bytes(false));
+            progress.peak_memory = progress.peak_memory.max(self.sampler.rough_memory_bytes());
             let _ = self.sampler.sample();
             init.kill();
         }
@@ -104,9 +106,7 @@ impl Watch<'_> {
         receipt.output_error = output_error;
         receipt.usage.wall_ms = u64::try_from(wall.as_millis()).unwrap_or(u64::MAX);
         receipt.usage.cpu_ms = u64::try_from(cpu.as_millis()).unwrap_or(u64::MAX);
-        receipt.usage.peak_memory_bytes = self
-            .cgroups
-            .peak_memory()
+        receipt.usage.peak_memory_bytes = (self.cgroups.peak_memory().max(progress.excess))
             .unwrap_or(used.largest_resident_bytes.max(progress.peak_memory));
         for denial in progress
             .looked_for
@@ -272,38 +272,39 @@ impl Watch<'_> {
         self.plan.ceilings.cpus.filter(|_| !self.cgroups.has("cpu"))
     }
 
-    fn next_check(&self, progress: &Progress) -> Option<Duration> {
-        let left = self
-            .plan
-            .ceilings
-            .cpu_time
-            .map(|most| most.saturating_sub(progress.cpu));
-        if self.supervised_memory().is_some()
+    /// Whether some limit needs a reading of the whole tree.
+    fn reads_the_tree(&self) -> bool {
+        self.supervised_memory().is_some()
             || self.supervised_cpus().is_some()
-            || self
-                .sampler
-                .supervised_tasks(self.plan)
-                .or(self.sampler.supervised_disk(self.plan))
-                .is_some()
-            || (left.is_some() && !self.cgroups.has("cpuacct"))
-        {
+            || self.sampler.supervised_tasks(self.plan).is_some()
+            || self.sampler.supervised_disk(self.plan).is_some()
+            || (self.plan.ceilings.cpu_time.is_some() && !self.cgroups.has("cpuacct"))
+    }
+
+    fn next_check(&self, progress: &Progress) -> Option<Duration> {
+        if self.reads_the_tree() {
             return Some(sampler::INTERVAL);
         }
+        let limits = self.plan.ceilings;
         // Even 64 busy cores could not use up what is left any sooner.
-        left.map(|left| (left / 64).max(Duration::from_millis(2)))
+        let of_cpu = (limits.cpu_time)
+            .map(|most| (most.saturating_sub(progress.cpu) / 64).max(Duration::from_millis(2)));
+        let of_sockets = limits.memory.map(|_| sampler::INTERVAL);
+        of_cpu.into_iter().chain(of_sockets).min()
     }
 
     /// Returns the limit that has been passed, if any.
     fn check(&mut self, progress: &mut Progress, elapsed: Duration) -> io::Result<Option<Control>> {
         if let Some(most) = self.supervised_memory() {
-            let rough = self.sampler.memory_bytes(false);
-            let used = if rough > most {
-                self.sampler.memory_bytes(true)
-            } else {
-                rough
-            };
+            let used = self.sampler.memory_bytes(most);
             progress.peak_memory = progress.peak_memory.max(used);
             if used > most {
+                return Ok(Some(Control::Memory));
+            }
+        } else if let Some(most) = self.plan.ceilings.memory {
+            let (sockets, held) = (&self.sampler.sockets, || self.sampler.held_sockets());
+            progress.excess = self.cgroups.excess_with_sockets(most, sockets, held);
+            if progress.excess.is_some() {
                 return Ok(Some(Control::Memory));
             }
         }
@@ -317,6 +318,10 @@ impl Watch<'_> {
             && self.sampler.sample()?.tasks > most + self.plan.own_tasks
         {
             return Ok(Some(Control::Tasks));
+        }
+        let limits = self.plan.ceilings;
+        if limits.cpu_time.is_none() && !self.reads_the_tree() {
+            return Ok(None);
         }
         let cpu = match self.cgroups.cpu_time() {
             Some(cpu) => cpu,
@@ -338,9 +343,7 @@ impl Watch<'_> {
                 });
             }
         }
-        Ok(self
-            .plan
-            .ceilings
+        Ok(limits
             .cpu_time
             .is_some_and(|most| cpu >= most)
             .then_some(Control::Cpu))

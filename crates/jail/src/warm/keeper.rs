@@ -68,6 +68,8 @@ fn start(job: &Job, preload: &[String]) -> Result<Running, Refusal> {
     ]);
     let (identity, trees) = settle_identity(job, &plan, &mut Vec::new())?;
     let needs_namespace = matches!(identity.kind, Kind::Own(_) | Kind::Subordinate);
+    // A fork takes on init's limits.
+    crate::core_dumps::set_limit();
     let (requests, its_end) = channel::pair().step(PROCESSES, "make the template's socket")?;
     let (output, writer) = io::pipe().step(PROCESSES, "make a pipe")?;
     let flags = if needs_namespace {

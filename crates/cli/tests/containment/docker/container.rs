@@ -33,7 +33,7 @@ fn the_receipt_has_every_control_and_the_images_digest() {
         let controls = ran.receipt["controls"].as_object().unwrap();
         assert_eq!(controls.len(), 13);
         for (name, report) in controls {
-            let is_watched = ["cpu", "time", "output"].contains(&name.as_str());
+            let is_watched = ["memory", "cpu", "time", "output"].contains(&name.as_str());
             let state = if is_watched { "supervised" } else { "enforced" };
             assert_eq!(report["state"], state, "{name}");
         }

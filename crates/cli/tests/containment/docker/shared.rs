@@ -22,6 +22,7 @@ also_in_a_container! {
     identity::no_descriptor_is_inherited
     identity::host_processes_and_their_shared_memory_are_out_of_reach
     limits::memory_is_limited_however_it_is_held
+    limits::socket_buffers_count_as_memory
     limits::a_fork_flood_stops_at_the_task_limit_and_is_explained
     limits::cpu_time_is_counted_over_the_whole_tree
     limits::a_cpu_share_stretches_the_work

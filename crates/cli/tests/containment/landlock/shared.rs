@@ -35,7 +35,10 @@ also_without_namespaces! {
     identity: the_environment_holds_only_what_was_asked_for_even_in_init
     identity: host_processes_and_their_shared_memory_are_out_of_reach
     limits: memory_is_limited_however_it_is_held
-    limits: the_receipt_calls_memory_enforced_only_with_a_cgroup
+    limits: the_receipt_says_how_memory_is_limited_and_what_that_misses
+    limits: memory_that_no_process_is_charged_with_is_limited
+    limits: an_unreadable_program_or_an_unlinked_mapping_hides_no_memory
+    limits: socket_buffers_count_as_memory
     limits: a_fork_flood_stops_at_the_task_limit_and_is_explained
     limits: cpu_time_is_counted_over_the_whole_tree
     limits: a_cpu_share_stretches_the_work
@@ -67,6 +70,7 @@ also_without_namespaces! {
     syscalls: what_root_may_do_outside_is_refused_inside
     files: a_read_grant_cannot_be_moved_aside_by_the_folder_that_holds_it
     syscalls: the_hosts_core_handler_stays_off
+    syscalls: a_callers_own_limit_on_core_dumps_does_not_turn_the_handler_on
     syscalls: no_lease_can_hold_up_the_hosts_opens
     terminal: a_shell_inside_has_its_own_terminal_with_resize_and_job_control
     terminal: a_repl_can_be_interrupted_suspended_and_resumed

@@ -30,7 +30,7 @@ macro_rules! also_warm {
 }
 
 also_warm! {
-    limits: the_receipt_calls_memory_enforced_only_with_a_cgroup
+    limits: the_receipt_says_how_memory_is_limited_and_what_that_misses
     identity: there_are_no_capabilities_and_none_can_be_gained
 }
 
@@ -47,6 +47,7 @@ mod native_only {
         identity: the_environment_holds_only_what_was_asked_for_even_in_init
         identity: host_processes_and_their_shared_memory_are_out_of_reach
         limits: memory_is_limited_however_it_is_held
+        limits: socket_buffers_count_as_memory
         limits: a_fork_flood_stops_at_the_task_limit_and_is_explained
         limits: cpu_time_is_counted_over_the_whole_tree
         limits: a_cpu_share_stretches_the_work
@@ -59,6 +60,7 @@ mod native_only {
         network: host_unix_sockets_are_unreachable_by_path_or_abstract_name
         syscalls: what_any_user_may_do_outside_is_refused_inside
         syscalls: the_hosts_core_handler_stays_off
+        syscalls: a_callers_own_limit_on_core_dumps_does_not_turn_the_handler_on
         syscalls: what_root_may_do_outside_is_refused_inside
         egress::rules: an_allowed_name_is_reached_and_no_other_is_even_looked_up
         egress::rules: a_raw_address_of_either_version_is_refused_at_once_unless_it_is_allowed
