@@ -1,4 +1,6 @@
-//! The calls that are allowed or forbidden whatever their arguments.
+//! The calls that are allowed or forbidden, and the commands that `fcntl` may be given.
+
+use std::ops::RangeInclusive;
 
 use syscalls::Sysno;
 
@@ -70,6 +72,17 @@ pub const ALLOWED: &[Sysno] = calls! {
     // aarch64's name for `newfstatat`.
     fstatat
 };
+
+/// The commands of `fcntl`, in order from 0. `F_SETLEASE` and `F_SETDELEG` are left out: on a file
+/// that is only readable, either would hold up the host's own opens.
+pub const FILE_CONTROLS: &[RangeInclusive<u32>] = &[
+    // `F_DUPFD` to `F_GETOWNER_UIDS`: descriptors, flags, record locks and signals.
+    0..=17,
+    // `F_OFD_GETLK` to `F_OFD_SETLKW`.
+    36..=38,
+    // `F_GETLEASE` to `F_SET_RW_HINT`: notices, queries, pipe sizes, seals and hints.
+    1025..=1036,
+];
 
 /// Refused with EPERM, as the kernel would refuse a caller with no right to them.
 pub const FORBIDDEN: &[Sysno] = calls! {

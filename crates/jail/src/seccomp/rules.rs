@@ -2,8 +2,8 @@
 
 use syscalls::Sysno;
 
-use super::allowlist::{ALLOWED, FORBIDDEN};
-use super::compile::{Action, Instruction, Rule, Table, Test, compile};
+use super::allowlist::{ALLOWED, FILE_CONTROLS, FORBIDDEN};
+use super::compile::{Action, Instruction, Relation, Rule, Table, Test, compile};
 
 /// A number far above any real call's, and an error that nothing else would give it.
 pub const SIGNATURE_CALL: u32 = 0xf00d;
@@ -108,11 +108,7 @@ fn by_argument() -> [(Sysno, Rule); 9] {
                 .when(&[is_core(1), sets(false)], ignore)
                 .when(&[is_core(1), sets(true)], ignore),
         ),
-        // A lease on a file that is only readable would hold up the host's own opens.
-        (
-            Sysno::fcntl,
-            allow().when(&[is(1, libc::F_SETLEASE)], Action::Errno(libc::EINVAL)),
-        ),
+        (Sysno::fcntl, file_controls()),
         (
             Sysno::clone,
             allow().when(&[has_any(0, NAMESPACE_FLAGS)], FORBID),
@@ -141,6 +137,22 @@ fn by_argument() -> [(Sysno, Rule); 9] {
                 .when(&[is(0, libc::AF_UNIX)], Action::Allow),
         ),
     ]
+}
+
+/// Any other command gets EINVAL, as on a kernel that does not know it.
+fn file_controls() -> Rule {
+    let bound = |relation, value| Test {
+        relation,
+        ..Test::is(1, value)
+    };
+    // The gaps are refused, so that the guard can still add cases for what is allowed.
+    let starts = FILE_CONTROLS.iter().skip(1).map(|next| Some(*next.start()));
+    let gaps = FILE_CONTROLS.iter().zip(starts.chain([None]));
+    gaps.fold(Rule::always(Action::Allow), |rule, (allowed, next)| {
+        let mut tests = vec![bound(Relation::AtLeast, allowed.end() + 1)];
+        tests.extend(next.map(|next| bound(Relation::Below, next)));
+        rule.when(&tests, Action::Errno(libc::EINVAL))
+    })
 }
 
 /// Other families and protocols load kernel modules, and vsock crosses network namespaces.
