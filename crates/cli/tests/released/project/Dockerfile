@@ -1,0 +1,3 @@
+FROM scratch
+USER root
+ENV API_TOKEN=decoy

@@ -1,0 +1,4 @@
+services:
+  app:
+    build: .
+    privileged: true
