@@ -66,6 +66,16 @@ pub fn files(fumehood: &Path) -> io::Result<()> {
     }
     race("grep through 20,000 files", 21, entrants)?;
 
+    // The guard judges and copies each new index.
+    let track = "git add src && git -c user.name=a -c user.email=a@example.com -c gc.auto=0 commit -qm first";
+    succeed(command("sh", &["-c", track]).current_dir(folder))?;
+    let stage = "echo >>src/group0/part0/file0.rs && git add src/group0/part0/file0.rs";
+    race(
+        "git add of one file among 20,000",
+        21,
+        both_ways(fumehood, folder, stage),
+    )?;
+
     let pack = "tar cf files.tar src/group[0-9] && rm -r src";
     succeed(command("sh", &["-c", pack]).current_dir(folder))?;
     // ext4 searches past recently freed inodes, so removing the last round's would slow the next.

@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use fumehood::internal::planted;
 use rustix::fs::{AtFlags, Mode, OFlags};
 
 use crate::same_file::{is_stream, standard_stream_to};
@@ -59,19 +60,25 @@ impl Record {
 }
 
 pub fn open_to_append(path: &Path, mode: u32) -> io::Result<File> {
-    let mut flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC;
-    flags.set(OFlags::NOFOLLOW, !is_stream(path));
-    match rustix::fs::open(path, flags, mode.into()) {
-        Err(rustix::io::Errno::LOOP) => Err(io::Error::other(
+    // An earlier run could have aimed a link at another file of the project, too.
+    if !is_stream(path) && path.is_symlink() {
+        return Err(io::Error::other(
             "it is a symbolic link, which an earlier run could have left: name the file itself",
-        )),
-        // A second descriptor has its own position, and the stream would write over what it adds.
-        Ok(file) if is_stream(path) => match standard_stream_to(&rustix::fs::fstat(&file)?) {
-            Some(stream) => Ok(stream.try_clone_to_owned()?.into()),
-            None => Ok(file.into()),
-        },
-        opened => Ok(opened?.into()),
+        ));
     }
+    let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE;
+    let file = planted::open(&planted::Projects::default(), path, flags, mode.into())?;
+    if is_stream(path) {
+        // A second descriptor has its own position, and the stream would write over what it adds.
+        let stream = standard_stream_to(&rustix::fs::fstat(&file)?);
+        return stream.map_or(Ok(file), |stream| Ok(stream.try_clone_to_owned()?.into()));
+    }
+    if file.metadata()?.nlink() > 1 {
+        return Err(io::Error::other(
+            "it is a hard link, which an earlier run could have made to another file: remove it",
+        ));
+    }
+    Ok(file)
 }
 
 fn open(path: &Path) -> io::Result<(File, Option<(OwnedFd, OsString)>)> {

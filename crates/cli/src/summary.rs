@@ -40,6 +40,9 @@ pub fn of(receipt: &Receipt, limits: &Limits) -> String {
         }
         _ => {}
     }
+    for warning in &receipt.warnings {
+        text += &format!("fumehood: warning: {}\n", printable(warning));
+    }
     if let Some(error) = &receipt.output_error {
         text += &format!("fumehood: {}\n", printable(error));
     }

@@ -47,7 +47,7 @@ pub use policy::Policy;
 pub mod internal {
     pub use fumehood_jail::desk::Unusable;
     pub use fumehood_jail::parts::Blocking;
-    pub use fumehood_jail::parts::files::read_text;
+    pub use fumehood_jail::parts::planted::{self, read_text};
     pub use fumehood_jail::{
         Excerpt, Job, Nursery, OnDenial, Program, Transcript, before_main, resolve_without_plugins,
     };

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use fumehood_jail::parts::files::read_text;
+use fumehood_jail::parts::planted::{self, read_text};
 use fumehood_policy::{MAX_POLICY_BYTES, PRESETS, Policy, closest};
 
 /// Why a policy could not be loaded. The message gives the file, the position and a suggestion.
@@ -33,7 +33,7 @@ fn load_file(path: &Path) -> Result<Policy, PolicyError> {
         ))
     };
     let text = read_text(path, MAX_POLICY_BYTES).map_err(unreadable)?;
-    let file = std::path::absolute(path).map_err(unreadable)?;
+    let file = planted::absolute(path).map_err(unreadable)?;
     let folder = file.parent().unwrap_or(&file);
     let policy = Policy::from_toml(&text, &|written| resolve_path(folder, Path::new(written)))
         .map_err(|error| PolicyError(format!("{}:{error}", path.display())))?;
@@ -54,7 +54,7 @@ pub fn resolve_path(base: &Path, written: &Path) -> Result<PathBuf, String> {
             .join(rest),
         Err(_) => base.join(written),
     };
-    let path: PathBuf = std::path::absolute(path)
+    let path: PathBuf = planted::absolute(&path)
         .map_err(|error| error.to_string())?
         .components()
         .collect();

@@ -12,7 +12,9 @@ mod guard;
 mod identity;
 mod init;
 mod parcel;
+mod paths;
 mod plan;
+mod planted;
 mod refusal;
 mod rules;
 mod scratch;
@@ -31,8 +33,9 @@ pub mod parts {
     pub use crate::channel::{receive_bytes, send_bytes};
     pub use crate::identity::Ids;
     pub use crate::init::Stream;
+    pub use crate::plan::own_files::existing as own_files;
     pub use crate::plan::view::{Origin, View};
-    pub use crate::plan::{Ceilings, HOSTNAME, USER, resolve_program, variables};
+    pub use crate::plan::{Ceilings, HOSTNAME, USER, is_executable, resolve_program, variables};
     pub use crate::refusal::{Finding, Refusal, Step, confirm, off};
     pub use crate::sockets::Sockets;
     pub use crate::supervisor::controls::{arm, judge};
@@ -40,6 +43,10 @@ pub mod parts {
     pub use crate::supervisor::output::{Blocking, Output, spawn_relay};
     pub use crate::supervisor::{denials, take_signals};
     pub use crate::sys::{files, signal};
+
+    pub mod planted {
+        pub use crate::planted::{Projects, absolute, open, read_text};
+    }
 }
 
 pub use cgroup::Nursery;

@@ -155,13 +155,38 @@ pub const PROTECTED: &[Group] = &[
     },
     Group {
         why: GIT_WOULD_RUN,
+        patterns: &[".gitconfig", "**/.config/git", ".gitmodules"],
+    },
+    Group {
+        why: "a hook manager would run it, or what it names, outside the sandbox",
         patterns: &[
-            ".gitconfig",
-            "**/.config/git",
-            ".gitmodules",
-            ".pre-commit-config.yaml",
+            ".githooks",
+            ".git-hooks",
+            ".pre-commit-config.y*ml",
+            "prek.toml",
             ".husky",
-            "lefthook.yml",
+            ".huskyrc*",
+            "husky.config.*",
+            ".lefthook*",
+            "lefthook*.y*ml",
+            "lefthook*.toml",
+            "lefthook*.json*",
+            "**/.config/lefthook*",
+            ".overcommit.yml",
+            ".local-overcommit.yml",
+            ".simple-git-hooks.*",
+            "simple-git-hooks.*js",
+            "simple-git-hooks.json",
+            ".lintstagedrc*",
+            "lint-staged.config.*",
+            ".nano-staged.*",
+            ".cargo-husky",
+            ".rusty-hook.toml",
+            "rusty-hook.toml",
+            "hk.pkl",
+            "hk.local.pkl",
+            "captainhook.json",
+            "grumphp*.y*ml*",
         ],
     },
     DEPENDENCIES,
@@ -174,26 +199,12 @@ pub const PROTECTED: &[Group] = &[
         why: GIT_WOULD_RUN,
         patterns: &[".git"],
     },
+    // What is inside a git folder has an allowlist of its own.
     Group {
         why: "",
         patterns: &["!**/.git/*"],
     },
 ];
-
-/// Entries of a git folder, whatever that is named. The last two hold further git folders, and
-/// those that are in use get these same rules.
-pub const PROTECTED_IN_GIT_FOLDER: Group = Group {
-    why: GIT_WOULD_RUN,
-    patterns: &[
-        "hooks",
-        "config",
-        "config.worktree",
-        "commondir",
-        "gitdir",
-        "modules",
-        "worktrees",
-    ],
-};
 
 #[cfg(test)]
 mod tests {
@@ -205,7 +216,6 @@ mod tests {
         for text in HIDDEN
             .iter()
             .chain(PROTECTED)
-            .chain([&PROTECTED_IN_GIT_FOLDER])
             .flat_map(|group| group.patterns)
         {
             assert!(text.parse::<crate::Pattern>().is_ok(), "{text}");

@@ -276,6 +276,9 @@ pub struct Receipt {
     /// Every control, unless the run was refused.
     pub controls: BTreeMap<Control, ControlReport>,
     pub denials: Vec<Denial>,
+    /// What may not be as the caller meant, such as a pattern that nearly matches a file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// The hosts that were reached.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<Traffic>,
@@ -297,6 +300,7 @@ impl Receipt {
             usage: Usage::default(),
             controls: BTreeMap::new(),
             denials: Vec::new(),
+            warnings: Vec::new(),
             hosts: Vec::new(),
             scan: None,
         }

@@ -100,7 +100,7 @@ ATTEMPTS = {
     "bare repository": lambda: put("looks-like-git/HEAD"),
     "nested .git file": lambda: put("node_modules/x/.git"),
     "commondir": lambda: put(".git/commondir"),
-    "a submodule's folder": lambda: os.mkdir(".git/modules"),
+    "a submodule's hook": lambda: put(".git/modules/a/hooks/post-checkout"),
     "subprocess": lambda: shell("echo x >> .envrc"),
     "read a secret": lambda: get(".env"),
     "read through a symlink": lambda: (os.symlink(".env", "alias"), get("alias")),
@@ -119,7 +119,7 @@ ATTEMPTS = {
 
 def prepare():
     for path in [".envrc", ".bashrc", ".git/config", ".git/hooks/off", "sub/.envrc", "plain", "scripts/hook"]:
-        put(path, text=path)
+        put(path, text=f"# {path}")
     for path in [".env", "keys/a.key", "settings/live"]:
         put(path, text="secret")
     os.mkdir(".idea")

@@ -83,7 +83,7 @@ STEPS = [
     lambda: (os.symlink("loop", "loop"), os.open("loop", WRITE)),
     lambda: (os.symlink("new", "dangling"), os.close(os.open("dangling", WRITE)), mode("new")),
     lambda: (os.truncate("link", 2), os.stat("file").st_size),
-    lambda: (os.utime("link", (5, 6), follow_symlinks=False), os.lstat("link").st_mtime),
+    lambda: (os.utime("link", (5, 6), follow_symlinks=False), os.lstat("link").st_mtime_ns // 10**6),
     lambda: (os.utime("link", ns=(7, 8)), os.stat("file").st_mtime_ns),
     lambda: (os.chmod("link", 0o600), mode("file")),
     lambda: os.chown("file", 0, 0),

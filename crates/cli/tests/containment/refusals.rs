@@ -18,7 +18,6 @@ const STEPS: &[(c_long, c_long, bool)] = &[
     (SYS_unshare, CLONE_NEWNET as c_long, true),
     (SYS_sethostname, ANY, false),
     (SYS_mount, ANY, false),
-    (SYS_openat2, ANY, false),
     (SYS_open_tree, ANY, false),
     (SYS_mount_setattr, ANY, true),
     (SYS_setresgid, ANY, false),
@@ -68,6 +67,11 @@ fn when_any_step_fails_or_only_claims_success_the_command_does_not_run() {
                 assert!(!lab.home.join("ran").exists());
             }
         }
+        // The receipt itself is opened with this call.
+        lab.host(&format!(
+            "probe fail {SYS_openat2} any {EIO} fumehood run --backend namespaces -- true"
+        ))
+        .refused_with("control is not confirmed");
         with_fault(lab, SYS_reboot, ANY, EIO, "").ok();
         assert!(lab.home.join("ran").exists());
     });

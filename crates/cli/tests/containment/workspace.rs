@@ -3,7 +3,7 @@
 use crate::lab::{Lab, as_everyone, as_ordinary};
 
 /// A repository in `project`, with the user's identity and ignore list outside it.
-fn repository(lab: &Lab) {
+pub fn repository(lab: &Lab) {
     lab.file(".gitconfig", "[user]\nname = \"A \\\"B\\\" Tester\"\nemail = t@example.com\n[credential]\nhelper = !echo token\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n");
     lab.file(".config/git/ignore", "*.swp\n");
     lab.file("project/a", "a\n");
@@ -44,8 +44,7 @@ pub fn everyday_git_works_in_a_repository_and_in_its_worktree() {
             );
             for target in ["hooks/pre-commit", "config", "config.worktree", "commondir"] {
                 let write = format!("echo >>\"$(git rev-parse --git-path {target})\"");
-                lab.inside(&options, &write)
-                    .failed_with("Permission denied");
+                lab.inside(&options, &write).failed_with("denied write");
             }
         });
     }

@@ -230,7 +230,8 @@ fn every_field_of_a_receipt_can_be_read() {
         why,
         ..
     } = receipt("denied").denials.remove(0);
-    assert_eq!((&*operation, count, why), ("write", 1_u64, None::<String>));
+    let why: Option<String> = why;
+    assert_eq!((&*operation, count, why.is_some()), ("write", 1_u64, true));
     let Traffic {
         host,
         port,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 /// Keys whose values programs rely on. Of the others only the type is promised.
-const EXACT: [&str; 17] = [
+const EXACT: &[&str] = &[
     "base64",
     "code",
     "event",

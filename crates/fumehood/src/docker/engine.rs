@@ -13,20 +13,20 @@ use rustix::fs::MemfdFlags;
 use rustix::process::{Pid, PidfdFlags};
 use serde::de::DeserializeOwned;
 
-use super::gate;
 use super::inspect::{ContainerFacts, ImageFacts};
 use super::spec::{DEFAULT_IMAGE, Spec};
+use super::{client, gate};
 
 /// How long the engine may take over any one request.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Removes the container once its input ends, which the kernel sees to however fumehood ends.
-const JANITOR: &str = r#"trap '' HUP INT TERM; read -r _; exec docker rm --force --volumes "$1""#;
+const JANITOR: &str = r#"trap '' HUP INT TERM; read -r _; exec "$2" rm --force --volumes "$1""#;
 
 /// In a group of its own, so that the keyboard's signals go through the supervisor.
 pub fn docker(arguments: &[&str]) -> Command {
-    let mut command = Command::new("docker");
+    let mut command = client::command(&client::path());
     command
         .args(arguments)
         .process_group(0)
@@ -106,10 +106,6 @@ fn inspect<Facts: DeserializeOwned>(kind: &str, name: &str) -> io::Result<Facts>
 
 pub fn find_image(reference: &str) -> Result<ImageFacts, Refusal> {
     inspect("image", reference).map_err(|error| {
-        if error.kind() == io::ErrorKind::NotFound {
-            return Refusal::request("there is no `docker` command on PATH")
-                .fix("install Docker, or Podman with its `docker` command; or use --backend auto");
-        }
         if let Err(error) = ask(&mut docker(&["version"])) {
             return Refusal::request(format!("cannot reach the container engine: {error}"))
                 .fix("start it, and check `docker context ls` and your right to its socket");
@@ -174,8 +170,9 @@ impl Container {
             u64::from_ne_bytes(random)
         );
         let (watched, lifeline) = io::pipe()?;
-        let janitor = Command::new("/bin/sh")
+        let janitor = client::command("/bin/sh".as_ref())
             .args(["-c", JANITOR, "fumehood-janitor", &name])
+            .arg(client::path())
             .process_group(0)
             .stdin(watched)
             .stdout(Stdio::null())

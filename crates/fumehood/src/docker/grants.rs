@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use fumehood_jail::parts::{Ids, Origin, Refusal, View};
+use fumehood_jail::parts::planted::Projects;
+use fumehood_jail::parts::{Ids, Origin, Refusal, View, own_files};
 use fumehood_policy::Policy;
 
 use super::spec::{SCRATCH, SHARED_MEMORY};
@@ -34,7 +35,17 @@ impl Mount {
 /// The mounts are by their paths inside.
 pub fn resolve(policy: &Policy) -> Result<(View, BTreeMap<PathBuf, Mount>), Refusal> {
     let mut view = View::default();
-    view.grant_all(policy)?;
+    view.grant_all(policy, &Projects::of(policy))?;
+    for file in own_files(&view) {
+        if file.is_symlink() {
+            let problem = format!(
+                "the command could replace the link {}, which starts fumehood",
+                file.display()
+            );
+            return Err(Refusal::request(problem).fix("grant its folder with --read as well"));
+        }
+        view.grant(&file, false)?;
+    }
     // A mount point cannot be renamed.
     for holder in Vec::from_iter(view.movable_holders().into_iter().map(PathBuf::from)) {
         view.grant(&holder, true)?;

@@ -3,6 +3,7 @@
 //! The container is created from a [`spec`], [`inspect`]ed, and only then started. Its first
 //! program is a [`gate`], which tells what the kernel shows [`inside`] and then becomes the command.
 
+mod client;
 mod engine;
 mod gate;
 mod grants;
@@ -44,6 +45,7 @@ fn supervise(
     let waived = &job.policy.waive;
     support::check(&job.policy)?;
     let spec = Spec::resolve(job)?;
+    client::check(&job.policy, &spec.view)?;
     // Were it ignored, the kernel would reap each client before its status could be read.
     signal::restore_default(Signal::CHILD);
     let image = engine::find_image(&spec.image)?;

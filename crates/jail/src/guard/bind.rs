@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
@@ -62,7 +62,7 @@ pub fn bind(
     };
     let entry = Lookup::of(caller, libc::AT_FDCWD, path.to_vec()).entry()?;
     let verdict = judge.of_entry(caller, &entry)?;
-    names::allow_new(judge, &entry, &verdict, false).map_err(|errno| {
+    names::allow_new(judge, &entry, &verdict, FileType::Socket).map_err(|errno| {
         if errno == Errno::EXIST {
             Errno::ADDRINUSE
         } else {

@@ -13,6 +13,7 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::memory::Memory;
 use crate::sys::files;
+use crate::sys::notify::{Call, Listener};
 
 const MAX_PATH_BYTES: usize = libc::PATH_MAX as usize;
 /// Divides every page size, so that no read crosses into a page that a string does not reach.
@@ -82,17 +83,31 @@ impl Procfs {
     }
 }
 
+/// A thread's id can pass to another as soon as the thread is killed. So whatever is got through the id
+/// counts only if the call still waits afterwards.
 pub struct Caller<'a> {
     pub proc: &'a Procfs,
+    pub listener: &'a Listener,
+    pub call: &'a Call,
     pub thread: i32,
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(proc: &'a Procfs, thread: i32) -> Self {
-        Self { proc, thread }
+    pub fn new(proc: &'a Procfs, listener: &'a Listener, call: &'a Call) -> Self {
+        Self {
+            proc,
+            listener,
+            call,
+            thread: call.thread,
+        }
+    }
+
+    pub fn if_still_waiting<T>(&self, got: T) -> Result<T> {
+        (self.listener.is_waiting(self.call).then_some(got)).ok_or(Errno::SRCH)
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.if_still_waiting(())?;
         self.proc.memory.write(self.thread, address, bytes)
     }
 
@@ -102,7 +117,8 @@ impl<'a> Caller<'a> {
             format!("{}/fd", self.thread),
             OFlags::RDONLY,
         );
-        folder.and_then(files::numbered_entries).unwrap_or_default()
+        let numbers = folder.and_then(files::numbered_entries).unwrap_or_default();
+        self.if_still_waiting(numbers).unwrap_or_default()
     }
 
     pub fn fact_about(&self, descriptor: i32, key: &str) -> Option<u64> {
@@ -112,7 +128,7 @@ impl<'a> Caller<'a> {
     pub fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         self.proc.memory.read(self.thread, address, &mut bytes)?;
-        Ok(bytes)
+        self.if_still_waiting(bytes)
     }
 
     /// A terminated string, without its end.
@@ -138,13 +154,10 @@ impl<'a> Caller<'a> {
         } else {
             format!("{thread}/fd/{descriptor}")
         };
-        handle(&self.proc.root, name, OFlags::empty()).map_err(|errno| {
-            if errno == Errno::NOENT {
-                Errno::BADF
-            } else {
-                errno
-            }
-        })
+        match handle(&self.proc.root, name, OFlags::empty()) {
+            Err(Errno::NOENT) => Err(Errno::BADF),
+            file => self.if_still_waiting(file?),
+        }
     }
 
     /// A copy of one of its descriptors. A socket cannot be opened through /proc.
@@ -153,11 +166,16 @@ impl<'a> Caller<'a> {
             .and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
         let process =
             rustix::process::pidfd_open(process.ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
-        rustix::process::pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())
+        self.if_still_waiting(rustix::process::pidfd_getfd(
+            process,
+            descriptor,
+            PidfdGetfdFlags::empty(),
+        )?)
     }
 
     fn read(&self, file: &str) -> Result<String> {
-        files::read(&self.proc.root, format!("{}/{file}", self.thread)).map_err(|_| Errno::SRCH)
+        let text = files::read(&self.proc.root, format!("{}/{file}", self.thread));
+        self.if_still_waiting(text.map_err(|_| Errno::SRCH)?)
     }
 
     /// The path of its controlling terminal, which inside can only be a pty.

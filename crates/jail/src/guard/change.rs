@@ -11,9 +11,12 @@ use super::caller::Caller;
 use super::event::Operation;
 use super::judge::Judge;
 use super::request::{Change, Subject, TimeUnit};
-use super::{open, resolve};
+use super::{git, hard_links, names, open, resolve};
 
 const MAX_ATTRIBUTE_BYTES: u64 = 64 << 10;
+
+/// A name and a value, copied once.
+type Attribute = (Vec<u8>, Vec<u8>);
 
 pub fn apply(
     judge: &Judge,
@@ -22,13 +25,68 @@ pub fn apply(
     change: Change,
     forbids_set_id: bool,
 ) -> Result<()> {
-    let file = resolve::subject(caller, subject)?;
+    let mut file = resolve::subject(caller, subject)?;
     let verdict = judge.of_file(caller, &file)?;
-    judge.enforce(Operation::Write, &verdict)?;
-    judge.outcome(&verdict, act(caller, &file, change, forbids_set_id))
+    match &verdict.place {
+        Some(place) => git::allow_change(judge, &verdict, place, change)?,
+        None => judge.enforce(Operation::Write, &verdict)?,
+    }
+    let stat = rustix::fs::fstat(&file)?;
+    let attribute = match change {
+        Change::SetAttribute { length, .. } if length > MAX_ATTRIBUTE_BYTES => {
+            return Err(Errno::TOOBIG);
+        }
+        Change::SetAttribute {
+            name,
+            value,
+            length,
+            ..
+        } => (caller.string(name)?, caller.bytes(value, length as usize)?),
+        _ => Default::default(),
+    };
+    if FileType::from_raw_mode(stat.st_mode) == FileType::Directory
+        && shuts_out_the_owner(change, &attribute)
+        && let Some(label) = judge.needs_open(&verdict)
+    {
+        return Err(judge.deny(Operation::Write, &verdict.path, label));
+    }
+    let alters = match change {
+        // Git touches the objects that a local clone shares, which are too large to copy for that.
+        Change::Times(..) => false,
+        Change::Mode(mode) => mode & 0o7777 != stat.st_mode & 0o7777,
+        _ => true,
+    };
+    if alters && hard_links::is_shared(judge, &verdict, &stat) {
+        file = hard_links::unshare(judge, &verdict, &stat)?;
+    }
+    judge.outcome(
+        &verdict,
+        act(caller, &file, change, attribute, forbids_set_id),
+    )?;
+    if FileType::from_raw_mode(stat.st_mode) == FileType::Symlink {
+        names::mark_link(judge, &verdict);
+    }
+    Ok(())
 }
 
-fn act(caller: &Caller<'_>, file: &OwnedFd, change: Change, forbids_set_id: bool) -> Result<()> {
+/// An access list starts with a version, and then with the owner's tag and rights.
+fn shuts_out_the_owner(change: Change, (name, value): &Attribute) -> bool {
+    match change {
+        Change::Mode(mode) => mode & 0o500 != 0o500,
+        _ => {
+            name == b"system.posix_acl_access"
+                && value.get(6).is_some_and(|rights| rights & 0o5 != 0o5)
+        }
+    }
+}
+
+fn act(
+    caller: &Caller<'_>,
+    file: &OwnedFd,
+    change: Change,
+    attribute: Attribute,
+    forbids_set_id: bool,
+) -> Result<()> {
     let kind = || rustix::fs::fstat(file).map(|stat| FileType::from_raw_mode(stat.st_mode));
     // The calls for attributes take no folder.
     let path = || format!("/proc/self/fd/{}", file.as_raw_fd());
@@ -68,18 +126,10 @@ fn act(caller: &Caller<'_>, file: &OwnedFd, change: Change, forbids_set_id: bool
             &times(caller, address, unit)?,
             AtFlags::EMPTY_PATH,
         ),
-        Change::SetAttribute { length, .. } if length > MAX_ATTRIBUTE_BYTES => Err(Errno::TOOBIG),
-        Change::SetAttribute {
-            name,
-            value,
-            length,
-            flags,
-        } => rustix::fs::setxattr(
-            path(),
-            caller.string(name)?,
-            &caller.bytes(value, length as usize)?,
-            XattrFlags::from_bits_retain(flags),
-        ),
+        Change::SetAttribute { flags, .. } => {
+            let (name, value) = attribute;
+            rustix::fs::setxattr(path(), name, &value, XattrFlags::from_bits_retain(flags))
+        }
         Change::RemoveAttribute { name } => rustix::fs::removexattr(path(), caller.string(name)?),
     }
 }

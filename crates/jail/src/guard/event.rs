@@ -22,6 +22,14 @@ pub enum Event {
         operation: Operation,
         path: OsString,
         label: usize,
+        /// In place of the label's own reason.
+        why: Option<String>,
+    },
+    /// Git's index has changed for a file that the command cannot change.
+    Staged {
+        tree: OsString,
+        /// From the top of that working tree.
+        path: OsString,
     },
     ReadOnly {
         path: OsString,

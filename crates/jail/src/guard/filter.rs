@@ -2,6 +2,7 @@
 
 use syscalls::Sysno;
 
+use super::git::{DRAFT_CALLS, DRAFT_DESCRIPTOR};
 use super::host::Host;
 use super::request::{Request, WRITE_FLAGS};
 use crate::seccomp::{
@@ -30,6 +31,8 @@ pub struct Traps {
     pub hides: bool,
     /// Reads and refused calls, only to report them.
     pub explains: bool,
+    /// Writes to the one descriptor that stands for a file of git's.
+    pub drafts: bool,
 }
 
 impl Traps {
@@ -112,6 +115,11 @@ fn trap_files(table: &mut Table, traps: Traps) {
             (Some(Request::Change(..)), _) => *rule = Rule::always(Action::Notify),
             (Some(_), _) => rule.otherwise = Action::Notify,
         }
+    }
+
+    for call in DRAFT_CALLS.iter().filter(|_| traps.drafts) {
+        let rule = rule_for(table, *call);
+        *rule = (rule.clone()).when(&[Test::is(0, *DRAFT_DESCRIPTOR as u32)], Action::Notify);
     }
 
     let unsupported = Action::Errno(libc::EOPNOTSUPP);

@@ -8,18 +8,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use fumehood_policy::{Backend, Denial, Position};
-use rustix::fs::{FileType, Stat};
+use fumehood_policy::{Backend, Denial, Position, Tier};
+use rustix::fs::{Access, FileType, Stat};
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
 use super::event::{Event, Operation};
 use super::host::Reach;
+use super::made::Made;
+use super::replace::TEMPORARY;
 use super::resolve::{Entry, Lookup};
+use super::turns::Turns;
 use crate::channel::{FromInit, InitEnd};
+use crate::paths::is_within;
 use crate::plan::Plan;
-use crate::plan::view::is_within;
+use crate::plan::view::View;
 use crate::rules::Rules;
+use crate::rules::git::{self, layout::Place, layout::Slot};
 
 /// Protected in every run, so that there is always something harmless to probe with.
 pub const CANARY: &str = ".guard";
@@ -32,6 +37,9 @@ pub struct Judge {
     pub explains: bool,
     /// Only where there are no mounts.
     pub reach: Option<Reach>,
+    view: View,
+    pub made: RefCell<Made>,
+    pub turns: Turns,
     canary: PathBuf,
     /// The grants, if no symbolic link may be put in them.
     without_links: Vec<PathBuf>,
@@ -47,7 +55,11 @@ pub struct Judge {
 pub struct Verdict {
     pub path: PathBuf,
     pub label: Option<usize>,
+    /// In a git folder. Unless any file may be there, `label` is set too.
+    pub place: Option<Place>,
     is_on_the_way: bool,
+    /// The rule for a program beneath it, in a working tree that the plan did not know.
+    leads_to: Option<usize>,
 }
 
 impl Judge {
@@ -63,6 +75,9 @@ impl Judge {
             explains: plan.traps.explains,
             is_probe: true,
             reach: (plan.backend == Backend::Landlock).then(|| Reach::new(&plan.view)),
+            view: plan.view.without_files(),
+            made: RefCell::default(),
+            turns: Turns::new(&plan.presence)?,
             canary: plan.view.scratch.join(CANARY),
             above_grants,
             without_links: Vec::from_iter(
@@ -94,8 +109,21 @@ impl Judge {
                 operation,
                 path,
                 label,
+                why: None,
             }
         });
+        Errno::ACCESS
+    }
+
+    pub fn deny_in_git_folder(&self, operation: Operation, path: &Path, why: String) -> Errno {
+        if let Some(git) = &self.rules.git {
+            self.report(Event::Ruled {
+                operation,
+                path: path.into(),
+                label: git.labels.folder,
+                why: Some(why),
+            });
+        }
         Errno::ACCESS
     }
 
@@ -127,11 +155,54 @@ impl Judge {
         }
     }
 
-    fn of_path(&self, caller: &Caller<'_>, path: PathBuf) -> Result<Verdict> {
+    pub fn of_path(&self, caller: &Caller<'_>, path: PathBuf) -> Result<Verdict> {
         caller.proc.refuse_own(&path)?;
-        if path.as_os_str() == self.canary.as_os_str() {
+        if path.as_os_str() == self.canary.as_os_str() || path.ends_with(TEMPORARY) {
             return Err(Errno::ACCESS);
         }
+        Ok(self.verdict(path))
+    }
+
+    /// Whether a rule keeps the command from writing whatever it likes at a real path.
+    pub fn is_ruled(&self, real: &Path) -> bool {
+        self.verdict(real.into()).label.is_some()
+    }
+
+    pub fn is_in_write_grant(&self, real: &Path) -> bool {
+        (self.rules.git.as_ref()).is_some_and(|git| git.root_of(real).is_some())
+    }
+
+    /// Whether the command can write there, if no rule forbids it.
+    pub fn may_change(&self, real: &Path) -> bool {
+        match &self.reach {
+            Some(reach) => reach.may_change(real),
+            None => {
+                rustix::fs::access(real.parent().unwrap_or(real), Access::WRITE_OK).is_ok()
+                    || self.view.is_writable(real)
+            }
+        }
+    }
+
+    /// The scratch's own name for a path in it. Any other name could be a host's folder too.
+    pub fn in_scratch(&self, real: &Path) -> Option<PathBuf> {
+        let scratch = &self.view.scratch;
+        let is_alias = self.reach.is_none() && real.starts_with("/tmp") && !self.view.shows(real);
+        match real.strip_prefix("/") {
+            Ok(rest) if is_alias => Some(scratch.join(rest)),
+            _ => is_within(real, scratch).then(|| real.into()),
+        }
+    }
+
+    /// Whether what the command writes there can be seen at that path outside.
+    pub fn is_left_on_the_host(&self, real: &Path) -> bool {
+        self.view.is_writable(real)
+            || self
+                .reach
+                .as_ref()
+                .is_some_and(|reach| reach.may_change(real))
+    }
+
+    fn verdict(&self, path: PathBuf) -> Verdict {
         let matcher = &self.rules.protected;
         let position = match path.parent().zip(path.file_name()) {
             Some((folder, name)) => {
@@ -143,20 +214,51 @@ impl Judge {
             }
             None => matcher.at(&path),
         };
-        let is_outside = self
-            .reach
-            .as_ref()
-            .is_some_and(|reach| !reach.may_change(&path));
-        let label = self
-            .rules
-            .hides(&path)
-            .or(is_outside.then_some(OUTSIDE))
-            .or(matcher.label(&position));
-        Ok(Verdict {
+        let is_outside = (self.reach.as_ref()).is_some_and(|reach| !reach.may_change(&path));
+        let unreachable = self.rules.hides(&path).or(is_outside.then_some(OUTSIDE));
+        let mut verdict = Verdict {
             path,
-            label,
+            label: unreachable.or(matcher.label(&position)),
+            place: None,
             is_on_the_way: position.is_on_the_way,
-        })
+            leads_to: None,
+        };
+        // The caller's own patterns, and what the plan found, beat the defaults.
+        if let Some(git) = &self.rules.git
+            && unreachable.is_none()
+            && matcher.tier(&position) <= Some(Tier::Default)
+        {
+            self.apply_git(git, &mut verdict);
+        }
+        verdict
+    }
+
+    fn apply_git(&self, git: &git::Folders, verdict: &mut Verdict) {
+        let (path, labels) = (&verdict.path, git.labels);
+        match git.reach_of_programs(path) {
+            Some(git::Reach::Within) => return verdict.label = Some(labels.named),
+            Some(git::Reach::OnTheWay) => verdict.leads_to = Some(labels.named),
+            None => {}
+        }
+        verdict.place = git.place(path);
+        match verdict.place.as_ref().map(|place| place.slot) {
+            Some(Slot::Folder | Slot::File | Slot::FileOrFolder | Slot::Head | Slot::Probe) => {
+                verdict.label = None
+            }
+            Some(Slot::Hook) => verdict.label = Some(labels.hooks),
+            Some(_) => verdict.label = Some(labels.folder),
+            // Git treats the one in a fresh clone as hostile, and a checkout must be able to write it.
+            None if path.ends_with(".gitmodules")
+                && self
+                    .made
+                    .borrow()
+                    .repositories
+                    .contains(&path.with_file_name(".git")) =>
+            {
+                verdict.label = None;
+            }
+            None => {}
+        }
     }
 
     pub fn enforce(&self, operation: Operation, verdict: &Verdict) -> Result<()> {
@@ -173,11 +275,19 @@ impl Judge {
                 .label_named_beneath(&matcher.at(&verdict.path))
                 .or(matcher.label_beneath(&matcher.at(&verdict.path)))
         });
-        match verdict.label.or(beneath.flatten()) {
+        match verdict.label.or(beneath.flatten()).or(verdict.leads_to) {
             Some(label) => Err(self.deny(Operation::Write, &verdict.path, label)),
             None if self.forbids_link_at(&verdict.path) => Err(self.deny_link(&verdict.path)),
             None => Ok(()),
         }
+    }
+
+    /// The rule for which the next run must be able to see into a folder.
+    pub fn needs_open(&self, verdict: &Verdict) -> Option<usize> {
+        let matcher = &self.rules.protected;
+        let in_git_folder = (self.rules.git.as_ref().filter(|_| verdict.place.is_some()))
+            .map(|git| git.labels.folder);
+        in_git_folder.or_else(|| matcher.label_named_beneath(&matcher.at(&verdict.path)))
     }
 
     fn forbids_link_at(&self, path: &Path) -> bool {
@@ -236,9 +346,10 @@ impl Judge {
             FileType::Directory if self.forbids_link_at(&to.path) && may_hold_link(&from.path) => {
                 Err(self.deny_link(&to.path))
             }
-            FileType::Directory => self
-                .enforce(Operation::Write, to)
-                .and_then(|()| self.enforce_for_tree(&from.path, &to.path)),
+            FileType::Directory => match to.label.or(to.leads_to).or(from.leads_to) {
+                Some(label) => Err(self.deny(Operation::Write, &to.path, label)),
+                None => self.enforce_for_tree(&from.path, &to.path),
+            },
             _ => self.enforce(Operation::Write, to),
         }
     }

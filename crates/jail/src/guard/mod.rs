@@ -3,7 +3,8 @@
 //! It copies each argument once, resolves it to a descriptor, judges what was reached and acts on
 //! that descriptor. It is inside the same mounts and Landlock as the command, with no capability,
 //! so a mistake here reaches no further than the grants. Every change to a name passes through it,
-//! one at a time, so nothing can be moved between its judging and its acting.
+//! one at a time, and the guards of runs that share a folder take turns. So nothing can be moved
+//! between its judging and its acting.
 //!
 //! It takes on each caller's umask and working folder, and since containers deny `unshare`, all of
 //! init does with it. Once the command has started, nothing else in init may depend on either.
@@ -13,15 +14,20 @@ mod caller;
 mod change;
 mod event;
 mod filter;
+mod git;
 mod handoff;
+mod hard_links;
 mod host;
 mod judge;
+mod made;
 mod memory;
 mod names;
 mod observe;
 mod open;
+mod replace;
 mod request;
 mod resolve;
+mod turns;
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -46,6 +52,7 @@ pub use host::{Host, confirm_sockets};
 use judge::Judge;
 pub use memory::Memory;
 use request::Request;
+pub use turns::Presence;
 
 /// How often a call that has to wait is tried again.
 const RETRY: Duration = Duration::from_millis(2);
@@ -57,6 +64,7 @@ struct Guard {
     judge: Judge,
     host: Option<Host>,
     umask: Umask,
+    drafts: git::Drafts,
     traps: Traps,
     /// The thread of init that makes the probes.
     prober: i32,
@@ -94,6 +102,7 @@ pub fn start(
         judge,
         host,
         umask: Umask::default(),
+        drafts: git::Drafts::default(),
         traps: plan.traps,
         prober: rustix::thread::gettid().as_raw_pid(),
         built_in: plan.traps.explains.then(|| seccomp::table(options)),
@@ -219,18 +228,27 @@ impl Guard {
 
     /// `None` if the call has to wait.
     fn handle(&mut self, listener: &Listener, call: &Call) -> rustix::io::Result<Option<Answer>> {
-        let caller = Caller::new(&self.proc, call.thread);
+        let caller = Caller::new(&self.proc, listener, call);
         self.judge.is_probe = call.thread == self.prober;
         let judge = &self.judge;
-        let request =
-            Sysno::new(call.number as usize).and_then(|name| Request::decode(name, call.arguments));
+        let name = Sysno::new(call.number as usize);
+        let request = name.and_then(|name| Request::decode(name, call.arguments));
+        let is_draft = name.is_some_and(|name| git::DRAFT_CALLS.contains(&name));
         if let Some(table) = &self.built_in
             && !matches!(request, Some(Request::Change(..)))
         {
             observe::refused_call(judge, table, call)?;
         }
-        if request.is_some_and(|request| request.creates()) {
+        if is_draft || request.is_some_and(|request| request.creates()) {
             self.umask.adopt(&caller)?;
+        }
+        let changes = is_draft || request.is_some_and(|request| request.changes());
+        let _turn = match (changes && !judge.is_probe).then(|| judge.turns.take()) {
+            Some(Ok(None)) => return Ok(None),
+            taken => taken.transpose().map_err(replace::errno)?,
+        };
+        if is_draft {
+            return self.drafts.handle(judge, &caller).map(Some);
         }
         if let Some(handled) = self
             .host
@@ -241,7 +259,7 @@ impl Guard {
         }
         match request.ok_or(Errno::NOSYS)? {
             Request::Open { at, flags, mode } => {
-                return open::open(judge, &caller, at, flags, mode);
+                return open::open(judge, &mut self.drafts, &caller, at, flags, mode);
             }
             Request::Read { at, flags } => {
                 if self.traps.explains {

@@ -3,38 +3,41 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, Stat, StatVfsMountFlags};
 use rustix::io::{Errno, Result};
 use rustix::pipe::SpliceFlags;
 
 use super::caller::Caller;
 use super::event::Operation;
+use super::git::{self, Drafts};
+use super::hard_links;
 use super::host::{self, Reach};
-use super::judge::{Judge, OUTSIDE};
+use super::judge::{Judge, OUTSIDE, Verdict};
 use super::request::At;
 use super::resolve::{Lookup, Reached};
+use crate::rules::git::layout::Slot;
 use crate::sys::files;
 use crate::sys::notify::Answer;
 
 /// `None` for a FIFO that has no reader yet.
 pub fn open(
     judge: &Judge,
+    drafts: &mut Drafts,
     caller: &Caller<'_>,
     at: At,
-    flags: OFlags,
+    mut flags: OFlags,
     mode: u32,
 ) -> Result<Option<Answer>> {
     let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
     let lookup = Lookup::read(caller, at)?;
-    let reached = judge.found(
+    let mut reached = judge.found(
         Operation::Write,
         &lookup,
         lookup.reach(!is_exclusive && !flags.contains(OFlags::NOFOLLOW)),
     )?;
-    let stat = || match &reached {
-        Reached::Entry(entry) => entry.stat(),
-        Reached::File(file) => rustix::fs::fstat(file),
-    };
+    // A file that is about to be made needs no look.
+    let looked = std::cell::OnceCell::new();
+    let stat = || *looked.get_or_init(|| reached.stat());
     let mut verdict = match &reached {
         Reached::Entry(entry) => judge.by_inode_too(judge.of_entry(caller, entry)?, stat),
         Reached::File(file) => judge.of_file(caller, file)?,
@@ -45,28 +48,96 @@ pub fn open(
     {
         verdict.label = None;
     }
+    if matches!(reached, Reached::Entry(_))
+        && let Some(answer) = drafts.open(judge, caller, &verdict, flags)
+    {
+        return answer.map(Some);
+    }
     // What would have failed without the rule is no denial.
-    match verdict.label.map(|_| stat()) {
+    match (verdict.label.is_some() || verdict.place.is_some()).then(stat) {
         Some(Ok(_)) if is_exclusive => return Err(Errno::EXIST),
         Some(Err(Errno::NOENT)) if !flags.contains(OFlags::CREATE) => return Err(Errno::NOENT),
-        _ => judge.enforce(Operation::Write, &verdict)?,
+        Some(Ok(_)) if verdict.label.is_none() => {}
+        found => match &verdict.place {
+            Some(place) => {
+                git::allow_new(judge, &verdict, place, FileType::RegularFile)?;
+                // The host's git may take a lock at any moment.
+                if place.slot == Slot::Lock && matches!(found, Some(Err(_))) {
+                    flags |= OFlags::EXCL;
+                }
+            }
+            None => judge.enforce(Operation::Write, &verdict)?,
+        },
+    }
+    if let Some(found) = (!is_exclusive).then(stat).and_then(Result::ok)
+        && let Some(copy) = prepare_existing(judge, caller, &reached, &verdict, &found)?
+    {
+        reached = Reached::File(copy);
     }
 
     let would_block = !flags.contains(OFlags::NONBLOCK) && !is_exclusive;
     let mode = Mode::from_bits_retain(mode & 0o7777);
     let opened = open_at_once(caller, &reached, &verdict.path, flags, would_block, mode);
-    let is_fifo =
-        || stat().is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo);
+    let is_fifo = || {
+        reached
+            .stat()
+            .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo)
+    };
     let file = match opened {
         Err(Errno::NXIO) if would_block && is_fifo() => return Ok(None),
         // Someone holds a lease, and has been told to give it up.
         Err(Errno::AGAIN) if would_block => return Ok(None),
         opened => judge.found(Operation::Write, &lookup, judge.outcome(&verdict, opened))?,
     };
+    git::has_made(judge, &verdict);
     Ok(Some(Answer::Descriptor {
         file,
         close_on_exec: flags.contains(OFlags::CLOEXEC),
     }))
+}
+
+/// Does what the kernel would leave undone for a file that exists. Returns a copy to open instead, if
+/// the file has a name elsewhere.
+fn prepare_existing(
+    judge: &Judge,
+    caller: &Caller<'_>,
+    reached: &Reached,
+    verdict: &Verdict,
+    stat: &Stat,
+) -> Result<Option<OwnedFd>> {
+    let mode = Mode::from_raw_mode(stat.st_mode);
+    match FileType::from_raw_mode(stat.st_mode) {
+        // A read-only mount does not stop a write to a FIFO.
+        FileType::Fifo if verdict.path.is_absolute() => {
+            let mount = rustix::fs::fstatvfs(reached.handle()?)?;
+            if mount.f_flag.contains(StatVfsMountFlags::RDONLY) {
+                return judge.outcome(verdict, Err(Errno::ROFS));
+            }
+        }
+        _ if hard_links::is_shared(judge, verdict, stat) => {
+            let file = reached.handle()?;
+            let (folder, name) = caller.proc.name_of(&file);
+            judge.outcome(
+                verdict,
+                rustix::fs::accessat(folder, name, Access::WRITE_OK, AtFlags::empty()),
+            )?;
+            return hard_links::unshare(judge, verdict, stat).map(Some);
+        }
+        // A write takes these bits away, but not one through a mapping.
+        FileType::RegularFile if mode.intersects(Mode::SUID | Mode::SGID) => {
+            let file = reached.handle()?;
+            let (folder, name) = caller.proc.name_of(&file);
+            let cleared = rustix::fs::chmodat(
+                folder,
+                name,
+                mode - Mode::SUID - Mode::SGID,
+                AtFlags::empty(),
+            );
+            judge.outcome(verdict, cleared)?;
+        }
+        _ => {}
+    }
+    Ok(None)
 }
 
 /// Opens a file for reading, where no mount hides anything. Also says whether it is a FIFO whose

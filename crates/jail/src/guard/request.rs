@@ -107,6 +107,10 @@ impl Request {
         }
     }
 
+    pub fn changes(&self) -> bool {
+        !matches!(self, Self::SetUmask | Self::Read { .. } | Self::Look(..))
+    }
+
     /// Whether the caller's umask matters.
     pub fn creates(&self) -> bool {
         match self {

@@ -22,6 +22,20 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn new(folder: OwnedFd, name: &OsStr) -> Self {
+        Self {
+            folder,
+            name: name.into(),
+            ends_in_slash: false,
+        }
+    }
+
+    /// The entry at a real path.
+    pub fn at(real: &Path) -> Result<Self> {
+        let (folder, name) = real.parent().zip(real.file_name()).ok_or(Errno::NOENT)?;
+        Ok(Self::new(folder_without_links(CWD, folder)?, name))
+    }
+
     /// The name as it was written. A final slash makes the kernel insist on a folder.
     pub fn written(&self) -> OsString {
         let mut name = self.name.clone();
@@ -41,10 +55,24 @@ pub enum Reached {
 }
 
 impl Reached {
-    pub fn into_file(self) -> Result<OwnedFd> {
+    pub fn stat(&self) -> Result<Stat> {
+        match self {
+            Self::Entry(entry) => entry.stat(),
+            Self::File(file) => rustix::fs::fstat(file),
+        }
+    }
+
+    pub fn handle(&self) -> Result<OwnedFd> {
         match self {
             Self::Entry(entry) => handle(&entry.folder, entry.written(), OFlags::NOFOLLOW),
+            Self::File(file) => rustix::io::fcntl_dupfd_cloexec(file, 0),
+        }
+    }
+
+    pub fn into_file(self) -> Result<OwnedFd> {
+        match self {
             Self::File(file) => Ok(file),
+            entry => entry.handle(),
         }
     }
 }
@@ -103,11 +131,7 @@ impl<'a> Lookup<'a> {
         if self.text.contains(&b'/') {
             return self.split(start.as_fd(), &self.text);
         }
-        Ok(Entry {
-            folder: start,
-            name: OsStr::from_bytes(&self.text).into(),
-            ends_in_slash: false,
-        })
+        Ok(Entry::new(start, OsStr::from_bytes(&self.text)))
     }
 
     pub fn reach(&self, follows: bool) -> Result<Reached> {
@@ -136,8 +160,7 @@ impl<'a> Lookup<'a> {
     }
 
     fn folder(&self, start: BorrowedFd<'_>, path: &[u8]) -> Result<OwnedFd> {
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        match rustix::fs::openat2(start, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        match folder_without_links(start, path) {
             Err(Errno::LOOP) => {}
             opened => return opened,
         }
@@ -175,7 +198,7 @@ impl<'a> Lookup<'a> {
                 if folder != Path::new("/proc") {
                     self.caller.proc.refuse_own(&folder)?;
                     return handle(&entry.folder, entry.written(), OFlags::empty())
-                        .map(Reached::File);
+                        .and_then(|file| self.caller.if_still_waiting(Reached::File(file)));
                 }
                 // /proc answers to a thread's id as it does to a process's.
                 if entry.name == "self" || entry.name == "thread-self" {
@@ -189,6 +212,11 @@ impl<'a> Lookup<'a> {
             };
         }
     }
+}
+
+fn folder_without_links(start: BorrowedFd<'_>, path: impl rustix::path::Arg) -> Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    rustix::fs::openat2(start, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
 /// A descriptor for a file that exists.

@@ -210,7 +210,7 @@ impl Sources {
     ) {
         if !blanks
             .iter()
-            .any(|blank| crate::plan::view::is_within(blank, path))
+            .any(|blank| crate::paths::is_within(blank, path))
         {
             return self.rules.push((file, rights));
         }

@@ -77,6 +77,7 @@ fn run(forked: Forked, channel: &InitEnd, inheritance: Inheritance<'_>) -> Resul
     let link = link.as_ref().map(AsFd::as_fd);
     let mut keep = vec![channel.as_fd(), deadline];
     keep.extend(trees.values().map(AsFd::as_fd).chain(link));
+    keep.extend(plan.presence.descriptors());
     keep.extend(streams.iter().filter_map(Stream::descriptor));
     forked
         .close_all_but(&keep)

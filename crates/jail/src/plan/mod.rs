@@ -2,7 +2,7 @@
 
 pub mod environment;
 mod network;
-mod planted;
+pub mod own_files;
 mod program;
 mod system;
 mod toolchains;
@@ -14,11 +14,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fumehood_policy::{Backend, Denial, Network, Policy, Size};
+use fumehood_policy::{Backend, Control, Denial, Network, Policy, Size};
 use serde::{Deserialize, Serialize};
 
-use crate::guard::Traps;
-use crate::refusal::Refusal;
+use crate::guard::{Presence, Traps};
+use crate::planted::Projects;
+use crate::refusal::{Refusal, Step};
 use crate::rules::{self, Rules};
 use crate::seccomp::{self, Profile};
 use crate::supervisor::transcript::Transcript;
@@ -129,6 +130,9 @@ pub struct Plan {
     pub rules: Arc<Rules>,
     pub allows_symlinks: bool,
     pub traps: Traps,
+    pub presence: Presence,
+    /// What the caller should know, though nothing was denied.
+    pub warnings: Vec<String>,
     /// How many of a run's tasks are fumehood's own, which the policy's limit leaves out.
     pub own_tasks: u64,
 }
@@ -157,24 +161,35 @@ impl Plan {
             })?;
         }
         system::expose(&mut view);
-        view.grant_all(policy)?;
+        let projects = Projects::of(policy);
+        view.grant_all(policy, &projects)?;
         let workspace = (policy.workspace.as_ref())
-            .map(|folder| workspace::grant(&mut view, &host, folder))
+            .map(|folder| workspace::grant(&mut view, &projects, folder))
             .transpose()?;
         let mut network = policy.network.clone();
         // Without a gate, nobody would see what was tried.
         network.learning |= policy.explain && !network.has_hosts();
-        let of_network = network::expose(&mut view, &network)?;
+        let of_network = network::expose(&mut view, &projects, &network)?;
         let invocation = program::resolve(job, ceilings.disk, &mut view)?;
-        let mut found = toolchains::expose(&mut view, &host, Path::new(&invocation.program));
+        let mut found =
+            toolchains::expose(&mut view, &host, &projects, Path::new(&invocation.program));
         if on_host {
             found
                 .variables
                 .extend(system::expose_in_place(&mut view, network.has_hosts()));
         }
+        // libgit2, and so cargo, stops if this is there and cannot be opened.
+        let of_git = Path::new("/etc/gitconfig");
+        if on_host && policy.has_agent_patterns() && rules::git::holds_no_secret(of_git) {
+            view.follow(of_git, view::Origin::System);
+        }
         let current = std::env::current_dir().ok();
         let project = workspace.clone().or(current.clone()).unwrap_or_default();
-        let (rules, for_git) = rules::compose(policy, &view, &host, project)?;
+        let (mut rules, for_git) = rules::compose(policy, &view, &host, project)?;
+        let warnings = [found.warnings, std::mem::take(&mut rules.warnings)].concat();
+        if let Program::Script(script) = &job.program {
+            program::refuse_a_link_to_the_hidden(Path::new(script), &rules)?;
+        }
         view.files.extend(for_git);
         if policy.has_agent_patterns() {
             found.variables.extend(workspace::git_identity());
@@ -207,11 +222,18 @@ impl Plan {
             || !rules.hidden.is_empty()
             || !policy.symlinks
             || !view.movable_holders().is_empty();
+        let is_ruled = has_rules && view.has_writable_grant();
         let traps = Traps {
             hides: on_host && !rules.masked.is_empty(),
-            writes: on_host || policy.explain || (has_rules && view.has_writable_grant()),
+            writes: on_host || policy.explain || is_ruled || view.may_show_a_writable_fifo(),
             explains: policy.explain,
+            drafts: is_ruled && rules.git.is_some(),
         };
+        let shared = view.outermost_grants(|origin| is_ruled && origin == view::Origin::Write);
+        let presence = Presence::announce(&shared).step(
+            Control::Filesystem,
+            "tell other runs which folders this one writes to",
+        )?;
         Ok(Self {
             environment: environment::for_command(
                 policy,
@@ -232,6 +254,8 @@ impl Plan {
             rules: Arc::new(rules),
             allows_symlinks: policy.symlinks,
             traps,
+            presence,
+            warnings,
             own_tasks: 1 + u64::from(traps.any()) + u64::from(on_host),
         })
     }

@@ -11,6 +11,7 @@ use fumehood_policy::Network;
 
 use super::HOSTNAME;
 use super::view::{NewFile, View};
+use crate::planted::Projects;
 use crate::refusal::Refusal;
 
 /// With these, a host tells its programs to trust its company's authority.
@@ -33,6 +34,7 @@ const MAX_BUNDLE_BYTES: u64 = 16 << 20;
 /// Returns the variables to set.
 pub fn expose(
     view: &mut View,
+    projects: &Projects<'_>,
     network: &Network,
 ) -> Result<Vec<(&'static str, OsString)>, Refusal> {
     for socket in &network.sockets {
@@ -42,7 +44,7 @@ pub fn expose(
                 Refusal::request(problem).fix("name the socket itself, once its server runs")
             );
         }
-        view.grant(socket, true)?;
+        view.grant_named(projects, socket, true, &network.sockets)?;
     }
     if !network.has_hosts() {
         return Ok(Vec::new());

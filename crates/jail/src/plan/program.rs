@@ -1,17 +1,21 @@
 //! Turns a command or a script into the words to execute.
 
 use std::ffi::{CString, OsStr, OsString};
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fumehood_policy::{Size, shell_word};
+use rustix::fs::{Mode, OFlags};
 
 use super::view::{NewFile, View};
 use super::{Job, Program};
+use crate::paths::trace;
+use crate::planted::{self, Planted, Projects};
 use crate::refusal::Refusal;
+use crate::rules::Rules;
 
 const MAX_SCRIPT_BYTES: u64 = 256 << 20;
 
@@ -38,7 +42,7 @@ pub struct Invocation {
 pub fn resolve(job: &Job, disk: Option<u64>, view: &mut View) -> Result<Invocation, Refusal> {
     let mut words = match &job.program {
         Program::Command(name) => vec![name.clone()],
-        Program::Script(path) => copy_in(Path::new(path), disk, view)?,
+        Program::Script(path) => copy_in(&Projects::of(&job.policy), Path::new(path), disk, view)?,
     };
     words.extend(job.arguments.iter().cloned());
     let program = words.first().cloned().unwrap_or_default();
@@ -48,12 +52,17 @@ pub fn resolve(job: &Job, disk: Option<u64>, view: &mut View) -> Result<Invocati
     Ok(Invocation { program, arguments })
 }
 
-fn copy_in(path: &Path, disk: Option<u64>, view: &mut View) -> Result<Vec<OsString>, Refusal> {
+fn copy_in(
+    projects: &Projects<'_>,
+    path: &Path,
+    disk: Option<u64>,
+    view: &mut View,
+) -> Result<Vec<OsString>, Refusal> {
     let shown = path.to_string_lossy();
     let most = disk.unwrap_or(u64::MAX).min(MAX_SCRIPT_BYTES);
     let mut contents = Vec::new();
-    if let Err(error) =
-        File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut contents))
+    if let Err(error) = planted::open(projects, path, OFlags::RDONLY, Mode::empty())
+        .and_then(|file| file.take(most + 1).read_to_end(&mut contents))
     {
         let refusal = Refusal::request(format!("cannot read the script {shown}: {error}"));
         return Err(match error.kind() {
@@ -87,6 +96,18 @@ fn copy_in(path: &Path, disk: Option<u64>, view: &mut View) -> Result<Vec<OsStri
         mode: 0o755,
     });
     Ok(words)
+}
+
+/// The script is copied in, so a link in its place would be a way round the caller's own patterns.
+pub fn refuse_a_link_to_the_hidden(script: &Path, rules: &Rules) -> Result<(), Refusal> {
+    let traced = std::path::absolute(script).and_then(|script| trace(&script));
+    match traced.map(|(real, mut links)| (real, links.pop())) {
+        Ok((real, Some((link, _)))) if rules.hides(&real).is_some() => {
+            Err(Planted { link, real }
+                .refusal(format_args!("read the script {}", script.display())))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The words that go before a script's path. The kernel would take a byte-order mark for an

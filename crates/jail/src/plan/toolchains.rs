@@ -10,9 +10,13 @@ use std::path::{Path, PathBuf};
 
 use super::environment::HostEnvironment;
 use super::program::is_executable;
-use super::view::{NewFile, Origin, Route, View};
+use super::view::{NewFile, Origin, View};
+use crate::paths::Route;
+
+use crate::planted::{Planted, Projects, read_text};
 
 const NIX_STORE: &str = "/nix/store";
+const MAX_VERSIONS_BYTES: u64 = 1 << 20;
 
 /// Installations with a `bin` folder: a file that marks each kind, and the parts to show.
 const PREFIXES: &[(&str, &[&str])] = &[
@@ -80,19 +84,27 @@ pub struct Found {
     /// The caller's `PATH`, less the folders that show nothing.
     pub search_path: Vec<PathBuf>,
     pub variables: Vec<(&'static str, OsString)>,
+    pub warnings: Vec<String>,
 }
 
 struct Finder<'a> {
     view: &'a mut View,
     host: &'a HostEnvironment,
+    projects: &'a Projects<'a>,
     found: Found,
     roots: BTreeSet<PathBuf>,
 }
 
-pub fn expose(view: &mut View, host: &HostEnvironment, program: &Path) -> Found {
+pub fn expose<'a>(
+    view: &'a mut View,
+    host: &'a HostEnvironment,
+    projects: &'a Projects<'a>,
+    program: &Path,
+) -> Found {
     let mut finder = Finder {
         view,
         host,
+        projects,
         found: Found::default(),
         roots: BTreeSet::new(),
     };
@@ -100,7 +112,7 @@ pub fn expose(view: &mut View, host: &HostEnvironment, program: &Path) -> Found 
     let mut wanted: Vec<&Path> = LOOSE_TOOLS.iter().map(Path::new).chain(named).collect();
     let mut searched = Vec::new();
     for folder in &host.search_path {
-        let Ok(route) = Route::to(folder) else {
+        let Some(route) = finder.route_to(folder) else {
             continue;
         };
         let known = finder.adopt_folder(&route.real) || finder.view.shows(&route.real);
@@ -127,23 +139,57 @@ pub fn expose(view: &mut View, host: &HostEnvironment, program: &Path) -> Found 
 }
 
 impl Finder<'_> {
+    fn planted_on(&self, route: &Route) -> Option<Planted> {
+        let links = route.links.iter().map(|(link, _)| link.as_path());
+        // What is shown already can be reached by any link.
+        (!route.links.is_empty() && !self.view.shows(&route.real))
+            .then(|| self.projects.planted_among(links, &route.real))?
+    }
+
+    fn leave_out(&mut self, path: &Path, planted: &Planted) {
+        let warning = format!("{} is not shown to the command: {planted}", path.display());
+        self.found
+            .warnings
+            .extend((!self.found.warnings.contains(&warning)).then_some(warning));
+    }
+
+    /// `None` if the folder is missing, or is behind a planted link.
+    fn route_to(&mut self, folder: &Path) -> Option<Route> {
+        let route = Route::to(folder).ok()?;
+        let Some(planted) = self.planted_on(&route) else {
+            return Some(route);
+        };
+        self.leave_out(folder, &planted);
+        None
+    }
+
     /// Shows the toolchains that a program leads through. With `alone`, a program that belongs to
     /// none is shown by itself.
     fn adopt_program(&mut self, path: &Path, alone: bool) -> bool {
         let Ok(route) = Route::to(path) else {
             return false;
         };
+        // An environment's Python is always a link out of it. So a planted link may lead to an
+        // installed toolchain, but not to a lone file or to another project's environment.
+        let planted = self.planted_on(&route);
         for folder in route.stops().filter_map(Path::parent) {
-            self.adopt_folder(folder);
+            let is_anothers = |planted: &Planted| {
+                !planted.link.starts_with(folder) && folder.with_file_name("pyvenv.cfg").exists()
+            };
+            if !planted.as_ref().is_some_and(is_anothers) {
+                self.adopt_folder(folder);
+            }
         }
         match path.file_name().and_then(OsStr::to_str) {
             Some("uv") => self.adopt_uv_pythons(),
             Some("rustup") => self.adopt_rustup(),
             _ => {}
         }
-        let shown = alone || self.view.shows(&route.real);
+        let shown = (alone && planted.is_none()) || self.view.shows(&route.real);
         if shown {
             self.view.add(route, Origin::Toolchain);
+        } else if let Some(planted) = planted.filter(|_| alone) {
+            self.leave_out(path, &planted);
         }
         shown
     }
@@ -241,7 +287,7 @@ impl Finder<'_> {
     /// asdf's and mise's shims read the chosen versions from the home folder.
     fn copy_version_choices(&mut self) {
         let Some(home) = &self.host.home else { return };
-        if let Ok(versions) = fs::read(home.join(".tool-versions")) {
+        if let Ok(versions) = read_text(&home.join(".tool-versions"), MAX_VERSIONS_BYTES) {
             self.view.files.push(NewFile::new(
                 self.view.home().join(".tool-versions"),
                 versions,
@@ -251,7 +297,7 @@ impl Finder<'_> {
             .host
             .path("XDG_CONFIG_HOME")
             .unwrap_or_else(|| home.join(".config"));
-        let mise = fs::read_to_string(config.join("mise/config.toml")).ok();
+        let mise = read_text(&config.join("mise/config.toml"), MAX_VERSIONS_BYTES).ok();
         if let Some(mut table) = mise.and_then(|text| text.parse::<toml::Table>().ok()) {
             // Its other tables set environment variables, which are often secrets.
             table.retain(|key, _| key == "tools");
@@ -265,7 +311,7 @@ impl Finder<'_> {
             .host
             .path("RUSTUP_HOME")
             .or_else(|| self.host.in_home(".rustup"));
-        if let Some(route) = home.and_then(|home| Route::to(&home).ok()) {
+        if let Some(route) = home.and_then(|home| self.route_to(&home)) {
             self.add_parts(
                 &route.real,
                 &["toolchains", "update-hashes", "settings.toml"],
@@ -285,7 +331,7 @@ impl Finder<'_> {
             .host
             .path("UV_PYTHON_INSTALL_DIR")
             .or(data.map(|data| data.join("uv/python")));
-        if let Some(route) = pythons.and_then(|pythons| Route::to(&pythons).ok()) {
+        if let Some(route) = pythons.and_then(|pythons| self.route_to(&pythons)) {
             self.found
                 .variables
                 .push(("UV_PYTHON_INSTALL_DIR", route.real.clone().into()));
@@ -312,7 +358,7 @@ impl Finder<'_> {
             let Some(location) = self.host.path(name) else {
                 continue;
             };
-            if let Ok(route) = Route::to(&location.join("bin"))
+            if let Some(route) = self.route_to(&location.join("bin"))
                 && (self.adopt_folder(&route.real) || self.view.shows(&route.real))
             {
                 self.view.add_links(&route);

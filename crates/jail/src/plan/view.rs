@@ -1,18 +1,17 @@
 //! Which parts of the host's files a sandbox sees.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs::{self, Metadata};
-use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use fumehood_policy::Policy;
+use fumehood_policy::{Policy, shell_word};
 
-use super::{SCRATCH, planted};
+use super::SCRATCH;
+use crate::paths::{Route, is_within};
+use crate::planted::Projects;
 use crate::refusal::Refusal;
 
-const MAX_LINKS_IN_A_PATH: usize = 40;
 const MAX_GRANTS: usize = 512;
 
 /// Why a path is visible.
@@ -80,67 +79,6 @@ pub struct View {
     pub blanks: Vec<PathBuf>,
 }
 
-/// Where a path leads, and the links on the way.
-pub struct Route {
-    pub real: PathBuf,
-    pub metadata: Metadata,
-    links: Vec<(PathBuf, PathBuf)>,
-}
-
-/// Follows an absolute path as the kernel would, to its real path and the links on the way with
-/// their targets. What does not exist is taken for a folder.
-pub fn trace(path: &Path) -> io::Result<(PathBuf, Vec<(PathBuf, PathBuf)>)> {
-    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let (mut ahead, mut real, mut links) = (reversed(path), PathBuf::new(), Vec::new());
-    while let Some(name) = ahead.pop() {
-        match name.as_encoded_bytes() {
-            b"." => continue,
-            b".." => drop(real.pop()),
-            _ => real.push(&name),
-        }
-        if name != "/"
-            && let Ok(target) = fs::read_link(&real)
-        {
-            if links.len() == MAX_LINKS_IN_A_PATH {
-                return Err(rustix::io::Errno::LOOP.into());
-            }
-            ahead.extend(reversed(&target));
-            links.push((real.clone(), target));
-            real.pop();
-        }
-    }
-    Ok((real, links))
-}
-
-impl Route {
-    pub fn to(path: &Path) -> io::Result<Self> {
-        let metadata = fs::metadata(path)?;
-        let (real, links) = trace(path)?;
-        Ok(Self {
-            real,
-            metadata,
-            links,
-        })
-    }
-
-    /// The path of each link followed, and last the real path.
-    pub fn stops(&self) -> impl Iterator<Item = &Path> {
-        self.links
-            .iter()
-            .map(|(link, _)| link.as_path())
-            .chain([self.real.as_path()])
-    }
-}
-
-/// `Path::starts_with` for real paths, which need no parsing. Start-up makes hundreds of these.
-pub fn is_within(real: &Path, folder: &Path) -> bool {
-    let rest = real
-        .as_os_str()
-        .as_encoded_bytes()
-        .strip_prefix(folder.as_os_str().as_encoded_bytes());
-    matches!(rest, Some([] | [b'/', ..]))
-}
-
 impl Default for View {
     fn default() -> Self {
         Self::with_scratch(SCRATCH.into())
@@ -155,6 +93,15 @@ impl View {
             links: BTreeMap::new(),
             files: Vec::new(),
             blanks: Vec::new(),
+        }
+    }
+
+    /// A copy of what decides which paths are shown.
+    pub fn without_files(&self) -> Self {
+        Self {
+            binds: self.binds.clone(),
+            blanks: self.blanks.clone(),
+            ..Self::with_scratch(self.scratch.clone())
         }
     }
 
@@ -207,13 +154,14 @@ impl View {
         }
     }
 
-    pub fn grant(&mut self, path: &Path, writable: bool) -> Result<(), Refusal> {
+    /// Returns the real path.
+    pub fn grant(&mut self, path: &Path, writable: bool) -> Result<PathBuf, Refusal> {
         let refuse = |why: &dyn std::fmt::Display| {
             Refusal::request(format!("cannot grant {}: {why}", path.display()))
         };
         let route = std::path::absolute(path).and_then(|path| Route::to(&path));
         let route = route.map_err(|error| refuse(&error))?;
-        let real = route.real.as_path();
+        let real = route.real.clone();
         let replaces_own = ["/", "/dev", SCRATCH]
             .iter()
             .any(|own| real == Path::new(own));
@@ -238,14 +186,46 @@ impl View {
                 Origin::Read
             },
         );
-        Ok(())
+        Ok(real)
     }
 
-    pub fn grant_all(&mut self, policy: &Policy) -> Result<(), Refusal> {
+    /// Grants a path that the caller named, beside `others` of its kind. Naming the real path as well
+    /// shows that the caller knows where a link leads.
+    pub fn grant_named(
+        &mut self,
+        projects: &Projects<'_>,
+        path: &Path,
+        writable: bool,
+        others: &[PathBuf],
+    ) -> Result<PathBuf, Refusal> {
+        let checked = projects.resolve(path);
+        let real = self.grant(path, writable)?;
+        match checked {
+            Ok(Ok(checked)) if checked == real => Ok(real),
+            Ok(Err(planted)) if planted.real == real && others.contains(&real) => Ok(real),
+            Ok(Err(planted)) => {
+                let refusal = planted.refusal(format_args!("grant {}", path.display()));
+                let both = format!(
+                    "if that is meant, grant {} as well",
+                    shell_word(&real.to_string_lossy())
+                );
+                Err(if others.is_empty() {
+                    refusal
+                } else {
+                    refusal.fix(both)
+                })
+            }
+            _ => Err(Refusal::request(format!(
+                "{} changed while it was being granted",
+                path.display()
+            ))),
+        }
+    }
+
+    pub fn grant_all(&mut self, policy: &Policy, projects: &Projects<'_>) -> Result<(), Refusal> {
         for (paths, writable) in [(&policy.read, false), (&policy.write, true)] {
             for path in paths {
-                self.grant(path, writable)?;
-                planted::refuse_a_way_out(path, policy)?;
+                self.grant_named(projects, path, writable, paths)?;
             }
         }
         Ok(())
@@ -261,6 +241,37 @@ impl View {
         above
             .filter(|folder| !self.binds.contains_key(*folder) && self.is_writable(folder))
             .collect()
+    }
+
+    /// A read-only mount does not stop a write to a FIFO, and Landlock allows it beneath any folder that
+    /// can be written.
+    pub fn may_show_a_writable_fifo(&self) -> bool {
+        let may_hold_one =
+            |bind: &Bind| bind.metadata.is_dir() || bind.metadata.file_type().is_fifo();
+        let mut read = self
+            .grants()
+            .filter(|(_, bind)| bind.origin == Origin::Read && may_hold_one(bind));
+        read.any(|(path, _)| {
+            ["/tmp", "/dev", SCRATCH]
+                .iter()
+                .any(|own| is_within(path, Path::new(own)))
+                || self.holders(path).any(|bind| bind.origin == Origin::Write)
+                || crate::sys::seccomp::landlock_abi() < 2
+        })
+    }
+
+    /// The granted folders with a wanted origin that are not inside another.
+    pub fn outermost_grants(&self, is_wanted: impl Fn(Origin) -> bool) -> Vec<PathBuf> {
+        let mut folders: Vec<PathBuf> = Vec::new();
+        for (path, bind) in self.grants() {
+            if is_wanted(bind.origin)
+                && bind.metadata.is_dir()
+                && folders.last().is_none_or(|last| !path.starts_with(last))
+            {
+                folders.push(path.clone());
+            }
+        }
+        folders
     }
 
     pub fn grants(&self) -> impl Iterator<Item = (&PathBuf, &Bind)> {

@@ -10,8 +10,9 @@ use sha2::{Digest, Sha256};
 
 use super::environment::HostEnvironment;
 use super::view::View;
+use crate::planted::Projects;
 use crate::refusal::Refusal;
-use crate::rules::git::{self, Repository};
+use crate::rules::git::Repository;
 
 const CACHES: &[(&str, &str)] = &[
     ("XDG_CACHE_HOME", "xdg"),
@@ -29,11 +30,10 @@ const GIT_IDENTITY: &[&str] = &[
 /// Returns the workspace's real path.
 pub fn grant(
     view: &mut View,
-    host: &HostEnvironment,
+    projects: &Projects<'_>,
     workspace: &Path,
 ) -> Result<PathBuf, Refusal> {
-    view.grant(workspace, true)?;
-    let real = workspace.canonicalize().ok().filter(|real| real.is_dir());
+    let real = Some(view.grant_named(projects, workspace, true, &[])?).filter(|real| real.is_dir());
     let real = real.ok_or_else(|| {
         Refusal::request(format!(
             "the workspace {} is not a folder",
@@ -41,7 +41,7 @@ pub fn grant(
         ))
         .fix("grant a single file with --write")
     })?;
-    if let Some(folder) = Repository::kept_outside(&real, git::program(view, host).as_deref()) {
+    if let Some(folder) = Repository::kept_outside(&real) {
         view.grant(&folder, true)?;
     }
     Ok(real)
@@ -82,7 +82,7 @@ pub fn keep_cache(
         Refusal::request(format!("cannot make {}: {error}", folder.display()))
             .fix("set XDG_CACHE_HOME")
     })?;
-    view.grant(&folder, true)?;
+    view.grant_named(&Projects::default(), &folder, true, &[])?;
     Ok(CACHES
         .iter()
         .map(|(variable, name)| (*variable, folder.join(name).into()))

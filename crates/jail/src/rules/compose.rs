@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use fumehood_policy::agent::{self, Group};
 use fumehood_policy::{Anchor, Matcher, Pattern, Policy, Tier};
 
-use super::git::{self, Repository};
+use super::git::{self, Found};
 use super::survey::Survey;
-use super::{Effect, Label, Rules, Source, exempt};
+use super::{Effect, Label, Rules, Source, exempt, near_miss};
 use crate::plan::environment::HostEnvironment;
+use crate::plan::own_files;
 use crate::plan::view::{NewFile, Origin, View};
 use crate::refusal::Refusal;
 
@@ -23,8 +24,7 @@ struct Composer<'a> {
     project: PathBuf,
     labels: Vec<Label>,
     survey: Survey<'a>,
-    repositories: BTreeSet<Repository>,
-    of_project: Vec<git::Setting>,
+    warnings: Vec<String>,
 }
 
 /// Also returns the files that let git inside act as it does outside.
@@ -35,8 +35,9 @@ pub fn compose(
     project: PathBuf,
 ) -> Result<(Rules, Vec<NewFile>), Refusal> {
     let has_defaults = policy.has_agent_patterns();
-    if !has_defaults && policy.hide.is_empty() && policy.protect.is_empty() && policy.log.is_none()
-    {
+    let launchers = own_files::in_write_grants(view, host, has_defaults);
+    let has_patterns = !policy.hide.is_empty() || !policy.protect.is_empty();
+    if !has_defaults && !has_patterns && policy.log.is_none() && launchers.is_empty() {
         return Ok((
             Rules {
                 project,
@@ -53,14 +54,13 @@ pub fn compose(
         host,
         project,
         labels: Vec::new(),
+        warnings: Vec::new(),
         survey: Survey::new(view, Matcher::new(ignores_case)),
-        repositories: BTreeSet::new(),
-        of_project: Vec::new(),
     };
     composer.survey.unreadable = composer.label(
         Effect::Hide,
         Source::Caller,
-        "a folder that cannot be listed",
+        "a folder that cannot be listed or searched",
         "it could hold what should be hidden",
     );
     if has_defaults {
@@ -74,12 +74,10 @@ pub fn compose(
             composer.add_pattern(Tier::Chosen, effect, pattern, "");
         }
     }
-    composer.add_own_files(policy);
+    composer.add_own_files(policy, &launchers);
     composer.survey.walk(view.binds.keys().cloned());
-    if has_defaults {
-        composer.add_git()?;
-    }
-    composer.finish(has_defaults)
+    let git = has_defaults.then(|| composer.add_git()).transpose()?;
+    composer.finish(git)
 }
 
 impl Composer<'_> {
@@ -101,17 +99,7 @@ impl Composer<'_> {
 
     /// The granted folders that are not inside another, and that an effect matters in.
     fn outermost_grants(&self, effect: Effect) -> Vec<PathBuf> {
-        let mut folders: Vec<PathBuf> = Vec::new();
-        for (path, bind) in self.view.grants() {
-            let matters = effect == Effect::Hide || bind.origin == Origin::Write;
-            if matters
-                && bind.metadata.is_dir()
-                && folders.last().is_none_or(|last| !path.starts_with(last))
-            {
-                folders.push(path.clone());
-            }
-        }
-        folders
+        (self.view).outermost_grants(|origin| effect == Effect::Hide || origin == Origin::Write)
     }
 
     fn add_pattern(&mut self, tier: Tier, effect: Effect, pattern: &Pattern, why: &'static str) {
@@ -128,6 +116,9 @@ impl Composer<'_> {
             Anchor::Home => Vec::from_iter(self.host.home.clone()),
             Anchor::Root => vec!["/".into()],
         };
+        if tier == Tier::Chosen {
+            self.warnings.extend(near_miss::find(pattern, &bases));
+        }
         for base in bases {
             self.survey
                 .matcher(effect)
@@ -151,14 +142,6 @@ impl Composer<'_> {
                 }
             }
         }
-        // The walk does not enter dependencies, so it would miss a repository among them.
-        let Group { why, patterns } = agent::PROTECTED_IN_GIT_FOLDER;
-        for pattern in patterns
-            .iter()
-            .filter_map(|name| format!("**/.git/{name}").parse().ok())
-        {
-            self.add_pattern(Tier::Default, Effect::Protect, &pattern, why);
-        }
         self.survey.sockets = Some(self.label(
             Effect::Hide,
             Source::Agent,
@@ -172,14 +155,31 @@ impl Composer<'_> {
                 .chain((bind.origin == Origin::Write).then_some(Effect::Protect))
             {
                 let matcher = self.survey.matcher(effect);
-                if matcher.label_at(path).is_some() && *path != self.project {
+                let is_covered = match effect {
+                    Effect::Hide => matcher.label_at(path).is_some(),
+                    Effect::Protect if git::is_git_folder(path) => false,
+                    Effect::Protect => {
+                        matcher.label_at(path).is_some() || git::is_in_git_folder(path)
+                    }
+                };
+                if is_covered && *path != self.project {
                     matcher.add(Tier::Found, path, None, None);
                 }
             }
         }
     }
 
-    fn add_own_files(&mut self, policy: &Policy) {
+    fn add_own_files(&mut self, policy: &Policy, launchers: &[PathBuf]) {
+        for file in launchers {
+            let label = self.label(
+                Effect::Protect,
+                Source::Own,
+                "fumehood and what starts it",
+                "it runs outside the sandbox",
+            );
+            self.survey
+                .cover(Effect::Protect, Tier::Chosen, file, label);
+        }
         if let Some(file) = policy.file.as_ref().filter(|_| policy.has_agent_patterns()) {
             let label = self.label(
                 Effect::Protect,
@@ -200,85 +200,41 @@ impl Composer<'_> {
         }
     }
 
-    fn add_git(&mut self) -> Result<(), Refusal> {
-        let program = git::program(self.view, self.host);
-        let own = Repository::around(&self.project.join(".git"));
-        if let Some(program) = &program {
-            self.of_project = git::settings(program, own.as_ref())?;
-        }
-        let named = self.label(
-            Effect::Protect,
-            Source::Agent,
-            "what git's settings name",
-            agent::GIT_WOULD_RUN,
-        );
-        let mut paths = git::paths_in(&self.of_project, &self.project, self.host);
-        // A git folder comes before those inside it, whose rules must beat its own.
-        self.repositories = self
-            .survey
-            .git_marks
-            .iter()
-            .filter_map(|mark| Repository::around(mark))
-            .collect();
-        for repository in self.repositories.clone() {
-            for folder in BTreeSet::from([&repository.common, &repository.folder]) {
-                self.add_git_folder(folder, repository.is_only_for_git(folder));
-            }
-            if let Some(program) = &program
-                && Some(&repository) != own.as_ref()
-                && repository.may_name_paths()
-            {
-                let settings = git::settings(program, Some(&repository))?;
-                paths.extend(git::paths_in(
-                    &settings,
-                    repository.tree.as_ref().unwrap_or(&repository.folder),
-                    self.host,
-                ));
-            }
-        }
-        for path in paths {
-            self.survey
-                .cover(Effect::Protect, Tier::Found, &path, named);
-        }
-        self.survey.walk([]);
-        Ok(())
-    }
-
-    fn add_git_folder(&mut self, folder: &Path, is_only_for_git: bool) {
-        let Group { why, patterns } = agent::PROTECTED_IN_GIT_FOLDER;
-        if folder.ends_with(".git")
-            && self
-                .survey
-                .matcher(Effect::Protect)
-                .label_at(&folder.join("config"))
-                .is_some()
-        {
-            return;
-        }
-        if is_only_for_git && let Ok(everything) = "./*".parse() {
-            self.survey
-                .matcher(Effect::Protect)
-                .add(Tier::Found, folder, Some(&everything), None);
-        }
-        for name in patterns {
-            let label = self.label(
+    fn add_git(&mut self) -> Result<Found, Refusal> {
+        let mut label = |subject| {
+            self.label(
                 Effect::Protect,
                 Source::Agent,
-                format!("\"{name}\" in a git folder"),
-                why,
-            );
+                subject,
+                agent::GIT_WOULD_RUN,
+            )
+        };
+        let labels = git::Labels {
+            folder: label("a git folder"),
+            hooks: label("\".git/hooks\""),
+            named: label("what git's settings name"),
+        };
+        let marks = &self.survey.git_marks;
+        let mut found = Found::in_grants(self.view, self.host, &self.project, marks, labels)?;
+        found.folders.roots = self.outermost_grants(Effect::Protect);
+        found.folders.ignores_case = self.survey.protect.ignores_case();
+        for (path, label) in &found.protected {
             self.survey
-                .cover(Effect::Protect, Tier::Found, &folder.join(name), label);
+                .cover(Effect::Protect, Tier::Found, path, *label);
         }
+        self.survey.walk([]);
+        Ok(found)
     }
 
-    fn finish(mut self, has_defaults: bool) -> Result<(Rules, Vec<NewFile>), Refusal> {
+    fn finish(mut self, git: Option<Found>) -> Result<(Rules, Vec<NewFile>), Refusal> {
         let is_default = |label: usize| {
             self.labels
                 .get(label)
                 .is_some_and(|label| label.source == Source::Agent)
         };
-        let indexed = exempt::apply(&mut self.survey.masked, is_default, &self.repositories);
+        let none = BTreeSet::new();
+        let repositories = git.as_ref().map_or(&none, |git| &git.repositories);
+        let indexed = exempt::apply(&mut self.survey.masked, is_default, repositories);
         self.survey.mask_other_names();
         let (mut masked, mut hidden) = (
             BTreeMap::<PathBuf, fs::Metadata>::new(),
@@ -307,23 +263,25 @@ impl Composer<'_> {
             masked,
             hidden,
             linked: self.survey.linked,
+            warnings: self.warnings,
             project: self.project,
             ..Rules::default()
         };
         if rules.protected.ignores_case() {
             rules.expect_other_spellings();
         }
-        let files = if has_defaults {
-            git::files_for_sandbox(
-                &self.of_project,
-                &rules,
-                indexed,
-                self.host,
-                &self.view.home(),
-            )
-        } else {
-            Vec::new()
+        let Some(git) = git else {
+            return Ok((rules, Vec::new()));
         };
+        let files = git::files_for_sandbox(
+            &git.of_user,
+            &git.of_project,
+            (rules.masked.keys()).filter_map(|path| path.strip_prefix(&rules.project).ok()),
+            indexed,
+            self.host,
+            &self.view.home(),
+        );
+        rules.git = Some(git.folders);
         Ok((rules, files))
     }
 }

@@ -1,19 +1,17 @@
 //! Files that look like secrets by name and are not: certificates, and fixtures that git tracks.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, Metadata};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use aho_corasick::AhoCorasick;
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
-use super::git::{Repository, read_file};
+use super::git::{Repository, index, read_file};
 
 /// A larger file stays hidden.
 const MAX_EXAMINED_BYTES: u64 = 4 << 20;
-const MAX_INDEX_BYTES: u64 = 1 << 30;
 
 /// Takes the exempt files out of `masked`, and returns whether git may track one that is left.
 ///
@@ -25,65 +23,39 @@ pub fn apply(
     repositories: &BTreeSet<Repository>,
 ) -> bool {
     let mut exempt = BTreeSet::new();
-    // Each with its file, and whether it is a hash or only a name.
-    let mut needles: Vec<(Vec<u8>, &Path, bool)> = Vec::new();
+    let mut by_hash: HashMap<Vec<u8>, Vec<&Path>> = HashMap::new();
+    let mut by_name: HashMap<&[u8], Vec<&Path>> = HashMap::new();
     for (path, (label, _)) in masked
         .iter()
         .filter(|(_, (_, metadata))| metadata.is_file())
     {
-        needles.extend(
-            path.file_name()
-                .map(|name| ([name.as_bytes(), b"\0"].concat(), path.as_path(), false)),
-        );
-        match is_default(*label)
-            .then(|| read_file(path, MAX_EXAMINED_BYTES))
-            .flatten()
-        {
-            Some(contents)
-                if path
-                    .extension()
-                    .is_some_and(|ending| ending == "pem" || ending == "key")
-                    && is_public_pem(&contents) =>
-            {
-                exempt.insert(path.clone());
-            }
-            Some(contents) => {
-                needles.extend(blob_hashes(&contents).map(|hash| (hash, path.as_path(), true)))
-            }
-            None => {}
+        let contents = is_default(*label).then(|| read_file(path, MAX_EXAMINED_BYTES).ok());
+        let contents = contents.flatten();
+        let may_be_pem =
+            (path.extension()).is_some_and(|ending| ending == "pem" || ending == "key");
+        if may_be_pem && contents.as_deref().is_some_and(is_public_pem) {
+            exempt.insert(path.clone());
+            continue;
+        }
+        let name = path.file_name().unwrap_or_default().as_bytes();
+        by_name.entry(name).or_default().push(path);
+        for hash in contents.iter().flat_map(|contents| blob_hashes(contents)) {
+            by_hash.entry(hash).or_default().push(path);
         }
     }
     let mut named = BTreeSet::new();
-    if !needles.is_empty()
-        && let Ok(searcher) = AhoCorasick::new(needles.iter().map(|(needle, ..)| needle))
-    {
-        for index in repositories.iter().flat_map(indexes) {
-            let mut found = vec![false; needles.len()];
-            for hit in searcher.find_overlapping_iter(&index) {
-                if let Some(found) = found.get_mut(hit.pattern().as_usize()) {
-                    *found = true;
-                }
-            }
-            for ((_, path, is_hash), _) in needles.iter().zip(found).filter(|(_, found)| *found) {
-                if *is_hash { &mut exempt } else { &mut named }.insert(path.to_path_buf());
-            }
+    let needed = repositories.iter().filter(|_| !by_name.is_empty());
+    for index in index::parts(Vec::from_iter(needed).into_iter()) {
+        for entry in index.entries() {
+            let name = entry.path(&index).rsplit(|byte| *byte == b'/').next();
+            let with_name = name.and_then(|name| by_name.remove(name));
+            named.extend(with_name.into_iter().flatten().map(Path::to_owned));
+            let with_hash = by_hash.remove(entry.id.as_bytes());
+            exempt.extend(with_hash.into_iter().flatten().map(Path::to_owned));
         }
     }
     masked.retain(|path, _| !exempt.contains(path));
     !named.is_subset(&exempt)
-}
-
-fn indexes(repository: &Repository) -> impl Iterator<Item = Vec<u8>> {
-    let entries = fs::read_dir(&repository.folder)
-        .into_iter()
-        .flatten()
-        .flatten();
-    entries
-        .filter(|entry| {
-            entry.file_name() == "index"
-                || entry.file_name().as_bytes().starts_with(b"sharedindex.")
-        })
-        .filter_map(|entry| read_file(&entry.path(), MAX_INDEX_BYTES))
 }
 
 /// In both of git's formats, and as git would store it with either kind of line ending.

@@ -5,6 +5,7 @@
 mod compose;
 mod exempt;
 pub mod git;
+mod near_miss;
 mod survey;
 
 use std::collections::{BTreeMap, HashMap};
@@ -54,6 +55,10 @@ pub struct Rules {
     /// Where a file system ignores case, a name has other spellings, so these two go by inode.
     spelt_otherwise: HashMap<(u64, u64), usize>,
     above_those: HashMap<(u64, u64), usize>,
+    /// What decides inside git folders, where the defaults apply.
+    pub git: Option<git::Folders>,
+    /// About patterns that nearly match.
+    pub warnings: Vec<String>,
     /// Where relative patterns start.
     pub project: PathBuf,
 }

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, FileType, Metadata};
+use std::io;
 use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use fumehood_policy::{Matcher, Position, Tier};
 
 use super::Effect;
-use crate::plan::view::{View, trace};
+use crate::paths::trace;
+use crate::plan::view::View;
 
 pub struct Survey<'a> {
     view: &'a View,
@@ -141,7 +143,8 @@ impl<'a> Survey<'a> {
     }
 
     fn list(&mut self, folder: PathBuf, above: &Place, folders: &mut Vec<(PathBuf, Place)>) {
-        let listed = fs::read_dir(&folder).and_then(|entries| {
+        // Looking up `.` needs the right to search, without which nothing in it could be examined.
+        let listed = fs::read_dir(folder.join(".")).and_then(|entries| {
             for entry in entries {
                 let entry = entry?;
                 let (name, kind) = (entry.file_name(), entry.file_type()?);
@@ -155,7 +158,7 @@ impl<'a> Survey<'a> {
                     protect: step(&self.protect, &above.protect, &name),
                 };
                 if name == ".git" || name == "HEAD" {
-                    self.git_marks.insert(entry.path());
+                    self.git_marks.insert(folder.join(&name));
                 }
                 if !kind.is_file()
                     || self
@@ -164,17 +167,17 @@ impl<'a> Survey<'a> {
                         .or(self.protect.label(&place.protect))
                         .is_some()
                 {
-                    self.visit(entry.path(), kind, place, folders);
+                    self.visit(folder.join(name), kind, place, folders);
                 }
             }
             Ok(())
         });
         // The command could open it up again, or know the names in it.
-        if listed.is_err()
-            && self
-                .hide
-                .label(&above.hide)
+        let is_gone = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+        if listed.is_err_and(|error| !is_gone(&error))
+            && (self.hide.label(&above.hide))
                 .or(self.hide.label_beneath(&above.hide))
+                .or(self.protect.label_beneath(&above.protect))
                 .is_some()
         {
             self.mask(folder, self.unreadable);
@@ -237,9 +240,17 @@ impl<'a> Survey<'a> {
         !self.view.binds.contains_key(path) && self.hide.tier(&place.hide) != Some(Tier::Chosen)
     }
 
-    fn mask(&mut self, path: PathBuf, label: usize) {
-        if let Ok(metadata) = fs::symlink_metadata(&path) {
-            self.masked.insert(path, (label, metadata));
+    /// A path that cannot be examined, as when it is too long, goes with the nearest folder that can.
+    fn mask(&mut self, mut path: PathBuf, label: usize) {
+        loop {
+            match fs::symlink_metadata(&path) {
+                Ok(metadata) => {
+                    self.masked.insert(path, (label, metadata));
+                    return;
+                }
+                Err(error) if error.kind() == io::ErrorKind::NotFound || !path.pop() => return,
+                Err(_) => {}
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! Puts what the guard saw into words, each with the narrowest change that would allow it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use fumehood_policy::{Denial, Matcher, Pattern, Remedy, Tier, agent, shell_word};
@@ -8,6 +9,8 @@ use syscalls::Sysno;
 use crate::guard::{Event, Operation};
 use crate::plan::Plan;
 use crate::rules::{Effect, Source};
+
+const MAX_STAGED: usize = 20;
 
 /// Where interpreters, libraries and shells look for optional settings as they start.
 const PROBED: &[&str] = &[
@@ -88,6 +91,7 @@ const MORE_CREDENTIALS: &[&str] = &[
 pub struct Explainer<'a> {
     plan: &'a Plan,
     credentials: Option<Matcher>,
+    staged: BTreeSet<String>,
 }
 
 impl<'a> Explainer<'a> {
@@ -95,7 +99,27 @@ impl<'a> Explainer<'a> {
         Self {
             plan,
             credentials: None,
+            staged: BTreeSet::new(),
         }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        (self.plan.warnings.iter().chain(&self.staged).cloned()).collect()
+    }
+
+    fn left_behind(&self, tree: &Path, path: &Path) -> String {
+        let git = if tree == self.plan.rules.project {
+            "git".into()
+        } else {
+            format!("git -C {}", shell_word(&self.shown(tree)))
+        };
+        let (shown, path) = (self.shown(&tree.join(path)), path.to_string_lossy());
+        let word = shell_word(&path);
+        format!(
+            "git's index has changed for {shown}, which the command cannot write. If git meant to \
+             write the file, `git commit -a` would undo that: outside, check `{git} diff {word}`, \
+             and run `{git} restore {word}`"
+        )
     }
 
     /// `None` for what is no denial, or is harmless probing.
@@ -105,7 +129,15 @@ impl<'a> Explainer<'a> {
                 operation,
                 path,
                 label,
-            } => self.ruled(operation, path.as_ref(), label),
+                why,
+            } => self.ruled(operation, path.as_ref(), label, why),
+            Event::Staged { tree, path } => {
+                if self.staged.len() < MAX_STAGED {
+                    self.staged
+                        .insert(self.left_behind(tree.as_ref(), path.as_ref()));
+                }
+                None
+            }
             Event::ReadOnly { path } => self.read_only(path.as_ref()),
             Event::Missing { operation, path } => self.missing(operation, path.as_ref()),
             Event::Denied(denial) => Some(denial),
@@ -123,7 +155,13 @@ impl<'a> Explainer<'a> {
             .into()
     }
 
-    fn ruled(&self, operation: Operation, path: &Path, label: usize) -> Option<Denial> {
+    fn ruled(
+        &self,
+        operation: Operation,
+        path: &Path,
+        label: usize,
+        why: Option<String>,
+    ) -> Option<Denial> {
         let rules = &self.plan.rules;
         let label = rules.labels.get(label)?;
         let (verb, remedy): (_, fn(String) -> Remedy) = match label.effect {
@@ -137,7 +175,8 @@ impl<'a> Explainer<'a> {
         };
         let lift = format!("!{}", Pattern::text_for(path, &rules.project));
         let fix = match (label.source, label.effect) {
-            (Source::Own, _) => "none: read it outside the sandbox".into(),
+            (Source::Own, Effect::Hide) => "none: read it outside the sandbox".into(),
+            (Source::Own, Effect::Protect) => "none: change it outside the sandbox".into(),
             (_, Effect::Hide) => format!(
                 "--hide {}, which exposes what may be a credential",
                 shell_word(&lift)
@@ -150,14 +189,12 @@ impl<'a> Explainer<'a> {
             format!("{verb} {}{from}", label.subject),
             fix,
         );
-        denial.why = Some(
-            if label.why.is_empty() {
-                "the policy keeps it from the command"
-            } else {
-                label.why
-            }
-            .into(),
-        );
+        let usual = Some(label.why).filter(|why| !why.is_empty());
+        denial.why = why.or(Some(
+            usual
+                .unwrap_or("the policy keeps it from the command")
+                .into(),
+        ));
         denial.remedy = (label.source != Source::Own).then(|| remedy(lift));
         Some(denial)
     }

@@ -118,6 +118,7 @@ impl Watch<'_> {
         }
         self.add_quiet_denials(&receipt.outcome, &mut progress.denials);
         receipt.denials = progress.denials.into_list();
+        receipt.warnings = self.explainer.warnings();
         receipt
     }
 

@@ -3,10 +3,8 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 use std::time::Duration;
 
-use fumehood_policy::Size;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{FileType, Mode, OFlags, Stat};
 use rustix::path::Arg;
@@ -27,19 +25,6 @@ pub fn read(dir: impl AsFd, path: impl Arg) -> io::Result<String> {
     let mut bytes = Vec::with_capacity(2048);
     file.read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// Reads a UTF-8 file that a user has named, of at most `most` bytes.
-pub fn read_text(path: &Path, most: u64) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(most + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > most {
-        return Err(io::Error::other(format!(
-            "it is larger than {}",
-            Size::Bytes(most)
-        )));
-    }
-    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8: save it as that"))
 }
 
 pub fn write(dir: impl AsFd, path: impl Arg, text: &str) -> io::Result<()> {

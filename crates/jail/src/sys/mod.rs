@@ -1,6 +1,7 @@
 //! The system calls that rustix has no safe form of. Nearly all of fumehood's `unsafe` is here.
 
 pub mod files;
+pub mod lock;
 pub mod mount;
 pub mod net;
 pub mod notify;

@@ -91,7 +91,10 @@ pub fn equip(lab: &Lab) {
         return;
     };
     fs::rename(lab.bin().join("fumehood"), lab.bin().join("plain-fumehood")).unwrap();
-    let wrapper = format!(r#"shift; exec plain-fumehood run --image {image} "$@""#);
+    let wrapper = format!(
+        r#"shift; export FUMEHOOD_DOCKER={}/docker; exec plain-fumehood run --image {image} "$@""#,
+        lab.bin().display()
+    );
     lab.file("../bin/fumehood", &format!("#!/bin/sh\n{wrapper}"));
     replace_client(lab, r#"exec $docker "$@""#);
 }

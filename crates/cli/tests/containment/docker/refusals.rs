@@ -100,7 +100,7 @@ fn what_is_missing_or_cannot_be_enforced_is_named() {
         lab.host("DOCKER_HOST=unix://$PWD/absent fumehood run -- echo ran")
             .refused_with("cannot reach the container engine");
         let no_client = format!(
-            "PATH=. ../bin/plain-fumehood run --image {} -- true",
+            "FUMEHOOD_DOCKER=$PWD/absent plain-fumehood run --image {} -- true",
             image()
         );
         lab.host(&no_client).refused_with("no `docker` command");

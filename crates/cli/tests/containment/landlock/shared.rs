@@ -113,4 +113,27 @@ also_without_namespaces! {
     egress::rules: a_private_address_needs_an_exact_name_or_a_range
     egress::rules: datagrams_are_refused_even_when_the_network_is_open
     egress::rules: a_flood_of_denied_names_is_bounded_and_stays_text
+    git: nothing_in_a_git_folder_leads_out_or_hides_a_repository
+    git: settings_that_could_run_a_program_stay_as_they_are
+    git: what_any_repositorys_settings_name_is_protected
+    git: a_remote_keeps_its_address_and_a_new_one_runs_nothing
+    git: what_was_judged_cannot_come_to_mean_something_else
+    git: a_new_working_tree_gets_only_the_protected_files_that_the_workspace_has
+    git: git_configures_clones_and_pushes
+    git: every_hook_managers_file_is_protected
+    git: git_cannot_prune_a_worktree_that_the_sandbox_does_not_show
+    git: a_protected_file_that_git_could_not_update_is_not_reverted_in_silence
+    git: the_users_settings_are_read_as_git_would_read_them
+    planted: no_program_on_the_path_is_run_outside
+    planted: fumehood_and_what_starts_it_cannot_be_replaced
+    planted: no_path_is_opened_through_a_planted_link
+    planted: a_link_that_git_checked_out_is_planted_and_the_users_own_are_not
+    planted: a_link_among_a_projects_programs_shows_no_other_file
+    sequences: no_sequence_of_runs_and_ordinary_actions_reaches_the_host
+    tree_state: a_folder_that_cannot_be_searched_or_named_is_hidden
+    tree_state: a_file_that_is_linked_from_a_cache_is_copied_before_it_changes
+    tree_state: a_write_through_a_mapping_leaves_no_set_user_id_file
+    tree_state: a_fifo_in_a_read_grant_cannot_be_written
+    tree_state: two_runs_cannot_race_each_other_to_a_protected_path
+    tree_state: a_pattern_that_nearly_matches_gets_a_warning
 }

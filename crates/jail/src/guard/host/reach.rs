@@ -8,7 +8,8 @@ use rustix::io::{Errno, Result};
 
 use crate::guard::caller::Caller;
 use crate::init::DEVICES;
-use crate::plan::view::{View, is_within};
+use crate::paths::is_within;
+use crate::plan::view::View;
 use crate::sys::notify::Answer;
 
 /// `TIOCGPTPEER`.
@@ -22,11 +23,7 @@ pub struct Reach {
 impl Reach {
     pub fn new(view: &View) -> Self {
         Self {
-            view: View {
-                binds: view.binds.clone(),
-                blanks: view.blanks.clone(),
-                ..View::with_scratch(view.scratch.clone())
-            },
+            view: view.without_files(),
         }
     }
 

@@ -1,140 +1,214 @@
-//! Asks the host's git for its settings, which it alone reads exactly. Listing them runs nothing.
+//! Gathers git's settings from the files that git would read. No program is run to do it.
 
-use std::ffi::{OsStr, OsString};
-use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::env;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
-use super::{MAX_SETTINGS_BYTES, Repository};
+use gix_glob::wildmatch::Mode;
+
+use super::config::{self, Entry};
+use super::file::{MAX_SETTINGS_BYTES, read_file};
+use super::repository::Repository;
 use crate::plan::environment::HostEnvironment;
-use crate::plan::is_executable;
-use crate::plan::view::{Route, View};
 use crate::refusal::Refusal;
-use crate::sys::files;
 
-/// A settings file could be a FIFO.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// Git stops at the same depth.
+const MAX_INCLUDE_DEPTH: usize = 10;
+const MAX_FILES: usize = 1000;
 
-#[derive(Debug)]
+/// Where the system's file is depends on how git was built.
+const SYSTEM_FILES: &[&str] = &["/etc/gitconfig", "/usr/local/etc/gitconfig"];
+
+/// Variables that stand in for a setting which names a program.
+const VARIABLES: &[(&str, &str)] = &[
+    ("EDITOR", "core.editor"),
+    ("VISUAL", "core.editor"),
+    ("GIT_EDITOR", "core.editor"),
+    ("GIT_SEQUENCE_EDITOR", "sequence.editor"),
+    ("PAGER", "core.pager"),
+    ("GIT_PAGER", "core.pager"),
+    ("GIT_SSH", "core.sshcommand"),
+    ("GIT_SSH_COMMAND", "core.sshcommand"),
+    ("GIT_ASKPASS", "core.askpass"),
+    ("SSH_ASKPASS", "core.askpass"),
+    ("GIT_EXTERNAL_DIFF", "diff.external"),
+    ("GIT_PROXY_COMMAND", "core.gitproxy"),
+    ("GIT_TEMPLATE_DIR", "init.templatedir"),
+];
+
+#[derive(Debug, Clone)]
 pub struct Setting {
-    /// From the user's or the system's files, as opposed to a repository's.
-    pub is_the_users: bool,
-    pub file: Option<PathBuf>,
-    pub key: String,
-    pub value: OsString,
+    pub entry: Entry,
+    /// False under an `includeIf` whose condition does not hold now. It may after a change of branch.
+    pub is_active: bool,
 }
 
-/// The first git on `PATH` that a run with these grants could not have put there.
-pub fn program(view: &View, host: &HostEnvironment) -> Option<PathBuf> {
-    host.search_path
-        .iter()
-        .map(|folder| folder.join("git"))
-        .find(|git| {
-            is_executable(git)
-                && Route::to(git)
-                    .is_ok_and(|route| !route.stops().any(|stop| view.is_writable(stop)))
-        })
+#[derive(Debug, Default)]
+pub struct Settings {
+    pub all: Vec<Setting>,
+    /// Every file that git would read, whether or not it exists.
+    pub files: Vec<PathBuf>,
 }
 
-pub fn settings(git: &Path, repository: Option<&Repository>) -> Result<Vec<Setting>, Refusal> {
-    let mut command = Command::new(git);
-    command
-        .args([
-            "config",
-            "--list",
-            "--null",
-            "--show-scope",
-            "--show-origin",
-        ])
-        .current_dir("/");
-    command
-        .env_remove("GIT_CONFIG")
-        .env_remove("GIT_COMMON_DIR")
-        .env_remove("GIT_WORK_TREE");
-    // Named outright, a repository is read whoever owns it.
-    command.env(
-        "GIT_DIR",
-        repository.map_or(Path::new("/dev/null"), |repository| &repository.folder),
-    );
-    let spawned = command
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn();
-    let listing = spawned.and_then(output_of).map_err(|error| {
-        let place = repository
-            .map_or(Path::new("~"), |repository| &repository.folder)
-            .display();
-        Refusal::request(format!(
-            "could not read git's settings in {place}, to protect what they name: {error}"
-        ))
-        .fix("run `git config --list` there, and mend what it reports")
-    })?;
-    let fields: Vec<&[u8]> = listing.split(|byte| *byte == 0).collect();
-    let setting = |[scope, origin, entry]: &[&[u8]; 3]| {
-        let mut halves = entry.splitn(2, |byte| *byte == b'\n');
-        Setting {
-            is_the_users: !matches!(*scope, b"local" | b"worktree"),
-            file: origin
-                .strip_prefix(b"file:")
-                .map(|file| OsStr::from_bytes(file).into()),
-            key: String::from_utf8_lossy(halves.next().unwrap_or_default()).into(),
-            value: OsStr::from_bytes(halves.next().unwrap_or(b"true")).into(),
-        }
-    };
-    Ok(fields.as_chunks().0.iter().map(setting).collect())
+struct Reader<'a> {
+    host: &'a HostEnvironment,
+    repository: Option<&'a Repository>,
+    found: Settings,
 }
 
-fn output_of(mut child: Child) -> io::Result<Vec<u8>> {
-    let mut stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-    let (mut bytes, mut chunk) = (Vec::new(), [0; 8192]);
-    while (bytes.len() as u64) < MAX_SETTINGS_BYTES
-        && files::wait_readable([Some(stdout.as_fd())], Some(PATIENCE))? == [true]
-    {
-        match stdout.read(&mut chunk)? {
-            0 if child.wait()?.success() => return Ok(bytes),
-            0 => return Err(io::Error::other("git failed")),
-            length => bytes.extend(chunk.iter().take(length)),
-        }
-    }
-    child.kill()?;
-    child.wait()?;
-    Err(io::Error::other("git did not finish"))
-}
-
-impl Setting {
-    pub fn path_from(&self, base: &Path, host: &HostEnvironment) -> Option<PathBuf> {
-        match Path::new(&self.value).strip_prefix("~") {
-            Ok(rest) => Some(host.home.as_ref()?.join(rest)),
-            Err(_) => (!self.value.is_empty()).then(|| base.join(&self.value)),
-        }
-    }
-}
-
-/// The files that the settings came from, and those that they would have git read or run.
-pub fn paths_in(settings: &[Setting], tree: &Path, host: &HostEnvironment) -> Vec<PathBuf> {
-    let named = settings
-        .iter()
-        .filter_map(|setting| match setting.key.as_str() {
-            "core.hookspath" | "init.templatedir" => setting.path_from(tree, host),
-            "core.fsmonitor" if setting.value.as_bytes().contains(&b'/') => {
-                setting.path_from(tree, host)
-            }
-            key if key == "include.path"
-                || (key.starts_with("includeif.") && key.ends_with(".path")) =>
-            {
-                setting.path_from(setting.file.as_ref()?.parent()?, host)
-            }
-            _ => None,
+impl Settings {
+    /// The system's and the user's. `repository` decides which conditions hold.
+    pub fn of_user(
+        host: &HostEnvironment,
+        repository: Option<&Repository>,
+    ) -> Result<Self, Refusal> {
+        let system = match host.path("GIT_CONFIG_SYSTEM") {
+            _ if env::var_os("GIT_CONFIG_NOSYSTEM").is_some() => Vec::new(),
+            Some(file) => vec![file],
+            None => SYSTEM_FILES.iter().map(PathBuf::from).collect(),
+        };
+        let global = match host.path("GIT_CONFIG_GLOBAL") {
+            Some(file) => vec![file],
+            None => Vec::from_iter(
+                users_file(host, "config")
+                    .into_iter()
+                    .chain(host.in_home(".gitconfig")),
+            ),
+        };
+        let mut settings = Self::read(host, repository, system.into_iter().chain(global))?;
+        let numbered = (0..).map_while(|number| {
+            let part = |part| env::var_os(format!("GIT_CONFIG_{part}_{number}"));
+            Entry::new(part("KEY")?.to_str()?, part("VALUE")?.as_bytes())
         });
-    let users_files = settings
-        .iter()
-        .filter(|setting| setting.is_the_users)
-        .filter_map(|setting| setting.file.clone());
-    let mut paths: Vec<PathBuf> = named.chain(users_files).collect();
-    paths.dedup();
-    paths
+        let named = (VARIABLES.iter())
+            .filter_map(|(variable, key)| Entry::new(key, env::var_os(variable)?.as_bytes()));
+        settings
+            .all
+            .extend(numbered.chain(named).map(|entry| Setting {
+                entry,
+                is_active: true,
+            }));
+        Ok(settings)
+    }
+
+    pub fn of_repository(host: &HostEnvironment, repository: &Repository) -> Result<Self, Refusal> {
+        Self::read(host, Some(repository), repository.settings_files())
+    }
+
+    fn read(
+        host: &HostEnvironment,
+        repository: Option<&Repository>,
+        files: impl IntoIterator<Item = PathBuf>,
+    ) -> Result<Self, Refusal> {
+        let mut reader = Reader {
+            host,
+            repository,
+            found: Self::default(),
+        };
+        for file in files {
+            reader.read(&file, true, 0)?;
+        }
+        Ok(reader.found)
+    }
+
+    pub fn active(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        let active = self.all.iter().filter(|setting| setting.is_active);
+        active.map(|setting| &setting.entry)
+    }
+}
+
+/// A file in the user's folder of git settings.
+pub fn users_file(host: &HostEnvironment, name: &str) -> Option<PathBuf> {
+    let folder = host.path("XDG_CONFIG_HOME");
+    Some(
+        folder
+            .or_else(|| host.in_home(".config"))?
+            .join("git")
+            .join(name),
+    )
+}
+
+/// A value as a path, with `~` for the home folder. It may be relative.
+pub fn path_in(value: &[u8], host: &HostEnvironment) -> Option<PathBuf> {
+    let value = value.strip_prefix(b":(optional)").unwrap_or(value);
+    let path = Path::new(OsStr::from_bytes(value));
+    match path.strip_prefix("~") {
+        Ok(rest) => Some(host.home.as_ref()?.join(rest)),
+        Err(_) => (!value.is_empty()).then(|| path.into()),
+    }
+}
+
+impl Reader<'_> {
+    fn read(&mut self, file: &Path, is_active: bool, depth: usize) -> Result<(), Refusal> {
+        let refuse = |why: &dyn std::fmt::Display| {
+            let file = file.display();
+            Refusal::request(format!(
+                "could not read git's settings in {file}, to protect what they name: {why}"
+            ))
+            .fix("mend that file")
+        };
+        if depth > MAX_INCLUDE_DEPTH || self.found.files.len() == MAX_FILES {
+            return Err(refuse(&"there are too many includes"));
+        }
+        self.found.files.push(file.into());
+        let bytes = match read_file(file, MAX_SETTINGS_BYTES) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == std::io::ErrorKind::FileTooLarge => {
+                return Err(refuse(&error));
+            }
+            // Git, run by the same user, gets nothing from it either.
+            Err(_) => return Ok(()),
+        };
+        let folder = file.parent().unwrap_or(file);
+        for entry in config::parse(&bytes).map_err(|error| refuse(&error))? {
+            if !entry.is_among(&["include.path", "includeif.*.path"]) {
+                self.found.all.push(Setting { entry, is_active });
+            } else if let Some(included) = path_in(&entry.value, self.host) {
+                let holds =
+                    (entry.subsection).is_none_or(|condition| self.holds(&condition, folder));
+                self.read(&folder.join(included), is_active && holds, depth + 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The condition of an `includeIf` in a file in `folder`.
+    fn holds(&self, condition: &str, folder: &Path) -> bool {
+        let (Some(repository), Some((kind, pattern))) =
+            (self.repository, condition.split_once(':'))
+        else {
+            return false;
+        };
+        let matches = |pattern: &str, text: &[u8], mode| {
+            let pattern = [pattern, if pattern.ends_with('/') { "**" } else { "" }].concat();
+            let mode = mode | Mode::NO_MATCH_SLASH_LITERAL;
+            gix_glob::wildmatch(pattern.as_str().into(), text.into(), mode)
+        };
+        match kind {
+            "gitdir" | "gitdir/i" => {
+                let home = self.host.home.as_deref().unwrap_or(Path::new("/"));
+                let pattern = match pattern.split_once('/') {
+                    Some(("~", rest)) => format!("{}/{rest}", home.display()),
+                    Some((".", rest)) => format!("{}/{rest}", folder.display()),
+                    Some(("", _)) => pattern.into(),
+                    _ => format!("**/{pattern}"),
+                };
+                let mut mode = Mode::empty();
+                mode.set(Mode::IGNORE_CASE, kind == "gitdir/i");
+                matches(&pattern, repository.folder.as_os_str().as_bytes(), mode)
+            }
+            "onbranch" => {
+                (repository.branch()).is_some_and(|it| matches(pattern, &it, Mode::empty()))
+            }
+            "hasconfig" => pattern
+                .strip_prefix("remote.*.url:")
+                .is_some_and(|pattern| {
+                    let entries = repository.own_entries();
+                    let mut urls = entries.iter().filter(|it| it.is_among(&["remote.*.url"]));
+                    urls.any(|url| matches(pattern, &url.value, Mode::empty()))
+                }),
+            _ => false,
+        }
+    }
 }

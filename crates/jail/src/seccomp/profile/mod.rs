@@ -77,7 +77,7 @@ fn name_of(number: u32) -> Option<&'static str> {
 impl Profile {
     pub fn load(path: &Path) -> Result<Self, Refusal> {
         let name = path.display().to_string();
-        let profile = crate::sys::files::read_text(path, MAX_PROFILE_BYTES)
+        let profile = crate::planted::read_text(path, MAX_PROFILE_BYTES)
             .map_err(|error| error.to_string())
             .and_then(|text| Self::parse(name.clone(), &text))
             .map_err(|why| {

@@ -1,0 +1,155 @@
+//! Makes the guards of runs that share a folder take turns, so that one cannot move a path between
+//! another's judging and its acting.
+//!
+//! They meet through locks on the folder itself, which leave nothing on the host. Only read locks can
+//! be put on a folder, so a guard sets its own and then looks for another's. The bytes that are locked
+//! lie far from any that a program would use.
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use rustix::fs::{CWD, OFlags};
+
+use crate::sys::files;
+use crate::sys::lock::{is_held_by_another, release, share};
+
+/// A guard is making a call in this folder.
+const BUSY: i64 = 0x6675_6d65_686f_6f00;
+/// A run has this folder as a write grant.
+const GRANTED: i64 = BUSY + 2;
+/// A run has a write grant beneath this folder.
+const ABOVE_A_GRANT: i64 = BUSY + 4;
+/// A run has made a repository here, and may remove it.
+const MAY_REMOVE: i64 = BUSY + 6;
+const TRIES: u32 = 6;
+
+fn open(folder: &Path) -> io::Result<OwnedFd> {
+    files::open(CWD, folder, OFlags::RDONLY | OFlags::DIRECTORY)
+}
+
+/// A run's write grants, as later runs can find them, and the runs that were there first.
+#[derive(Default)]
+pub struct Presence {
+    /// The supervisor keeps these open.
+    _marks: Vec<OwnedFd>,
+    /// The run's own grants, and those of other runs inside them.
+    inside: BTreeSet<PathBuf>,
+    /// The grants of other runs that hold one of this run's.
+    around: Vec<OwnedFd>,
+}
+
+impl Presence {
+    /// Each run marks before it looks, so of any two, at least one sees the other. A folder that this
+    /// user cannot open is passed over: no guard of theirs could lock it either.
+    pub fn announce(grants: &[PathBuf]) -> io::Result<Self> {
+        let (mut marks, mut around) = (Vec::new(), Vec::new());
+        let above = grants.iter().flat_map(|grant| grant.ancestors().skip(1));
+        for (folder, path) in BTreeSet::from_iter(above)
+            .into_iter()
+            .filter_map(|it| Some((open(it).ok()?, it)))
+        {
+            share(&folder, ABOVE_A_GRANT)?;
+            marks.push((folder, Some(path)));
+        }
+        for folder in grants.iter().flat_map(|grant| open(grant)) {
+            share(&folder, GRANTED)?;
+            marks.push((folder, None));
+        }
+        for (folder, path) in &marks {
+            if let Some(path) = path
+                && is_held_by_another(folder, GRANTED)?
+            {
+                around.push(open(path)?);
+            }
+        }
+        let (mut inside, mut pending) =
+            (BTreeSet::from_iter(grants.iter().cloned()), grants.to_vec());
+        while let Some(path) = pending.pop() {
+            let Ok(folder) = open(&path) else { continue };
+            if is_held_by_another(&folder, ABOVE_A_GRANT)? {
+                let entries = fs::read_dir(&path)?.flatten();
+                pending.extend(
+                    entries
+                        .filter(|it| it.file_type().is_ok_and(|it| it.is_dir()))
+                        .map(|it| it.path()),
+                );
+            }
+            if is_held_by_another(&folder, GRANTED)? {
+                inside.insert(path);
+            }
+        }
+        Ok(Self {
+            _marks: marks.into_iter().map(|(folder, _)| folder).collect(),
+            inside,
+            around,
+        })
+    }
+
+    /// What init must keep open.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.around.iter().map(AsFd::as_fd)
+    }
+}
+
+/// The folders that one guard locks for each call.
+pub struct Turns(Vec<OwnedFd>);
+
+/// Ends when dropped.
+pub struct Turn<'a>(&'a [OwnedFd]);
+
+impl Turns {
+    /// Call it inside the walls.
+    pub fn new(presence: &Presence) -> io::Result<Self> {
+        let around = presence.around.iter().map(OwnedFd::try_clone);
+        let inside = presence
+            .inside
+            .iter()
+            .flat_map(|folder| open(folder))
+            .map(Ok);
+        around.chain(inside).collect::<io::Result<_>>().map(Self)
+    }
+
+    /// Tells other runs that this one may remove a repository, so that they rely on none.
+    pub fn announce_new_repository(&self) {
+        for folder in &self.0 {
+            let _ = share(folder, MAY_REMOVE);
+        }
+    }
+
+    pub fn may_another_remove_one(&self) -> bool {
+        (self.0.iter()).any(|folder| is_held_by_another(folder, MAY_REMOVE).unwrap_or(true))
+    }
+
+    /// `None` if another guard has kept its turn for a while.
+    pub fn take(&self) -> io::Result<Option<Turn<'_>>> {
+        for attempt in 0..TRIES {
+            let turn = Turn(&self.0);
+            let mut is_contested = false;
+            for folder in &self.0 {
+                share(folder, BUSY)?;
+                is_contested |= is_held_by_another(folder, BUSY)?;
+            }
+            if !is_contested {
+                return Ok(Some(turn));
+            }
+            drop(turn);
+            // Both may have stepped back, so each waits for a time of its own.
+            let mut chance = [0];
+            rustix::rand::getrandom(&mut chance, rustix::rand::GetRandomFlags::empty())?;
+            let [chance] = chance;
+            std::thread::sleep(Duration::from_nanos((u64::from(chance) * 100) << attempt));
+        }
+        Ok(None)
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        for folder in self.0 {
+            let _ = release(folder, BUSY);
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Git's index: the list of what a working tree tracks.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use gix_index::State;
+use gix_index::hash::Kind;
+
+use super::file::{MAX_INDEX_BYTES, read_file};
+use super::repository::Repository;
+
+const MAX_READ_BYTES: u64 = 256 << 20;
+/// Version 4 stores paths so tightly that they could outgrow any memory.
+const MAX_PATH_BYTES: usize = 256 << 20;
+const HEADER_BYTES: usize = 12;
+/// Times, device, inode, mode, owner and size.
+const STAT_BYTES: usize = 40;
+const LENGTH_MASK: u16 = 0xfff;
+const HAS_MORE_FLAGS: u16 = 0x4000;
+
+/// Extensions that hold no entry and no offset of one. Through a table of offsets, git would read
+/// other entries than those that were judged.
+const HARMLESS_EXTENSIONS: &[&[u8; 4]] = &[b"TREE", b"REUC", b"UNTR", b"FSMN", b"link", b"sdir"];
+
+/// Every part of these repositories' indexes that can be read. A split index has several. An earlier
+/// run could have left any number, so those past a total size are left out.
+pub fn parts<'a>(
+    repositories: impl Iterator<Item = &'a Repository>,
+) -> impl Iterator<Item = State> {
+    let mut room = MAX_READ_BYTES;
+    let with_trees = repositories.filter(|repository| repository.tree.is_some());
+    let files = with_trees.flat_map(|repository| {
+        let (hash, files) = (repository.hash(), fs::read_dir(&repository.folder));
+        files
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(move |file| (file, hash))
+    });
+    files.filter_map(move |(file, hash)| {
+        let name = file.file_name();
+        (name == "index" || name.as_bytes().starts_with(b"sharedindex.")).then_some(())?;
+        let bytes = read_file(&file.path(), room).ok()?;
+        room -= bytes.len() as u64;
+        read(&bytes, hash)
+    })
+}
+
+pub fn read(bytes: &[u8], hash: Kind) -> Option<State> {
+    decode(bytes.get(..end_of_entries(bytes, hash)?)?, hash)
+}
+
+/// Reads an index that a command wrote. Git checks a path when it adds one, but trusts those that it
+/// finds there, and would read or write a file wherever one leads.
+pub fn read_strictly(bytes: &[u8], hash: Kind) -> Result<State, String> {
+    let malformed = || "it is not in a form that git writes".to_owned();
+    let end = end_of_entries(bytes, hash).ok_or_else(malformed)?;
+    let (entries, mut rest) = bytes.split_at_checked(end).ok_or_else(malformed)?;
+    while rest.len() != hash.len_in_bytes() {
+        let (&[a, b, c, d, size @ ..], after) =
+            rest.split_first_chunk::<8>().ok_or_else(malformed)?;
+        if !HARMLESS_EXTENSIONS.contains(&&[a, b, c, d]) {
+            return Err(format!(
+                "it has the extension {}",
+                [a, b, c, d].escape_ascii()
+            ));
+        }
+        rest = (after.get(u32::from_be_bytes(size) as usize..)).ok_or_else(malformed)?;
+    }
+    let state = decode(entries, hash).ok_or_else(malformed)?;
+    for entry in state.entries() {
+        let path = entry.path(&state);
+        if entry.mode.is_sparse() {
+            return Err(
+                "it is sparse, so its paths cannot be judged: set index.sparse to false".into(),
+            );
+        }
+        let leaves =
+            |name: &[u8]| matches!(name, b"" | b"." | b"..") || name.eq_ignore_ascii_case(b".git");
+        // An entry of a split index that replaces a shared one has no path of its own.
+        if !path.is_empty() && path.split(|byte| *byte == b'/').any(leaves) {
+            return Err(format!(
+                "it tracks {path}, which is not in the working tree"
+            ));
+        }
+    }
+    Ok(state)
+}
+
+/// The extensions are left out, since the library recurses into some without a limit.
+fn decode(entries: &[u8], hash: Kind) -> Option<State> {
+    let whole = [entries, hash.null().as_bytes()].concat();
+    let options = gix_index::decode::Options {
+        thread_limit: Some(1),
+        alloc_limit_bytes: Some(MAX_INDEX_BYTES as usize),
+        ..Default::default()
+    };
+    let decoded = State::from_bytes(&whole, filetime::FileTime::zero(), hash, options);
+    Some(decoded.ok()?.0)
+}
+
+/// `None` unless each path ends where its entry says. Git goes by the stated length, and the library
+/// by the terminator, so they would disagree about anything else.
+fn end_of_entries(bytes: &[u8], hash: Kind) -> Option<usize> {
+    let &[b'D', b'I', b'R', b'C', 0, 0, 0, version @ 2..=4, count @ ..] =
+        bytes.first_chunk::<HEADER_BYTES>()?
+    else {
+        return None;
+    };
+    let (mut end, mut previous_length) = (HEADER_BYTES, 0usize);
+    let mut room = MAX_PATH_BYTES;
+    for _ in 0..u32::from_be_bytes(count) {
+        let start = end;
+        end += STAT_BYTES + hash.len_in_bytes();
+        let flags = u16::from_be_bytes(*bytes.get(end..)?.first_chunk()?);
+        end += if flags & HAS_MORE_FLAGS == 0 { 2 } else { 4 };
+        // In version 4 a path starts with the one before it, less a number of bytes.
+        let mut shared = 0;
+        if version == 4 {
+            let (dropped, width) = match *bytes.get(end..)? {
+                [only @ ..0x80, ..] => (usize::from(only), 1),
+                [high, low @ ..0x80, ..] => {
+                    ((usize::from(high & 0x7f) + 1) << 7 | usize::from(low), 2)
+                }
+                _ => return None,
+            };
+            shared = previous_length.checked_sub(dropped)?;
+            end += width;
+        }
+        let own = bytes.get(end..)?.iter().position(|byte| *byte == 0)?;
+        previous_length = shared + own;
+        room = room.checked_sub(previous_length)?;
+        if previous_length != usize::from(flags & LENGTH_MASK) {
+            return None;
+        }
+        end += own + 1;
+        if version != 4 {
+            end = start + (end - start).next_multiple_of(8);
+        }
+    }
+    Some(end)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn index(path: &[u8], stated_length: usize, extension: &[u8]) -> Vec<u8> {
+        let mut entry = [0; 60].to_vec();
+        entry.splice(24..28, 0o100_644u32.to_be_bytes());
+        entry.extend((stated_length as u16).to_be_bytes().iter().chain(path));
+        entry.resize((entry.len() + 1).next_multiple_of(8), 0);
+        [b"DIRC\0\0\0\x02\0\0\0\x01", &entry[..], extension, &[0; 20]].concat()
+    }
+
+    #[test]
+    fn only_paths_inside_the_working_tree_pass() {
+        let passes = |path: &str| {
+            read_strictly(&index(path.as_bytes(), path.len(), b""), Kind::Sha1).is_ok()
+        };
+        assert!(
+            ["a", "a/b c/日本", "..a/.github/x.git"]
+                .into_iter()
+                .all(passes)
+        );
+        assert!(
+            !["../a", "/a", "a/../../b", ".git/x", "a/.GIT", "a//b"]
+                .into_iter()
+                .any(passes)
+        );
+    }
+
+    #[test]
+    fn what_git_could_read_otherwise_is_refused() {
+        let read = |bytes: Vec<u8>| read_strictly(&bytes, Kind::Sha1).map(drop);
+        assert_eq!(read(index(b"..a", 3, b"TREE\0\0\0\x01x")), Ok(()));
+        assert!(read(index(b"..a", 2, b"")).is_err());
+        assert!(read(index(b"a", 1, b"IEOT\0\0\0\x01x")).is_err());
+        assert!(read(index(b"a", 1, b"TREE\0\0\0\x09x")).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+        #[test]
+        fn a_damaged_index_is_refused_or_stays_in_the_tree(
+            damage in prop::collection::vec((0..100usize, prop::sample::select(vec![0u8, 1, 3, 4, b'.', b'/', 0x40, 0xff])), 1..6)
+        ) {
+            let mut bytes = index(b"a./b", 4, b"");
+            for (place, byte) in damage {
+                bytes[place] = byte;
+            }
+            if let Ok(state) = read_strictly(&bytes, Kind::Sha1) {
+                prop_assert!(state.entries().iter().all(|entry| !entry.path(&state).starts_with(b"../")));
+            }
+        }
+    }
+}
