@@ -108,6 +108,16 @@ def test_no_template_is_started_where_a_job_could_leave_code_for_it(tmp_path):
             assert bool(template_of(server)) == ("warm" in server.run("1")["receipt"]) == is_warm
 
 
+def test_a_job_runs_cold_while_a_grant_holds_a_fifo_that_only_the_guard_could_keep(tmp_path):
+    write = f"import os; os.open('{tmp_path}/pipe', os.O_RDWR)"
+    with Server("--read", str(tmp_path)) as server:
+        assert "FIFO" in str(server.run("pass")["receipt"]["controls"]["filesystem"]["misses"])
+    os.mkfifo(tmp_path / "pipe")
+    with Server("--read", str(tmp_path)) as server:
+        reply = server.run(write)
+        assert "warm" not in reply["receipt"] and "Read-only" in reply["stderr"]
+
+
 def test_random_state_is_fresh_and_the_hash_seed_is_shared(warm):
     code = "import random, numpy, uuid, ssl; print(random.random(), numpy.random.rand(), uuid.uuid4(), ssl.RAND_bytes(8).hex(), hash('a'))"
     first, second = (printed(warm.run(code)).split() for _ in range(2))

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::io;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 const MAX_LINKS_IN_A_PATH: usize = 40;
@@ -67,4 +68,29 @@ pub fn is_within(real: &Path, folder: &Path) -> bool {
         .as_encoded_bytes()
         .strip_prefix(folder.as_os_str().as_encoded_bytes());
     matches!(rest, Some([] | [b'/', ..]))
+}
+
+/// A tree that is too large to look through quickly may.
+pub fn may_hold_a_fifo(top: &Path) -> bool {
+    const MAX_ENTRIES: usize = 50_000;
+    let search = || {
+        let (mut pending, mut seen) = (vec![(top.to_owned(), top.metadata()?.file_type())], 0);
+        while let Some((path, kind)) = pending.pop() {
+            seen += 1;
+            if kind.is_fifo() || seen + pending.len() > MAX_ENTRIES {
+                return Ok(true);
+            }
+            for entry in kind
+                .is_dir()
+                .then(|| fs::read_dir(path))
+                .transpose()?
+                .into_iter()
+                .flatten()
+            {
+                pending.push(entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))?);
+            }
+        }
+        io::Result::Ok(false)
+    };
+    search().unwrap_or(true)
 }

@@ -223,9 +223,13 @@ impl Plan {
             || !policy.symlinks
             || !view.movable_holders().is_empty();
         let is_ruled = has_rules && view.has_writable_grant();
+        // No guard can serve a template's fork, so a job runs cold where there is a FIFO.
+        let is_warm = matches!(purpose, Purpose::Warm | Purpose::Template);
+        let needs_guard_for_fifos = (view.grants_with_writable_fifos().into_iter())
+            .any(|grant| !is_warm || crate::paths::may_hold_a_fifo(grant));
         let traps = Traps {
             hides: on_host && !rules.masked.is_empty(),
-            writes: on_host || policy.explain || is_ruled || view.may_show_a_writable_fifo(),
+            writes: on_host || policy.explain || is_ruled || needs_guard_for_fifos,
             explains: policy.explain,
             drafts: is_ruled && rules.git.is_some(),
         };

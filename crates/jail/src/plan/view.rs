@@ -245,19 +245,20 @@ impl View {
 
     /// A read-only mount does not stop a write to a FIFO, and Landlock allows it beneath any folder that
     /// can be written.
-    pub fn may_show_a_writable_fifo(&self) -> bool {
+    pub fn grants_with_writable_fifos(&self) -> Vec<&Path> {
         let may_hold_one =
             |bind: &Bind| bind.metadata.is_dir() || bind.metadata.file_type().is_fifo();
-        let mut read = self
+        let read = self
             .grants()
             .filter(|(_, bind)| bind.origin == Origin::Read && may_hold_one(bind));
-        read.any(|(path, _)| {
+        let exposed = read.filter(|(path, _)| {
             ["/tmp", "/dev", SCRATCH]
                 .iter()
                 .any(|own| is_within(path, Path::new(own)))
                 || self.holders(path).any(|bind| bind.origin == Origin::Write)
                 || crate::sys::seccomp::landlock_abi() < 2
-        })
+        });
+        exposed.map(|(path, _)| path.as_path()).collect()
     }
 
     /// The granted folders with a wanted origin that are not inside another.

@@ -164,6 +164,13 @@ fn supervise(
     findings.extend(from_init);
     findings.extend(core_handler.map(|report| (Control::Privileges, Ok(report))));
     let fork = fork.map(|fork| fork.confirm(sampler.proc())).transpose()?;
+    if fork.is_some() && !plan.view.grants_with_writable_fifos().is_empty() {
+        let evidence = "no read grant holds a FIFO";
+        let report =
+            fumehood_policy::ControlReport::new(fumehood_policy::State::Enforced, "", evidence);
+        let missed = "writes to a FIFO that the host makes in a read grant after this check";
+        findings.push((Control::Filesystem, Ok(report.missing([missed]))));
+    }
     let egress = Egress::start(link, job, &plan, &mut findings)?;
     findings.extend(controls::confirm_outside(
         &plan,
