@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::engine_call::{Arguments, Word};
 use super::run_args;
 use crate::catalog::{agents, host_paths, secrets};
+use crate::limits;
 use crate::loader::Loader;
 use crate::model::{Container, MountSource, Program};
 use crate::source::{Span, Text};
@@ -19,7 +20,10 @@ pub fn add(loader: &mut Loader, container: &mut Container, arguments: &Arguments
 }
 
 /// `widest` is the same container, when the launcher gets every option.
-pub fn compare(container: &mut Container, widest: Container) {
+pub fn compare(container: &mut Container, mut widest: Container) {
+    widest.capabilities.truncate(limits::MOUNTS);
+    widest.security_options.truncate(limits::MOUNTS);
+    widest.mounts.truncate(limits::MOUNTS);
     let mut opt_ins = Vec::new();
     let mut add = |span: Option<Span>, had: bool, what: &str| {
         opt_ins.extend(span.filter(|_| !had).map(|span| Text::new(what, span)))
@@ -95,23 +99,19 @@ pub fn compare(container: &mut Container, widest: Container) {
             );
         }
     }
+    let known: HashSet<_> = container
+        .variables
+        .iter()
+        .map(|own| own.name.span)
+        .collect();
     let switch = widest.variables.iter().find(|variable| {
-        variable.name.value.contains("FIREWALL")
-            && container
-                .variables
-                .iter()
-                .all(|own| own.name.span != variable.name.span)
+        variable.name.value.contains("FIREWALL") && !known.contains(&variable.name.span)
     });
     add(
         switch.map(|variable| variable.name.span),
         false,
         "changes whether there is a firewall",
     );
-    let known: HashSet<_> = container
-        .variables
-        .iter()
-        .map(|own| own.name.span)
-        .collect();
     for variable in widest
         .variables
         .into_iter()

@@ -1,6 +1,7 @@
 //! A launcher in a language other than shell. Its control flow is not followed: the options that
 //! it spells out are collected into one `docker run`, for the shell interpreter.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use crate::limits;
@@ -31,11 +32,14 @@ const VALUED: &[&str] = &[
 /// The tokens of one value, and the assignments that it is traced through.
 const LONGEST_VALUE: usize = 32;
 const DEEPEST_VALUE: usize = 2;
+/// The assignments that are traced in one file.
+const MOST_TRACED: usize = 4096;
 
 struct Program<'a> {
     tokens: &'a [Token<'a>],
     /// Where the values that are given to each name start.
     assigned: HashMap<&'a str, Vec<usize>>,
+    traced: Cell<usize>,
 }
 
 /// `None` if the file does not start a container with a mount.
@@ -56,6 +60,7 @@ pub fn as_script(file: &File) -> Option<Code> {
     let program = Program {
         tokens: &tokens,
         assigned,
+        traced: Cell::new(0),
     };
     let run = tokens
         .iter()
@@ -127,20 +132,19 @@ impl Program<'_> {
             _ if token.text == "--privileged" && !self.is_declared(index) => {
                 return Some((token.text, String::new()));
             }
-            Some((option, value)) => (
+            Some((option, value)) if VALUED.contains(&option) => (
                 option,
                 interpolated(value, &mut |name| self.variable(name, index, 0)),
             ),
             None if self.is_declared(index) || !self.tokens.get(index + 1)?.is(",") => return None,
             None if VALUED.contains(&token.text) => (token.text, self.value(index + 2, 0)),
-            None => return None,
+            _ => return None,
         };
         let is_value = !value.is_empty()
             && !value.starts_with('-')
             && (option != "-v" || value.contains([':', '$']));
         let is_the_users = matches!(option, "--cap-add" | "--device") && value.starts_with('$');
-        (VALUED.contains(&option) && is_value && !is_the_users)
-            .then(|| (option, format!("\"{value}\"")))
+        (is_value && !is_the_users).then(|| (option, format!("\"{value}\"")))
     }
 
     /// Whether a string declares an option of the launcher itself.
@@ -193,7 +197,11 @@ impl Program<'_> {
 
     fn variable(&self, name: &str, used_at: usize, depth: usize) -> String {
         let traced = || {
-            let starts = self.assigned.get(name).filter(|_| depth < DEEPEST_VALUE)?;
+            let starts = self
+                .assigned
+                .get(name)
+                .filter(|_| depth < DEEPEST_VALUE && self.traced.get() < MOST_TRACED)?;
+            self.traced.set(self.traced.get() + 1);
             let start = starts.get(
                 starts
                     .partition_point(|start| *start < used_at)

@@ -6,7 +6,7 @@ use std::path::Path;
 
 /// Each may import only those before it.
 const LAYERS: &str = "limits paths source error options syntax model catalog loader shell load osv \
-                      analysis rules fix report outline audit";
+                      analysis rules fix report audit";
 
 /// Each module's path, such as `load::build`, with its code.
 fn modules(folder: &Path, prefix: &str, found: &mut BTreeMap<String, String>) {
