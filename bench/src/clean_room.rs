@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use crate::processes::mebibytes_of;
 use crate::race::{command, race};
 
 /// bubblewrap's smallest useful sandbox. It sets no filter and no limits.
@@ -74,18 +75,4 @@ pub fn resident_memory(fumehood: &Path) -> io::Result<()> {
         );
     }
     Ok(())
-}
-
-pub fn mebibytes_of(pid: &str, key: &str) -> io::Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
-    let kibibytes = status.lines().find_map(|line| {
-        line.strip_prefix(key)?
-            .split_whitespace()
-            .next()?
-            .parse::<f64>()
-            .ok()
-    });
-    kibibytes
-        .map(|kibibytes| kibibytes / 1024.0)
-        .ok_or_else(|| io::Error::other(format!("no {key}")))
 }

@@ -6,7 +6,10 @@
 mod audit;
 mod clean_room;
 mod container;
+mod heat;
+mod lasting;
 mod network;
+mod processes;
 mod race;
 mod service;
 mod workspace;
@@ -25,6 +28,8 @@ const GROUPS: &[(&str, Group)] = &[
     ("files", workspace::files),
     ("build", workspace::build),
     ("network", network::gate),
+    ("live", lasting::commands),
+    ("latency", service::latency),
     ("service", service::jobs),
     ("audit", audit::typical_project),
 ];

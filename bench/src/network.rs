@@ -21,6 +21,7 @@ const ROUNDS: usize = 9;
 const SET_UP: &str = r#"set -e
 ulimit -n 8192
 ip link set lo up
+chmod 644 "$2"
 mount --bind "$2" /etc/hosts
 exec 3> >(FUMEHOOD_BENCH_PART=server exec unshare --net "$0")
 while [ /proc/$!/ns/net -ef /proc/self/ns/net ]; do sleep 0.01; done

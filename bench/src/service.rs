@@ -6,12 +6,13 @@
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::clean_room::{bubblewrap, mebibytes_of};
+use crate::clean_room::bubblewrap;
+use crate::heat::{Entrant, Heat};
+use crate::processes::{descendants, mebibytes_of};
 use crate::race::{command, succeed};
 
 const SYSTEM_PATH: &str = "/usr/bin:/bin";
@@ -82,100 +83,13 @@ impl Drop for Server {
     }
 }
 
-type Entrant<'a> = (&'a str, &'a (dyn Fn(usize) -> io::Result<()> + Sync));
-
-struct Heat<'a> {
-    title: &'a str,
-    rounds: usize,
-    jobs: usize,
-    at_once: usize,
-    pause: Duration,
-}
-
-impl Heat<'_> {
-    /// Prints each entrant's median time for all the jobs, as a ratio to the first's, and for one job.
-    fn run(&self, entrants: &[Entrant<'_>]) -> io::Result<()> {
-        let mut lanes = Vec::from_iter(
-            entrants
-                .iter()
-                .map(|entrant| (entrant, Vec::new(), Vec::new())),
-        );
-        // Round 0 warms the caches.
-        for round in 0..=self.rounds {
-            for ((_, job), totals, singles) in &mut lanes {
-                std::thread::sleep(self.pause);
-                let started = Instant::now();
-                let times = self.take_a_turn(job)?;
-                if round > 0 {
-                    totals.push(started.elapsed());
-                    singles.extend(times);
-                }
-            }
-        }
-        println!(
-            "\n{} ({} at once, {} rounds)",
-            self.title, self.at_once, self.rounds
-        );
-        let mut peer = None;
-        for ((name, _), mut totals, mut singles) in lanes {
-            let [all, p50, p99] = [
-                millis(&mut totals, 50),
-                millis(&mut singles, 50),
-                millis(&mut singles, 99),
-            ];
-            let measure = if self.jobs == 1 { p50 } else { all };
-            let ratio = measure / *peer.get_or_insert(measure);
-            println!(
-                "  {name:<28} {ratio:>6.2}x   all {all:>8.1} ms   each: p50 {p50:>7.2} ms   p99 {p99:>7.2} ms"
-            );
-        }
-        Ok(())
-    }
-
-    fn take_a_turn(
-        &self,
-        job: &(dyn Fn(usize) -> io::Result<()> + Sync),
-    ) -> io::Result<Vec<Duration>> {
-        let next = AtomicUsize::new(0);
-        let client = || {
-            let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let timed = |number| {
-                let started = Instant::now();
-                job(number).map(|()| started.elapsed())
-            };
-            numbers
-                .take_while(|number| *number < self.jobs)
-                .map(timed)
-                .collect::<io::Result<Vec<_>>>()
-        };
-        std::thread::scope(|scope| {
-            let others = Vec::from_iter((1..self.at_once).map(|_| scope.spawn(client)));
-            let mut times = client()?;
-            for other in others {
-                times.extend(
-                    other
-                        .join()
-                        .map_err(|_| io::Error::other("a client failed"))??,
-                );
-            }
-            Ok(times)
-        })
-    }
-}
-
-fn millis(times: &mut [Duration], percent: usize) -> f64 {
-    times.sort();
-    (times.get(times.len() * percent / 100)).map_or(f64::NAN, |time| time.as_secs_f64() * 1e3)
-}
-
 pub fn jobs(fumehood: &Path) -> io::Result<()> {
     let tools = PathBuf::from(
         std::env::var_os("PYTHON_BIN").ok_or_else(|| io::Error::other("use scripts/bench"))?,
     );
     let at_once = std::thread::available_parallelism()?.get();
     human_eval(fumehood, &tools, at_once)?;
-    pandas(fumehood, &tools, at_once)?;
-    latency(fumehood)
+    pandas(fumehood, &tools, at_once)
 }
 
 fn human_eval(fumehood: &Path, tools: &Path, at_once: usize) -> io::Result<()> {
@@ -249,7 +163,7 @@ fn pandas(fumehood: &Path, tools: &Path, at_once: usize) -> io::Result<()> {
     memory(&server, PANDAS)
 }
 
-fn latency(fumehood: &Path) -> io::Result<()> {
+pub fn latency(fumehood: &Path) -> io::Result<()> {
     let server = Server::start(fumehood, SYSTEM_PATH, &["--cold"])?;
     let entrants: [Entrant<'_>; 2] = [
         ("bubblewrap", &|_| succeed(&mut bubblewrap(&["true"]))),
@@ -277,29 +191,14 @@ fn latency(fumehood: &Path) -> io::Result<()> {
 }
 
 fn memory(server: &Server, code: &str) -> io::Result<()> {
-    let children = |pid: &str| {
-        let threads = std::fs::read_dir(format!("/proc/{pid}/task"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let lists = threads
-            .filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
-        Vec::from_iter(
-            lists
-                .collect::<String>()
-                .split_whitespace()
-                .map(String::from),
-        )
-    };
-    // An init is a keeper's only other kind of child, and is not Python.
     let is_python = |pid: &String| {
         std::fs::read_to_string(format!("/proc/{pid}/comm"))
             .is_ok_and(|it| it.starts_with("python"))
     };
-    let template = (children(&server.process.id().to_string())
-        .iter()
-        .flat_map(|pid| children(pid)))
-    .find(is_python);
+    // Its forks are further down.
+    let template = descendants(&server.process.id().to_string())
+        .into_iter()
+        .find(is_python);
     let idle = mebibytes_of(&template.unwrap_or_default(), "Rss:")?;
     let report =
         "print(open('/proc/self/smaps_rollup').read().split('Private_Dirty:')[1].split()[0])";

@@ -1,7 +1,7 @@
 //! What a sandbox sends to the gate: DNS queries, TLS hellos and packets.
 #![no_main]
 
-use fumehood_egress::fuzzing::{answer_query, read_hello, read_packet};
+use fumehood_gate::fuzzing::{answer_query, read_hello, read_packet};
 use futures_util::FutureExt;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -1,7 +1,7 @@
 //! Seccomp profiles, as far as a compiled filter, which is never installed.
 #![no_main]
 
-use fumehood_jail::seccomp::Profile;
+use fumehood_plan::seccomp::Profile;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file = tempfile::NamedTempFile::new().unwrap();

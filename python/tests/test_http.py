@@ -61,6 +61,7 @@ def test_foreign_hosts_and_origins_are_refused(server):
         assert status(server, Host=host) == 403
     for origin in ("http://page.test", "null", "http://localhost:1"):
         assert status(server, Origin=origin) == 403
+    assert server.post(TRUE, headers={"Origin": "null"}).headers["Connection"] == "close"
     assert status(server, Origin=server.url) == 200
     with Server("--cold", "--server-name", "rebound.test") as named:
         assert status(named, Host="rebound.test:80") == 200

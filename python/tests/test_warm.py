@@ -153,6 +153,15 @@ print(bool(os.statvfs('/proc/self/exe').f_flag & os.ST_RDONLY), os.path.exists('
     assert printed(warm.run(code)) == "True\n[]\nTrue False"
 
 
+def test_the_template_has_no_capability_on_the_host(warm):
+    template = template_of(warm)
+    assert os.readlink(f"/proc/{template}/ns/user") != os.readlink("/proc/self/ns/user")
+    assert os.readlink(f"/proc/{warm.pid}/ns/user") == os.readlink("/proc/self/ns/user")
+    status = proc(template, "status")
+    assert f"CapPrm:\t{1 << 21:016x}" in status and "Seccomp:\t2" in status
+    assert "Uid:\t0\t" not in status
+
+
 def test_jobs_run_cold_until_a_dead_template_is_back():
     with Server("--jobs", 1) as server:
         first = template_of(server)

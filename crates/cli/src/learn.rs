@@ -4,8 +4,9 @@ use std::io;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 
-use fumehood::internal::run_in_this_process;
+use fumehood_jail::Observers;
 use fumehood_policy::{Outcome, propose};
+use fumehood_runtime::run_in_this_process;
 
 use crate::options::PolicyOptions;
 use crate::run::{REFUSED, Subject};
@@ -37,7 +38,7 @@ fn learn(args: Args) -> Result<ExitCode, Box<dyn std::error::Error>> {
     // Standard output is for the proposal, which the command must have no hand in.
     let proposal = io::stdout().as_fd().try_clone_to_owned()?;
     rustix::stdio::dup2_stdout(io::stderr())?;
-    let receipt = run_in_this_process(&job, None);
+    let receipt = run_in_this_process(&job, Observers::default(), None);
     print::err(summary::of(&receipt, &job.policy.limits));
     if matches!(receipt.outcome, Outcome::Refused { .. }) {
         return Ok(ExitCode::from(REFUSED));

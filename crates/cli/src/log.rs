@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use fumehood::internal::{Job, Program};
+use fumehood_jail::Job;
+use fumehood_plan::Program;
 use fumehood_policy::{Denial, Receipt, printable_json};
 use serde_json::{Value, json};
 

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use fumehood::internal::{load_policy, resolve_path};
 use fumehood_policy::{
     Backend, Control, Count, Cpus, Limit, LimitChanges, PRESETS, Pattern, Policy, ScanMode, Size,
     Time,
 };
+use fumehood_runtime::load::{load_policy, resolve_path};
 
 use crate::network::NetworkOptions;
 use crate::same_file::Named;

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use fumehood::internal::{load_policy, read_text, resolve_path};
+use fumehood_plan::planted::read_text;
 use fumehood_policy::{MAX_POLICY_BYTES, printable, srt};
+use fumehood_runtime::load::{load_policy, resolve_path};
 
 use crate::options::PolicyOptions;
 use crate::{devcontainer, learn, print, same_file};

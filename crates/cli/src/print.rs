@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
 use std::sync::OnceLock;
 
-use fumehood::internal::Blocking;
+use fumehood_jail::streams::Blocking;
 use fumehood_policy::printable;
 use rustix::fs::{Mode, OFlags};
 use rustix::stdio::{stderr, stdout};
@@ -16,7 +16,7 @@ const STDOUT: &str = "standard output";
 
 static FAILURE: OnceLock<String> = OnceLock::new();
 
-fumehood::internal::before_main!(keep_closed_stdout_unwritable);
+fumehood_sys::before_main!(keep_closed_stdout_unwritable);
 
 /// Rust's runtime puts /dev/null in place of a closed stream, which would swallow the output.
 fn keep_closed_stdout_unwritable() {

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use fumehood::internal::planted;
+use fumehood_plan::planted;
 use rustix::fs::{AtFlags, Mode, OFlags};
 
 use crate::same_file::{is_stream, standard_stream_to};

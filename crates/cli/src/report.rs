@@ -2,13 +2,15 @@
 
 use std::ffi::OsString;
 
-use fumehood::internal::{Excerpt, Job, Program};
+use fumehood_jail::Job;
+use fumehood_jail::streams::{Excerpt, Transcript};
+use fumehood_plan::Program;
 use fumehood_policy::{Denial, Outcome, Receipt, Scan, Traffic, printable, shell_word};
 
 const MAX_DENIALS_SHOWN: usize = 100;
 
 /// There is no job if the policy was faulty.
-pub fn of(receipt: &Receipt, job: Option<&Job>) -> String {
+pub fn of(receipt: &Receipt, job: Option<&Job>, transcript: Option<&Transcript>) -> String {
     let mut blocks = vec!["# fumehood run".to_owned()];
     blocks.extend(job.map(|job| code_block(&command_line(job))));
     blocks.push("## Outcome".into());
@@ -26,7 +28,7 @@ pub fn of(receipt: &Receipt, job: Option<&Job>) -> String {
     if !receipt.hosts.is_empty() {
         blocks.extend(["## Hosts reached".into(), hosts(&receipt.hosts)]);
     }
-    if let Some(transcript) = job.and_then(|job| job.transcript.as_ref()).filter(|_| ran) {
+    if let Some(transcript) = transcript.filter(|_| ran) {
         let titles = ["## Standard output", "## Standard error"];
         for (title, excerpt) in titles.into_iter().zip(transcript.excerpts()) {
             blocks.push(title.into());

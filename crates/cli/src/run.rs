@@ -5,8 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use fumehood::internal::{Job, OnDenial, Program, run_in_this_process};
+use fumehood_jail::explain::denials::OnDenial;
+use fumehood_jail::streams::Transcript;
+use fumehood_jail::{Job, Observers};
+use fumehood_plan::Program;
 use fumehood_policy::{Backend, Policy, Receipt, printable};
+use fumehood_runtime::run_in_this_process;
 
 use crate::log::Log;
 use crate::options::PolicyOptions;
@@ -110,8 +114,6 @@ impl Subject {
             policy,
             program,
             arguments: first_arguments.into_iter().chain(words).collect(),
-            transcript: None,
-            on_denial: None,
         }
     }
 }
@@ -160,20 +162,24 @@ fn run_and_record(args: Args) -> Result<Receipt, String> {
         .chain(&for_people)
         .try_for_each(Record::clear)?;
     let policy = base.and_then(|base| args.options.apply(base));
-    let job = policy.map(|policy| Job {
-        transcript: for_people.as_ref().map(|_| Default::default()),
-        on_denial: (log.clone()).map(|log| OnDenial(Arc::new(move |denial| log.denial(denial)))),
-        ..args.subject.into_job(Policy {
+    let job = policy.map(|policy| {
+        args.subject.into_job(Policy {
             explain: args.explain,
             log: log.as_ref().map(|log| log.path().into()),
             ..policy
         })
     });
+    let transcript = for_people.as_ref().map(|_| Transcript::default());
+    let observers = Observers {
+        transcript: transcript.clone(),
+        on_denial: (log.clone())
+            .map(|log| -> OnDenial { Arc::new(move |denial| log.denial(denial)) }),
+    };
     if let (Some(log), Ok(job)) = (&log, &job) {
         log.start(job)?;
     }
     let (receipt, limits) = match &job {
-        Ok(job) => (run_in_this_process(job, None), job.policy.limits),
+        Ok(job) => (run_in_this_process(job, observers, None), job.policy.limits),
         Err(error) => (
             Receipt::refused(Backend::Auto, printable(error)),
             Default::default(),
@@ -182,7 +188,13 @@ fn run_and_record(args: Args) -> Result<Receipt, String> {
     print::err(summary::of(&receipt, &limits));
     let logged = log.map_or(Ok(()), |log| log.end(&receipt));
     // A failure to write one must not leave another as the command left it.
-    let reported = for_people.map(|record| record.write(&report::of(&receipt, job.as_ref().ok())));
+    let reported = for_people.map(|record| {
+        record.write(&report::of(
+            &receipt,
+            job.as_ref().ok(),
+            transcript.as_ref(),
+        ))
+    });
     if let Some(record) = record {
         let json = serde_json::to_string_pretty(&receipt).map_err(|error| error.to_string())?;
         record.write(&(json + "\n"))?;

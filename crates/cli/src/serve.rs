@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use fumehood::internal::read_text;
+use fumehood_plan::planted::read_text;
 use fumehood_policy::Policy;
 use fumehood_service::{HttpSettings, Languages, QueueSettings, Settings, Work};
 
@@ -110,7 +110,7 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     if let Ok(port) = text.parse() {
         return Ok((Ipv4Addr::LOCALHOST, port).into());
     }
-    fumehood::internal::resolve_without_plugins();
+    fumehood_sys::net::resolve_without_plugins();
     let found = text
         .to_socket_addrs()
         .ok()

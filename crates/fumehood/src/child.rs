@@ -1,11 +1,12 @@
 //! A run in progress.
 
-use std::io::{self, Read};
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
+use std::io;
 use std::process::{ChildStderr, ChildStdin, ChildStdout};
 
 use fumehood_policy::Receipt;
+use fumehood_runtime::handle::Process;
+
+use crate::output::Output;
 
 /// A running sandbox. Dropping it, or the caller's death, ends everything inside.
 #[derive(Debug)]
@@ -17,25 +18,13 @@ pub struct Child {
     /// The command's errors, if they are piped.
     pub stderr: Option<ChildStderr>,
     helper: std::process::Child,
-    socket: UnixStream,
-}
-
-/// A finished run, and what it printed.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Output {
-    /// How it ended, and what held.
-    pub receipt: Receipt,
-    /// Its standard output.
-    pub stdout: Vec<u8>,
-    /// Its standard error.
-    pub stderr: Vec<u8>,
+    process: Process,
 }
 
 impl Child {
     pub(crate) fn new(
         mut helper: std::process::Child,
-        socket: UnixStream,
+        process: Process,
         stdin: Option<ChildStdin>,
     ) -> Self {
         Self {
@@ -43,7 +32,7 @@ impl Child {
             stdout: helper.stdout.take(),
             stderr: helper.stderr.take(),
             helper,
-            socket,
+            process,
         }
     }
 
@@ -54,44 +43,28 @@ impl Child {
 
     /// Kills everything in the sandbox. There is still a receipt to wait for.
     pub fn kill(&self) -> io::Result<()> {
-        self.socket.shutdown(Shutdown::Write)
+        self.process.kill()
     }
 
     /// Closes the command's input and waits for the end. Piped output must be read meanwhile.
     pub fn wait(mut self) -> io::Result<Receipt> {
         self.stdin = None;
-        crate::helper::read_receipt(&self.socket)
+        self.process.wait()
     }
 
     /// Closes the command's input, collects what is piped, and waits for the end.
     pub fn wait_with_output(mut self) -> io::Result<Output> {
-        let (stdout, stderr) = (self.stdout.take(), self.stderr.take());
-        std::thread::scope(|scope| {
-            let stdout = std::thread::Builder::new().spawn_scoped(scope, || collect(stdout))?;
-            let stderr = std::thread::Builder::new().spawn_scoped(scope, || collect(stderr))?;
-            let receipt = self.wait()?;
-            let lost = |_| io::Error::other("the output could not be collected");
-            Ok(Output {
-                receipt,
-                stdout: stdout.join().map_err(lost)??,
-                stderr: stderr.join().map_err(lost)??,
-            })
+        self.stdin = None;
+        Output::collect(self.stdout.take(), self.stderr.take(), || {
+            self.process.wait()
         })
     }
-}
-
-fn collect(stream: Option<impl Read>) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    stream
-        .map(|mut stream| stream.read_to_end(&mut bytes))
-        .transpose()?;
-    Ok(bytes)
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
         (self.stdout, self.stderr) = (None, None);
-        let _ = self.socket.shutdown(Shutdown::Both);
+        let _ = self.process.kill();
         let _ = self.helper.wait();
     }
 }

@@ -1,43 +1,19 @@
 //! Describes a run and starts it.
 
-use std::borrow::Cow;
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use fumehood_jail::{Job, Program};
-use fumehood_policy::{Receipt, Size};
+use fumehood_jail::Job;
+use fumehood_plan::Program;
+use fumehood_policy::Receipt;
+use fumehood_runtime::handle::Process;
+use fumehood_runtime::helper::{self, Order};
 
-use crate::child::{Child, Output};
-use crate::helper::{self, Order};
+use crate::child::Child;
+use crate::output::{COLLECTED_OUTPUT, Output};
 use crate::policy::Policy;
-
-/// What [`Command::output`] collects at most, if the policy sets no limit.
-const COLLECTED_OUTPUT: Size = Size::mebibytes(64);
-
-/// Where a standard stream leads.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Stdio {
-    /// To the caller's own, through a relay.
-    Inherit,
-    /// Nowhere.
-    Null,
-    /// To a pipe in [`Child`].
-    Piped,
-}
-
-impl Stdio {
-    fn for_helper(self) -> std::process::Stdio {
-        match self {
-            Self::Inherit => std::process::Stdio::inherit(),
-            Self::Null => std::process::Stdio::null(),
-            Self::Piped => std::process::Stdio::piped(),
-        }
-    }
-}
+use crate::stdio::{Stdio, chosen_or};
 
 /// A sandboxed counterpart of [`std::process::Command`].
 ///
@@ -66,8 +42,6 @@ impl Command {
                 policy: Policy::default().0,
                 program,
                 arguments: Vec::new(),
-                transcript: None,
-                on_denial: None,
             },
             streams: [None; 3],
         }
@@ -115,8 +89,8 @@ impl Command {
     /// Starts the run. Streams that were not set are inherited.
     pub fn spawn(&self) -> io::Result<Child> {
         start(
-            &self.job,
-            self.streams.map(|stream| stream.unwrap_or(Stdio::Inherit)),
+            self.job.clone(),
+            chosen_or(self.streams, [Stdio::Inherit; 3]),
         )
     }
 
@@ -130,27 +104,22 @@ impl Command {
     pub fn output(&self) -> io::Result<Output> {
         let mut job = self.job.clone();
         job.policy.limits.output.get_or_insert(COLLECTED_OUTPUT);
-        let [stdin, stdout, stderr] = self.streams;
-        let streams = [
-            stdin.unwrap_or(Stdio::Null),
-            stdout.unwrap_or(Stdio::Piped),
-            stderr.unwrap_or(Stdio::Piped),
-        ];
-        start(&job, streams)?.wait_with_output()
+        start(job, chosen_or(self.streams, Stdio::COLLECTED))?.wait_with_output()
     }
 }
 
-fn start(job: &Job, [stdin, stdout, stderr]: [Stdio; 3]) -> io::Result<Child> {
-    let (input, writer): (OwnedFd, Option<OwnedFd>) = match stdin {
-        Stdio::Inherit => (io::stdin().as_fd().try_clone_to_owned()?, None),
-        Stdio::Null => (File::open("/dev/null")?.into(), None),
-        Stdio::Piped => io::pipe().map(|(reader, writer)| (reader.into(), Some(writer.into())))?,
-    };
-    let (helper, socket) = helper::spawn(
-        &Order::Run(Cow::Borrowed(job)),
-        &[input.as_fd()],
+fn start(job: Job, [stdin, stdout, stderr]: [Stdio; 3]) -> io::Result<Child> {
+    let job = serde_json::to_string(&job)?;
+    let (input, writer) = stdin.open(io::stdin(), true)?;
+    let (process, replies) = Process::expect()?;
+    let helper = helper::spawn(
+        Order::Run {
+            job,
+            input,
+            replies,
+        },
         stdout.for_helper(),
         stderr.for_helper(),
     )?;
-    Ok(Child::new(helper, socket, writer.map(Into::into)))
+    Ok(Child::new(helper, process, writer.map(Into::into)))
 }

@@ -6,7 +6,12 @@ use std::time::Duration;
 
 use fumehood_policy::{Backend, Control, Count, Cpus, Pattern, Size, Time, ValueError};
 
-use crate::load::{PolicyError, load_policy};
+use fumehood_runtime::load::load_policy;
+
+/// Why a policy could not be loaded. The message gives the file, the position and a suggestion.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct PolicyError(String);
 
 /// What a run may do. The default is [`Policy::clean`]. Passing `None` to a limit lifts it.
 #[derive(Debug, Clone, Default)]
@@ -39,7 +44,9 @@ impl Policy {
 
     /// A built-in policy by name, or a TOML file.
     pub fn load(name_or_file: impl AsRef<Path>) -> Result<Self, PolicyError> {
-        load_policy(name_or_file.as_ref()).map(Self)
+        load_policy(name_or_file.as_ref())
+            .map(Self)
+            .map_err(PolicyError)
     }
 
     /// Chooses the kind of walls.

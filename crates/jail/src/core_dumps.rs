@@ -5,7 +5,7 @@ use fumehood_policy::{ControlReport, State};
 use rustix::fs::CWD;
 use rustix::process::{Resource, Rlimit};
 
-use crate::sys::files;
+use fumehood_sys::files;
 
 /// The kernel starts a piped handler at every value of `RLIMIT_CORE` but this one, even at 0.
 pub const LIMIT: u64 = 1;

@@ -12,14 +12,14 @@ use rustix::fs::CWD;
 use rustix::process::Pid;
 use rustix::thread::CapabilitySet;
 
-use crate::plan::view::{Origin, View};
-use crate::refusal::{Refusal, Step};
-use crate::sys::{files, process};
+use fumehood_plan::refusal::{Refusal, Step};
+use fumehood_plan::view::{Origin, View};
+use fumehood_sys::{files, process};
 
 /// Above what useradd, subordinate ranges and systemd's containers hand out. Each run adds its pid,
 /// so that runs do not share the kernel's per-user quotas.
 const DEDICATED_BASE: u32 = 0x7000_0000;
-const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 const NEWUIDMAP: &str = "/usr/bin/newuidmap";
 const NEWGIDMAP: &str = "/usr/bin/newgidmap";
 
@@ -132,8 +132,8 @@ impl Identity {
             .grants()
             .filter(|(_, bind)| bind.origin == Origin::Write || !bind.is_public())
             .map(|(_, bind)| Ids {
-                uid: bind.metadata.uid(),
-                gid: bind.metadata.gid(),
+                uid: bind.uid,
+                gid: bind.gid,
             });
         let suits_anyone = || {
             view.binds.iter().all(|(path, bind)| {
@@ -186,25 +186,34 @@ impl Identity {
     }
 
     pub fn write_maps(&self, init: Pid) -> Result<(), Refusal> {
-        self.write_pairs(init, &[(self.inside, self.host)])
+        let (inside, host) = (self.inside, self.host);
+        let line = |inside, host| format!("{inside} {host} 1\n");
+        self.write(init, line(inside.uid, host.uid), line(inside.gid, host.gid))
     }
 
     /// For a user namespace above a template and its jobs, in which every id is as on the host.
     pub fn write_unchanging_maps(&self, template: Pid) -> Result<(), Refusal> {
-        let mut pairs = vec![(Ids::of_this_process(), Ids::of_this_process())];
-        pairs.extend((self.kind == Kind::Subordinate).then_some((self.host, self.host)));
-        self.write_pairs(template, &pairs)
+        let own = Ids::of_this_process();
+        let unchanged = |file, id: fn(Ids) -> u32| {
+            let one = |ids| id(ids)..id(ids).saturating_add(1);
+            let extents = match self.kind {
+                Kind::Own(_) => vec![one(own)],
+                Kind::Subordinate => vec![one(own), one(self.host)],
+                // Each of root's jobs has a uid of its own.
+                _ => mapped_ids(file),
+            };
+            let line = |ids: &Range<u32>| format!("{0} {0} {1}\n", ids.start, ids.len());
+            extents.iter().map(line).collect()
+        };
+        self.write(
+            template,
+            unchanged("uid_map", |ids| ids.uid),
+            unchanged("gid_map", |ids| ids.gid),
+        )
     }
 
-    fn write_pairs(&self, init: Pid, pairs: &[(Ids, Ids)]) -> Result<(), Refusal> {
-        let lines = |id: fn(&Ids) -> u32| {
-            let line = |(inside, host): &(Ids, Ids)| format!("{} {} 1\n", id(inside), id(host));
-            pairs.iter().map(line).collect::<String>()
-        };
-        let maps = [
-            ("uid_map", NEWUIDMAP, lines(|ids| ids.uid)),
-            ("gid_map", NEWGIDMAP, lines(|ids| ids.gid)),
-        ];
+    fn write(&self, init: Pid, uids: String, gids: String) -> Result<(), Refusal> {
+        let maps = [("uid_map", NEWUIDMAP, uids), ("gid_map", NEWGIDMAP, gids)];
         // A supervisor in a template's namespace has the right that the helpers would lend.
         let needs_helper = self.kind == Kind::Subordinate
             && !rustix::thread::capabilities(None)

@@ -10,19 +10,10 @@ use std::rc::Rc;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use crate::sources::open_without_links;
-use crate::sys::files;
+use fumehood_sys::files::{self, open_without_links};
 
 /// What an empty file is charged, as in the scratch of the other backend.
 const LEAST_FILE_BYTES: u64 = 1024;
-
-/// A path that nobody could have prepared.
-pub fn choose() -> io::Result<PathBuf> {
-    let mut random = [0; 8];
-    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-    let name = format!("fumehood-{:016x}", u64::from_ne_bytes(random));
-    Ok(std::env::temp_dir().canonicalize()?.join(name))
-}
 
 pub fn create(path: &Path) -> io::Result<OwnedFd> {
     let private = Mode::from(0o700);
@@ -32,6 +23,15 @@ pub fn create(path: &Path) -> io::Result<OwnedFd> {
         rustix::fs::mkdirat(&folder, name, private)?;
     }
     Ok(folder)
+}
+
+/// Removes the scratch however init comes to end, since the supervisor may be dead by then.
+pub struct Removal<'a>(pub &'a Path);
+
+impl Drop for Removal<'_> {
+    fn drop(&mut self) {
+        let _ = remove(self.0);
+    }
 }
 
 /// Folders can be nested past the longest path, so the walk goes on from a descriptor whenever a path

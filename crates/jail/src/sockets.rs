@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::OFlags;
 
-use crate::sys::files;
+use fumehood_sys::files;
 
 /// The kernel's own records of a connection take about this much.
 const CONNECTION_BYTES: u64 = 4096;

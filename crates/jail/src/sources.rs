@@ -4,32 +4,20 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fumehood_policy::Control;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use fumehood_sys::files::open_without_links;
+use rustix::fs::CWD;
 use rustix::mount::{MountAttrFlags, OpenTreeFlags};
 
 use crate::identity::{Identity, Ids};
-use crate::plan::view::{Bind, Origin, View};
-use crate::refusal::Refusal;
-use crate::sys::mount::restrict_tree;
+use fumehood_plan::refusal::Refusal;
+use fumehood_plan::view::{Bind, Origin, View};
+use fumehood_sys::mount::restrict_tree;
 
 /// Detached mounts by path.
 pub type Trees = BTreeMap<PathBuf, OwnedFd>;
-
-/// Opens a path that was real when it was planned. Another run may have put a link there since.
-pub fn open_without_links(dir: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat2(
-        dir,
-        path,
-        flags,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )?)
-}
 
 pub fn open_tree(path: &Path, bind: &Bind, idmap: Option<BorrowedFd<'_>>) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
@@ -66,8 +54,8 @@ pub fn open_as_root(view: &View, identity: &Identity) -> Result<Trees, Unmappabl
         .filter(|(_, bind)| bind.origin != Origin::System)
     {
         let owner = Ids {
-            uid: bind.metadata.uid(),
-            gid: bind.metadata.gid(),
+            uid: bind.uid,
+            gid: bind.gid,
         };
         let needs_idmap = (bind.origin.is_grant() || !bind.is_public()) && !bind.is_device();
         let mapped = needs_idmap.then(|| {

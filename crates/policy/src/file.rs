@@ -1,29 +1,28 @@
 //! Policies as TOML.
 
+mod fault;
 mod network;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
+use crate::backend::Backend;
 use crate::limits::LimitChanges;
 use crate::pattern::Pattern;
-use crate::policy::{Backend, Policy, check_variable_name};
+use crate::policy::{Policy, check_variable_name};
 use crate::receipt::Control;
 use crate::scan::ScanMode;
-use crate::text::closest;
+pub use fault::PathResolver;
+use fault::{Fault, at, unplaced};
 use network::NetworkTable;
 
 /// The size past which a policy file is refused.
 pub const MAX_POLICY_BYTES: u64 = 1 << 20;
 
 const VERSION: i64 = 1;
-
-/// Turns a path as written into one on this host, or says what is wrong with it.
-pub type PathResolver<'a> = &'a dyn Fn(&str) -> Result<PathBuf, String>;
 
 /// A fault in a policy file. Lines and columns count from 1.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -112,44 +111,6 @@ struct Env {
     set: BTreeMap<Spanned<String>, String>,
 }
 
-/// A message and the bytes of the file that it is about.
-struct Fault(Range<usize>, String);
-
-fn at<T, E: ToString>(item: &Spanned<T>) -> impl FnOnce(E) -> Fault {
-    let span = item.span();
-    |error| Fault(span, error.to_string())
-}
-
-impl From<toml::de::Error> for Fault {
-    fn from(error: toml::de::Error) -> Self {
-        Self(
-            error.span().unwrap_or(0..0),
-            with_suggestion(error.message()),
-        )
-    }
-}
-
-/// serde names the unknown word and then the known ones, each between backticks.
-fn with_suggestion(message: &str) -> String {
-    let mut words = message.split('`').skip(1).step_by(2);
-    let (true, Some(unknown)) = (message.starts_with("unknown "), words.next()) else {
-        return message.to_owned();
-    };
-    let kind = if message.starts_with("unknown field") {
-        "key"
-    } else {
-        "name"
-    };
-    let known: Vec<&str> = words.collect();
-    match closest(unknown, known.iter().copied()) {
-        Some(meant) => format!("unknown {kind} {unknown:?}: did you mean {meant:?}?"),
-        None => format!(
-            "unknown {kind} {unknown:?}: here you can use {}",
-            known.join(", ")
-        ),
-    }
-}
-
 /// Read first and alone, so that a newer file is refused for its version and not for its new keys.
 fn check_version(text: &str) -> Result<(), Fault> {
     #[derive(Deserialize)]
@@ -227,10 +188,6 @@ fn parse(text: &str, resolve: PathResolver<'_>) -> Result<Policy, Fault> {
         policy.check().map_err(at(&limits))?;
     }
     Ok(policy)
-}
-
-fn unplaced<T>(value: T) -> Spanned<T> {
-    Spanned::new(0..0, value)
 }
 
 impl Policy {

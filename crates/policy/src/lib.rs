@@ -1,6 +1,7 @@
 //! What a run is allowed to do, and what was observed of it. Plain data, with no I/O.
 
 pub mod agent;
+mod backend;
 mod file;
 mod limits;
 mod network;
@@ -8,18 +9,21 @@ mod pattern;
 mod policy;
 mod proposal;
 mod receipt;
+mod remedy;
 mod scan;
 pub mod srt;
 mod text;
 mod units;
 
+pub use backend::Backend;
 pub use file::{FileError, MAX_POLICY_BYTES, PathResolver};
 pub use limits::{LimitChanges, Limits};
 pub use network::{Host, HostRule, Name, Network, Objection, Realm};
 pub use pattern::{Anchor, Matcher, Pattern, Position, Tier};
-pub use policy::{Backend, PRESETS, Policy, check_variable_name};
-pub use proposal::{Remedy, propose};
+pub use policy::{PRESETS, Policy, check_variable_name};
+pub use proposal::propose;
 pub use receipt::{Control, ControlReport, Denial, Image, Outcome, Receipt, State, Traffic, Usage};
+pub use remedy::Remedy;
 pub use scan::{Finding, Scan, ScanMode, Unscanned};
 pub use text::{closest, printable, printable_json, shell_word};
 pub use units::{Count, Cpus, Limit, Size, Time, ValueError};

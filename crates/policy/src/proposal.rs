@@ -1,37 +1,11 @@
 //! Turns a run's denials into a policy for a person to review.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use crate::policy::Policy;
 use crate::receipt::Denial;
+use crate::remedy::Remedy;
 use crate::text::printable;
-
-/// The change to a policy that would allow something.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Remedy {
-    Read(PathBuf),
-    Write(PathBuf),
-    /// The text of a pattern that lifts a rule.
-    Hide(String),
-    Protect(String),
-    AllowHost(String),
-    HostPort(u16),
-}
-
-impl Remedy {
-    /// The table and key of a list in a policy file, and the item to add to it.
-    fn item(&self) -> (&'static str, String) {
-        match self {
-            Self::Read(path) => ("files.read", path.display().to_string()),
-            Self::Write(path) => ("files.write", path.display().to_string()),
-            Self::Hide(pattern) => ("files.hide", pattern.clone()),
-            Self::Protect(pattern) => ("files.protect", pattern.clone()),
-            Self::AllowHost(host) => ("network.allow", host.clone()),
-            Self::HostPort(port) => ("network.host_ports", port.to_string()),
-        }
-    }
-}
 
 /// `policy` as a file, with a commented item for each denial. The command chose what was denied,
 /// so an item that would expose a credential or lift a rule is itself commented out.

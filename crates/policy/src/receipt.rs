@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Backend, variant_named};
+use crate::backend::{Backend, variant_named};
+use crate::remedy::Remedy;
 use crate::scan::Scan;
 use crate::units::ValueError;
 
@@ -180,7 +181,7 @@ pub struct Denial {
     pub why: Option<String>,
     #[doc(hidden)]
     #[serde(skip)]
-    pub remedy: Option<crate::Remedy>,
+    pub remedy: Option<Remedy>,
 }
 
 impl Denial {
@@ -211,7 +212,7 @@ impl Denial {
     pub fn of_host_port(port: u16) -> Self {
         let rule = "nothing listens there inside the sandbox";
         Self {
-            remedy: Some(crate::Remedy::HostPort(port)),
+            remedy: Some(Remedy::HostPort(port)),
             why: Some("a server on the host may trust whoever can reach it".into()),
             ..Self::new(
                 "connect",

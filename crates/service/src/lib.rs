@@ -65,7 +65,7 @@ fn with_engine(
 }
 
 fn block_on(task: impl Future<Output = Result<(), String>>) -> Result<(), String> {
-    fumehood::internal::resolve_without_plugins();
+    fumehood_sys::net::resolve_without_plugins();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .max_blocking_threads(4 * engine::MAX_JOBS)

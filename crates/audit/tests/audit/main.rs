@@ -19,4 +19,3 @@ mod resolution;
 mod root;
 mod rules;
 mod running;
-mod structure;

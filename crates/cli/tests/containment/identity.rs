@@ -82,7 +82,7 @@ pub fn files_written_to_a_grant_get_its_owner() {
 }
 
 #[test]
-fn a_grant_that_cannot_be_id_mapped_needs_a_waiver() {
+pub fn a_grant_that_cannot_be_id_mapped_needs_a_waiver() {
     as_root(|lab| {
         let on_ramfs = |options| {
             let line = format!(

@@ -51,7 +51,7 @@ pub fn output_that_cannot_be_relayed_fails_the_run() {
 }
 
 #[test]
-fn output_that_is_given_up_on_after_the_command_ended_fails_the_run() {
+pub fn output_that_is_given_up_on_after_the_command_ended_fails_the_run() {
     as_ordinary(|lab| {
         // This much fits in the two pipes together, but not in the one that nobody reads.
         let line = "mkfifo stuck

@@ -8,6 +8,7 @@
 mod behaviour;
 mod docker;
 mod egress;
+mod everywhere;
 mod explain;
 mod files;
 mod git;

@@ -21,7 +21,7 @@ fn headings(report: &str) -> Vec<String> {
 }
 
 #[test]
-fn a_report_has_the_outcome_the_evidence_and_both_ends_of_the_output() {
+pub fn a_report_has_the_outcome_the_evidence_and_both_ends_of_the_output() {
     as_ordinary(|lab| {
         let ran = lab.inside("--report r.md", "seq 100000; echo oops >&2; exit 3");
         assert!(ran.stdout.contains("\n50000\n"));
@@ -53,7 +53,7 @@ fn a_report_has_the_outcome_the_evidence_and_both_ends_of_the_output() {
 }
 
 #[test]
-fn output_and_file_names_stay_text() {
+pub fn output_and_file_names_stay_text() {
     as_ordinary(|lab| {
         let forgery = "`\n```\n~~~\r## Forged\n\n## Controls\n===\n<b>a</b> `` [a](b) ![a](b)\x1b[2J\u{2028}# `";
         assert_eq!(headings("## Forged\n"), ["Forged"]);

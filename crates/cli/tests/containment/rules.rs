@@ -67,7 +67,7 @@ pub fn racing_threads_cannot_swap_a_path_a_link_or_a_descriptor() {
 }
 
 #[test]
-fn the_workspace_cannot_be_moved_out_from_under_its_rules() {
+pub fn the_workspace_cannot_be_moved_out_from_under_its_rules() {
     as_ordinary(|lab| {
         // Its mount point is then in the scratch, which has a second path.
         let run = |options: &str| {
@@ -225,7 +225,7 @@ pub fn enforcing_leaves_nothing_on_the_host() {
 }
 
 #[test]
-fn a_guard_that_cannot_work_stops_the_run() {
+pub fn a_guard_that_cannot_work_stops_the_run() {
     as_everyone(|lab| {
         let run = |call: i64| {
             lab.host(&format!(

@@ -51,7 +51,7 @@ pub fn native_only_node_java_make_and_gcc_run() {
 }
 
 #[test]
-fn native_only_cargo_builds_with_the_testers_own_toolchain() {
+pub fn native_only_cargo_builds_with_the_testers_own_toolchain() {
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_fumehood"));
     let output = command
         .args(["run", "-c", "cargo new -q a && cd a && cargo run -q"])
@@ -162,7 +162,7 @@ pub fn each_managers_layout_runs_without_the_credentials_beside_it() {
 }
 
 #[test]
-fn a_nix_profile_brings_the_store_but_not_the_daemon() {
+pub fn a_nix_profile_brings_the_store_but_not_the_daemon() {
     as_ordinary(|lab| {
         lab.file("nix/store/hash-tool/bin/tool", "#!/bin/sh\nls /nix");
         lab.file("nix/var/daemon-socket", "");

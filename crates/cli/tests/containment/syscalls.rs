@@ -41,7 +41,7 @@ pub fn what_root_may_do_outside_is_refused_inside() {
 
 #[cfg(target_arch = "x86_64")]
 #[test]
-fn the_32_bit_entry_kills_its_caller() {
+pub fn the_32_bit_entry_kills_its_caller() {
     as_everyone(|lab| {
         assert_denied(lab, "i386", "");
         assert_eq!(

@@ -6,7 +6,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD, FlockOperation, Mode, OFlags};
 
-use crate::sys::files;
+use fumehood_sys::files;
+
+/// The lines of a /proc/PID/cgroup: controller names, none for v2, and a path.
+pub fn memberships(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.lines()
+        .filter_map(|line| line.split_once(':')?.1.split_once(':'))
+}
 
 const PREFIX: &str = "fumehood-";
 
@@ -22,8 +28,8 @@ pub struct Group {
     pub controllers: Vec<&'static str>,
     pub dir: OwnedFd,
     pub path: PathBuf,
-    /// Made by a container engine, which also removes it.
-    foreign: bool,
+    /// Whether it is still to be removed. A container engine removes its own.
+    is_ours: bool,
 }
 
 impl Group {
@@ -42,7 +48,7 @@ impl Group {
                 controllers,
                 dir,
                 path,
-                foreign: false,
+                is_ours: true,
             }),
             Err(error) => {
                 let _ = rustix::fs::rmdir(&path);
@@ -61,8 +67,13 @@ impl Group {
             controllers,
             dir: files::open(CWD, &path, OFlags::PATH).ok()?,
             path,
-            foreign: true,
+            is_ours: false,
         })
+    }
+
+    pub fn remove(&mut self) -> bool {
+        self.is_ours = self.is_ours && rustix::fs::rmdir(&self.path).is_err();
+        !self.is_ours
     }
 
     pub fn offers(&self, file: &str) -> bool {
@@ -70,7 +81,7 @@ impl Group {
     }
 
     pub fn is_listed_in(&self, membership: &str) -> bool {
-        super::place::memberships(membership).any(|(names, path)| {
+        memberships(membership).any(|(names, path)| {
             let same_hierarchy = match self.version {
                 Version::V1 => names
                     .split(',')
@@ -84,9 +95,7 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if !self.foreign {
-            let _ = rustix::fs::rmdir(&self.path);
-        }
+        self.remove();
     }
 }
 

@@ -10,10 +10,10 @@ use rustix::event::EventfdFlags;
 use rustix::fs::OFlags;
 
 use super::group::{Group, Version};
-use super::{Cgroups, apply};
-use crate::refusal::{Refusal, Step};
+use super::set::{Cgroups, apply};
 use crate::sockets::Sockets;
-use crate::sys::files::{self, number_after};
+use fumehood_plan::refusal::{Refusal, Step};
+use fumehood_sys::files::{self, number_after};
 
 /// v1 counts TCP and UDP apart from all other memory, and only once this is set.
 const V1_SOCKET_LIMIT: &str = "memory.kmem.tcp.limit_in_bytes";

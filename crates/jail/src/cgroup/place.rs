@@ -4,17 +4,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, CWD};
 
-use super::group::{self, Group, Version};
+use super::group::{self, Group, Version, memberships};
 use super::{scope, unit};
-use crate::sys::files;
+use fumehood_sys::files;
 
 const MOUNT: &str = "/sys/fs/cgroup";
-
-/// The lines of a /proc/PID/cgroup: controller names, none for v2, and a path.
-pub fn memberships(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    text.lines()
-        .filter_map(|line| line.split_once(':')?.1.split_once(':'))
-}
 
 fn own_membership() -> String {
     files::read(CWD, "/proc/self/cgroup").unwrap_or_default()
@@ -24,7 +18,7 @@ fn own_membership() -> String {
 pub struct Placement {
     pub groups: Vec<Group>,
     /// Dropped after the groups, which must be gone before it can be undone.
-    nursery: Option<Nursery>,
+    parent: Option<ParentCgroup>,
     /// Init need not be born in these, so they are made while it is busy.
     wanted_of_v1: Vec<&'static str>,
     /// What the user can do about having no groups.
@@ -32,20 +26,20 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn make(wanted: &[&'static str], nursery: Option<&Path>, may_ask_systemd: bool) -> Self {
+    pub fn make(wanted: &[&'static str], parent: Option<&Path>, may_ask_systemd: bool) -> Self {
         let mut placement = Self::default();
         if wanted.is_empty() {
             return placement;
         }
         if !Path::new(MOUNT).join("cgroup.controllers").exists() {
             placement.wanted_of_v1 = wanted.to_vec();
-        } else if let Some(parent) = nursery {
+        } else if let Some(parent) = parent {
             placement.make_v2(parent, wanted);
         } else {
-            match Nursery::make(wanted, may_ask_systemd) {
-                Ok(nursery) => {
-                    placement.make_v2(&nursery.path, wanted);
-                    placement.nursery = Some(nursery);
+            match ParentCgroup::make(wanted, may_ask_systemd) {
+                Ok(parent) => {
+                    placement.make_v2(&parent.path, wanted);
+                    placement.parent = Some(parent);
                 }
                 Err(obstacle) => placement.obstacle = obstacle,
             }
@@ -135,12 +129,12 @@ fn listed(group: &Path, file: &str, wanted: &[&'static str]) -> Vec<&'static str
 }
 
 /// A v2 group that hands its controllers down to groups that this process and its children make.
-pub struct Nursery {
+pub struct ParentCgroup {
     pub path: PathBuf,
     _vacancy: Option<Vacancy>,
 }
 
-impl Nursery {
+impl ParentCgroup {
     /// For a service to call once, before it has any child.
     pub fn for_many_runs(may_ask_systemd: bool) -> Option<Self> {
         let is_unified = Path::new(MOUNT).join("cgroup.controllers").exists();

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::CWD;
 
 use super::unit::{self, Manager, PATIENCE_SECONDS};
-use crate::sys::files;
+use fumehood_sys::files;
 
 /// Where a scope would go, and the cgroups that this process would leave for it.
 struct Move<'a> {

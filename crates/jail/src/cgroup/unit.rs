@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use rustix::fs::CWD;
 
-use crate::sys::files;
+use fumehood_sys::files;
 
 /// Every systemd ships it, which spares each run the loading of a D-Bus library.
 const BUSCTL: &str = "/usr/bin/busctl";

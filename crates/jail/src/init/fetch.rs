@@ -4,15 +4,15 @@
 //! folder's descriptor without following a link, and only a regular file is handed out.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use glob::{MatchOptions, Pattern};
 use rustix::fs::{AtFlags, CWD, Dir, FileType, OFlags};
 
-use crate::channel::{FromInit, InitEnd};
-use crate::desk::Fetched;
-use crate::sys::files;
+use crate::protocol::Fetched;
+use fumehood_sys::channel::Fd;
+use fumehood_sys::files;
 
 const MAX_FETCHED: usize = 1000;
 const MAX_VISITED: usize = 100_000;
@@ -21,18 +21,22 @@ const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW);
 
 struct Search<'a> {
     wanted: Vec<(&'a str, Option<Pattern>)>,
-    channel: &'a InitEnd,
+    send: &'a dyn Fn(Fetched) -> io::Result<()>,
     fetched: usize,
     visited: usize,
 }
 
-pub fn send(wanted: &[String], work: &Path, channel: &InitEnd) -> io::Result<()> {
+pub fn send(
+    wanted: &[String],
+    work: &Path,
+    send: &dyn Fn(Fetched) -> io::Result<()>,
+) -> io::Result<()> {
     if wanted.is_empty() {
         return Ok(());
     }
     let mut search = Search {
         wanted: Vec::from_iter((wanted.iter()).map(|text| (text.as_str(), text.parse().ok()))),
-        channel,
+        send,
         fetched: 0,
         visited: 0,
     };
@@ -113,11 +117,9 @@ impl Search<'_> {
     }
 
     fn report(&self, path: &str, found: io::Result<OwnedFd>) -> io::Result<()> {
-        let fetched = Fetched {
+        (self.send)(Fetched {
             path: path.into(),
-            skipped: found.as_ref().err().map(ToString::to_string),
-        };
-        let file = Vec::from_iter(found.iter().map(AsFd::as_fd));
-        self.channel.send_with(&FromInit::Fetched(fetched), &file)
+            file: found.map(Fd).map_err(|error| error.to_string()),
+        })
     }
 }

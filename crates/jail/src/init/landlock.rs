@@ -1,21 +1,21 @@
 //! Landlock: a second layer inside a mount namespace, and the first where there is none.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
-use fumehood_policy::Control;
+use fumehood_policy::{Control, ControlReport, State};
 use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
     RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
 use rustix::fs::{CWD, OFlags};
 
-use super::root::DEVICES;
-use crate::plan::view::{Bind, Origin, View};
-use crate::refusal::{Refusal, Step, confirm};
-use crate::sources::open_without_links;
-use crate::sys::{files, seccomp};
+use fumehood_plan::names::DEVICES;
+use fumehood_plan::refusal::{Refusal, Step, confirm};
+use fumehood_plan::view::{Bind, Origin, View};
+use fumehood_plan::{Plan, Purpose};
+use fumehood_sys::files::open_without_links;
+use fumehood_sys::{files, seccomp};
 
 const FILES: Control = Control::Filesystem;
 /// ABI 1 refuses every rename between folders.
@@ -55,10 +55,10 @@ impl Kernel {
 
     fn rights_to(self, bind: &Bind) -> Rights {
         match bind.origin {
-            _ if bind.metadata.file_type().is_socket() => AccessFs::from_file(self.abi),
-            Origin::Write if bind.metadata.is_dir() => self.write(),
+            _ if bind.kind().is_socket() => AccessFs::from_file(self.abi),
+            Origin::Write if bind.is_dir() => self.write(),
             Origin::Write => self.for_files(self.write()),
-            _ if bind.metadata.is_dir() => self.read(),
+            _ if bind.is_dir() => self.read(),
             _ => self.for_files(self.read()),
         }
     }
@@ -112,11 +112,15 @@ fn open(path: &Path) -> Result<OwnedFd, Refusal> {
     files::open(CWD, path, OFlags::PATH).step(FILES, format_args!("open {}", path.display()))
 }
 
-/// Should a mount or a descriptor be wrong, this still says no. Returns the rules and the evidence,
-/// or `None` on a kernel without it.
-pub fn restrict(view: &View, host_root: OwnedFd) -> Result<Option<(OwnedFd, String)>, Refusal> {
+/// Should a mount or a descriptor be wrong, this still says no. Returns its rules too, unless the kernel
+/// has no Landlock.
+pub fn restrict(
+    view: &View,
+    host_root: OwnedFd,
+) -> Result<(ControlReport, Option<OwnedFd>), Refusal> {
     let Some(kernel) = Kernel::ask() else {
-        return Ok(None);
+        let evidence = "no Landlock of ABI 2 or later is offered";
+        return Ok((ControlReport::new(State::Enforced, "", evidence), None));
     };
     let (write, write_files) = (kernel.write(), kernel.for_files(kernel.write()));
     let own = [
@@ -141,7 +145,24 @@ pub fn restrict(view: &View, host_root: OwnedFd) -> Result<Option<(OwnedFd, Stri
         kernel.ruleset(),
         rules.iter().map(|(file, rights)| (file.as_fd(), *rights)),
     )?;
-    Ok(Some((keep(&ruleset)?, kernel.enforce(ruleset, host_root)?)))
+    let (rules, evidence) = (keep(&ruleset)?, kernel.enforce(ruleset, host_root)?);
+    Ok((
+        ControlReport::new(State::Enforced, "Landlock", evidence),
+        Some(rules),
+    ))
+}
+
+/// Leaves this thread only reading beneath those of `folders` that exist. Returns whether it could.
+pub fn allow_only_reading(folders: &[&Path]) -> Result<bool, Refusal> {
+    let Some(kernel) = Kernel::ask() else {
+        return Ok(false);
+    };
+    let folders = Vec::from_iter(folders.iter().filter_map(|folder| open(folder).ok()));
+    let rules = folders
+        .iter()
+        .map(|folder| (folder.as_fd(), AccessFs::ReadFile.into()));
+    kernel.enforce(with_rules(kernel.ruleset(), rules)?, open(Path::new("/"))?)?;
+    Ok(true)
 }
 
 fn keep(ruleset: &RulesetCreated) -> Result<OwnedFd, Refusal> {
@@ -183,9 +204,8 @@ pub fn open_sources(view: &View) -> Result<Sources, Refusal> {
     {
         let file =
             open_without_links(CWD, path).step(FILES, format_args!("open {}", path.display()))?;
-        let is_same = rustix::fs::fstat(&file).is_ok_and(|seen| {
-            (seen.st_dev, seen.st_ino) == (bind.metadata.dev(), bind.metadata.ino())
-        });
+        let is_same =
+            rustix::fs::fstat(&file).is_ok_and(|seen| (seen.st_dev, seen.st_ino) == bind.inode);
         confirm(
             FILES,
             is_same,
@@ -210,7 +230,7 @@ impl Sources {
     ) {
         if !blanks
             .iter()
-            .any(|blank| crate::paths::is_within(blank, path))
+            .any(|blank| fumehood_plan::paths::is_within(blank, path))
         {
             return self.rules.push((file, rights));
         }
@@ -234,42 +254,52 @@ impl Sources {
 /// which allows only reading: the guard makes every change and every connection for it.
 pub struct Layers {
     kernel: Kernel,
+    /// Commands have a layer each, which would keep them from signalling each other.
+    is_lasting: bool,
     scratch: std::path::PathBuf,
     rules: Vec<(OwnedFd, Rights)>,
 }
 
 impl Layers {
     pub fn new(
-        view: &View,
+        plan: &Plan,
         sources: Sources,
         scratch: OwnedFd,
-        terminal: Option<&OwnedFd>,
+        terminal: Option<BorrowedFd<'_>>,
     ) -> Result<Self, Refusal> {
         let Sources { kernel, mut rules } = sources;
         rules.push((scratch, kernel.write()));
         if let Some(terminal) = terminal {
             rules.push((
-                terminal.try_clone().step(FILES, "keep the terminal")?,
+                terminal
+                    .try_clone_to_owned()
+                    .step(FILES, "keep the terminal")?,
                 kernel.for_files(kernel.write()),
             ));
         }
         Ok(Self {
             kernel,
-            scratch: view.scratch.clone(),
+            is_lasting: plan.purpose == Purpose::Lasting,
+            scratch: plan.view.scratch.clone(),
             rules,
         })
     }
 
+    /// Whether a command's own layer keeps its signals from init. Otherwise the guard must.
     pub fn scopes_signals(&self) -> bool {
-        Scope::from_all(self.kernel.abi).contains(Scope::Signal)
+        !self.is_lasting && Scope::from_all(self.kernel.abi).contains(Scope::Signal)
     }
 
-    fn ruleset(&self) -> Result<Ruleset, RulesetError> {
-        let ruleset = self.kernel.ruleset()?;
-        if self.scopes_signals() {
-            ruleset.scope(Scope::from_all(self.kernel.abi))
-        } else {
+    fn ruleset(&self, is_inner: bool) -> Result<Ruleset, RulesetError> {
+        let (ruleset, mut scopes) = (self.kernel.ruleset()?, Scope::from_all(self.kernel.abi));
+        scopes.set(
+            Scope::Signal,
+            scopes.contains(Scope::Signal) && (!is_inner || self.scopes_signals()),
+        );
+        if scopes.is_empty() {
             Ok(ruleset)
+        } else {
+            ruleset.scope(scopes)
         }
     }
 
@@ -286,15 +316,17 @@ impl Layers {
             .iter()
             .map(|(file, rights)| (file.as_fd(), *rights));
         let rules = rules.chain(for_the_guard.iter().map(|file| (file.as_fd(), use_files)));
-        self.kernel
-            .enforce(with_rules(self.ruleset(), rules)?, open(Path::new("/"))?)
+        self.kernel.enforce(
+            with_rules(self.ruleset(false), rules)?,
+            open(Path::new("/"))?,
+        )
     }
 
     /// Returns the layer, to be added once more, and the evidence.
     pub fn restrict_to_reading(self) -> Result<(OwnedFd, String), Refusal> {
         let tcp =
             AccessNet::from_all(self.kernel.abi) & (AccessNet::BindTcp | AccessNet::ConnectTcp);
-        let ruleset = self.ruleset().and_then(|ruleset| {
+        let ruleset = self.ruleset(true).and_then(|ruleset| {
             if tcp.is_empty() {
                 Ok(ruleset)
             } else {

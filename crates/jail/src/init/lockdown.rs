@@ -1,19 +1,15 @@
-//! Takes from init, for good, all that the command must not have, and reads each loss back.
+//! Gives init the identity, limits and filter that a command must have, and reads each back.
 
-use std::io;
-
+use fumehood_plan::refusal::{Finding, Refusal, Step, confirm, off};
+use fumehood_plan::{Plan, seccomp};
 use fumehood_policy::{Control, ControlReport, State};
-use rustix::fs::{CWD, Gid, Uid};
-use rustix::process::{DumpableBehavior, Resource, Rlimit};
-use rustix::thread::{CapabilitySet, CapabilitySets};
+use fumehood_sys::seccomp::Probe;
+use fumehood_sys::{self as sys, files, startup};
+use rustix::fs::CWD;
+use rustix::process::{DumpableBehavior, Resource};
 
+use super::privileges::lower;
 use crate::identity::{Identity, Kind};
-use crate::plan::Plan;
-use crate::refusal::{Finding, Refusal, Step, confirm, off};
-use crate::sys::files::{self, word_after};
-use crate::sys::seccomp::Probe;
-use crate::sys::{self, startup};
-use crate::{core_dumps, seccomp};
 
 const MAX_USER_NAMESPACES: &str = "/proc/sys/user/max_user_namespaces";
 
@@ -21,20 +17,6 @@ type Confirmed = Result<ControlReport, Refusal>;
 
 fn enforced(mechanism: impl Into<String>, evidence: impl Into<String>) -> Confirmed {
     Ok(ControlReport::new(State::Enforced, mechanism, evidence))
-}
-
-/// Changes this thread alone. In a namespace its capabilities survive, since no uid there is root.
-pub fn assume(identity: &Identity) -> Result<(), Refusal> {
-    let control = Control::Identity;
-    let (uid, gid) = (
-        Uid::from_raw(identity.inside.uid),
-        Gid::from_raw(identity.inside.gid),
-    );
-    if !matches!(identity.kind, Kind::Own(_)) {
-        rustix::thread::set_thread_groups(&[]).step(control, "leave the caller's groups")?;
-    }
-    rustix::thread::set_thread_res_gid(gid, gid, gid).step(control, "change gid")?;
-    rustix::thread::set_thread_res_uid(uid, uid, uid).step(control, "change uid")
 }
 
 fn confirm_ids(identity: &Identity) -> Result<(), Refusal> {
@@ -120,41 +102,6 @@ pub fn forget_environment(plan: &Plan) -> Confirmed {
     enforced("a new environment", evidence)
 }
 
-/// The limits that init may have lowered, as they now stand.
-pub fn lowered_limits() -> Vec<(u32, u64)> {
-    let resources = [
-        Resource::Core,
-        Resource::Cpu,
-        Resource::Fsize,
-        Resource::Nproc,
-    ];
-    let lowered = resources.into_iter().filter_map(|resource| {
-        let Rlimit { current, maximum } = rustix::process::getrlimit(resource);
-        Some((resource as u32, maximum.filter(|_| current == maximum)?))
-    });
-    lowered.collect()
-}
-
-/// Lowers both limits, and returns what is read back.
-fn lower(control: Control, resource: Resource, most: u64) -> Result<u64, Refusal> {
-    let most = rustix::process::getrlimit(resource)
-        .maximum
-        .map_or(most, |hard| hard.min(most));
-    let wanted = Rlimit {
-        current: Some(most),
-        maximum: Some(most),
-    };
-    rustix::process::setrlimit(resource, wanted)
-        .step(control, format_args!("set the {resource:?} limit"))?;
-    let seen = rustix::process::getrlimit(resource);
-    confirm(
-        control,
-        seen == wanted,
-        format_args!("the {resource:?} limit reads {:?}", seen.maximum),
-    )?;
-    Ok(most)
-}
-
 pub fn limit_scratch(plan: &Plan) -> Confirmed {
     let control = Control::Disk;
     let Some(wanted) = plan.ceilings.disk else {
@@ -208,21 +155,6 @@ pub fn limit_tasks(plan: &Plan, identity: &Identity) -> Confirmed {
     )
 }
 
-pub fn drop_privileges(plan: &Plan) -> Result<(), Refusal> {
-    let control = Control::Privileges;
-    // Each step is tried whatever the others do, so that a waiver gives up only what failed.
-    let steps = [
-        lower(control, Resource::Core, core_dumps::LIMIT).map(drop),
-        // The supervisor counts the whole tree's time. This still holds while it is stopped.
-        plan.ceilings.cpu_time.map_or(Ok(()), |most| {
-            lower(Control::Cpu, Resource::Cpu, most.as_secs() + 2).map(drop)
-        }),
-        drop_capabilities().step(control, "drop capabilities"),
-        rustix::thread::set_no_new_privs(true).step(control, "set no_new_privs"),
-    ];
-    steps.into_iter().collect()
-}
-
 /// Returns the evidence, or `None` if that is left to the filter.
 pub fn forbid_user_namespaces(identity: &Identity) -> Result<Option<&'static str>, Refusal> {
     let control = Control::Privileges;
@@ -241,95 +173,9 @@ pub fn forbid_user_namespaces(identity: &Identity) -> Result<Option<&'static str
     Ok(Some("max_user_namespaces reads 0"))
 }
 
-pub fn drop_bounding_set() -> Result<(), Refusal> {
-    for bit in 0..u64::BITS {
-        match rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(
-            1 << bit,
-        )) {
-            // Past the last one that this kernel has.
-            Err(rustix::io::Errno::INVAL) => break,
-            dropped => dropped.step(Control::Privileges, "empty the capability bounding set")?,
-        }
-    }
-    Ok(())
-}
-
-fn drop_capabilities() -> io::Result<()> {
-    let none = CapabilitySet::empty();
-    Ok(rustix::thread::set_capabilities(
-        None,
-        CapabilitySets {
-            effective: none,
-            permitted: none,
-            inheritable: none,
-        },
-    )?)
-}
-
-/// What this thread would pass on to the command.
-pub struct Held {
-    status: String,
-    inherited: Vec<i32>,
-}
-
-impl Held {
-    /// Call it before reads go through the guard, which never opens init's own entries.
-    pub fn read() -> Result<Self, Refusal> {
-        let control = Control::Privileges;
-        Ok(Self {
-            status: files::read(CWD, "/proc/thread-self/status")
-                .step(control, "read init's status")?,
-            inherited: sys::process::inheritable_descriptors().step(control, "list descriptors")?,
-        })
-    }
-}
-
-pub fn confirm_privileges(held: Held, nesting: Option<&str>, has_no_bounds: bool) -> Confirmed {
-    let (control, Held { status, inherited }) = (Control::Privileges, held);
-    for set in ["CapInh:", "CapPrm:", "CapEff:", "CapAmb:"]
-        .into_iter()
-        .chain(has_no_bounds.then_some("CapBnd:"))
-    {
-        let empty =
-            word_after(&status, set).is_some_and(|bits| bits.bytes().all(|digit| digit == b'0'));
-        confirm(control, empty, format_args!("{set} is not empty"))?;
-    }
-    confirm(
-        control,
-        word_after(&status, "NoNewPrivs:") == Some("1"),
-        "no_new_privs is not set",
-    )?;
-    let nesting = if let Some(evidence) = nesting {
-        evidence
-    } else {
-        confirm(
-            control,
-            sys::seccomp::probe(Probe::Unshare) == Some(libc::EPERM),
-            "a nested user namespace can be made",
-        )?;
-        "unshare is refused"
-    };
-    let sets = if has_no_bounds {
-        "all five capability sets are empty"
-    } else {
-        "no capability is held"
-    };
-    confirm(
-        control,
-        inherited == [0, 1, 2],
-        format_args!("descriptors {inherited:?} would be inherited"),
-    )?;
-    let evidence =
-        format!("{sets}; NoNewPrivs is 1; {nesting}; only descriptors 0, 1 and 2 survive exec");
-    enforced(
-        "no capabilities, no_new_privs, and no nested user namespaces",
-        evidence,
-    )
-}
-
 fn install_filter(plan: &Plan) -> Result<usize, Refusal> {
-    let program = seccomp::built_in(plan.filter_options());
-    sys::seccomp::install(&program)
+    let program = plan.filter();
+    sys::seccomp::install(program)
         .step(Control::Syscalls, "install the seccomp filter")
         .map_err(|refusal| refusal.fix("use a kernel with CONFIG_SECCOMP_FILTER, and allow the seccomp call around fumehood"))?;
     Ok(program.len())

@@ -5,39 +5,20 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use fumehood_plan::refusal::{Refusal, confirm};
 use fumehood_policy::Control;
+use fumehood_sys::files;
 use rustix::fs::CWD;
-use rustix::mount::OpenTreeFlags;
-
-use super::root::{attach, inside};
-use crate::refusal::{Refusal, Step, confirm};
-use crate::rules::Rules;
-use crate::sources;
 
 const FILES: Control = Control::Filesystem;
+
 /// In the new root, which is the working folder while it is built.
-const FOLDER: &str = "dev/.masks";
-
-fn place(number: usize) -> PathBuf {
-    Path::new(FOLDER).join(number.to_string())
-}
-
-/// Makes the masks, while the root can still be written to.
-pub fn prepare(rules: &Rules) -> Result<(), Refusal> {
-    for (number, hidden) in rules.masked.values().enumerate() {
-        (if number == 0 {
-            fs::create_dir(FOLDER)
-        } else {
-            Ok(())
-        })
-        .and_then(|()| make(&place(number), hidden))
-        .step(FILES, "make a mask")?;
-    }
-    Ok(())
+pub fn place(number: usize) -> PathBuf {
+    Path::new("dev/.masks").join(number.to_string())
 }
 
 /// Size, time and the execute bit are what git looks at to tell whether a file has changed.
-fn make(mask: &Path, hidden: &Metadata) -> io::Result<()> {
+pub fn make(mask: &Path, hidden: &Metadata) -> io::Result<()> {
     if hidden.is_dir() {
         fs::create_dir(mask)?;
         return fs::set_permissions(mask, Permissions::from_mode(0o000));
@@ -52,25 +33,9 @@ fn make(mask: &Path, hidden: &Metadata) -> io::Result<()> {
     }))
 }
 
-/// Returns the paths that it covered.
-pub fn apply(rules: &Rules) -> Result<Vec<&Path>, Refusal> {
-    let mut covered = Vec::new();
-    for (number, path) in rules.masked.keys().enumerate() {
-        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-        let mask =
-            rustix::mount::open_tree(CWD, place(number), flags).step(FILES, "open a mask")?;
-        match attach(&mask, path) {
-            Ok(()) => covered.push(path.as_path()),
-            Err(_) if is_out_of_reach(path) => {}
-            Err(error) => return Err(error).step(FILES, format_args!("hide {}", path.display())),
-        }
-    }
-    Ok(covered)
-}
-
 /// It has gone since the walk, or is where not even init's capabilities reach.
-fn is_out_of_reach(path: &Path) -> bool {
-    let opened = sources::open_without_links(CWD, inside(path));
+pub fn is_out_of_reach(path: &Path) -> bool {
+    let opened = files::open_without_links(CWD, path);
     opened.is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EACCES)))
 }
 

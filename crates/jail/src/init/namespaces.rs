@@ -6,22 +6,27 @@ use fumehood_policy::{Control, ControlReport, State};
 use rustix::mount::MountPropagationFlags;
 use rustix::net::{AddressFamily, SocketType};
 
-use crate::plan::HOSTNAME;
-use crate::refusal::{Refusal, Step, confirm};
-use crate::sys::{net, process};
-
-/// The rest wait until init runs, so that the supervisor can write the id maps meanwhile.
-pub const AT_BIRTH: i32 = libc::CLONE_NEWUSER | libc::CLONE_NEWPID;
+use fumehood_plan::names::HOSTNAME;
+use fumehood_plan::refusal::{Refusal, Step, confirm};
+use fumehood_sys::early::Network;
+use fumehood_sys::{net, process};
 
 const OF_PROCESSES: [&str; 5] = ["user", "pid", "ipc", "uts", "cgroup"];
 
 /// The identities of a process's namespaces, such as `net:[4026531840]`.
-pub struct Namespaces {
+pub struct Identities {
     network: String,
     of_processes: Vec<String>,
 }
 
-impl Namespaces {
+impl Identities {
+    /// Only there is process 1 sure to reap an orphan.
+    pub fn has_the_first_pid_namespace(&self) -> bool {
+        self.of_processes
+            .iter()
+            .any(|namespace| namespace == "pid:[4026531836]")
+    }
+
     pub fn of_this_process() -> Result<Self, Refusal> {
         let of_processes = OF_PROCESSES
             .iter()
@@ -64,9 +69,9 @@ pub fn hide_the_hosts_cgroups() -> Result<(), Refusal> {
     process::unshare(libc::CLONE_NEWCGROUP).step(Control::Processes, "create a cgroup namespace")
 }
 
-pub fn leave_the_hosts_network(outside: &Namespaces) -> Result<ControlReport, Refusal> {
+pub fn confirm_network(outside: &Identities, made: Network) -> Result<ControlReport, Refusal> {
     let control = Control::Network;
-    process::unshare(libc::CLONE_NEWNET)
+    (made.created)
         .step(control, "create a network namespace")
         .map_err(|refusal| refusal.fix("raise the sysctl user.max_net_namespaces, or allow it in the container around fumehood"))?;
     let inside = identify(control, "net")?;
@@ -77,7 +82,8 @@ pub fn leave_the_hosts_network(outside: &Namespaces) -> Result<ControlReport, Re
     )?;
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)
         .step(control, "open a socket")?;
-    net::raise_loopback(socket.as_fd()).step(control, "raise the loopback interface")?;
+    made.loopback
+        .step(control, "raise the loopback interface")?;
     let addresses = net::address_count(socket.as_fd()).step(control, "list the interfaces")?;
     confirm(
         control,
@@ -95,7 +101,7 @@ pub fn leave_the_hosts_network(outside: &Namespaces) -> Result<ControlReport, Re
     ))
 }
 
-pub fn confirm_processes(outside: &Namespaces) -> Result<ControlReport, Refusal> {
+pub fn confirm_processes(outside: &Identities) -> Result<ControlReport, Refusal> {
     let control = Control::Processes;
     let mut new = Vec::new();
     for (kind, host) in OF_PROCESSES.iter().zip(&outside.of_processes) {

@@ -1,245 +1,326 @@
-//! Starts the command, passes signals to it, and reaps the tree.
+//! Follows the commands: passes signals to them, ends them, and reaps their trees.
+//!
+//! A sandbox that ends with its one command has that for init's child. In one that lasts, each command
+//! has a subreaper above it, which keeps its descendants apart from the others'.
 
-use std::ffi::CString;
-use std::fs::File;
-use std::io::{self, Write};
+use std::collections::BTreeMap;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Duration;
 
-use fumehood_policy::{Backend, Denial, shell_word};
+use fumehood_plan::refusal::{Refusal, Step};
+use fumehood_policy::Control;
+use fumehood_sys::channel::Fd;
+use fumehood_sys::files;
+use fumehood_sys::process::Used;
+use fumehood_sys::spawn::Report;
+use fumehood_sys::tree::{self, Tree};
+use rustix::pipe::PipeFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::{Init, fetch, stdio};
-use crate::channel::{FromInit, ToInit};
-use crate::parcel::Parcel;
-use crate::plan::{Plan, Purpose, find_executable};
-use crate::refusal::Refusal;
-use crate::seccomp::Profile;
-use crate::sys::{files, process};
-use crate::tree::Tree;
+use super::context::Init;
+use super::fetch;
+use super::launcher::Launched;
+use crate::protocol::{Exit, FromInit, Id, Ready, Spawn, ToInit};
 
 /// A stopped process can be woken by a timer that it set, so a pause is renewed this often.
 const PAUSE_RENEWAL: Duration = Duration::from_millis(20);
 
+struct Running {
+    /// That of its subreaper, if it has one.
+    pid: Pid,
+    launched: Launched,
+    deadline: Option<Fd>,
+}
+
 pub struct Reaper<'a> {
-    pub init: &'a Init<'a>,
-    pub tree: Tree,
-    pub terminal: Option<OwnedFd>,
-}
-
-/// What came with the word to start.
-pub struct Order {
-    pub parcel: Option<OwnedFd>,
-    /// A child that waits on this socket for its arguments.
-    pub fork: Option<(Pid, OwnedFd)>,
-}
-
-pub struct Started {
-    command: io::Result<Pid>,
+    init: &'a Init<'a>,
+    tree: Tree,
+    terminal: Option<BorrowedFd<'a>>,
+    /// On which the gate asks for sockets of the sandbox's network namespace.
+    link: Option<BorrowedFd<'a>>,
+    /// The pipe that subreapers report on, in a sandbox that lasts.
+    reports: Option<(OwnedFd, OwnedFd)>,
+    running: BTreeMap<Id, Running>,
     fetch: Vec<String>,
+    is_paused: bool,
+    is_over: bool,
 }
 
-impl Reaper<'_> {
-    pub fn start(&self, order: Order, layer: Option<BorrowedFd<'_>>) -> Result<Started, Refusal> {
-        let plan = self.init.plan;
-        let parcel = order.parcel.map(|packed| Parcel::unpack(packed, plan));
-        let Parcel {
-            arguments, fetch, ..
-        } = parcel.transpose()?.unwrap_or_default();
-        let delivered: Vec<CString> = (arguments.into_iter().map(CString::new))
-            .collect::<Result<_, _>>()
-            .map_err(|_| Refusal::request("an argument holds a NUL byte"))?;
-        let command = match order.fork {
-            Some((fork, socket)) => {
-                let words = delivered.iter().flat_map(|word| word.as_bytes_with_nul());
-                (File::from(socket).write_all(&Vec::from_iter(words.copied()))).map(|()| fork)
-            }
-            None => self.spawn(
-                &[plan.invocation.arguments.clone(), delivered].concat(),
-                layer,
-            ),
+fn exit_of(status: i32) -> Exit {
+    let status = ExitStatus::from_raw(status);
+    (status.code()).map_or_else(
+        || Exit::Signal(status.signal().unwrap_or(libc::SIGKILL)),
+        Exit::Code,
+    )
+}
+
+impl<'a> Reaper<'a> {
+    pub fn new(
+        init: &'a Init<'a>,
+        tree: Tree,
+        terminal: Option<BorrowedFd<'a>>,
+        link: Option<BorrowedFd<'a>>,
+    ) -> Result<Self, Refusal> {
+        let prepare = || {
+            tree::children(&tree.proc, rustix::process::getpid().as_raw_pid())
+                .step(Control::Processes, "list init's children")
+                .map_err(|refusal| refusal.fix("use a kernel with CONFIG_PROC_CHILDREN"))?;
+            let pipe = rustix::pipe::pipe_with(PipeFlags::CLOEXEC);
+            (pipe.and_then(|pipe| rustix::io::ioctl_fionbio(&pipe.0, true).map(|()| pipe)))
+                .step(Control::Processes, "make a pipe")
         };
-        Ok(Started { command, fetch })
+        let reports = init.is_lasting().then(prepare).transpose()?;
+        Ok(Self {
+            init,
+            tree,
+            terminal,
+            link,
+            reports,
+            running: BTreeMap::new(),
+            fetch: Vec::new(),
+            is_paused: false,
+            is_over: false,
+        })
     }
 
-    fn spawn(&self, arguments: &[CString], layer: Option<BorrowedFd<'_>>) -> io::Result<Pid> {
-        let plan = self.init.plan;
-        let path = find_executable(&plan.invocation.program, &plan.search_path)
-            .ok_or(rustix::io::Errno::NOENT)?;
-        let path = CString::new(path.into_os_string().into_vec())?;
-        let setting = process::Setting {
-            terminal: self.terminal.as_ref().map(AsFd::as_fd),
-            layer,
-            filter: plan.profile.as_ref().map(Profile::program),
-        };
-        match process::spawn(&path, arguments, &plan.environment, setting) {
-            // A shell takes an executable file of no known format for its own script.
-            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
-                let rest = arguments.iter().skip(1).cloned();
-                let arguments: Vec<CString> =
-                    [c"sh".into(), path].into_iter().chain(rest).collect();
-                process::spawn(c"/bin/sh", &arguments, &plan.environment, setting)
+    /// Submits the findings, and returns once the whole tree has ended.
+    pub fn serve(
+        mut self,
+        ready: Ready,
+        mut launch: impl FnMut(Spawn, Option<BorrowedFd<'_>>) -> Result<Launched, Refusal>,
+    ) -> Result<(), Refusal> {
+        self.init.send(FromInit::Ready(ready))?;
+        // From here on an error is no refusal, and ends the sandbox.
+        while !self.is_over {
+            match self.next_spawn() {
+                Ok(Some(mut spawn)) => {
+                    let (id, deadline) = (spawn.id, spawn.deadline.take());
+                    self.fetch = std::mem::take(&mut spawn.exec.fetch);
+                    let launched = launch(
+                        spawn,
+                        self.reports.as_ref().map(|(_, writer)| writer.as_fd()),
+                    );
+                    self.is_over |= self.add(id, launched, deadline).is_err();
+                }
+                Ok(None) => {}
+                Err(_) => break,
             }
-            spawned => spawned,
-        }
-    }
-
-    /// Returns once the whole tree has ended. From here on an error is no refusal, and ends it too.
-    pub fn serve(&self, Started { command, fetch }: Started) {
-        let end = command
-            .map(|command| self.follow(command))
-            .unwrap_or_else(|error| {
-                self.init
-                    .channel
-                    .send(&FromInit::Denied(not_executed(self.init.plan, &error)))?;
-                Ok(Some(FromInit::Exited {
-                    code: if error.kind() == io::ErrorKind::NotFound {
-                        127
-                    } else {
-                        126
-                    },
-                }))
-            });
-        if let Ok(Some(end)) = end
-            && (self.init.plan.purpose == Purpose::Run || self.settle(&fetch).is_ok())
-        {
-            let _ = self.init.channel.send(&end);
         }
         // A pid namespace would end with init anyway, but what its processes used would not count.
         let _ = self.tree.end();
+        Ok(())
     }
 
-    /// Gives the supervisor all that a reply needs, so that it need not wait for the walls to fall.
-    fn settle(&self, wanted: &[String]) -> io::Result<()> {
-        let Init { plan, channel, .. } = self.init;
-        self.tree.end()?;
-        stdio::close()?;
-        fetch::send(wanted, &plan.view.work(), channel)?;
-        channel.send(&FromInit::Settled(process::Used::by_children()))
+    fn add(
+        &mut self,
+        id: Id,
+        launched: Result<Launched, Refusal>,
+        deadline: Option<Fd>,
+    ) -> io::Result<()> {
+        let exit = match launched.map(|launched| (launched.pid, launched)) {
+            Ok((Ok(pid), launched)) => {
+                self.running.insert(
+                    id,
+                    Running {
+                        pid,
+                        launched,
+                        deadline,
+                    },
+                );
+                return Ok(());
+            }
+            Ok((Err(failure), launched)) => launched.failed(self.init, id, failure),
+            Err(refusal) => Exit::Refused(refusal),
+        };
+        self.ended(id, exit, Used::default())
     }
 
-    /// Returns how the command ended, or `None` if the supervisor died or time is up.
-    fn follow(&self, command: Pid) -> io::Result<Option<FromInit>> {
+    /// Handles whatever happens next. Returns a command to start, if that is what came.
+    fn next_spawn(&mut self) -> io::Result<Option<Spawn>> {
         let Init {
-            channel,
-            children,
-            deadline,
-            ..
+            channel, children, ..
         } = self.init;
-        let mut paused = false;
-        // Without a network namespace, it is the guard that talks to the gate.
-        let mut link = self
-            .init
-            .link
-            .filter(|_| self.init.plan.backend == Backend::Namespaces);
-        loop {
-            let watched = [
-                Some(children.as_fd()),
-                Some(channel.as_fd()),
-                Some(*deadline),
-                link,
-            ];
-            let [child, word, late, asked] =
-                files::wait_readable(watched, paused.then_some(PAUSE_RENEWAL))?;
-            link = link.filter(|link| !asked || fumehood_egress::namespace::supply(*link));
-            if late {
-                return Ok(None);
-            }
-            if child && let Some(end) = self.reap(command, paused)? {
-                return Ok(Some(end));
-            }
-            if word {
-                match channel.receive()?.map(|(word, _)| word) {
-                    None => return Ok(None),
-                    Some(ToInit::Signal(number)) => self.forward(number, command),
-                    Some(ToInit::Pause) => paused = true,
-                    Some(ToInit::Resume) => {
-                        paused = false;
-                        self.tree.signal(Signal::CONT);
-                    }
-                    Some(ToInit::Mapped | ToInit::Join { .. } | ToInit::Start { .. }) => {}
+        let deadlines = self
+            .running
+            .values()
+            .flat_map(|it| &it.deadline)
+            .map(AsFd::as_fd);
+        let reports = self.reports.iter().map(|(reader, _)| reader.as_fd());
+        let watched = [children.as_fd(), channel.as_fd()]
+            .into_iter()
+            .chain(self.link)
+            .chain(reports)
+            .chain(deadlines);
+        let ready = files::readable_among(watched, self.is_paused.then_some(PAUSE_RENEWAL))?;
+        let is_late = |it: &Running| it.deadline.as_ref().is_some_and(|timer| ready.has(timer));
+        let late = Vec::from_iter(
+            self.running
+                .iter()
+                .filter(|(_, it)| is_late(it))
+                .map(|(id, _)| *id),
+        );
+        self.link =
+            (self.link).filter(|link| !ready.has(link) || fumehood_gate::namespace::supply(*link));
+        self.read_reports()?;
+        if ready.has(children) {
+            self.reap()?;
+        }
+        late.into_iter().try_for_each(|id| self.kill(id))?;
+        if ready.has(channel) && !self.is_over {
+            match channel.receive()?.ok_or(io::ErrorKind::UnexpectedEof)? {
+                ToInit::Spawn(spawn) => return Ok(Some(*spawn)),
+                ToInit::Kill(id) => self.kill(id)?,
+                ToInit::Signal(number) => self.forward(number),
+                ToInit::Pause => self.is_paused = true,
+                ToInit::Resume => {
+                    self.is_paused = false;
+                    self.tree.signal(Signal::CONT);
                 }
-            }
-            if paused {
-                self.tree.signal(Signal::STOP);
+                ToInit::Mapped | ToInit::Join { .. } => {}
             }
         }
-    }
-
-    /// Returns how the command ended, if it has.
-    fn reap(&self, command: Pid, paused: bool) -> io::Result<Option<FromInit>> {
-        self.init.children.next();
-        while let Some((pid, status)) =
-            rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)?
-        {
-            if pid != command {
-                continue;
-            }
-            let exited = status.exit_status().map(|code| FromInit::Exited { code });
-            if let Some(end) = exited.or(status
-                .terminating_signal()
-                .map(|signal| FromInit::Signaled { signal }))
-            {
-                return Ok(Some(end));
-            }
-            if let Some(signal) = status.stopping_signal().filter(|_| !paused) {
-                self.init.channel.send(&FromInit::Stopped { signal })?;
-            }
+        if self.is_paused {
+            self.tree.signal(Signal::STOP);
         }
         Ok(None)
     }
 
+    fn ended(&mut self, id: Id, exit: Exit, mut used: Used) -> io::Result<()> {
+        let Init { plan, channel, .. } = self.init;
+        self.running.remove(&id);
+        if !self.init.is_lasting() {
+            self.is_over = true;
+            self.tree.end()?;
+            used = Used::by_children();
+            if !matches!(exit, Exit::Killed) {
+                let send = |file| channel.send(&FromInit::Fetched(id, file));
+                fetch::send(&self.fetch, &plan.view.work(), &send)?;
+            }
+            self.init.leave_cgroups();
+        }
+        channel.send(&FromInit::Ended(id, exit, used))
+    }
+
+    fn command_of(&self, pid: i32) -> Option<(Id, &Running)> {
+        let mut all = self.running.iter().map(|(id, running)| (*id, running));
+        all.find(|(_, running)| running.pid.as_raw_pid() == pid)
+    }
+
+    fn read_reports(&mut self) -> io::Result<()> {
+        while let Some(report) = self
+            .reports
+            .as_ref()
+            .and_then(|(reader, _)| Report::read(reader.as_fd()))
+        {
+            if let Some((id, running)) = self.command_of(report.subreaper) {
+                let failed = |failure| running.launched.failed(self.init, id, failure);
+                self.ended(id, report.status.map_or_else(failed, exit_of), report.used)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn reap(&mut self) -> io::Result<()> {
+        self.init.children.next();
+        while let Ok(Some((pid, status))) =
+            rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
+        {
+            let is_subreaper = self.init.subreapers().contains_key(&pid.as_raw_pid());
+            let id = self.command_of(pid.as_raw_pid()).map(|(id, _)| id);
+            match (status.stopping_signal(), id) {
+                (Some(_), _) if self.is_paused => {}
+                (Some(_), _) if is_subreaper => {
+                    _ = rustix::process::kill_process(pid, Signal::CONT)
+                }
+                (Some(signal), Some(_)) => self.init.channel.send(&FromInit::Stopped { signal })?,
+                (None, _) if is_subreaper => {
+                    self.init.subreapers().remove(&pid.as_raw_pid());
+                    self.read_reports()?;
+                    // A command that kills its subreaper does not get out from under its deadline.
+                    if status.signaled() {
+                        self.kill_strays()?;
+                        id.map_or(Ok(()), |id| self.kill(id))?;
+                    }
+                }
+                (None, Some(id)) => {
+                    return self.ended(id, exit_of(status.as_raw()), Used::default());
+                }
+                (_, None) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn kill(&mut self, id: Id) -> io::Result<()> {
+        let Some(running) = self.running.get(&id) else {
+            return Ok(());
+        };
+        let before = Used::by_children();
+        if self.init.is_lasting() {
+            self.init.subreapers().remove(&running.pid.as_raw_pid());
+            self.kill_strays()?;
+        }
+        let mut used = Used::by_children();
+        used.cpu = used.cpu.saturating_sub(before.cpu);
+        self.ended(id, Exit::Killed, used)
+    }
+
+    /// Ends all that is not beneath a listed subreaper. What a walk misses comes to init as an orphan.
+    fn kill_strays(&self) -> io::Result<()> {
+        loop {
+            let mut strays =
+                tree::children(&self.tree.proc, rustix::process::getpid().as_raw_pid())?;
+            strays.retain(|pid| !self.init.subreapers().contains_key(pid));
+            if strays.is_empty() {
+                return Ok(());
+            }
+            for pid in self
+                .tree
+                .with_descendants(strays.clone())
+                .into_iter()
+                .filter_map(Pid::from_raw)
+            {
+                let _ = rustix::process::kill_process(pid, Signal::KILL);
+            }
+            for stray in strays.into_iter().filter_map(Pid::from_raw) {
+                rustix::process::waitpid(Some(stray), WaitOptions::empty())?;
+            }
+        }
+    }
+
     /// What a keyboard sends goes to the foreground job, and the rest to the command alone.
-    fn forward(&self, number: i32, command: Pid) {
+    fn forward(&self, number: i32) {
         let Some(signal) = Signal::from_named_raw(number) else {
             return;
         };
-        let _ = match &self.terminal {
-            _ if ![Signal::INT, Signal::QUIT].contains(&signal) => {
-                rustix::process::kill_process(command, signal)
-            }
-            Some(terminal) => {
-                let job = rustix::termios::tcgetpgrp(terminal).unwrap_or(command);
-                rustix::process::kill_process_group(job, signal)
-            }
-            None => match rustix::process::getpgid(Some(command)) {
-                // To `kill`, group 1 would mean every process.
-                Ok(group) if !group.is_init() => rustix::process::kill_process_group(group, signal),
-                _ => rustix::process::kill_current_process_group(signal),
-            },
+        let command_of = |running: &Running| match self.reports {
+            Some(_) => Pid::from_raw(
+                *tree::children(&self.tree.proc, running.pid.as_raw_pid())
+                    .ok()?
+                    .first()?,
+            ),
+            None => Some(running.pid),
         };
+        for command in self.running.values().filter_map(command_of) {
+            let _ = match &self.terminal {
+                _ if ![Signal::INT, Signal::QUIT].contains(&signal) => {
+                    rustix::process::kill_process(command, signal)
+                }
+                Some(terminal) => {
+                    let job = rustix::termios::tcgetpgrp(terminal).unwrap_or(command);
+                    rustix::process::kill_process_group(job, signal)
+                }
+                None => match rustix::process::getpgid(Some(command)) {
+                    // To `kill`, group 1 would mean every process.
+                    Ok(group) if !group.is_init() => {
+                        rustix::process::kill_process_group(group, signal)
+                    }
+                    _ => rustix::process::kill_current_process_group(signal),
+                },
+            };
+        }
     }
-}
-
-fn not_executed(plan: &Plan, error: &io::Error) -> Denial {
-    let program: String = plan
-        .invocation
-        .program
-        .to_string_lossy()
-        .chars()
-        .take(4096)
-        .collect();
-    let found = find_executable(&plan.invocation.program, &plan.search_path)
-        .is_some_and(|path| path.exists());
-    let word = shell_word(&program);
-    let (rule, fix) = match error.kind() {
-        io::ErrorKind::NotFound if found => (
-            "its interpreter or loader is not in the sandbox".into(),
-            "check its #! line, and grant the interpreter with --read".into(),
-        ),
-        io::ErrorKind::NotFound if program.contains('/') => (
-            "no such file is in the sandbox".into(),
-            format!("copy it in with `fumehood run {word}`, or grant its folder with --read"),
-        ),
-        io::ErrorKind::NotFound => (
-            "no such command is on the sandbox's PATH".into(),
-            "install it, or give its path".into(),
-        ),
-        _ => (
-            error.to_string(),
-            format!("check that {word} is an executable file"),
-        ),
-    };
-    Denial::new("execute", program.clone(), rule, fix)
 }

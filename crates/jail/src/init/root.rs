@@ -1,64 +1,37 @@
 //! Builds the sandbox's root, moves into it, and confirms it.
 
 use std::collections::btree_map::Entry;
+use std::ffi::CString;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
+use fumehood_plan::Plan;
+use fumehood_plan::mounts::{Mount, Source};
+use fumehood_plan::refusal::{Refusal, Step, confirm};
+use fumehood_plan::view::{NewFile, Origin, View};
 use fumehood_policy::{Control, ControlReport, State};
-use rustix::fs::{CWD, Mode, OFlags, StatVfsMountFlags};
+use fumehood_sys::{files, mount};
+use rustix::fs::{CWD, FileType, Mode, OFlags, StatVfsMountFlags};
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MoveMountFlags, UnmountFlags,
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MoveMountFlags, OpenTreeFlags,
+    UnmountFlags,
 };
 
-use super::{landlock, lockdown, masks};
+use super::{masks, privileges};
 use crate::identity::Identity;
-use crate::plan::view::{NewFile, Origin, View};
-use crate::plan::{Plan, Purpose, SCRATCH, account_files};
-use crate::refusal::{Refusal, Step, confirm};
 use crate::sources::{self, Trees};
-use crate::sys::{files, mount};
 
 const FILES: Control = Control::Filesystem;
-pub const DEVICES: &[&str] = &[
-    "/dev/null",
-    "/dev/zero",
-    "/dev/full",
-    "/dev/random",
-    "/dev/urandom",
-    "/dev/tty",
-];
-const OWN_LINKS: &[(&str, &str)] = &[
-    ("/dev/fd", "/proc/self/fd"),
-    ("/dev/stdin", "/proc/self/fd/0"),
-    ("/dev/stdout", "/proc/self/fd/1"),
-    ("/dev/stderr", "/proc/self/fd/2"),
-    ("/dev/ptmx", "pts/ptmx"),
-    ("/var/tmp", "../tmp"),
-];
 /// What is mounted over a file to blank it.
-const EMPTY: &str = "/dev/.empty";
+const EMPTY: &str = "dev/.empty";
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-/// Adds the second layer. Returns its rules too, if the kernel has Landlock.
-pub fn seal(plan: &Plan, host_root: OwnedFd) -> Result<(ControlReport, Option<OwnedFd>), Refusal> {
-    let (rules, evidence) = landlock::restrict(&plan.view, host_root)?.unzip();
-    let report = match evidence {
-        Some(evidence) => ControlReport::new(State::Enforced, "Landlock", evidence),
-        None => ControlReport::new(
-            State::Enforced,
-            "",
-            "no Landlock of ABI 2 or later is offered",
-        ),
-    };
-    Ok((report, rules))
-}
-
 /// Until the pivot, an absolute path is the host's and a relative one is the new root's.
-pub fn inside(path: &(impl AsRef<Path> + ?Sized)) -> &Path {
-    path.as_ref().strip_prefix("/").unwrap_or(path.as_ref())
+fn inside(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
 }
 
 /// Adds to `trees` the rest of the view. Call it with the caller's uid, which can pass through the
@@ -75,52 +48,47 @@ pub fn open_trees(view: &View, mut trees: Trees) -> Result<Trees, Refusal> {
     Ok(trees)
 }
 
-/// A new root with nothing of the host's in it, which is the working folder.
-pub struct Empty {
-    root: OwnedFd,
-    host_root: OwnedFd,
-}
-
-pub fn make_empty(plan: &Plan, identity: &Identity) -> Result<Empty, Refusal> {
-    let view = &plan.view;
+/// Runs the list, and moves this process into what it has made.
+///
+/// `trees` is asked once the host's folders are needed. `moved` is called once absolute paths lead into
+/// the new root, while the old is still to be detached, which is slow. It is given the old one, only to
+/// show that Landlock would refuse it.
+pub fn build(
+    plan: &Plan,
+    identity: &Identity,
+    trees: impl FnOnce() -> Result<Trees, Refusal>,
+    moved: impl FnOnce(OwnedFd),
+) -> Result<ControlReport, Refusal> {
+    let mounts = fumehood_plan::mounts::list(plan, identity.inside.uid, identity.inside.gid);
     let host_root = files::open(CWD, "/", OFlags::PATH).step(FILES, "open the host's root")?;
-    lockdown::assume(identity)?;
+    privileges::assume(identity)?;
 
-    let umask = rustix::process::umask(Mode::from(0o022));
+    // All that is created comes first, so that nothing can be created in a host folder.
+    let umask = rustix::process::umask(Mode::empty());
     let root = enter_empty_root()
         .step(FILES, "mount a new root")
         .map_err(Refusal::blocked)?;
-    mount_scratch(view, plan.ceilings.disk).step(Control::Disk, "mount the scratch")?;
-    mount_dev().step(FILES, "mount /dev")?;
-    mount_proc(plan, identity).step(Control::Processes, "mount /proc").map_err(|refusal| {
-        refusal.blocked().fix("parts of /proc are masked here, as in a container: unmask them, as with Docker's --security-opt systempaths=unconfined")
-    })?;
-    // All that is created comes first, so that nothing can be created in a host folder.
-    furnish(view, identity)?;
-    masks::prepare(&plan.rules)?;
+    for (number, mount) in mounts.iter().enumerate() {
+        create_target(mount, number)?;
+        mount_own(mount, identity)?;
+    }
+    with_parents(Path::new(EMPTY), make_empty_file)?;
     rustix::process::umask(umask);
     mount::make_read_only(&root).step(FILES, "make the root read-only")?;
-    Ok(Empty { root, host_root })
-}
 
-/// `moved` is called once absolute paths lead into the new root, while the old is still to be
-/// detached, which is slow. It is given the old one, only to show that Landlock would refuse it.
-pub fn fill(
-    Empty { root, host_root }: Empty,
-    plan: &Plan,
-    trees: Trees,
-    moved: impl FnOnce(OwnedFd),
-) -> Result<ControlReport, Refusal> {
-    let view = &plan.view;
-    for (path, tree) in &trees {
-        attach(tree, path).step(FILES, format_args!("mount {}", path.display()))?;
-    }
-    let masked = masks::apply(&plan.rules)?;
-    // The names of the caller's keys show there.
-    let keys = Some(Path::new("/proc/keys")).filter(|keys| inside(keys).exists());
-    for path in view.blanks.iter().map(AsRef::as_ref).chain(keys) {
-        rustix::mount::mount_bind(inside(EMPTY), inside(path))
-            .step(FILES, format_args!("blank {}", path.display()))?;
+    let (trees, mut masked) = (trees()?, Vec::new());
+    for (number, mount) in mounts.iter().enumerate() {
+        let target = &*mount.target;
+        let attached = match (&mount.source, trees.get(target)) {
+            (Source::Host(_), Some(tree)) => attach(tree, target),
+            (Source::Blank, _) => attach_own(Path::new(EMPTY), target),
+            (Source::Mask(_), _) => match attach_own(&masks::place(number), target) {
+                Err(_) if masks::is_out_of_reach(inside(target)) => Ok(()),
+                attached => attached.map(|()| masked.push(target)),
+            },
+            _ => Ok(()),
+        };
+        attached.step(FILES, format_args!("mount {}", target.display()))?;
     }
 
     // The old root ends up on top of the new one, from where it is detached.
@@ -129,12 +97,67 @@ pub fn fill(
     rustix::mount::unmount(".", UnmountFlags::DETACH).step(FILES, "detach the host's root")?;
     rustix::process::chdir(&plan.directory)
         .step(FILES, format_args!("enter {}", plan.directory.display()))?;
-    let evidence = read_back(&root, view, &trees, &masked)?;
+    let evidence = read_back(&root, &plan.view, &trees, &masked)?;
     Ok(ControlReport::new(
         State::Enforced,
         "a mount namespace",
         evidence,
     ))
+}
+
+fn create_target(mount: &Mount<'_>, number: usize) -> Result<(), Refusal> {
+    let place = inside(&mount.target);
+    match &mount.source {
+        Source::Blank => Ok(()),
+        Source::Mask(hidden) => {
+            with_parents(&masks::place(number), |mask| masks::make(mask, hidden))
+        }
+        Source::File(file) => create(file, place),
+        Source::Link(target) => {
+            with_parents(place, |link| std::os::unix::fs::symlink(target, link))
+        }
+        Source::Folder { mode } => with_parents(place, |place| make_folder(place, *mode)),
+        Source::Shared { is_dir: false } => with_parents(place, make_empty_file),
+        Source::Host(bind) if !bind.is_dir() => with_parents(place, make_empty_file),
+        _ => with_parents(place, |place| make_folder(place, 0o755)),
+    }
+}
+
+/// Mounts what holds no folder of the host's.
+fn mount_own(mount: &Mount<'_>, identity: &Identity) -> Result<(), Refusal> {
+    let (target, place) = (&*mount.target, inside(&mount.target));
+    let new = |kind, flags, options: String| {
+        let options = CString::new(options).unwrap_or_default();
+        rustix::mount::mount(kind, place, kind, flags, options.as_c_str())
+    };
+    let doing = format_args!("mount {}", target.display());
+    match mount.source {
+        Source::Tmpfs { bytes } => {
+            // Empty files cost memory but no space, so they have a limit of their own. 0 is none.
+            let inodes = bytes.map_or(0, |size| (size / 1024).clamp(4096, 1 << 30));
+            let options = format!("mode=755,size={},nr_inodes={inodes}", bytes.unwrap_or(0));
+            new("tmpfs", INERT, options).step(Control::Disk, doing)
+        }
+        Source::Devpts => {
+            let options = "newinstance,ptmxmode=666,mode=620,max=256".into();
+            new("devpts", MountFlags::NOSUID | MountFlags::NOEXEC, options).step(FILES, doing)
+        }
+        Source::Proc => {
+            let mut flags = INERT | MountFlags::NOEXEC;
+            // Root needs no capability to write to /proc/sys.
+            flags.set(MountFlags::RDONLY, identity.is_host_root);
+            new("proc", flags, String::new()).step(Control::Processes, doing).map_err(|refusal| {
+                refusal.blocked().fix("parts of /proc are masked here, as in a container: unmask them, as with Docker's --security-opt systempaths=unconfined")
+            })
+        }
+        Source::Alias(folder) => {
+            rustix::mount::mount_bind(inside(folder), place).step(FILES, doing)
+        }
+        Source::Shared { .. } => {
+            rustix::mount::mount_bind_recursive(target, place).step(FILES, doing)
+        }
+        _ => Ok(()),
+    }
 }
 
 fn enter_empty_root() -> io::Result<OwnedFd> {
@@ -149,68 +172,18 @@ fn enter_empty_root() -> io::Result<OwnedFd> {
     if rustix::fs::stat(".")?.st_dev != rustix::fs::fstat(&root)?.st_dev {
         return Err(io::Error::other("the working folder did not change"));
     }
-    for folder in [
-        "/dev", "/dev/pts", "/dev/shm", "/etc", "/proc", "/tmp", "/var", SCRATCH,
-    ] {
-        fs::create_dir(inside(folder))?;
-    }
     Ok(root)
 }
 
-fn mount_scratch(view: &View, size: Option<u64>) -> io::Result<()> {
-    // Empty files cost memory but no space, so they have a limit of their own. 0 is none.
-    let inodes = size.map_or(0, |size| (size / 1024).clamp(4096, 1 << 30));
-    let options = format!("mode=755,size={},nr_inodes={inodes}", size.unwrap_or(0));
-    rustix::mount::mount(
-        "tmpfs",
-        inside(SCRATCH),
-        "tmpfs",
-        INERT,
-        std::ffi::CString::new(options)?.as_c_str(),
-    )?;
-    fs::create_dir(inside(&view.home()))?;
-    fs::create_dir(inside(&view.work()))?;
-    for (name, place) in [("tmp", "/tmp"), ("shm", "/dev/shm")] {
-        let folder = inside(SCRATCH).join(name);
-        fs::create_dir(&folder)?;
-        rustix::fs::chmod(&folder, Mode::from(0o1777))?;
-        rustix::mount::mount_bind(&folder, inside(place))?;
-    }
-    Ok(())
-}
-
-fn mount_dev() -> io::Result<()> {
-    for device in DEVICES {
-        make_empty_file(inside(device))?;
-        rustix::mount::mount_bind(*device, inside(device))?;
-    }
-    make_empty_file(inside(EMPTY))?;
-    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
-    Ok(rustix::mount::mount(
-        "devpts",
-        "dev/pts",
-        "devpts",
-        flags,
-        c"newinstance,ptmxmode=666,mode=620,max=256",
-    )?)
-}
-
-fn mount_proc(plan: &Plan, identity: &Identity) -> io::Result<()> {
-    // A template stays above its jobs' pid namespaces, in the host's.
-    if plan.purpose == Purpose::Template {
-        return Ok(rustix::mount::mount_bind_recursive("/proc", "proc")?);
-    }
-    let mut flags = INERT | MountFlags::NOEXEC;
-    // Root needs no capability to write to /proc/sys.
-    flags.set(MountFlags::RDONLY, identity.is_host_root);
-    Ok(rustix::mount::mount("proc", "proc", "proc", flags, None)?)
+fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
+    Ok(rustix::fs::mkdir(path, Mode::from(mode))?)
 }
 
 fn make_empty_file(path: &Path) -> io::Result<()> {
     Ok(rustix::fs::mknodat(
         CWD,
         path,
-        rustix::fs::FileType::RegularFile,
+        FileType::RegularFile,
         Mode::from(0o444),
         0,
     )?)
@@ -221,7 +194,11 @@ fn with_parents(place: &Path, create: impl Fn(&Path) -> io::Result<()>) -> Resul
     match (create(place), place.parent()) {
         (Err(error), _) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
-            fs::create_dir_all(parent).and_then(|()| create(place))
+            fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o755)
+                .create(parent)
+                .and_then(|()| create(place))
         }
         (created, _) => created,
     }
@@ -242,39 +219,13 @@ pub fn create(file: &NewFile, place: &Path) -> Result<(), Refusal> {
     })
 }
 
-/// Creates files, mount points and, last so that none is followed, links.
-fn furnish(view: &View, identity: &Identity) -> Result<(), Refusal> {
-    let accounts = account_files(identity.inside.uid, identity.inside.gid, &view.home());
-    for file in view.files.iter().chain(&accounts) {
-        create(file, inside(&file.path))?;
-    }
-    for (path, bind) in &view.binds {
-        with_parents(inside(path), |path| {
-            if bind.metadata.is_dir() {
-                fs::create_dir(path)
-            } else {
-                make_empty_file(path)
-            }
-        })?;
-    }
-    let own_links = OWN_LINKS
-        .iter()
-        .map(|(link, target)| (Path::new(link), Path::new(target)));
-    for (link, target) in view
-        .links
-        .iter()
-        .map(|(link, target)| (link.as_path(), target.as_path()))
-        .chain(own_links)
-    {
-        with_parents(inside(link), |link| {
-            std::os::unix::fs::symlink(target, link)
-        })?;
-    }
-    Ok(())
+fn attach_own(file: &Path, target: &Path) -> io::Result<()> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    attach(&rustix::mount::open_tree(CWD, file, flags)?, target)
 }
 
-pub fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
-    let target = sources::open_without_links(CWD, inside(path))?;
+fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
+    let target = files::open_without_links(CWD, inside(path))?;
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(rustix::mount::move_mount(tree, "", target, "", flags)?)
 }
@@ -307,7 +258,7 @@ fn read_back(
     let mut writable = 0;
     for ((path, bind), tree) in view.binds.iter().zip(trees.values()) {
         let seen = examine(path)?;
-        let same = (seen.dev(), seen.ino()) == (bind.metadata.dev(), bind.metadata.ino());
+        let same = (seen.dev(), seen.ino()) == bind.inode;
         confirm(
             FILES,
             same,

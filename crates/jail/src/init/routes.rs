@@ -4,12 +4,12 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use fumehood_egress::{OWN_V4, OWN_V6, namespace};
+use fumehood_gate::{OWN_V4, OWN_V6, namespace};
 use fumehood_policy::{Control, Network};
 use rustix::net::{AddressFamily, SocketType};
 
-use crate::refusal::{Refusal, Step};
-use crate::sys::net::{self, LOOPBACK_INDEX};
+use fumehood_plan::refusal::{Refusal, Step};
+use fumehood_sys::net::{self, LOOPBACK_INDEX};
 
 /// Call it only in a network namespace that is confirmed to be the sandbox's own.
 pub fn lead_to_gate(link: BorrowedFd<'_>, network: &Network) -> Result<(), Refusal> {

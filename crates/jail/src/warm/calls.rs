@@ -11,13 +11,12 @@ use fumehood_policy::Control;
 use rustix::fs::CWD;
 use syscalls::Sysno;
 
-use super::NAMESPACES;
-use crate::identity::{Identity, Kind};
-use crate::plan::Plan;
-use crate::refusal::{Refusal, Step, confirm};
-use crate::seccomp;
-use crate::sys::files;
-use crate::sys::seccomp::Probe;
+use crate::identity::Identity;
+use crate::protocol::Walls;
+use fumehood_plan::Plan;
+use fumehood_plan::refusal::{Refusal, Step, confirm};
+use fumehood_sys::files;
+use fumehood_sys::seccomp::Probe;
 
 /// The fork's socket. The descriptors sent with it follow, in order.
 const SOCKET: i64 = 3;
@@ -51,8 +50,8 @@ impl Calls {
             words: Vec::new(),
             expected: Vec::new(),
         };
-        let streams = SOCKET + 1 + NAMESPACES.len() as i64;
-        let layer = streams + 3;
+        let null = SOCKET + 1 + Walls::NAMESPACES.len() as i64;
+        let layer = null + 1;
         let entrances = layer + i64::from(sent.has_layer);
         // No rule covers the template's root, so it will show whether Landlock holds.
         let (old_root, slash) = (entrances + sent.entrances as i64, calls.place(b"/"));
@@ -72,19 +71,14 @@ impl Calls {
                 &[entrance, itself, 1],
             );
         }
-        for namespace in SOCKET + 2..streams {
+        for namespace in SOCKET + 2..null {
             calls.make("enter a namespace", Sysno::setns, &[namespace]);
         }
         calls.give_up_privileges(identity, sent.limits)?;
         let directory = calls.place_path(&plan.directory);
         calls.make("enter the working folder", Sysno::chdir, &[directory]);
         for place in 0..3 {
-            calls.expect(
-                place,
-                "replace a stream",
-                Sysno::dup3.id(),
-                &[streams + place, place],
-            );
+            calls.expect(place, "replace a stream", Sysno::dup3.id(), &[null, place]);
         }
         if sent.has_layer {
             calls.make("apply Landlock", Sysno::landlock_restrict_self, &[layer]);
@@ -110,9 +104,6 @@ impl Calls {
         identity: &Identity,
         limits: &[(u32, u64)],
     ) -> Result<(), Refusal> {
-        if !matches!(identity.kind, Kind::Own(_)) {
-            self.make("leave its groups", Sysno::setgroups, &[]);
-        }
         self.make(
             "change gid",
             Sysno::setresgid,
@@ -149,7 +140,7 @@ impl Calls {
     }
 
     fn install_filter(&mut self, plan: &Plan) {
-        let filter = seccomp::built_in(plan.filter_options());
+        let filter = plan.filter();
         let instructions = self.place(&Vec::from_iter(filter.iter().flat_map(|it| it.to_bytes())));
         // A `sock_fprog`.
         let length = (filter.len() as u16).to_ne_bytes();

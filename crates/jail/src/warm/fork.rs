@@ -1,6 +1,7 @@
 //! Asks the template for a fork, and confirms that it stands where init does.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -10,13 +11,14 @@ use fumehood_policy::{Control, ControlReport, State};
 use rustix::fs::{AtFlags, OFlags, Stat};
 
 use super::calls::{Calls, Sent};
-use super::{NAMESPACES, Template};
+use super::template::Template;
 use crate::cgroup::Cgroups;
-use crate::channel::{self, FromInit};
 use crate::identity::Identity;
-use crate::plan::Plan;
-use crate::refusal::{Refusal, Step, confirm};
-use crate::sys::files;
+use crate::protocol::{Fork, FromInit, Walls};
+use fumehood_plan::refusal::{Refusal, Step, confirm};
+use fumehood_plan::{Plan, environment};
+use fumehood_sys::channel::{self, Fd};
+use fumehood_sys::files;
 
 const PROCESSES: Control = Control::Processes;
 /// After this the template counts as stuck, and the job runs cold.
@@ -34,42 +36,33 @@ const AS_FOR_INIT: &[&str] = &[
     "CapAmb:",
     "NoNewPrivs:",
     "Seccomp:",
-    "Seccomp_filters:",
 ];
 
 /// A fork that is making its calls.
 pub struct Entering {
     socket: UnixStream,
     calls: Calls,
-    namespaces: Vec<OwnedFd>,
-    has_layer: bool,
-}
-
-/// A fork that is confirmed, and waits for its arguments.
-pub struct Fork {
-    /// As the sandbox sees it.
-    pub pid: i32,
-    pub socket: OwnedFd,
+    namespaces: Vec<Fd>,
     has_layer: bool,
 }
 
 impl Template {
-    pub fn fork_into(
+    pub(crate) fn fork_into(
         &self,
-        (word, mut walls): (FromInit, Vec<OwnedFd>),
+        message: FromInit,
         plan: &Plan,
         identity: &Identity,
         cgroups: &Cgroups,
     ) -> Result<Entering, Refusal> {
-        let FromInit::Walls { limits } = word else {
+        let FromInit::Walls(walls) = message else {
             return Err(Refusal::of(PROCESSES, "init's walls did not arrive"));
         };
         let entrances = cgroups.all_entrances()?;
-        let has_layer = walls.len() > NAMESPACES.len() + 3;
+        let has_layer = walls.landlock.is_some();
         let sent = Sent {
             has_layer,
             entrances: entrances.len(),
-            limits: &limits,
+            limits: &walls.limits,
         };
         let calls = Calls::to_enter(self.buffer, plan, identity, &sent)?;
         let ask = || {
@@ -77,17 +70,22 @@ impl Template {
             socket.set_read_timeout(Some(PATIENCE))?;
             // It is there whole before the fork reads, and the template never does.
             socket.write_all(&calls.image())?;
-            let rest = walls.iter().chain(&entrances).map(AsFd::as_fd);
+            let rest = (walls
+                .namespaces
+                .iter()
+                .chain([&walls.null])
+                .chain(&walls.landlock)
+                .chain(&entrances))
+            .map(AsFd::as_fd);
             let descriptors = Vec::from_iter([its_end.as_fd()].into_iter().chain(rest));
             channel::send_bytes(&self.requests, b"\0", &descriptors)?;
             io::Result::Ok(socket)
         };
         let socket = ask().step(PROCESSES, "reach the template")?;
-        walls.truncate(NAMESPACES.len());
         Ok(Entering {
             socket,
             calls,
-            namespaces: walls,
+            namespaces: walls.namespaces,
             has_layer,
         })
     }
@@ -95,27 +93,37 @@ impl Template {
 
 impl Entering {
     /// `proc` is the sandbox's own. No waiver applies: a job whose fork fails here runs cold.
-    pub fn confirm(mut self, proc: &OwnedFd) -> Result<Fork, Refusal> {
+    pub fn confirm(
+        mut self,
+        plan: &Plan,
+        proc: &OwnedFd,
+        reports: &mut BTreeMap<Control, ControlReport>,
+    ) -> Result<Fork, Refusal> {
         let mut answer = vec![0; self.calls.count() * size_of::<i64>()];
         (self.socket.read_exact(&mut answer)).step(PROCESSES, "hear from the template's fork")?;
         let results = answer.as_chunks().0.iter().copied().map(i64::from_ne_bytes);
         self.calls.judge(&Vec::from_iter(results))?;
         let pid = only_companion(proc).step(PROCESSES, "find the template's fork")?;
         let difference =
-            (self.difference(proc, pid)).step(PROCESSES, "examine the template's fork")?;
+            (self.difference(plan, proc, pid)).step(PROCESSES, "examine the template's fork")?;
         let problem = format_args!(
             "the fork is not as it should be in {}",
             difference.unwrap_or_default()
         );
         confirm(PROCESSES, difference.is_none(), problem)?;
+        self.testify(plan, reports);
         Ok(Fork {
             pid,
-            socket: self.socket.into(),
-            has_layer: self.has_layer,
+            socket: Fd(self.socket.into()),
         })
     }
 
-    fn difference(&self, proc: &OwnedFd, pid: i32) -> io::Result<Option<&'static str>> {
+    fn difference(
+        &self,
+        plan: &Plan,
+        proc: &OwnedFd,
+        pid: i32,
+    ) -> io::Result<Option<&'static str>> {
         let folder = files::open(proc, pid.to_string(), OFlags::PATH)?;
         let both = |name| {
             io::Result::Ok((
@@ -132,6 +140,17 @@ impl Entering {
         for key in ["PPid:", "Threads:"] {
             checks.push((key, files::number_after(&status, key) == Some(1)));
         }
+        // The template's own, and then the sandbox's.
+        let [own, wanted] =
+            [&status, &of_init].map(|text| files::number_after(text, "Seccomp_filters:"));
+        checks.push((
+            "its filters",
+            own.is_some() && own == wanted.map(|count| count + 1),
+        ));
+        checks.push((
+            "its environment",
+            has_environment(plan, &files::read(&folder, "environ")?),
+        ));
         for name in ["limits", "cgroup"] {
             checks.push((name, both(name).map(|(own, wanted)| own == wanted)?));
         }
@@ -139,7 +158,7 @@ impl Entering {
             let seen = rustix::fs::statat(&folder, link, AtFlags::empty())?;
             io::Result::Ok((seen.st_dev, seen.st_ino) == (wanted.st_dev, wanted.st_ino))
         };
-        for (kind, namespace) in NAMESPACES.iter().zip(&self.namespaces) {
+        for (kind, namespace) in Walls::NAMESPACES.iter().zip(&self.namespaces) {
             checks.push((
                 kind,
                 leads_to(&format!("ns/{kind}"), rustix::fs::fstat(namespace)?)?,
@@ -170,14 +189,26 @@ fn only_companion(proc: &OwnedFd) -> io::Result<i32> {
     Err(io::Error::other("it is not alone with init"))
 }
 
-impl Fork {
+/// The template has one more entry on its `PYTHONPATH`, which it takes off again before any import.
+fn has_environment(plan: &Plan, seen: &str) -> bool {
+    let planned = plan
+        .environment
+        .iter()
+        .filter(|it| environment::split(it).0 != "PYTHONPATH");
+    let seen = seen
+        .split_terminator('\0')
+        .filter(|it| !it.starts_with("PYTHONPATH="));
+    BTreeSet::from_iter(seen.map(Cow::from)) == planned.map(|it| it.to_string_lossy()).collect()
+}
+
+impl Entering {
     /// Adds what was seen of the fork to what was seen of init.
-    pub fn testify(&self, reports: &mut BTreeMap<Control, ControlReport>) {
+    fn testify(&self, plan: &Plan, reports: &mut BTreeMap<Control, ControlReport>) {
         for (control, report) in reports.iter_mut().filter(|(_, it)| it.state != State::Off) {
             report.evidence += match control {
                 Control::Identity => "; the fork's ids read as init's",
                 Control::Privileges => {
-                    "; the fork's capabilities and NoNewPrivs read as init's, and it held only its streams and the socket that it closes before the job"
+                    "; the fork's capabilities and NoNewPrivs read as init's, and it held only /dev/null and the socket that it closes before the job"
                 }
                 Control::Filesystem if self.has_layer => {
                     "; the fork has init's mount namespace and root, and Landlock refused its probe"
@@ -185,17 +216,22 @@ impl Fork {
                 Control::Filesystem => "; the fork has init's mount namespace and root",
                 Control::Network => "; the fork is in init's network namespace",
                 Control::Syscalls => {
-                    "; the fork has as many filters as init, and its probes were answered alike"
+                    "; the fork has init's number of filters beside the template's, and its probes were answered alike"
                 }
                 Control::Processes => {
                     "; the fork is init's child, in init's namespaces, and alone there with it"
                 }
-                Control::Environment => "; the template was started with the same variables",
+                Control::Environment => "; the fork's /proc entry lists just those variables",
                 Control::Memory | Control::Tasks | Control::Cpu | Control::Disk => {
                     "; the fork's cgroups and rlimits read as init's"
                 }
                 _ => "",
             };
+            if *control == Control::Filesystem && !plan.view.grants_with_writable_fifos().is_empty()
+            {
+                let missed = "writes to a FIFO that the host has made in a read grant since the sandbox was built";
+                report.misses.push(missed.into());
+            }
         }
     }
 }

@@ -26,6 +26,8 @@ from types import FrameType, ModuleType
 SOCKET = 3
 PID_NAMESPACE = 4
 MOST_DESCRIPTORS = 24
+FIRST_ARGUMENT_BYTES = 4096
+STREAMS = struct.Struct("3i")
 CALL = struct.Struct("7q")
 RETURNS = {number for name, number in opcode.opmap.items() if name.startswith("RETURN_")}
 COMMON_MODULES = "bisect collections copy functools heapq itertools math random re string typing"
@@ -128,10 +130,15 @@ def await_job() -> None:
     if "threading" in sys.modules:
         # Before Python 3.13 a fork keeps its parent's.
         sys.modules["threading"].main_thread()._native_id = _thread.get_native_id()
-    words = b"".join(iter(lambda: os.read(SOCKET, 4096), b"")).split(b"\0")[:-1]
-    if not words:
+    sock = _socket.socket(fileno=SOCKET)
+    text, control, _, _ = sock.recvmsg(FIRST_ARGUMENT_BYTES, _socket.CMSG_SPACE(STREAMS.size))
+    if not control:
         os._exit(125)
-    os.close(SOCKET)
+    for place, stream in enumerate(STREAMS.unpack(control[0][2])):
+        os.dup2(stream, place)
+        os.close(stream)
+    words = (text + b"".join(iter(lambda: sock.recv(4096), b""))).split(b"\0")[:-1]
+    sock.close()
     arguments = [os.fsdecode(word) for word in words[1:]]
     sys.argv += arguments
     getattr(sys, "orig_argv", []).extend(arguments)

@@ -6,7 +6,7 @@ use std::num::NonZeroU16;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::{Fault, PathResolver, at, unplaced};
+use super::fault::{Fault, PathResolver, at, unplaced};
 use crate::network::{HostRule, Network, check_reachable, groups};
 
 type Entries = Vec<Spanned<String>>;

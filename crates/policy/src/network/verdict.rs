@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use super::Network;
 use super::address::{Realm, forms};
 use super::host::{Host, HostRule, Name, Pattern};
-use crate::proposal::Remedy;
+use super::settings::Network;
 use crate::receipt::Denial;
+use crate::remedy::Remedy;
 use crate::text::shell_word;
 
 /// Why a host may not be reached.

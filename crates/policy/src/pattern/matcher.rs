@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Component, Path};
 
 use super::sieve::Sieve;
-use super::{Part, Pattern};
+use super::syntax::{Part, Pattern};
 
 /// Whose a rule is. A later tier beats an earlier one, and within one a later rule does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

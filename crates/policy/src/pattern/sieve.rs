@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use super::Part;
+use super::syntax::Part;
 
 /// A bit for the first two bytes of each pattern, or else its last two.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

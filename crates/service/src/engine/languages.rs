@@ -62,7 +62,7 @@ impl Languages {
     pub fn load(file: Option<&Path>) -> Result<Self, String> {
         let mut all = parse(include_str!("languages.toml"))?;
         if let Some(path) = file {
-            let text = fumehood::internal::read_text(path, MAX_POLICY_BYTES);
+            let text = fumehood_plan::planted::read_text(path, MAX_POLICY_BYTES);
             let own = text
                 .map_err(|error| error.to_string())
                 .and_then(|text| parse(&text));

@@ -4,6 +4,7 @@ mod languages;
 mod paths;
 mod pool;
 mod printed;
+mod sandboxes;
 mod session;
 mod steps;
 mod version;
@@ -11,28 +12,24 @@ mod warm;
 
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use fumehood::internal::{Job, Nursery, Program, Sandbox};
-use fumehood_policy::{Backend, Limits, Outcome, Policy, Receipt, Size};
-use tokio::sync::{RwLock, Semaphore, mpsc, oneshot};
+use fumehood_jail::cgroup::ParentCgroup;
+use fumehood_policy::{Backend, Outcome, Policy, Size};
+use fumehood_runtime::spawner::Spawner;
+use tokio::sync::{RwLock, Semaphore, oneshot};
 
 use crate::Log;
-use crate::task::{Chunk, Done, Error, Runtime, Task};
+use crate::task::{Done, Error, Runtime, Task};
 pub use languages::Languages;
-use pool::{Pool, Shape};
+use pool::Pool;
+pub use printed::Live;
+use sandboxes::{PYTHON, Sandboxes};
 use session::Session;
-use warm::Warm;
 
 pub const MAX_JOBS: usize = 1024;
 /// Output is held in memory, so it has a limit even if the policy sets none.
 const OUTPUT: Size = Size::mebibytes(16);
-/// The one language that has a template.
-const PYTHON: &str = "python";
-
-/// Receives a program's output as it comes. The output limit bounds what can pile up in it.
-pub type Live = mpsc::UnboundedSender<Chunk>;
 
 pub struct Settings {
     /// The ceiling.
@@ -45,16 +42,12 @@ pub struct Settings {
 }
 
 pub struct Engine {
-    pub policy: Policy,
-    pub languages: Languages,
+    pub sandboxes: Sandboxes,
     pub jobs: usize,
     slots: Arc<Semaphore>,
     /// Held for reading by each thread that still has a sandbox to take down.
     busy: Arc<RwLock<()>>,
-    pool: Pool,
-    warm: Arc<Warm>,
-    nursery: std::sync::Mutex<Option<Nursery>>,
-    nursery_path: Option<std::path::PathBuf>,
+    cgroup: std::sync::Mutex<Option<ParentCgroup>>,
     log: Log,
 }
 
@@ -91,8 +84,8 @@ impl Engine {
                 .or_else(|| std::env::var_os("PATH"))
                 .unwrap_or("/usr/bin:/bin".into()),
         );
-        let nursery = Nursery::for_many_runs(std::mem::take(&mut policy.systemd_scope));
-        let mut engine = Self {
+        let cgroup = ParentCgroup::for_many_runs(std::mem::take(&mut policy.systemd_scope));
+        let sandboxes = Sandboxes {
             // What a pattern hides is settled when the walls are built, and must not be old news.
             pool: Pool::new(if policy.has_agent_patterns() || !policy.hide.is_empty() {
                 0
@@ -101,15 +94,19 @@ impl Engine {
             }),
             policy,
             languages,
+            spawner: Spawner::default(),
+            warm: Arc::default(),
+            parent_cgroup: cgroup.as_ref().map(|cgroup| cgroup.path.clone()),
+        };
+        let mut engine = Self {
+            sandboxes,
             jobs,
             slots: Arc::new(Semaphore::new(jobs)),
             busy: Arc::default(),
-            warm: Arc::default(),
-            nursery_path: nursery.as_ref().map(|nursery| nursery.path.clone()),
-            nursery: nursery.into(),
+            cgroup: cgroup.into(),
             log,
         };
-        engine.policy.backend = engine.try_a_sandbox()?;
+        engine.sandboxes.policy.backend = engine.try_a_sandbox()?;
         if settings.is_warm {
             engine.warm_up(settings.preload)?;
         }
@@ -118,7 +115,7 @@ impl Engine {
 
     fn try_a_sandbox(&self) -> Result<Backend, String> {
         let (cancel, _never) = io::pipe().map_err(|error| error.to_string())?;
-        let tried = Session::new(self, cancel.as_fd(), None).command(&["true".into()]);
+        let tried = Session::new(&self.sandboxes, cancel.as_fd(), None).command(&["true".into()]);
         let receipt = tried.map_err(|error| error.to_string())?.receipt;
         match receipt.outcome {
             Outcome::Refused { reason } => Err(format!("refused to serve: {reason}")),
@@ -127,7 +124,7 @@ impl Engine {
     }
 
     fn warm_up(&self, preload: Vec<String>) -> Result<(), String> {
-        let python = match self.languages.find(PYTHON) {
+        let python = match self.sandboxes.languages.find(PYTHON) {
             Ok((_, python)) => python,
             Err(_) if preload.is_empty() => return Ok(()),
             Err(error) => return Err(format!("cannot preload: {error}")),
@@ -136,81 +133,37 @@ impl Engine {
             (self.log)("Python will start afresh for each job: its command has options");
             return Ok(());
         };
-        let shape = self.shape(self.policy.limits, program, true);
-        let job = Job {
-            arguments: vec![python.file.clone().into()],
-            ..self.job(&shape)
-        };
-        self.warm.start(job, preload, self.log)?;
+        let shape = self
+            .sandboxes
+            .shape(self.sandboxes.policy.limits, program, true);
+        let words = vec![program.into(), python.file.clone().into()];
+        self.sandboxes
+            .warm
+            .start(self.sandboxes.policy_for(&shape), words, preload, self.log)?;
         // A job whose fork is refused runs cold without a word, so a lasting cause is told now.
-        if let Ok(trial) = self.make(&self.job(&shape), true)
-            && let Ok(Some(Receipt {
-                outcome: Outcome::Refused { reason },
-                ..
-            })) = trial.await_confirmation()
+        if let Ok(trial) = self
+            .sandboxes
+            .make(self.sandboxes.policy_for(&shape), &shape, true)
+            && let Ok(Err(refusal)) = trial.await_confirmation()
+            && let Outcome::Refused { reason } = refusal.outcome
         {
             (self.log)(&format!(
                 "Python will start afresh for each job: {}",
                 reason.lines().next().unwrap_or_default()
             ));
-            self.warm.finish();
+            self.sandboxes.warm.finish();
         }
         for _ in 0..self.jobs.min(2) {
-            self.make_ahead(shape.clone());
+            self.sandboxes.make_ahead(shape.clone());
         }
         Ok(())
     }
 
     pub fn is_python(&self, language: &str) -> bool {
-        self.languages
+        self.sandboxes
+            .languages
             .find(language)
             .is_ok_and(|(name, _)| name == PYTHON)
-    }
-
-    fn shape(&self, limits: Limits, program: &str, is_warm: bool) -> Shape {
-        let granted = self.policy.read.iter().chain(&self.policy.write);
-        Shape {
-            limits: Limits {
-                timeout: None,
-                ..limits
-            },
-            program: program.into(),
-            is_warm,
-            grants: granted
-                .map(|path| path.metadata().ok().map(|it| (it.dev(), it.ino())))
-                .collect(),
-        }
-    }
-
-    fn job(&self, shape: &Shape) -> Job {
-        Job {
-            policy: Policy {
-                limits: shape.limits,
-                ..self.policy.clone()
-            },
-            program: Program::Command(shape.program.clone().into()),
-            arguments: Vec::new(),
-            transcript: None,
-            on_denial: None,
-        }
-    }
-
-    fn make(&self, job: &Job, is_warm: bool) -> io::Result<Sandbox> {
-        let template = is_warm.then(|| self.warm.template().ok_or(io::ErrorKind::NotFound));
-        Sandbox::make(
-            job,
-            self.nursery_path.as_deref(),
-            template.transpose()?.as_deref(),
-        )
-    }
-
-    /// Returns any sandbox that had to make room.
-    fn make_ahead(&self, shape: Shape) -> Option<Sandbox> {
-        let sandbox = self
-            .pool
-            .is_kept()
-            .then(|| self.make(&self.job(&shape), shape.is_warm))?;
-        self.pool.add(shape, sandbox.ok()?)
     }
 
     /// Waits its turn, which no limit counts. Dropping the future kills the job.
@@ -239,7 +192,7 @@ impl Engine {
         let (answer, answered) = oneshot::channel();
         let engine = self.clone();
         tokio::task::spawn_blocking(move || {
-            let mut session = Session::new(&engine, cancel.as_fd(), live);
+            let mut session = Session::new(&engine.sandboxes, cancel.as_fd(), live);
             let _ = answer.send(work(&mut session));
             session.replace_sandboxes();
             drop(slot);
@@ -253,8 +206,9 @@ impl Engine {
     pub fn finish(&self) {
         self.slots.close();
         let _idle = self.busy.blocking_write();
-        self.pool.clear();
-        self.warm.finish();
-        drop(self.nursery.lock().map(|mut nursery| nursery.take()));
+        self.sandboxes.pool.clear();
+        self.sandboxes.spawner.finish();
+        self.sandboxes.warm.finish();
+        drop(self.cgroup.lock().map(|mut cgroup| cgroup.take()));
     }
 }

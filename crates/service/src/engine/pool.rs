@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use fumehood::internal::Sandbox;
 use fumehood_policy::Limits;
+use fumehood_runtime::handle::Sandbox;
 
 /// An older one may show system files that have been replaced since.
 const FRESH_FOR: Duration = Duration::from_secs(60);

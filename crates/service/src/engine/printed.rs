@@ -2,8 +2,12 @@
 
 use encoding_rs::{Decoder, UTF_8};
 
-use super::Live;
+use tokio::sync::mpsc;
+
 use crate::task::Chunk;
+
+/// Receives a program's output as it comes. The output limit bounds what can pile up in it.
+pub type Live = mpsc::UnboundedSender<Chunk>;
 
 pub struct Printed {
     stdout: Decoder,

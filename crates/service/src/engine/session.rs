@@ -5,12 +5,17 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use fumehood::internal::{Delivery, Finished, Job, Sandbox, scan_delivered, scan_refusal};
+use fumehood_jail::Job;
+use fumehood_jail::exec::{Exec, JobFiles};
+use fumehood_plan::Program;
 use fumehood_policy::{Limits, Receipt, ScanMode};
+use fumehood_runtime::handle::Sandbox;
+use fumehood_runtime::job::{self, Finished};
+use fumehood_runtime::scan;
 
 use super::pool::Shape;
-use super::printed::Printed;
-use super::{Engine, Live};
+use super::printed::{Live, Printed};
+use super::sandboxes::Sandboxes;
 use crate::task::{Data, Error, Stage};
 
 const MOST_FETCHED_BYTES: u64 = 32 << 20;
@@ -21,7 +26,7 @@ const STUCK: Duration = Duration::from_secs(9);
 pub type Files = BTreeMap<String, Data>;
 
 pub struct Session<'a> {
-    pub engine: &'a Engine,
+    pub sandboxes: &'a Sandboxes,
     cancel: BorrowedFd<'a>,
     live: Option<Live>,
     used: Vec<Shape>,
@@ -47,9 +52,9 @@ fn failed(error: io::Error) -> Error {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(engine: &'a Engine, cancel: BorrowedFd<'a>, live: Option<Live>) -> Self {
+    pub fn new(sandboxes: &'a Sandboxes, cancel: BorrowedFd<'a>, live: Option<Live>) -> Self {
         Self {
-            engine,
+            sandboxes,
             cancel,
             live,
             used: Vec::new(),
@@ -61,7 +66,7 @@ impl<'a> Session<'a> {
         let made = self
             .used
             .drain(..)
-            .map(|shape| self.engine.make_ahead(shape));
+            .map(|shape| self.sandboxes.make_ahead(shape));
         self.spent.extend(made.flatten());
     }
 
@@ -71,20 +76,21 @@ impl<'a> Session<'a> {
     ) -> Result<(Stage, Files, BTreeMap<String, String>), Error> {
         let (program, arguments) = step.words.split_first().ok_or_else(no_program)?;
         let shape = self
-            .engine
+            .sandboxes
             .shape(step.limits, program, self.can_be_warm(step));
-        let policy = &self.engine.policy;
+        let policy = &self.sandboxes.policy;
         let is_scanned = policy.scan != ScanMode::Off && !step.shows_fumehood;
         let scan = step.files.filter(|_| is_scanned).map(|files| {
             let job = Job {
                 arguments: arguments.iter().map(Into::into).collect(),
-                ..self.engine.job(&shape)
+                program: Program::Command(program.into()),
+                policy: policy.clone(),
             };
-            scan_delivered(&job, |path| files.get(path).map(|data| data.0.as_slice()))
+            scan::of_delivered(&job, |path| files.get(path).map(|data| data.0.as_slice()))
         });
         let sandbox = match scan
             .as_ref()
-            .and_then(|scan| scan_refusal(policy, Some(scan)))
+            .and_then(|scan| scan::refusal(policy, Some(scan)))
         {
             Some(refusal) => Err(refusal),
             None => self.confirmed_sandbox(shape, step).map_err(failed)?,
@@ -95,25 +101,28 @@ impl<'a> Session<'a> {
             files,
             skipped,
         } = match sandbox {
-            Ok(mut sandbox) => {
-                let files = step.files.into_iter().flatten();
-                let delivery = Delivery {
-                    arguments,
-                    files: files
-                        .map(|(path, data)| (path.as_str(), data.0.as_slice()))
-                        .collect(),
-                    stdin: step.stdin,
-                    timeout: step.limits.timeout.map(|time| time.0),
-                    fetch: step.fetch,
-                    most_fetched_bytes: if step.is_the_program {
-                        MOST_FETCHED_BYTES
-                    } else {
-                        MOST_COMPILED_BYTES
-                    },
-                };
-                let finished = sandbox.run(&delivery, self.cancel, |is_error, bytes| {
-                    output.add(is_error, bytes, false)
+            Ok(sandbox) => {
+                let files = step.files.filter(|files| !files.is_empty()).map(|files| {
+                    JobFiles::pack(
+                        files
+                            .iter()
+                            .map(|(path, data)| (path.as_str(), data.0.as_slice())),
+                    )
                 });
+                let exec = Exec {
+                    words: step.words.iter().map(Into::into).collect(),
+                    timeout: step.limits.timeout.map(|time| time.0),
+                    files: files.transpose().map_err(failed)?,
+                    fetch: step.fetch.into(),
+                    ..Exec::default()
+                };
+                let most = if step.is_the_program {
+                    MOST_FETCHED_BYTES
+                } else {
+                    MOST_COMPILED_BYTES
+                };
+                let on_output = |is_error, bytes: &[u8]| output.add(is_error, bytes, false);
+                let finished = job::run(&sandbox, exec, step.stdin, most, self.cancel, on_output);
                 self.spent.push(sandbox);
                 finished.map_err(failed)?
             }
@@ -137,7 +146,7 @@ impl<'a> Session<'a> {
 
     /// A cold Python would import the job's own `random.py`, and not the library's.
     fn can_be_warm(&self, step: &Step<'_>) -> bool {
-        let Some(template) = self.engine.warm.template().filter(|_| step.may_be_warm) else {
+        let Some(template) = self.sandboxes.warm.template().filter(|_| step.may_be_warm) else {
             return false;
         };
         let mut paths = step.files.into_iter().flat_map(Files::keys);
@@ -154,27 +163,37 @@ impl<'a> Session<'a> {
         shape: Shape,
         step: &Step<'_>,
     ) -> io::Result<Result<Sandbox, Receipt>> {
-        let mut job = self.engine.job(&shape);
+        let mut policy = self.sandboxes.policy_for(&shape);
         if step.shows_fumehood {
-            job.policy.read.push(std::env::current_exe()?);
+            policy.read.push(std::env::current_exe()?);
         } else if step.files.is_some() {
             self.used.push(shape.clone());
         }
-        let (engine, started) = (self.engine, Instant::now());
-        let waiting = engine.pool.take(&shape, &mut self.spent);
-        let warm = std::iter::once_with(|| shape.is_warm.then(|| engine.make(&job, true).ok()));
+        let (sandboxes, started) = (self.sandboxes, Instant::now());
+        let waiting = sandboxes.pool.take(&shape, &mut self.spent);
+        let warm = std::iter::once_with(|| {
+            shape
+                .is_warm
+                .then(|| sandboxes.make(policy.clone(), &shape, true).ok())
+        });
         for sandbox in waiting.into_iter().chain(warm.flatten().flatten()) {
-            if matches!(sandbox.await_confirmation(), Ok(None)) {
+            if matches!(sandbox.await_confirmation(), Ok(Ok(_))) {
                 return Ok(Ok(sandbox));
             }
             self.spent.push(sandbox);
             if shape.is_warm && started.elapsed() > STUCK {
-                engine.warm.template().inspect(|template| template.stop());
+                sandboxes
+                    .warm
+                    .template()
+                    .inspect(|template| template.stop());
                 break;
             }
         }
-        let cold = engine.make(&job, false)?;
-        Ok(cold.await_confirmation()?.map_or(Ok(cold), Err))
+        let cold = sandboxes.make(policy, &shape, false)?;
+        Ok(cold
+            .await_confirmation()?
+            .map(|_| cold)
+            .map_err(|refusal| *refusal))
     }
 }
 

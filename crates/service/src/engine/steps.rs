@@ -3,8 +3,9 @@
 use fumehood_policy::{LimitChanges, Limits, Outcome, Policy, Size};
 
 use super::languages::Language;
+use super::sandboxes::PYTHON;
 use super::session::{Files, Session, Step, no_program};
-use super::{PYTHON, paths, version};
+use super::{paths, version};
 use crate::task::{Done, Error, Runtime, Source, Stage, Stages, Task};
 
 /// Linux takes at least this much, with the environment.
@@ -23,7 +24,7 @@ impl Session<'_> {
                 code,
                 name: asked,
             } => {
-                let (name, language) = self.engine.languages.find(&language)?;
+                let (name, language) = self.sandboxes.languages.find(&language)?;
                 runtime = task
                     .version
                     .map(|range| self.runtime_in(&range, name, language))
@@ -91,7 +92,7 @@ impl Session<'_> {
 
     fn tighten(&self, changes: LimitChanges, is_lenient: bool) -> Result<Limits, Error> {
         let machine = rustix::system::sysinfo();
-        let mut limits = self.engine.policy.limits;
+        let mut limits = self.sandboxes.policy.limits;
         let kept = limits.tighten(
             changes,
             machine.totalram.saturating_mul(machine.mem_unit.into()),
@@ -113,7 +114,7 @@ impl Session<'_> {
     }
 
     pub fn runtimes(&mut self) -> Result<Vec<Runtime>, Error> {
-        let installed = self.engine.languages.installed();
+        let installed = self.sandboxes.languages.installed();
         let each = installed.map(
             |(name, language)| match self.runtime_in("*", name, language) {
                 Err(Error::Invalid(_)) => None,
@@ -162,7 +163,7 @@ impl Session<'_> {
     pub fn command(&mut self, words: &[String]) -> Result<Stage, Error> {
         let step = Step {
             words,
-            limits: self.engine.policy.limits,
+            limits: self.sandboxes.policy.limits,
             ..Step::default()
         };
         self.step(&step).map(|(stage, ..)| stage)

@@ -1,10 +1,13 @@
 //! Keeps a template alive. While there is none, Python runs cold.
 
+use std::ffi::OsString;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use fumehood::internal::{Job, Template, Unusable};
+use fumehood_jail::warm::Unusable;
+use fumehood_policy::Policy;
+use fumehood_runtime::template::Template;
 
 use crate::Log;
 
@@ -26,8 +29,14 @@ pub struct Warm {
 
 impl Warm {
     /// Fails only if the operator named a module that cannot be imported.
-    pub fn start(self: &Arc<Self>, job: Job, preload: Vec<String>, log: Log) -> Result<(), String> {
-        match Template::start(&job, &preload) {
+    pub fn start(
+        self: &Arc<Self>,
+        policy: Policy,
+        words: Vec<OsString>,
+        preload: Vec<String>,
+        log: Log,
+    ) -> Result<(), String> {
+        match Template::start(&policy, &words, &preload) {
             Ok(template) => self.state().template = Some(template.into()),
             Err(Unusable::Import(why)) => return Err(format!("cannot preload {why}")),
             Err(Unusable::Other(why)) => {
@@ -36,7 +45,8 @@ impl Warm {
             }
         }
         let this = self.clone();
-        let restarter = std::thread::Builder::new().spawn(move || this.keep(&job, &preload, log));
+        let restarter =
+            std::thread::Builder::new().spawn(move || this.keep(&policy, &words, &preload, log));
         self.state().restarter = Some(restarter.map_err(|error| error.to_string())?);
         Ok(())
     }
@@ -49,7 +59,7 @@ impl Warm {
         self.state().template.clone()
     }
 
-    fn keep(&self, job: &Job, preload: &[String], log: Log) {
+    fn keep(&self, policy: &Policy, words: &[OsString], preload: &[String], log: Log) {
         let mut pause = FIRST_PAUSE;
         loop {
             let born = Instant::now();
@@ -67,7 +77,7 @@ impl Warm {
             if !waited.is_ok_and(|(_, waited)| waited.timed_out()) {
                 return;
             }
-            match Template::start(job, preload) {
+            match Template::start(policy, words, preload) {
                 Ok(template) => {
                     let mut state = self.state();
                     state.template = (!state.is_finished).then(|| template.into());

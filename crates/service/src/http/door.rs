@@ -4,19 +4,26 @@ use std::net::IpAddr;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
-use super::{HttpSettings, Problem, Shared};
+use super::problem::Problem;
+use super::server::{HttpSettings, Shared};
 
 pub async fn check(State(server): Shared, request: Request, next: Next) -> Response {
     let is_public = request.uri().path() == "/healthz";
-    let response = match admit(&server.settings, request.headers()) {
+    let mut response = match admit(&server.settings, request.headers()) {
         Err(problem) if !is_public => problem.into_response(),
         _ => next.run(request).await,
     };
+    // The request's body may be unread, which ends the connection. A client must not send another on it.
+    if response.status().is_client_error() && response.status() != StatusCode::BAD_REQUEST {
+        response
+            .headers_mut()
+            .insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
     server.metrics.count_response(response.status());
     response
 }

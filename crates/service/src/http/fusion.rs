@@ -14,7 +14,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::piston::limit;
-use super::{Problem, Shared};
+use super::problem::Problem;
+use super::server::Shared;
 use crate::task::{Data, Done, Error, Source, Stage, Task};
 
 /// Times are in seconds.

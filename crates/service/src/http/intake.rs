@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::Problem;
+use super::problem::Problem;
 
 const MAX_BODY_BYTES: usize = 32 << 20;
 const MAX_BYTES_IN_ALL: usize = 1 << 30;

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::http::StatusCode;
 use fumehood_policy::Outcome;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -12,7 +10,6 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::Shared;
 use crate::task::Done;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -98,13 +95,12 @@ impl Metrics {
         self.waiting
             .observe(in_all.saturating_sub(own).as_secs_f64());
     }
-}
 
-pub async fn render(State(server): Shared) -> impl IntoResponse {
-    let (metrics, mut text) = (&server.metrics, String::new());
-    metrics
-        .admitted
-        .set(i64::try_from(server.intake.admitted()).unwrap_or(i64::MAX));
-    let _ = prometheus_client::encoding::text::encode(&mut text, &metrics.registry);
-    ([(header::CONTENT_TYPE, CONTENT_TYPE)], text)
+    pub fn render(&self, admitted: usize) -> String {
+        let mut text = String::new();
+        self.admitted
+            .set(i64::try_from(admitted).unwrap_or(i64::MAX));
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
 }

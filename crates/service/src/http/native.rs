@@ -11,7 +11,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::intake::Place;
-use super::{Problem, Server, Shared};
+use super::problem::Problem;
+use super::server::{Server, Shared};
 use crate::request::{Reply, Request};
 use crate::task::{Chunk, Done, Error};
 

@@ -5,9 +5,10 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::fusion::{FusionReply, FusionRequest};
+use super::metrics;
 use super::native::Event;
 use super::piston::{PistonReply, PistonRequest};
-use super::{Problem, metrics};
+use super::problem::Problem;
 use crate::request::{Reply, Request};
 use crate::task::Runtime;
 

@@ -10,7 +10,8 @@ use nix::sys::signal::Signal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Problem, Shared};
+use super::problem::Problem;
+use super::server::Shared;
 use crate::task::{Data, Error, Source, Stage, Task};
 
 /// Times are in milliseconds and memory in bytes. 0 and -1 mean the server's limit.

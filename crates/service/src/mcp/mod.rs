@@ -84,9 +84,9 @@ fn parse<T: DeserializeOwned>(arguments: Option<JsonObject>) -> Result<T, Error>
 
 impl Tools {
     fn describe_run(&self) -> String {
-        let policy = &self.0.policy;
+        let policy = &self.0.sandboxes.policy;
         let languages =
-            Vec::from_iter(self.0.languages.installed().map(|(name, _)| name)).join(", ");
+            Vec::from_iter(self.0.sandboxes.languages.installed().map(|(name, _)| name)).join(", ");
         let mut text = format!(
             "Runs code or a command in a fresh sandbox, and returns its output. Nothing is kept from one call to \
              the next. Languages: {languages}. Images saved in the working folder, and open matplotlib figures, \
@@ -131,12 +131,12 @@ impl Tools {
     /// The auditor runs sandboxed too, so it reads no more than the model's own code could.
     async fn audit(&self, request: AuditRequest) -> Result<CallToolResult, Error> {
         let own = std::env::current_exe().map_err(|error| Error::Failed(error.to_string()))?;
-        let project = self
+        let project = self.0.sandboxes.policy.workspace.as_ref().or(self
             .0
+            .sandboxes
             .policy
-            .workspace
-            .as_ref()
-            .or(self.0.policy.read.first());
+            .read
+            .first());
         let path = match (request.path, project.filter(|_| request.files.is_empty())) {
             (path, Some(project)) => project
                 .join(path.unwrap_or_default())
@@ -167,7 +167,7 @@ impl ServerHandler for Tools {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let policy = &self.0.policy;
+        let policy = &self.0.sandboxes.policy;
         let (writes, reaches_out) = (
             policy.workspace.is_some() || !policy.write.is_empty(),
             policy.network.needs_gate(),

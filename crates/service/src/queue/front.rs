@@ -13,8 +13,8 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::link::{self, ANSWERS, Fault, JOBS, LEASE, LIFETIME, Link, RETRY};
-use super::{Answer, Question, QueueSettings};
+use super::link::{self, ANSWERS, Fault, JOBS, LEASE, LIFETIME, Link, QueueSettings, RETRY};
+use super::messages::{Answer, Question};
 use crate::Log;
 use crate::engine::Live;
 use crate::task::{Done, Error, Runtime, Task};

@@ -1,6 +1,7 @@
 //! The connection to NATS, the streams in it, and messages of any size.
 
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -13,8 +14,15 @@ use axum::body::Bytes;
 use futures_util::StreamExt;
 use tokio::io::AsyncReadExt;
 
-use super::QueueSettings;
 use crate::Log;
+
+pub struct QueueSettings {
+    /// One or more, joined by commas. The first may hold a user and password, or a token.
+    pub url: String,
+    pub credentials: Option<PathBuf>,
+    pub authority: Option<PathBuf>,
+    pub certificate_and_key: Option<(PathBuf, PathBuf)>,
+}
 
 /// A stream's name, and the start of its subjects. A front end's name ends each subject.
 pub const JOBS: (&str, &str) = ("FUMEHOOD_V1_JOBS", "fumehood.v1.jobs");

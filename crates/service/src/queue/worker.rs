@@ -7,8 +7,8 @@ use async_nats::jetstream::consumer::pull;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::link::{self, ANSWERS, Fault, JOBS, LEASE, Link, RETRY};
-use super::{Answer, Question, QueueSettings};
+use super::link::{self, ANSWERS, Fault, JOBS, LEASE, Link, QueueSettings, RETRY};
+use super::messages::{Answer, Question};
 use crate::Log;
 use crate::engine::Engine;
 use crate::stop::Stop;

@@ -38,4 +38,11 @@ also_in_a_container! {
     syscalls::the_hosts_core_handler_stays_off
     syscalls::no_lease_can_hold_up_the_hosts_opens
     syscalls::what_any_user_may_do_outside_is_refused_inside
+    identity::files_written_to_a_grant_get_its_owner
+    limits::memory_that_no_process_is_charged_with_is_limited
+    limits::an_unreadable_program_or_an_unlinked_mapping_hides_no_memory
+    network::no_datagram_leaves
+    syscalls::what_root_may_do_outside_is_refused_inside
+    report::a_report_has_the_outcome_the_evidence_and_both_ends_of_the_output
+    report::output_and_file_names_stay_text
 }

@@ -2,7 +2,7 @@
 
 use super::internet::{connected, connected_as_everyone};
 use super::python;
-use crate::lab::{as_ordinary, eventually};
+use crate::lab::{Lab, as_ordinary, eventually};
 use crate::landlock::either;
 
 #[test]
@@ -119,7 +119,6 @@ print(len(clients))"#,
 
 #[test]
 pub fn nothing_passes_while_the_gate_is_stopped_and_all_ends_when_it_dies() {
-    // The command talks through files, since its streams stop with the supervisor.
     let client = python(
         r#"def step(done, then):
     open(done, "w").close()
@@ -137,11 +136,11 @@ address, results = (socket.gethostbyname("a.site.test"), 7003), open("results", 
 old = socket.create_connection(address); held = socket.create_connection(("a.site.test", 7001)); held.send(sys.argv[1].encode() + b"\n")
 report(60); step("running", "stopped"); report(0.3); step("reported", "never")"#,
     );
-    let script = r#"fumehood run --write . --allow-host a.site.test:7003,a.site.test:7001 -c "$1 killed$2 $3" & gate=$!
-        await() { until [ -e $1 ]; do kill -0 $gate || exit 1; sleep 0.01; done; }
-        await running; kill -STOP $gate
+    let script = r#"fumehood run --write . --allow-host a.site.test:7003,a.site.test:7001 -c "$1 killed$2 $3" & run=$!
+        await() { until [ -e $1 ]; do kill -0 $run || exit 1; sleep 0.01; done; }
+        await running; for gate in $(</proc/$run/task/$run/children); do grep -q gate /proc/$gate/comm && break; done; kill -STOP $gate
         while grep -L '^State:.T' /proc/$gate/task/*/status | grep -q .; do sleep 0.01; done
-        touch stopped; await reported; kill -KILL $gate; cat results"#;
+        touch stopped; await reported; kill -KILL $run; cat results"#;
     connected_as_everyone(|lab, internet| {
         assert_eq!(
             lab.host_with(
@@ -160,12 +159,31 @@ report(60); step("running", "stopped"); report(0.3); step("reported", "never")"#
 
 #[test]
 pub fn without_network_in_the_policy_no_gate_starts() {
-    let script = r#"coproc exec fumehood run $1 -c 'echo; read line'
-        read <&${COPROC[0]}; cat /proc/$COPROC_PID/task/*/comm; echo >&${COPROC[1]}; wait"#;
     connected_as_everyone(|lab, _| {
-        let has_gate = |options| lab.host_with(script, &[options]).ok().contains("gate");
-        assert!(!has_gate(""));
-        // The thread names itself once it runs.
-        eventually("a gate is seen", || has_gate("--allow-host a.site.test"));
+        assert_eq!(status_of_the_gate(lab, ""), "");
+        assert_ne!(status_of_the_gate(lab, "--allow-host a.site.test"), "");
+    });
+}
+
+fn status_of_the_gate(lab: &Lab, options: &str) -> String {
+    let script = r#"coproc exec fumehood run $1 -c 'echo; read line'
+        read <&${COPROC[0]}; for pid in $(</proc/$COPROC_PID/task/$COPROC_PID/children); do
+            if grep -q gate /proc/$pid/comm; then cat /proc/$pid/status; tr -d '\0' </proc/$pid/environ; fi
+        done; echo >&${COPROC[1]}; wait"#;
+    lab.host_with(script, &[options]).ok().into()
+}
+
+#[test]
+pub fn the_gate_is_a_process_of_its_own_with_no_privilege() {
+    connected_as_everyone(|lab, _| {
+        let status = status_of_the_gate(lab, "--allow-host a.site.test");
+        for line in ["CapPrm:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"] {
+            assert!(status.contains(line), "{status}");
+        }
+        assert!(!status.contains("RECEIPT="), "{status}");
+        let ran = lab.run("--allow-host a.site.test -- true");
+        assert!(ran.control("network", "evidence").contains(
+            "Landlock refused it the host's root, and its filter refused it a Unix socket"
+        ));
     });
 }

@@ -1,7 +1,8 @@
 //! The tests of the other modules, without namespaces.
 
 macro_rules! also_without_namespaces {
-    ($($($module:ident)::+ : $test:ident)*) => {$(
+    ($($(#[$only:meta])? $($module:ident)::+ : $test:ident)*) => {$(
+        $(#[$only])?
         #[test]
         fn $test() {
             super::without_namespaces(crate::$($module::)+$test);
@@ -95,6 +96,7 @@ also_without_namespaces! {
     egress::connections: the_sandboxs_own_server_on_the_same_port_is_kept_apart
     egress::connections: native_only_a_thousand_connections_are_open_at_once_and_the_limit_holds
     egress::connections: nothing_passes_while_the_gate_is_stopped_and_all_ends_when_it_dies
+    egress::connections: the_gate_is_a_process_of_its_own_with_no_privilege
     egress::connections: without_network_in_the_policy_no_gate_starts
     egress::ports: a_host_port_reaches_that_port_of_the_hosts_loopback_and_no_other
     egress::ports: a_published_port_is_on_the_hosts_loopback_alone_and_only_during_the_run
@@ -136,4 +138,13 @@ also_without_namespaces! {
     tree_state: a_fifo_in_a_read_grant_cannot_be_written
     tree_state: two_runs_cannot_race_each_other_to_a_protected_path
     tree_state: a_pattern_that_nearly_matches_gets_a_warning
+    files: a_link_that_an_earlier_run_left_does_not_redirect_a_grant
+    #[cfg(target_arch = "x86_64")]
+    syscalls: the_32_bit_entry_kills_its_caller
+    software: native_only_cargo_builds_with_the_testers_own_toolchain
+    rules: the_workspace_cannot_be_moved_out_from_under_its_rules
+    git: an_index_is_judged_with_the_hash_that_git_will_use
+    report: a_report_has_the_outcome_the_evidence_and_both_ends_of_the_output
+    report: output_and_file_names_stay_text
+    lost_data: output_that_is_given_up_on_after_the_command_ended_fails_the_run
 }

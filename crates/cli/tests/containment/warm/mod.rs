@@ -21,7 +21,8 @@ pub fn equip(lab: &Lab) {
 }
 
 macro_rules! also_warm {
-    ($($($module:ident)::+ : $test:ident)*) => {$(
+    ($($(#[$only:meta])? $($module:ident)::+ : $test:ident)*) => {$(
+        $(#[$only])?
         #[test]
         fn $test() {
             crate::warm::warm(crate::$($module::)+$test);
@@ -64,5 +65,33 @@ mod native_only {
         syscalls: what_root_may_do_outside_is_refused_inside
         egress::rules: an_allowed_name_is_reached_and_no_other_is_even_looked_up
         egress::rules: a_raw_address_of_either_version_is_refused_at_once_unless_it_is_allowed
+        files: the_nearest_grant_decides_and_a_link_leads_no_further
+        files: standard_input_cannot_be_reopened_to_change_its_source
+        files: a_read_grant_cannot_be_moved_aside_by_the_folder_that_holds_it
+        identity: files_written_to_a_grant_get_its_owner
+        identity: no_set_user_id_file_can_be_left_on_the_host
+        limits: memory_that_no_process_is_charged_with_is_limited
+        network: a_server_inside_is_reachable_only_from_inside
+        #[cfg(target_arch = "x86_64")]
+        syscalls: the_32_bit_entry_kills_its_caller
+        syscalls: no_lease_can_hold_up_the_hosts_opens
+        egress::rules: wildcards_ports_groups_and_denials_decide_together
+        egress::rules: names_resolve_as_on_the_host_but_for_its_search_domains
+        egress::rules: either_ip_version_inside_reaches_either_outside
+        egress::rules: a_tls_server_name_must_be_allowed_whatever_was_dialled
+        egress::rules: no_name_leads_to_the_host_itself
+        egress::rules: a_private_address_needs_an_exact_name_or_a_range
+        egress::rules: datagrams_are_refused_even_when_the_network_is_open
+        egress::rules: a_flood_of_denied_names_is_bounded_and_stays_text
+        egress::connections: a_server_may_speak_first_and_answer_after_a_half_close
+        egress::connections: what_is_sent_just_before_the_exit_arrives
+        egress::connections: a_closed_port_and_a_reset_are_passed_on_and_are_no_denials
+        egress::connections: the_sandboxs_own_server_on_the_same_port_is_kept_apart
+        egress::ports: a_policy_can_allow_one_unix_socket
+        egress::ports: a_host_port_reaches_that_port_of_the_hosts_loopback_and_no_other
+        egress::proxy: the_gate_uses_the_hosts_proxy_and_the_sandbox_never_sees_its_password
+        egress::proxy: no_proxy_goes_direct_and_the_rules_hold_behind_a_proxy
+        egress::proxy: a_proxys_refusal_is_explained_without_its_password
+        egress::proxy: the_hosts_authorities_are_trusted_without_the_keys_beside_them
     }
 }

@@ -1,0 +1,31 @@
+//! The gate: resolves names and makes connections on a sandbox's behalf.
+//!
+//! The gate is no wall. A sandbox has no way out of its own, and the gate adds the ways that the
+//! policy allows, so whatever goes wrong with it leaves the network closed.
+//!
+//! It works on descriptors. A backend with a network namespace gets them from [`namespace`], and
+//! one without from [`handover`].
+
+mod admission;
+mod dial;
+mod forward;
+#[cfg(fuzzing)]
+pub mod fuzzing;
+mod gate;
+pub mod handover;
+mod hello;
+mod inside;
+mod ledger;
+mod link;
+mod lookup;
+pub mod namespace;
+mod proxy;
+mod relay;
+mod route;
+mod stand_in;
+mod stub;
+
+pub use gate::{FromGate, Gate, StartError, ToGate};
+pub use inside::Inside;
+pub use link::link;
+pub use stand_in::{OWN_V4, OWN_V6};

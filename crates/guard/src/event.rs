@@ -1,0 +1,52 @@
+//! What the guard tells the supervisor, which puts it into words.
+
+use std::ffi::OsString;
+
+use fumehood_policy::Denial;
+use serde::{Deserialize, Serialize};
+
+/// Takes each event, with the thread whose call led to it.
+pub type Report = Box<dyn Fn(Event, i32) + Send>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operation {
+    Write,
+    Remove,
+    Read,
+    Execute,
+    /// Asking about a path without opening it.
+    Look,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// One of the plan's rules, by its label, forbids it.
+    Ruled {
+        operation: Operation,
+        path: OsString,
+        label: usize,
+        /// In place of the label's own reason.
+        why: Option<String>,
+    },
+    /// Git's index has changed for a file that the command cannot change.
+    Staged {
+        tree: OsString,
+        /// From the top of that working tree.
+        path: OsString,
+    },
+    ReadOnly {
+        path: OsString,
+    },
+    /// The sandbox has no such path. The host may.
+    Missing {
+        operation: Operation,
+        path: OsString,
+    },
+    /// Already in words.
+    Denied(Denial),
+    /// The sandbox has no server at this port of loopback.
+    HostPort(u16),
+    RefusedCall {
+        number: u32,
+    },
+}

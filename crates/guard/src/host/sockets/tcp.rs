@@ -1,0 +1,235 @@
+//! TCP. The command's servers are on loopback, and all else goes through the gate.
+//!
+//! A server that is not published gets an address of 127.0.0.0/8 that is this run's alone, whatever
+//! it asked for. So it cannot pose as a server on the host's `localhost`, and runs can share a port.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::os::fd::{AsFd, OwnedFd};
+
+use fumehood_policy::Network;
+use rustix::io::{Errno, Result};
+use rustix::net::sockopt;
+
+use super::call::connect_without_waiting;
+use super::listeners;
+use crate::Event;
+use crate::judge::Judge;
+use fumehood_sys::notify::Answer;
+
+/// Each is followed by room for every pid. The second stands in for `::1`.
+const OWN_RANGES: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 64, 0, 0), Ipv4Addr::new(127, 128, 0, 0)];
+
+pub struct Ports {
+    published: BTreeSet<u16>,
+    host_ports: BTreeSet<u16>,
+    is_learning: bool,
+    /// By inode.
+    bound: HashMap<u64, Bound>,
+    /// Those on which the command has listened.
+    served: HashSet<u16>,
+    /// Where connections for the gate are accepted.
+    door: Option<TcpListener>,
+}
+
+struct Bound {
+    asked: SocketAddr,
+    hears_v4: bool,
+    hears_v6: bool,
+}
+
+pub fn local_address(socket: &OwnedFd) -> Result<SocketAddr> {
+    rustix::net::getsockname(socket)?.try_into()
+}
+
+fn is_local(address: IpAddr) -> bool {
+    address.to_canonical().is_loopback() || address.to_canonical().is_unspecified()
+}
+
+/// `address`, for a socket of the same family as `like`.
+fn fit(socket: &OwnedFd, address: IpAddr, like: SocketAddr) -> Result<SocketAddr> {
+    let address = match address {
+        IpAddr::V4(address) if like.is_ipv6() => {
+            if sockopt::ipv6_v6only(socket)? {
+                sockopt::set_ipv6_v6only(socket, false)?;
+            }
+            address.to_ipv6_mapped().into()
+        }
+        address => address,
+    };
+    Ok((address, like.port()).into())
+}
+
+impl Ports {
+    pub fn new(network: &Network) -> Self {
+        let numbers =
+            |ports: &BTreeSet<std::num::NonZeroU16>| ports.iter().map(|port| port.get()).collect();
+        Self {
+            published: numbers(&network.publish),
+            host_ports: numbers(&network.host_ports),
+            is_learning: network.learning,
+            bound: HashMap::new(),
+            served: HashSet::new(),
+            door: None,
+        }
+    }
+
+    pub fn address_asked_for(&self, inode: u64) -> Option<SocketAddr> {
+        self.bound.get(&inode).map(|bound| bound.asked)
+    }
+
+    pub fn keep_only(&mut self, inodes: &HashSet<u64>) {
+        self.bound.retain(|inode, _| inodes.contains(inode));
+    }
+
+    pub fn bind(&mut self, socket: &OwnedFd, inode: u64, mut asked: SocketAddr) -> Result<()> {
+        let wanted = asked.ip().to_canonical();
+        if !is_local(wanted) {
+            return Err(Errno::ADDRNOTAVAIL);
+        }
+        let hears_v4 =
+            wanted.is_ipv4() || (wanted.is_unspecified() && !sockopt::ipv6_v6only(socket)?);
+        let [for_v4, for_v6] =
+            OWN_RANGES.map(|range| Ipv4Addr::from(range.to_bits() + std::process::id()));
+        let real: IpAddr = match (self.published.contains(&asked.port()), hears_v4) {
+            (true, true) => Ipv4Addr::LOCALHOST.into(),
+            (true, false) => Ipv6Addr::LOCALHOST.into(),
+            (false, true) => for_v4.into(),
+            (false, false) => for_v6.into(),
+        };
+        rustix::net::bind(socket, &fit(socket, real, asked)?)?;
+        asked.set_port(local_address(socket)?.port());
+        self.bound.insert(
+            inode,
+            Bound {
+                asked,
+                hears_v4,
+                hears_v6: wanted.is_ipv6(),
+            },
+        );
+        Ok(())
+    }
+
+    pub fn listen(&mut self, socket: &OwnedFd, inode: u64, backlog: i32) -> Result<()> {
+        if local_address(socket)?.port() == 0 {
+            self.bind(socket, inode, local_address(socket)?)?;
+        }
+        let real = local_address(socket)?;
+        if !self.bound.contains_key(&inode) || !real.ip().to_canonical().is_loopback() {
+            return Err(Errno::INVAL);
+        }
+        // Sharing a port with a server of the host would take some of its clients.
+        if self.is_shared(&listeners::on(real.port())?, real.ip().to_canonical()) {
+            return Err(Errno::ADDRINUSE);
+        }
+        rustix::net::listen(socket, backlog)?;
+        self.served.insert(real.port());
+        Ok(())
+    }
+
+    fn is_shared(&self, listeners: &[(IpAddr, u64)], real: IpAddr) -> bool {
+        listeners.iter().any(|(address, inode)| {
+            !self.bound.contains_key(inode) && (address.is_unspecified() || *address == real)
+        })
+    }
+
+    /// The command may have closed its listener, and a host's program taken the port since.
+    fn own_server_for(&self, destination: SocketAddr) -> Result<Option<IpAddr>> {
+        if !self.served.contains(&destination.port()) {
+            return Ok(None);
+        }
+        let listeners = listeners::on(destination.port())?;
+        let is_v4 = destination.ip().to_canonical().is_ipv4();
+        let hears = |bound: &Bound| {
+            if is_v4 {
+                bound.hears_v4
+            } else {
+                bound.hears_v6
+            }
+        };
+        let own = listeners
+            .iter()
+            .find(|(_, inode)| self.bound.get(inode).is_some_and(hears));
+        Ok(own
+            .map(|(real, _)| *real)
+            .filter(|real| !self.is_shared(&listeners, *real)))
+    }
+
+    pub fn connect(
+        &mut self,
+        judge: &Judge,
+        link: Option<&OwnedFd>,
+        socket: &OwnedFd,
+        inode: u64,
+        mut destination: SocketAddr,
+    ) -> Result<Option<Answer>> {
+        let port = destination.port();
+        self.bound.remove(&inode);
+        if !is_local(destination.ip()) {
+            return self.connect_to_gate(link.ok_or(Errno::NETUNREACH)?, socket, destination);
+        }
+        if let Some(real) = self.own_server_for(destination)? {
+            let server = fit(socket, real, destination)?;
+            return connect_without_waiting(socket, || rustix::net::connect(socket, &server));
+        }
+        match link {
+            Some(link) if self.host_ports.contains(&port) => {
+                destination = fit(socket, Ipv4Addr::LOCALHOST.into(), destination)?;
+                return self.connect_to_gate(link, socket, destination);
+            }
+            _ if self.is_learning && !self.published.contains(&port) => {
+                judge.report(Event::HostPort(port))
+            }
+            _ => {}
+        }
+        Err(Errno::CONNREFUSED)
+    }
+
+    /// Connects `socket` to a door on loopback, and gives the gate the other end.
+    fn connect_to_gate(
+        &mut self,
+        link: &OwnedFd,
+        socket: &OwnedFd,
+        destination: SocketAddr,
+    ) -> Result<Option<Answer>> {
+        let errno =
+            |error: std::io::Error| Errno::from_io_error(&error).unwrap_or(Errno::NETUNREACH);
+        let door = match &mut self.door {
+            Some(door) => door,
+            unmade => {
+                let door = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(errno)?;
+                door.set_nonblocking(true).map_err(errno)?;
+                unmade.insert(door)
+            }
+        };
+        let mut place = fit(socket, Ipv4Addr::LOCALHOST.into(), destination)?;
+        place.set_port(door.local_addr().map_err(errno)?.port());
+        let Some(connected) =
+            connect_without_waiting(socket, || rustix::net::connect(socket, &place)).or_else(
+                |errno| {
+                    if errno == Errno::INPROGRESS {
+                        Ok(None)
+                    } else {
+                        Err(errno)
+                    }
+                },
+            )?
+        else {
+            return Ok(None);
+        };
+        let own = local_address(socket)?;
+        // Any program of the host could have knocked too.
+        let accepted = std::iter::from_fn(|| door.accept().ok())
+            .find(|(_, peer)| (peer.ip(), peer.port()) == (own.ip().to_canonical(), own.port()));
+        let Some((far_end, _)) = accepted else {
+            return Ok(None);
+        };
+        match fumehood_gate::handover::connection(link.as_fd(), far_end.into(), destination) {
+            Ok(true) => Ok(Some(connected)),
+            _ => {
+                let _ = rustix::net::connect_unspec(socket);
+                Err(Errno::CONNREFUSED)
+            }
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! A thread of init that makes the command's writes for it, if the rules allow them.
+//!
+//! It copies each argument once, resolves it to a descriptor, judges what was reached and acts on
+//! that descriptor. It is inside the same mounts and Landlock as the command, with no capability,
+//! so a mistake here reaches no further than the grants. Every change to a name passes through it,
+//! one at a time, and the guards of runs that share a folder take turns. So nothing can be moved
+//! between its judging and its acting.
+//!
+//! It takes on each caller's umask and working folder, and since containers deny `unshare`, all of
+//! init does with it. Once the command has started, nothing else in init may depend on either.
+
+mod bind;
+mod caller;
+mod change;
+mod descriptors;
+mod event;
+mod filter;
+mod git;
+mod handoff;
+mod hard_links;
+mod host;
+mod judge;
+mod made;
+mod memory;
+mod names;
+mod observe;
+mod open;
+mod reach;
+mod replace;
+mod request;
+mod resolve;
+mod serve;
+mod turns;
+
+pub use event::{Event, Operation, Report};
+pub use host::{Host, confirm_sockets};
+pub use memory::Memory;
+pub use serve::{Started, confirm_writes, start};

@@ -1,0 +1,264 @@
+//! Starts the guard's thread, and answers each call that comes to it.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use fumehood_policy::{Control, ControlReport, State};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use syscalls::Sysno;
+
+use crate::caller::{Caller, Procfs, Umask};
+use crate::descriptors::keepable;
+use crate::event::{Operation, Report};
+use crate::host::Host;
+use crate::judge::{self, Judge};
+use crate::memory::Memory;
+use crate::reach::Reach;
+use crate::request::Request;
+use crate::{bind, change, filter, git, handoff, names, observe, open, replace};
+use fumehood_plan::refusal::{Refusal, Step, confirm};
+use fumehood_plan::seccomp::{self, Instruction, Table};
+use fumehood_plan::{Plan, Traps};
+use fumehood_sys::notify::{Answer, Call, Listener};
+use fumehood_sys::{self as sys, files, process};
+
+/// How often a call that has to wait is tried again.
+const RETRY: Duration = Duration::from_millis(2);
+
+struct Guard {
+    proc: Procfs,
+    judge: Judge,
+    host: Option<Host>,
+    umask: Umask,
+    drafts: git::Drafts,
+    traps: Traps,
+    /// The thread of init that makes the probes.
+    prober: i32,
+    /// What the filter would have answered, where it asks the guard so that it can be explained.
+    built_in: Option<Table>,
+    forbids_set_id: bool,
+    /// Opens of FIFOs that have no writer yet.
+    readers: Vec<(Call, OwnedFd, OFlags)>,
+}
+
+/// A guard that nothing asks yet.
+pub struct Started {
+    program: Vec<Instruction>,
+    ready: mpsc::Receiver<io::Result<()>>,
+    give_listener: mpsc::SyncSender<Listener>,
+}
+
+/// The guard must be born before this thread has the command's filter, or it would wait for itself.
+pub fn start(
+    plan: &Plan,
+    report: Report,
+    host: Option<(Host, Memory)>,
+) -> Result<Started, Refusal> {
+    let (host, memory) = host.unzip();
+    let control = Control::Filesystem;
+    let options = plan.filter_options();
+    let program = filter::for_command(options, plan.traps, host.as_ref());
+    let judge = Judge::new(plan, report).step(control, "prepare the guard")?;
+    let guard = Guard {
+        proc: Procfs::open(
+            judge.reach.as_ref().and_then(Reach::shared_memory),
+            memory.unwrap_or_default(),
+        )
+        .step(control, "open /proc for the guard")?,
+        judge,
+        host,
+        umask: Umask::default(),
+        drafts: git::Drafts::default(),
+        traps: plan.traps,
+        prober: rustix::thread::gettid().as_raw_pid(),
+        built_in: plan.traps.explains.then(|| seccomp::table(options)),
+        forbids_set_id: options.writes_to_host,
+        readers: Vec::new(),
+    };
+    let (tell_ready, ready) = mpsc::sync_channel(1);
+    let (give_listener, listener) = mpsc::sync_channel(1);
+    let body = move || {
+        let _ = tell_ready.send(sys::seccomp::install(&filter::for_guard()));
+        if let Ok(listener) = listener.recv() {
+            // Without a guard no write would work, so the run ends with it.
+            let _ends_the_run = process::ExitOnDrop;
+            guard.serve(&listener);
+        }
+    };
+    std::thread::Builder::new()
+        .name("guard".into())
+        .spawn(body)
+        .step(control, "start the guard")?;
+    Ok(Started {
+        program,
+        ready,
+        give_listener,
+    })
+}
+
+impl Started {
+    /// Returns the filter's length.
+    pub fn filter_this_thread(self) -> Result<usize, Refusal> {
+        let control = Control::Filesystem;
+        let listener = Listener::install(&self.program).step(control, "have seccomp ask the guard").map_err(|refusal| {
+            refusal.fix("run outside any other sandbox that uses seccomp notification, as a process tree can have only one listener")
+        })?;
+        // A guard that could not be confined would still answer, so that init can say so and end.
+        let confined = self.ready.recv().step(control, "hear from the guard");
+        self.give_listener
+            .send(listener)
+            .step(control, "reach the guard")?;
+        confined?.step(control, "confine the guard")?;
+        Ok(self.program.len())
+    }
+}
+
+/// Tries to make the folder that every guard protects.
+pub fn confirm_writes(plan: &Plan) -> Result<ControlReport, Refusal> {
+    let control = Control::Filesystem;
+    let made = rustix::fs::mkdir(plan.view.scratch.join(judge::CANARY), 0o700.into());
+    confirm(
+        control,
+        made == Err(Errno::ACCESS),
+        format_args!("the guard answered a forbidden write with {made:?}"),
+    )?;
+    // Init's memory is the guard's own, so the probe says nothing of the right to read a child's.
+    let yama =
+        files::read(rustix::fs::CWD, "/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    confirm(
+        control,
+        !["2", "3"].contains(&yama.trim()),
+        "Yama keeps the guard from reading the command's arguments",
+    )
+    .map_err(|refusal| refusal.fix("set the sysctl kernel.yama.ptrace_scope to 1"))?;
+    Ok(ControlReport::new(
+        State::Enforced,
+        "a guard that seccomp asks about every write",
+        "the guard refused a probe's write",
+    ))
+}
+
+impl Guard {
+    fn serve(mut self, listener: &Listener) {
+        let mut parked: Vec<Call> = Vec::new();
+        loop {
+            let has_call = (parked.is_empty() && self.readers.is_empty())
+                || files::wait_readable([Some(listener.as_fd())], Some(RETRY))
+                    .is_ok_and(|[ready]| ready);
+            let mut calls = std::mem::take(&mut parked);
+            calls.retain(|call| listener.is_waiting(call));
+            if has_call {
+                let Ok(call) = listener.receive() else { return };
+                calls.extend(call);
+            }
+            for call in calls {
+                match self.handle(listener, &call) {
+                    Ok(Some(Answer::Descriptor {
+                        file,
+                        close_on_exec,
+                    })) => handoff::give(listener, &call, file, close_on_exec),
+                    Ok(Some(answer)) => listener.answer(&call, answer),
+                    Ok(None)
+                        if self
+                            .readers
+                            .last()
+                            .is_some_and(|(reader, ..)| *reader == call) => {}
+                    Ok(None) => parked.push(call),
+                    Err(errno) => listener.answer(&call, Answer::Failed(errno)),
+                }
+            }
+            let is_due = |(call, fifo, _): &mut (Call, OwnedFd, _)| {
+                open::has_writer(fifo) || !listener.is_waiting(call)
+            };
+            for (call, file, flags) in self.readers.extract_if(.., is_due) {
+                listener.answer(
+                    &call,
+                    Answer::Descriptor {
+                        file,
+                        close_on_exec: flags.contains(OFlags::CLOEXEC),
+                    },
+                );
+            }
+        }
+    }
+
+    /// `None` if the call has to wait.
+    fn handle(&mut self, listener: &Listener, call: &Call) -> rustix::io::Result<Option<Answer>> {
+        let caller = Caller::new(&self.proc, listener, call);
+        self.judge.is_probe = call.thread == self.prober;
+        self.judge.caller = call.thread;
+        let judge = &self.judge;
+        let name = Sysno::new(call.number as usize);
+        let request = name.and_then(|name| Request::decode(name, call.arguments));
+        let is_draft = name.is_some_and(|name| git::DRAFT_CALLS.contains(&name));
+        if let Some(table) = &self.built_in
+            && !matches!(request, Some(Request::Change(..)))
+        {
+            observe::refused_call(judge, table, call)?;
+        }
+        if is_draft || request.is_some_and(|request| request.creates()) {
+            self.umask.adopt(&caller)?;
+        }
+        let changes = is_draft || request.is_some_and(|request| request.changes());
+        let _turn = match (changes && !judge.is_probe).then(|| judge.turns.take()) {
+            Some(Ok(None)) => return Ok(None),
+            taken => taken.transpose().map_err(replace::errno)?,
+        };
+        if is_draft {
+            return self.drafts.handle(judge, &caller).map(Some);
+        }
+        if let Some(handled) = self
+            .host
+            .as_mut()
+            .and_then(|host| host.handle(judge, &caller, listener, call))
+        {
+            return handled;
+        }
+        match request.ok_or(Errno::NOSYS)? {
+            Request::Open { at, flags, mode } => {
+                return open::open(judge, &mut self.drafts, &caller, at, flags, mode);
+            }
+            Request::Read { at, flags } => {
+                if self.traps.explains {
+                    observe::look(judge, &caller, Operation::Read, at);
+                }
+                if !self.traps.hides {
+                    return Ok(Some(Answer::Continue));
+                }
+                let (file, waits) = open::read(judge, &caller, at, flags)?;
+                if !waits {
+                    return Ok(Some(Answer::Descriptor {
+                        file,
+                        close_on_exec: flags.contains(OFlags::CLOEXEC),
+                    }));
+                }
+                self.readers.push((*call, keepable(file)?, flags));
+                return Ok(None);
+            }
+            Request::Look(operation, at) => {
+                observe::look(judge, &caller, operation, at);
+                return Ok(Some(Answer::Continue));
+            }
+            Request::SetUmask => {
+                self.umask.forget();
+                return Ok(Some(Answer::Continue));
+            }
+            Request::Make(at, kind) => names::make(judge, &caller, at, kind),
+            Request::Link { from, to } => names::link(judge, &caller, from, to),
+            Request::Remove(at, flags) => names::remove(judge, &caller, at, flags),
+            Request::Rename { from, to, flags } => names::rename(judge, &caller, from, to, flags),
+            Request::Change(subject, change) => {
+                change::apply(judge, &caller, subject, change, self.forbids_set_id)
+            }
+            Request::Bind {
+                socket,
+                address,
+                length,
+            } => bind::bind_callers(judge, &caller, socket, address, length),
+        }
+        .map(|()| Some(Answer::Done))
+    }
+}

@@ -1,0 +1,75 @@
+//! All that differs between the kinds of walls, as the supervisor sees it.
+
+use std::os::fd::OwnedFd;
+
+use fumehood_gate::Inside;
+use fumehood_plan::Plan;
+use fumehood_plan::refusal::{Finding, Refusal, Step};
+use fumehood_policy::Control;
+use fumehood_sys::process::Child;
+use rustix::process::Pid;
+
+use crate::cgroup::Cgroups;
+use crate::identity::Identity;
+use crate::init::Inheritance;
+use crate::limits::Sampler;
+use crate::protocol::{FromInit, Ready, SupervisorEnd};
+use crate::sources::Trees;
+
+pub trait Backend {
+    /// Starts on what needs no plan.
+    fn begin(&mut self) {}
+
+    /// Whether init can be left to exit by itself, once it has ended its tree and left its cgroups.
+    fn may_abandon_init(&self, _: &Plan) -> bool {
+        false
+    }
+
+    /// Who the command is, and the trees that only the supervisor can open for it.
+    fn choose_identity(
+        &self,
+        plan: &Plan,
+        findings: &mut Vec<Finding>,
+    ) -> Result<(Identity, Trees), Refusal>;
+
+    /// Forks init, which builds the walls and serves commands.
+    fn start_init(
+        &mut self,
+        inheritance: Inheritance<'_>,
+        channel: &SupervisorEnd,
+        cgroups: &Cgroups,
+    ) -> Result<Child, Refusal>;
+
+    /// Whether the gate listens on published ports. Otherwise the command's own socket does.
+    fn gate_publishes(&self) -> bool;
+
+    /// The gate's sockets, from its end of the link to init.
+    fn sockets_for_gate(&self, link: OwnedFd) -> std::io::Result<Inside>;
+
+    fn sampler(
+        &self,
+        plan: &Plan,
+        identity: &Identity,
+        init: Pid,
+        cgroups: &Cgroups,
+        ready: &mut Ready,
+    ) -> Result<Sampler, Refusal>;
+
+    /// Removes what init has left. Call it once init is reaped.
+    fn clean_up(&self, plan: &Plan);
+}
+
+/// Init's next message while it is building the walls.
+pub fn receive(channel: &SupervisorEnd) -> Result<FromInit, Refusal> {
+    match channel
+        .receive()
+        .step(Control::Processes, "hear from init")?
+    {
+        Some(FromInit::Failed(refusal)) => Err(refusal),
+        Some(message) => Ok(message),
+        None => Err(Refusal::of(
+            Control::Processes,
+            "init died while it was building the walls",
+        )),
+    }
+}

@@ -1,0 +1,292 @@
+//! Walls of Landlock and the guard, among the host's own files, processes and sockets.
+//!
+//! Init has three threads, none with a capability. The first reaps, and clears up afterwards. The
+//! second takes on the walls and starts the commands, and is the parent of the third, the guard.
+//! Each is outside the Landlock domain of the next, and all are outside the commands'.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::mpsc;
+
+use fumehood_gate::Inside;
+use fumehood_guard as guard;
+use fumehood_plan::Plan;
+use fumehood_plan::refusal::{Finding, Refusal, Step, confirm};
+use fumehood_policy::{Control, ControlReport, State};
+use fumehood_sys::channel::Fd;
+use fumehood_sys::files;
+use fumehood_sys::process::{self, Child};
+use fumehood_sys::tree::Tree;
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::process::Pid;
+
+use super::interface::Backend;
+use super::orphans;
+use crate::cgroup::Cgroups;
+use crate::identity::{Identity, Kind};
+use crate::init::privileges::{self, Held, Remainder};
+use crate::init::{self, Inheritance, Init, Launcher, Reaper, landlock, lockdown, root, stdio};
+use crate::limits::Sampler;
+use crate::protocol::{Ready, SupervisorEnd};
+use crate::scratch;
+use crate::sources::Trees;
+
+const PROCESSES: Control = Control::Processes;
+
+pub struct Landlock;
+
+impl Backend for Landlock {
+    fn choose_identity(
+        &self,
+        plan: &Plan,
+        _: &mut Vec<Finding>,
+    ) -> Result<(Identity, Trees), Refusal> {
+        Ok((
+            Identity::choose_on_host(&plan.policy, &plan.view),
+            Trees::new(),
+        ))
+    }
+
+    fn start_init(
+        &mut self,
+        inheritance: Inheritance<'_>,
+        _: &SupervisorEnd,
+        cgroups: &Cgroups,
+    ) -> Result<Child, Refusal> {
+        orphans::adopt().step(PROCESSES, "adopt init's orphans")?;
+        let main = move |forked| init::main(forked, inheritance, |init, _| run(init));
+        process::fork(0, cgroups.birthplace(), main).step(PROCESSES, "start init")
+    }
+
+    fn gate_publishes(&self) -> bool {
+        false
+    }
+
+    fn sockets_for_gate(&self, link: OwnedFd) -> std::io::Result<Inside> {
+        Ok(Inside::handed_over(link))
+    }
+
+    fn sampler(
+        &self,
+        plan: &Plan,
+        identity: &Identity,
+        init: Pid,
+        cgroups: &Cgroups,
+        _: &mut Ready,
+    ) -> Result<Sampler, Refusal> {
+        let supervises_tasks = !cgroups.has("pids") && identity.kind != Kind::Dedicated;
+        Sampler::on_host(
+            init,
+            plan.view.scratch.clone(),
+            identity.host,
+            supervises_tasks,
+        )
+        .step(PROCESSES, "open /proc")
+    }
+
+    fn clean_up(&self, plan: &Plan) {
+        // Init removes the scratch last of all, after its tree has ended.
+        if plan.view.scratch.symlink_metadata().is_ok() || orphans::may_exist() {
+            let _ = orphans::kill();
+            let _ = scratch::remove(&plan.view.scratch);
+        }
+    }
+}
+
+fn run(init: &Init<'_>) -> Result<(), Refusal> {
+    let Init { plan, identity, .. } = *init;
+    orphans::adopt().step(PROCESSES, "adopt the run's orphans")?;
+    let umask = rustix::process::umask(Mode::empty());
+    rustix::process::umask(umask);
+    let (master, slave) = stdio::detach(init.wants_terminal)?
+        .map(|pty| (pty.master, pty.slave))
+        .unzip();
+    let terminal = slave.as_ref().map(AsFd::as_fd);
+    if let Some(terminal) = terminal.filter(|_| !matches!(identity.kind, Kind::Own(_))) {
+        let owner = rustix::fs::Uid::from_raw(identity.host.uid);
+        rustix::fs::fchown(terminal, Some(owner), None)
+            .step(Control::Identity, "give the terminal away")?;
+    }
+    let sources = landlock::open_sources(&plan.view)?;
+    let memory = guard::Memory::choose().step(Control::Filesystem, "let the guard read memory")?;
+    let limits_tasks = init.join_cgroups()?;
+    let dropped = privileges::drop(Remainder::of_command(identity, &plan.ceilings))?;
+    let held = dropped.rest.and_then(|()| Held::read());
+    let tree = Tree::beneath(rustix::process::getpid()).step(PROCESSES, "open /proc")?;
+    let mut findings = vec![
+        (Control::Identity, lockdown::confirm_host_identity(identity)),
+        (Control::Environment, lockdown::forget_environment(plan)),
+        (PROCESSES, confirm_tree(&tree)),
+    ];
+    if !limits_tasks && identity.kind == Kind::Dedicated {
+        findings.push((Control::Tasks, lockdown::limit_tasks(plan, identity)));
+    }
+    let reaper = Reaper::new(init, tree, terminal, None)?;
+    let place = &plan.view.scratch;
+    let scratch = scratch::create(place).step(
+        Control::Filesystem,
+        format_args!("create {}", place.display()),
+    )?;
+
+    std::thread::scope(|scope| {
+        let (tell_confined, confined) = mpsc::sync_channel(1);
+        let (ask, asked) = mpsc::sync_channel::<(_, Option<OwnedFd>)>(1);
+        let (answer, answered) = mpsc::sync_channel(1);
+        let second = move || {
+            let layer = confine(init, sources, memory, scratch, terminal).map(|(layer, walls)| {
+                let has_none =
+                    |held| privileges::confirm_none(held, None, dropped.bounding_set.is_ok());
+                findings.extend(
+                    walls
+                        .into_iter()
+                        .chain([(Control::Privileges, held.and_then(has_none))]),
+                );
+                layer
+            });
+            let _ = tell_confined.send(layer.as_ref().map(|_| findings).map_err(Refusal::clone));
+            // It stays until it is dismissed, so that the number of init's tasks never changes.
+            for (spawn, reports) in asked {
+                let Ok(layer) = &layer else { return };
+                let launcher = Launcher {
+                    init,
+                    umask,
+                    terminal,
+                    layer: Some(layer.as_fd()),
+                };
+                let _ = answer.send(launcher.launch(spawn, reports.as_ref().map(AsFd::as_fd)));
+            }
+        };
+        // Dropped while the second thread lives: with nobody left to ask it, the guard would spin.
+        let _removal = scratch::Removal(place);
+        std::thread::Builder::new()
+            .spawn_scoped(scope, second)
+            .step(PROCESSES, "start a thread")?;
+        let findings = confined.recv().step(PROCESSES, "hear from a thread")??;
+        let ready = Ready {
+            findings,
+            terminal: master.map(Fd),
+            ..Ready::default()
+        };
+        reaper.serve(ready, |spawn, reports| {
+            let reports = reports.map(|pipe| pipe.try_clone_to_owned()).transpose();
+            let _ = ask.send((spawn, reports.step(PROCESSES, "copy a descriptor")?));
+            answered.recv().step(PROCESSES, "hear from a thread")?
+        })
+    })
+}
+
+fn confirm_tree(tree: &Tree) -> Result<ControlReport, Refusal> {
+    let control = Control::Processes;
+    let adopts = rustix::process::child_subreaper().is_ok_and(|flag| flag.is_some());
+    confirm(control, adopts, "init would not adopt the run's orphans")?;
+    let this = rustix::process::getpid();
+    confirm(
+        control,
+        rustix::process::getsid(None) == Ok(this),
+        "init is still in its caller's session",
+    )?;
+    let listed_as = std::fs::read_link("/proc/self").step(control, "read /proc/self")?;
+    confirm(
+        control,
+        listed_as.as_os_str() == this.to_string().as_str(),
+        "/proc is that of another pid namespace",
+    )?;
+    tree.members()
+        .step(control, "list init's children")
+        .map_err(|refusal| refusal.fix("use a kernel with CONFIG_PROC_CHILDREN"))?;
+    Ok(ControlReport::new(
+        State::Supervised,
+        "init kills its descendants at the end",
+        "init leads its session, adopts orphans and can list its children",
+    ))
+}
+
+/// Puts this thread behind the walls. Returns a layer for the command to add, which keeps it from
+/// this thread. None of this can be waived: without it the command would just run on the host.
+fn confine(
+    init: &Init<'_>,
+    sources: landlock::Sources,
+    memory: guard::Memory,
+    scratch: OwnedFd,
+    terminal: Option<BorrowedFd<'_>>,
+) -> Result<(OwnedFd, Vec<Finding>), Refusal> {
+    let plan = init.plan;
+    let layers = landlock::Layers::new(plan, sources, scratch, terminal)?;
+    let (outer, scopes_signals) = (
+        layers.restrict_to_the_grants(memory.needs_files())?,
+        layers.scopes_signals(),
+    );
+    for file in plan
+        .view
+        .files
+        .iter()
+        .filter(|file| file.path.starts_with(&plan.view.scratch))
+    {
+        root::create(file, &file.path)?;
+    }
+    rustix::process::chdir(&plan.directory).step(
+        Control::Filesystem,
+        format_args!("enter {}", plan.directory.display()),
+    )?;
+    let mut findings = vec![(Control::Disk, lockdown::limit_file_size(plan))];
+    let link = init
+        .link
+        .map(|link| link.try_clone_to_owned())
+        .transpose()
+        .step(Control::Network, "keep the link to the gate")?;
+    let host =
+        guard::Host::new(plan, link, scopes_signals).step(Control::Network, "prepare the guard")?;
+    let guard = guard::start(plan, init.report_for_guard()?, Some((host, memory)))?;
+    let (layer, inner) = layers.restrict_to_reading()?;
+    let length = guard.filter_this_thread()?;
+    findings.extend([
+        (
+            Control::Filesystem,
+            Ok(ControlReport::new(
+                State::Enforced,
+                "Landlock, under which the host's paths can be seen but not opened",
+                format!("{outer}; {inner}"),
+            )),
+        ),
+        (Control::Filesystem, Ok(guard::confirm_writes(plan)?)),
+        (
+            Control::Syscalls,
+            Ok(lockdown::filter_system_calls(plan, Some(length))?),
+        ),
+        (Control::Network, guard::confirm_sockets()),
+        (
+            Control::Processes,
+            confirm_others_out_of_reach(scopes_signals),
+        ),
+    ]);
+    findings.extend(lockdown::confirm_profile(plan));
+    Ok((layer, findings))
+}
+
+/// The supervisor stands for every other process.
+fn confirm_others_out_of_reach(scopes_signals: bool) -> Result<ControlReport, Refusal> {
+    let control = Control::Processes;
+    let supervisor =
+        rustix::process::getppid().ok_or_else(|| Refusal::request("the supervisor is gone"))?;
+    let signalled = rustix::process::test_kill_process(supervisor);
+    confirm(
+        control,
+        signalled == Err(rustix::io::Errno::PERM),
+        "a host process can be signalled",
+    )?;
+    let read = files::open(CWD, format!("/proc/{supervisor}/environ"), OFlags::RDONLY);
+    confirm(
+        control,
+        read.is_err(),
+        "a host process's environment can be read",
+    )?;
+    let by = if scopes_signals {
+        "Landlock keeps"
+    } else {
+        "Landlock and the guard keep"
+    };
+    Ok(ControlReport::new(
+        State::Enforced,
+        format!("{by} it from the host's processes, which it can list"),
+        "a signal to the supervisor and a read of its environment were refused",
+    ))
+}

@@ -1,0 +1,17 @@
+//! The two kinds of native walls.
+
+mod interface;
+mod landlock;
+mod namespaces;
+mod orphans;
+
+pub use interface::{Backend, receive};
+pub use landlock::Landlock;
+pub use namespaces::Namespaces;
+
+pub fn of(kind: fumehood_policy::Backend) -> Box<dyn Backend> {
+    match kind {
+        fumehood_policy::Backend::Landlock => Box::new(Landlock),
+        _ => Box::new(Namespaces::default()),
+    }
+}

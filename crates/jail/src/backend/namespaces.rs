@@ -1,0 +1,301 @@
+//! Walls of namespaces and mounts.
+//!
+//! The network namespace is made while the policy is resolved. Init's second thread then builds the root
+//! while its first does the rest. The threads share their mounts, but not their credentials or filters.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc;
+
+use fumehood_gate::Inside;
+use fumehood_guard as guard;
+use fumehood_plan::refusal::{Finding, Refusal, Step};
+use fumehood_plan::{Plan, Purpose};
+use fumehood_policy::{Control, ControlReport};
+use fumehood_sys::channel::Fd;
+use fumehood_sys::early::{Early, Network};
+use fumehood_sys::files;
+use fumehood_sys::process::{self, Child};
+use fumehood_sys::tree::Tree;
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::process::Pid;
+
+use super::interface::{Backend, receive};
+use crate::cgroup::Cgroups;
+use crate::findings::offer_waiver;
+use crate::identity::{Identity, Kind};
+use crate::init::privileges::{self, Held, Remainder};
+use crate::init::stdio::{self, Pty};
+use crate::init::{
+    self, Inheritance, Init, Launcher, Reaper, landlock, lockdown, namespaces, root, routes,
+};
+use crate::limits::Sampler;
+use crate::protocol::{FromInit, Ready, SupervisorEnd, ToInit, Walls};
+use crate::sources::{self, Trees};
+
+const PROCESSES: Control = Control::Processes;
+
+#[derive(Default)]
+pub struct Namespaces {
+    early: Option<io::Result<Early>>,
+    has_a_reaper: bool,
+}
+
+impl Backend for Namespaces {
+    fn begin(&mut self) {
+        self.early = Some(Early::start());
+    }
+
+    fn may_abandon_init(&self, plan: &Plan) -> bool {
+        // A guard's thread would stay behind in the cgroups.
+        self.has_a_reaper && plan.purpose == Purpose::Run && !plan.traps.any()
+    }
+
+    fn choose_identity(
+        &self,
+        plan: &Plan,
+        findings: &mut Vec<Finding>,
+    ) -> Result<(Identity, Trees), Refusal> {
+        let identity = Identity::choose(&plan.policy, &plan.view);
+        if identity.kind != Kind::Dedicated {
+            return Ok((identity, Trees::new()));
+        }
+        match sources::open_as_root(&plan.view, &identity) {
+            Ok(trees) => Ok((identity, trees)),
+            Err(unmappable) if plan.policy.waive.contains(&Control::Identity) => {
+                findings.push((Control::Identity, Err(unmappable.refusal)));
+                Ok((
+                    Identity::other(Kind::GrantOwner, unmappable.owner),
+                    Trees::new(),
+                ))
+            }
+            Err(unmappable) => Err(offer_waiver(Control::Identity, unmappable.refusal)),
+        }
+    }
+
+    fn start_init(
+        &mut self,
+        inheritance: Inheritance<'_>,
+        channel: &SupervisorEnd,
+        cgroups: &Cgroups,
+    ) -> Result<Child, Refusal> {
+        let (identity, outside) = (
+            inheritance.identity,
+            namespaces::Identities::of_this_process()?,
+        );
+        self.has_a_reaper = outside.has_the_first_pid_namespace();
+        let main = move |forked, network| {
+            init::main(forked, inheritance, |init, trees| {
+                run(init, &outside, network, trees)
+            })
+        };
+        let early = self.early.take().unwrap_or_else(Early::start);
+        let forked =
+            early.and_then(|early| early.fork(libc::CLONE_NEWPID, cgroups.birthplace(), main));
+        let init = forked.step(PROCESSES, "create a user namespace").map_err(|refusal| {
+            refusal.blocked().fix("allow user namespaces: see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone, and the seccomp profile of any container around fumehood; or use --backend landlock")
+        })?;
+        if let Err(refusal) = identity.write_maps(init.pid()) {
+            init.kill();
+            // If init has failed already, its own account says more.
+            let early = receive(channel).err().filter(|early| early.fix.is_some());
+            let is_blocked = identity.kind != Kind::Subordinate;
+            return Err(early.unwrap_or(Refusal {
+                is_blocked,
+                ..refusal
+            }));
+        }
+        let _ = channel.send(&ToInit::Mapped);
+        Ok(init)
+    }
+
+    fn gate_publishes(&self) -> bool {
+        true
+    }
+
+    fn sockets_for_gate(&self, link: OwnedFd) -> io::Result<Inside> {
+        fumehood_gate::namespace::take_sockets(link)
+    }
+
+    fn sampler(
+        &self,
+        _: &Plan,
+        _: &Identity,
+        _: Pid,
+        _: &Cgroups,
+        ready: &mut Ready,
+    ) -> Result<Sampler, Refusal> {
+        let own = ready.proc.take().zip(ready.scratch.take());
+        let (proc, scratch) =
+            own.ok_or_else(|| Refusal::of(PROCESSES, "init's descriptors did not arrive"))?;
+        Sampler::in_namespaces(proc.0, scratch.0).step(PROCESSES, "open /proc")
+    }
+
+    /// The kernel ends the namespaces with init.
+    fn clean_up(&self, _: &Plan) {}
+}
+
+fn run(
+    init: &Init<'_>,
+    outside: &namespaces::Identities,
+    network: Network,
+    trees: Trees,
+) -> Result<(), Refusal> {
+    let Init { plan, identity, .. } = *init;
+    let umask = rustix::process::umask(Mode::empty());
+    rustix::process::umask(umask);
+    namespaces::leave_the_hosts_mounts().map_err(Refusal::blocked)?;
+    // The id maps are written by then.
+    init.receive()?;
+    let ((mounts, nesting), mut confined) = std::thread::scope(|scope| {
+        let (give_trees, opened) = mpsc::sync_channel(1);
+        let (tell_moved, moved) = mpsc::sync_channel(1);
+        let build = move || {
+            let trees = || {
+                opened
+                    .recv()
+                    .step(Control::Filesystem, "open the host's folders")
+            };
+            let mounts = root::build(plan, identity, trees, |old| drop(tell_moved.send(old)))?;
+            Ok((mounts, lockdown::forbid_user_namespaces(identity)))
+        };
+        let builder = std::thread::Builder::new()
+            .spawn_scoped(scope, build)
+            .step(PROCESSES, "start a thread")?;
+        let _ = give_trees.send(root::open_trees(&plan.view, trees)?);
+        let confined = confine_this_thread(init, outside, network, &moved);
+        let built: Result<_, Refusal> =
+            (builder.join()).unwrap_or_else(|_| Err(Refusal::of(PROCESSES, "a thread failed")));
+        // Its failure is the cause of any that waiting for it ended in.
+        Ok::<_, Refusal>((built?, confined?))
+    })?;
+
+    let mut findings = vec![(Control::Filesystem, Ok(mounts))];
+    findings.append(&mut confined.findings);
+    await_being_alone()?;
+    // The rlimit would refuse a fork first, and unlike the cgroup it keeps no count of refusals.
+    findings.extend(
+        (!confined.limits_tasks).then(|| (Control::Tasks, lockdown::limit_tasks(plan, identity))),
+    );
+    match confined.filtered {
+        Some(report) => findings.push((Control::Syscalls, report)),
+        None => {
+            let guarded = guard::start(plan, init.report_for_guard()?, None)
+                .and_then(guard::Started::filter_this_thread);
+            let length = guarded.as_ref().ok().copied();
+            findings.push((
+                Control::Syscalls,
+                lockdown::filter_system_calls(plan, length),
+            ));
+            findings.push((
+                Control::Filesystem,
+                guarded.and_then(|_| guard::confirm_writes(plan)),
+            ));
+        }
+    }
+    findings.extend(lockdown::confirm_profile(plan));
+    let dropped = confined.dropped.and(nesting);
+    let has_none =
+        dropped.and_then(|nesting| privileges::confirm_none(Held::read()?, nesting, true));
+    findings.push((Control::Privileges, has_none));
+
+    if plan.purpose == Purpose::WarmJob {
+        offer_walls(init, confined.landlock)?;
+    }
+    let (master, slave) = confined.terminal.map(|pty| (pty.master, pty.slave)).unzip();
+    let open =
+        |path| files::open(CWD, path, OFlags::RDONLY).step(PROCESSES, "open /proc and the scratch");
+    let ready = Ready {
+        findings,
+        proc: Some(Fd(open("/proc".as_ref())?)),
+        scratch: Some(Fd(open(plan.view.scratch.as_path())?)),
+        terminal: master.map(Fd),
+    };
+    let terminal = slave.as_ref().map(AsFd::as_fd);
+    let launcher = Launcher {
+        init,
+        umask,
+        terminal,
+        layer: None,
+    };
+    let reaper = Reaper::new(
+        init,
+        Tree::of_namespace(open("/proc".as_ref())?),
+        terminal,
+        init.link,
+    )?;
+    reaper.serve(ready, |spawn, reports| launcher.launch(spawn, reports))
+}
+
+/// What the first thread has done while the second built the root.
+struct Confined {
+    findings: Vec<Finding>,
+    limits_tasks: bool,
+    dropped: Result<(), Refusal>,
+    /// `None` if the filter waits for a guard, which must be born inside Landlock and outside it.
+    filtered: Option<Result<ControlReport, Refusal>>,
+    landlock: Option<OwnedFd>,
+    terminal: Option<Pty>,
+}
+
+fn confine_this_thread(
+    init: &Init<'_>,
+    outside: &namespaces::Identities,
+    network: Network,
+    moved: &mpsc::Receiver<OwnedFd>,
+) -> Result<Confined, Refusal> {
+    let Init { plan, identity, .. } = *init;
+    // A failure in a finding is for the supervisor to judge, since it may be waived.
+    let network = namespaces::confirm_network(outside, network).and_then(|report| {
+        (init.link).map_or(Ok(()), |link| routes::lead_to_gate(link, &plan.network))?;
+        Ok(report)
+    });
+    let limits_tasks = init.join_cgroups()?;
+    namespaces::hide_the_hosts_cgroups()?;
+    let dropped = privileges::drop(Remainder::of_command(identity, &plan.ceilings))?;
+    let filtered = (!plan.traps.any()).then(|| lockdown::filter_system_calls(plan, None));
+
+    let host_root = (moved.recv()).step(Control::Filesystem, "move to the new root")?;
+    let terminal = stdio::detach(init.wants_terminal)?;
+    let mut findings = vec![
+        (Control::Identity, lockdown::confirm_identity(identity)),
+        (Control::Network, network),
+        (PROCESSES, namespaces::confirm_processes(outside)),
+        (Control::Environment, lockdown::forget_environment(plan)),
+        (Control::Disk, lockdown::limit_scratch(plan)),
+        (Control::Disk, lockdown::limit_file_size(plan)),
+    ];
+    let (sealed, landlock) = match landlock::restrict(&plan.view, host_root) {
+        Ok((report, rules)) => (Ok(report), rules),
+        Err(refusal) => (Err(refusal), None),
+    };
+    findings.push((Control::Filesystem, sealed));
+    let dropped = dropped.bounding_set.and(dropped.rest);
+    Ok(Confined {
+        findings,
+        limits_tasks,
+        dropped,
+        filtered,
+        landlock,
+        terminal,
+    })
+}
+
+fn offer_walls(init: &Init<'_>, landlock: Option<OwnedFd>) -> Result<(), Refusal> {
+    let open = |kind| files::open(CWD, format!("/proc/self/ns/{kind}"), OFlags::RDONLY).map(Fd);
+    let namespaces = Walls::NAMESPACES.iter().map(open).collect::<Result<_, _>>();
+    init.send(FromInit::Walls(Walls {
+        namespaces: namespaces.step(PROCESSES, "open init's namespaces")?,
+        null: Fd::copy_of(rustix::stdio::stdin()).step(PROCESSES, "copy a descriptor")?,
+        landlock: landlock.map(Fd),
+        limits: privileges::lowered_limits(),
+    }))
+}
+
+/// A joined thread runs no more, but for a moment it still counts as one of the run's tasks.
+fn await_being_alone() -> Result<(), Refusal> {
+    while process::thread_count().step(Control::Processes, "count init's threads")? > 1 {
+        std::thread::yield_now();
+    }
+    Ok(())
+}

@@ -1,0 +1,10 @@
+//! The limits on a whole sandbox, as the supervisor keeps them.
+
+mod evidence;
+mod meter;
+mod sampler;
+
+pub use evidence::{arm, new_timer};
+pub(crate) use evidence::{confirm_outside, limit_cgroups};
+pub(crate) use meter::Meter;
+pub(crate) use sampler::Sampler;

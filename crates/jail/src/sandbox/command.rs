@@ -1,0 +1,338 @@
+//! One command, from its start to its receipt.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use fumehood_guard::{Event, Operation};
+use fumehood_plan::Purpose;
+use fumehood_plan::refusal::{Refusal, Step};
+use fumehood_policy::{Control, ControlReport, Outcome, Receipt, Traffic};
+use fumehood_sys::channel::Fd;
+use fumehood_sys::files::{self, Ready};
+use fumehood_sys::process::Used;
+
+use super::create::Walls;
+use crate::exec::Exec;
+use crate::explain::Explainer;
+use crate::explain::denials::{self, Denials, OnDenial};
+use crate::protocol::{Id, Spawn};
+use crate::streams::{DRAIN_GRACE, Input, Output, Streams, Terminal, Transcript};
+use crate::{findings, limits};
+
+/// Who else hears of a command as it runs.
+#[derive(Clone, Default)]
+pub struct Observers {
+    /// Keeps some of the output, which is still passed on.
+    pub transcript: Option<Transcript>,
+    pub on_denial: Option<OnDenial>,
+}
+
+#[derive(Clone)]
+pub enum End {
+    /// The command ended by itself.
+    Own(Outcome),
+    Limit(Control),
+    Killed,
+    /// With the signal that ended init.
+    InitDied(Option<i32>),
+}
+
+pub struct Command {
+    arguments: Vec<OsString>,
+    is_warm: bool,
+    started: Instant,
+    deadline: Option<OwnedFd>,
+    controls: BTreeMap<Control, ControlReport>,
+    pub input: Input,
+    pub output: Output,
+    pub terminal: Option<Terminal>,
+    explainer: Explainer,
+    pub denials: Denials,
+    /// Host paths that were only asked about. Tools do that all the time, so they are listed only
+    /// if the command fails.
+    looked_for: Denials,
+    pub of_network: Denials,
+    /// The sandbox's counts when it started.
+    traffic: Vec<Traffic>,
+    refused_forks: u64,
+    /// Why it is being killed.
+    pub cut: Option<End>,
+    /// Once it has ended, and only its output is left to pass on.
+    ended: Option<Ended>,
+}
+
+struct Ended {
+    end: End,
+    wall: Duration,
+    used: Used,
+    hosts: Vec<Traffic>,
+    /// When to stop waiting for the output's reader.
+    patience: Option<Instant>,
+}
+
+impl Command {
+    /// Starts its clock, and returns what to send to init.
+    pub fn prepare(
+        walls: &mut Walls,
+        id: Id,
+        exec: Exec,
+        streams: Streams,
+        observers: Observers,
+    ) -> Result<(Self, Spawn), Refusal> {
+        let (plan, owner, has_terminal) = (&walls.plan, walls.owner, walls.terminal.is_some());
+        let (input, stdin) = Input::prepare(streams.input, owner, has_terminal)
+            .step(Control::Privileges, "prepare standard input")?;
+        let has_survivors = plan.purpose == Purpose::Lasting;
+        let output = Output::new(
+            plan.ceilings.output.or(exec.output_limit),
+            observers.transcript,
+            has_survivors,
+        )
+        .and_then(|mut output| {
+            let inside =
+                output.lead_to([streams.output.0, streams.error.0], owner, has_terminal)?;
+            Ok((output, inside))
+        });
+        let (mut output, [stdout, stderr]) =
+            output.step(Control::Output, "prepare standard output")?;
+        let mut controls = walls.controls.clone();
+        controls.extend(output.report().map(|report| (Control::Output, report)));
+        let deadline = exec.timeout.map(|_| limits::new_timer()).transpose()?;
+        if let Some((timer, timeout)) = deadline.as_ref().zip(exec.timeout) {
+            let report = findings::judge_one(
+                Control::Time,
+                limits::arm(timer, timeout),
+                &plan.policy.waive,
+            )?;
+            controls.insert(Control::Time, report);
+        }
+        let terminal = walls
+            .terminal
+            .take()
+            .map(|master| Terminal::attach(master, &mut output));
+        let command = Self {
+            arguments: exec
+                .words
+                .iter()
+                .skip(plan.words.len().max(1))
+                .cloned()
+                .collect(),
+            is_warm: walls.fork.is_some(),
+            started: Instant::now(),
+            controls,
+            input,
+            output,
+            terminal: terminal
+                .transpose()
+                .step(Control::Privileges, "attach the terminal")?,
+            explainer: Explainer::new(plan.clone()),
+            denials: Denials::new(observers.on_denial.clone()),
+            looked_for: Denials::default(),
+            of_network: Denials::new(observers.on_denial),
+            traffic: walls
+                .gate
+                .iter()
+                .flat_map(|gate| gate.traffic.clone())
+                .collect(),
+            refused_forks: (id > 0)
+                .then(|| walls.meter.cgroups.refused_forks())
+                .flatten()
+                .unwrap_or(0),
+            cut: None,
+            ended: None,
+            deadline,
+        };
+        let deadline = command
+            .deadline
+            .as_ref()
+            .map(Fd::copy_of)
+            .transpose()
+            .step(Control::Time, "copy the timer")?;
+        Ok((
+            command,
+            Spawn {
+                id,
+                exec,
+                streams: [stdin, stdout, stderr],
+                deadline,
+                fork: walls.fork.take(),
+            },
+        ))
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.ended.is_none()
+    }
+
+    /// Each is readable once its limit is passed.
+    fn limits(&self) -> impl Iterator<Item = (Control, BorrowedFd<'_>)> {
+        let time = self
+            .deadline
+            .iter()
+            .map(|timer| (Control::Time, timer.as_fd()));
+        let all = time.chain(self.output.exceeded().map(|event| (Control::Output, event)));
+        all.filter(|_| self.is_running() && self.cut.is_none())
+    }
+
+    pub fn watched(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.limits()
+            .map(|(_, descriptor)| descriptor)
+            .chain(self.output.watched())
+    }
+
+    pub fn passed_limit(&self, ready: &Ready) -> Option<Control> {
+        self.limits()
+            .find(|(_, descriptor)| ready.has(descriptor))
+            .map(|(limit, _)| limit)
+    }
+
+    pub fn note(&mut self, event: Event) {
+        let list = match event {
+            Event::Missing {
+                operation: Operation::Look,
+                ..
+            } => &mut self.looked_for,
+            _ => &mut self.denials,
+        };
+        self.explainer
+            .explain(event)
+            .into_iter()
+            .for_each(|denial| list.add(denial));
+    }
+
+    /// `traffic` is the whole sandbox's so far.
+    pub fn end(&mut self, end: End, at: Instant, used: Used, traffic: &[Traffic]) {
+        let is_patient = matches!(end, End::Own(_)) && self.cut.is_none();
+        let hosts = traffic_since(&self.traffic, traffic);
+        self.ended = Some(Ended {
+            end,
+            wall: at - self.started,
+            used,
+            hosts,
+            patience: None,
+        });
+        if self.output.end_with_the_command().is_err() || !is_patient {
+            self.give_up_on_output(DRAIN_GRACE);
+        }
+    }
+
+    pub fn give_up_on_output(&mut self, grace: Duration) {
+        if let Some(ended) = &mut self.ended {
+            let at = Instant::now() + grace;
+            ended.patience = Some(ended.patience.map_or(at, |earlier| earlier.min(at)));
+        }
+    }
+
+    /// How long until it can be finished, if that does not depend on a descriptor.
+    pub fn time_left(&self) -> Option<Duration> {
+        let ended = self.ended.as_ref()?;
+        let patience = ended
+            .patience
+            .map(|at| at.saturating_duration_since(Instant::now()));
+        self.output
+            .is_drained()
+            .then_some(Duration::ZERO)
+            .or(patience)
+    }
+
+    /// `None` if it is still running.
+    pub fn into_receipt(mut self, walls: &Walls) -> Option<Receipt> {
+        let Ended {
+            end,
+            wall,
+            used,
+            hosts,
+            ..
+        } = self.ended.take()?;
+        let output_error = self.output.loss(matches!(end, End::Own(_)));
+        let mut receipt = Receipt::new(walls.plan.backend, self.outcome(walls, end, used.cpu));
+        let millis = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
+        (receipt.usage.wall_ms, receipt.usage.cpu_ms) = (millis(wall), millis(used.cpu));
+        receipt.usage.peak_memory_bytes = used.largest_resident_bytes;
+        self.add_quiet_denials(walls, &receipt.outcome);
+        receipt.denials = [self.denials.into_list(), self.of_network.into_list()].concat();
+        (receipt.output_error, receipt.hosts, receipt.warnings) =
+            (output_error, hosts, self.explainer.warnings());
+        (receipt.controls, receipt.warm) = (self.controls, self.is_warm);
+        self.input.finish();
+        Some(receipt)
+    }
+
+    fn outcome(&self, walls: &Walls, end: End, cpu: Duration) -> Outcome {
+        let limits = walls.plan.ceilings;
+        let is_late = || self.deadline.as_ref().is_some_and(files::is_readable);
+        let signaled = |signal: Option<i32>| Outcome::Signaled {
+            signal: signal.unwrap_or(libc::SIGKILL),
+        };
+        let limit = match end {
+            End::Limit(limit) => limit,
+            // Output was cut, however the command went on to end.
+            _ if self.output.exceeded().is_some_and(files::is_readable) => Control::Output,
+            _ if walls.meter.cgroups.ran_out_of_memory() => Control::Memory,
+            End::Own(outcome) if outcome.success() => return outcome,
+            _ if limits.cpu_time.is_some_and(|most| cpu >= most) => Control::Cpu,
+            End::Own(Outcome::Signaled {
+                signal: libc::SIGXFSZ,
+            }) if limits.file_size.is_some() => Control::Disk,
+            End::Own(outcome) => return outcome,
+            End::InitDied(_) if is_late() => Control::Time,
+            End::InitDied(signal) => return signaled(signal),
+            End::Killed => return signaled(None),
+        };
+        Outcome::Limit { limit }
+    }
+
+    /// The kernel refuses these without telling anyone but the command.
+    fn add_quiet_denials(&mut self, walls: &Walls, outcome: &Outcome) {
+        let (plan, sampler) = (&walls.plan, &walls.meter.sampler);
+        let mut found = if outcome.success() {
+            Vec::new()
+        } else {
+            std::mem::take(&mut self.looked_for).into_list()
+        };
+        if let Some(tasks) = plan
+            .ceilings
+            .tasks
+            .filter(|_| sampler.supervised_tasks(plan).is_none())
+        {
+            let was_full = sampler.most.tasks >= tasks + plan.own_tasks && !outcome.success();
+            let counted = walls.meter.cgroups.refused_forks();
+            let refused = counted.map_or(was_full.into(), |all| {
+                all.saturating_sub(self.refused_forks)
+            });
+            found.extend((refused > 0).then(|| denials::of_tasks(tasks, refused)));
+        }
+        if !outcome.success() {
+            let is_full = sampler.scratch_is_full() || walls.meter.has_filled_the_scratch;
+            found.extend(plan.ceilings.disk.filter(|_| is_full).map(denials::of_disk));
+            if matches!(outcome, Outcome::Exited { .. }) && !plan.traps.explains {
+                found.extend(denials::unseen_argument(&self.arguments, &plan.view));
+            }
+            found.extend(
+                plan.profile
+                    .iter()
+                    .flat_map(|profile| profile.blame(outcome)),
+            );
+        }
+        found
+            .into_iter()
+            .for_each(|denial| self.denials.add(denial));
+    }
+}
+
+fn traffic_since(before: &[Traffic], now: &[Traffic]) -> Vec<Traffic> {
+    let before = BTreeMap::from_iter(before.iter().map(|row| ((&row.host, row.port), row)));
+    let change = |row: &Traffic| {
+        let Some(&earlier) = before.get(&(&row.host, row.port)) else {
+            return Some(row.clone());
+        };
+        let mut change = Some(row).filter(|row| *row != earlier)?.clone();
+        change.connections = row.connections.saturating_sub(earlier.connections);
+        change.sent_bytes = row.sent_bytes.saturating_sub(earlier.sent_bytes);
+        change.received_bytes = row.received_bytes.saturating_sub(earlier.received_bytes);
+        Some(change)
+    };
+    now.iter().filter_map(change).collect()
+}

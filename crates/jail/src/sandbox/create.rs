@@ -1,0 +1,255 @@
+//! Builds the walls, and judges what was read back.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use fumehood_plan::refusal::{Refusal, Step};
+use fumehood_plan::{Plan, Program, Purpose};
+use fumehood_policy::{Backend as Kind, Control, ControlReport, Policy, Receipt, printable};
+use fumehood_sys::channel;
+use fumehood_sys::process::{Child, Reaped};
+use fumehood_sys::seccomp::{self, Probe};
+use fumehood_sys::signal::Signals;
+use serde::{Deserialize, Serialize};
+
+use crate::backend::{self, Backend, receive};
+use crate::cgroup::Cgroups;
+use crate::gate::Gate;
+use crate::identity::Ids;
+use crate::init::Inheritance;
+use crate::limits::{self, Meter};
+use crate::protocol::{Fork, FromInit, SupervisorEnd, ToInit};
+use crate::warm::Template;
+use crate::{core_dumps, findings, signals};
+
+const PROCESSES: Control = Control::Processes;
+
+/// All that a sandbox is made from.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub policy: Policy,
+    /// It is shown even if it belongs to no toolchain.
+    pub program: Option<Program>,
+    pub purpose: Purpose,
+    /// Gives it a terminal, to be joined to the supervisor's.
+    pub wants_terminal: bool,
+    /// A v2 cgroup that was emptied for sandboxes.
+    pub parent_cgroup: Option<PathBuf>,
+    /// For a warm job.
+    pub template: Option<Template>,
+}
+
+impl Setup {
+    pub fn new(policy: Policy, program: Option<Program>, purpose: Purpose) -> Self {
+        Self {
+            policy,
+            program,
+            purpose,
+            wants_terminal: false,
+            parent_cgroup: None,
+            template: None,
+        }
+    }
+
+    pub(crate) fn resolve(&self, backend: Kind) -> Result<Plan, Refusal> {
+        Plan::resolve(&self.policy, self.program.as_ref(), backend, self.purpose)
+    }
+}
+
+/// Dropping it ends everything inside, in the order of the fields.
+pub struct Walls {
+    pub plan: Rc<Plan>,
+    /// The commands' ids on the host.
+    pub owner: Ids,
+    /// Every control but the clock and the output, which each command has for itself.
+    pub controls: BTreeMap<Control, ControlReport>,
+    pub channel: SupervisorEnd,
+    pub signals: Signals,
+    pub terminal: Option<OwnedFd>,
+    pub fork: Option<Fork>,
+    pub gate: Option<Gate>,
+    pub init: InitProcess,
+    pub meter: Meter,
+}
+
+pub struct InitProcess {
+    /// `None` once it is reaped or abandoned.
+    child: Option<Child>,
+    backend: Box<dyn Backend>,
+    plan: Rc<Plan>,
+    /// It has ended its tree, and is about to exit.
+    pub is_settled: bool,
+    leaves_cgroups: bool,
+}
+
+impl InitProcess {
+    /// Returns how it ended, the first time.
+    pub fn stop(&mut self) -> Option<Reaped> {
+        let mut child = self.child.take()?;
+        if !self.is_settled {
+            child.kill();
+        }
+        child.reap().ok()
+    }
+
+    /// Call it with no gate left, which would be taken for an orphan.
+    pub fn clean_up(&self) {
+        self.backend.clean_up(&self.plan);
+    }
+}
+
+impl Drop for InitProcess {
+    fn drop(&mut self) {
+        self.stop();
+        self.clean_up();
+    }
+}
+
+impl Drop for Walls {
+    fn drop(&mut self) {
+        // Every command's process is gone, and the kernel can free the namespaces in its own time.
+        if self.init.is_settled && self.init.leaves_cgroups && self.meter.cgroups.remove() {
+            self.init.child.take().map(Child::release);
+        }
+    }
+}
+
+impl Walls {
+    /// Chooses between the native backends by trying. `plan` spares resolving the policy again.
+    pub fn on_the_best_backend(setup: &Setup, plan: Option<Plan>) -> Result<Self, Box<Receipt>> {
+        let has_core_limit = core_dumps::set_limit();
+        let attempt = |kind, plan: Option<Plan>| {
+            let mut backend = backend::of(kind);
+            // A template's sandboxes are made from inside its namespace.
+            if setup.template.is_none() {
+                backend.begin();
+            }
+            let plan = plan.map_or_else(|| setup.resolve(kind), Ok)?;
+            Self::build(setup, backend, plan.into(), has_core_limit)
+        };
+        let refused =
+            |backend| move |refusal: Refusal| Box::new(Receipt::refused(backend, refusal));
+        let chosen = setup.policy.backend;
+        if chosen != Kind::Auto {
+            return attempt(chosen, plan).map_err(refused(chosen));
+        }
+        // A container's filter shows at once. Other hosts let a namespace be made, and refuse its use.
+        let blocked = if seccomp::probe(Probe::Unshare) == Some(libc::EPERM) {
+            "a filter around fumehood forbids them".into()
+        } else {
+            match attempt(Kind::Namespaces, None) {
+                Err(refusal) if refusal.is_blocked => refusal.problem,
+                built => return built.map_err(refused(Kind::Namespaces)),
+            }
+        };
+        attempt(Kind::Landlock, None).map_err(|refusal| {
+            let blocked = printable(&blocked);
+            let note = format!(
+                "\n  note: this is the landlock backend, since namespaces are blocked: {blocked}"
+            );
+            let note = refusal.control.map_or("", |_| &note);
+            Receipt::refused(Kind::Landlock, format!("{refusal}{note}")).into()
+        })
+    }
+
+    fn build(
+        setup: &Setup,
+        mut backend: Box<dyn Backend>,
+        plan: Rc<Plan>,
+        has_core_limit: bool,
+    ) -> Result<Self, Refusal> {
+        let signals = signals::take().step(PROCESSES, "take over signals")?;
+        let mut findings = Vec::new();
+        let (identity, trees) = backend.choose_identity(&plan, &mut findings)?;
+        setup
+            .template
+            .iter()
+            .try_for_each(|template| template.stand_above(&plan))?;
+        let mut cgroups = Cgroups::create(&plan, setup.parent_cgroup.as_deref());
+        let (channel, init_end) = channel::pair().step(PROCESSES, "make a channel to init")?;
+        let link = plan
+            .network
+            .needs_gate()
+            .then(fumehood_gate::link)
+            .transpose();
+        let (gates_link, link) = link
+            .step(Control::Network, "make a link to the gate")?
+            .unzip();
+        let wants_terminal = setup.wants_terminal;
+        let inheritance = Inheritance {
+            plan: &plan,
+            identity: &identity,
+            channel: init_end,
+            trees,
+            wants_terminal,
+            link,
+        };
+        let child = backend.start_init(inheritance, &channel, &cgroups)?;
+        let pid = child.pid();
+        let mut init = InitProcess {
+            child: Some(child),
+            backend,
+            plan: plan.clone(),
+            is_settled: false,
+            leaves_cgroups: false,
+        };
+        let backend = &*init.backend;
+
+        // Init is building the walls, which leaves time for all this.
+        let (entrances, limits_tasks) = (cgroups.make_entrances()?, cgroups.has("pids"));
+        let exits = backend
+            .may_abandon_init(&plan)
+            .then(|| cgroups.exits())
+            .flatten();
+        init.leaves_cgroups = exits.is_some();
+        // If init has failed, its own account is waiting.
+        let _ = channel.send(&ToInit::Join {
+            entrances,
+            exits: exits.unwrap_or_default(),
+            limits_tasks,
+        });
+        let mut gate = gates_link
+            .map(|link| Gate::start(&plan, backend, link))
+            .transpose()?;
+        findings.extend(limits::limit_cgroups(&plan, &mut cgroups));
+        cgroups.sweep();
+        let core_handler = core_dumps::exposure(has_core_limit);
+        let fork = (setup.template.as_ref())
+            .map(|template| template.fork_into(receive(&channel)?, &plan, &identity, &cgroups))
+            .transpose()?;
+
+        let FromInit::Ready(mut ready) = receive(&channel)? else {
+            return Err(Refusal::of(PROCESSES, "init's findings did not arrive"));
+        };
+        let mut sampler = backend.sampler(&plan, &identity, pid, &cgroups, &mut ready)?;
+        findings.append(&mut ready.findings);
+        findings.extend(core_handler.map(|report| (Control::Privileges, Ok(report))));
+        let is_unprepared = findings
+            .iter()
+            .any(|(control, it)| *control == Control::Network && it.is_err());
+        gate.take_if(|gate| is_unprepared && !gate.has_answered());
+        match gate.as_ref().map(Gate::await_start) {
+            Some(Err(refusal)) if refusal.control.is_none() => return Err(refusal),
+            started => findings.extend(started.map(|report| (Control::Network, report))),
+        }
+        findings.extend(limits::confirm_outside(&plan, &cgroups, pid, &mut sampler));
+        let mut controls = findings::judge(findings, &plan.policy.waive)?;
+        let fork = fork
+            .map(|fork| fork.confirm(&plan, sampler.proc(), &mut controls))
+            .transpose()?;
+        Ok(Self {
+            meter: Meter::new(plan.clone(), sampler, cgroups),
+            plan,
+            owner: identity.host,
+            controls,
+            channel,
+            signals,
+            terminal: ready.terminal.map(|master| master.0),
+            fork,
+            gate,
+            init,
+        })
+    }
+}

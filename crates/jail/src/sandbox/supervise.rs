@@ -1,0 +1,365 @@
+//! The supervisor's loop.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::time::{Duration, Instant};
+
+use fumehood_plan::refusal::Refusal;
+use fumehood_plan::{Plan, Purpose};
+use fumehood_policy::{Control, Denial, Outcome, Receipt};
+use fumehood_sys::process::Used;
+use fumehood_sys::{files, signal};
+use rustix::process::Signal;
+
+use super::command::{Command, End, Observers};
+use super::create::{Setup, Walls};
+use crate::exec::Exec;
+use crate::protocol::{Exit, Fetched, FromInit, Id, ToInit};
+use crate::streams::{DRAIN_GRACE, Streams, Terminal};
+
+/// How long a slow server may take over what the last command sent just before it exited.
+const SENDING_GRACE: Duration = Duration::from_secs(5);
+
+/// Confirmed walls, in which commands can be spawned. Dropping it ends everything inside.
+///
+/// It takes this process over: that must have one thread to begin with, its signals stay blocked, and
+/// threads may be left waiting on streams. Its limits are kept only during [`Sandbox::wait`].
+pub struct Sandbox {
+    commands: BTreeMap<Id, Command>,
+    next_id: Id,
+    events: VecDeque<Event>,
+    /// Why init is gone, once it is.
+    end: Option<End>,
+    walls: Walls,
+}
+
+pub enum Event {
+    Fetched(Id, Fetched),
+    Ended(Id, Box<Receipt>),
+    /// The descriptor at this place in the caller's list.
+    Readable(usize),
+    /// No command is left, and no more can be spawned.
+    Over,
+}
+
+impl Sandbox {
+    /// Returns the receipt of a refusal if a control cannot be confirmed.
+    pub fn create(setup: &Setup) -> Result<Self, Box<Receipt>> {
+        Self::create_from(setup, None)
+    }
+
+    pub(crate) fn create_from(setup: &Setup, plan: Option<Plan>) -> Result<Self, Box<Receipt>> {
+        Ok(Self {
+            walls: Walls::on_the_best_backend(setup, plan)?,
+            commands: BTreeMap::new(),
+            next_id: 0,
+            events: VecDeque::new(),
+            end: None,
+        })
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.walls.plan
+    }
+
+    pub fn is_lasting(&self) -> bool {
+        self.plan().purpose == Purpose::Lasting
+    }
+
+    /// Whatever comes of it, there will be one [`Event::Ended`].
+    pub fn spawn(&mut self, exec: Exec, streams: Streams, observers: Observers) -> Id {
+        let id = self.next_id;
+        self.next_id += 1;
+        if let Err(refusal) = self.start(id, exec, streams, observers) {
+            let receipt = Receipt::refused(self.plan().backend, refusal);
+            self.events.push_back(Event::Ended(id, receipt.into()));
+        }
+        id
+    }
+
+    fn start(
+        &mut self,
+        id: Id,
+        exec: Exec,
+        streams: Streams,
+        observers: Observers,
+    ) -> Result<(), Refusal> {
+        match &self.end {
+            Some(End::Limit(limit)) => {
+                return Err(Refusal::request(format!(
+                    "the {limit} limit has ended the sandbox"
+                )));
+            }
+            None if id == 0 || self.is_lasting() => {}
+            _ => return Err(Refusal::request("the sandbox has ended")),
+        }
+        if id == 0 {
+            self.walls.meter.start();
+        }
+        let (mut command, spawn) = Command::prepare(&mut self.walls, id, exec, streams, observers)?;
+        self.tell(&ToInit::Spawn(spawn.into()));
+        let is_relayed = command.input.start().is_ok();
+        self.commands.insert(id, command);
+        if !is_relayed {
+            self.kill(id);
+        }
+        Ok(())
+    }
+
+    /// Ends the command and its descendants. If it has ended, its receipt no longer waits for its output.
+    pub fn kill(&mut self, id: Id) {
+        self.cut_short(id, End::Killed);
+    }
+
+    /// Ends everything inside, and returns the receipts that are still owed.
+    pub fn end(mut self) -> Vec<(Id, Receipt)> {
+        if !self.commands.is_empty() {
+            self.end_all(End::Killed);
+        }
+        let receipt = |(id, command): (Id, Command)| Some((id, command.into_receipt(&self.walls)?));
+        self.commands.into_iter().filter_map(receipt).collect()
+    }
+
+    fn cut_short(&mut self, id: Id, why: End) {
+        let is_lasting = self.is_lasting();
+        match self.commands.get_mut(&id) {
+            Some(command) if !command.is_running() => command.give_up_on_output(Duration::ZERO),
+            Some(command) if is_lasting => {
+                command.cut.get_or_insert(why);
+                self.tell(&ToInit::Kill(id));
+            }
+            Some(_) => self.end_all(why),
+            None => {}
+        }
+    }
+
+    /// If init is gone, the next wait finds that out.
+    fn tell(&self, message: &ToInit) {
+        let _ = self.walls.channel.send(message);
+    }
+
+    /// Supervises until there is something to tell, or one of `others` is readable.
+    pub fn wait(&mut self, others: &[BorrowedFd<'_>]) -> io::Result<Event> {
+        loop {
+            let is_finished =
+                |_: &Id, command: &mut Command| command.time_left() == Some(Duration::ZERO);
+            for (id, command) in self.commands.extract_if(.., is_finished) {
+                let receipt = command.into_receipt(&self.walls);
+                self.events
+                    .extend(receipt.map(|receipt| Event::Ended(id, receipt.into())));
+            }
+            if let Some(event) = self.events.pop_front() {
+                return Ok(event);
+            }
+            if self.end.is_some() && self.commands.is_empty() && !self.is_lasting() {
+                return Ok(Event::Over);
+            }
+            self.turn(others)?;
+        }
+    }
+
+    fn turn(&mut self, others: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let Walls {
+            channel,
+            signals,
+            gate,
+            meter,
+            ..
+        } = &self.walls;
+        let is_alive = self.end.is_none();
+        let of_walls = [
+            Some(channel.as_fd()),
+            meter.cgroups.out_of_memory_event(),
+            gate.as_ref().and_then(|gate| gate.watched()),
+        ];
+        let watched = (of_walls.into_iter().flatten().filter(|_| is_alive))
+            .chain(self.commands.values().flat_map(Command::watched))
+            .chain([signals.as_fd()])
+            .chain(others.iter().copied());
+        let timeouts = self.commands.values().filter_map(Command::time_left);
+        let ready = files::readable_among(
+            watched,
+            timeouts.chain(meter.timeout().filter(|_| is_alive)).min(),
+        )?;
+
+        // All that is asked of `ready` comes first, since what follows closes and opens descriptors.
+        let (has_message, has_signal) = (ready.has(channel), ready.has(signals));
+        let has_denial = of_walls
+            .last()
+            .copied()
+            .flatten()
+            .is_some_and(|gate| ready.has(gate));
+        let readable = others.iter().position(|other| ready.has(other));
+        let passed = |(id, command): (&Id, &Command)| Some((*id, command.passed_limit(&ready)?));
+        let passed = Vec::from_iter(self.commands.iter().filter_map(passed));
+        let was_paused = meter.is_paused;
+        let of_sandbox = if is_alive {
+            self.walls.meter.poll(&ready)
+        } else {
+            Ok(None)
+        };
+        let relays = self
+            .commands
+            .iter_mut()
+            .map(|(id, command)| (*id, command.output.advance(&ready)));
+        let unrelayed =
+            Vec::from_iter(relays.filter_map(|(id, advanced)| advanced.err().map(|_| id)));
+
+        if let Some(gate) = self.walls.gate.as_mut().filter(|_| has_denial) {
+            gate.receive(&mut |denial| tell_all(&mut self.commands, &denial));
+        }
+        // After the gate's, which a command's end would take too.
+        if has_message {
+            self.receive();
+        }
+        match of_sandbox {
+            Ok(Some(limit)) => self.end_all(End::Limit(limit)),
+            Err(_) => self.end_all(End::Killed),
+            Ok(None) if was_paused == self.walls.meter.is_paused => {}
+            Ok(None) => self.tell(if was_paused {
+                &ToInit::Resume
+            } else {
+                &ToInit::Pause
+            }),
+        }
+        for (id, limit) in passed {
+            // Init heeds the timer too, and may still have the command's own end to tell.
+            let is_running = self.commands.get(&id).is_some_and(Command::is_running);
+            if is_running && !(has_message && limit == Control::Time) {
+                self.cut_short(id, End::Limit(limit));
+            }
+        }
+        unrelayed.into_iter().for_each(|id| self.kill(id));
+        if has_signal {
+            self.take_signal();
+        }
+        self.events.extend(readable.map(Event::Readable));
+        Ok(())
+    }
+
+    fn receive(&mut self) {
+        let Ok(Some(message)) = self.walls.channel.receive() else {
+            return self.end_all(End::InitDied(None));
+        };
+        match message {
+            FromInit::Fetched(id, fetched) => self.events.push_back(Event::Fetched(id, fetched)),
+            FromInit::Ended(id, exit, used) => self.end_one(id, exit, used),
+            FromInit::Denied(id, denial) => {
+                if let Some(command) = self.commands.get_mut(&id) {
+                    command.denials.add(denial);
+                }
+            }
+            FromInit::Guarded(id, event) => {
+                if let Some(command) = id.and_then(|id| self.commands.get_mut(&id)) {
+                    command.note(event);
+                }
+            }
+            // The supervisor stops only when the user asks. Stopped, it would supervise nothing.
+            FromInit::Stopped { .. } if self.terminals().any(Terminal::take_suspend_typed) => {
+                let _ = rustix::process::kill_current_process_group(Signal::TSTP);
+            }
+            FromInit::Stopped {
+                signal: libc::SIGTSTP,
+            } => self.tell(&ToInit::Resume),
+            FromInit::Stopped { .. } => {}
+            FromInit::Failed(_) | FromInit::Walls(_) | FromInit::Ready(_) => {
+                self.end_all(End::InitDied(None))
+            }
+        }
+    }
+
+    fn end_one(&mut self, id: Id, exit: Exit, used: Used) {
+        let Some(command) = self.commands.get(&id) else {
+            return;
+        };
+        let end = match exit {
+            Exit::Code(code) => End::Own(Outcome::Exited { code }),
+            Exit::Signal(signal) => End::Own(Outcome::Signaled { signal }),
+            Exit::Refused(refusal) => End::Own(Outcome::Refused {
+                reason: refusal.to_string(),
+            }),
+            // Unasked, init does so only at the deadline or when the command's subreaper dies.
+            Exit::Killed => command.cut.clone().unwrap_or(End::InitDied(None)),
+        };
+        if self.is_lasting() {
+            return self.finish(&[id], end, Instant::now(), used);
+        }
+        self.walls.init.is_settled = true;
+        self.end = Some(end.clone());
+        self.finish(&[id], end, Instant::now(), self.walls.meter.total(used));
+    }
+
+    fn end_all(&mut self, mut end: End) {
+        if self.end.is_some() {
+            return;
+        }
+        let now = Instant::now();
+        self.walls.meter.take_last_reading();
+        let reaped = self.walls.init.stop();
+        if let (End::InitDied(signal), Some(reaped)) = (&mut end, &reaped) {
+            *signal = reaped.status.signal();
+        }
+        self.end = Some(end.clone());
+        let used = self
+            .walls
+            .meter
+            .total(reaped.map(|reaped| reaped.used).unwrap_or_default());
+        let running = self
+            .commands
+            .iter()
+            .filter(|(_, command)| command.is_running());
+        self.finish(&Vec::from_iter(running.map(|(id, _)| *id)), end, now, used);
+        self.walls.gate = None;
+        self.walls.init.clean_up();
+    }
+
+    fn finish(&mut self, ids: &[Id], end: End, at: Instant, used: Used) {
+        let has_exited_last = self.end.is_some() && matches!(end, End::Own(Outcome::Exited { .. }));
+        let grace = if has_exited_last {
+            SENDING_GRACE
+        } else {
+            Duration::ZERO
+        };
+        let traffic = self.walls.gate.as_mut().map_or(&[][..], |gate| {
+            gate.report(grace, &mut |denial| tell_all(&mut self.commands, &denial));
+            &gate.traffic
+        });
+        for (_, command) in self.commands.iter_mut().filter(|(id, _)| ids.contains(id)) {
+            command.end(end.clone(), at, used, traffic);
+        }
+    }
+
+    fn terminals(&self) -> impl Iterator<Item = &Terminal> {
+        self.commands.values().flat_map(|command| &command.terminal)
+    }
+
+    fn take_signal(&mut self) {
+        match self.walls.signals.next() {
+            Some(Signal::TSTP) => {
+                self.tell(&ToInit::Pause);
+                self.terminals().for_each(Terminal::release);
+                signal::suspend();
+                self.terminals().for_each(Terminal::reclaim);
+                self.walls.meter.is_paused = false;
+                self.tell(&ToInit::Resume);
+            }
+            Some(Signal::CONT) => self.terminals().for_each(Terminal::reclaim),
+            Some(Signal::WINCH) => self.terminals().for_each(Terminal::resize),
+            Some(other) => {
+                self.tell(&ToInit::Signal(other.as_raw()));
+                (self.commands.values_mut())
+                    .for_each(|command| command.give_up_on_output(DRAIN_GRACE));
+            }
+            None => {}
+        }
+    }
+}
+
+/// The gate cannot tell which command a packet came from.
+fn tell_all(commands: &mut BTreeMap<Id, Command>, denial: &Denial) {
+    for command in commands.values_mut().filter(|command| command.is_running()) {
+        command.of_network.add(denial.clone());
+    }
+}

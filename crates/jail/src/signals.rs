@@ -1,0 +1,30 @@
+//! The signals that a supervisor heeds.
+
+use fumehood_sys::signal::{self, Signals};
+use rustix::process::Signal;
+
+/// Passed on to the command, unless the caller had them ignored.
+const FORWARDED: [Signal; 7] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+];
+
+pub fn take() -> std::io::Result<Signals> {
+    // If SIGCHLD is ignored, the kernel reaps children before they can be waited for.
+    signal::restore_default(Signal::CHILD);
+    signal::block(&[Signal::PIPE, Signal::XFSZ, Signal::TTIN, Signal::TTOU]);
+    let heeded = FORWARDED
+        .into_iter()
+        .chain([Signal::TSTP])
+        .filter(|signal| !signal::is_ignored(*signal));
+    Signals::take(
+        &heeded
+            .chain([Signal::WINCH, Signal::CONT])
+            .collect::<Vec<_>>(),
+    )
+}

@@ -1,0 +1,15 @@
+//! The names that are the same in every sandbox.
+
+/// The scratch, one file system. /tmp and /dev/shm are folders of it too.
+pub const SCRATCH: &str = "/sandbox";
+pub const HOSTNAME: &str = "fumehood";
+pub const USER: &str = "sandbox";
+
+pub const DEVICES: &[&str] = &[
+    "/dev/null",
+    "/dev/zero",
+    "/dev/full",
+    "/dev/random",
+    "/dev/urandom",
+    "/dev/tty",
+];

@@ -1,0 +1,155 @@
+//! The files that a command needs to use the network: resolver settings and certificate authorities.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::Read;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use fumehood_policy::Network;
+
+use crate::names::HOSTNAME;
+use crate::planted::Projects;
+use crate::refusal::Refusal;
+use crate::view::{NewFile, View};
+
+/// With these, a host tells its programs to trust its company's authority.
+const BUNDLE_VARIABLES: &[&str] = &[
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "NPM_CONFIG_CAFILE",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "npm_config_cafile",
+];
+/// For all the variables together. A bundle of every public authority is a quarter of a mebibyte.
+const MAX_BUNDLE_BYTES: u64 = 16 << 20;
+
+/// Returns the variables to set.
+pub fn expose(
+    view: &mut View,
+    projects: &Projects<'_>,
+    network: &Network,
+) -> Result<Vec<(&'static str, OsString)>, Refusal> {
+    for socket in &network.sockets {
+        if !fs::metadata(socket).is_ok_and(|metadata| metadata.file_type().is_socket()) {
+            let problem = format!("{} is not a Unix socket", socket.display());
+            return Err(
+                Refusal::request(problem).fix("name the socket itself, once its server runs")
+            );
+        }
+        view.grant_named(projects, socket, true, &network.sockets)?;
+    }
+    if !network.has_hosts() {
+        return Ok(Vec::new());
+    }
+    // The sandbox's own name is listed for both versions, so that it is never asked of DNS.
+    let hosts = format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost {HOSTNAME}\n");
+    for file in [
+        NewFile::new("/etc/hosts", hosts),
+        NewFile::new(
+            "/etc/nsswitch.conf",
+            "passwd: files\ngroup: files\nhosts: files dns\n",
+        ),
+        NewFile::new(
+            "/etc/resolv.conf",
+            format!("nameserver {}\n", Network::NAME_SERVER),
+        ),
+    ] {
+        if view.is_granted(&file.path) {
+            let problem = format!(
+                "a grant covers {}, so no allowed host would be found",
+                file.path.display()
+            );
+            return Err(
+                Refusal::request(problem).fix("grant only the other files that the command needs")
+            );
+        }
+        view.files.retain(|earlier| earlier.path != file.path);
+        view.files.push(file);
+    }
+    copy_authorities(view)
+}
+
+/// They are copied, not shown, since a private key often lies in the same file or folder.
+fn copy_authorities(view: &mut View) -> Result<Vec<(&'static str, OsString)>, Refusal> {
+    let mut variables = Vec::new();
+    let mut copies: Vec<(OsString, PathBuf)> = Vec::new();
+    let mut allowance = MAX_BUNDLE_BYTES;
+    for &variable in BUNDLE_VARIABLES {
+        let Some(value) = std::env::var_os(variable) else {
+            continue;
+        };
+        if let Some((_, copy)) = copies.iter().find(|(earlier, _)| *earlier == value) {
+            variables.push((variable, copy.into()));
+            continue;
+        }
+        let paths = Vec::from_iter(std::env::split_paths(&value));
+        let is_shown = |path: &PathBuf| {
+            path.is_absolute()
+                && view.shows(path)
+                && path
+                    .canonicalize()
+                    .is_ok_and(|real| view.shows(&real) && !view.is_granted(&real))
+        };
+        if paths.iter().all(is_shown) {
+            variables.push((variable, value));
+            continue;
+        }
+        let copy = view.scratch.join("authorities").join(variable);
+        let before = view.files.len();
+        for (source, place) in paths.iter().flat_map(|path| files_at(path, &copy)) {
+            let mut bytes = Vec::new();
+            let _ = fs::File::open(source).map(|file| file.take(allowance).read_to_end(&mut bytes));
+            allowance = allowance.saturating_sub(bytes.len() as u64);
+            if allowance == 0 {
+                let problem = format!(
+                    "with {variable}, the host's certificate authorities pass {} MiB",
+                    MAX_BUNDLE_BYTES >> 20
+                );
+                return Err(
+                    Refusal::request(problem).fix("point it at certificates alone, or unset it")
+                );
+            }
+            let certificates = certificates_in(&String::from_utf8_lossy(&bytes));
+            view.files
+                .extend((!certificates.is_empty()).then(|| NewFile::new(place, certificates)));
+        }
+        if view.files.len() > before {
+            variables.push((variable, copy.clone().into()));
+            copies.push((value, copy));
+        }
+    }
+    Ok(variables)
+}
+
+/// A regular file, or those in a folder, each with its place in the sandbox.
+fn files_at(path: &Path, copy: &Path) -> Vec<(PathBuf, PathBuf)> {
+    let mut files = match fs::read_dir(path) {
+        Ok(entries) => Vec::from_iter(
+            (entries.flatten()).map(|entry| (entry.path(), copy.join(entry.file_name()))),
+        ),
+        Err(_) => vec![(path.into(), copy.into())],
+    };
+    files.retain(|(source, _)| source.is_file());
+    files
+}
+
+fn certificates_in(pem: &str) -> String {
+    let certificate = |block: &str| {
+        let (label, rest) = block.split_once("-----")?;
+        let (body, _) = rest.split_once("-----END ")?;
+        ["CERTIFICATE", "TRUSTED CERTIFICATE"]
+            .contains(&label)
+            .then(|| format!("-----BEGIN {label}-----{body}-----END {label}-----\n"))
+    };
+    pem.split("-----BEGIN ")
+        .skip(1)
+        .filter_map(certificate)
+        .collect()
+}

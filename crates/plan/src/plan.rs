@@ -1,0 +1,265 @@
+//! All that is decided about a sandbox before it is built.
+
+use std::ffi::{CString, OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use fumehood_policy::{Backend, Control, Network, Policy};
+use serde::{Deserialize, Serialize};
+
+use crate::ceilings::Ceilings;
+use crate::environment::{self, HostEnvironment};
+use crate::planted::Projects;
+use crate::presence::Presence;
+use crate::program::{self, Program};
+use crate::refusal::{Refusal, Step};
+use crate::rules::{self, Rules};
+use crate::seccomp::{self, Profile};
+use crate::view::{self, View};
+use crate::{network, system, toolchains, workspace};
+
+/// What the walls are built for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// One command, which the sandbox ends with.
+    Run,
+    /// Any number of commands, until it is dropped.
+    Lasting,
+    /// One command that brings its own files, and starts among them.
+    Job,
+    /// The same, run by a fork of a template.
+    WarmJob,
+    /// The template itself, which is shown the same files and runs no job.
+    Template,
+}
+
+/// What a sandbox needs the guard for.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Traps {
+    pub writes: bool,
+    /// Reads, to refuse those of what is hidden.
+    pub hides: bool,
+    /// Reads and refused calls, only to report them.
+    pub explains: bool,
+    /// Writes to the one descriptor that stands for a file of git's.
+    pub drafts: bool,
+}
+
+impl Traps {
+    pub fn any(self) -> bool {
+        self.writes || self.explains
+    }
+}
+
+/// Only one that [`is_self_contained`](Self::is_self_contained) can be sent to another process.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub policy: Policy,
+    pub purpose: Purpose,
+    /// `Namespaces` or `Landlock`.
+    pub backend: Backend,
+    pub view: View,
+    /// What the program that it was made for starts with, before any argument.
+    pub words: Vec<OsString>,
+    pub environment: Vec<CString>,
+    pub directory: PathBuf,
+    pub ceilings: Ceilings,
+    pub network: Network,
+    /// Binds the command alone, so that it cannot get in init's way.
+    #[serde(skip)]
+    pub profile: Option<Profile>,
+    #[serde(skip)]
+    pub rules: Arc<Rules>,
+    pub traps: Traps,
+    #[serde(skip)]
+    filter: OnceLock<Vec<seccomp::Instruction>>,
+    #[serde(skip)]
+    pub presence: Presence,
+    /// What the caller should know, though nothing was denied.
+    pub warnings: Vec<String>,
+    /// How many of a sandbox's tasks are fumehood's own, which the policy's limit leaves out.
+    pub own_tasks: u64,
+}
+
+/// A path in the host's temporary folder that nobody could have prepared. All have the same length.
+fn choose_scratch() -> Result<PathBuf, Refusal> {
+    let choose = || {
+        let mut random = [0; 8];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+        let name = format!("fumehood-{:016x}", u64::from_ne_bytes(random));
+        std::io::Result::Ok(std::env::temp_dir().canonicalize()?.join(name))
+    };
+    choose().map_err(|error| {
+        Refusal::request(format!("cannot use the temporary folder: {error}"))
+            .fix("set TMPDIR to a writable folder")
+    })
+}
+
+impl Plan {
+    pub fn filter_options(&self) -> seccomp::Options {
+        seccomp::Options {
+            // Without mounts, the scratch is on the host too.
+            writes_to_host: self.backend == Backend::Landlock || self.view.has_writable_grant(),
+        }
+    }
+
+    /// The filter of a command that has no guard.
+    pub fn filter(&self) -> &[seccomp::Instruction] {
+        self.filter
+            .get_or_init(|| seccomp::built_in(self.filter_options()))
+    }
+
+    /// Whether it has no rule, profile or lock, each of which is for one moment and one process.
+    pub fn is_self_contained(&self) -> bool {
+        self.rules.labels.is_empty() && self.profile.is_none() && !self.view.has_writable_grant()
+    }
+
+    /// Makes a self-contained plan fit for another sandbox, if its scratch is a folder on the host.
+    pub fn renew_scratch(&mut self) -> Result<(), Refusal> {
+        if self.backend == Backend::Namespaces {
+            return Ok(());
+        }
+        self.move_scratch(choose_scratch()?);
+        Ok(())
+    }
+
+    fn move_scratch(&mut self, scratch: PathBuf) {
+        let old = std::mem::replace(&mut self.view.scratch, scratch.clone());
+        let moved = |path: &OsStr| match Path::new(path).strip_prefix(&old) {
+            Ok(rest) => scratch.join(rest).into_os_string(),
+            Err(_) => path.into(),
+        };
+        let files = self.view.files.iter_mut().map(|file| &mut file.path);
+        for path in files.chain([&mut self.directory]) {
+            *path = moved(path.as_os_str()).into();
+        }
+        for assignment in &mut self.environment {
+            let (name, value) = environment::split(assignment);
+            let whole = [name.as_bytes(), b"=", &moved(value).into_vec()].concat();
+            *assignment = CString::new(whole).unwrap_or_default();
+        }
+    }
+
+    /// `program` is shown even if it belongs to no toolchain.
+    pub fn resolve(
+        policy: &Policy,
+        program: Option<&Program>,
+        backend: Backend,
+        purpose: Purpose,
+    ) -> Result<Self, Refusal> {
+        policy
+            .check()
+            .map_err(|error| Refusal::request(error.to_string()))?;
+        let ceilings = Ceilings::of(policy);
+        let host = HostEnvironment::read();
+        let has_mounts = backend == Backend::Namespaces;
+        let mut view = if has_mounts {
+            View::default()
+        } else {
+            View::with_scratch(choose_scratch()?)
+        };
+        system::expose(&mut view);
+        let projects = Projects::of(policy);
+        view.grant_all(policy, &projects)?;
+        let workspace = (policy.workspace.as_ref())
+            .map(|folder| workspace::grant(&mut view, &projects, folder))
+            .transpose()?;
+        let mut network = policy.network.clone();
+        // Without a gate, nobody would see what was tried.
+        network.learning |= policy.explain && !network.has_hosts();
+        let of_network = network::expose(&mut view, &projects, &network)?;
+        let words = program.map(|program| program.resolve(policy, ceilings.disk, &mut view));
+        let words = words.transpose()?.unwrap_or_default();
+        let named = Path::new(words.first().map_or(OsStr::new(""), |word| word));
+        let mut found = toolchains::expose(&mut view, &host, &projects, named);
+        if !has_mounts {
+            let in_place = system::expose_in_place(&mut view, network.has_hosts());
+            found.variables.extend(in_place);
+            // libgit2, and so cargo, stops if this is there and cannot be opened.
+            let of_git = Path::new("/etc/gitconfig");
+            if policy.has_agent_patterns() && rules::git::holds_no_secret(of_git) {
+                view.follow(of_git, view::Origin::System);
+            }
+        }
+        let current = std::env::current_dir().ok();
+        let project = workspace.clone().or(current.clone()).unwrap_or_default();
+        let (mut rules, for_git) = rules::compose(policy, &view, &host, project)?;
+        let warnings = [found.warnings, std::mem::take(&mut rules.warnings)].concat();
+        if let Some(Program::Script(script)) = program {
+            program::refuse_a_link_to_the_hidden(Path::new(script), &rules)?;
+        }
+        view.files.extend(for_git);
+        if policy.has_agent_patterns() {
+            found.variables.extend(workspace::git_identity());
+        }
+        // Granted late, so that no pattern reaches into it.
+        if policy.keep_cache {
+            found.variables.extend(workspace::keep_cache(
+                &mut view,
+                &host,
+                workspace.as_deref(),
+            )?);
+        }
+        view.settle();
+        if let Some(path) = view.binds.keys().find(|path| rules.hides(path).is_some()) {
+            let problem = format!(
+                "{} is both shown to the command and hidden from it",
+                path.display()
+            );
+            return Err(
+                Refusal::request(problem).fix("drop the grant, or the pattern that hides it")
+            );
+        }
+
+        let search_path = environment::search_path(policy, &found.search_path);
+        // A command is given its caller's folder only if that was granted.
+        let directory = workspace.or(current.filter(|current| view.is_granted(current)));
+        let directory = directory.filter(|_| matches!(purpose, Purpose::Run | Purpose::Lasting));
+        let directory = directory.unwrap_or_else(|| view.work());
+        let has_rules = !rules.protected.is_empty()
+            || !rules.hidden.is_empty()
+            || !policy.symlinks
+            || !view.movable_holders().is_empty();
+        let is_ruled = has_rules && view.has_writable_grant();
+        // No guard can serve a template's fork, so a job runs cold where there is a FIFO.
+        let is_warm = matches!(purpose, Purpose::WarmJob | Purpose::Template);
+        let needs_guard_for_fifos = (view.grants_with_writable_fifos().into_iter())
+            .any(|grant| !is_warm || crate::paths::may_hold_a_fifo(grant));
+        let traps = Traps {
+            hides: !has_mounts && !rules.masked.is_empty(),
+            writes: !has_mounts || policy.explain || is_ruled || needs_guard_for_fifos,
+            explains: policy.explain,
+            drafts: is_ruled && rules.git.is_some(),
+        };
+        let shared = view.outermost_grants(|origin| is_ruled && origin == view::Origin::Write);
+        let presence = Presence::announce(&shared).step(
+            Control::Filesystem,
+            "tell other runs which folders this one writes to",
+        )?;
+        Ok(Self {
+            environment: environment::for_command(
+                policy,
+                &search_path,
+                &directory,
+                view.home(),
+                [found.variables, of_network].concat(),
+            )?,
+            purpose,
+            backend,
+            policy: policy.clone(),
+            directory,
+            view,
+            words,
+            ceilings,
+            network,
+            profile: policy.seccomp.as_deref().map(Profile::load).transpose()?,
+            rules: Arc::new(rules),
+            traps,
+            filter: OnceLock::new(),
+            presence,
+            warnings,
+            own_tasks: 1 + u64::from(traps.any()) + u64::from(!has_mounts),
+        })
+    }
+}

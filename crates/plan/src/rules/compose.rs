@@ -1,0 +1,308 @@
+//! Turns a policy's patterns, and what a look at the grants finds, into [`Rules`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use fumehood_policy::agent::{self, Group};
+use fumehood_policy::{Anchor, Matcher, Pattern, Policy, Tier};
+
+use super::git::{self, Found};
+use super::survey::Survey;
+use super::table::{Effect, Label, Rules, Source};
+use super::{exempt, near_miss};
+use crate::environment::HostEnvironment;
+use crate::own_files;
+use crate::refusal::Refusal;
+use crate::view::{NewFile, Origin, View};
+
+/// Each is a mount.
+const MAX_HIDDEN: usize = 10_000;
+
+struct Composer<'a> {
+    view: &'a View,
+    host: &'a HostEnvironment,
+    project: PathBuf,
+    labels: Vec<Label>,
+    survey: Survey<'a>,
+    warnings: Vec<String>,
+}
+
+/// Also returns the files that let git inside act as it does outside.
+pub fn compose(
+    policy: &Policy,
+    view: &View,
+    host: &HostEnvironment,
+    project: PathBuf,
+) -> Result<(Rules, Vec<NewFile>), Refusal> {
+    let has_defaults = policy.has_agent_patterns();
+    let launchers = own_files::in_write_grants(view, host, has_defaults);
+    let has_patterns = !policy.hide.is_empty() || !policy.protect.is_empty();
+    if !has_defaults && !has_patterns && policy.log.is_none() && launchers.is_empty() {
+        return Ok((
+            Rules {
+                project,
+                ..Rules::default()
+            },
+            Vec::new(),
+        ));
+    }
+    let ignores_case = view
+        .grants()
+        .any(|(path, bind)| bind.is_dir() && ignores_case(path));
+    let mut composer = Composer {
+        view,
+        host,
+        project,
+        labels: Vec::new(),
+        warnings: Vec::new(),
+        survey: Survey::new(view, Matcher::new(ignores_case)),
+    };
+    composer.survey.unreadable = composer.label(
+        Effect::Hide,
+        Source::Caller,
+        "a folder that cannot be listed or searched",
+        "it could hold what should be hidden",
+    );
+    if has_defaults {
+        composer.add_defaults();
+    }
+    for (effect, patterns) in [
+        (Effect::Hide, &policy.hide),
+        (Effect::Protect, &policy.protect),
+    ] {
+        for pattern in patterns {
+            composer.add_pattern(Tier::Chosen, effect, pattern, "");
+        }
+    }
+    composer.add_own_files(policy, &launchers);
+    composer.survey.walk(view.binds.keys().cloned());
+    let git = has_defaults.then(|| composer.add_git()).transpose()?;
+    composer.finish(git)
+}
+
+impl Composer<'_> {
+    fn label(
+        &mut self,
+        effect: Effect,
+        source: Source,
+        subject: impl Into<String>,
+        why: &'static str,
+    ) -> usize {
+        self.labels.push(Label {
+            effect,
+            source,
+            subject: subject.into(),
+            why,
+        });
+        self.labels.len() - 1
+    }
+
+    /// The granted folders that are not inside another, and that an effect matters in.
+    fn outermost_grants(&self, effect: Effect) -> Vec<PathBuf> {
+        (self.view).outermost_grants(|origin| effect == Effect::Hide || origin == Origin::Write)
+    }
+
+    fn add_pattern(&mut self, tier: Tier, effect: Effect, pattern: &Pattern, why: &'static str) {
+        let source = if tier == Tier::Chosen {
+            Source::Caller
+        } else {
+            Source::Agent
+        };
+        let subject = format!("\"{}\"", pattern.to_string().trim_start_matches("**/"));
+        let label = (!pattern.lifts).then(|| self.label(effect, source, subject, why));
+        let bases = match pattern.anchor {
+            Anchor::EveryGrant => self.outermost_grants(effect),
+            Anchor::Project => vec![self.project.clone()],
+            Anchor::Home => Vec::from_iter(self.host.home.clone()),
+            Anchor::Root => vec!["/".into()],
+        };
+        if tier == Tier::Chosen {
+            self.warnings.extend(near_miss::find(pattern, &bases));
+        }
+        for base in bases {
+            self.survey
+                .matcher(effect)
+                .add(tier, &base, Some(pattern), label);
+            // The path as it was typed may pass through links that no grant holds.
+            if pattern.anchor != Anchor::EveryGrant {
+                self.survey
+                    .follow_links_to(&base.join(pattern.plain_start()));
+            }
+        }
+    }
+
+    fn add_defaults(&mut self) {
+        for (effect, groups) in [
+            (Effect::Hide, agent::HIDDEN),
+            (Effect::Protect, agent::PROTECTED),
+        ] {
+            for Group { why, patterns } in groups {
+                for pattern in patterns.iter().filter_map(|text| text.parse().ok()) {
+                    self.add_pattern(Tier::Default, effect, &pattern, why);
+                }
+            }
+        }
+        self.survey.sockets = Some(self.label(
+            Effect::Hide,
+            Source::Agent,
+            "sockets",
+            "it leads to a program outside the sandbox",
+        ));
+        // Whoever grants the very path that a default covers means it.
+        for (path, bind) in self.view.grants() {
+            for effect in [Effect::Hide]
+                .into_iter()
+                .chain((bind.origin == Origin::Write).then_some(Effect::Protect))
+            {
+                let matcher = self.survey.matcher(effect);
+                let is_covered = match effect {
+                    Effect::Hide => matcher.label_at(path).is_some(),
+                    Effect::Protect if git::is_git_folder(path) => false,
+                    Effect::Protect => {
+                        matcher.label_at(path).is_some() || git::is_in_git_folder(path)
+                    }
+                };
+                if is_covered && *path != self.project {
+                    matcher.add(Tier::Found, path, None, None);
+                }
+            }
+        }
+    }
+
+    fn add_own_files(&mut self, policy: &Policy, launchers: &[PathBuf]) {
+        for file in launchers {
+            let label = self.label(
+                Effect::Protect,
+                Source::Own,
+                "fumehood and what starts it",
+                "it runs outside the sandbox",
+            );
+            self.survey
+                .cover(Effect::Protect, Tier::Chosen, file, label);
+        }
+        if let Some(file) = policy.file.as_ref().filter(|_| policy.has_agent_patterns()) {
+            let label = self.label(
+                Effect::Protect,
+                Source::Agent,
+                "the policy file in use",
+                "the next run would obey it",
+            );
+            self.survey.cover(Effect::Protect, Tier::Found, file, label);
+        }
+        if let Some(log) = &policy.log {
+            let label = self.label(
+                Effect::Hide,
+                Source::Own,
+                "the audit log",
+                "it is the record of what the command did",
+            );
+            self.survey.cover(Effect::Hide, Tier::Chosen, log, label);
+        }
+    }
+
+    fn add_git(&mut self) -> Result<Found, Refusal> {
+        let mut label = |subject| {
+            self.label(
+                Effect::Protect,
+                Source::Agent,
+                subject,
+                agent::GIT_WOULD_RUN,
+            )
+        };
+        let labels = git::Labels {
+            folder: label("a git folder"),
+            hooks: label("\".git/hooks\""),
+            named: label("what git's settings name"),
+        };
+        let marks = &self.survey.git_marks;
+        let mut found = Found::in_grants(self.view, self.host, &self.project, marks, labels)?;
+        found.folders.roots = self.outermost_grants(Effect::Protect);
+        found.folders.ignores_case = self.survey.protect.ignores_case();
+        for (path, label) in &found.protected {
+            self.survey
+                .cover(Effect::Protect, Tier::Found, path, *label);
+        }
+        self.survey.walk([]);
+        Ok(found)
+    }
+
+    fn finish(mut self, git: Option<Found>) -> Result<(Rules, Vec<NewFile>), Refusal> {
+        let is_default = |label: usize| {
+            self.labels
+                .get(label)
+                .is_some_and(|label| label.source == Source::Agent)
+        };
+        let none = BTreeSet::new();
+        let repositories = git.as_ref().map_or(&none, |git| &git.repositories);
+        let indexed = exempt::apply(&mut self.survey.masked, is_default, repositories);
+        self.survey.mask_other_names();
+        let (mut masked, mut hidden) = (
+            BTreeMap::<PathBuf, fs::Metadata>::new(),
+            self.survey.links_to_hidden,
+        );
+        for (path, (label, metadata)) in self.survey.masked {
+            if masked
+                .last_key_value()
+                .is_none_or(|(last, _)| !path.starts_with(last))
+            {
+                hidden.insert(path.clone(), label);
+                masked.insert(path, metadata);
+            }
+        }
+        if masked.len() > MAX_HIDDEN {
+            let problem = format!(
+                "the patterns hide {} paths, and the most is {MAX_HIDDEN}",
+                masked.len()
+            );
+            return Err(Refusal::request(problem)
+                .fix("hide the folders that hold them, or lift a pattern with --hide '!PATTERN'"));
+        }
+        let mut rules = Rules {
+            labels: self.labels,
+            protected: self.survey.protect,
+            masked,
+            hidden,
+            linked: self.survey.linked,
+            warnings: self.warnings,
+            project: self.project,
+            ..Rules::default()
+        };
+        if rules.protected.ignores_case() {
+            rules.expect_other_spellings();
+        }
+        let Some(git) = git else {
+            return Ok((rules, Vec::new()));
+        };
+        let files = git::files_for_sandbox(
+            &git.of_user,
+            &git.of_project,
+            (rules.masked.keys()).filter_map(|path| path.strip_prefix(&rules.project).ok()),
+            indexed,
+            self.host,
+            &self.view.home(),
+        );
+        rules.git = Some(git.folders);
+        Ok((rules, files))
+    }
+}
+
+/// Whether a folder answers to a name that it does not list, as those shared from a Mac do.
+fn ignores_case(folder: &Path) -> bool {
+    let names = |folder: &Path| -> BTreeSet<String> {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect()
+    };
+    let verdict = |folder: &Path| {
+        let names = names(folder);
+        let mut others = names
+            .iter()
+            .flat_map(|name| [name.to_ascii_uppercase(), name.to_ascii_lowercase()]);
+        others
+            .find(|other| !names.contains(other))
+            .map(|other| folder.join(other).symlink_metadata().is_ok())
+    };
+    folder.ancestors().find_map(verdict).unwrap_or(false)
+}

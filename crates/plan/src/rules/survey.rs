@@ -1,0 +1,287 @@
+//! The walk through the grants. It enters only folders in which a rule could hold.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::{self, FileType, Metadata};
+use std::io;
+use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use fumehood_policy::{Matcher, Position, Tier};
+
+use super::table::Effect;
+use crate::paths::trace;
+use crate::view::View;
+
+pub struct Survey<'a> {
+    view: &'a View,
+    hide: Matcher,
+    pub protect: Matcher,
+    /// The label for host sockets, if they are to be hidden.
+    pub sockets: Option<usize>,
+    pub unreadable: usize,
+    pub masked: BTreeMap<PathBuf, (usize, Metadata)>,
+    pub links_to_hidden: BTreeMap<PathBuf, usize>,
+    pub linked: HashMap<(u64, u64), usize>,
+    /// Entries named `.git` or `HEAD`.
+    pub git_marks: BTreeSet<PathBuf>,
+    /// Where new rules may hold.
+    pending: BTreeSet<PathBuf>,
+    followed: BTreeSet<PathBuf>,
+}
+
+/// Where each matcher stands at a path.
+struct Place {
+    hide: Position,
+    protect: Position,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(view: &'a View, empty: Matcher) -> Self {
+        Self {
+            view,
+            hide: empty.clone(),
+            protect: empty,
+            sockets: None,
+            unreadable: 0,
+            masked: BTreeMap::new(),
+            links_to_hidden: BTreeMap::new(),
+            linked: HashMap::new(),
+            git_marks: BTreeSet::new(),
+            pending: BTreeSet::new(),
+            followed: BTreeSet::new(),
+        }
+    }
+
+    pub fn matcher(&mut self, effect: Effect) -> &mut Matcher {
+        match effect {
+            Effect::Hide => &mut self.hide,
+            Effect::Protect => &mut self.protect,
+        }
+    }
+
+    /// Adds a rule for one path, which need not exist, and for the links on the way to it.
+    pub fn cover(&mut self, effect: Effect, tier: Tier, path: &Path, label: usize) {
+        let Ok((real, links)) = trace(path) else {
+            return;
+        };
+        for (link, _) in links.iter().filter(|(link, _)| self.view.is_granted(link)) {
+            self.protect.add(tier, link, None, Some(label));
+        }
+        if self.view.is_granted(&real) {
+            self.matcher(effect).add(tier, &real, None, Some(label));
+            self.pending.insert(real);
+        }
+    }
+
+    pub fn follow_links_to(&mut self, path: &Path) {
+        for (link, _) in trace(path).into_iter().flat_map(|(_, links)| links) {
+            self.follow(link);
+        }
+        // Later patterns have yet to be carried over the same links.
+        self.followed.clear();
+    }
+
+    /// Carries the rules at a link over to where it leads, and to the links on the way there.
+    fn follow(&mut self, link: PathBuf) {
+        let Ok((real, on_the_way)) = trace(&link) else {
+            return;
+        };
+        if !self.followed.insert(link.clone()) {
+            return;
+        }
+        let Place { hide, protect } = self.place_of(&link);
+        let named = |matcher: &Matcher, position| {
+            matcher
+                .label(position)
+                .or(matcher.label_named_beneath(position))
+        };
+        let granted = on_the_way
+            .into_iter()
+            .map(|(link, _)| link)
+            .filter(|link| self.view.is_granted(link));
+        for stop in granted {
+            // The link itself has its rules, and a real folder in its place would have them too.
+            if let Some(label) = named(&self.protect, &protect).filter(|_| stop != link) {
+                self.protect.add(Tier::Found, &stop, None, Some(label));
+            }
+            if let Some(label) = named(&self.hide, &hide).filter(|_| self.view.is_granted(&real)) {
+                self.links_to_hidden.insert(stop, label);
+            }
+        }
+        // A link in a project may lead anywhere, and must not take the system's files away.
+        if self.view.is_granted(&real) || !self.view.is_granted(&link) {
+            self.hide.add_alias(&hide, &real);
+            self.protect.add_alias(&protect, &real);
+            self.pending.insert(real);
+        }
+    }
+
+    fn place_of(&self, path: &Path) -> Place {
+        Place {
+            hide: self.hide.at(path),
+            protect: self.protect.at(path),
+        }
+    }
+
+    /// Walks from `roots`, and from wherever rules have been added since the last walk.
+    pub fn walk(&mut self, roots: impl IntoIterator<Item = PathBuf>) {
+        self.pending.extend(roots);
+        while let Some(root) = self.pending.pop_first() {
+            let Some(metadata) = fs::symlink_metadata(&root)
+                .ok()
+                .filter(|_| self.view.shows(&root))
+            else {
+                continue;
+            };
+            let mut folders = Vec::new();
+            let place = self.place_of(&root);
+            self.visit(root, metadata.file_type(), place, &mut folders);
+            while let Some((folder, place)) = folders.pop() {
+                self.list(folder, &place, &mut folders);
+            }
+        }
+    }
+
+    fn list(&mut self, folder: PathBuf, above: &Place, folders: &mut Vec<(PathBuf, Place)>) {
+        // Looking up `.` needs the right to search, without which nothing in it could be examined.
+        let listed = fs::read_dir(folder.join(".")).and_then(|entries| {
+            for entry in entries {
+                let entry = entry?;
+                let (name, kind) = (entry.file_name(), entry.file_type()?);
+                let step = if kind.is_file() {
+                    Matcher::step_to_file
+                } else {
+                    Matcher::step
+                };
+                let place = Place {
+                    hide: step(&self.hide, &above.hide, &name),
+                    protect: step(&self.protect, &above.protect, &name),
+                };
+                if name == ".git" || name == "HEAD" {
+                    self.git_marks.insert(folder.join(&name));
+                }
+                if !kind.is_file()
+                    || self
+                        .hide
+                        .label(&place.hide)
+                        .or(self.protect.label(&place.protect))
+                        .is_some()
+                {
+                    self.visit(folder.join(name), kind, place, folders);
+                }
+            }
+            Ok(())
+        });
+        // The command could open it up again, or know the names in it.
+        let is_gone = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+        if listed.is_err_and(|error| !is_gone(&error))
+            && (self.hide.label(&above.hide))
+                .or(self.hide.label_beneath(&above.hide))
+                .or(self.protect.label_beneath(&above.protect))
+                .is_some()
+        {
+            self.mask(folder, self.unreadable);
+        }
+    }
+
+    fn visit(
+        &mut self,
+        path: PathBuf,
+        kind: FileType,
+        place: Place,
+        folders: &mut Vec<(PathBuf, Place)>,
+    ) {
+        let (hidden, protected) = (
+            self.hide.label(&place.hide),
+            self.protect.label(&place.protect),
+        );
+        let names_a_protected_path = protected
+            .or(self.protect.label_named_beneath(&place.protect))
+            .is_some();
+        if kind.is_symlink() {
+            if names_a_protected_path
+                || hidden
+                    .or(self.hide.label_named_beneath(&place.hide))
+                    .is_some()
+            {
+                self.follow(path);
+            }
+        } else if kind.is_dir() {
+            let may_hide = hidden.or(self.hide.label_beneath(&place.hide)).is_some();
+            let may_protect = self.protect.label_beneath(&place.protect).is_some()
+                && !self.hide.is_lifted(&place.hide);
+            match hidden {
+                Some(label) if !self.hide.may_lift_beneath(&place.hide) => self.mask(path, label),
+                // Python's virtual environments are often named `.env`.
+                Some(_)
+                    if path.ends_with(".env")
+                        && path.join("pyvenv.cfg").exists()
+                        && path.join("bin").exists() => {}
+                _ if may_hide || may_protect || names_a_protected_path => {
+                    folders.push((path, place))
+                }
+                _ => {}
+            }
+        } else if let Some(label) = hidden.or(self
+            .sockets
+            .filter(|_| kind.is_socket() && self.is_stray(&path, &place)))
+        {
+            self.mask(path, label);
+        } else if let Some(label) = protected
+            && let Ok(metadata) = fs::symlink_metadata(&path)
+            && metadata.nlink() > 1
+        {
+            self.linked.insert((metadata.dev(), metadata.ino()), label);
+        }
+    }
+
+    /// Whether nobody has asked for a socket by name.
+    fn is_stray(&self, path: &Path, place: &Place) -> bool {
+        !self.view.binds.contains_key(path) && self.hide.tier(&place.hide) != Some(Tier::Chosen)
+    }
+
+    /// A path that cannot be examined, as when it is too long, goes with the nearest folder that can.
+    fn mask(&mut self, mut path: PathBuf, label: usize) {
+        loop {
+            match fs::symlink_metadata(&path) {
+                Ok(metadata) => {
+                    self.masked.insert(path, (label, metadata));
+                    return;
+                }
+                Err(error) if error.kind() == io::ErrorKind::NotFound || !path.pop() => return,
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Hides the hard links to hidden files. Few projects have any, so this second walk is rare.
+    pub fn mask_other_names(&mut self) {
+        let linked = self
+            .masked
+            .values()
+            .filter(|(_, metadata)| metadata.is_file() && metadata.nlink() > 1);
+        let wanted: HashMap<u64, (u64, usize)> = linked
+            .map(|(label, metadata)| (metadata.ino(), (metadata.dev(), *label)))
+            .collect();
+        let mut folders: Vec<PathBuf> = self
+            .view
+            .grants()
+            .filter(|_| !wanted.is_empty())
+            .map(|(path, _)| path.clone())
+            .collect();
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.push(entry.path());
+                } else if let Some(&(device, label)) = wanted.get(&entry.ino())
+                    && entry
+                        .metadata()
+                        .is_ok_and(|metadata| metadata.dev() == device)
+                    && self.hide.tier(&self.hide.at(&entry.path())) != Some(Tier::Chosen)
+                {
+                    self.mask(entry.path(), label);
+                }
+            }
+        }
+    }
+}

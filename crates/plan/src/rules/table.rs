@@ -1,0 +1,101 @@
+//! The rules of one sandbox, and which of them holds for a path.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::Metadata;
+use std::ops::Bound;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use fumehood_policy::Matcher;
+
+use super::git;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    Hide,
+    Protect,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Agent,
+    Caller,
+    /// Keeps one of fumehood's own files, and cannot be lifted.
+    Own,
+}
+
+/// What a denial says about a rule.
+#[derive(Debug, Clone)]
+pub struct Label {
+    pub effect: Effect,
+    pub source: Source,
+    pub subject: String,
+    pub why: &'static str,
+}
+
+/// Every number here is a place in `labels`.
+#[derive(Debug, Default)]
+pub struct Rules {
+    pub labels: Vec<Label>,
+    pub protected: Matcher,
+    /// What gets a mount over it.
+    pub masked: BTreeMap<PathBuf, Metadata>,
+    /// The masked paths and the links to them. Moved, they would escape the next run's patterns.
+    pub hidden: BTreeMap<PathBuf, usize>,
+    /// Protected files that have another name, by device and inode.
+    pub linked: HashMap<(u64, u64), usize>,
+    /// Where a file system ignores case, a name has other spellings, so these two go by inode.
+    pub(super) spelt_otherwise: HashMap<(u64, u64), usize>,
+    pub(super) above_those: HashMap<(u64, u64), usize>,
+    /// What decides inside git folders, where the defaults apply.
+    pub git: Option<git::Folders>,
+    /// About patterns that nearly match.
+    pub warnings: Vec<String>,
+    /// Where relative patterns start.
+    pub project: PathBuf,
+}
+
+pub(super) fn inode(path: &Path) -> Option<(u64, u64)> {
+    path.symlink_metadata().ok().map(|it| (it.dev(), it.ino()))
+}
+
+pub(super) fn by_inode(known: &HashMap<(u64, u64), usize>, path: &Path) -> Option<usize> {
+    known
+        .get(&(!known.is_empty()).then(|| inode(path))??)
+        .copied()
+}
+
+impl Rules {
+    pub(super) fn expect_other_spellings(&mut self) {
+        for (path, label) in &self.hidden {
+            let mut inodes = path.ancestors().map(|path| Some((inode(path)?, *label)));
+            self.spelt_otherwise.extend(inodes.next().flatten());
+            self.above_those.extend(inodes.flatten());
+        }
+    }
+
+    pub fn hides(&self, real: &Path) -> Option<usize> {
+        if self.hidden.is_empty() {
+            return None;
+        }
+        let label = |path| {
+            self.hidden
+                .get(path)
+                .copied()
+                .or_else(|| by_inode(&self.spelt_otherwise, path))
+        };
+        real.ancestors().find_map(label)
+    }
+
+    /// The first hidden path beneath a folder.
+    pub fn hidden_beneath(&self, folder: &Path) -> Option<usize> {
+        let mut later = self
+            .hidden
+            .range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
+        later
+            .next()
+            .filter(|(path, _)| path.starts_with(folder))
+            .map(|(_, label)| *label)
+            .or_else(|| by_inode(&self.above_those, folder))
+    }
+}

@@ -1,0 +1,48 @@
+//! The filters of fumehood's own processes outside a sandbox.
+
+use fumehood_sys::seccomp::{Instruction, SIGNATURE_CALL};
+use syscalls::Sysno;
+
+use super::allowlist::{FORBIDDEN, OF_THE_GATE};
+use super::compile::{Action, Rule, Test, compile};
+use super::rules::{Options, UNLISTED, table};
+
+fn number(call: &Sysno) -> u32 {
+    call.id().cast_unsigned()
+}
+
+/// It can carry bytes and look names up. It can start no program, signal nobody and write no file.
+pub fn for_gate() -> Vec<Instruction> {
+    let mut table = table(Options::default());
+    let kept = || {
+        OF_THE_GATE
+            .iter()
+            .chain(FORBIDDEN)
+            .chain(&[Sysno::socket, Sysno::unshare])
+    };
+    table.retain(|call, _| *call == SIGNATURE_CALL || kept().any(|kept| number(kept) == *call));
+    let refuse = Action::Errno(libc::EPERM);
+    // A Unix socket could reach the host's services. `clone` is only for threads.
+    if let Some(socket) = table.get_mut(&number(&Sysno::socket)) {
+        let is_unix = Test::is(0, libc::AF_UNIX as u32);
+        socket.cases.retain(|case| case.tests != [is_unix]);
+    }
+    let is_thread = Test::has_any(0, libc::CLONE_THREAD as u32);
+    table.insert(
+        number(&Sysno::clone),
+        Rule::always(refuse).when(&[is_thread], Action::Allow),
+    );
+    let writes = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
+    let open = |flags| Rule::always(Action::Allow).when(&[Test::has_any(flags, writes)], refuse);
+    table.insert(number(&Sysno::openat), open(2));
+    #[cfg(target_arch = "x86_64")]
+    table.insert(number(&Sysno::open), open(1));
+    compile(&table, UNLISTED)
+}
+
+/// A command's, but its forks can enter a sandbox's namespaces.
+pub fn for_template() -> Vec<Instruction> {
+    let mut table = table(Options::default());
+    table.insert(number(&Sysno::setns), Rule::always(Action::Allow));
+    compile(&table, UNLISTED)
+}

@@ -1,0 +1,130 @@
+//! The operating system's own files: all of /usr, and only what programs need from /etc.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::Path;
+
+use crate::names::{HOSTNAME, USER};
+use crate::view::{NewFile, Origin, View};
+
+const TREES: &[&str] = &[
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
+];
+
+/// Entries of /etc that hold no secrets, each with the parts of it to show, or none for all of it.
+/// A final `*` matches any ending.
+const ETC: &[(&str, &[&str])] = &[
+    // Finding programs and libraries.
+    ("alternatives", &[]),
+    ("ld.so.cache", &[]),
+    ("ld-musl-*", &[]),
+    // Facts and tables.
+    ("localtime", &[]),
+    ("os-release", &[]),
+    ("protocols", &[]),
+    ("services", &[]),
+    ("terminfo", &[]),
+    ("fonts", &[]),
+    // Certificate authorities, without the private keys beside them.
+    ("ssl", &["certs", "cert.pem", "openssl.cnf"]),
+    (
+        "pki",
+        &["ca-trust", "tls/certs", "tls/cert.pem", "tls/openssl.cnf"],
+    ),
+    ("ca-certificates", &["extracted"]),
+    ("crypto-policies", &[]),
+    // Runtimes that cannot start without their part of /etc.
+    ("java*", &[]),
+    ("maven", &["m2.conf", "logging"]),
+    ("R", &["Renviron", "ldpaths", "Makeconf"]),
+    ("matplotlibrc", &[]),
+];
+
+const HARMLESS_SETTINGS: &[&str] = &[
+    "passwd",
+    "group",
+    "mime.types",
+    "bash.bashrc",
+    "inputrc",
+    "timezone",
+    "debian_version",
+    "lsb-release",
+];
+
+/// Where package managers installed under /usr keep their tokens.
+const CREDENTIALS: &[&str] = &[
+    "/usr/etc/npmrc",
+    "/usr/local/etc/npmrc",
+    "/usr/local/pip.conf",
+    "/usr/local/cargo/credentials",
+    "/usr/local/cargo/credentials.toml",
+    "/usr/local/cargo/config.toml",
+];
+
+pub fn expose(view: &mut View) {
+    for tree in TREES {
+        view.follow(Path::new(tree), Origin::System);
+    }
+    let is_real = !Path::new("/etc").is_symlink();
+    for entry in fs::read_dir("/etc").into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let matches = |pattern: &str| match pattern.strip_suffix('*') {
+            Some(start) => name.as_encoded_bytes().starts_with(start.as_bytes()),
+            None => name == pattern,
+        };
+        match ETC.iter().find(|(pattern, _)| matches(pattern)) {
+            Some((_, [])) if is_real && entry.file_type().is_ok_and(|kind| !kind.is_symlink()) => {
+                view.add_entry(entry.path(), Origin::System)
+            }
+            Some((_, [])) => view.follow(&entry.path(), Origin::System),
+            Some((_, parts)) => {
+                for part in *parts {
+                    view.follow(&entry.path().join(part), Origin::System);
+                }
+            }
+            None => {}
+        }
+    }
+    for path in CREDENTIALS {
+        view.blank(path.into());
+    }
+    let hosts = format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n");
+    view.files.extend([
+        NewFile::new("/etc/hosts", hosts),
+        NewFile::new(
+            "/etc/nsswitch.conf",
+            "passwd: files\ngroup: files\nhosts: files\n",
+        ),
+    ]);
+}
+
+/// Without mounts, a file that is not shown is still there, and many programs take a settings file
+/// that they cannot open for a fault. Returns the variables that turn the rest of those off.
+pub fn expose_in_place(
+    view: &mut View,
+    resolves_through_gate: bool,
+) -> [(&'static str, OsString); 2] {
+    // Its addresses would go round the gate, which could then not tell the name.
+    let hosts = (!resolves_through_gate).then_some(&"hosts");
+    for name in HARMLESS_SETTINGS.iter().chain(hosts) {
+        view.follow(&Path::new("/etc").join(name), Origin::System);
+    }
+    [
+        ("TMPDIR", view.scratch.join("tmp").into()),
+        ("GIT_CONFIG_NOSYSTEM", "1".into()),
+    ]
+}
+
+/// The accounts of a sandbox. Files of every host user but the command's appear as nobody's.
+pub fn account_files(uid: u32, gid: u32, home: &Path) -> [NewFile; 2] {
+    let home = home.display();
+    let passwd = format!(
+        "root:x:0:0::/root:/bin/false\n{USER}:x:{uid}:{gid}::{home}:/bin/sh\n\
+         nobody:x:65534:65534::/:/bin/false\n"
+    );
+    let group = format!("root:x:0:\n{USER}:x:{gid}:\nnogroup:x:65534:\n");
+    [
+        NewFile::new("/etc/passwd", passwd),
+        NewFile::new("/etc/group", group),
+    ]
+}

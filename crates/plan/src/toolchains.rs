@@ -1,0 +1,376 @@
+//! Finds the toolchains on the caller's `PATH`.
+//!
+//! A toolchain is known by its layout, and only the parts that hold programs are shown. Any other
+//! folder on `PATH`, such as ~/bin, stays hidden but for the one program that the caller named.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::environment::HostEnvironment;
+use crate::executable::is_executable;
+use crate::paths::Route;
+use crate::view::{NewFile, Origin, View};
+
+use crate::planted::{Planted, Projects, read_text};
+
+const NIX_STORE: &str = "/nix/store";
+const MAX_VERSIONS_BYTES: u64 = 1 << 20;
+
+/// Installations with a `bin` folder: a file that marks each kind, and the parts to show.
+const PREFIXES: &[(&str, &[&str])] = &[
+    (
+        "pyvenv.cfg",
+        &["bin", "lib", "lib64", "include", "share", "pyvenv.cfg"],
+    ),
+    (
+        "conda-meta",
+        &[
+            "bin",
+            "condabin",
+            "sbin",
+            "lib",
+            "libexec",
+            "include",
+            "share",
+            "ssl",
+            "go",
+            "x86_64-conda-linux-gnu",
+            "aarch64-conda-linux-gnu",
+        ],
+    ),
+    ("lib/node_modules", UNIX_PREFIX),
+    ("include/node", UNIX_PREFIX),
+    ("bin/pydoc3", UNIX_PREFIX),
+    ("lib/rustlib", UNIX_PREFIX),
+    ("lib/ruby", UNIX_PREFIX),
+    (
+        "lib/modules",
+        &["bin", "lib", "conf", "include", "jmods", "release"],
+    ),
+    (
+        "pkg/tool",
+        &["bin", "lib", "pkg", "src", "go.env", "VERSION"],
+    ),
+];
+const UNIX_PREFIX: &[&str] = &["bin", "lib", "lib64", "libexec", "include", "share"];
+
+/// The parts of pyenv, rbenv, asdf, mise and their kin.
+const MANAGER_PARTS: &[&str] = &[
+    "shims", "bin", "lib", "libexec", "plugins", "pyenv.d", "rbenv.d", "version", "versions",
+    "installs",
+];
+
+/// What package managers keep inside one installed version.
+const CREDENTIALS: &[&str] = &["pip.conf", ".condarc", "etc/npmrc", "credentials.toml"];
+
+/// Tools that are often one file or link in a folder of other things.
+const LOOSE_TOOLS: &[&str] = &[
+    "uv", "uvx", "mise", "asdf", "rustup", "python", "python3", "node",
+];
+
+/// The caller's choice of version, and where the active environment is.
+const SELECTORS: &[&str] = &[
+    "PYENV_VERSION",
+    "RBENV_VERSION",
+    "RUSTUP_TOOLCHAIN",
+    "CONDA_DEFAULT_ENV",
+];
+const LOCATIONS: &[&str] = &["VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT"];
+
+#[derive(Default)]
+pub struct Found {
+    /// The caller's `PATH`, less the folders that show nothing.
+    pub search_path: Vec<PathBuf>,
+    pub variables: Vec<(&'static str, OsString)>,
+    pub warnings: Vec<String>,
+}
+
+struct Finder<'a> {
+    view: &'a mut View,
+    host: &'a HostEnvironment,
+    projects: &'a Projects<'a>,
+    found: Found,
+    roots: BTreeSet<PathBuf>,
+}
+
+pub fn expose<'a>(
+    view: &'a mut View,
+    host: &'a HostEnvironment,
+    projects: &'a Projects<'a>,
+    program: &Path,
+) -> Found {
+    let mut finder = Finder {
+        view,
+        host,
+        projects,
+        found: Found::default(),
+        roots: BTreeSet::new(),
+    };
+    let named = (program.file_name() == Some(program.as_os_str())).then_some(program);
+    let mut wanted: Vec<&Path> = LOOSE_TOOLS.iter().map(Path::new).chain(named).collect();
+    let mut searched = Vec::new();
+    for folder in &host.search_path {
+        let Some(route) = finder.route_to(folder) else {
+            continue;
+        };
+        let known = finder.adopt_folder(&route.real) || finder.view.shows(&route.real);
+        let mut shows_something = known;
+        // The first of each name on PATH is the one that would run outside.
+        let is_new = !searched.contains(&route.real);
+        searched.push(route.real.clone());
+        wanted.retain(|name| {
+            let path = route.real.join(name);
+            let is_here = is_new && is_executable(&path);
+            shows_something |= is_here && finder.adopt_program(&path, true);
+            !is_here
+        });
+        if shows_something {
+            finder.view.add_links(&route);
+            finder.found.search_path.push(folder.clone());
+        }
+    }
+    if program.is_absolute() && is_executable(program) {
+        finder.adopt_program(program, false);
+    }
+    finder.pass_variables();
+    finder.found
+}
+
+impl Finder<'_> {
+    fn planted_on(&self, route: &Route) -> Option<Planted> {
+        let links = route.links.iter().map(|(link, _)| link.as_path());
+        // What is shown already can be reached by any link.
+        (!route.links.is_empty() && !self.view.shows(&route.real))
+            .then(|| self.projects.planted_among(links, &route.real))?
+    }
+
+    fn leave_out(&mut self, path: &Path, planted: &Planted) {
+        let warning = format!("{} is not shown to the command: {planted}", path.display());
+        self.found
+            .warnings
+            .extend((!self.found.warnings.contains(&warning)).then_some(warning));
+    }
+
+    /// `None` if the folder is missing, or is behind a planted link.
+    fn route_to(&mut self, folder: &Path) -> Option<Route> {
+        let route = Route::to(folder).ok()?;
+        let Some(planted) = self.planted_on(&route) else {
+            return Some(route);
+        };
+        self.leave_out(folder, &planted);
+        None
+    }
+
+    /// Shows the toolchains that a program leads through. With `alone`, a program that belongs to
+    /// none is shown by itself.
+    fn adopt_program(&mut self, path: &Path, alone: bool) -> bool {
+        let Ok(route) = Route::to(path) else {
+            return false;
+        };
+        // An environment's Python is always a link out of it. So a planted link may lead to an
+        // installed toolchain, but not to a lone file or to another project's environment.
+        let planted = self.planted_on(&route);
+        for folder in route.stops().filter_map(Path::parent) {
+            let is_anothers = |planted: &Planted| {
+                !planted.link.starts_with(folder) && folder.with_file_name("pyvenv.cfg").exists()
+            };
+            if !planted.as_ref().is_some_and(is_anothers) {
+                self.adopt_folder(folder);
+            }
+        }
+        match path.file_name().and_then(OsStr::to_str) {
+            Some("uv") => self.adopt_uv_pythons(),
+            Some("rustup") => self.adopt_rustup(),
+            _ => {}
+        }
+        let shown = (alone && planted.is_none()) || self.view.shows(&route.real);
+        if shown {
+            self.view.add(route, Origin::Toolchain);
+        } else if let Some(planted) = planted.filter(|_| alone) {
+            self.leave_out(path, &planted);
+        }
+        shown
+    }
+
+    /// Shows the toolchain that a real folder of programs belongs to, if any.
+    fn adopt_folder(&mut self, folder: &Path) -> bool {
+        if folder.starts_with(NIX_STORE) {
+            self.view.add_entry(NIX_STORE.into(), Origin::Toolchain);
+            return true;
+        }
+        if let Some(root) = self.manager_of(folder) {
+            self.adopt_manager(root);
+            return true;
+        }
+        let in_bin = folder.ends_with("bin") || folder.ends_with("condabin");
+        let Some(prefix) = folder
+            .parent()
+            .filter(|prefix| in_bin && self.may_be_root(prefix))
+        else {
+            return false;
+        };
+        if self.roots.contains(prefix) {
+            return true;
+        }
+        let is_cargo =
+            prefix.ends_with(".cargo") || self.host.path("CARGO_HOME").as_deref() == Some(prefix);
+        let marked = || PREFIXES.iter().find(|(mark, _)| prefix.join(mark).exists());
+        match is_cargo
+            .then_some(["bin"].as_slice())
+            .or_else(|| marked().map(|(_, parts)| *parts))
+        {
+            Some(parts) => self.add_parts(prefix, parts),
+            None => return false,
+        };
+        // A virtual environment borrows the rest from the Python that made it.
+        if prefix.join("pyvenv.cfg").exists() {
+            self.adopt_program(&folder.join("python"), false);
+        }
+        true
+    }
+
+    /// The system is shown already, and the home folders hold far more than a toolchain.
+    fn may_be_root(&self, folder: &Path) -> bool {
+        let home = self.host.home.as_deref().unwrap_or(Path::new("/"));
+        !folder.starts_with("/usr") && !home.starts_with(folder) && folder != home.join(".local")
+    }
+
+    fn manager_of<'p>(&self, folder: &'p Path) -> Option<&'p Path> {
+        let is_manager = |root: &Path| {
+            root.join("shims").is_dir()
+                && ["versions", "installs"]
+                    .iter()
+                    .any(|name| root.join(name).is_dir())
+        };
+        let part = folder
+            .ancestors()
+            .find(|part| part.ends_with("shims") || part.ends_with("installs"));
+        (part.and_then(Path::parent))
+            .filter(|root| {
+                self.roots.contains(*root) || (self.may_be_root(root) && is_manager(root))
+            })
+            // pyenv's own programs, and each of its versions, may be on PATH beside its shims.
+            .or_else(|| {
+                folder
+                    .ancestors()
+                    .find(|root| self.roots.contains(*root) && self.view.shows(folder))
+            })
+    }
+
+    fn adopt_manager(&mut self, root: &Path) {
+        if !self.add_parts(root, MANAGER_PARTS) {
+            return;
+        }
+        let installs = subfolders(&root.join("installs")).flat_map(|tool| subfolders(&tool));
+        for version in subfolders(&root.join("versions")).chain(installs) {
+            for name in CREDENTIALS {
+                self.view.blank(version.join(name));
+            }
+        }
+        let name = root.file_name().unwrap_or_default().to_string_lossy();
+        let variables: &[&str] = match name.trim_start_matches('.') {
+            "pyenv" => &["PYENV_ROOT"],
+            "rbenv" => &["RBENV_ROOT"],
+            _ if root.join("installs").is_dir() => &["ASDF_DATA_DIR", "MISE_DATA_DIR"],
+            _ => &[],
+        };
+        self.found
+            .variables
+            .extend(variables.iter().map(|name| (*name, root.into())));
+        if variables.contains(&"MISE_DATA_DIR") {
+            self.copy_version_choices();
+        }
+    }
+
+    /// asdf's and mise's shims read the chosen versions from the home folder.
+    fn copy_version_choices(&mut self) {
+        let Some(home) = &self.host.home else { return };
+        if let Ok(versions) = read_text(&home.join(".tool-versions"), MAX_VERSIONS_BYTES) {
+            self.view.files.push(NewFile::new(
+                self.view.home().join(".tool-versions"),
+                versions,
+            ));
+        }
+        let config = self
+            .host
+            .path("XDG_CONFIG_HOME")
+            .unwrap_or_else(|| home.join(".config"));
+        let mise = read_text(&config.join("mise/config.toml"), MAX_VERSIONS_BYTES).ok();
+        if let Some(mut table) = mise.and_then(|text| text.parse::<toml::Table>().ok()) {
+            // Its other tables set environment variables, which are often secrets.
+            table.retain(|key, _| key == "tools");
+            let path = self.view.home().join(".config/mise/config.toml");
+            self.view.files.push(NewFile::new(path, table.to_string()));
+        }
+    }
+
+    fn adopt_rustup(&mut self) {
+        let home = self
+            .host
+            .path("RUSTUP_HOME")
+            .or_else(|| self.host.in_home(".rustup"));
+        if let Some(route) = home.and_then(|home| self.route_to(&home)) {
+            self.add_parts(
+                &route.real,
+                &["toolchains", "update-hashes", "settings.toml"],
+            );
+            self.found
+                .variables
+                .push(("RUSTUP_HOME", route.real.into()));
+        }
+    }
+
+    fn adopt_uv_pythons(&mut self) {
+        let data = self
+            .host
+            .path("XDG_DATA_HOME")
+            .or_else(|| self.host.in_home(".local/share"));
+        let pythons = self
+            .host
+            .path("UV_PYTHON_INSTALL_DIR")
+            .or(data.map(|data| data.join("uv/python")));
+        if let Some(route) = pythons.and_then(|pythons| self.route_to(&pythons)) {
+            self.found
+                .variables
+                .push(("UV_PYTHON_INSTALL_DIR", route.real.clone().into()));
+            self.view.add(route, Origin::Toolchain);
+        }
+    }
+
+    /// Returns false if `root` was added before.
+    fn add_parts(&mut self, root: &Path, parts: &[&str]) -> bool {
+        let is_new = self.roots.insert(root.to_owned());
+        for part in parts.iter().filter(|_| is_new) {
+            self.view.add_entry(root.join(part), Origin::Toolchain);
+        }
+        is_new
+    }
+
+    fn pass_variables(&mut self) {
+        for name in SELECTORS {
+            self.found
+                .variables
+                .extend(std::env::var_os(name).map(|value| (*name, value)));
+        }
+        for name in LOCATIONS {
+            let Some(location) = self.host.path(name) else {
+                continue;
+            };
+            if let Some(route) = self.route_to(&location.join("bin"))
+                && (self.adopt_folder(&route.real) || self.view.shows(&route.real))
+            {
+                self.view.add_links(&route);
+                self.found.variables.push((name, location.into()));
+            }
+        }
+    }
+}
+
+fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
+}

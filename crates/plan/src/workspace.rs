@@ -1,0 +1,90 @@
+//! What a workspace brings with it: git's folder where that is elsewhere, and lasting caches.
+
+use std::ffi::OsString;
+use std::fs::DirBuilder;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::environment::HostEnvironment;
+use crate::planted::Projects;
+use crate::refusal::Refusal;
+use crate::rules::git::Repository;
+use crate::view::View;
+
+const CACHES: &[(&str, &str)] = &[
+    ("XDG_CACHE_HOME", "xdg"),
+    ("CARGO_HOME", "cargo"),
+    ("npm_config_cache", "npm"),
+    ("GOMODCACHE", "go"),
+];
+const GIT_IDENTITY: &[&str] = &[
+    "GIT_AUTHOR_NAME",
+    "GIT_AUTHOR_EMAIL",
+    "GIT_COMMITTER_NAME",
+    "GIT_COMMITTER_EMAIL",
+];
+
+/// Returns the workspace's real path.
+pub fn grant(
+    view: &mut View,
+    projects: &Projects<'_>,
+    workspace: &Path,
+) -> Result<PathBuf, Refusal> {
+    let real = Some(view.grant_named(projects, workspace, true, &[])?).filter(|real| real.is_dir());
+    let real = real.ok_or_else(|| {
+        Refusal::request(format!(
+            "the workspace {} is not a folder",
+            workspace.display()
+        ))
+        .fix("grant a single file with --write")
+    })?;
+    if let Some(folder) = Repository::kept_outside(&real) {
+        view.grant(&folder, true)?;
+    }
+    Ok(real)
+}
+
+pub fn git_identity() -> impl Iterator<Item = (&'static str, OsString)> {
+    GIT_IDENTITY
+        .iter()
+        .filter_map(|name| Some((*name, std::env::var_os(name)?)))
+}
+
+/// Makes and grants a folder for this workspace alone, and returns the variables that lead there.
+pub fn keep_cache(
+    view: &mut View,
+    host: &HostEnvironment,
+    workspace: Option<&Path>,
+) -> Result<Vec<(&'static str, OsString)>, Refusal> {
+    let workspace = workspace.ok_or_else(|| {
+        Refusal::request("caches are kept for a workspace, and there is none").fix("--workspace .")
+    })?;
+    let caches = host
+        .path("XDG_CACHE_HOME")
+        .or_else(|| host.in_home(".cache"));
+    let caches = caches.ok_or_else(|| {
+        Refusal::request("there is no folder to keep caches in").fix("set XDG_CACHE_HOME")
+    })?;
+    let name: String = Sha256::digest(workspace.as_os_str().as_bytes())
+        .iter()
+        .take(16)
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    let folder = caches.join("fumehood/workspaces").join(name);
+    let made = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&folder);
+    made.map_err(|error| {
+        Refusal::request(format!("cannot make {}: {error}", folder.display()))
+            .fix("set XDG_CACHE_HOME")
+    })?;
+    view.grant_named(&Projects::default(), &folder, true, &[])?;
+    Ok(CACHES
+        .iter()
+        .map(|(variable, name)| (*variable, folder.join(name).into()))
+        .collect())
+}

@@ -1,0 +1,47 @@
+//! Finds the `docker` command. It runs outside the walls, so `PATH`, which often leads into a
+//! project's own folders, is not asked.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use fumehood_plan::executable::is_executable;
+use fumehood_plan::planted::Projects;
+use fumehood_plan::refusal::Refusal;
+use fumehood_plan::view::View;
+use fumehood_policy::Policy;
+
+const VARIABLE: &str = "FUMEHOOD_DOCKER";
+/// Also the client's own `PATH`, on which it looks for ssh and credential helpers.
+const SYSTEM_FOLDERS: &str =
+    "/usr/bin:/bin:/usr/local/bin:/usr/sbin:/sbin:/snap/bin:/run/current-system/sw/bin";
+
+pub fn path() -> PathBuf {
+    let chosen = std::env::var_os(VARIABLE).map(PathBuf::from);
+    let mut usual = SYSTEM_FOLDERS
+        .split(':')
+        .map(|folder| Path::new(folder).join("docker"));
+    (chosen.or_else(|| usual.find(|path| is_executable(path)))).unwrap_or("/usr/bin/docker".into())
+}
+
+pub fn command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env("PATH", SYSTEM_FOLDERS);
+    command
+}
+
+pub fn check(policy: &Policy, view: &View) -> Result<(), Refusal> {
+    let path = path();
+    let shown = path.display();
+    let real =
+        (path.is_absolute() && is_executable(&path)).then(|| Projects::of(policy).resolve(&path));
+    match real {
+        Some(Ok(Err(planted))) => Err(planted.refusal(format_args!("run {shown}"))),
+        Some(Ok(Ok(real))) if view.is_writable(&real) || view.is_writable(&path) => {
+            Err(Refusal::request(format!("the command could replace {shown}, which runs outside the sandbox"))
+                .fix("drop the write grant that holds it"))
+        }
+        Some(Ok(Ok(_))) => Ok(()),
+        _ => Err(Refusal::request(format!("there is no `docker` command at {shown}, and PATH is not searched for one"))
+            .fix(format!("install Docker, or Podman with its `docker` command; set {VARIABLE} to its absolute path; or use --backend auto"))),
+    }
+}

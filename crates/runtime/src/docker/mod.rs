@@ -1,0 +1,156 @@
+//! Runs a job in a disposable container, through the `docker` command.
+//!
+//! The container is created from a [`spec`], [`inspect`]ed, and only then started. Its first
+//! program is a [`gate`], which tells what the kernel shows [`inside`] and then becomes the command.
+
+mod client;
+mod engine;
+mod gate;
+mod grants;
+mod inside;
+mod inspect;
+mod spec;
+mod support;
+mod watch;
+
+use std::os::fd::BorrowedFd;
+
+use fumehood_jail::Job;
+use fumehood_jail::cgroup::Cgroups;
+use fumehood_jail::findings::judge;
+use fumehood_jail::limits::{arm, new_timer};
+use fumehood_jail::sockets::Sockets;
+use fumehood_jail::streams::{Output, Transcript};
+use fumehood_plan::refusal::{Finding, Refusal, Step, confirm, off};
+use fumehood_policy::{Backend, Control, ControlReport, Image, Receipt, State, Time};
+use fumehood_sys::signal;
+use rustix::process::Signal;
+
+use engine::Container;
+use gate::Gate;
+use spec::Spec;
+use watch::Watch;
+
+pub fn execute(
+    job: &Job,
+    transcript: Option<Transcript>,
+    cancel: Option<BorrowedFd<'_>>,
+) -> Receipt {
+    let mut image = None;
+    let mut receipt = supervise(job, transcript, cancel, &mut image)
+        .unwrap_or_else(|refusal| Receipt::refused(Backend::Docker, refusal));
+    receipt.image = image;
+    receipt
+}
+
+fn supervise(
+    job: &Job,
+    transcript: Option<Transcript>,
+    cancel: Option<BorrowedFd<'_>>,
+    recorded: &mut Option<Image>,
+) -> Result<Receipt, Refusal> {
+    let waived = &job.policy.waive;
+    support::check(&job.policy)?;
+    let spec = Spec::resolve(job)?;
+    client::check(&job.policy, &spec.view)?;
+    // If SIGCHLD is ignored, the kernel reaps each client before its status can be read.
+    signal::restore_default(Signal::CHILD);
+    let image = engine::find_image(&spec.image)?;
+    *recorded = Some(Image::new(spec.image.clone(), image.digest()));
+    let container = Container::create(&spec, &image.id)?;
+    let mut findings = inspect::confirm_settings(&spec, &image, &container.inspect()?);
+    judge(findings.clone(), waived)?;
+
+    let mut gate = Gate::start(&container)?;
+    findings.extend(inside::look_around(&mut gate, &spec)?);
+    let running = container.inspect()?;
+    let cgroups = Cgroups::of_container(&running.id, running.state.pid);
+    if cgroups.has("cpuacct") {
+        grants::confirm_unchanged(&spec.view, &spec.mounts, running.state.pid)?;
+    }
+    let mut output = Output::new(spec.ceilings.output, transcript, false)
+        .step(Control::Output, "prepare the relays")?;
+    gate.furnish(&spec)?;
+    // Until here a signal ends this process, and the container's janitor clears up.
+    let signals = fumehood_jail::signals::take().step(Control::Processes, "take over signals")?;
+    let deadline = new_timer()?;
+    findings.extend(confirm_outside(&spec, &cgroups, &output));
+    let sockets = (cgroups.has("memory"))
+        .then(|| Sockets::of(rustix::fs::CWD, format!("/proc/{}", running.state.pid)).ok())
+        .flatten();
+    let watched = (spec.ceilings.memory).map(|_| report_sockets(sockets.is_some()));
+    findings.extend(watched.map(|report| (Control::Memory, Ok(report))));
+    findings.extend(spec.ceilings.timeout.map(|timeout| {
+        let armed = arm(&deadline, timeout).map(|report| {
+            ControlReport::new(
+                report.state,
+                "a timer that the supervisor heeds",
+                report.evidence,
+            )
+        });
+        (Control::Time, armed)
+    }));
+    let reports = judge(findings, waived)?;
+
+    let cpu_before = cgroups.cpu_time().unwrap_or_default();
+    let first_process = watch::first_process(&cgroups, running.state.pid);
+    let (client, input) = gate
+        .open(&spec, &mut output)
+        .step(Control::Processes, "start the command")?;
+    let watch = Watch {
+        job,
+        spec: &spec,
+        container: &container,
+        cgroups,
+        sockets,
+        cpu_before,
+        first_process,
+        client,
+        signals,
+        deadline,
+        cancel,
+        output,
+    };
+    let mut receipt = watch.until_the_end();
+    input.finish();
+    receipt.controls = reports;
+    Ok(receipt)
+}
+
+fn report_sockets(are_watched: bool) -> ControlReport {
+    if are_watched {
+        return Cgroups::report_sockets(watch::SAMPLE_INTERVAL);
+    }
+    let evidence = "the container's sockets cannot be read from here";
+    ControlReport::new(State::Enforced, "", evidence).missing(["socket buffers"])
+}
+
+/// What depends on the supervisor, and on its being on the engine's machine.
+fn confirm_outside(spec: &Spec, cgroups: &Cgroups, output: &Output) -> Vec<Finding> {
+    let supervised =
+        |mechanism, evidence| ControlReport::new(State::Supervised, mechanism, evidence);
+    let mut findings = Vec::new();
+    if spec.view.grants().next().is_some() {
+        let problem = "the container is not among this machine's processes, so its grants may show another machine's files";
+        let local = confirm(Control::Filesystem, cgroups.has("cpuacct"), problem);
+        let local = local.map_err(|refusal| refusal.fix("use an engine on this machine"));
+        findings.push((Control::Filesystem, local.map(|()| off())));
+    }
+    if let Some(most) = spec.ceilings.cpu_time.map(Time) {
+        let report = cgroups.cpu_time().map(|used| {
+            let evidence = format!(
+                "the count reads {} µs; the limit is {most}",
+                used.as_micros()
+            );
+            supervised("the cgroup's count of CPU time is watched", evidence)
+        });
+        let unreadable = Refusal::of(
+            Control::Cpu,
+            "the container's cgroup cannot be read from here",
+        )
+        .fix("use an engine on this machine, or --cpu-time none");
+        findings.push((Control::Cpu, report.ok_or(unreadable)));
+    }
+    findings.extend(output.report().map(|report| (Control::Output, Ok(report))));
+    findings
+}

@@ -1,0 +1,14 @@
+//! Starts supervisors and talks to them, and runs a command natively or in a container.
+
+mod docker;
+pub mod handle;
+pub mod helper;
+pub mod job;
+pub mod load;
+mod qinglong;
+mod run;
+pub mod scan;
+pub mod spawner;
+pub mod template;
+
+pub use run::run_in_this_process;

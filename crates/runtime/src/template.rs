@@ -1,0 +1,93 @@
+//! A service's hold on a warm Python. Dropping it ends the template, but none of its forks.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use fumehood_jail::warm::{self, Started, Unusable};
+use fumehood_policy::Policy;
+use fumehood_sys::channel::{self, End};
+use fumehood_sys::files;
+
+use crate::helper::{self, Order};
+
+const IMPORT_PATIENCE: Duration = Duration::from_secs(300);
+
+pub struct Template {
+    pub handle: warm::Template,
+    modules: Vec<String>,
+    keeper: Keeper,
+}
+
+struct Keeper {
+    channel: End<(), Started>,
+    process: Child,
+}
+
+impl Template {
+    /// `words` are the command line of a cold job. Returns once the imports are made.
+    pub fn start(
+        policy: &Policy,
+        words: &[OsString],
+        preload: &[String],
+    ) -> Result<Self, Unusable> {
+        let other = |error: io::Error| Unusable::Other(error.to_string());
+        let keeper = Keeper::start(policy, words, preload).map_err(other)?;
+        let has_spoken =
+            files::wait_readable([Some(keeper.channel.as_fd())], Some(IMPORT_PATIENCE));
+        if has_spoken.map_err(other)? != [true] {
+            let seconds = IMPORT_PATIENCE.as_secs();
+            return Err(Unusable::Import(format!(
+                "they took over {seconds} seconds"
+            )));
+        }
+        match keeper.channel.receive().map_err(other)? {
+            Some(started) => started.map(|(handle, modules)| Self {
+                handle,
+                modules,
+                keeper,
+            }),
+            _ => Err(Unusable::Other("its keeper ended".into())),
+        }
+    }
+
+    pub fn has_imported(&self, module: &str) -> bool {
+        self.modules.iter().any(|name| name == module)
+    }
+
+    /// Returns once the template has died or been stopped.
+    pub fn await_end(&self) {
+        let _ = self.keeper.channel.receive();
+    }
+
+    pub fn stop(&self) {
+        self.keeper.stop();
+    }
+}
+
+impl Keeper {
+    fn start(policy: &Policy, words: &[OsString], preload: &[String]) -> io::Result<Self> {
+        let (channel, holder) = channel::pair()?;
+        let order = Order::KeepTemplate {
+            policy: policy.clone(),
+            words: words.into(),
+            preload: preload.into(),
+            holder,
+        };
+        let process = helper::spawn(order, Stdio::null(), Stdio::null())?;
+        Ok(Self { channel, process })
+    }
+
+    fn stop(&self) {
+        self.channel.hang_up();
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.stop();
+        let _ = self.process.wait();
+    }
+}
