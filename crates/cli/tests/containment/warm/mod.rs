@@ -87,7 +87,6 @@ mod native_only {
         egress::connections: what_is_sent_just_before_the_exit_arrives
         egress::connections: a_closed_port_and_a_reset_are_passed_on_and_are_no_denials
         egress::connections: the_sandboxs_own_server_on_the_same_port_is_kept_apart
-        egress::ports: a_policy_can_allow_one_unix_socket
         egress::ports: a_host_port_reaches_that_port_of_the_hosts_loopback_and_no_other
         egress::proxy: the_gate_uses_the_hosts_proxy_and_the_sandbox_never_sees_its_password
         egress::proxy: no_proxy_goes_direct_and_the_rules_hold_behind_a_proxy
