@@ -113,6 +113,10 @@ const WHEN_WARM: Exceptions = &[
         "it is about the gate, which is the same for a cold run",
     ),
     (
+        "egress::ports::a_policy_can",
+        "a socket counts as a write grant, so the job runs cold",
+    ),
+    (
         "egress::ports::a_published",
         "the service publishes no port",
     ),

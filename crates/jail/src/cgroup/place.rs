@@ -10,6 +10,10 @@ use fumehood_sys::files;
 
 const MOUNT: &str = "/sys/fs/cgroup";
 
+pub fn is_unified() -> bool {
+    Path::new(MOUNT).join("cgroup.controllers").exists()
+}
+
 fn own_membership() -> String {
     files::read(CWD, "/proc/self/cgroup").unwrap_or_default()
 }
@@ -31,7 +35,7 @@ impl Placement {
         if wanted.is_empty() {
             return placement;
         }
-        if !Path::new(MOUNT).join("cgroup.controllers").exists() {
+        if !is_unified() {
             placement.wanted_of_v1 = wanted.to_vec();
         } else if let Some(parent) = parent {
             placement.make_v2(parent, wanted);
@@ -49,7 +53,7 @@ impl Placement {
 
     /// The groups in another process's `membership` whose paths hold `name`, only to be read.
     pub fn observe(membership: &str, name: &str) -> Self {
-        let unified = Path::new(MOUNT).join("cgroup.controllers").exists();
+        let unified = is_unified();
         let version = if unified { Version::V2 } else { Version::V1 };
         let groups = memberships(membership).filter_map(|(names, path)| {
             let here = |wanted: &&str| unified || names.split(',').any(|name| name == *wanted);
@@ -137,8 +141,7 @@ pub struct ParentCgroup {
 impl ParentCgroup {
     /// For a service to call once, before it has any child.
     pub fn for_many_runs(may_ask_systemd: bool) -> Option<Self> {
-        let is_unified = Path::new(MOUNT).join("cgroup.controllers").exists();
-        is_unified.then(|| Self::make(&["memory", "pids", "cpu"], may_ask_systemd).ok())?
+        is_unified().then(|| Self::make(&["memory", "pids", "cpu"], may_ask_systemd).ok())?
     }
 
     /// A failure may come with advice.

@@ -15,7 +15,7 @@ use fumehood_sys::signal::Signals;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{self, Backend, receive};
-use crate::cgroup::Cgroups;
+use crate::cgroup::{self, Cgroups};
 use crate::gate::Gate;
 use crate::identity::Ids;
 use crate::init::Inheritance;
@@ -122,8 +122,10 @@ impl Walls {
         let has_core_limit = core_dumps::set_limit();
         let attempt = |kind, plan: Option<Plan>| {
             let mut backend = backend::of(kind);
+            // To divide its own v2 cgroup, the supervisor must be alone in it.
+            let may_have_company = setup.parent_cgroup.is_some() || !cgroup::is_unified();
             // A template's sandboxes are made from inside its namespace.
-            if setup.template.is_none() {
+            if may_have_company && setup.template.is_none() {
                 backend.begin();
             }
             let plan = plan.map_or_else(|| setup.resolve(kind), Ok)?;
