@@ -48,13 +48,13 @@ impl Child {
 
     /// Closes the command's input and waits for the end. Piped output must be read meanwhile.
     pub fn wait(mut self) -> io::Result<Receipt> {
-        self.stdin = None;
+        self.stdin.take_if(|_| !self.process.is_killed());
         self.process.wait()
     }
 
     /// Closes the command's input, collects what is piped, and waits for the end.
     pub fn wait_with_output(mut self) -> io::Result<Output> {
-        self.stdin = None;
+        self.stdin.take_if(|_| !self.process.is_killed());
         Output::collect(self.stdout.take(), self.stderr.take(), || {
             self.process.wait()
         })

@@ -32,17 +32,30 @@ impl Process {
 
     /// Closes its input and waits for its end. Piped output must be read meanwhile.
     pub fn wait(mut self) -> io::Result<Receipt> {
-        self.stdin = None;
-        let mut receipt = self
-            .handle
-            .map_or_else(|refusal| Ok(*refusal), |handle| handle.wait())?;
-        receipt.scan = self.scan;
+        self.close_input();
+        let mut receipt = match &self.handle {
+            Ok(handle) => handle.wait()?,
+            Err(refusal) => Receipt::clone(refusal),
+        };
+        receipt.scan = self.scan.take();
         Ok(receipt)
     }
 
     /// Closes its input, collects what is piped, and waits for its end.
     pub fn wait_with_output(mut self) -> io::Result<Output> {
-        self.stdin = None;
+        self.close_input();
         Output::collect(self.stdout.take(), self.stderr.take(), || self.wait())
+    }
+
+    fn close_input(&mut self) {
+        let is_killed = self.handle.as_ref().is_ok_and(handle::Process::is_killed);
+        self.stdin.take_if(|_| !is_killed);
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Its streams stay open until it has ended, so that it cannot end by itself first.
+        let _ = (self.handle.as_ref()).map(|handle| handle.kill().and_then(|()| handle.wait()));
     }
 }

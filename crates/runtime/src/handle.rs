@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use fumehood_jail::exec::Exec;
 use fumehood_jail::remote::{Created, HolderEnd, Reply, Spawn};
@@ -24,7 +25,10 @@ pub struct Sandbox {
 
 /// Dropping it ends the command, if that is still running.
 #[derive(Debug)]
-pub struct Process(End<(), Reply>);
+pub struct Process {
+    replies: End<(), Reply>,
+    is_killed: AtomicBool,
+}
 
 fn lost(what: &str) -> io::Error {
     io::Error::other(format!("the supervisor left no {what}"))
@@ -91,17 +95,25 @@ impl Drop for Sandbox {
 impl Process {
     /// Also returns the supervisor's end.
     pub fn expect() -> io::Result<(Self, End<Reply, ()>)> {
-        channel::pair().map(|(own, its)| (Self(own), its))
+        let ((replies, its), is_killed) = (channel::pair()?, false.into());
+        Ok((Self { replies, is_killed }, its))
     }
 
     /// There is still a receipt to wait for.
     pub fn kill(&self) -> io::Result<()> {
-        self.0.stop_sending()
+        self.is_killed.store(true, Ordering::Relaxed);
+        self.replies.stop_sending()
+    }
+
+    /// A kill takes a moment to arrive. Were the input closed meanwhile, the command could take what it
+    /// had read for the whole, and end by itself.
+    pub fn is_killed(&self) -> bool {
+        self.is_killed.load(Ordering::Relaxed)
     }
 
     /// Takes the next reply, and returns the receipt if that is what came.
     pub fn receive(&self, on_fetched: impl FnOnce(Fetched)) -> io::Result<Option<Receipt>> {
-        match self.0.receive()?.ok_or_else(|| lost("receipt"))? {
+        match self.replies.receive()?.ok_or_else(|| lost("receipt"))? {
             Reply::Ended(receipt) => return Ok(Some(*receipt)),
             Reply::Fetched(fetched) => on_fetched(fetched),
         }
@@ -119,6 +131,6 @@ impl Process {
 
 impl AsFd for Process {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.replies.as_fd()
     }
 }
