@@ -27,6 +27,12 @@ pub fn a_host_port_reaches_that_port_of_the_hosts_loopback_and_no_other() {
             internet.inside(lab, &all, &line).ok(),
             "decoy".repeat(4) + "page"
         );
+        // The gate tries 127.0.0.1 first, so the guard's own listener must hold no port there.
+        let peer = python(&format!(
+            r#"print(socket.create_connection(("127.0.0.1", {v6})).getpeername()[0] == "127.0.0.1")"#
+        ));
+        let ran = internet.inside(lab, &format!("--host-port {v6}"), &peer);
+        assert_eq!(ran.ok(), either("True", "False"));
     });
 }
 

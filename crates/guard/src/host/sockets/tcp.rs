@@ -19,6 +19,12 @@ use fumehood_sys::notify::Answer;
 
 /// Each is followed by room for every pid. The second stands in for `::1`.
 const OWN_RANGES: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 64, 0, 0), Ipv4Addr::new(127, 128, 0, 0)];
+/// The same for the door. On 127.0.0.1 it could take the port of a host's server that is on `::1`.
+const DOOR_RANGE: Ipv4Addr = Ipv4Addr::new(127, 192, 0, 0);
+
+fn own_address_in(range: Ipv4Addr) -> Ipv4Addr {
+    Ipv4Addr::from(range.to_bits() + std::process::id())
+}
 
 pub struct Ports {
     published: BTreeSet<u16>,
@@ -89,8 +95,7 @@ impl Ports {
         }
         let hears_v4 =
             wanted.is_ipv4() || (wanted.is_unspecified() && !sockopt::ipv6_v6only(socket)?);
-        let [for_v4, for_v6] =
-            OWN_RANGES.map(|range| Ipv4Addr::from(range.to_bits() + std::process::id()));
+        let [for_v4, for_v6] = OWN_RANGES.map(own_address_in);
         let real: IpAddr = match (self.published.contains(&asked.port()), hears_v4) {
             (true, true) => Ipv4Addr::LOCALHOST.into(),
             (true, false) => Ipv6Addr::LOCALHOST.into(),
@@ -197,12 +202,12 @@ impl Ports {
         let door = match &mut self.door {
             Some(door) => door,
             unmade => {
-                let door = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(errno)?;
+                let door = TcpListener::bind((own_address_in(DOOR_RANGE), 0)).map_err(errno)?;
                 door.set_nonblocking(true).map_err(errno)?;
                 unmade.insert(door)
             }
         };
-        let mut place = fit(socket, Ipv4Addr::LOCALHOST.into(), destination)?;
+        let mut place = fit(socket, own_address_in(DOOR_RANGE).into(), destination)?;
         place.set_port(door.local_addr().map_err(errno)?.port());
         let Some(connected) =
             connect_without_waiting(socket, || rustix::net::connect(socket, &place)).or_else(
