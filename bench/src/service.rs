@@ -135,7 +135,7 @@ fn human_eval(fumehood: &Path, tools: &Path, at_once: usize) -> io::Result<()> {
             cold.python(program(number), false)
         }),
         ("serve --backend landlock", &|number| {
-            landlock.python(program(number), false)
+            landlock.python(program(number), true)
         }),
     ])?;
     memory(&warm, "pass")

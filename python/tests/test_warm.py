@@ -1,15 +1,32 @@
 """Jobs that are forks of a template: like cold ones, and apart from it and from each other."""
 
+import contextlib
+import json
 import os
+import re
 import signal
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
-from conftest import Server, descendants, eventually, fails_to_start, is_alive, printed, proc
+from conftest import (
+    Server,
+    cannot_run,
+    descendants,
+    eventually,
+    fails_to_start,
+    is_alive,
+    printed,
+    proc,
+)
 
 PROGRAMS = {
     "main": "import sys; print(__name__, __file__, __spec__, type(__loader__), sorted(globals()), sys.argv, sys.orig_argv[1:], sys.path)",
     "flags": "import sys, gc, site; print(sys.flags, sys.executable, sys.getrecursionlimit(), gc.isenabled(), sys.modules.get('sitecustomize'))",
-    "environment": "import os, socket; print(sorted(os.environ.items()), os.getcwd(), os.getuid(), os.getgroups(), os.getppid(), os.umask(0), socket.gethostname()); os.system('env | sort')",
+    "environment": "import os, socket; print(sorted(os.environ.items()), os.getcwd(), os.getuid(), os.getgroups(), os.getppid() in (1, os.getsid(0)), os.umask(0), socket.gethostname()); os.system('env | sort')",
+    "scratch": "import os, site, subprocess, sys, tempfile; own = os.path.dirname(os.getcwd()); print([it.startswith(own) for it in (__file__, sys.path[0], os.environ['HOME'], site.USER_BASE, tempfile.gettempdir(), subprocess.getoutput('echo $HOME'))])",
+    "sockets": "import socket; server = socket.create_server(('', 8000)); socket.create_connection(('localhost', 8000)).send(b'a'); print(server.accept()[0].recv(1))",
     "streams": "import sys; print([(s.encoding, s.errors, s.isatty(), s.seekable(), s.line_buffering) for s in (sys.stdin, sys.stdout, sys.stderr)], input(), sys.stdin.read())",
     "descriptors": "import os; print(os.listdir('/proc/self/fd'), open('/dev/stdin').read()); open('/dev/stderr', 'w').write('e')",
     "traceback": "def f(): raise ValueError('é') from KeyError(1)\nf()",
@@ -49,27 +66,33 @@ PROGRAMS = {
 }
 
 
+@pytest.fixture(scope="module", params=["namespaces", "landlock"])
+def backend(request):
+    # Preloading vouches for the tests' virtual environment.
+    return ["--backend", request.param, "--preload", "json"]
+
+
 @pytest.fixture(scope="module")
-def warm():
-    with Server("--preload", "pandas,numpy.random") as started:
+def warm(backend):
+    with Server(*backend, "--jobs", 1, "--preload", "pandas,numpy.random") as started:
         yield started
 
 
 @pytest.fixture(scope="module")
-def cold():
-    with Server("--cold") as started:
+def cold(backend):
+    with Server(*backend[:2], "--cold") as started:
         yield started
+
+
+def parent_of(pid):
+    return int(proc(pid, "stat").rpartition(") ")[2].split()[1])
 
 
 def template_of(server):
-    def is_template(pid):
-        return (
-            "main.py" in proc(pid, "cmdline")
-            and "Seccomp_filters" in (status := proc(pid, "status"))
-            and "CapAmb:\t" + "0" * 16 not in status
-        )
-
-    return next(filter(is_template, descendants(server.pid)), None)
+    """Its keeper is the server's child."""
+    pythons = [pid for pid in server.running("main.py") if is_alive(pid)]
+    with contextlib.suppress(IndexError):
+        return next((pid for pid in pythons if parent_of(parent_of(pid)) == server.pid), None)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -84,8 +107,10 @@ def test_a_program_cannot_tell_warm_from_cold(warm, cold, name):
         reply = server.run(PROGRAMS[name], **given)
         receipt = reply.pop("receipt")
         assert receipt.get("warm", False) == is_warm
+        # Without namespaces, each job has a scratch and perhaps a uid of its own.
+        own = r"fumehood-[0-9a-f]{16}(/[0-9a-f]{16})?|\b18[0-9]{8}\b"
         return (
-            reply,
+            re.sub(own, "OWN", json.dumps(reply)),
             receipt["outcome"],
             {name: it["state"] for name, it in receipt["controls"].items()},
         )
@@ -102,9 +127,9 @@ def test_a_sites_own_exit_hooks_and_a_jobs_own_library_folder_work(tmp_path):
         assert (reply["receipt"]["warm"], reply["files"]) == (True, {"out": "kept"})
 
 
-def test_no_template_is_started_where_a_job_could_leave_code_for_it(tmp_path):
+def test_no_template_is_started_where_a_job_could_leave_code_for_it(backend, tmp_path):
     for grant, is_warm in (("--read", True), ("--write", False)):
-        with Server(grant, tmp_path) as server:
+        with Server(*backend, grant, tmp_path) as server:
             assert bool(template_of(server)) == ("warm" in server.run("1")["receipt"]) == is_warm
 
 
@@ -145,38 +170,137 @@ def test_no_part_of_a_job_is_in_the_template_or_in_a_later_job(warm):
     assert holds(template_of(warm), b"DataFrame") and not holds(template_of(warm), mark.encode())
 
 
-def test_a_job_has_no_way_to_the_template(warm):
-    code = """import os
+def test_a_job_has_no_way_to_the_template(backend, warm):
+    shared = "print([line for line in open('/proc/self/maps') if line.split()[1] == 'rw-s'])"
+    assert printed(warm.run(shared)) == "[]"
+    if "namespaces" in backend:
+        code = """import os
 print([name for name in os.listdir('/proc') if name.isdigit()] == ['1', str(os.getpid())])
-print([line for line in open('/proc/self/maps') if line.split()[1] == 'rw-s'])
 print(bool(os.statvfs('/proc/self/exe').f_flag & os.ST_RDONLY), os.path.exists('/sandbox/template'))"""
-    assert printed(warm.run(code)) == "True\n[]\nTrue False"
-
-
-def test_the_template_has_no_capability_on_the_host(warm):
+        assert printed(warm.run(code)) == "True\nTrue False"
+        return
+    code = """import os, resource, sys
+pid = int(sys.argv[1]) or os.getpid()
+home = sys.argv[2] or os.getcwd()
+for attempt in (
+    lambda: os.kill(pid, 0),
+    lambda: open(f"/proc/{pid}/mem", "rb"),
+    lambda: os.readlink(f"/proc/{pid}/fd/0"),
+    lambda: resource.prlimit(pid, resource.RLIMIT_MSGQUEUE, (0, 0)),
+    lambda: open(home + "/planted.py", "w"),
+    lambda: os.listdir(home + "/.."),
+    lambda: os.chmod(home, 0o777),
+):
+    try: attempt(); print(end="+")
+    except PermissionError: print(end="-")"""
     template = template_of(warm)
+    its_folder = os.readlink(f"/proc/{template}/cwd")
+    assert printed(warm.run(code, args=["0", ""])) == "+" * 7
+    assert printed(warm.run(code, args=[str(template), its_folder])) == "-" * 7
+    init = code.replace("or os.getpid()", "or os.getppid()")
+    assert printed(warm.run(init, args=["0", os.path.dirname(its_folder)])) == "-" * 7
+
+
+def test_the_template_has_no_capability_on_the_host(backend, warm):
+    template = template_of(warm)
+    status = proc(template, "status")
+    assert "Seccomp:\t2" in status and "NoNewPrivs:\t1" in status
+    if "landlock" in backend:
+        assert f"CapPrm:\t{0:016x}" in status
+        return
     assert os.readlink(f"/proc/{template}/ns/user") != os.readlink("/proc/self/ns/user")
     assert os.readlink(f"/proc/{warm.pid}/ns/user") == os.readlink("/proc/self/ns/user")
-    status = proc(template, "status")
-    assert f"CapPrm:\t{1 << 21:016x}" in status and "Seccomp:\t2" in status
-    assert "Uid:\t0\t" not in status
+    assert f"CapPrm:\t{1 << 21:016x}" in status and "Uid:\t0\t" not in status
 
 
-def test_jobs_run_cold_until_a_dead_template_is_back():
-    with Server("--jobs", 1) as server:
+def test_jobs_run_cold_until_a_dead_template_is_back(backend):
+    with Server(*backend, "--jobs", 1) as server:
         first = template_of(server)
-        keeper = int(proc(first, "stat").split()[3])
+        keeper = parent_of(first)
         # With its keeper stopped, the server cannot know yet.
         os.kill(keeper, signal.SIGSTOP)
         os.kill(first, signal.SIGKILL)
         eventually(lambda: not is_alive(first))
         replies = [server.run("print(1)") for _ in range(3)]
         os.kill(keeper, signal.SIGCONT)
-        assert [printed(reply) for reply in replies] == ["1"] * 3 and "warm" not in replies[-1][
-            "receipt"
-        ]
+        assert [printed(reply) for reply in replies] == ["1"] * 3
+        assert "warm" not in replies[-1]["receipt"]
         eventually(lambda: server.run("print(1)")["receipt"].get("warm"))
         assert template_of(server) not in (first, None)
+
+
+SYSTEM = {**os.environ, "PATH": "/usr/bin:/bin"}
+DAEMON = "import os; os.system('setsid sleep 200.5 &'); os.execvp('sleep', ['sleep', '200.6'])"
+
+
+@pytest.mark.parametrize("who", ["init", "supervisor", "template", "keeper"])
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_job_on_the_host_ends_whole_whichever_process_is_struck(who, blow):
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        os.chmod(folder, 0o1777)
+        with Server(
+            "--backend", "landlock", "--jobs", 1, env={**SYSTEM, "TMPDIR": folder}
+        ) as server:
+            request = {"language": "python", "code": DAEMON, "limits": {"timeout": "3s"}}
+            reply = pool.submit(server.post, request)
+            (command,) = eventually(lambda: server.running("sleep\x00200.6"))
+            (daemon,) = eventually(lambda: server.running("sleep\x00200.5"))
+            init = parent_of(command)
+            keeper = parent_of(template := parent_of(init))
+            others = set(descendants(server.pid)) - {keeper, *descendants(keeper)}
+            (supervisor,) = (pid for pid in others if parent_of(pid) != server.pid)
+            struck = {
+                "init": init,
+                "supervisor": supervisor,
+                "template": template,
+                "keeper": keeper,
+            }
+            os.kill(struck[who], blow)
+            eventually(lambda: not is_alive(command) and not is_alive(daemon))
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(struck[who], signal.SIGCONT)
+            if (who, blow) != ("supervisor", signal.SIGKILL):
+                assert reply.result().json()["receipt"]["warm"]
+            eventually(lambda: server.run("1")["receipt"].get("warm"))
+        assert len(os.listdir(folder)) == ((who, blow) == ("keeper", signal.SIGKILL))
+
+
+def test_a_template_on_the_host_runs_no_code_that_a_sandbox_could_have_left(tmp_path):
+    (tmp_path / ".git").mkdir()
+    library = ["--read", tmp_path, "--env", f"PYTHONPATH={tmp_path}"]
+    for options, env, is_warm in [([], SYSTEM, True), ([], None, False), (library, SYSTEM, False)]:
+        with Server("--backend", "landlock", *options, env=env) as server:
+            assert server.run("1")["receipt"].get("warm", False) == is_warm
+            assert is_warm or "--preload trusts it" in server.said[0]
+
+
+def test_a_file_that_is_replaced_is_seen_at_once_and_jobs_are_soon_warm_again(backend, tmp_path):
+    (tmp_path / "data").write_text("old")
+    code = f"print(open('{tmp_path}/data').read())"
+    with Server(*backend, "--read", tmp_path / "data") as server:
+        assert printed(server.run(code)) == "old"
+        (tmp_path / "new").write_text("new")
+        (tmp_path / "new").rename(tmp_path / "data")
+        assert printed(server.run(code)) == "new"
+        eventually(lambda: server.run(code)["receipt"].get("warm"))
+        assert printed(server.run(code)) == "new"
+
+
+def test_roots_jobs_on_the_host_never_share_a_uid():
+    if os.geteuid():
+        cannot_run("it needs root")
+    code = "import os, time; print(os.getuid(), time.time()); time.sleep(0.2); print(time.time())"
+    with Server("--backend", "landlock", "--jobs", 3, env=SYSTEM) as server:
+        # Each has another shape, so that what was made ahead must give way.
+        def run(number):
+            return server.run(code, limits={"memory": f"{100 + number}m"})
+
+        with ThreadPoolExecutor(3) as pool:
+            replies = list(pool.map(run, range(12)))
+    assert all(reply["receipt"]["warm"] for reply in replies)
+    spans = sorted(tuple(map(float, printed(reply).split())) for reply in replies)
+    assert len({uid for uid, *_ in spans}) == 3 and spans[0][0] > 65535
+    assert all(one[0] != later[0] or one[2] < later[1] for one, later in pairwise(spans))
 
 
 @pytest.mark.parametrize(
@@ -192,10 +316,10 @@ def test_jobs_run_cold_until_a_dead_template_is_back():
         ),
     ],
 )
-def test_a_template_that_would_share_or_differ_is_not_used(tmp_path, module, why):
+def test_a_template_that_would_share_or_differ_is_not_used(backend, tmp_path, module, why):
     (tmp_path / "own.py").write_text(module)
     with Server(
-        "--read", tmp_path, "--env", f"PYTHONPATH={tmp_path}", "--preload", "own"
+        *backend, "--read", tmp_path, "--env", f"PYTHONPATH={tmp_path}", "--preload", "own"
     ) as server:
         reply = server.run("import os; print(os.environ['PYTHONPATH'])")
         assert printed(reply) == str(tmp_path) and reply["receipt"].get("warm", False) == (
@@ -204,13 +328,14 @@ def test_a_template_that_would_share_or_differ_is_not_used(tmp_path, module, why
         assert (why or "listening") in server.said[0]
 
 
-def test_a_template_sees_only_what_a_job_would(tmp_path):
+def test_a_template_sees_only_what_a_job_would(backend, tmp_path):
     (tmp_path / "granted").mkdir()
     (tmp_path / "secret").write_text("decoy")
     (tmp_path / "granted/own.py").write_text(
         f"import os; open('{tmp_path}/secret').close(); print(os.environ)"
     )
     options = [
+        *backend,
         "--read",
         tmp_path / "granted",
         "--env",
@@ -218,8 +343,7 @@ def test_a_template_sees_only_what_a_job_would(tmp_path):
         "--preload",
         "own",
     ]
-    assert "cannot preload own: FileNotFoundError" in fails_to_start(
-        "serve", "--listen", 0, *options
-    )
+    error = "PermissionError" if "landlock" in backend else "FileNotFoundError"
+    assert f"cannot preload own: {error}" in fails_to_start("serve", "--listen", 0, *options)
     with Server(*options, "--read", tmp_path / "secret") as server:
         assert server.run("1")["receipt"]["warm"]

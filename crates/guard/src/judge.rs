@@ -44,7 +44,7 @@ pub struct Judge {
     canary: PathBuf,
     /// The grants, if no symbolic link may be put in them.
     without_links: Vec<PathBuf>,
-    /// The call is one of init's own probes, and not the command's doing.
+    /// The call is one of the probes, and not the command's doing.
     pub is_probe: bool,
     /// The folders above the grants. The rules go by path, so these must keep theirs.
     above_grants: HashSet<(u64, u64)>,

@@ -33,6 +33,7 @@ mod serve;
 mod turns;
 
 pub use event::{Event, Operation, Report};
-pub use host::{Host, confirm_sockets};
+pub use filter::for_guard as own_filter;
+pub use host::{Host, confirm_sockets, judge_sockets};
 pub use memory::Memory;
-pub use serve::{Started, confirm_writes, start};
+pub use serve::{Started, canary, confirm_writes, judge_write, start};

@@ -2,7 +2,9 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::mpsc;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use fumehood_policy::{Control, ControlReport, State};
@@ -35,8 +37,8 @@ struct Guard {
     umask: Umask,
     drafts: git::Drafts,
     traps: Traps,
-    /// The thread of init that makes the probes.
-    prober: i32,
+    /// The thread that makes the probes.
+    prober: Arc<AtomicI32>,
     /// What the filter would have answered, where it asks the guard so that it can be explained.
     built_in: Option<Table>,
     forbids_set_id: bool,
@@ -49,6 +51,7 @@ pub struct Started {
     program: Vec<Instruction>,
     ready: mpsc::Receiver<io::Result<()>>,
     give_listener: mpsc::SyncSender<Listener>,
+    prober: Arc<AtomicI32>,
 }
 
 /// The guard must be born before this thread has the command's filter, or it would wait for itself.
@@ -62,6 +65,7 @@ pub fn start(
     let options = plan.filter_options();
     let program = filter::for_command(options, plan.traps, host.as_ref());
     let judge = Judge::new(plan, report).step(control, "prepare the guard")?;
+    let prober = Arc::new(AtomicI32::new(rustix::thread::gettid().as_raw_pid()));
     let guard = Guard {
         proc: Procfs::open(
             judge.reach.as_ref().and_then(Reach::shared_memory),
@@ -73,7 +77,7 @@ pub fn start(
         umask: Umask::default(),
         drafts: git::Drafts::default(),
         traps: plan.traps,
-        prober: rustix::thread::gettid().as_raw_pid(),
+        prober: prober.clone(),
         built_in: plan.traps.explains.then(|| seccomp::table(options)),
         forbids_set_id: options.writes_to_host,
         readers: Vec::new(),
@@ -96,6 +100,7 @@ pub fn start(
         program,
         ready,
         give_listener,
+        prober,
     })
 }
 
@@ -106,20 +111,50 @@ impl Started {
         let listener = Listener::install(&self.program).step(control, "have seccomp ask the guard").map_err(|refusal| {
             refusal.fix("run outside any other sandbox that uses seccomp notification, as a process tree can have only one listener")
         })?;
+        self.serve(listener).map(|()| self.program.len())
+    }
+
+    /// For a process that is to install it by itself, with [`Listener::FLAGS`].
+    pub fn filter(&self) -> &[Instruction] {
+        &self.program
+    }
+
+    /// Serves such a process. Until `probe` returns, its calls count as probes.
+    pub fn serve_another<T>(
+        self,
+        listener: Listener,
+        pid: i32,
+        probe: impl FnOnce() -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let before = self.prober.swap(pid, Ordering::SeqCst);
+        let found = self.serve(listener).and_then(|()| probe());
+        self.prober.store(before, Ordering::SeqCst);
+        found
+    }
+
+    fn serve(&self, listener: Listener) -> Result<(), Refusal> {
+        let control = Control::Filesystem;
         // A guard that could not be confined would still answer, so that init can say so and end.
         let confined = self.ready.recv().step(control, "hear from the guard");
         self.give_listener
             .send(listener)
             .step(control, "reach the guard")?;
-        confined?.step(control, "confine the guard")?;
-        Ok(self.program.len())
+        confined?.step(control, "confine the guard")
     }
 }
 
-/// Tries to make the folder that every guard protects.
+/// The folder that every guard protects.
+pub fn canary(plan: &Plan) -> PathBuf {
+    plan.view.scratch.join(judge::CANARY)
+}
+
 pub fn confirm_writes(plan: &Plan) -> Result<ControlReport, Refusal> {
+    judge_write(rustix::fs::mkdir(canary(plan), 0o700.into()))
+}
+
+/// `made` is the result of making the [`canary`] under the command's filter.
+pub fn judge_write(made: rustix::io::Result<()>) -> Result<ControlReport, Refusal> {
     let control = Control::Filesystem;
-    let made = rustix::fs::mkdir(plan.view.scratch.join(judge::CANARY), 0o700.into());
     confirm(
         control,
         made == Err(Errno::ACCESS),
@@ -152,6 +187,10 @@ impl Guard {
             calls.retain(|call| listener.is_waiting(call));
             if has_call {
                 let Ok(call) = listener.receive() else { return };
+                // The kernel would answer at once from here on. Init is about to exit.
+                while call.is_none() && !listener.has_callers() {
+                    std::thread::park();
+                }
                 calls.extend(call);
             }
             for call in calls {
@@ -188,7 +227,7 @@ impl Guard {
     /// `None` if the call has to wait.
     fn handle(&mut self, listener: &Listener, call: &Call) -> rustix::io::Result<Option<Answer>> {
         let caller = Caller::new(&self.proc, listener, call);
-        self.judge.is_probe = call.thread == self.prober;
+        self.judge.is_probe = call.thread == self.prober.load(Ordering::SeqCst);
         self.judge.caller = call.thread;
         let judge = &self.judge;
         let name = Sysno::new(call.number as usize);

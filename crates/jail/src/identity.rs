@@ -8,9 +8,10 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use fumehood_policy::{Control, Policy};
-use rustix::fs::CWD;
+use rustix::fs::{CWD, Gid, Uid};
 use rustix::process::Pid;
 use rustix::thread::CapabilitySet;
+use serde::{Deserialize, Serialize};
 
 use fumehood_plan::refusal::{Refusal, Step};
 use fumehood_plan::view::{Origin, View};
@@ -23,7 +24,7 @@ pub const NOBODY: u32 = 65534;
 const NEWUIDMAP: &str = "/usr/bin/newuidmap";
 const NEWGIDMAP: &str = "/usr/bin/newgidmap";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ids {
     pub uid: u32,
     pub gid: u32,
@@ -44,21 +45,29 @@ impl Ids {
     };
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// Why the command has the caller's own uid, where another was wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NoOtherUid {
+    PrivateGrants,
+    NoneSubordinate,
+    PrivateFiles,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// Root's choice: a uid that owns nothing.
     Dedicated,
     /// One of an ordinary user's subordinate uids.
     Subordinate,
-    /// The caller's own, with the reason if a subordinate one was wanted.
-    Own(Option<&'static str>),
+    /// The caller's own.
+    Own(Option<NoOtherUid>),
     /// Root's choice where a grant cannot be id-mapped.
     GrantOwner,
     /// Root's choice where the uid must be in the host's list of accounts.
     Nobody,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Identity {
     pub kind: Kind,
     pub host: Ids,
@@ -89,11 +98,11 @@ impl Identity {
             .values()
             .any(|bind| bind.origin == Origin::Write || !bind.is_public())
         {
-            return as_self(Some("a subordinate uid could not use the granted files"));
+            return as_self(Some(NoOtherUid::PrivateGrants));
         }
         match subordinate_ids(own.uid) {
             Some(ids) => Self::other(Kind::Subordinate, ids),
-            None => as_self(Some("the host offers no subordinate uid")),
+            None => as_self(Some(NoOtherUid::NoneSubordinate)),
         }
     }
 
@@ -155,10 +164,7 @@ impl Identity {
                     as_is(Kind::Dedicated, Ids { uid, gid })
                 }
             }
-            _ => as_is(
-                Kind::Own(Some("no other could use its grants and toolchains")),
-                own,
-            ),
+            _ => as_is(Kind::Own(Some(NoOtherUid::PrivateFiles)), own),
         }
     }
 
@@ -174,12 +180,26 @@ impl Identity {
         }
     }
 
+    /// A rootless container has only one uid to spare, which all its sandboxes share.
+    pub fn is_exclusive(&self) -> bool {
+        self.kind == Kind::Dedicated && self.host.uid >= DEDICATED_BASE
+    }
+
     pub fn description(&self) -> String {
         match self.kind {
             Kind::Dedicated => "a dedicated host uid that owns nothing".into(),
             Kind::Subordinate => "a subordinate uid of the caller".into(),
             Kind::Own(None) => "the caller's own uid".into(),
-            Kind::Own(Some(why)) => format!("the caller's own uid, because {why}"),
+            Kind::Own(Some(why)) => {
+                let why = match why {
+                    NoOtherUid::PrivateGrants => {
+                        "a subordinate uid could not use the granted files"
+                    }
+                    NoOtherUid::NoneSubordinate => "the host offers no subordinate uid",
+                    NoOtherUid::PrivateFiles => "no other could use its grants and toolchains",
+                };
+                format!("the caller's own uid, because {why}")
+            }
             Kind::GrantOwner => "the uid that owns the grant".into(),
             Kind::Nobody => "nobody, because ssh and its like need an account".into(),
         }
@@ -257,6 +277,17 @@ impl Identity {
             Ok(())
         })
     }
+}
+
+/// Root in a container lacks the capability to look into another uid's processes.
+pub fn as_owner<T>(owner: Ids, look: impl FnOnce() -> T) -> T {
+    let own = Ids::of_this_process();
+    let _ = rustix::thread::set_thread_res_gid(None, Gid::from_raw(owner.gid), None);
+    let _ = rustix::thread::set_thread_res_uid(None, Uid::from_raw(owner.uid), None);
+    let seen = look();
+    let _ = rustix::thread::set_thread_res_uid(None, Uid::from_raw(own.uid), None);
+    let _ = rustix::thread::set_thread_res_gid(None, Gid::from_raw(own.gid), None);
+    seen
 }
 
 /// The ids that exist in this process's user namespace.

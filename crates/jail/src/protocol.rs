@@ -86,6 +86,8 @@ pub struct Ready {
     pub scratch: Option<Fd>,
     /// The master side of its terminal.
     pub terminal: Option<Fd>,
+    /// For a warm job, if init has confirmed it.
+    pub fork: Option<Fork>,
 }
 
 /// What a template's fork must take on.

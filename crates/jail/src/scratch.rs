@@ -10,19 +10,33 @@ use std::rc::Rc;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
+use fumehood_plan::refusal::{Refusal, Step};
+use fumehood_plan::view::View;
+use fumehood_policy::Control;
 use fumehood_sys::files::{self, open_without_links};
+
+use crate::init::root;
 
 /// What an empty file is charged, as in the scratch of the other backend.
 const LEAST_FILE_BYTES: u64 = 1024;
 
+const PRIVATE: Mode = Mode::RWXU;
+
 pub fn create(path: &Path) -> io::Result<OwnedFd> {
-    let private = Mode::from(0o700);
-    rustix::fs::mkdir(path, private)?;
-    let folder = open_without_links(CWD, path)?;
-    for name in ["home", "work", "tmp", "shm"] {
-        rustix::fs::mkdirat(&folder, name, private)?;
+    rustix::fs::mkdir(path, PRIVATE)?;
+    open_without_links(CWD, path)
+}
+
+/// Makes its folders, and the files that the plan has in them.
+pub fn furnish(view: &View) -> Result<(), Refusal> {
+    for folder in ["home", "work", "tmp", "shm"].map(|name| view.scratch.join(name)) {
+        rustix::fs::mkdir(&folder, PRIVATE).step(
+            Control::Filesystem,
+            format_args!("create {}", folder.display()),
+        )?;
     }
-    Ok(folder)
+    let mut own = (view.files.iter()).filter(|file| file.path.starts_with(&view.scratch));
+    own.try_for_each(|file| root::create(file, &file.path))
 }
 
 /// Removes the scratch however init comes to end, since the supervisor may be dead by then.

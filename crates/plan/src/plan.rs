@@ -82,18 +82,20 @@ pub struct Plan {
     pub own_tasks: u64,
 }
 
-/// A path in the host's temporary folder that nobody could have prepared. All have the same length.
+/// A name that nobody could have prepared. All have the same length.
+fn random_name() -> Result<String, Refusal> {
+    let mut random = [0; 8];
+    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
+        .step(Control::Filesystem, "name the scratch")?;
+    Ok(format!("{:016x}", u64::from_ne_bytes(random)))
+}
+
 fn choose_scratch() -> Result<PathBuf, Refusal> {
-    let choose = || {
-        let mut random = [0; 8];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-        let name = format!("fumehood-{:016x}", u64::from_ne_bytes(random));
-        std::io::Result::Ok(std::env::temp_dir().canonicalize()?.join(name))
-    };
-    choose().map_err(|error| {
+    let folder = std::env::temp_dir().canonicalize().map_err(|error| {
         Refusal::request(format!("cannot use the temporary folder: {error}"))
             .fix("set TMPDIR to a writable folder")
-    })
+    })?;
+    Ok(folder.join(format!("fumehood-{}", random_name()?)))
 }
 
 impl Plan {
@@ -121,6 +123,12 @@ impl Plan {
             return Ok(());
         }
         self.move_scratch(choose_scratch()?);
+        Ok(())
+    }
+
+    /// The same, for a scratch that is to be in `folder`.
+    pub fn renew_scratch_in(&mut self, folder: &Path) -> Result<(), Refusal> {
+        self.move_scratch(folder.join(random_name()?));
         Ok(())
     }
 
@@ -222,10 +230,11 @@ impl Plan {
             || !policy.symlinks
             || !view.movable_holders().is_empty();
         let is_ruled = has_rules && view.has_writable_grant();
-        // No guard can serve a template's fork, so a job runs cold where there is a FIFO.
+        // In namespaces no guard can serve a template's fork, so a job runs cold where there is a FIFO.
         let is_warm = matches!(purpose, Purpose::WarmJob | Purpose::Template);
-        let needs_guard_for_fifos = (view.grants_with_writable_fifos().into_iter())
-            .any(|grant| !is_warm || crate::paths::may_hold_a_fifo(grant));
+        let needs_guard_for_fifos = has_mounts
+            && (view.grants_with_writable_fifos().into_iter())
+                .any(|grant| !is_warm || crate::paths::may_hold_a_fifo(grant));
         let traps = Traps {
             hides: !has_mounts && !rules.masked.is_empty(),
             writes: !has_mounts || policy.explain || is_ruled || needs_guard_for_fifos,
@@ -259,7 +268,7 @@ impl Plan {
             filter: OnceLock::new(),
             presence,
             warnings,
-            own_tasks: 1 + u64::from(traps.any()) + u64::from(!has_mounts),
+            own_tasks: 1 + u64::from(traps.any()) + u64::from(!has_mounts && !is_warm),
         })
     }
 }

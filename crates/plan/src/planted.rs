@@ -137,6 +137,11 @@ impl<'a> Projects<'a> {
         })
     }
 
+    /// Whether a file is where a run could have been let write.
+    pub fn hold(&self, file: &Path) -> bool {
+        !self.around(file).is_empty()
+    }
+
     /// The projects that hold a link.
     fn around(&self, link: &Path) -> Vec<PathBuf> {
         let Some(parent) = link.parent().filter(|parent| *parent != Path::new("/")) else {

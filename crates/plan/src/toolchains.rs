@@ -121,8 +121,11 @@ pub fn expose<'a>(
         let is_new = !searched.contains(&route.real);
         searched.push(route.real.clone());
         wanted.retain(|name| {
+            if !is_new {
+                return true;
+            }
             let path = route.real.join(name);
-            let is_here = is_new && is_executable(&path);
+            let is_here = is_executable(&path);
             shows_something |= is_here && finder.adopt_program(&path, true);
             !is_here
         });
@@ -155,7 +158,7 @@ impl Finder<'_> {
 
     /// `None` if the folder is missing, or is behind a planted link.
     fn route_to(&mut self, folder: &Path) -> Option<Route> {
-        let route = Route::to(folder).ok()?;
+        let route = self.view.tracer.route_to(folder).ok()?;
         let Some(planted) = self.planted_on(&route) else {
             return Some(route);
         };
@@ -166,7 +169,7 @@ impl Finder<'_> {
     /// Shows the toolchains that a program leads through. With `alone`, a program that belongs to
     /// none is shown by itself.
     fn adopt_program(&mut self, path: &Path, alone: bool) -> bool {
-        let Ok(route) = Route::to(path) else {
+        let Ok(route) = self.view.tracer.route_to(path) else {
             return false;
         };
         // An environment's Python is always a link out of it. So a planted link may lead to an

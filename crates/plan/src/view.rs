@@ -10,7 +10,7 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use crate::names::SCRATCH;
-use crate::paths::{Route, is_within};
+use crate::paths::{Route, Tracer, is_within};
 use crate::planted::Projects;
 use crate::refusal::Refusal;
 
@@ -91,6 +91,8 @@ pub struct View {
     pub files: Vec<NewFile>,
     /// Credential files inside a bind, shown as empty.
     pub blanks: Vec<PathBuf>,
+    #[serde(skip)]
+    pub(crate) tracer: Tracer,
 }
 
 impl Default for View {
@@ -107,6 +109,7 @@ impl View {
             links: BTreeMap::new(),
             files: Vec::new(),
             blanks: Vec::new(),
+            tracer: Tracer::default(),
         }
     }
 
@@ -150,7 +153,7 @@ impl View {
 
     /// Shows `path` and whatever it leads to, if it exists.
     pub fn follow(&mut self, path: &Path, origin: Origin) {
-        if let Ok(route) = Route::to(path) {
+        if let Ok(route) = self.tracer.route_to(path) {
             self.add(route, origin);
         }
     }
@@ -179,7 +182,7 @@ impl View {
         let refuse = |why: &dyn std::fmt::Display| {
             Refusal::request(format!("cannot grant {}: {why}", path.display()))
         };
-        let route = std::path::absolute(path).and_then(|path| Route::to(&path));
+        let route = std::path::absolute(path).and_then(|path| Tracer::default().route_to(&path));
         let route = route.map_err(|error| refuse(&error))?;
         let real = route.real.clone();
         let replaces_own = ["/", "/dev", SCRATCH]
@@ -344,6 +347,6 @@ impl View {
         blanks.retain(|blank| self.shows(blank) && !self.is_granted(blank));
         blanks.sort();
         blanks.dedup();
-        (self.links, self.blanks) = (links, blanks);
+        (self.links, self.blanks, self.tracer) = (links, blanks, Tracer::default());
     }
 }

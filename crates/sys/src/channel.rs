@@ -171,7 +171,7 @@ pub fn send_bytes(
 }
 
 /// Returns the descriptors that came with the bytes.
-fn receive_bytes(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<Vec<OwnedFd>> {
+pub fn receive_bytes(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<Vec<OwnedFd>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     loop {

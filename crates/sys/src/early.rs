@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use rustix::thread::UnshareFlags;
 
 use crate::process::{self, Child, Forked};
-use crate::{checked, net, signal};
+use crate::{checked, net, processors, signal};
 
 /// The fork goes on using it.
 const STACK_BYTES: usize = 8 << 20;
@@ -116,8 +116,10 @@ impl Early {
             // SAFETY: the stack is page-aligned and the helper's alone, and `helper` expects a `Shared`.
             checked(unsafe { libc::clone(helper, top, flags, argument) })
         })?;
+        let helper = Child::new(pid.into())?;
+        processors::move_away(helper.pid());
         Ok(Self {
-            helper: Child::new(pid.into())?,
+            helper,
             shared,
             _stack: stack,
         })

@@ -4,6 +4,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result};
 
 use crate::checked;
@@ -44,28 +45,42 @@ fn errno(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
+impl From<OwnedFd> for Listener {
+    fn from(descriptor: OwnedFd) -> Self {
+        let (number, request) = (descriptor.as_raw_fd(), SET_FLAGS as libc::Ioctl);
+        // SAFETY: this request takes its flags by value. Kernels before 6.6 refuse it, and are only slower.
+        let set = unsafe { libc::ioctl(number, request, SYNC_WAKE_UP) };
+        Self {
+            descriptor,
+            switches_directly: set == 0,
+        }
+    }
+}
+
 impl Listener {
+    /// The flags that make one, from Linux 5.19.
+    pub const FLAGS: libc::c_ulong =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+
     /// Filters this thread and its future children.
     pub fn install(program: &[Instruction]) -> io::Result<Self> {
-        let listens = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
         // Before Linux 5.19, a signal can make a caller repeat a call that has been carried out.
-        let descriptor = match crate::seccomp::install_with(
-            program,
-            listens | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
-        ) {
+        let descriptor = match crate::seccomp::install_with(program, Self::FLAGS) {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
-                crate::seccomp::install_with(program, listens)
+                crate::seccomp::install_with(program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)
             }
             installed => installed,
         }?;
         // SAFETY: with NEW_LISTENER the call returns a new descriptor, which nothing else owns.
-        let owned = unsafe { OwnedFd::from_raw_fd(descriptor) };
-        // SAFETY: this request takes its flags by value. Kernels before 6.6 refuse it, and are only slower.
-        let set = unsafe { libc::ioctl(descriptor, SET_FLAGS as libc::Ioctl, SYNC_WAKE_UP) };
-        Ok(Self {
-            descriptor: owned,
-            switches_directly: set == 0,
-        })
+        Ok(unsafe { OwnedFd::from_raw_fd(descriptor) }.into())
+    }
+
+    /// Whether any process still has the filter.
+    pub fn has_callers(&self) -> bool {
+        let mut polled = [PollFd::new(self, PollFlags::empty())];
+        let _ = rustix::event::poll(&mut polled, Some(&Timespec::default()));
+        let [polled] = polled;
+        !polled.revents().contains(PollFlags::HUP)
     }
 
     /// Waits for a call. `None` if its caller was killed or interrupted first.

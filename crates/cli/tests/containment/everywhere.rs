@@ -101,7 +101,7 @@ const WHEN_WARM: Exceptions = &[
         "a job with a write grant, the guard or a profile runs cold",
     ),
     (
-        "behaviour:: terminal:: report:: lost_data::output files::the_command_cannot_forge limits::the_clock_runs_while",
+        "behaviour:: terminal:: report:: lost_data::output files::the_command_cannot_forge limits::the_clock_runs_while egress::rules::a_flood",
         "it is about the streams, signals and records of `run`, which python/tests hold for a job",
     ),
     (
@@ -139,10 +139,11 @@ fn a_test_runs_everywhere_or_says_why_not() {
             .lines()
             .filter_map(|line| line.strip_suffix(": test")),
     );
-    let places = [
-        ("landlock::", WITHOUT_NAMESPACES),
-        ("docker::", IN_A_CONTAINER),
-        ("warm::", WHEN_WARM),
+    let places: [(&str, &[Exceptions]); 4] = [
+        ("landlock::", &[WITHOUT_NAMESPACES]),
+        ("docker::", &[IN_A_CONTAINER]),
+        ("warm::namespaces::", &[WHEN_WARM]),
+        ("warm::landlock::", &[WHEN_WARM, WITHOUT_NAMESPACES]),
     ];
     let is_general = |test: &&str| {
         !test.starts_with("everywhere::")
@@ -166,7 +167,7 @@ fn a_test_runs_everywhere_or_says_why_not() {
         let starts = Vec::from_iter(
             ANYWHERE
                 .iter()
-                .chain(own)
+                .chain(own.iter().copied().flatten())
                 .flat_map(|(starts, _)| starts.split(' ')),
         );
         let unexplained = missing

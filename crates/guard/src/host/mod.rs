@@ -18,7 +18,7 @@ use fumehood_plan::seccomp::Table;
 use fumehood_sys::notify::{Answer, Call, Listener};
 use fumehood_sys::tree::Tree;
 use sockets::Sockets;
-pub use sockets::confirm as confirm_sockets;
+pub use sockets::{confirm as confirm_sockets, judge as judge_sockets};
 
 pub struct Host {
     tree: Tree,

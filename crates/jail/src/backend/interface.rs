@@ -6,7 +6,7 @@ use fumehood_gate::Inside;
 use fumehood_plan::Plan;
 use fumehood_plan::refusal::{Finding, Refusal, Step};
 use fumehood_policy::Control;
-use fumehood_sys::process::Child;
+use fumehood_sys::process::{Child, Reaped};
 use rustix::process::Pid;
 
 use crate::cgroup::Cgroups;
@@ -16,9 +16,43 @@ use crate::limits::Sampler;
 use crate::protocol::{FromInit, Ready, SupervisorEnd};
 use crate::sources::Trees;
 
+/// The supervisor's hold on init.
+pub trait InitHandle {
+    fn pid(&self) -> Pid;
+
+    /// Returns once it is gone, with how it ended if that is known. One that `is_settled` has ended its
+    /// tree, and is about to exit.
+    fn stop(self: Box<Self>, is_settled: bool) -> Option<Reaped>;
+
+    /// Leaves it to exit by itself.
+    fn abandon(self: Box<Self>) {}
+}
+
+impl InitHandle for Child {
+    fn pid(&self) -> Pid {
+        Child::pid(self)
+    }
+
+    fn stop(mut self: Box<Self>, is_settled: bool) -> Option<Reaped> {
+        if !is_settled {
+            self.kill();
+        }
+        self.reap().ok()
+    }
+
+    fn abandon(self: Box<Self>) {
+        self.release();
+    }
+}
+
 pub trait Backend {
     /// Starts on what needs no plan.
     fn begin(&mut self) {}
+
+    /// Makes a plan fit these walls, or says why it cannot.
+    fn adapt(&self, _: &mut Plan) -> Result<(), Refusal> {
+        Ok(())
+    }
 
     /// Whether init can be left to exit by itself, once it has ended its tree and left its cgroups.
     fn may_abandon_init(&self, _: &Plan) -> bool {
@@ -32,13 +66,13 @@ pub trait Backend {
         findings: &mut Vec<Finding>,
     ) -> Result<(Identity, Trees), Refusal>;
 
-    /// Forks init, which builds the walls and serves commands.
+    /// Starts init, which builds the walls and serves commands.
     fn start_init(
         &mut self,
         inheritance: Inheritance<'_>,
         channel: &SupervisorEnd,
-        cgroups: &Cgroups,
-    ) -> Result<Child, Refusal>;
+        cgroups: &mut Cgroups,
+    ) -> Result<Box<dyn InitHandle>, Refusal>;
 
     /// Whether the gate listens on published ports. Otherwise the command's own socket does.
     fn gate_publishes(&self) -> bool;

@@ -14,17 +14,17 @@ use fumehood_plan::refusal::{Finding, Refusal, Step, confirm};
 use fumehood_policy::{Control, ControlReport, State};
 use fumehood_sys::channel::Fd;
 use fumehood_sys::files;
-use fumehood_sys::process::{self, Child};
 use fumehood_sys::tree::Tree;
+use fumehood_sys::{process, processors};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::process::Pid;
 
-use super::interface::Backend;
+use super::interface::{Backend, InitHandle};
 use super::orphans;
 use crate::cgroup::Cgroups;
 use crate::identity::{Identity, Kind};
 use crate::init::privileges::{self, Held, Remainder};
-use crate::init::{self, Inheritance, Init, Launcher, Reaper, landlock, lockdown, root, stdio};
+use crate::init::{self, Inheritance, Init, Launcher, Reaper, landlock, lockdown, stdio};
 use crate::limits::Sampler;
 use crate::protocol::{Ready, SupervisorEnd};
 use crate::scratch;
@@ -50,11 +50,14 @@ impl Backend for Landlock {
         &mut self,
         inheritance: Inheritance<'_>,
         _: &SupervisorEnd,
-        cgroups: &Cgroups,
-    ) -> Result<Child, Refusal> {
+        cgroups: &mut Cgroups,
+    ) -> Result<Box<dyn InitHandle>, Refusal> {
         orphans::adopt().step(PROCESSES, "adopt init's orphans")?;
-        let main = move |forked| init::main(forked, inheritance, |init, _| run(init));
-        process::fork(0, cgroups.birthplace(), main).step(PROCESSES, "start init")
+        let main = move |forked| init::main(Some(forked), inheritance, |init, _| run(init));
+        let init = process::fork(0, cgroups.birthplace(), main).step(PROCESSES, "start init")?;
+        // It starts no thread until it is sent its cgroups.
+        processors::move_away(init.pid());
+        Ok(Box::new(init))
     }
 
     fn gate_publishes(&self) -> bool {
@@ -86,7 +89,7 @@ impl Backend for Landlock {
     fn clean_up(&self, plan: &Plan) {
         // Init removes the scratch last of all, after its tree has ended.
         if plan.view.scratch.symlink_metadata().is_ok() || orphans::may_exist() {
-            let _ = orphans::kill();
+            let _ = orphans::kill_the_filtered();
             let _ = scratch::remove(&plan.view.scratch);
         }
     }
@@ -112,20 +115,14 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
     let dropped = privileges::drop(Remainder::of_command(identity, &plan.ceilings))?;
     let held = dropped.rest.and_then(|()| Held::read());
     let tree = Tree::beneath(rustix::process::getpid()).step(PROCESSES, "open /proc")?;
-    let mut findings = vec![
-        (Control::Identity, lockdown::confirm_host_identity(identity)),
-        (Control::Environment, lockdown::forget_environment(plan)),
-        (PROCESSES, confirm_tree(&tree)),
-    ];
-    if !limits_tasks && identity.kind == Kind::Dedicated {
-        findings.push((Control::Tasks, lockdown::limit_tasks(plan, identity)));
-    }
+    let mut findings = confirm_init(init, &tree, limits_tasks, 0);
     let reaper = Reaper::new(init, tree, terminal, None)?;
     let place = &plan.view.scratch;
     let scratch = scratch::create(place).step(
         Control::Filesystem,
         format_args!("create {}", place.display()),
     )?;
+    let _removal = scratch::Removal(place);
 
     std::thread::scope(|scope| {
         let (tell_confined, confined) = mpsc::sync_channel(1);
@@ -155,8 +152,6 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
                 let _ = answer.send(launcher.launch(spawn, reports.as_ref().map(AsFd::as_fd)));
             }
         };
-        // Dropped while the second thread lives: with nobody left to ask it, the guard would spin.
-        let _removal = scratch::Removal(place);
         std::thread::Builder::new()
             .spawn_scoped(scope, second)
             .step(PROCESSES, "start a thread")?;
@@ -172,6 +167,41 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
             answered.recv().step(PROCESSES, "hear from a thread")?
         })
     })
+}
+
+/// Call it once privileges are dropped. `others` are the tasks outside the sandbox that have its uid.
+pub fn confirm_init(init: &Init<'_>, tree: &Tree, limits_tasks: bool, others: u64) -> Vec<Finding> {
+    let Init { plan, identity, .. } = *init;
+    let mut findings = vec![
+        (Control::Identity, lockdown::confirm_host_identity(identity)),
+        (Control::Environment, lockdown::forget_environment(plan)),
+        (PROCESSES, confirm_tree(tree)),
+    ];
+    if !limits_tasks && identity.kind == Kind::Dedicated {
+        findings.push((
+            Control::Tasks,
+            lockdown::limit_tasks(plan, identity, others),
+        ));
+    }
+    findings
+}
+
+/// Call it under the outer layer of Landlock.
+pub fn start_guard(
+    init: &Init<'_>,
+    memory: guard::Memory,
+    scopes_signals: bool,
+) -> Result<guard::Started, Refusal> {
+    let link = init.link.map(|link| link.try_clone_to_owned()).transpose();
+    let link = link.step(Control::Network, "keep the link to the gate")?;
+    let host = guard::Host::new(init.plan, link, scopes_signals)
+        .step(Control::Network, "prepare the guard")?;
+    guard::start(init.plan, init.report_for_guard()?, Some((host, memory)))
+}
+
+pub fn report_files(evidence: String) -> ControlReport {
+    let mechanism = "Landlock, under which the host's paths can be seen but not opened";
+    ControlReport::new(State::Enforced, mechanism, evidence)
 }
 
 fn confirm_tree(tree: &Tree) -> Result<ControlReport, Refusal> {
@@ -212,40 +242,22 @@ fn confine(
     let plan = init.plan;
     let layers = landlock::Layers::new(plan, sources, scratch, terminal)?;
     let (outer, scopes_signals) = (
-        layers.restrict_to_the_grants(memory.needs_files())?,
+        layers.restrict_to_the_grants(memory.needs_files(), None)?,
         layers.scopes_signals(),
     );
-    for file in plan
-        .view
-        .files
-        .iter()
-        .filter(|file| file.path.starts_with(&plan.view.scratch))
-    {
-        root::create(file, &file.path)?;
-    }
+    scratch::furnish(&plan.view)?;
     rustix::process::chdir(&plan.directory).step(
         Control::Filesystem,
         format_args!("enter {}", plan.directory.display()),
     )?;
     let mut findings = vec![(Control::Disk, lockdown::limit_file_size(plan))];
-    let link = init
-        .link
-        .map(|link| link.try_clone_to_owned())
-        .transpose()
-        .step(Control::Network, "keep the link to the gate")?;
-    let host =
-        guard::Host::new(plan, link, scopes_signals).step(Control::Network, "prepare the guard")?;
-    let guard = guard::start(plan, init.report_for_guard()?, Some((host, memory)))?;
+    let guard = start_guard(init, memory, scopes_signals)?;
     let (layer, inner) = layers.restrict_to_reading()?;
     let length = guard.filter_this_thread()?;
     findings.extend([
         (
             Control::Filesystem,
-            Ok(ControlReport::new(
-                State::Enforced,
-                "Landlock, under which the host's paths can be seen but not opened",
-                format!("{outer}; {inner}"),
-            )),
+            Ok(report_files(format!("{outer}; {inner}"))),
         ),
         (Control::Filesystem, Ok(guard::confirm_writes(plan)?)),
         (
@@ -279,14 +291,18 @@ fn confirm_others_out_of_reach(scopes_signals: bool) -> Result<ControlReport, Re
         read.is_err(),
         "a host process's environment can be read",
     )?;
+    Ok(report_others_out_of_reach(scopes_signals))
+}
+
+pub fn report_others_out_of_reach(scopes_signals: bool) -> ControlReport {
     let by = if scopes_signals {
         "Landlock keeps"
     } else {
         "Landlock and the guard keep"
     };
-    Ok(ControlReport::new(
+    ControlReport::new(
         State::Enforced,
         format!("{by} it from the host's processes, which it can list"),
         "a signal to the supervisor and a read of its environment were refused",
-    ))
+    )
 }

@@ -1,11 +1,11 @@
 //! The two kinds of native walls.
 
 mod interface;
-mod landlock;
+pub mod landlock;
 mod namespaces;
-mod orphans;
+pub mod orphans;
 
-pub use interface::{Backend, receive};
+pub use interface::{Backend, InitHandle, receive};
 pub use landlock::Landlock;
 pub use namespaces::Namespaces;
 

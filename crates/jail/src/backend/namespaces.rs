@@ -15,12 +15,12 @@ use fumehood_policy::{Control, ControlReport};
 use fumehood_sys::channel::Fd;
 use fumehood_sys::early::{Early, Network};
 use fumehood_sys::files;
-use fumehood_sys::process::{self, Child};
 use fumehood_sys::tree::Tree;
+use fumehood_sys::{process, processors};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::process::Pid;
 
-use super::interface::{Backend, receive};
+use super::interface::{Backend, InitHandle, receive};
 use crate::cgroup::Cgroups;
 use crate::findings::offer_waiver;
 use crate::identity::{Identity, Kind};
@@ -77,15 +77,15 @@ impl Backend for Namespaces {
         &mut self,
         inheritance: Inheritance<'_>,
         channel: &SupervisorEnd,
-        cgroups: &Cgroups,
-    ) -> Result<Child, Refusal> {
+        cgroups: &mut Cgroups,
+    ) -> Result<Box<dyn InitHandle>, Refusal> {
         let (identity, outside) = (
             inheritance.identity,
             namespaces::Identities::of_this_process()?,
         );
         self.has_a_reaper = outside.has_the_first_pid_namespace();
         let main = move |forked, network| {
-            init::main(forked, inheritance, |init, trees| {
+            init::main(Some(forked), inheritance, |init, trees| {
                 run(init, &outside, network, trees)
             })
         };
@@ -106,7 +106,7 @@ impl Backend for Namespaces {
             }));
         }
         let _ = channel.send(&ToInit::Mapped);
-        Ok(init)
+        Ok(Box::new(init))
     }
 
     fn gate_publishes(&self) -> bool {
@@ -162,6 +162,7 @@ fn run(
         let builder = std::thread::Builder::new()
             .spawn_scoped(scope, build)
             .step(PROCESSES, "start a thread")?;
+        processors::step_aside();
         let _ = give_trees.send(root::open_trees(&plan.view, trees)?);
         let confined = confine_this_thread(init, outside, network, &moved);
         let built: Result<_, Refusal> =
@@ -175,7 +176,8 @@ fn run(
     await_being_alone()?;
     // The rlimit would refuse a fork first, and unlike the cgroup it keeps no count of refusals.
     findings.extend(
-        (!confined.limits_tasks).then(|| (Control::Tasks, lockdown::limit_tasks(plan, identity))),
+        (!confined.limits_tasks)
+            .then(|| (Control::Tasks, lockdown::limit_tasks(plan, identity, 0))),
     );
     match confined.filtered {
         Some(report) => findings.push((Control::Syscalls, report)),
@@ -210,6 +212,7 @@ fn run(
         proc: Some(Fd(open("/proc".as_ref())?)),
         scratch: Some(Fd(open(plan.view.scratch.as_path())?)),
         terminal: master.map(Fd),
+        fork: None,
     };
     let terminal = slave.as_ref().map(AsFd::as_fd);
     let launcher = Launcher {

@@ -21,18 +21,25 @@ pub fn may_exist() -> bool {
     .is_ok()
 }
 
+pub fn filter_count(process: impl std::fmt::Display) -> Option<u64> {
+    let status = files::read(CWD, format!("/proc/{process}/status")).ok()?;
+    files::number_after(&status, "Seccomp_filters:")
+}
+
 /// A shell can hand children of its own to the program that it becomes. Unlike those, the run's
 /// have more filters than this process, and can never lose one.
-pub fn kill() -> io::Result<()> {
-    let filters = |process: &dyn std::fmt::Display| {
-        let status = files::read(CWD, format!("/proc/{process}/status")).ok()?;
-        files::number_after(&status, "Seccomp_filters:")
-    };
-    let (own, this) = (filters(&"self"), rustix::process::getpid());
+pub fn kill_the_filtered() -> io::Result<()> {
+    let own = filter_count("self");
+    kill(|pid| filter_count(pid) > own)
+}
+
+/// Returns once no child of this process is an orphan.
+pub fn kill(is_orphan: impl Fn(i32) -> bool) -> io::Result<()> {
+    let this = rustix::process::getpid();
     let tree = Tree::beneath(this)?;
     loop {
         let mut orphans = tree::children(&tree.proc, this.as_raw_pid())?;
-        orphans.retain(|pid| filters(pid) > own);
+        orphans.retain(|pid| is_orphan(*pid));
         if orphans.is_empty() {
             return Ok(());
         }

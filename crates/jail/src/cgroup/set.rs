@@ -101,7 +101,8 @@ impl Cgroups {
     }
 
     /// The same for a process that was born outside all of them.
-    pub fn all_entrances(&self) -> Result<Vec<Fd>, Refusal> {
+    pub fn all_entrances(&mut self) -> Result<Vec<Fd>, Refusal> {
+        self.placement.make_v1();
         self.entrances(&[Version::V1, Version::V2])
     }
 

@@ -45,9 +45,10 @@ pub struct Init<'a> {
     exits: OnceLock<Vec<Fd>>,
 }
 
-/// Returns init's exit status. `build` returns when the sandbox has ended.
+/// Returns init's exit status. `build` returns when the sandbox has ended. An init that is no fork has
+/// nothing to close.
 pub fn main(
-    forked: Forked,
+    forked: Option<Forked>,
     inheritance: Inheritance<'_>,
     build: impl FnOnce(&Init<'_>, Trees) -> Result<(), Refusal>,
 ) -> i32 {
@@ -65,7 +66,7 @@ pub fn main(
         keep.extend(trees.values().map(AsFd::as_fd).chain(link));
         keep.extend(plan.presence.descriptors());
         forked
-            .close_all_but(&keep)
+            .map_or(Ok(()), |forked| forked.close_all_but(&keep))
             .step(Control::Privileges, "close inherited descriptors")?;
         // Before any thread is born, which would otherwise be handed these and drop them.
         signal::block(&[Signal::TTOU, Signal::TTIN, Signal::XFSZ]);

@@ -303,7 +303,12 @@ impl Layers {
         }
     }
 
-    pub fn restrict_to_the_grants(&self, opens_memory: bool) -> Result<String, Refusal> {
+    /// `program` may be run under it too.
+    fn outer(
+        &self,
+        opens_memory: bool,
+        program: Option<BorrowedFd<'_>>,
+    ) -> Result<RulesetCreated, Refusal> {
         // The guard opens a terminal only for the holder of its other side.
         let for_the_guard = ["/dev/pts", "/dev/ptmx"]
             .into_iter()
@@ -311,19 +316,36 @@ impl Layers {
         let for_the_guard =
             Vec::from_iter(for_the_guard.filter_map(|path| open(Path::new(path)).ok()));
         let use_files = self.kernel.for_files(self.kernel.write());
-        let rules = self
+        let rules = (self
             .rules
             .iter()
-            .map(|(file, rights)| (file.as_fd(), *rights));
-        let rules = rules.chain(for_the_guard.iter().map(|file| (file.as_fd(), use_files)));
-        self.kernel.enforce(
-            with_rules(self.ruleset(false), rules)?,
-            open(Path::new("/"))?,
-        )
+            .map(|(file, rights)| (file.as_fd(), *rights)))
+        .chain(for_the_guard.iter().map(|file| (file.as_fd(), use_files)))
+        .chain(program.map(|file| (file, self.kernel.for_files(self.kernel.read()))));
+        with_rules(self.ruleset(false), rules)
     }
 
-    /// Returns the layer, to be added once more, and the evidence.
-    pub fn restrict_to_reading(self) -> Result<(OwnedFd, String), Refusal> {
+    pub fn restrict_to_the_grants(
+        &self,
+        opens_memory: bool,
+        program: Option<BorrowedFd<'_>>,
+    ) -> Result<String, Refusal> {
+        (self.kernel).enforce(self.outer(opens_memory, program)?, open(Path::new("/"))?)
+    }
+
+    /// The outer layer and the inner one, for other processes to add.
+    pub fn export(
+        &self,
+        opens_memory: bool,
+        init: BorrowedFd<'_>,
+    ) -> Result<[OwnedFd; 2], Refusal> {
+        Ok([
+            keep(&self.outer(opens_memory, Some(init))?)?,
+            keep(&self.inner()?)?,
+        ])
+    }
+
+    fn inner(&self) -> Result<RulesetCreated, Refusal> {
         let tcp =
             AccessNet::from_all(self.kernel.abi) & (AccessNet::BindTcp | AccessNet::ConnectTcp);
         let ruleset = self.ruleset(true).and_then(|ruleset| {
@@ -334,12 +356,16 @@ impl Layers {
             }
         });
         let kept = self.kernel.read() | AccessFs::IoctlDev;
-        let ruleset = with_rules(
+        let rules = self.rules.iter();
+        with_rules(
             ruleset,
-            self.rules
-                .iter()
-                .map(|(file, rights)| (file.as_fd(), *rights & kept)),
-        )?;
+            rules.map(|(file, rights)| (file.as_fd(), *rights & kept)),
+        )
+    }
+
+    /// Returns the layer, to be added once more, and the evidence.
+    pub fn restrict_to_reading(self) -> Result<(OwnedFd, String), Refusal> {
+        let ruleset = self.inner()?;
         let layer = keep(&ruleset)?;
         self.kernel.enforce(ruleset, open(Path::new("/"))?)?;
         let written = files::open(

@@ -137,8 +137,9 @@ pub fn limit_file_size(plan: &Plan) -> Confirmed {
     )
 }
 
-/// Since Linux 5.14 the count is kept for each user namespace, so this limits the whole tree.
-pub fn limit_tasks(plan: &Plan, identity: &Identity) -> Confirmed {
+/// Since Linux 5.14 the count is kept for each user namespace, so this limits the whole tree. `others`
+/// are the tasks outside it that have its uid.
+pub fn limit_tasks(plan: &Plan, identity: &Identity, others: u64) -> Confirmed {
     let control = Control::Tasks;
     let Some(tasks) = plan.ceilings.tasks else {
         return Ok(off());
@@ -148,7 +149,7 @@ pub fn limit_tasks(plan: &Plan, identity: &Identity) -> Confirmed {
         !identity.is_host_root,
         "there is no pids cgroup, and RLIMIT_NPROC does not bind root",
     )?;
-    let seen = lower(control, Resource::Nproc, tasks + plan.own_tasks)?;
+    let seen = lower(control, Resource::Nproc, tasks + plan.own_tasks + others)?;
     enforced(
         "RLIMIT_NPROC, on a uid or user namespace of the run's own",
         format!("RLIMIT_NPROC reads {seen}, init included"),
@@ -192,10 +193,15 @@ pub fn filter_system_calls(plan: &Plan, installed: Option<usize>) -> Confirmed {
             "a forbidden call got through",
         )?;
     }
+    Ok(report_filter(length))
+}
+
+/// Call it once each of [`Probe::OF_FILTER`] has been answered as it should be.
+pub fn report_filter(length: usize) -> ControlReport {
     let evidence = format!(
         "a filter of {length} instructions answered its signature call, and refused ptrace, keyctl and unshare"
     );
-    enforced("a seccomp allowlist", evidence)
+    ControlReport::new(State::Enforced, "a seccomp allowlist", evidence)
 }
 
 /// The command installs the profile just before `execve`, and does not start if that fails.

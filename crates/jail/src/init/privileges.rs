@@ -156,6 +156,14 @@ impl Held {
             inherited: sys::process::inheritable_descriptors().step(control, "list descriptors")?,
         })
     }
+
+    fn is_empty(&self, set: &str) -> bool {
+        word_after(&self.status, set).is_some_and(|bits| bits.bytes().all(|digit| digit == b'0'))
+    }
+
+    pub fn has_no_bounds(&self) -> bool {
+        self.is_empty("CapBnd:")
+    }
 }
 
 pub fn confirm_none(
@@ -163,18 +171,20 @@ pub fn confirm_none(
     nesting: Option<&str>,
     has_no_bounds: bool,
 ) -> Result<ControlReport, Refusal> {
-    let (control, Held { status, inherited }) = (Control::Privileges, held);
+    let (control, Held { status, inherited }) = (Control::Privileges, &held);
     for set in ["CapInh:", "CapPrm:", "CapEff:", "CapAmb:"]
         .into_iter()
         .chain(has_no_bounds.then_some("CapBnd:"))
     {
-        let empty =
-            word_after(&status, set).is_some_and(|bits| bits.bytes().all(|digit| digit == b'0'));
-        confirm(control, empty, format_args!("{set} is not empty"))?;
+        confirm(
+            control,
+            held.is_empty(set),
+            format_args!("{set} is not empty"),
+        )?;
     }
     confirm(
         control,
-        word_after(&status, "NoNewPrivs:") == Some("1"),
+        word_after(status, "NoNewPrivs:") == Some("1"),
         "no_new_privs is not set",
     )?;
     let nesting = if let Some(evidence) = nesting {
@@ -194,7 +204,7 @@ pub fn confirm_none(
     };
     confirm(
         control,
-        inherited == [0, 1, 2],
+        *inherited == [0, 1, 2],
         format_args!("descriptors {inherited:?} would be inherited"),
     )?;
     let evidence =

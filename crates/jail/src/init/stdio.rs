@@ -22,9 +22,13 @@ pub struct Pty {
 pub fn detach(wants_terminal: bool) -> Result<Option<Pty>, Refusal> {
     // The caller's terminal is no longer /dev/tty.
     rustix::process::setsid().step(Control::Processes, "start a session")?;
-    let null = files::open(CWD, "/dev/null", OFlags::RDWR).step(PRIVILEGES, "open /dev/null")?;
-    replace([null.as_fd(); 3])?;
+    silence()?;
     (wants_terminal.then(open_terminal).transpose()).step(PRIVILEGES, "open a terminal")
+}
+
+pub fn silence() -> Result<(), Refusal> {
+    let null = files::open(CWD, "/dev/null", OFlags::RDWR).step(PRIVILEGES, "open /dev/null")?;
+    replace([null.as_fd(); 3])
 }
 
 pub fn replace([input, output, error]: [BorrowedFd<'_>; 3]) -> Result<(), Refusal> {

@@ -9,12 +9,12 @@ use fumehood_plan::refusal::{Refusal, Step};
 use fumehood_plan::{Plan, Program, Purpose};
 use fumehood_policy::{Backend as Kind, Control, ControlReport, Policy, Receipt, printable};
 use fumehood_sys::channel;
-use fumehood_sys::process::{Child, Reaped};
+use fumehood_sys::process::Reaped;
 use fumehood_sys::seccomp::{self, Probe};
 use fumehood_sys::signal::Signals;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{self, Backend, receive};
+use crate::backend::{self, Backend, InitHandle, receive};
 use crate::cgroup::{self, Cgroups};
 use crate::gate::Gate;
 use crate::identity::Ids;
@@ -76,7 +76,7 @@ pub struct Walls {
 
 pub struct InitProcess {
     /// `None` once it is reaped or abandoned.
-    child: Option<Child>,
+    child: Option<Box<dyn InitHandle>>,
     backend: Box<dyn Backend>,
     plan: Rc<Plan>,
     /// It has ended its tree, and is about to exit.
@@ -87,11 +87,7 @@ pub struct InitProcess {
 impl InitProcess {
     /// Returns how it ended, the first time.
     pub fn stop(&mut self) -> Option<Reaped> {
-        let mut child = self.child.take()?;
-        if !self.is_settled {
-            child.kill();
-        }
-        child.reap().ok()
+        self.child.take()?.stop(self.is_settled)
     }
 
     /// Call it with no gate left, which would be taken for an orphan.
@@ -111,7 +107,11 @@ impl Drop for Walls {
     fn drop(&mut self) {
         // Every command's process is gone, and the kernel can free the namespaces in its own time.
         if self.init.is_settled && self.init.leaves_cgroups && self.meter.cgroups.remove() {
-            self.init.child.take().map(Child::release);
+            self.init
+                .child
+                .take()
+                .into_iter()
+                .for_each(InitHandle::abandon);
         }
     }
 }
@@ -121,14 +121,18 @@ impl Walls {
     pub fn on_the_best_backend(setup: &Setup, plan: Option<Plan>) -> Result<Self, Box<Receipt>> {
         let has_core_limit = core_dumps::set_limit();
         let attempt = |kind, plan: Option<Plan>| {
-            let mut backend = backend::of(kind);
+            let mut backend = match &setup.template {
+                Some(template) => template.backend()?,
+                None => backend::of(kind),
+            };
             // To divide its own v2 cgroup, the supervisor must be alone in it.
             let may_have_company = setup.parent_cgroup.is_some() || !cgroup::is_unified();
             // A template's sandboxes are made from inside its namespace.
             if may_have_company && setup.template.is_none() {
                 backend.begin();
             }
-            let plan = plan.map_or_else(|| setup.resolve(kind), Ok)?;
+            let mut plan = plan.map_or_else(|| setup.resolve(kind), Ok)?;
+            backend.adapt(&mut plan)?;
             Self::build(setup, backend, plan.into(), has_core_limit)
         };
         let refused =
@@ -165,10 +169,8 @@ impl Walls {
         let signals = signals::take().step(PROCESSES, "take over signals")?;
         let mut findings = Vec::new();
         let (identity, trees) = backend.choose_identity(&plan, &mut findings)?;
-        setup
-            .template
-            .iter()
-            .try_for_each(|template| template.stand_above(&plan))?;
+        let in_namespaces = setup.template.as_ref().and_then(Template::in_namespaces);
+        in_namespaces.map_or(Ok(()), |template| template.stand_above(&plan))?;
         let mut cgroups = Cgroups::create(&plan, setup.parent_cgroup.as_deref());
         let (channel, init_end) = channel::pair().step(PROCESSES, "make a channel to init")?;
         let link = plan
@@ -188,7 +190,7 @@ impl Walls {
             wants_terminal,
             link,
         };
-        let child = backend.start_init(inheritance, &channel, &cgroups)?;
+        let child = backend.start_init(inheritance, &channel, &mut cgroups)?;
         let pid = child.pid();
         let mut init = InitProcess {
             child: Some(child),
@@ -218,8 +220,8 @@ impl Walls {
         findings.extend(limits::limit_cgroups(&plan, &mut cgroups));
         cgroups.sweep();
         let core_handler = core_dumps::exposure(has_core_limit);
-        let fork = (setup.template.as_ref())
-            .map(|template| template.fork_into(receive(&channel)?, &plan, &identity, &cgroups))
+        let fork = in_namespaces
+            .map(|template| template.fork_into(receive(&channel)?, &plan, &identity, &mut cgroups))
             .transpose()?;
 
         let FromInit::Ready(mut ready) = receive(&channel)? else {
@@ -240,7 +242,8 @@ impl Walls {
         let mut controls = findings::judge(findings, &plan.policy.waive)?;
         let fork = fork
             .map(|fork| fork.confirm(&plan, sampler.proc(), &mut controls))
-            .transpose()?;
+            .transpose()?
+            .or(ready.fork);
         Ok(Self {
             meter: Meter::new(plan.clone(), sampler, cgroups),
             plan,

@@ -1,37 +1,27 @@
 //! Starts a template, checks that its forks will share nothing writable, and ends it.
-//!
-//! The template is shown a sandbox's files and environment, and no network, so its imports find
-//! what a job's would. It lives in a user namespace of its own, and keeps the one capability there
-//! that lets a fork enter a sandbox. Its filter refuses the other uses of that.
 
 use std::convert::Infallible;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::Command;
 
-use fumehood_plan::executable::find_executable;
 use fumehood_plan::refusal::{Refusal, Step};
-use fumehood_plan::view::NewFile;
-use fumehood_plan::{Plan, Program, Purpose, environment, seccomp};
-use fumehood_policy::{Control, Policy};
+use fumehood_plan::{Plan, Program, Purpose};
+use fumehood_policy::{Backend, Control, Policy};
 use fumehood_sys::channel::{self, End, Fd};
 use fumehood_sys::process::{self, Child};
 use fumehood_sys::{files, signal};
 use rustix::fs::{CWD, OFlags};
 use rustix::process::{Pid, Signal};
-use rustix::thread::{CapabilitiesSecureBits, CapabilitySet};
 use serde::{Deserialize, Serialize};
 
-use super::template::{self, Template};
-use crate::identity::Identity;
-use crate::init::privileges::{self, Remainder};
-use crate::init::{namespaces, root, stdio};
-use crate::sources::Trees;
-use crate::{backend, core_dumps};
+use super::python;
+use super::quarters::{self, Quarters};
+use super::template::Template;
+use crate::init::stdio;
+use crate::{core_dumps, identity};
 
 const PROCESSES: Control = Control::Processes;
 const LAST_WORDS_BYTES: usize = 1000;
@@ -54,11 +44,12 @@ struct Facts {
 
 type Announcement = Result<Facts, Unusable>;
 
+/// The template ends before its quarters do, in the order of the fields.
 struct Running {
     process: Child,
     requests: End<(), Announcement>,
     output: File,
-    user_namespace: Fd,
+    quarters: Box<dyn Quarters>,
 }
 
 /// `words` are the command line of a cold job. Returns when the template has ended, or the holder has
@@ -76,134 +67,63 @@ pub fn keep_template(
         Ok(ready) => ready,
         Err(unusable) => return holder.send(&Err(unusable)),
     };
-    let (requests, user_namespace) = (
-        Fd::copy_of(&running.requests)?,
-        Fd::copy_of(&running.user_namespace)?,
-    );
-    holder.send(&Ok((
-        Template {
-            buffer,
-            requests,
-            user_namespace,
-        },
-        modules,
-    )))?;
-    running.listen(holder.as_fd()).map(drop)
+    let template = running
+        .quarters
+        .template(buffer, Fd::copy_of(&running.requests)?)?;
+    holder.send(&Ok((template, modules)))?;
+    let listened = running.listen(holder.as_fd());
+    // The keeper may have to outlast the template's jobs.
+    holder.hang_up();
+    listened.map(drop)
 }
 
 fn start(policy: &Policy, words: &[OsString], preload: &[String]) -> Result<Running, Refusal> {
     signal::restore_default(Signal::CHILD);
     let program = words.first().cloned().map(Program::Command);
     let mut plan = Plan::resolve(policy, program.as_ref(), policy.backend, Purpose::Template)?;
-    template::check(&plan)?;
+    python::check(&plan)?;
     plan.words = words.into();
-    let folder = folder(&plan);
-    plan.view.files.extend([
-        NewFile::new(folder.join("sitecustomize.py"), include_str!("template.py")),
-        NewFile::new(folder.join("preload"), preload.join("\n")),
-    ]);
-    let (identity, trees) = backend::of(plan.backend).choose_identity(&plan, &mut Vec::new())?;
+    plan.view.files.extend(python::files(&plan, preload));
     // A fork takes on init's limits.
     core_dumps::set_limit();
+    let mut quarters: Box<dyn Quarters> = match plan.backend {
+        Backend::Landlock => {
+            python::check_origin(&plan, preload)?;
+            Box::new(quarters::Folder::prepare(&mut plan)?)
+        }
+        _ => Box::new(quarters::Namespaces::prepare(&plan)?),
+    };
     let (requests, its_end) = channel::pair().step(PROCESSES, "make the template's socket")?;
     let (output, writer) = io::pipe().step(PROCESSES, "make a pipe")?;
-    let process = process::fork(libc::CLONE_NEWUSER, None, move |forked| {
-        let mut keep = vec![its_end.as_fd(), writer.as_fd()];
-        keep.extend(trees.values().map(AsFd::as_fd));
-        let closed = forked
-            .close_all_but(&keep)
-            .step(PROCESSES, "close descriptors");
-        let Err(refusal) = closed
-            .and_then(|()| become_template(&plan, &identity, trees, &its_end, writer.as_fd()));
+    let process = process::fork(quarters.namespaces(), None, |forked| {
+        let run = || {
+            let keep = [its_end.as_fd(), writer.as_fd()]
+                .into_iter()
+                .chain(quarters.descriptors());
+            (forked.close_all_but(&Vec::from_iter(keep))).step(PROCESSES, "close descriptors")?;
+            its_end.receive().step(PROCESSES, "wait for the keeper")?;
+            quarters.move_in(&plan)?;
+            stdio::detach(false)?;
+            stdio::replace([its_end.as_fd(), writer.as_fd(), writer.as_fd()])?;
+            // Its keeper has one thread.
+            let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+            Err(python::interpreter(&plan).exec()).step(PROCESSES, "run Python")
+        };
+        let Err::<Infallible, _>(refusal) = run();
         let _ = its_end.send(&Err(Unusable::Other(refusal.problem)));
         125
     })
     .step(PROCESSES, "start the template")?;
-    identity.write_unchanging_maps(process.pid())?;
-    let opened = files::open(
-        CWD,
-        format!("/proc/{}/ns/user", process.pid()),
-        OFlags::RDONLY,
-    );
-    let user_namespace = Fd(opened.step(PROCESSES, "open its user namespace")?);
-    // From there a subordinate uid's entries in /proc can be read.
-    template::enter(&user_namespace)?;
+    // The keeper ends with its holder, and has things to remove then.
+    signal::block(&[Signal::TERM, Signal::INT, Signal::HUP]);
+    quarters.admit(process.pid())?;
     requests.send(&()).step(PROCESSES, "reach the template")?;
     Ok(Running {
         process,
         requests,
         output: OwnedFd::from(output).into(),
-        user_namespace,
+        quarters,
     })
-}
-
-fn folder(plan: &Plan) -> PathBuf {
-    plan.view.scratch.join("template")
-}
-
-fn become_template(
-    plan: &Plan,
-    identity: &Identity,
-    trees: Trees,
-    requests: &End<Announcement, ()>,
-    output: BorrowedFd<'_>,
-) -> Result<Infallible, Refusal> {
-    requests.receive().step(PROCESSES, "wait for the id maps")?;
-    let secure = |bits| {
-        rustix::thread::set_capabilities_secure_bits(bits).step(PROCESSES, "keep capabilities")
-    };
-    secure(CapabilitiesSecureBits::NO_SETUID_FIXUP)?;
-    namespaces::leave_the_hosts_mounts()?;
-    process::unshare(libc::CLONE_NEWNET).step(Control::Network, "create a network namespace")?;
-    let trees = root::open_trees(&plan.view, trees)?;
-    let as_on_the_host = Identity {
-        inside: identity.host,
-        ..*identity
-    };
-    root::build(plan, &as_on_the_host, || Ok(trees), drop)?;
-    secure(CapabilitiesSecureBits::empty())?;
-    let dropped = privileges::drop(Remainder {
-        capabilities: CapabilitySet::SYS_ADMIN,
-        ..Remainder::NOTHING
-    })?;
-    dropped.bounding_set.and(dropped.rest)?;
-    stdio::detach(false)?;
-    stdio::replace([requests.as_fd(), output, output])?;
-    // Its keeper has one thread.
-    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
-    fumehood_sys::seccomp::install(&seccomp::for_template())
-        .step(Control::Syscalls, "install its filter")?;
-    Err(interpreter(plan).exec()).step(PROCESSES, "run Python")
-}
-
-/// The very command line of a cold job. The template takes over while `site` is imported, and a
-/// fork returns from there to an interpreter that is about to run the script.
-fn interpreter(plan: &Plan) -> Command {
-    let variables = || {
-        plan.environment
-            .iter()
-            .map(|assignment| environment::split(assignment))
-    };
-    let value_of = |wanted| {
-        variables()
-            .find(|(name, _)| *name == wanted)
-            .unwrap_or_default()
-            .1
-    };
-    let name = plan.words.first().cloned().unwrap_or_default();
-    let found = find_executable(
-        &name,
-        &Vec::from_iter(std::env::split_paths(value_of("PATH"))),
-    );
-    let mut command = Command::new(found.unwrap_or_else(|| name.clone().into()));
-    command.arg0(name).args(plan.words.iter().skip(1));
-    command.env_clear().envs(variables());
-    let mut search_path = OsString::from(folder(plan));
-    if !value_of("PYTHONPATH").is_empty() {
-        search_path.extend([OsStr::new(":"), value_of("PYTHONPATH")]);
-    }
-    command.env("PYTHONPATH", search_path);
-    command
 }
 
 impl Running {
@@ -218,7 +138,8 @@ impl Running {
             )));
         };
         let facts = facts?;
-        confirm_nothing_is_shared(self.process.pid()).map_err(other)?;
+        let (pid, owner) = (self.process.pid(), self.quarters.owner());
+        identity::as_owner(owner, || confirm_nothing_is_shared(pid)).map_err(other)?;
         Ok(facts)
     }
 
@@ -226,8 +147,12 @@ impl Running {
     fn listen(&mut self, holder: BorrowedFd<'_>) -> io::Result<String> {
         let mut printed = Vec::new();
         loop {
-            let watched = [self.output.as_fd(), self.requests.as_fd(), holder].map(Some);
-            let [has_output, ..] = files::wait_readable(watched, None)?;
+            let [output, requests] = [self.output.as_fd(), self.requests.as_fd()].map(Some);
+            let watched = [output, self.quarters.watched(), requests, Some(holder)];
+            let [has_output, has_work, ..] = files::wait_readable(watched, None)?;
+            if has_work && self.quarters.attend() {
+                continue;
+            }
             let mut chunk = [0; LAST_WORDS_BYTES];
             let length = if has_output {
                 self.output.read(&mut chunk)?

@@ -1,12 +1,19 @@
 //! Runs a Python job as a fork of a template: an interpreter that has made its imports.
 //!
-//! Init builds and confirms the walls as for any job. The fork then takes on those very walls, by
-//! making a list of [`calls`] that the supervisor writes, and becomes init's child. The supervisor
-//! compares the [`fork`] with init through /proc, and only then asks for the job.
+//! The fork takes on the walls by making a list of [`calls`], and becomes init's child. It is compared
+//! with init through /proc, and only then is the job sent to it.
+//!
+//! [`in_namespaces`], it enters those that init has built. [`on_host`], the guard can serve only what
+//! descends from init, so there the fork's own parent becomes [`init`].
 
 mod calls;
-mod fork;
+mod in_namespaces;
+mod init;
 mod keeper;
+mod likeness;
+mod on_host;
+mod python;
+mod quarters;
 mod template;
 
 pub use keeper::{Started, Unusable, keep_template};

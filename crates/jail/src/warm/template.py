@@ -15,6 +15,7 @@ import contextlib
 import ctypes
 import gc
 import io
+import itertools
 import json
 import opcode
 import os
@@ -25,11 +26,14 @@ from types import FrameType, ModuleType
 
 SOCKET = 3
 PID_NAMESPACE = 4
+PARENTS_SOCKET = 5
 MOST_DESCRIPTORS = 24
 FIRST_ARGUMENT_BYTES = 4096
 STREAMS = struct.Struct("3i")
 CALL = struct.Struct("7q")
 RETURNS = {number for name, number in opcode.opmap.items() if name.startswith("RETURN_")}
+WIDE = f"utf-32-{sys.byteorder[0]}e"
+SETTINGS_WORDS = 64
 COMMON_MODULES = "bisect collections copy functools heapq itertools math random re string typing"
 
 libc = ctypes.PyDLL(None, use_errno=True)
@@ -41,6 +45,9 @@ keep_for_ever.argtypes = [ctypes.py_object]
 buffer = ctypes.create_string_buffer(32 << 10)
 preloaded: dict[str, object] = {}
 absent: dict[str, None] = {}
+scratch = os.path.dirname(os.path.dirname(__file__))
+mentions: list[tuple[int, str]] = []
+moving_variables: list[str] = []
 
 
 def step_aside(folder: str) -> None:
@@ -61,6 +68,8 @@ def prepare(frames: list[FrameType]) -> dict[str, object]:
     with open(os.path.join(folder, "preload"), encoding="utf-8") as listed:
         chosen = listed.read().split()
     step_aside(folder)
+    if scratch != "/sandbox":
+        mentions.extend(find_mentions(os.path.basename(scratch)))
     # The first to be registered is the last to run.
     atexit.register(at_exit, frames, not atexit._ncallbacks())
     for name in COMMON_MODULES.split() + chosen:
@@ -70,6 +79,7 @@ def prepare(frames: list[FrameType]) -> dict[str, object]:
             return {"Err": {"Import": f"{name}: {type(error).__name__}: {error}"[:1000]}}
     if _thread._count():
         return {"Err": {"Other": "a preloaded module started a thread, which a fork would lack"}}
+    moving_variables.extend(key for key, value in os.environ.items() if scratch in value)
     sys.stdout.flush()
     sys.stderr.flush()
     preloaded.update(sys.modules)
@@ -82,7 +92,7 @@ def prepare(frames: list[FrameType]) -> dict[str, object]:
     sys.modules.update(absent)  # type: ignore[arg-type]
     for path, finder in list(sys.path_importer_cache.items()):
         # A job's own files may be there.
-        if finder is None or path.startswith((os.path.dirname(folder), "/tmp", "/dev/shm")):
+        if finder is None or path.startswith((scratch, "/tmp", "/dev/shm")):
             del sys.path_importer_cache[path]
     sys.path_importer_cache[os.path.abspath(sys.argv[0])] = None
     # A collection would write to every object, and so copy every page into the fork.
@@ -96,16 +106,23 @@ def prepare(frames: list[FrameType]) -> dict[str, object]:
 
 
 def fork_on_request() -> None:
-    """Returns only in a grandchild, which the sandbox's init will adopt."""
+    """Returns only in a grandchild, whose parent becomes the sandbox's init or leaves it to one."""
     requests = _socket.socket(fileno=0)
     room = _socket.CMSG_SPACE(4 * MOST_DESCRIPTORS)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
-    while requests.recvmsg(1, room)[0]:
+    for request in iter(lambda: requests.recvmsg(1, room)[0], b""):
+        begets = request == b"b"
         # Python's own work after a fork is left to the second one.
-        if enter(PID_NAMESPACE, 0) == 0 and plain_fork() == 0:
+        if (begets or enter(PID_NAMESPACE, 0) == 0) and plain_fork() == 0:
             os.setsid()
+            if begets:
+                os.write(PARENTS_SOCKET, make_calls(PARENTS_SOCKET))
             if os.fork():
+                if begets:
+                    os.write(PARENTS_SOCKET, make_calls(PARENTS_SOCKET))
                 break
+            if begets:
+                os.closerange(PARENTS_SOCKET, SOCKET + MOST_DESCRIPTORS)
             requests.detach()
             _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
             return
@@ -113,14 +130,56 @@ def fork_on_request() -> None:
     os._exit(0)
 
 
-def make_calls() -> None:
-    length = os.readv(SOCKET, [buffer])
+def make_calls(source: int) -> bytes:
+    length = os.readv(source, [buffer])
+    if not length:
+        os._exit(125)
     (first,) = struct.unpack_from("q", buffer)
     results = []
     for call in CALL.iter_unpack(memoryview(buffer)[first:length]):
         result = system_call(*call)
         results.append(result if result >= 0 else -ctypes.get_errno())
-    os.write(SOCKET, struct.pack(f"{len(results)}q", *results))
+    return struct.pack(f"{len(results)}q", *results)
+
+
+def find_mentions(name: str) -> list[tuple[int, str]]:
+    """Where C has the scratch's name, and in which encoding: the variables, and the script's path."""
+    found = []
+    variables = ctypes.POINTER(ctypes.c_void_p).in_dll(libc, "environ")
+    for address in itertools.takewhile(bool, (variables[place] for place in itertools.count())):
+        place = ctypes.string_at(address).find(name.encode())
+        if place >= 0:
+            found.append((address + place, "ascii"))
+    # Before Python 3.9 the path stays relative.
+    if sys.hexversion < 0x03090000:
+        return found
+    get_settings = ctypes.pythonapi._Py_GetConfig
+    get_settings.restype = ctypes.POINTER(ctypes.c_uint64)
+    path = os.path.abspath(sys.argv[0]).encode(WIDE)
+    with open("/proc/self/mem", "rb", 0) as memory:
+        for address in get_settings()[:SETTINGS_WORDS]:
+            with contextlib.suppress(OSError, OverflowError):
+                if os.pread(memory.fileno(), len(path), address) == path:
+                    return [*found, (address + path.index(name.encode(WIDE)), WIDE)]
+    raise LookupError("this Python keeps its script's path in an unknown place")
+
+
+def move_to_own_scratch() -> None:
+    """Without mounts, a job's scratch has another name than the template's, of the same length."""
+    old, new = scratch, os.path.dirname(os.getcwd())
+    if old == new:
+        return
+    for address, encoding in mentions:
+        name = os.path.basename(new).encode(encoding)
+        ctypes.memmove(address, name, len(name))
+    for key in moving_variables:
+        os.environ[key] = os.environ[key].replace(old, new)
+    sys.path[:] = [entry.replace(old, new) for entry in sys.path]
+    sys.path_importer_cache[os.path.abspath(sys.argv[0])] = None
+    for module, attribute in ("site", "USER_BASE"), ("site", "USER_SITE"), ("tempfile", "tempdir"):
+        value = getattr(sys.modules.get(module), attribute, None)
+        if isinstance(value, str):
+            setattr(sys.modules[module], attribute, value.replace(old, new))
 
 
 def await_job() -> None:
@@ -198,7 +257,9 @@ try:
     if "Err" in announcement:
         os._exit(1)
     fork_on_request()
-    make_calls()
+    answer = make_calls(SOCKET)
+    move_to_own_scratch()
+    os.write(SOCKET, answer)
     await_job()
     expect_script(script)
     # Only `atexit` may hold the frame, and through it the script's objects.

@@ -3,58 +3,65 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use fumehood_plan::Plan;
 use fumehood_plan::refusal::{Refusal, Step};
-use fumehood_policy::{Backend, Control};
+use fumehood_policy::Control;
 use fumehood_sys::channel::Fd;
-use rustix::thread::LinkNameSpaceType;
 use serde::{Deserialize, Serialize};
 
+use super::in_namespaces::InNamespaces;
+use super::on_host::OnHost;
+use crate::backend::{Backend, Namespaces};
+
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Template {
-    /// Where in a fork's memory its list of calls will be.
-    pub(super) buffer: u64,
-    pub(super) requests: Fd,
-    /// A template can enter only namespaces beneath this, and has no capability outside it.
-    pub(super) user_namespace: Fd,
+pub enum Template {
+    InNamespaces(InNamespaces),
+    OnHost(OnHost),
 }
 
 impl Template {
     pub fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self {
-            buffer: self.buffer,
-            requests: Fd::copy_of(&self.requests)?,
-            user_namespace: Fd::copy_of(&self.user_namespace)?,
+        Ok(match self {
+            Self::InNamespaces(template) => Self::InNamespaces(InNamespaces {
+                buffer: template.buffer,
+                requests: Fd::copy_of(&template.requests)?,
+                user_namespace: Fd::copy_of(&template.user_namespace)?,
+            }),
+            Self::OnHost(template) => Self::OnHost(template.try_clone()?),
         })
     }
 
-    pub(crate) fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
-        [self.requests.as_fd(), self.user_namespace.as_fd()]
+    /// With no capability, a fork has its template's uid. If that is to be a job's own, the template can
+    /// serve only one sandbox at a time.
+    pub fn is_for_one_at_a_time(&self) -> bool {
+        matches!(self, Self::OnHost(template) if template.identity.is_exclusive())
     }
 
-    /// Moves the supervisor to where the sandbox that it makes will be in the template's reach.
-    pub(crate) fn stand_above(&self, plan: &Plan) -> Result<(), Refusal> {
-        check(plan).and_then(|()| enter(&self.user_namespace))
+    pub(crate) fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        match self {
+            Self::InNamespaces(it) => vec![it.requests.as_fd(), it.user_namespace.as_fd()],
+            Self::OnHost(it) => vec![
+                it.requests.as_fd(),
+                it.executable.as_fd(),
+                it.keeper.as_fd(),
+            ],
+        }
     }
-}
 
-pub fn enter(user_namespace: &Fd) -> Result<(), Refusal> {
-    rustix::thread::move_into_link_name_space(user_namespace.as_fd(), Some(LinkNameSpaceType::User))
-        .step(Control::Processes, "enter the template's user namespace")
-}
+    pub(crate) fn in_namespaces(&self) -> Option<&InNamespaces> {
+        match self {
+            Self::InNamespaces(template) => Some(template),
+            Self::OnHost(_) => None,
+        }
+    }
 
-pub fn check(plan: &Plan) -> Result<(), Refusal> {
-    // Landlock lets the guard read the memory of init's own descendants, and of no other process.
-    let obstacle = if plan.backend != Backend::Namespaces {
-        "the landlock backend can confine only what it starts itself"
-    } else if plan.view.has_writable_grant() {
-        "a job could leave code in a write grant for the template to import"
-    } else if plan.traps.any() {
-        "the guard, which this policy needs, can serve only what init starts itself"
-    } else if plan.profile.is_some() {
-        "a seccomp profile binds a program from its start"
-    } else {
-        return Ok(());
-    };
-    Err(Refusal::request(obstacle))
+    pub(crate) fn backend(&self) -> Result<Box<dyn Backend>, Refusal> {
+        Ok(match self {
+            Self::InNamespaces(_) => Box::new(Namespaces::default()),
+            Self::OnHost(template) => Box::new(
+                template
+                    .try_clone()
+                    .step(Control::Processes, "copy descriptors")?,
+            ),
+        })
+    }
 }

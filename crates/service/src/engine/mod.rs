@@ -26,6 +26,7 @@ use pool::Pool;
 pub use printed::Live;
 use sandboxes::{PYTHON, Sandboxes};
 use session::Session;
+use warm::Templates;
 
 pub const MAX_JOBS: usize = 1024;
 /// Output is held in memory, so it has a limit even if the policy sets none.
@@ -95,7 +96,7 @@ impl Engine {
             policy,
             languages,
             spawner: Spawner::default(),
-            warm: Arc::default(),
+            templates: Templates::default(),
             parent_cgroup: cgroup.as_ref().map(|cgroup| cgroup.path.clone()),
         };
         let mut engine = Self {
@@ -123,7 +124,7 @@ impl Engine {
         }
     }
 
-    fn warm_up(&self, preload: Vec<String>) -> Result<(), String> {
+    fn warm_up(&mut self, preload: Vec<String>) -> Result<(), String> {
         let python = match self.sandboxes.languages.find(PYTHON) {
             Ok((_, python)) => python,
             Err(_) if preload.is_empty() => return Ok(()),
@@ -136,22 +137,21 @@ impl Engine {
         let shape = self
             .sandboxes
             .shape(self.sandboxes.policy.limits, program, true);
-        let words = vec![program.into(), python.file.clone().into()];
-        self.sandboxes
-            .warm
-            .start(self.sandboxes.policy_for(&shape), words, preload, self.log)?;
+        let words = [program.into(), python.file.clone().into()];
+        let policy = self.sandboxes.policy_for(&shape);
+        self.sandboxes.templates =
+            Templates::start(&policy, &words, &preload, self.jobs, self.log)?;
         // A job whose fork is refused runs cold without a word, so a lasting cause is told now.
-        if let Ok(trial) = self
-            .sandboxes
-            .make(self.sandboxes.policy_for(&shape), &shape, true)
-            && let Ok(Err(refusal)) = trial.await_confirmation()
+        if let Some(lease) = self.sandboxes.lease()
+            && let Ok(trial) = self.sandboxes.make(policy, &shape, Some(lease))
+            && let Ok(Err(refusal)) = trial.sandbox.await_confirmation()
             && let Outcome::Refused { reason } = refusal.outcome
         {
             (self.log)(&format!(
                 "Python will start afresh for each job: {}",
                 reason.lines().next().unwrap_or_default()
             ));
-            self.sandboxes.warm.finish();
+            self.sandboxes.templates.finish();
         }
         for _ in 0..self.jobs.min(2) {
             self.sandboxes.make_ahead(shape.clone());
@@ -208,7 +208,7 @@ impl Engine {
         let _idle = self.busy.blocking_write();
         self.sandboxes.pool.clear();
         self.sandboxes.spawner.finish();
-        self.sandboxes.warm.finish();
+        self.sandboxes.templates.finish();
         drop(self.cgroup.lock().map(|mut cgroup| cgroup.take()));
     }
 }

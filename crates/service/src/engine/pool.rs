@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use fumehood_policy::Limits;
 use fumehood_runtime::handle::Sandbox;
 
+use super::warm::Lease;
+
 /// An older one may show system files that have been replaced since.
 const FRESH_FOR: Duration = Duration::from_secs(60);
 
@@ -21,7 +23,20 @@ pub struct Shape {
     pub grants: Vec<Option<(u64, u64)>>,
 }
 
-type Waiting = VecDeque<(Shape, Instant, Sandbox)>;
+/// A sandbox ends before its lease does, in the order of the fields.
+pub struct Made {
+    pub sandbox: Sandbox,
+    /// If it is warm.
+    pub lease: Option<Lease>,
+}
+
+impl Made {
+    pub fn holds_a_template(&self) -> bool {
+        self.lease.as_ref().is_some_and(Lease::is_exclusive)
+    }
+}
+
+type Waiting = VecDeque<(Shape, Instant, Made)>;
 
 pub struct Pool {
     capacity: usize,
@@ -45,7 +60,7 @@ impl Pool {
     }
 
     /// The oldest that fits, which is the likeliest to be ready. Stale ones are added to `spent`.
-    pub fn take(&self, shape: &Shape, spent: &mut Vec<Sandbox>) -> Option<Sandbox> {
+    pub fn take(&self, shape: &Shape, spent: &mut Vec<Made>) -> Option<Made> {
         let mut waiting = self.waiting();
         let stale = waiting.partition_point(|(_, made, _)| made.elapsed() > FRESH_FOR);
         spent.extend(waiting.drain(..stale).map(|(.., sandbox)| sandbox));
@@ -53,8 +68,15 @@ impl Pool {
         waiting.remove(place).map(|(.., sandbox)| sandbox)
     }
 
+    /// The oldest that keeps a template from others.
+    pub fn take_a_holder(&self) -> Option<Made> {
+        let mut waiting = self.waiting();
+        let place = waiting.iter().position(|(.., it)| it.holds_a_template())?;
+        waiting.remove(place).map(|(.., sandbox)| sandbox)
+    }
+
     /// Returns the one that had to make room.
-    pub fn add(&self, shape: Shape, sandbox: Sandbox) -> Option<Sandbox> {
+    pub fn add(&self, shape: Shape, sandbox: Made) -> Option<Made> {
         let mut waiting = self.waiting();
         waiting.push_back((shape, Instant::now(), sandbox));
         let oldest = (waiting.len() > self.capacity).then(|| waiting.pop_front());

@@ -2,18 +2,15 @@
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
 
 use fumehood_jail::Setup;
 use fumehood_plan::{Program, Purpose};
 use fumehood_policy::{Limits, Policy};
-use fumehood_runtime::handle::Sandbox;
 use fumehood_runtime::spawner::Spawner;
 
 use super::languages::Languages;
-use super::pool::{Pool, Shape};
-
-use super::warm::Warm;
+use super::pool::{Made, Pool, Shape};
+use super::warm::{Lease, Templates};
 
 /// The one language that has a template.
 pub(super) const PYTHON: &str = "python";
@@ -24,7 +21,7 @@ pub struct Sandboxes {
     pub languages: Languages,
     pub pool: Pool,
     pub spawner: Spawner,
-    pub warm: Arc<Warm>,
+    pub templates: Templates,
     pub parent_cgroup: Option<std::path::PathBuf>,
 }
 
@@ -51,36 +48,47 @@ impl Sandboxes {
         }
     }
 
-    pub(super) fn make(&self, policy: Policy, shape: &Shape, is_warm: bool) -> io::Result<Sandbox> {
-        let template = || {
-            self.warm
-                .template()
-                .ok_or(io::ErrorKind::NotFound)?
-                .handle
-                .try_clone()
-        };
-        let purpose = if is_warm {
-            Purpose::WarmJob
-        } else {
-            Purpose::Job
-        };
-        self.spawner.make(Setup {
+    /// With a lease it is warm.
+    pub(super) fn make(
+        &self,
+        policy: Policy,
+        shape: &Shape,
+        lease: Option<Lease>,
+    ) -> io::Result<Made> {
+        let template = lease
+            .as_ref()
+            .map(|lease| lease.template.handle.try_clone());
+        let purpose = lease.as_ref().map_or(Purpose::Job, |_| Purpose::WarmJob);
+        let program = Program::Command(shape.program.clone().into());
+        let sandbox = self.spawner.make(Setup {
             parent_cgroup: self.parent_cgroup.clone(),
-            template: is_warm.then(template).transpose()?,
-            ..Setup::new(
-                policy,
-                Some(Program::Command(shape.program.clone().into())),
-                purpose,
-            )
+            template: template.transpose()?,
+            ..Setup::new(policy, Some(program), purpose)
+        })?;
+        Ok(Made { sandbox, lease })
+    }
+
+    /// For a job that is waiting, which comes before any sandbox that was made ahead.
+    pub(super) fn lease(&self) -> Option<Lease> {
+        // Another job may take the one that was freed.
+        const TRIES: usize = 4;
+        self.templates.lease().or_else(|| {
+            (0..TRIES).find_map(|_| {
+                drop(self.pool.take_a_holder());
+                self.templates.lease()
+            })
         })
     }
 
     /// Returns any sandbox that had to make room.
-    pub(super) fn make_ahead(&self, shape: Shape) -> Option<Sandbox> {
-        let sandbox = self
-            .pool
-            .is_kept()
-            .then(|| self.make(self.policy_for(&shape), &shape, shape.is_warm))?;
-        self.pool.add(shape, sandbox.ok()?)
+    pub(super) fn make_ahead(&self, shape: Shape) -> Option<Made> {
+        self.pool.is_kept().then_some(())?;
+        let lease = if shape.is_warm {
+            Some(self.templates.lease()?)
+        } else {
+            None
+        };
+        let made = self.make(self.policy_for(&shape), &shape, lease).ok()?;
+        self.pool.add(shape, made)
     }
 }

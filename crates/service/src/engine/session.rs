@@ -9,11 +9,10 @@ use fumehood_jail::Job;
 use fumehood_jail::exec::{Exec, JobFiles};
 use fumehood_plan::Program;
 use fumehood_policy::{Limits, Receipt, ScanMode};
-use fumehood_runtime::handle::Sandbox;
 use fumehood_runtime::job::{self, Finished};
 use fumehood_runtime::scan;
 
-use super::pool::Shape;
+use super::pool::{Made, Shape};
 use super::printed::{Live, Printed};
 use super::sandboxes::Sandboxes;
 use crate::task::{Data, Error, Stage};
@@ -31,7 +30,7 @@ pub struct Session<'a> {
     live: Option<Live>,
     used: Vec<Shape>,
     /// Taken down when the session is dropped, which is after its answer.
-    spent: Vec<Sandbox>,
+    spent: Vec<Made>,
 }
 
 /// What one sandbox is to do.
@@ -62,12 +61,19 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Takes down at once those that another job could be waiting for.
+    fn free_templates(&mut self) {
+        self.spent.retain(|made| !made.holds_a_template());
+    }
+
     pub fn replace_sandboxes(&mut self) {
+        self.free_templates();
         let made = self
             .used
             .drain(..)
             .map(|shape| self.sandboxes.make_ahead(shape));
         self.spent.extend(made.flatten());
+        self.free_templates();
     }
 
     pub fn step(
@@ -101,7 +107,7 @@ impl<'a> Session<'a> {
             files,
             skipped,
         } = match sandbox {
-            Ok(sandbox) => {
+            Ok(made) => {
                 let files = step.files.filter(|files| !files.is_empty()).map(|files| {
                     JobFiles::pack(
                         files
@@ -122,8 +128,15 @@ impl<'a> Session<'a> {
                     MOST_COMPILED_BYTES
                 };
                 let on_output = |is_error, bytes: &[u8]| output.add(is_error, bytes, false);
-                let finished = job::run(&sandbox, exec, step.stdin, most, self.cancel, on_output);
-                self.spent.push(sandbox);
+                let finished = job::run(
+                    &made.sandbox,
+                    exec,
+                    step.stdin,
+                    most,
+                    self.cancel,
+                    on_output,
+                );
+                self.spent.push(made);
                 finished.map_err(failed)?
             }
             Err(receipt) => Finished {
@@ -146,7 +159,7 @@ impl<'a> Session<'a> {
 
     /// A cold Python would import the job's own `random.py`, and not the library's.
     fn can_be_warm(&self, step: &Step<'_>) -> bool {
-        let Some(template) = self.sandboxes.warm.template().filter(|_| step.may_be_warm) else {
+        let Some(template) = self.sandboxes.templates.any().filter(|_| step.may_be_warm) else {
             return false;
         };
         let mut paths = step.files.into_iter().flat_map(Files::keys);
@@ -162,7 +175,7 @@ impl<'a> Session<'a> {
         &mut self,
         shape: Shape,
         step: &Step<'_>,
-    ) -> io::Result<Result<Sandbox, Receipt>> {
+    ) -> io::Result<Result<Made, Receipt>> {
         let mut policy = self.sandboxes.policy_for(&shape);
         if step.shows_fumehood {
             policy.read.push(std::env::current_exe()?);
@@ -170,30 +183,29 @@ impl<'a> Session<'a> {
             self.used.push(shape.clone());
         }
         let (sandboxes, started) = (self.sandboxes, Instant::now());
-        let waiting = sandboxes.pool.take(&shape, &mut self.spent);
-        let warm = std::iter::once_with(|| {
-            shape
-                .is_warm
-                .then(|| sandboxes.make(policy.clone(), &shape, true).ok())
-        });
-        for sandbox in waiting.into_iter().chain(warm.flatten().flatten()) {
-            if matches!(sandbox.await_confirmation(), Ok(Ok(_))) {
-                return Ok(Ok(sandbox));
+        let mut waiting = sandboxes.pool.take(&shape, &mut self.spent);
+        for is_new in [false, true] {
+            self.free_templates();
+            let lease = (is_new && shape.is_warm)
+                .then(|| sandboxes.lease())
+                .flatten();
+            let new = || sandboxes.make(policy.clone(), &shape, Some(lease?)).ok();
+            let Some(made) = waiting.take().or_else(new) else {
+                continue;
+            };
+            if matches!(made.sandbox.await_confirmation(), Ok(Ok(_))) {
+                return Ok(Ok(made));
             }
-            self.spent.push(sandbox);
-            if shape.is_warm && started.elapsed() > STUCK {
-                sandboxes
-                    .warm
-                    .template()
-                    .inspect(|template| template.stop());
+            let stuck = made.lease.as_ref().filter(|_| started.elapsed() > STUCK);
+            let is_stuck = stuck.inspect(|lease| lease.template.stop()).is_some();
+            self.spent.push(made);
+            if is_stuck {
                 break;
             }
         }
-        let cold = sandboxes.make(policy, &shape, false)?;
-        Ok(cold
-            .await_confirmation()?
-            .map(|_| cold)
-            .map_err(|refusal| *refusal))
+        let cold = sandboxes.make(policy, &shape, None)?;
+        let confirmed = cold.sandbox.await_confirmation()?;
+        Ok(confirmed.map(|_| cold).map_err(|refusal| *refusal))
     }
 }
 

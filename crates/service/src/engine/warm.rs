@@ -1,8 +1,9 @@
-//! Keeps a template alive. While there is none, Python runs cold.
+//! Keeps templates alive, and lends them. While there is none, Python runs cold.
 
 use std::ffi::OsString;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
+use std::thread::{JoinHandle, Scope};
 use std::time::{Duration, Instant};
 
 use fumehood_jail::warm::Unusable;
@@ -21,15 +22,91 @@ struct State {
     restarter: Option<JoinHandle<()>>,
 }
 
+/// One template, or one for each slot if a template can serve only one sandbox at a time.
 #[derive(Default)]
-pub struct Warm {
+pub struct Templates(Vec<Arc<Warm>>);
+
+/// The right to a template's forks, for as long as one sandbox lasts.
+pub struct Lease {
+    pub template: Arc<Template>,
+    /// Its lender, if nobody else may have it meanwhile.
+    exclusive: Option<Arc<Warm>>,
+}
+
+#[derive(Default)]
+struct Warm {
     state: Mutex<State>,
     finished: Condvar,
+    is_lent: AtomicBool,
+}
+
+impl Templates {
+    /// Fails only if the operator named a module that cannot be imported.
+    pub fn start(
+        policy: &Policy,
+        words: &[OsString],
+        preload: &[String],
+        slots: usize,
+        log: Log,
+    ) -> Result<Self, String> {
+        let start = || {
+            let warm = Arc::<Warm>::default();
+            warm.start(policy.clone(), words.into(), preload.into(), log)
+                .map(|()| warm)
+        };
+        let mut all = Self(vec![start()?]);
+        if all.are_exclusive() {
+            std::thread::scope(|scope| {
+                let starting =
+                    (1..slots).map(|_| std::thread::Builder::new().spawn_scoped(scope, start));
+                let starting = Vec::from_iter(starting.flatten());
+                all.0
+                    .extend(starting.into_iter().filter_map(|it| it.join().ok()?.ok()));
+            });
+        }
+        Ok(all)
+    }
+
+    pub fn any(&self) -> Option<Arc<Template>> {
+        self.0.iter().find_map(|warm| warm.template())
+    }
+
+    pub fn are_exclusive(&self) -> bool {
+        self.any()
+            .is_some_and(|it| it.handle.is_for_one_at_a_time())
+    }
+
+    pub fn lease(&self) -> Option<Lease> {
+        self.0.iter().find_map(|warm| {
+            let template = warm.template()?;
+            let exclusive = template.handle.is_for_one_at_a_time().then(|| warm.clone());
+            let is_taken = exclusive.is_some() && warm.is_lent.swap(true, Ordering::SeqCst);
+            (!is_taken).then(|| Lease {
+                template,
+                exclusive,
+            })
+        })
+    }
+
+    pub fn finish(&self) {
+        self.0.iter().for_each(|warm| warm.finish());
+    }
+}
+
+impl Lease {
+    pub fn is_exclusive(&self) -> bool {
+        self.exclusive.is_some()
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        (self.exclusive.iter()).for_each(|warm| warm.is_lent.store(false, Ordering::SeqCst));
+    }
 }
 
 impl Warm {
-    /// Fails only if the operator named a module that cannot be imported.
-    pub fn start(
+    fn start(
         self: &Arc<Self>,
         policy: Policy,
         words: Vec<OsString>,
@@ -45,8 +122,9 @@ impl Warm {
             }
         }
         let this = self.clone();
-        let restarter =
-            std::thread::Builder::new().spawn(move || this.keep(&policy, &words, &preload, log));
+        let restarter = std::thread::Builder::new().spawn(move || {
+            std::thread::scope(|scope| this.keep(scope, &policy, &words, &preload, log));
+        });
         self.state().restarter = Some(restarter.map_err(|error| error.to_string())?);
         Ok(())
     }
@@ -55,17 +133,25 @@ impl Warm {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn template(&self) -> Option<Arc<Template>> {
+    fn template(&self) -> Option<Arc<Template>> {
         self.state().template.clone()
     }
 
-    fn keep(&self, policy: &Policy, words: &[OsString], preload: &[String], log: Log) {
+    fn keep<'s>(
+        &self,
+        scope: &'s Scope<'s, '_>,
+        policy: &Policy,
+        words: &[OsString],
+        preload: &[String],
+        log: Log,
+    ) {
         let mut pause = FIRST_PAUSE;
         loop {
             let born = Instant::now();
             self.template().inspect(|template| template.await_end());
             let dead = self.state().template.take();
-            drop(dead);
+            // Its keeper may stay for as long as its forks do.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, || drop(dead));
             pause = if born.elapsed() > LONGEST_PAUSE {
                 FIRST_PAUSE
             } else {
@@ -92,7 +178,7 @@ impl Warm {
         }
     }
 
-    pub fn finish(&self) {
+    fn finish(&self) {
         let mut state = self.state();
         state.is_finished = true;
         state.template.iter().for_each(|template| template.stop());

@@ -51,19 +51,24 @@ fn the_binary_needs_no_library_of_its_image() {
 }
 
 #[test]
-fn the_service_answers_with_no_privilege() {
+fn the_service_runs_warm_jobs_with_no_privilege() {
     const ASK: &str = r#"fumehood serve --jobs 1 2>/dev/null & until curl -so /dev/null localhost:8642/healthz; do sleep 0.1; done
         echo decoy >secret
         for path in /usr/bin/env $PWD/secret; do
-            curl -s localhost:8642/v1/run -d "{\"language\": \"python\", \"code\": \"open('$path')\"}" | grep -o '"backend":"[a-z]*"\|"code":[0-9]'
+            curl -s localhost:8642/v1/run -d "{\"language\": \"python\", \"code\": \"open('$path')\"}" | grep -o '"backend":"[a-z]*"\|"code":[0-9]\|"warm":true\|"tasks":{"state":"[a-z]*"'
         done | xargs
         kill $!; wait $! && ls -A /tmp"#;
-    with_engine(|| {
-        as_root(|lab| {
-            assert_eq!(
-                in_default_container(lab, "0:0", ASK).ok(),
-                "backend:landlock code:0 backend:landlock code:1"
-            );
+    for (user, tasks) in [("0:0", "enforced"), ("4321:4321", "supervised")] {
+        with_engine(|| {
+            as_root(|lab| {
+                lab.host(&format!("chown {user} .")).ok();
+                let seen =
+                    |code| format!("backend:landlock warm:true code:{code} tasks:{{state:{tasks}");
+                assert_eq!(
+                    in_default_container(lab, user, ASK).ok(),
+                    format!("{} {}", seen(0), seen(1))
+                );
+            });
         });
-    });
+    }
 }

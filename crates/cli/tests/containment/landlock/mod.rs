@@ -11,7 +11,7 @@ use crate::lab::Lab;
 thread_local!(pub static IS_CHOSEN: Cell<bool> = const { Cell::new(false) });
 
 /// In every lab that `test` opens, fumehood is refused `unshare`, as in a default container.
-fn without_namespaces(test: impl Fn()) {
+pub fn without_namespaces(test: impl Fn()) {
     IS_CHOSEN.set(true);
     test();
     IS_CHOSEN.set(false);

@@ -22,11 +22,12 @@ os.remove("main.py")
 if os.path.isdir({os.getcwd()!r}) and {"." in options}: os.chdir({os.getcwd()!r})
 os.execvp({command[0]!r}, {command!r})"""
 
-serve = ["plain-fumehood", "serve", "--listen=0", "--jobs=1", "--exit-with-stdin"]
+serve = ["cold-fumehood", "serve", "--listen=0", "--jobs=1", "--exit-with-stdin"]
 with subprocess.Popen(
     serve + options, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True, close_fds=False
 ) as server:
     while "listening" not in (said := server.stderr.readline()):
+        print(said, end="", file=sys.stderr)
         if not said:
             sys.exit(125)
     with socket.create_connection(("127.0.0.1", said.rpartition(":")[2].strip())) as client:
@@ -42,7 +43,15 @@ if receipt.get("warm", False) == ("--write" in options):
     print("it should be warm unless it has a write grant", receipt, file=sys.stderr)
     sys.exit(125)
 print(reply["stdout"], end="")
-print(reply["stderr"], *(it["fix"] for it in receipt["denials"]), end="", file=sys.stderr)
+print(reply["stderr"], end="", file=sys.stderr)
+for denial in receipt["denials"]:
+    print(
+        "denied",
+        denial["operation"].replace("resolve", "lookup of"),
+        denial["target"],
+        file=sys.stderr,
+    )
+    print(denial["rule"], denial.get("why", ""), f"fix:  {denial['fix']}", file=sys.stderr)
 match receipt["outcome"]:
     case {"limit": limit}:
         print(f"the {limit} limit ended the run", file=sys.stderr)

@@ -243,13 +243,19 @@ pub fn confirm() -> std::result::Result<ControlReport, Refusal> {
     let control = Control::Network;
     let udp = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)
         .step(control, "ask for a UDP socket")?;
-    let is_stand_in = rustix::net::sockopt::socket_domain(udp) == Ok(AddressFamily::UNIX);
-    confirm_that(control, is_stand_in, "a real UDP socket can be made")?;
     let tcp = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None)
         .step(control, "ask for a TCP socket")?;
     rustix::net::bind(&tcp, &SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)))
         .step(control, "bind a socket")?;
-    let is_on_loopback = tcp::local_address(&tcp).is_ok_and(|bound| bound.ip().is_loopback());
+    judge(&udp, &tcp)
+}
+
+/// Both were asked for under the command's filter, and the second was bound to every address.
+pub fn judge(udp: &OwnedFd, tcp: &OwnedFd) -> std::result::Result<ControlReport, Refusal> {
+    let control = Control::Network;
+    let is_stand_in = rustix::net::sockopt::socket_domain(udp) == Ok(AddressFamily::UNIX);
+    confirm_that(control, is_stand_in, "a real UDP socket can be made")?;
+    let is_on_loopback = tcp::local_address(tcp).is_ok_and(|bound| bound.ip().is_loopback());
     confirm_that(
         control,
         is_on_loopback,

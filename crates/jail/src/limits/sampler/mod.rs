@@ -10,10 +10,9 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rustix::fs::{Gid, Uid};
 use rustix::process::Pid;
 
-use crate::identity::Ids;
+use crate::identity::{self, Ids};
 use crate::sockets::Sockets;
 use fumehood_plan::Plan;
 use fumehood_sys::files::{self, stat_field};
@@ -60,18 +59,11 @@ impl Sampler {
         plan.ceilings.disk.filter(|_| self.is_on_host())
     }
 
-    /// Root in a container lacks the capability to look into another uid's processes.
     fn as_owner<T>(&self, look: impl FnOnce() -> T) -> T {
-        let Some(owner) = self.owner else {
-            return look();
-        };
-        let own = Ids::of_this_process();
-        let _ = rustix::thread::set_thread_res_gid(None, Gid::from_raw(owner.gid), None);
-        let _ = rustix::thread::set_thread_res_uid(None, Uid::from_raw(owner.uid), None);
-        let seen = look();
-        let _ = rustix::thread::set_thread_res_uid(None, Uid::from_raw(own.uid), None);
-        let _ = rustix::thread::set_thread_res_gid(None, Gid::from_raw(own.gid), None);
-        seen
+        match self.owner {
+            Some(owner) => identity::as_owner(owner, look),
+            None => look(),
+        }
     }
 
     /// `neighbour` is a process in the command's network namespace.

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use nix::sched::{CloneFlags, setns, unshare};
 
 use crate::lab::{Lab, as_everyone, cannot_run};
-use crate::landlock;
+use crate::{landlock, warm};
 
 pub struct Internet {
     /// Holds `ca.pem`, `id`, `www` and the servers' logs.
@@ -98,8 +98,10 @@ pub fn connected(test: impl FnOnce(&Internet) + Send) {
         return cannot_run("making its network needs root");
     }
     let (internet, is_landlock) = (&*INTERNET, landlock::IS_CHOSEN.get());
+    let is_warm = warm::IS_CHOSEN.get();
     on_own_thread(|| {
         landlock::IS_CHOSEN.set(is_landlock);
+        warm::IS_CHOSEN.set(is_warm);
         unshare(CloneFlags::CLONE_FS).unwrap();
         for namespace in &internet.namespaces {
             setns(namespace, CloneFlags::empty()).unwrap();
