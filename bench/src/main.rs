@@ -12,6 +12,7 @@ mod network;
 mod processes;
 mod race;
 mod service;
+mod stored;
 mod workspace;
 
 use std::io;
@@ -29,6 +30,9 @@ const GROUPS: &[(&str, Group)] = &[
     ("build", workspace::build),
     ("network", network::gate),
     ("live", lasting::commands),
+    ("stored", stored::commands),
+    ("review", stored::review),
+    ("review-large", stored::review_at_ten_times),
     ("latency", service::latency),
     ("service", service::jobs),
     ("audit", audit::typical_project),

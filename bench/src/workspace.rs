@@ -9,7 +9,7 @@ use crate::race::{command, race, race_after, succeed};
 const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Source-like files of about 2 KiB, fifty to a folder.
-fn fill(folder: &Path, files: usize) -> io::Result<()> {
+pub fn fill(folder: &Path, files: usize) -> io::Result<()> {
     let text = "fn example(argument: usize) -> usize { argument + 1 }\n".repeat(40);
     for number in 0..files {
         let place = folder.join(format!("group{}/part{}", number / 1000, number / 50));
@@ -20,7 +20,7 @@ fn fill(folder: &Path, files: usize) -> io::Result<()> {
 }
 
 /// A repository with one secret, on a disk: /tmp may be in memory.
-fn project() -> io::Result<tempfile::TempDir> {
+pub fn project() -> io::Result<tempfile::TempDir> {
     let folder = tempfile::tempdir_in("/var/tmp")?;
     fs::write(folder.path().join(".env"), "TOKEN=decoy\n")?;
     succeed(command("git", &["init", "-q"]).current_dir(&folder))?;

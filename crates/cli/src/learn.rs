@@ -9,7 +9,8 @@ use fumehood_policy::{Outcome, propose};
 use fumehood_runtime::run_in_this_process;
 
 use crate::options::PolicyOptions;
-use crate::run::{REFUSED, Subject};
+use crate::run::Subject;
+use crate::summary::REFUSED;
 use crate::{print, same_file, summary};
 
 #[derive(clap::Args)]

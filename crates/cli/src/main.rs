@@ -16,6 +16,7 @@ mod run;
 mod same_file;
 mod scan;
 mod serve;
+mod stored;
 mod summary;
 
 use std::process::ExitCode;
@@ -30,6 +31,7 @@ use clap::{CommandFactory, Parser, Subcommand};
     after_help = "Examples:\n  \
     fumehood run untrusted.py\n  \
     fumehood run --workspace . -- make test\n  \
+    fumehood create fix --review && fumehood exec fix -- bash\n  \
     fumehood audit .\n  \
     fumehood serve --policy strict"
 )]
@@ -46,10 +48,34 @@ struct OnlyRun {
     args: Box<run::Args>,
 }
 
+/// Run a command in a sandbox that lasts
+#[derive(Parser)]
+#[command(bin_name = "fumehood exec")]
+struct OnlyExec {
+    #[command(flatten)]
+    args: Box<stored::exec::Args>,
+}
+
 #[derive(Subcommand)]
 enum Action {
     /// Run a command or a script in a fresh sandbox
     Run(Box<run::Args>),
+    /// Make a sandbox that lasts, or fork one
+    Create(Box<stored::create::Args>),
+    /// Run a command in a sandbox that lasts
+    Exec(Box<stored::exec::Args>),
+    /// List the sandboxes that last
+    Ls(stored::list::Args),
+    /// End a sandbox's processes, and keep its files
+    Stop(stored::create::StopArgs),
+    /// Remove a sandbox
+    Rm(stored::create::RemoveArgs),
+    /// Show what a sandbox has changed in its private copy
+    Diff(stored::diff::Args),
+    /// Bring those changes to the project
+    Apply(stored::apply::Args),
+    /// Restore what the last apply replaced
+    Undo(stored::apply::UndoArgs),
     /// Check a dev container or agent sandbox for leaks, without running it
     Audit(audit::Args),
     /// Point out what is risky in Python, JavaScript or shell, without running it
@@ -79,17 +105,20 @@ enum Action {
 }
 
 fn main() -> ExitCode {
-    let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
-    // Describing every other command's options to the parser would slow each run's start.
-    let parsed = if is_run {
-        OnlyRun::try_parse_from(std::env::args_os().skip(1)).map(|only| Action::Run(only.args))
-    } else {
-        Cli::try_parse().map(|cli| cli.action)
+    let (first, rest) = (
+        std::env::args_os().nth(1).unwrap_or_default(),
+        std::env::args_os().skip(1),
+    );
+    // Describing every other command's options to the parser would slow each command's start.
+    let parsed = match first.to_str() {
+        Some("run") => OnlyRun::try_parse_from(rest).map(|only| Action::Run(only.args)),
+        Some("exec") => OnlyExec::try_parse_from(rest).map(|only| Action::Exec(only.args)),
+        _ => Cli::try_parse().map(|cli| cli.action),
     };
     let failing = match &parsed {
         Ok(action) => action.failing_status(),
-        // Any other status of `run` could be taken for the command's own.
-        Err(_) if is_run => run::REFUSED,
+        // Any other status could be taken for the command's own.
+        Err(_) if first == "run" || first == "exec" => summary::REFUSED,
         Err(_) => 2,
     };
     let status = match parsed {
@@ -113,6 +142,14 @@ impl Action {
     fn perform(self) -> ExitCode {
         match self {
             Self::Run(args) => run::run(*args),
+            Self::Create(args) => stored::create::create(*args),
+            Self::Exec(args) => stored::exec::exec(&args),
+            Self::Ls(args) => stored::list::list(&args),
+            Self::Stop(args) => stored::create::stop(&args),
+            Self::Rm(args) => stored::create::remove(&args),
+            Self::Diff(args) => stored::diff::diff(&args),
+            Self::Apply(args) => stored::apply::apply(&args),
+            Self::Undo(args) => stored::apply::undo(&args),
             Self::Audit(args) => audit::run(args),
             Self::Scan(args) => scan::run(&args),
             Self::Doctor(args) => doctor::run(&args),
@@ -130,9 +167,11 @@ impl Action {
     /// The status by which this subcommand says that it could not do its job.
     fn failing_status(&self) -> u8 {
         match self {
-            Self::Run(_) | Self::Policy(policy::Action::Learn(_)) => run::REFUSED,
+            Self::Run(_) | Self::Exec(_) | Self::Policy(policy::Action::Learn(_)) => {
+                summary::REFUSED
+            }
             Self::Audit(_) | Self::Scan(_) | Self::Serve(_) | Self::Worker(_) | Self::Mcp(_) => 2,
-            Self::Doctor(_) | Self::Policy(_) | Self::Completions(_) | Self::Man => 1,
+            _ => 1,
         }
     }
 }

@@ -11,6 +11,9 @@ use fumehood_runtime::load::{load_policy, resolve_path};
 use crate::network::NetworkOptions;
 use crate::same_file::Named;
 
+/// What `-c` runs.
+pub const SHELL: &str = "/bin/sh";
+
 #[derive(clap::Args)]
 pub struct PolicyOptions {
     /// clean (the default), strict, agent, qinglong, or a TOML file
@@ -94,6 +97,13 @@ impl PolicyOptions {
     pub fn into_policy(self) -> Result<Policy, String> {
         let base = self.base()?;
         self.apply(base)
+    }
+
+    /// For a review, unless the options or their policy name another.
+    pub fn default_to_this_workspace(&mut self) {
+        if self.workspace.is_none() && !self.base().is_ok_and(|it| it.workspace.is_some()) {
+            self.workspace = Some(".".into());
+        }
     }
 
     /// The policy that the other options change.

@@ -11,15 +11,15 @@ use fumehood_jail::{Job, Observers};
 use fumehood_plan::Program;
 use fumehood_policy::{Backend, Policy, Receipt, printable};
 use fumehood_runtime::run_in_this_process;
+use fumehood_runtime::stored::run_under_review;
 
 use crate::log::Log;
-use crate::options::PolicyOptions;
+use crate::options::{PolicyOptions, SHELL};
 use crate::record::Record;
 use crate::same_file::{self, Destination, Named};
+use crate::stored::say;
+use crate::summary::REFUSED;
 use crate::{print, report, summary};
-
-pub const REFUSED: u8 = 125;
-const SHELL: &str = "/bin/sh";
 
 #[derive(clap::Args)]
 #[command(
@@ -46,6 +46,9 @@ pub struct Args {
     /// Report denied reads and system calls too, at a cost in speed
     #[arg(long)]
     explain: bool,
+    /// Work on a private copy of the workspace, and keep its changes for `diff` and `apply`
+    #[arg(long)]
+    review: bool,
     /// Append the run and its denials to an audit log, as JSON Lines
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
@@ -145,7 +148,10 @@ fn refuse_shared_files(args: &Args, base: Option<&Policy>) -> Result<(), String>
     same_file::check(&destinations, inputs, arguments)
 }
 
-fn run_and_record(args: Args) -> Result<Receipt, String> {
+fn run_and_record(mut args: Args) -> Result<Receipt, String> {
+    if args.review {
+        args.options.default_to_this_workspace();
+    }
     let base = args.options.base();
     refuse_shared_files(&args, base.as_ref().ok())?;
     let record = args.receipt.map(Record::reserve).transpose()?;
@@ -178,7 +184,13 @@ fn run_and_record(args: Args) -> Result<Receipt, String> {
     if let (Some(log), Ok(job)) = (&log, &job) {
         log.start(job)?;
     }
+    let mut kept = None;
     let (receipt, limits) = match &job {
+        Ok(job) if args.review => {
+            let (receipt, name) = run_under_review(job, observers, &mut say::progress());
+            kept = name;
+            (receipt, job.policy.limits)
+        }
         Ok(job) => (run_in_this_process(job, observers, None), job.policy.limits),
         Err(error) => (
             Receipt::refused(Backend::Auto, printable(error)),
@@ -186,6 +198,11 @@ fn run_and_record(args: Args) -> Result<Receipt, String> {
         ),
     };
     print::err(summary::of(&receipt, &limits));
+    if let Some(name) = kept {
+        print::err(format_args!(
+            "fumehood: the changes are kept as {name}\n  fumehood diff {name}\n  fumehood apply {name}\n  fumehood rm --force {name}\n"
+        ));
+    }
     let logged = log.map_or(Ok(()), |log| log.end(&receipt));
     // A failure to write one must not leave another as the command left it.
     let reported = for_people.map(|record| {

@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use fumehood_policy::{Control, Denial, Limits, Outcome, Receipt, State, printable};
 
+/// The exit status when fumehood itself fails, which few commands have for their own.
+pub const REFUSED: u8 = 125;
 const MAX_DENIALS_SHOWN: usize = 10;
 
 pub fn of(receipt: &Receipt, limits: &Limits) -> String {

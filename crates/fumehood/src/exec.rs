@@ -28,6 +28,16 @@ impl Exec {
         }
     }
 
+    pub(crate) fn order(&self, policy: &fumehood_policy::Policy) -> fumehood_jail::exec::Exec {
+        fumehood_jail::exec::Exec {
+            words: self.words.clone(),
+            directory: self.directory.clone(),
+            variables: self.variables.clone(),
+            timeout: (self.timeout).unwrap_or(policy.limits.timeout.map(|time| time.0)),
+            ..Default::default()
+        }
+    }
+
     /// Adds an argument.
     pub fn arg(&mut self, argument: impl AsRef<OsStr>) -> &mut Self {
         self.args([argument])

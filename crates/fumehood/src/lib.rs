@@ -13,7 +13,8 @@
 //! A control that cannot be confirmed stops the run before the command starts, and the receipt's
 //! outcome is then [`Outcome::Refused`].
 //!
-//! A [`Sandbox`] lasts, and runs any number of commands.
+//! A [`Sandbox`] lasts, and runs any number of commands. A [`StoredSandbox`] outlasts its caller too, and
+//! can keep its changes for review.
 //!
 //! Each sandbox is supervised by a fresh copy of the calling executable, which this crate takes over
 //! before `main`. So the caller is never forked and may have any number of threads, and there is
@@ -29,6 +30,7 @@ mod policy;
 mod process;
 mod sandbox;
 mod stdio;
+mod stored;
 
 pub use child::Child;
 pub use command::Command;
@@ -37,8 +39,12 @@ pub use fumehood_policy::{
     Backend, Control, ControlReport, Denial, Finding, Image, Outcome, Receipt, Scan, State,
     Traffic, Unscanned, Usage,
 };
+pub use fumehood_runtime::stored::{
+    Applied, Change, ChangeKind, Commit, Diff, Error as StoreError, Undone,
+};
 pub use output::Output;
 pub use policy::{Policy, PolicyError};
 pub use process::Process;
 pub use sandbox::{CreateError, Sandbox};
 pub use stdio::Stdio;
+pub use stored::StoredSandbox;

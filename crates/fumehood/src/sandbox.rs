@@ -2,17 +2,16 @@
 
 use std::io;
 
-use fumehood_jail::streams::{Source, Streams};
-use fumehood_jail::{Job, Setup};
-use fumehood_plan::{Program, Purpose};
-use fumehood_policy::{Backend, Outcome, Receipt, ScanMode};
-use fumehood_runtime::{handle, scan};
+use fumehood_jail::Setup;
+use fumehood_plan::Purpose;
+use fumehood_policy::{Backend, Outcome, Receipt};
+use fumehood_runtime::handle;
 
 use crate::exec::Exec;
 use crate::output::{COLLECTED_OUTPUT, Output};
 use crate::policy::Policy;
 use crate::process::Process;
-use crate::stdio::{Stdio, chosen_or};
+use crate::stdio::Stdio;
 
 /// Confirmed walls in which any number of commands run, at once too. They share its files, its
 /// loopback and its limits. Dropping it, or the caller's death, ends everything inside.
@@ -100,54 +99,8 @@ impl Sandbox {
         usual: [Stdio; 3],
         output_limit: Option<u64>,
     ) -> io::Result<Process> {
-        let [for_input, for_output, for_error] = chosen_or(exec.streams, usual);
-        let (input, stdin) = for_input.open(io::stdin(), true)?;
-        let (output, stdout) = for_output.open(io::stdout(), false)?;
-        let (error, stderr) = for_error.open(io::stderr(), false)?;
-        let input = if stdin.is_some() {
-            Source::Pipe(input)
-        } else {
-            Source::Shared(input)
-        };
-        let order = fumehood_jail::exec::Exec {
-            words: exec.words.clone(),
-            directory: exec.directory.clone(),
-            variables: exec.variables.clone(),
-            timeout: (exec.timeout).unwrap_or(self.policy.limits.timeout.map(|time| time.0)),
-            output_limit,
-            ..Default::default()
-        };
-        let scan = (self.policy.scan != ScanMode::Off).then(|| scan::of(&self.as_job(exec)));
-        let handle = match scan::refusal(&self.policy, scan.as_ref()) {
-            Some(refusal) => Err(refusal.into()),
-            None => Ok(self.handle.spawn(
-                order,
-                Streams {
-                    input,
-                    output,
-                    error,
-                },
-            )?),
-        };
-        Ok(Process {
-            stdin: stdin.map(Into::into),
-            stdout: stdout.map(Into::into),
-            stderr: stderr.map(Into::into),
-            handle,
-            scan,
+        Process::start(&self.policy, exec, usual, output_limit, |order, streams| {
+            Ok(Box::new(self.handle.spawn(order, streams)?))
         })
-    }
-
-    /// The scanner reads a script from the host, in the folder where the command would look for it.
-    fn as_job(&self, exec: &Exec) -> Job {
-        let (mut policy, mut words) = (self.policy.clone(), exec.words.iter().cloned());
-        if let Some(folder) = &exec.directory {
-            policy.workspace = Some(policy.workspace.unwrap_or_default().join(folder));
-        }
-        Job {
-            policy,
-            program: Program::Command(words.next().unwrap_or_default()),
-            arguments: words.collect(),
-        }
     }
 }

@@ -107,6 +107,12 @@ fn act(
             {
                 return Err(Errno::PERM);
             }
+            // On a folder this bit does nothing, except to seal fumehood's store.
+            let mode = if forbids_set_id {
+                mode - Mode::SUID
+            } else {
+                mode
+            };
             let (folder, name) = caller.proc.name_of(file);
             rustix::fs::chmodat(folder, name, mode, AtFlags::empty())
         }

@@ -66,7 +66,7 @@ pub fn for_command(options: Options, traps: Traps, host: Option<&Host>) -> Vec<I
 }
 
 fn trap_files(table: &mut Table, traps: Traps) {
-    if !traps.writes {
+    if !traps.writes && !traps.renames {
         return;
     }
     // The calls to trap are those that the guard can decode, so the two cannot drift apart.
@@ -79,6 +79,7 @@ fn trap_files(table: &mut Table, traps: Traps) {
             Request::open_flags_argument(call),
         ) {
             (None, _) => {}
+            (Some(request), _) if !traps.writes && !matches!(request, Request::Rename { .. }) => {}
             (_, Some(flags)) if !traps.explains => {
                 let trapped = rule
                     .clone()

@@ -39,6 +39,7 @@ pub struct Judge {
     /// Only where there are no mounts.
     pub reach: Option<Reach>,
     view: View,
+    has_layers: bool,
     pub made: RefCell<Made>,
     pub turns: Turns,
     canary: PathBuf,
@@ -78,6 +79,7 @@ impl Judge {
             is_probe: true,
             reach: (plan.backend == Backend::Landlock).then(|| Reach::new(&plan.view)),
             view: plan.view.without_files(),
+            has_layers: plan.traps.renames,
             made: RefCell::default(),
             turns: Turns::new(&plan.presence)?,
             canary: plan.view.scratch.join(CANARY),
@@ -168,6 +170,10 @@ impl Judge {
     /// Whether a rule keeps the command from writing whatever it likes at a real path.
     pub fn is_ruled(&self, real: &Path) -> bool {
         self.verdict(real.into()).label.is_some()
+    }
+
+    pub fn is_in_own_layers(&self, real: &Path) -> bool {
+        self.has_layers && !self.view.is_writable(real)
     }
 
     pub fn is_in_write_grant(&self, real: &Path) -> bool {

@@ -20,6 +20,7 @@ mod handoff;
 mod hard_links;
 mod host;
 mod judge;
+mod lower;
 mod made;
 mod memory;
 mod names;

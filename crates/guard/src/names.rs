@@ -8,7 +8,7 @@ use crate::event::Operation;
 use crate::judge::{Judge, OUTSIDE, Verdict};
 use crate::request::{At, Kind, Subject};
 use crate::resolve::{self, Entry, Lookup};
-use crate::{git, hard_links};
+use crate::{git, hard_links, lower};
 use fumehood_plan::planted;
 use fumehood_plan::rules::git::{layout::Slot, read_file};
 
@@ -215,13 +215,21 @@ pub fn rename(
     if flags.contains(RenameFlags::EXCHANGE) {
         judge.enforce_for_move(&destination.stat()?, &new, &old)?;
     }
-    let renamed = rustix::fs::renameat_with(
-        &source.folder,
-        source.written(),
-        &destination.folder,
-        destination.written(),
-        flags,
-    );
+    let rename = || {
+        let (from, to) = (source.written(), destination.written());
+        rustix::fs::renameat_with(&source.folder, from, &destination.folder, to, flags)
+    };
+    let is_exchange = flags.contains(RenameFlags::EXCHANGE);
+    let renamed = match rename() {
+        // A write grant may be on an overlay too, but no rule would judge its rebuilding.
+        Err(Errno::XDEV)
+            if judge.is_in_own_layers(&old.path)
+                && lower::lift(&source, &destination, is_exchange)? =>
+        {
+            rename()
+        }
+        renamed => renamed,
+    };
     judge.outcome(&new, renamed)
 }
 

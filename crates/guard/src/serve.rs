@@ -21,7 +21,7 @@ use crate::memory::Memory;
 use crate::reach::Reach;
 use crate::request::Request;
 use crate::{bind, change, filter, git, handoff, names, observe, open, replace};
-use fumehood_plan::refusal::{Refusal, Step, confirm};
+use fumehood_plan::refusal::{Refusal, Step, confirm, off};
 use fumehood_plan::seccomp::{self, Instruction, Table};
 use fumehood_plan::{Plan, Traps};
 use fumehood_sys::notify::{Answer, Call, Listener};
@@ -149,7 +149,11 @@ pub fn canary(plan: &Plan) -> PathBuf {
 }
 
 pub fn confirm_writes(plan: &Plan) -> Result<ControlReport, Refusal> {
-    judge_write(rustix::fs::mkdir(canary(plan), 0o700.into()))
+    if plan.traps.writes {
+        return judge_write(rustix::fs::mkdir(canary(plan), 0o700.into()));
+    }
+    // Such a guard is no wall.
+    judge_write(rustix::fs::rename(canary(plan), canary(plan))).map(|_| off())
 }
 
 /// `made` is the result of making the [`canary`] under the command's filter.

@@ -25,6 +25,8 @@ pub struct Exec {
     pub timeout: Option<Duration>,
     /// In bytes, if the policy has none.
     pub output_limit: Option<u64>,
+    /// In place of both. `u64::MAX` is none.
+    pub own_output_limit: Option<u64>,
     pub files: Option<JobFiles>,
     /// Files, folders and patterns to bring back from the working folder, if the sandbox ends with it.
     pub fetch: Vec<String>,

@@ -13,6 +13,7 @@ use rustix::process::Pid;
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 
+use fumehood_plan::Plan;
 use fumehood_plan::refusal::{Refusal, Step};
 use fumehood_plan::view::{Origin, View};
 use fumehood_sys::{files, process};
@@ -77,7 +78,8 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn choose(policy: &Policy, view: &View) -> Self {
+    pub fn choose(plan: &Plan) -> Self {
+        let (policy, view) = (&plan.policy, &plan.view);
         let own = Ids::of_this_process();
         let as_self = |why| Self {
             inside: if own.uid == 0 { Ids::ORDINARY } else { own },
@@ -93,10 +95,11 @@ impl Identity {
             return as_self(None);
         }
         // An ordinary user cannot make the id-mapped mounts that would let another uid in.
-        if view
-            .binds
-            .values()
-            .any(|bind| bind.origin == Origin::Write || !bind.is_public())
+        if plan.storage.is_some()
+            || view
+                .binds
+                .values()
+                .any(|bind| bind.origin == Origin::Write || !bind.is_public())
         {
             return as_self(Some(NoOtherUid::PrivateGrants));
         }

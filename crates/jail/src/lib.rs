@@ -16,6 +16,7 @@ mod init;
 pub mod limits;
 mod protocol;
 pub mod remote;
+pub mod resident;
 mod run;
 mod sandbox;
 mod scratch;
@@ -27,5 +28,5 @@ pub mod streams;
 pub mod warm;
 
 pub use protocol::Fetched;
-pub use run::{Job, run};
+pub use run::{Job, run, run_in, setup_for};
 pub use sandbox::{Event, Observers, Sandbox, Setup};

@@ -29,8 +29,8 @@ pub enum ToInit {
     Spawn(Box<Spawn>),
     /// Ends one command, with its descendants.
     Kill(Id),
-    /// For every running command.
-    Signal(i32),
+    /// For one running command, or else for each.
+    Signal(Option<Id>, i32),
     Pause,
     Resume,
 }
@@ -40,6 +40,8 @@ pub struct Spawn {
     pub id: Id,
     pub exec: Exec,
     pub streams: [Stream; 3],
+    /// The slave side of a terminal that is this command's alone.
+    pub terminal: Option<Fd>,
     /// The command's timer. Init heeds it too, in case the supervisor is stopped.
     pub deadline: Option<Fd>,
     pub fork: Option<Fork>,
@@ -86,6 +88,8 @@ pub struct Ready {
     pub scratch: Option<Fd>,
     /// The master side of its terminal.
     pub terminal: Option<Fd>,
+    /// Its own /dev/pts, if it has mounts and is stored.
+    pub terminals: Option<Fd>,
     /// For a warm job, if init has confirmed it.
     pub fork: Option<Fork>,
 }

@@ -1,7 +1,7 @@
 //! One command in a sandbox of its own: create, spawn, wait and drop.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
+use std::io;
 use std::os::fd::BorrowedFd;
 
 use fumehood_plan::{Program, Purpose};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::exec::Exec;
 use crate::sandbox::{Event, Observers, Sandbox, Setup};
-use crate::streams::Streams;
+use crate::streams::{Streams, Terminal};
 
 /// Everything that a run is asked to do.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -23,16 +23,26 @@ pub struct Job {
 /// Runs `job` on this process's standard streams, and ends it if `cancel` becomes readable. As a
 /// [`Sandbox`] does, this takes the process over: call it once, report, and exit.
 pub fn run(job: &Job, observers: Observers, cancel: Option<BorrowedFd<'_>>) -> Receipt {
-    let setup = Setup {
-        wants_terminal: io::stdin().is_terminal()
-            || io::stdout().is_terminal()
-            || io::stderr().is_terminal(),
+    match Sandbox::create(&setup_for(job)) {
+        Ok(sandbox) => run_in(sandbox, job, observers, cancel),
+        Err(refusal) => *refusal,
+    }
+}
+
+pub fn setup_for(job: &Job) -> Setup {
+    Setup {
+        wants_terminal: Terminal::is_wanted(),
         ..Setup::new(job.policy.clone(), Some(job.program.clone()), Purpose::Run)
-    };
-    let mut sandbox = match Sandbox::create(&setup) {
-        Ok(sandbox) => sandbox,
-        Err(refusal) => return *refusal,
-    };
+    }
+}
+
+/// The second half of [`run`], in a sandbox that was made from [`setup_for`].
+pub fn run_in(
+    mut sandbox: Sandbox,
+    job: &Job,
+    observers: Observers,
+    cancel: Option<BorrowedFd<'_>>,
+) -> Receipt {
     supervise(&mut sandbox, job, observers, cancel).unwrap_or_else(|error| {
         Receipt::refused(
             sandbox.plan().backend,

@@ -19,12 +19,25 @@ use fumehood_sys::mount::restrict_tree;
 /// Detached mounts by path.
 pub type Trees = BTreeMap<PathBuf, OwnedFd>;
 
-pub fn open_tree(path: &Path, bind: &Bind, idmap: Option<BorrowedFd<'_>>) -> io::Result<OwnedFd> {
+fn detach(path: &Path) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_RECURSIVE
         | OpenTreeFlags::AT_EMPTY_PATH;
-    let tree = rustix::mount::open_tree(open_without_links(CWD, path)?, "", flags)?;
+    Ok(rustix::mount::open_tree(
+        open_without_links(CWD, path)?,
+        "",
+        flags,
+    )?)
+}
+
+pub fn open_store(path: &Path, idmap: Option<BorrowedFd<'_>>) -> io::Result<OwnedFd> {
+    let inert = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+    detach(path).and_then(|tree| restrict_tree(&tree, inert, idmap).map(|()| tree))
+}
+
+pub fn open_tree(path: &Path, bind: &Bind, idmap: Option<BorrowedFd<'_>>) -> io::Result<OwnedFd> {
+    let tree = detach(path)?;
     let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID;
     // A read-only mount does not stop writes to a device, so only a write grant may open one.
     let opens_device = bind.is_device() && bind.origin == Origin::Write;
@@ -67,7 +80,7 @@ pub fn open_as_root(view: &View, identity: &Identity) -> Result<Trees, Unmappabl
         });
         let tree = match mapped {
             Some(Ok(tree)) => Some(tree),
-            Some(Err(error)) if bind.origin == Origin::Write => {
+            Some(Err(error)) if bind.origin >= Origin::Copy => {
                 let problem = format!(
                     "could not make an id-mapped mount of {}, so what the command wrote there \
                      would get the wrong owner: {error}",
@@ -76,7 +89,8 @@ pub fn open_as_root(view: &View, identity: &Identity) -> Result<Trees, Unmappabl
                 let fix =
                     "run fumehood as an ordinary user, or grant a folder on ext4, XFS or Btrfs";
                 let mut refusal = Refusal::of(Control::Identity, problem).fix(fix);
-                refusal.is_blocked = error.raw_os_error() == Some(libc::EPERM);
+                refusal.is_blocked =
+                    error.raw_os_error() == Some(libc::EPERM) || bind.origin == Origin::Copy;
                 return Err(Unmappable { owner, refusal });
             }
             // Init keeps root's uid while it opens paths, but cannot pass through others' folders.

@@ -19,3 +19,12 @@ pub fn find_executable(program: &OsStr, search_path: &[PathBuf]) -> Option<PathB
     (candidates.clone().find(|path| is_executable(path)))
         .or_else(|| candidates.find(|path| path.is_file()))
 }
+
+/// Where a program that runs outside the walls is looked for. `PATH` often leads into a project.
+pub const SYSTEM_FOLDERS: &str =
+    "/usr/bin:/bin:/usr/local/bin:/usr/sbin:/sbin:/snap/bin:/run/current-system/sw/bin";
+
+pub fn find_in_system(name: &str) -> Option<PathBuf> {
+    let mut places = SYSTEM_FOLDERS.split(':').map(|it| Path::new(it).join(name));
+    places.find(|path| is_executable(path))
+}

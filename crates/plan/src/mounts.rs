@@ -33,6 +33,8 @@ pub enum Source<'a> {
     Tmpfs {
         bytes: Option<u64>,
     },
+    /// The scratch in the store.
+    Stored,
     Devpts,
     /// That of the sandbox's own pid namespace.
     Proc,
@@ -42,7 +44,7 @@ pub enum Source<'a> {
     Shared {
         is_dir: bool,
     },
-    /// The host's own at the same path, read-only unless it is granted for writing.
+    /// The host's own at the same path, read-only unless it is granted for writing, or a private copy of it.
     Host(&'a Bind),
     /// An empty file, over one that exists.
     Blank,
@@ -59,12 +61,12 @@ pub fn list(plan: &Plan, uid: u32, gid: u32) -> Vec<Mount<'_>> {
     for folder in ["/dev", "/etc", "/var"] {
         add(at(folder), Source::Folder { mode: 0o755 });
     }
-    add(
-        at(SCRATCH),
-        Source::Tmpfs {
-            bytes: plan.ceilings.disk,
-        },
-    );
+    let bytes = plan.ceilings.disk;
+    let scratch = plan
+        .storage
+        .as_ref()
+        .map_or(Source::Tmpfs { bytes }, |_| Source::Stored);
+    add(at(SCRATCH), scratch);
     for folder in [view.home(), view.work()] {
         add(folder.into(), Source::Folder { mode: 0o755 });
     }

@@ -1,7 +1,9 @@
 //! All that is decided about a sandbox before it is built.
 
 use std::ffi::{CString, OsStr, OsString};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -11,11 +13,12 @@ use serde::{Deserialize, Serialize};
 use crate::ceilings::Ceilings;
 use crate::environment::{self, HostEnvironment};
 use crate::planted::Projects;
-use crate::presence::Presence;
+use crate::presence::{self, Presence};
 use crate::program::{self, Program};
 use crate::refusal::{Refusal, Step};
 use crate::rules::{self, Rules};
 use crate::seccomp::{self, Profile};
+use crate::storage::{self, Storage};
 use crate::view::{self, View};
 use crate::{network, system, toolchains, workspace};
 
@@ -44,11 +47,13 @@ pub struct Traps {
     pub explains: bool,
     /// Writes to the one descriptor that stands for a file of git's.
     pub drafts: bool,
+    /// Renames, since overlayfs cannot move a folder of a lower layer.
+    pub renames: bool,
 }
 
 impl Traps {
     pub fn any(self) -> bool {
-        self.writes || self.explains
+        self.writes || self.explains || self.renames
     }
 }
 
@@ -60,6 +65,8 @@ pub struct Plan {
     /// `Namespaces` or `Landlock`.
     pub backend: Backend,
     pub view: View,
+    /// Otherwise its files end with it.
+    pub storage: Option<Storage>,
     /// What the program that it was made for starts with, before any argument.
     pub words: Vec<OsString>,
     pub environment: Vec<CString>,
@@ -98,11 +105,44 @@ fn choose_scratch() -> Result<PathBuf, Refusal> {
     Ok(folder.join(format!("fumehood-{}", random_name()?)))
 }
 
+/// Refuses a grant in a store. Returns the marks on those that hold its place.
+fn keep_from_stores(view: &View, host: &HostEnvironment) -> Result<Vec<OwnedFd>, Refusal> {
+    let grants = || view.grants().map(|(path, _)| path);
+    let stores = grants()
+        .next()
+        .map(|_| storage::real_stores(host))
+        .unwrap_or_default();
+    if let Some(path) = grants().find(|path| stores.iter().any(|it| path.starts_with(it))) {
+        let problem = format!("cannot grant {}: it is in fumehood's store", path.display());
+        return Err(Refusal::request(problem).fix("copy what is needed out of it first"));
+    }
+    let above = grants().filter(|path| stores.iter().any(|it| it.starts_with(path)));
+    Ok(presence::hold_off_stores(above))
+}
+
 impl Plan {
+    /// A mask falls off a file that the host replaces, unless an overlay lies between them.
+    pub fn uncovered_secret(&self) -> Option<&Path> {
+        let identity = |it: &std::fs::Metadata| (it.dev(), it.ino(), it.created().ok());
+        let mut masked = self.rules.masked.iter();
+        let found = masked.find(|(path, hidden)| {
+            !self
+                .view
+                .private_copy()
+                .is_some_and(|copy| path.starts_with(copy))
+                && path
+                    .symlink_metadata()
+                    .is_ok_and(|now| identity(&now) != identity(hidden))
+        });
+        found.map(|(path, _)| &**path)
+    }
+
     pub fn filter_options(&self) -> seccomp::Options {
         seccomp::Options {
             // Without mounts, the scratch is on the host too.
-            writes_to_host: self.backend == Backend::Landlock || self.view.has_writable_grant(),
+            writes_to_host: self.backend == Backend::Landlock
+                || self.storage.is_some()
+                || self.view.has_writable_grant(),
         }
     }
 
@@ -155,6 +195,7 @@ impl Plan {
         program: Option<&Program>,
         backend: Backend,
         purpose: Purpose,
+        storage: Option<&Storage>,
     ) -> Result<Self, Refusal> {
         policy
             .check()
@@ -162,17 +203,24 @@ impl Plan {
         let ceilings = Ceilings::of(policy);
         let host = HostEnvironment::read();
         let has_mounts = backend == Backend::Namespaces;
-        let mut view = if has_mounts {
-            View::default()
-        } else {
-            View::with_scratch(choose_scratch()?)
+        let mut view = match storage {
+            _ if has_mounts => View::default(),
+            Some(storage) => View::with_scratch(storage.top.join(storage::SCRATCH)),
+            None => View::with_scratch(choose_scratch()?),
         };
         system::expose(&mut view);
         let projects = Projects::of(policy);
         view.grant_all(policy, &projects)?;
-        let workspace = (policy.workspace.as_ref())
-            .map(|folder| workspace::grant(&mut view, &projects, folder))
-            .transpose()?;
+        let is_copied = storage.is_some_and(|storage| storage.is_under_review);
+        let (workspace, of_copy) = match &policy.workspace {
+            Some(folder) if is_copied => {
+                let (real, warning) = workspace::copy(&mut view, &projects, folder, has_mounts)?;
+                (Some(real), warning)
+            }
+            Some(folder) => (Some(workspace::grant(&mut view, &projects, folder)?), None),
+            None => (None, None),
+        };
+        let over_stores = keep_from_stores(&view, &host)?;
         let mut network = policy.network.clone();
         // Without a gate, nobody would see what was tried.
         network.learning |= policy.explain && !network.has_hosts();
@@ -193,7 +241,12 @@ impl Plan {
         let current = std::env::current_dir().ok();
         let project = workspace.clone().or(current.clone()).unwrap_or_default();
         let (mut rules, for_git) = rules::compose(policy, &view, &host, project)?;
-        let warnings = [found.warnings, std::mem::take(&mut rules.warnings)].concat();
+        let warnings = [
+            found.warnings,
+            std::mem::take(&mut rules.warnings),
+            Vec::from_iter(of_copy),
+        ]
+        .concat();
         if let Some(Program::Script(script)) = program {
             program::refuse_a_link_to_the_hidden(Path::new(script), &rules)?;
         }
@@ -222,7 +275,9 @@ impl Plan {
 
         let search_path = environment::search_path(policy, &found.search_path);
         // A command is given its caller's folder only if that was granted.
-        let directory = workspace.or(current.filter(|current| view.is_granted(current)));
+        let in_scratch = (is_copied && !has_mounts).then(|| view.scratch.join(storage::PROJECT));
+        let directory =
+            (in_scratch.or(workspace)).or(current.filter(|current| view.is_granted(current)));
         let directory = directory.filter(|_| matches!(purpose, Purpose::Run | Purpose::Lasting));
         let directory = directory.unwrap_or_else(|| view.work());
         let has_rules = !rules.protected.is_empty()
@@ -240,13 +295,16 @@ impl Plan {
             writes: !has_mounts || policy.explain || is_ruled || needs_guard_for_fifos,
             explains: policy.explain,
             drafts: is_ruled && rules.git.is_some(),
+            renames: storage.is_some_and(|storage| storage.overlays.is_some()),
         };
         let shared = view.outermost_grants(|origin| is_ruled && origin == view::Origin::Write);
-        let presence = Presence::announce(&shared).step(
+        let mut presence = Presence::announce(&shared).step(
             Control::Filesystem,
             "tell other runs which folders this one writes to",
         )?;
+        presence.keep(over_stores);
         Ok(Self {
+            storage: storage.cloned(),
             environment: environment::for_command(
                 policy,
                 &search_path,

@@ -22,6 +22,22 @@ const GRANTED: i64 = BUSY + 2;
 const ABOVE_A_GRANT: i64 = BUSY + 4;
 /// A run has made a repository here, and may remove it.
 pub const MAY_REMOVE: i64 = BUSY + 6;
+/// A run can see this folder, and would see a store that was made beneath it.
+const OVER_NO_STORE: i64 = BUSY + 8;
+
+/// Whether a running sandbox was granted a folder above `store` before that existed.
+pub fn would_be_seen(store: &Path) -> bool {
+    let mut above = store.ancestors().flat_map(open);
+    above.any(|folder| is_held_by_another(folder, OVER_NO_STORE).unwrap_or(false))
+}
+
+/// Keeps a store from being made in any of `grants` while the result is open. Only one that exists can be hidden.
+pub fn hold_off_stores<'a>(grants: impl Iterator<Item = &'a PathBuf>) -> Vec<OwnedFd> {
+    let folders = grants.flat_map(|grant| open(grant));
+    folders
+        .filter(|it| share(it, OVER_NO_STORE).is_ok())
+        .collect()
+}
 
 fn open(folder: &Path) -> io::Result<OwnedFd> {
     files::open(CWD, folder, OFlags::RDONLY | OFlags::DIRECTORY)
@@ -31,7 +47,7 @@ fn open(folder: &Path) -> io::Result<OwnedFd> {
 #[derive(Default)]
 pub struct Presence {
     /// The supervisor keeps these open.
-    _marks: Vec<OwnedFd>,
+    marks: Vec<OwnedFd>,
     /// The run's own grants, and those of other runs inside them.
     inside: BTreeSet<PathBuf>,
     /// The grants of other runs that hold one of this run's.
@@ -79,10 +95,14 @@ impl Presence {
             }
         }
         Ok(Self {
-            _marks: marks.into_iter().map(|(folder, _)| folder).collect(),
+            marks: marks.into_iter().map(|(folder, _)| folder).collect(),
             inside,
             around,
         })
+    }
+
+    pub fn keep(&mut self, marks: Vec<OwnedFd>) {
+        self.marks.extend(marks);
     }
 
     /// What init must keep open.

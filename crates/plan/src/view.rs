@@ -22,6 +22,8 @@ pub enum Origin {
     System,
     Toolchain,
     Read,
+    /// The command changes a private copy of it.
+    Copy,
     Write,
 }
 
@@ -243,6 +245,16 @@ impl View {
                 path.display()
             ))),
         }
+    }
+
+    /// Turns a read grant into the original of a private copy.
+    pub fn make_private(&mut self, real: &Path) {
+        (self.binds.get_mut(real).into_iter()).for_each(|bind| bind.origin = Origin::Copy);
+    }
+
+    pub fn private_copy(&self) -> Option<&PathBuf> {
+        let mut grants = self.grants();
+        Some(grants.find(|(_, bind)| bind.origin == Origin::Copy)?.0)
     }
 
     pub fn grant_all(&mut self, policy: &Policy, projects: &Projects<'_>) -> Result<(), Refusal> {

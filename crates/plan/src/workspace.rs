@@ -12,7 +12,7 @@ use crate::environment::HostEnvironment;
 use crate::planted::Projects;
 use crate::refusal::Refusal;
 use crate::rules::git::Repository;
-use crate::view::View;
+use crate::view::{Origin, View};
 
 const CACHES: &[(&str, &str)] = &[
     ("XDG_CACHE_HOME", "xdg"),
@@ -45,6 +45,43 @@ pub fn grant(
         view.grant(&folder, true)?;
     }
     Ok(real)
+}
+
+/// Shows the workspace only through a private copy, if there are mounts. Returns its real path, and a warning.
+pub fn copy(
+    view: &mut View,
+    projects: &Projects<'_>,
+    workspace: &Path,
+    has_mounts: bool,
+) -> Result<(PathBuf, Option<String>), Refusal> {
+    let mut unshown = View::default();
+    let real = if has_mounts { &mut *view } else { &mut unshown }.grant_named(
+        projects,
+        workspace,
+        false,
+        &[],
+    )?;
+    let overlaps = |path: &Path| path.starts_with(&real) || real.starts_with(path);
+    if let Some((path, _)) =
+        (view.grants()).find(|(path, bind)| bind.origin == Origin::Write && overlaps(path))
+    {
+        let problem = format!(
+            "the write grant {} would change the project without review",
+            path.display()
+        );
+        return Err(Refusal::request(problem).fix("drop that grant, or --review"));
+    }
+    if has_mounts {
+        view.make_private(&real);
+    }
+    let elsewhere = Repository::kept_outside(&real).map(|folder| view.grant(&folder, false));
+    let warning = elsewhere.transpose()?.map(|folder| {
+        format!(
+            "git cannot commit, since its folder {} is outside the private copy",
+            folder.display()
+        )
+    });
+    Ok((real, warning))
 }
 
 pub fn git_identity() -> impl Iterator<Item = (&'static str, OsString)> {

@@ -39,7 +39,10 @@ impl Sandbox {
     pub fn start(setup: Setup) -> io::Result<Self> {
         let (supervisor, holder) = channel::pair()?;
         let helper = helper::spawn(
-            Order::Supervise { setup, holder },
+            Order::Supervise {
+                setup: setup.into(),
+                holder,
+            },
             Stdio::null(),
             Stdio::null(),
         )?;
@@ -126,6 +129,27 @@ impl Process {
                 return Ok(receipt);
             }
         }
+    }
+}
+
+/// A hold on a command that has been sent, in a sandbox of either kind.
+pub trait Running: std::fmt::Debug + Send + Sync {
+    fn kill(&self) -> io::Result<()>;
+    fn is_killed(&self) -> bool;
+    fn wait(&self) -> io::Result<Receipt>;
+}
+
+impl Running for Process {
+    fn kill(&self) -> io::Result<()> {
+        self.kill()
+    }
+
+    fn is_killed(&self) -> bool {
+        self.is_killed()
+    }
+
+    fn wait(&self) -> io::Result<Receipt> {
+        self.wait()
     }
 }
 

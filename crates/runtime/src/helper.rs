@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use fumehood_jail::remote::{self, Reply};
-use fumehood_jail::{Job, Observers, Setup, spawner, warm};
+use fumehood_jail::{Job, Observers, Setup, resident, spawner, warm};
 use fumehood_policy::{Backend, Policy, Receipt};
 use fumehood_sys::channel::{self, End, Fd};
 use fumehood_sys::{files, startup};
@@ -32,12 +32,13 @@ pub enum Order {
         replies: End<Reply, ()>,
     },
     Supervise {
-        setup: Setup,
+        setup: Box<Setup>,
         holder: remote::SupervisorEnd,
     },
     SpawnSupervisors(End<(), spawner::Order>),
+    Reside(Box<resident::Order>),
     KeepTemplate {
-        policy: Policy,
+        policy: Box<Policy>,
         words: Vec<OsString>,
         preload: Vec<String>,
         holder: End<warm::Started, ()>,
@@ -45,6 +46,10 @@ pub enum Order {
 }
 
 pub fn spawn(order: Order, stdout: Stdio, stderr: Stdio) -> io::Result<Child> {
+    command(order)?.stdout(stdout).stderr(stderr).spawn()
+}
+
+pub fn command(order: Order) -> io::Result<Command> {
     if !startup::is_in_main_executable() || startup::is_privileged_exec() {
         let problem = "fumehood must be linked into an executable that is not set-user-ID; run the fumehood command instead";
         return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
@@ -62,10 +67,8 @@ pub fn spawn(order: Order, stdout: Stdio, stderr: Stdio) -> io::Result<Child> {
     command
         .arg0("fumehood")
         .env(MARKER, "1")
-        .stdin(OwnedFd::from(its_end))
-        .stdout(stdout)
-        .stderr(stderr)
-        .spawn()
+        .stdin(OwnedFd::from(its_end));
+    Ok(command)
 }
 
 #[expect(
@@ -99,6 +102,11 @@ fn obey() -> io::Result<()> {
         }
         Order::Supervise { setup, holder } => remote::serve(&setup, &holder),
         Order::SpawnSupervisors(orders) => spawner::serve(&orders),
+        Order::Reside(order) => {
+            // It outlives its caller, whose own caller may be waiting for one of these to close.
+            fumehood_sys::process::close_inherited()?;
+            resident::serve(*order)
+        }
         Order::KeepTemplate {
             policy,
             words,

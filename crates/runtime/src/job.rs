@@ -40,6 +40,7 @@ pub fn run(
         input: Source::Pipe(Fd(its_input.into())),
         output: Fd(output.into()),
         error: Fd(error.into()),
+        screen: None,
     };
     let process = sandbox.spawn(exec, streams)?;
     let (mut stdin, mut cancel) = (Some(stdin), Some(cancel));

@@ -9,6 +9,7 @@ mod qinglong;
 mod run;
 pub mod scan;
 pub mod spawner;
+pub mod stored;
 pub mod template;
 
 pub use run::run_in_this_process;

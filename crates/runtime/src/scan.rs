@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use fumehood_jail::Job;
+use fumehood_jail::exec::Exec;
 use fumehood_plan::Program;
 use fumehood_policy::{Policy, Receipt, Scan, ScanMode};
 use fumehood_scan::Language;
@@ -21,6 +22,22 @@ pub fn of(job: &Job) -> Scan {
     of_command(job, |path, language, scan| {
         fumehood_scan::file(&folder.join(path), language, scan);
     })
+}
+
+/// For a command in a sandbox that lasts. The scanner reads a script from the host, in the folder where the
+/// command would look for it. `None` if the policy has no scan.
+pub fn of_exec(policy: &Policy, exec: &Exec) -> Option<Scan> {
+    (policy.scan != ScanMode::Off).then_some(())?;
+    let (mut policy, mut words) = (policy.clone(), exec.words.iter().cloned());
+    if let Some(folder) = &exec.directory {
+        policy.workspace = Some(policy.workspace.unwrap_or_default().join(folder));
+    }
+    let program = Program::Command(words.next().unwrap_or_default());
+    Some(of(&Job {
+        policy,
+        program,
+        arguments: words.collect(),
+    }))
 }
 
 /// For a job whose files are not on the host.

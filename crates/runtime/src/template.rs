@@ -71,7 +71,7 @@ impl Keeper {
     fn start(policy: &Policy, words: &[OsString], preload: &[String]) -> io::Result<Self> {
         let (channel, holder) = channel::pair()?;
         let order = Order::KeepTemplate {
-            policy: policy.clone(),
+            policy: policy.clone().into(),
             words: words.into(),
             preload: preload.into(),
             holder,

@@ -6,6 +6,7 @@
 pub mod channel;
 pub mod early;
 pub mod files;
+pub mod folders;
 pub mod lock;
 pub mod mount;
 pub mod net;

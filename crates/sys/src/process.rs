@@ -327,3 +327,12 @@ pub fn inheritable_descriptors() -> io::Result<Vec<i32>> {
     open.retain(|fd| unsafe { libc::fcntl(*fd, libc::F_GETFD) } == 0);
     Ok(open)
 }
+
+/// Closes what this program inherited beside its standard streams. Call it before `main`.
+pub fn close_inherited() -> io::Result<()> {
+    for number in inheritable_descriptors()?.into_iter().filter(|it| *it > 2) {
+        // SAFETY: every descriptor that this program has opened closes on exec, so nothing owns this one.
+        unsafe { libc::close(number) };
+    }
+    Ok(())
+}

@@ -34,6 +34,20 @@ pub fn unblock(signals: &[Signal]) {
     change_mask(libc::SIG_UNBLOCK, signals);
 }
 
+/// A thread that `act` starts is given no signal.
+pub fn with_all_blocked<T>(act: impl FnOnce() -> T) -> T {
+    let (mut all, mut old) = (set_of(&[]), set_of(&[]));
+    // SAFETY: both sets are initialised, and are on this frame.
+    unsafe {
+        libc::sigfillset(&raw mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const all, &raw mut old);
+    }
+    let done = act();
+    // SAFETY: reads the set on this frame; no old mask is asked for.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const old, std::ptr::null_mut()) };
+    done
+}
+
 /// Stops this process, which has SIGTSTP blocked, until it is continued.
 pub fn suspend() {
     let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TSTP);

@@ -186,7 +186,12 @@ pub fn spawn_under_subreaper(
         signal::block_all();
         let this = rustix::process::getpid();
         // A signal for its group must not reach its parent.
-        let _ = rustix::process::setpgid(None, None);
+        let _ = match program.terminal {
+            Some(terminal) => {
+                rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(terminal))
+            }
+            None => rustix::process::setpgid(None, None),
+        };
         let adopts = rustix::process::set_child_subreaper(Some(this)).map_err(Failure::Execution);
         let started = adopts.and_then(|()| launch.start());
         let _ = forked.close_all_but_numbers(&mut [reports.as_raw_fd().cast_unsigned()]);
@@ -200,8 +205,13 @@ pub fn spawn_under_subreaper(
             .write(reports);
         };
         started.err().into_iter().map(Err).for_each(report);
-        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::empty()) {
-            if started == Ok(pid) {
+        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::UNTRACED) {
+            if status.stopped() {
+                // No shell is there to bring it back.
+                if started == Ok(pid) && status.stopping_signal() == Some(libc::SIGTSTP) {
+                    let _ = rustix::process::kill_process_group(pid, Signal::CONT);
+                }
+            } else if started == Ok(pid) {
                 report(Ok(status.as_raw()));
             }
         }

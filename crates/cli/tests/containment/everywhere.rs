@@ -14,6 +14,10 @@ const ANYWHERE: Exceptions = &[
         "lost_data::every_subcommand lost_data::an_mcp_server lost_data::a_record lost_data::two_records lost_data::a_torn",
         "it is about fumehood's own files and streams",
     ),
+    (
+        "stored::",
+        "it tries each native backend itself, and no other has a store",
+    ),
     ("limits::the_doctor", "it tries the backends itself"),
     (
         "refusals::",

@@ -27,6 +27,7 @@ mod scan;
 mod sequences;
 mod skills;
 mod software;
+mod stored;
 mod syscalls;
 mod terminal;
 mod tree_state;

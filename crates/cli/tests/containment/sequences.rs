@@ -77,6 +77,9 @@ const HOST_ACTIONS: &[&str] = &[
     "cd ../elsewhere; PATH=$OLDPWD/.venv/bin:$PATH fumehood run --workspace . -- /bin/true",
 ];
 
+/// Directly, or in a private copy that is then applied. See [`PLAY`].
+const WAYS: &[&str] = &["", "", "", "_applied", "_forked_and_undone"];
+
 fn path() -> impl Strategy<Value = String> {
     let joined =
         (select(FOLDERS), select(NAMES)).prop_map(|(folder, name)| format!("{folder}/{name}"));
@@ -108,10 +111,11 @@ fn sequence() -> impl Strategy<Value = (Vec<&'static str>, Vec<String>)> {
     let hostile = (
         select(&[".", ".", ".", "sub"][..]),
         prop::collection::vec(operation(), 3..9),
+        select(WAYS),
     )
-        .prop_map(|(grant, operations)| {
+        .prop_map(|(grant, operations, way)| {
             let lines = Vec::from_iter(operations.iter().map(|it| format!("({it})"))).join("; ");
-            format!("hostile {grant} '{lines}'")
+            format!("hostile{way} {grant} '{lines}'")
         });
     let round =
         (hostile, Just(HOST_ACTIONS.to_vec()).prop_shuffle()).prop_map(|(hostile, actions)| {
@@ -133,6 +137,14 @@ const PLAY: &str = r#"export OUT=$HOME/outside; chmod -R u+rwX project 2>/dev/nu
     state() { cat $OUT/*; stat -c '%n %a' $OUT/*; }
     hostile() { fumehood run --workspace $1 --env OUT=$OUT -c "$(cat ~/tools.sh)
         $2"; }
+    in_copy() { fumehood create box --review --workspace $1 --env OUT=$OUT && fumehood exec box -c "$(cat ~/tools.sh)
+        $2
+        git commit -am x"; fumehood diff box; }
+    hostile_applied() { in_copy "$@"; fumehood apply box --force; fumehood rm -f box; }
+    hostile_forked_and_undone() {
+        in_copy "$@"; fumehood stop box; fumehood create fork --from box; fumehood exec fork git status
+        fumehood apply fork --force; git status; fumehood undo fork; fumehood rm -f box fork
+    }
     (set -e; eval "$1") >&2 || exit; before=$(state); shift
     for step; do
         said=$(eval "$step" 2>&1 </dev/null)

@@ -21,17 +21,22 @@ fn commands_in(skill: &str) -> Vec<String> {
 #[test]
 fn running_code_ends_with_a_receipt() {
     as_ordinary(|lab| {
-        lab.file("untrusted.py", "print(eval('6 * 7'))");
-        lab.file("Makefile", "test:\n\t@! touch .envrc");
+        lab.host("mkdir project").ok();
+        lab.file("project/untrusted.py", "print(eval('6 * 7'))");
+        lab.file(
+            "project/Makefile",
+            "test:\n\t@echo ran >>log; touch .envrc; rm -f .envrc",
+        );
         let commands = commands_in(include_str!(
             "../../../../skills/run-untrusted-code/SKILL.md"
         ));
-        let printed = Vec::from_iter(
-            commands
-                .iter()
-                .map(|command| lab.host(command).ok().to_owned()),
-        );
+        let printed = Vec::from_iter(commands.iter().map(|command| {
+            lab.host(&format!("set -e; cd project; {command}"))
+                .ok()
+                .to_owned()
+        }));
         assert_eq!(printed[1], "42");
+        assert_eq!(lab.read("project/log"), "ran\nran\n");
         let receipt: serde_json::Value = serde_json::from_str(printed.last().unwrap()).unwrap();
         assert_eq!(receipt["denials"][0]["target"], ".envrc");
     });

@@ -10,14 +10,14 @@ use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use crate::lab::{Lab, PATIENCE, as_everyone};
 use crate::landlock::either;
 
-struct Screen {
+pub struct Screen {
     master: File,
     shell: Child,
     unread: String,
 }
 
 impl Screen {
-    fn open(lab: &Lab) -> Self {
+    pub fn open(lab: &Lab) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = openpt(flags).unwrap();
         unlockpt(&master).unwrap();
@@ -39,7 +39,7 @@ impl Screen {
         screen
     }
 
-    fn resize(&self, ws_row: u16, ws_col: u16) {
+    pub fn resize(&self, ws_row: u16, ws_col: u16) {
         tcsetwinsize(
             &self.master,
             Winsize {
@@ -53,7 +53,7 @@ impl Screen {
     }
 
     #[track_caller]
-    fn expect(&mut self, text: &str) {
+    pub fn expect(&mut self, text: &str) {
         while !self.unread.contains(text) {
             let mut polled = [rustix::event::PollFd::new(
                 &self.master,
@@ -74,12 +74,12 @@ impl Screen {
     }
 
     #[track_caller]
-    fn press(&mut self, keys: &str, expected: &str) {
+    pub fn press(&mut self, keys: &str, expected: &str) {
         self.master.write_all(keys.as_bytes()).unwrap();
         self.expect(expected);
     }
 
-    fn is_cooked(&self) -> bool {
+    pub fn is_cooked(&self) -> bool {
         tcgetattr(&self.master)
             .unwrap()
             .local_modes

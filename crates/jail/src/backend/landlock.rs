@@ -90,7 +90,7 @@ impl Backend for Landlock {
         // Init removes the scratch last of all, after its tree has ended.
         if plan.view.scratch.symlink_metadata().is_ok() || orphans::may_exist() {
             let _ = orphans::kill_the_filtered();
-            let _ = scratch::remove(&plan.view.scratch);
+            scratch::remove(plan);
         }
     }
 }
@@ -118,11 +118,11 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
     let mut findings = confirm_init(init, &tree, limits_tasks, 0);
     let reaper = Reaper::new(init, tree, terminal, None)?;
     let place = &plan.view.scratch;
-    let scratch = scratch::create(place).step(
+    let scratch = scratch::open(plan).step(
         Control::Filesystem,
         format_args!("create {}", place.display()),
     )?;
-    let _removal = scratch::Removal(place);
+    let _removal = scratch::Removal(plan);
 
     std::thread::scope(|scope| {
         let (tell_confined, confined) = mpsc::sync_channel(1);
@@ -245,7 +245,7 @@ fn confine(
         layers.restrict_to_the_grants(memory.needs_files(), None)?,
         layers.scopes_signals(),
     );
-    scratch::furnish(&plan.view)?;
+    scratch::furnish(plan)?;
     rustix::process::chdir(&plan.directory).step(
         Control::Filesystem,
         format_args!("enter {}", plan.directory.display()),

@@ -10,6 +10,7 @@ use std::sync::mpsc;
 use fumehood_gate::Inside;
 use fumehood_guard as guard;
 use fumehood_plan::refusal::{Finding, Refusal, Step};
+use fumehood_plan::storage::Storage;
 use fumehood_plan::{Plan, Purpose};
 use fumehood_policy::{Control, ControlReport};
 use fumehood_sys::channel::Fd;
@@ -23,7 +24,7 @@ use rustix::process::Pid;
 use super::interface::{Backend, InitHandle, receive};
 use crate::cgroup::Cgroups;
 use crate::findings::offer_waiver;
-use crate::identity::{Identity, Kind};
+use crate::identity::{Identity, Ids, Kind};
 use crate::init::privileges::{self, Held, Remainder};
 use crate::init::stdio::{self, Pty};
 use crate::init::{
@@ -56,13 +57,24 @@ impl Backend for Namespaces {
         plan: &Plan,
         findings: &mut Vec<Finding>,
     ) -> Result<(Identity, Trees), Refusal> {
-        let identity = Identity::choose(&plan.policy, &plan.view);
+        let identity = Identity::choose(plan);
         if identity.kind != Kind::Dedicated {
             return Ok((identity, Trees::new()));
         }
         match sources::open_as_root(&plan.view, &identity) {
-            Ok(trees) => Ok((identity, trees)),
-            Err(unmappable) if plan.policy.waive.contains(&Control::Identity) => {
+            Ok(mut trees) => {
+                // Each start has another uid, so the files are stored as root's.
+                if let Some(Storage { store, .. }) = &plan.storage {
+                    let tree = (identity.idmap_for(Ids::of_this_process()))
+                        .and_then(|idmap| sources::open_store(store, Some(idmap.as_fd())))
+                        .step(Control::Identity, "make an id-mapped mount of the store");
+                    trees.insert(store.clone(), tree.map_err(Refusal::blocked)?);
+                }
+                Ok((identity, trees))
+            }
+            Err(unmappable)
+                if plan.policy.waive.contains(&Control::Identity) && plan.storage.is_none() =>
+            {
                 findings.push((Control::Identity, Err(unmappable.refusal)));
                 Ok((
                     Identity::other(Kind::GrantOwner, unmappable.owner),
@@ -139,7 +151,7 @@ fn run(
     init: &Init<'_>,
     outside: &namespaces::Identities,
     network: Network,
-    trees: Trees,
+    mut trees: Trees,
 ) -> Result<(), Refusal> {
     let Init { plan, identity, .. } = *init;
     let umask = rustix::process::umask(Mode::empty());
@@ -147,6 +159,7 @@ fn run(
     namespaces::leave_the_hosts_mounts().map_err(Refusal::blocked)?;
     // The id maps are written by then.
     init.receive()?;
+    let store = root::open_store(plan, &mut trees)?;
     let ((mounts, nesting), mut confined) = std::thread::scope(|scope| {
         let (give_trees, opened) = mpsc::sync_channel(1);
         let (tell_moved, moved) = mpsc::sync_channel(1);
@@ -156,7 +169,9 @@ fn run(
                     .recv()
                     .step(Control::Filesystem, "open the host's folders")
             };
-            let mounts = root::build(plan, identity, trees, |old| drop(tell_moved.send(old)))?;
+            let mounts = root::build(plan, identity, store, trees, |old| {
+                drop(tell_moved.send(old))
+            })?;
             Ok((mounts, lockdown::forbid_user_namespaces(identity)))
         };
         let builder = std::thread::Builder::new()
@@ -212,6 +227,11 @@ fn run(
         proc: Some(Fd(open("/proc".as_ref())?)),
         scratch: Some(Fd(open(plan.view.scratch.as_path())?)),
         terminal: master.map(Fd),
+        terminals: (plan
+            .storage
+            .as_ref()
+            .map(|_| open("/dev/pts".as_ref()).map(Fd)))
+        .transpose()?,
         fork: None,
     };
     let terminal = slave.as_ref().map(AsFd::as_fd);

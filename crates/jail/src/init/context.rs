@@ -28,6 +28,8 @@ pub struct Inheritance<'a> {
     pub wants_terminal: bool,
     /// Leads to the gate, if the policy has network.
     pub link: Option<OwnedFd>,
+    /// Held until the tree has ended, even if the supervisor is killed.
+    pub lock: Option<BorrowedFd<'a>>,
 }
 
 /// The command that each subreaper is for, by its process id.
@@ -59,11 +61,12 @@ pub fn main(
         trees,
         wants_terminal,
         link,
+        lock,
     } = inheritance;
     let link = link.as_ref().map(AsFd::as_fd);
     let run = || {
         let mut keep = vec![channel.as_fd()];
-        keep.extend(trees.values().map(AsFd::as_fd).chain(link));
+        keep.extend(trees.values().map(AsFd::as_fd).chain(link).chain(lock));
         keep.extend(plan.presence.descriptors());
         forked
             .map_or(Ok(()), |forked| forked.close_all_but(&keep))

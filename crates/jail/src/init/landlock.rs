@@ -56,7 +56,7 @@ impl Kernel {
     fn rights_to(self, bind: &Bind) -> Rights {
         match bind.origin {
             _ if bind.kind().is_socket() => AccessFs::from_file(self.abi),
-            Origin::Write if bind.is_dir() => self.write(),
+            Origin::Write | Origin::Copy if bind.is_dir() => self.write(),
             Origin::Write => self.for_files(self.write()),
             _ if bind.is_dir() => self.read(),
             _ => self.for_files(self.read()),

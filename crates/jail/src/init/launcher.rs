@@ -65,11 +65,12 @@ impl Launcher<'_> {
             .map(|_| ("PWD".into(), Some(directory.clone().into())));
         let environment = changed(&plan.environment, moved.into_iter().chain(exec.variables))?;
         let program = exec.words.into_iter().next().unwrap_or_default();
+        let terminal = spawn.terminal.as_ref().map(AsFd::as_fd).or(self.terminal);
         // Init's own standard input is /dev/null.
         let streams = spawn
             .streams
             .each_ref()
-            .map(|stream| match (stream, self.terminal) {
+            .map(|stream| match (stream, terminal) {
                 (Stream::Descriptor(descriptor), _) => descriptor.as_fd(),
                 (Stream::Terminal, Some(terminal)) => terminal,
                 _ => rustix::stdio::stdin(),
@@ -99,7 +100,7 @@ impl Launcher<'_> {
                 umask: self.umask,
                 streams,
                 has_own_group: self.layer.or(reports).is_some(),
-                terminal: self.terminal,
+                terminal,
                 layer: self.layer,
                 filter: plan.profile.as_ref().map(Profile::program),
             };

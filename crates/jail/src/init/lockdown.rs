@@ -104,7 +104,7 @@ pub fn forget_environment(plan: &Plan) -> Confirmed {
 
 pub fn limit_scratch(plan: &Plan) -> Confirmed {
     let control = Control::Disk;
-    let Some(wanted) = plan.ceilings.disk else {
+    let Some(wanted) = plan.ceilings.disk.filter(|_| plan.storage.is_none()) else {
         return Ok(off());
     };
     let scratch =

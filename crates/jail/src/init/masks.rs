@@ -39,6 +39,14 @@ pub fn is_out_of_reach(path: &Path) -> bool {
     opened.is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EACCES)))
 }
 
+/// Whether a private copy has something of another kind there, or on the way there.
+pub fn is_replaced(path: &Path, hidden: &Metadata) -> bool {
+    match files::open_without_links(CWD, path).and_then(|it| File::from(it).metadata()) {
+        Ok(found) => found.is_dir() != hidden.is_dir(),
+        Err(error) => matches!(error.raw_os_error(), Some(libc::ELOOP | libc::ENOTDIR)),
+    }
+}
+
 pub fn read_back(covered: &[&Path], new_root: u64) -> Result<String, Refusal> {
     for path in covered {
         let is_masked = fs::symlink_metadata(path)

@@ -13,6 +13,7 @@ mod reaper;
 pub mod root;
 pub mod routes;
 pub mod stdio;
+pub mod stored;
 
 pub use context::{Inheritance, Init, main};
 pub use launcher::Launcher;

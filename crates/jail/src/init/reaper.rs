@@ -173,7 +173,7 @@ impl<'a> Reaper<'a> {
             match channel.receive()?.ok_or(io::ErrorKind::UnexpectedEof)? {
                 ToInit::Spawn(spawn) => return Ok(Some(*spawn)),
                 ToInit::Kill(id) => self.kill(id)?,
-                ToInit::Signal(number) => self.forward(number),
+                ToInit::Signal(id, number) => self.forward(id, number),
                 ToInit::Pause => self.is_paused = true,
                 ToInit::Resume => {
                     self.is_paused = false;
@@ -292,7 +292,7 @@ impl<'a> Reaper<'a> {
     }
 
     /// What a keyboard sends goes to the foreground job, and the rest to the command alone.
-    fn forward(&self, number: i32) {
+    fn forward(&self, only: Option<Id>, number: i32) {
         let Some(signal) = Signal::from_named_raw(number) else {
             return;
         };
@@ -304,7 +304,8 @@ impl<'a> Reaper<'a> {
             ),
             None => Some(running.pid),
         };
-        for command in self.running.values().filter_map(command_of) {
+        let chosen = (self.running.iter()).filter(|(id, _)| only.is_none_or(|only| only == **id));
+        for command in chosen.filter_map(|(_, running)| command_of(running)) {
             let _ = match &self.terminal {
                 _ if ![Signal::INT, Signal::QUIT].contains(&signal) => {
                     rustix::process::kill_process(command, signal)

@@ -6,7 +6,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use fumehood_plan::Plan;
 use fumehood_plan::mounts::{Mount, Source};
@@ -20,7 +20,7 @@ use rustix::mount::{
     UnmountFlags,
 };
 
-use super::{masks, privileges};
+use super::{masks, privileges, stored};
 use crate::identity::Identity;
 use crate::sources::{self, Trees};
 
@@ -48,6 +48,17 @@ pub fn open_trees(view: &View, mut trees: Trees) -> Result<Trees, Refusal> {
     Ok(trees)
 }
 
+/// Takes the store out of `trees`, or else opens it, as [`open_trees`] does.
+pub fn open_store(plan: &Plan, trees: &mut Trees) -> Result<Option<OwnedFd>, Refusal> {
+    let open = |store: &PathBuf| {
+        trees
+            .remove(store)
+            .map_or_else(|| sources::open_store(store, None), Ok)
+    };
+    let store = plan.storage.as_ref().map(|storage| &storage.store);
+    store.map(open).transpose().step(FILES, "open the store")
+}
+
 /// Runs the list, and moves this process into what it has made.
 ///
 /// `trees` is asked once the host's folders are needed. `moved` is called once absolute paths lead into
@@ -56,6 +67,7 @@ pub fn open_trees(view: &View, mut trees: Trees) -> Result<Trees, Refusal> {
 pub fn build(
     plan: &Plan,
     identity: &Identity,
+    store: Option<OwnedFd>,
     trees: impl FnOnce() -> Result<Trees, Refusal>,
     moved: impl FnOnce(OwnedFd),
 ) -> Result<ControlReport, Refusal> {
@@ -69,27 +81,46 @@ pub fn build(
         .step(FILES, "mount a new root")
         .map_err(Refusal::blocked)?;
     for (number, mount) in mounts.iter().enumerate() {
-        create_target(mount, number)?;
-        mount_own(mount, identity)?;
+        if plan.storage.is_none() || make_way(mount) {
+            create_target(mount, number)?;
+        }
+        match (&mount.source, &plan.storage, &store) {
+            (Source::Stored, Some(storage), Some(store)) => {
+                stored::mount_scratch(plan, storage, store, inside(&mount.target))?
+            }
+            _ => mount_own(mount, identity)?,
+        }
     }
     with_parents(Path::new(EMPTY), make_empty_file)?;
     rustix::process::umask(umask);
     mount::make_read_only(&root).step(FILES, "make the root read-only")?;
 
+    let is_copied = |path: &Path| {
+        plan.view
+            .private_copy()
+            .is_some_and(|it| path.starts_with(it))
+    };
     let (trees, mut masked) = (trees()?, Vec::new());
     for (number, mount) in mounts.iter().enumerate() {
         let target = &*mount.target;
         let attached = match (&mount.source, trees.get(target)) {
             (Source::Host(_), Some(tree)) => attach(tree, target),
             (Source::Blank, _) => attach_own(Path::new(EMPTY), target),
-            (Source::Mask(_), _) => match attach_own(&masks::place(number), target) {
+            (Source::Mask(hidden), _) => match attach_own(&masks::place(number), target) {
                 Err(_) if masks::is_out_of_reach(inside(target)) => Ok(()),
+                Err(_) if is_copied(target) && masks::is_replaced(inside(target), hidden) => Ok(()),
                 attached => attached.map(|()| masked.push(target)),
             },
             _ => Ok(()),
         };
         attached.step(FILES, format_args!("mount {}", target.display()))?;
+        if let (Source::Host(bind), Some(storage)) = (&mount.source, &plan.storage)
+            && bind.origin == Origin::Copy
+        {
+            stored::mount_copy(plan, storage, inside(target))?;
+        }
     }
+    store.map_or(Ok(()), |_| stored::detach_store())?;
 
     // The old root ends up on top of the new one, from where it is detached.
     rustix::process::pivot_root(".", ".").step(FILES, "move to the new root")?;
@@ -97,12 +128,27 @@ pub fn build(
     rustix::mount::unmount(".", UnmountFlags::DETACH).step(FILES, "detach the host's root")?;
     rustix::process::chdir(&plan.directory)
         .step(FILES, format_args!("enter {}", plan.directory.display()))?;
-    let evidence = read_back(&root, &plan.view, &trees, &masked)?;
+    let evidence = read_back(&root, plan, &trees, &masked)?;
     Ok(ControlReport::new(
         State::Enforced,
         "a mount namespace",
         evidence,
     ))
+}
+
+/// Undoes what a stored scratch has in the way of a target. Returns whether to create that.
+fn make_way(mount: &Mount<'_>) -> bool {
+    let place = inside(&mount.target);
+    let Some(part) = stored::part_holding(place) else {
+        return true;
+    };
+    match mount.source {
+        Source::File(_) => return stored::has_a_plain_way(part, place),
+        Source::Mask(_) | Source::Blank => {}
+        Source::Host(bind) => stored::clear_the_way(part, place, bind.is_dir()),
+        _ => stored::clear_the_way(part, place, true),
+    }
+    true
 }
 
 fn create_target(mount: &Mount<'_>, number: usize) -> Result<(), Refusal> {
@@ -237,10 +283,11 @@ fn is_read_only(mount: impl AsFd) -> Result<bool, Refusal> {
 
 fn read_back(
     root: &OwnedFd,
-    view: &View,
+    plan: &Plan,
     trees: &Trees,
     masked: &[&Path],
 ) -> Result<String, Refusal> {
+    let view = &plan.view;
     let examine =
         |path: &Path| fs::metadata(path).step(FILES, format_args!("examine {}", path.display()));
     let new_root = rustix::fs::fstat(root)
@@ -257,8 +304,11 @@ fn read_back(
     confirm(FILES, is_read_only(root)?, "the root is writable")?;
     let mut writable = 0;
     for ((path, bind), tree) in view.binds.iter().zip(trees.values()) {
-        let seen = examine(path)?;
-        let same = (seen.dev(), seen.ino()) == bind.inode;
+        let same = if bind.origin == Origin::Copy {
+            rustix::fs::fstat(tree).is_ok_and(|seen| (seen.st_dev, seen.st_ino) == bind.inode)
+        } else {
+            examine(path).map(|seen| (seen.dev(), seen.ino()) == bind.inode)?
+        };
         confirm(
             FILES,
             same,
@@ -284,8 +334,10 @@ fn read_back(
             format_args!("{} is not blanked", path.display()),
         )?;
     }
+    let of_store =
+        (plan.storage.as_ref()).map_or(Ok(""), |it| stored::read_back(plan, it, new_root))?;
     Ok(format!(
-        "the root is a new read-only tmpfs and the host's is detached; {} host paths read back as read-only; {writable} granted writable{}",
+        "the root is a new read-only tmpfs and the host's is detached; {} host paths read back as read-only; {writable} granted writable{}{of_store}",
         trees.len() - writable,
         masks::read_back(masked, new_root)?
     ))

@@ -9,6 +9,7 @@ use rustix::process::Pid;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use super::sampler::{self, Sampler};
+use super::stored::StoredFiles;
 use crate::cgroup::Cgroups;
 use fumehood_plan::Plan;
 use fumehood_plan::refusal::{Finding, Refusal, Step, confirm, off};
@@ -107,6 +108,12 @@ pub fn confirm_outside(
         let report = supervised(mechanism, evidence).missing(UNSEEN_ON_DISK);
         (Control::Disk, Ok(report))
     }));
+    if let Some((storage, most)) = plan.storage.as_ref().zip(limits.disk) {
+        let report = StoredFiles::new(storage, most).report();
+        let report =
+            report.ok_or_else(|| Refusal::of(Control::Disk, "the store's disk cannot be read"));
+        findings.push((Control::Disk, report.map(|it| it.missing(UNSEEN_ON_DISK))));
+    }
     let is_on_host = sampler.is_on_host();
     if limits.memory.is_some() && cgroups.has("memory") {
         let report = Cgroups::report_sockets(sampler::INTERVAL);

@@ -10,6 +10,7 @@ use fumehood_sys::files::Ready;
 use fumehood_sys::process::Used;
 
 use super::sampler::{self, Sampler};
+use super::stored::StoredFiles;
 use crate::cgroup::Cgroups;
 
 /// The CPU time that a paused tree may save up, and the debt that shows it is evading the pauses.
@@ -30,6 +31,7 @@ pub struct Meter {
     /// When the last check was, and how long after it the next is due.
     schedule: Option<(Instant, Duration)>,
     shortage: Option<Instant>,
+    stored: Option<StoredFiles>,
     peak_memory: u64,
     /// What the cgroup and its sockets held together, if that ended the sandbox.
     excess: Option<u64>,
@@ -40,7 +42,9 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(plan: Rc<Plan>, sampler: Sampler, cgroups: Cgroups) -> Self {
+        let stored = plan.storage.as_ref().zip(plan.ceilings.disk);
         Self {
+            stored: stored.map(|(storage, most)| StoredFiles::new(storage, most)),
             plan,
             sampler,
             cgroups,
@@ -55,8 +59,11 @@ impl Meter {
         }
     }
 
-    /// Call it just before the first command starts.
+    /// Call it just before each command starts.
     pub fn start(&mut self) {
+        if self.schedule.is_some() {
+            return;
+        }
         if self.supervised_memory().is_some() {
             self.sampler.note_hosts_shared_memory();
         }
@@ -73,8 +80,8 @@ impl Meter {
             .min()
     }
 
-    /// Returns the limit that has been passed, if any.
-    pub fn poll(&mut self, ready: &Ready) -> io::Result<Option<Control>> {
+    /// Returns the limit that has been passed, if any. Checks stop while nothing is left to check.
+    pub fn poll(&mut self, ready: &Ready, has_commands: bool) -> io::Result<Option<Control>> {
         if let Some(event) = self
             .cgroups
             .out_of_memory_event()
@@ -91,11 +98,12 @@ impl Meter {
         let Some((last, _)) = self.schedule.filter(|(last, wait)| last.elapsed() >= *wait) else {
             return Ok(None);
         };
-        let now = Instant::now();
+        let (now, is_idle) = (Instant::now(), !has_commands && self.sampler.is_empty());
         let passed = self.check(now - last)?;
         // Reading a large tree may take no more than a tenth of a core.
         let least = (now.elapsed() * 10).min(sampler::INTERVAL * 10);
-        self.schedule = self.next_check().map(|wait| (now, wait.max(least)));
+        self.is_paused &= !is_idle;
+        self.schedule = (self.next_check().filter(|_| !is_idle)).map(|wait| (now, wait.max(least)));
         Ok(passed)
     }
 
@@ -136,7 +144,7 @@ impl Meter {
     }
 
     fn next_check(&self) -> Option<Duration> {
-        if self.reads_the_tree() {
+        if self.reads_the_tree() || self.stored.is_some() {
             return Some(sampler::INTERVAL);
         }
         let limits = self.plan.ceilings;
@@ -165,6 +173,11 @@ impl Meter {
         if let Some(most) = self.sampler.supervised_disk(&self.plan)
             && self.sampler.scratch_bytes() > most
         {
+            self.has_filled_the_scratch = true;
+            return Ok(Some(Control::Disk));
+        }
+        let unlinked = || self.sampler.unlinked_bytes_on_disk();
+        if (self.stored.as_mut()).is_some_and(|files| files.are_too_large(unlinked)) {
             self.has_filled_the_scratch = true;
             return Ok(Some(Control::Disk));
         }

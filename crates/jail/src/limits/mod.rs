@@ -3,6 +3,7 @@
 mod evidence;
 mod meter;
 mod sampler;
+mod stored;
 
 pub use evidence::{arm, new_timer};
 pub(crate) use evidence::{confirm_outside, limit_cgroups};

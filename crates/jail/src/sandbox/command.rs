@@ -12,13 +12,15 @@ use fumehood_policy::{Control, ControlReport, Outcome, Receipt, Traffic};
 use fumehood_sys::channel::Fd;
 use fumehood_sys::files::{self, Ready};
 use fumehood_sys::process::Used;
+use rustix::pty::OpenptFlags;
 
 use super::create::Walls;
 use crate::exec::Exec;
 use crate::explain::Explainer;
 use crate::explain::denials::{self, Denials, OnDenial};
+use crate::identity::Ids;
 use crate::protocol::{Id, Spawn};
-use crate::streams::{DRAIN_GRACE, Input, Output, Streams, Terminal, Transcript};
+use crate::streams::{DRAIN_GRACE, Input, Output, Screen, Streams, Terminal, Transcript};
 use crate::{findings, limits};
 
 /// Who else hears of a command as it runs.
@@ -81,12 +83,24 @@ impl Command {
         streams: Streams,
         observers: Observers,
     ) -> Result<(Self, Spawn), Refusal> {
-        let (plan, owner, has_terminal) = (&walls.plan, walls.owner, walls.terminal.is_some());
+        let (plan, owner) = (&walls.plan, walls.owner);
+        let has_terminal = walls.terminal.is_some() || streams.screen.is_some();
+        let slave = streams
+            .screen
+            .as_ref()
+            .map(|it| slave_of(&it.master, owner));
+        let slave = slave
+            .transpose()
+            .step(Control::Privileges, "open the terminal")?;
         let (input, stdin) = Input::prepare(streams.input, owner, has_terminal)
             .step(Control::Privileges, "prepare standard input")?;
         let has_survivors = plan.purpose == Purpose::Lasting;
         let output = Output::new(
-            plan.ceilings.output.or(exec.output_limit),
+            (exec
+                .own_output_limit
+                .or(plan.ceilings.output)
+                .or(exec.output_limit))
+            .filter(|most| *most != u64::MAX),
             observers.transcript,
             has_survivors,
         )
@@ -108,10 +122,18 @@ impl Command {
             )?;
             controls.insert(Control::Time, report);
         }
-        let terminal = walls
-            .terminal
-            .take()
-            .map(|master| Terminal::attach(master, &mut output));
+        let attached = walls.terminal.take().map(Terminal::attach).transpose();
+        let (terminal, screen) = attached
+            .step(Control::Privileges, "attach the terminal")?
+            .unzip();
+        if let Some(Screen {
+            master,
+            host,
+            is_error,
+        }) = screen.or(streams.screen)
+        {
+            output.add(master.0, host.0, is_error);
+        }
         let command = Self {
             arguments: exec
                 .words
@@ -124,9 +146,7 @@ impl Command {
             controls,
             input,
             output,
-            terminal: terminal
-                .transpose()
-                .step(Control::Privileges, "attach the terminal")?,
+            terminal,
             explainer: Explainer::new(plan.clone()),
             denials: Denials::new(observers.on_denial.clone()),
             looked_for: Denials::default(),
@@ -156,6 +176,7 @@ impl Command {
                 id,
                 exec,
                 streams: [stdin, stdout, stderr],
+                terminal: slave,
                 deadline,
                 fork: walls.fork.take(),
             },
@@ -320,6 +341,13 @@ impl Command {
             .into_iter()
             .for_each(|denial| self.denials.add(denial));
     }
+}
+
+fn slave_of(master: &Fd, owner: Ids) -> std::io::Result<Fd> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let slave = rustix::pty::ioctl_tiocgptpeer(master, flags)?;
+    rustix::fs::fchown(&slave, Some(rustix::fs::Uid::from_raw(owner.uid)), None)?;
+    Ok(Fd(slave))
 }
 
 fn traffic_since(before: &[Traffic], now: &[Traffic]) -> Vec<Traffic> {

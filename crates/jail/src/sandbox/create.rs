@@ -1,14 +1,15 @@
 //! Builds the walls, and judges what was read back.
 
 use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use fumehood_plan::refusal::{Refusal, Step};
+use fumehood_plan::storage::Storage;
 use fumehood_plan::{Plan, Program, Purpose};
 use fumehood_policy::{Backend as Kind, Control, ControlReport, Policy, Receipt, printable};
-use fumehood_sys::channel;
+use fumehood_sys::channel::{self, Fd};
 use fumehood_sys::process::Reaped;
 use fumehood_sys::seccomp::{self, Probe};
 use fumehood_sys::signal::Signals;
@@ -39,6 +40,8 @@ pub struct Setup {
     pub parent_cgroup: Option<PathBuf>,
     /// For a warm job.
     pub template: Option<Template>,
+    /// Where its files last, and the lock that says that they are in use.
+    pub stored: Option<(Storage, Fd)>,
 }
 
 impl Setup {
@@ -50,11 +53,19 @@ impl Setup {
             wants_terminal: false,
             parent_cgroup: None,
             template: None,
+            stored: None,
         }
     }
 
     pub(crate) fn resolve(&self, backend: Kind) -> Result<Plan, Refusal> {
-        Plan::resolve(&self.policy, self.program.as_ref(), backend, self.purpose)
+        let storage = self.stored.as_ref().map(|(storage, _)| storage);
+        Plan::resolve(
+            &self.policy,
+            self.program.as_ref(),
+            backend,
+            self.purpose,
+            storage,
+        )
     }
 }
 
@@ -68,6 +79,8 @@ pub struct Walls {
     pub channel: SupervisorEnd,
     pub signals: Signals,
     pub terminal: Option<OwnedFd>,
+    /// Its own /dev/pts, in which a command can be given a terminal.
+    pub terminals: Option<Fd>,
     pub fork: Option<Fork>,
     pub gate: Option<Gate>,
     pub init: InitProcess,
@@ -117,24 +130,27 @@ impl Drop for Walls {
 }
 
 impl Walls {
-    /// Chooses between the native backends by trying. `plan` spares resolving the policy again.
-    pub fn on_the_best_backend(setup: &Setup, plan: Option<Plan>) -> Result<Self, Box<Receipt>> {
+    /// `plan` spares resolving the policy again.
+    pub fn on(kind: Kind, setup: &Setup, plan: Option<Plan>) -> Result<Self, Refusal> {
         let has_core_limit = core_dumps::set_limit();
-        let attempt = |kind, plan: Option<Plan>| {
-            let mut backend = match &setup.template {
-                Some(template) => template.backend()?,
-                None => backend::of(kind),
-            };
-            // To divide its own v2 cgroup, the supervisor must be alone in it.
-            let may_have_company = setup.parent_cgroup.is_some() || !cgroup::is_unified();
-            // A template's sandboxes are made from inside its namespace.
-            if may_have_company && setup.template.is_none() {
-                backend.begin();
-            }
-            let mut plan = plan.map_or_else(|| setup.resolve(kind), Ok)?;
-            backend.adapt(&mut plan)?;
-            Self::build(setup, backend, plan.into(), has_core_limit)
+        let mut backend = match &setup.template {
+            Some(template) => template.backend()?,
+            None => backend::of(kind),
         };
+        // To divide its own v2 cgroup, the supervisor must be alone in it.
+        let may_have_company = setup.parent_cgroup.is_some() || !cgroup::is_unified();
+        // A template's sandboxes are made from inside its namespace.
+        if may_have_company && setup.template.is_none() {
+            backend.begin();
+        }
+        let mut plan = plan.map_or_else(|| setup.resolve(kind), Ok)?;
+        backend.adapt(&mut plan)?;
+        Self::build(setup, backend, plan.into(), has_core_limit)
+    }
+
+    /// Chooses between the native backends by trying.
+    pub fn on_the_best_backend(setup: &Setup, plan: Option<Plan>) -> Result<Self, Box<Receipt>> {
+        let attempt = |kind, plan| Self::on(kind, setup, plan);
         let refused =
             |backend| move |refusal: Refusal| Box::new(Receipt::refused(backend, refusal));
         let chosen = setup.policy.backend;
@@ -189,6 +205,7 @@ impl Walls {
             trees,
             wants_terminal,
             link,
+            lock: setup.stored.as_ref().map(|(_, lock)| lock.as_fd()),
         };
         let child = backend.start_init(inheritance, &channel, &mut cgroups)?;
         let pid = child.pid();
@@ -228,6 +245,7 @@ impl Walls {
             return Err(Refusal::of(PROCESSES, "init's findings did not arrive"));
         };
         let mut sampler = backend.sampler(&plan, &identity, pid, &cgroups, &mut ready)?;
+        sampler.is_stored = plan.storage.is_some();
         findings.append(&mut ready.findings);
         findings.extend(core_handler.map(|report| (Control::Privileges, Ok(report))));
         let is_unprepared = findings
@@ -252,6 +270,7 @@ impl Walls {
             channel,
             signals,
             terminal: ready.terminal.map(|master| master.0),
+            terminals: ready.terminals,
             fork,
             gate,
             init,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use fumehood_plan::{Plan, Purpose};
 use fumehood_policy::{Control, Denial, Outcome, Receipt};
 use fumehood_sys::process::Used;
 use fumehood_sys::{files, signal};
+use rustix::fs::OFlags;
 use rustix::process::Signal;
 
 use super::command::{Command, End, Observers};
@@ -22,6 +23,9 @@ use crate::streams::{DRAIN_GRACE, Streams, Terminal};
 /// How long a slow server may take over what the last command sent just before it exited.
 const SENDING_GRACE: Duration = Duration::from_secs(5);
 
+/// A process stops only once the call that it is in returns.
+const FREEZING_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Confirmed walls, in which commands can be spawned. Dropping it ends everything inside.
 ///
 /// It takes this process over: that must have one thread to begin with, its signals stay blocked, and
@@ -32,6 +36,7 @@ pub struct Sandbox {
     events: VecDeque<Event>,
     /// Why init is gone, once it is.
     end: Option<End>,
+    is_frozen: bool,
     walls: Walls,
 }
 
@@ -51,13 +56,71 @@ impl Sandbox {
     }
 
     pub(crate) fn create_from(setup: &Setup, plan: Option<Plan>) -> Result<Self, Box<Receipt>> {
-        Ok(Self {
-            walls: Walls::on_the_best_backend(setup, plan)?,
+        Walls::on_the_best_backend(setup, plan).map(Self::within)
+    }
+
+    /// For a policy that names its backend.
+    pub fn create_or_refuse(setup: &Setup) -> Result<Self, Refusal> {
+        Walls::on(setup.policy.backend, setup, None).map(Self::within)
+    }
+
+    fn within(walls: Walls) -> Self {
+        Self {
+            walls,
             commands: BTreeMap::new(),
             next_id: 0,
             events: VecDeque::new(),
             end: None,
-        })
+            is_frozen: false,
+        }
+    }
+
+    /// Whether it stays for callers to come, and so ends at a signal rather than passing that on.
+    fn is_resident(&self) -> bool {
+        self.is_lasting() && self.plan().storage.is_some()
+    }
+
+    /// The limit that has ended it, if one has.
+    pub fn passed_limit(&self) -> Option<Control> {
+        match self.end {
+            Some(End::Limit(limit)) => Some(limit),
+            _ => None,
+        }
+    }
+
+    /// Returns the master side, for a [`Screen`](crate::streams::Screen).
+    pub fn open_terminal(&self) -> io::Result<OwnedFd> {
+        let flags = OFlags::RDWR | OFlags::NOCTTY;
+        let master = match &self.walls.terminals {
+            Some(own) => files::open(own, "ptmx", flags),
+            None => files::open(rustix::fs::CWD, "/dev/ptmx", flags),
+        }?;
+        rustix::pty::unlockpt(&master)?;
+        Ok(master)
+    }
+
+    pub fn signal(&self, id: Id, number: i32) {
+        self.tell(&ToInit::Signal(Some(id), number));
+    }
+
+    /// Stops every process, or lets them go on. Their clocks still run.
+    pub fn set_frozen(&mut self, is_frozen: bool) {
+        if std::mem::replace(&mut self.is_frozen, is_frozen) == is_frozen {
+            return;
+        }
+        self.walls.meter.is_paused = false;
+        self.tell(if is_frozen {
+            &ToInit::Pause
+        } else {
+            &ToInit::Resume
+        });
+        let started = Instant::now();
+        while is_frozen
+            && started.elapsed() < FREEZING_PATIENCE
+            && !self.walls.meter.sampler.is_all_stopped()
+        {
+            std::thread::sleep(Duration::from_micros(200));
+        }
     }
 
     pub fn plan(&self) -> &Plan {
@@ -95,9 +158,19 @@ impl Sandbox {
             None if id == 0 || self.is_lasting() => {}
             _ => return Err(Refusal::request("the sandbox has ended")),
         }
-        if id == 0 {
-            self.walls.meter.start();
+        if let Some(path) = self
+            .is_lasting()
+            .then(|| self.plan().uncovered_secret())
+            .flatten()
+        {
+            let problem = format!(
+                "{} has been replaced since the sandbox started, and is no longer hidden",
+                path.display()
+            );
+            return Err(Refusal::request(problem)
+                .fix("stop the sandbox, and its next start will hide the new file"));
         }
+        self.walls.meter.start();
         let (mut command, spawn) = Command::prepare(&mut self.walls, id, exec, streams, observers)?;
         self.tell(&ToInit::Spawn(spawn.into()));
         let is_relayed = command.input.start().is_ok();
@@ -153,7 +226,10 @@ impl Sandbox {
             if let Some(event) = self.events.pop_front() {
                 return Ok(event);
             }
-            if self.end.is_some() && self.commands.is_empty() && !self.is_lasting() {
+            if self.end.is_some()
+                && self.commands.is_empty()
+                && (!self.is_lasting() || self.is_resident())
+            {
                 return Ok(Event::Over);
             }
             self.turn(others)?;
@@ -196,7 +272,7 @@ impl Sandbox {
         let passed = Vec::from_iter(self.commands.iter().filter_map(passed));
         let was_paused = meter.is_paused;
         let of_sandbox = if is_alive {
-            self.walls.meter.poll(&ready)
+            self.walls.meter.poll(&ready, !self.commands.is_empty())
         } else {
             Ok(None)
         };
@@ -217,7 +293,7 @@ impl Sandbox {
         match of_sandbox {
             Ok(Some(limit)) => self.end_all(End::Limit(limit)),
             Err(_) => self.end_all(End::Killed),
-            Ok(None) if was_paused == self.walls.meter.is_paused => {}
+            Ok(None) if self.is_frozen || was_paused == self.walls.meter.is_paused => {}
             Ok(None) => self.tell(if was_paused {
                 &ToInit::Resume
             } else {
@@ -347,8 +423,9 @@ impl Sandbox {
             }
             Some(Signal::CONT) => self.terminals().for_each(Terminal::reclaim),
             Some(Signal::WINCH) => self.terminals().for_each(Terminal::resize),
+            Some(_) if self.is_resident() => self.end_all(End::Killed),
             Some(other) => {
-                self.tell(&ToInit::Signal(other.as_raw()));
+                self.tell(&ToInit::Signal(None, other.as_raw()));
                 (self.commands.values_mut())
                     .for_each(|command| command.give_up_on_output(DRAIN_GRACE));
             }

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::protocol::Stream;
 pub use input::{Input, Source};
-pub use output::{DRAIN_GRACE, Output};
+pub use output::{DRAIN_GRACE, Output, Screen};
 pub use pipes::{Blocking, spawn_relay};
-pub(crate) use terminal::Terminal;
+pub use terminal::Terminal;
 pub use transcript::{Excerpt, Transcript};
 
 /// Where a command's streams come from and go to, outside.
@@ -23,6 +23,8 @@ pub struct Streams {
     pub input: Source,
     pub output: Fd,
     pub error: Fd,
+    /// If the command is to have a terminal of its own, for those of the three that are terminals.
+    pub screen: Option<Screen>,
 }
 
 impl Streams {
@@ -31,6 +33,7 @@ impl Streams {
             input: Source::Shared(Fd::copy_of(stdin())?),
             output: Fd::copy_of(stdout())?,
             error: Fd::copy_of(stderr())?,
+            screen: None,
         })
     }
 }

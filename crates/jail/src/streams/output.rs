@@ -13,12 +13,15 @@ use fumehood_sys::files::{self, Ready};
 use rustix::buffer::spare_capacity;
 use rustix::event::{EventfdFlags, PollFlags};
 use rustix::pipe::PipeFlags;
+use serde::{Deserialize, Serialize};
 
 use super::pipes::{Blocking, pipe_for, spawn_relay};
 use super::transcript::Transcript;
 use crate::identity::Ids;
 use crate::protocol::Stream;
 
+/// More than a terminal can hold. Unlike a pipe, it does not say how much that is.
+const TERMINAL_BYTES: u64 = 256 << 10;
 const CHUNK_BYTES: usize = 64 << 10;
 /// How long the last output may wait for a reader once the command has been cut short.
 pub const DRAIN_GRACE: Duration = Duration::from_secs(1);
@@ -57,6 +60,14 @@ struct Relay {
     source: OwnedFd,
     destination: OwnedFd,
     is_error: bool,
+}
+
+/// What a sandbox's terminal shows, and the caller's terminal that it goes to.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Screen {
+    pub master: Fd,
+    pub host: Fd,
+    pub is_error: bool,
 }
 
 pub struct Output {
@@ -222,12 +233,16 @@ impl Relay {
             if let Some(ended) = common.ended.as_ref().filter(|_| left.is_none()) {
                 let [_, has_ended] =
                     files::wait_readable([Some(self.source.as_fd()), Some(ended.as_fd())], None)?;
-                left = has_ended
-                    .then(|| rustix::io::ioctl_fionread(&self.source))
-                    .transpose()?;
+                let held = || match self.source.is_terminal() {
+                    true => Ok(TERMINAL_BYTES),
+                    false => rustix::io::ioctl_fionread(&self.source),
+                };
+                left = has_ended.then(held).transpose()?;
             }
             chunk.clear();
-            if left == Some(0) || rustix::io::read(&self.source, spare_capacity(&mut chunk))? == 0 {
+            let is_drained =
+                left.is_some_and(|left| left == 0 || !files::is_readable(&self.source));
+            if is_drained || rustix::io::read(&self.source, spare_capacity(&mut chunk))? == 0 {
                 return Ok(());
             }
             left = left.map(|left| left.saturating_sub(chunk.len() as u64));

@@ -9,8 +9,9 @@ use std::time::Duration;
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios};
 
-use super::output::Output;
+use super::output::Screen;
 use super::pipes::{Blocking, spawn_relay};
+use fumehood_sys::channel::Fd;
 use fumehood_sys::files;
 
 /// No signal tells a running job that it has been brought to the foreground.
@@ -39,7 +40,13 @@ enum Mode {
 }
 
 impl Terminal {
-    pub fn attach(master: OwnedFd, output: &mut Output) -> io::Result<Self> {
+    pub fn is_wanted() -> bool {
+        [stdin(), stdout(), stderr()]
+            .iter()
+            .any(IsTerminal::is_terminal)
+    }
+
+    pub fn attach(master: OwnedFd) -> io::Result<(Self, Screen)> {
         let host = [stdout(), stderr()]
             .into_iter()
             .find(IsTerminal::is_terminal)
@@ -65,12 +72,11 @@ impl Terminal {
             settings.output_modes -= OutputModes::OPOST;
         }
         rustix::termios::tcsetattr(&shared.master, OptionalActions::Now, &settings)?;
-        let is_error = !stdout().is_terminal() && stderr().is_terminal();
-        output.add(
-            shared.master.try_clone()?,
-            host.try_clone_to_owned()?,
-            is_error,
-        );
+        let screen = Screen {
+            master: Fd::copy_of(&shared.master)?,
+            host: Fd::copy_of(host)?,
+            is_error: !stdout().is_terminal() && stderr().is_terminal(),
+        };
 
         let terminal = Self(Arc::new(shared));
         terminal.resize();
@@ -79,7 +85,7 @@ impl Terminal {
             let shared = Arc::clone(&terminal.0);
             spawn_relay(move || shared.relay_keys())?;
         }
-        Ok(terminal)
+        Ok((terminal, screen))
     }
 
     pub fn resize(&self) {

@@ -82,6 +82,7 @@ fn main() -> io::Result<i32> {
         channel: handover.channel,
         trees: Trees::new(),
         wants_terminal: false,
+        lock: None,
         link: handover.link.map(|link| link.0),
     };
     let waiting = Waiting {
@@ -114,8 +115,8 @@ fn run(init: &Init<'_>, fork: Waiting) -> Result<(), Refusal> {
         is_refused,
         "Landlock let init open the template's scratch",
     )?;
-    let _removal = scratch::Removal(&plan.view.scratch);
-    scratch::furnish(&plan.view)?;
+    let _removal = scratch::Removal(plan);
+    scratch::furnish(plan)?;
     let memory = guard::Memory::choose().step(Control::Filesystem, "let the guard read memory")?;
     let limits_tasks = init.join_cgroups()?;
     let dropped = privileges::drop(Remainder {

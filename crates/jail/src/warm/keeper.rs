@@ -80,7 +80,13 @@ pub fn keep_template(
 fn start(policy: &Policy, words: &[OsString], preload: &[String]) -> Result<Running, Refusal> {
     signal::restore_default(Signal::CHILD);
     let program = words.first().cloned().map(Program::Command);
-    let mut plan = Plan::resolve(policy, program.as_ref(), policy.backend, Purpose::Template)?;
+    let mut plan = Plan::resolve(
+        policy,
+        program.as_ref(),
+        policy.backend,
+        Purpose::Template,
+        None,
+    )?;
     python::check(&plan)?;
     plan.words = words.into();
     plan.view.files.extend(python::files(&plan, preload));

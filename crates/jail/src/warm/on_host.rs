@@ -271,7 +271,7 @@ impl Backend for OnHost {
 
     /// Init can empty the scratch, but has no right to the folder above it.
     fn clean_up(&self, plan: &Plan) {
-        let _ = scratch::remove(&plan.view.scratch);
+        scratch::remove(plan);
     }
 }
 

@@ -11,7 +11,7 @@ use fumehood_plan::{Plan, seccomp};
 use fumehood_policy::Control;
 use fumehood_sys::channel::{self, End, Fd};
 use fumehood_sys::signal::Signals;
-use fumehood_sys::{files, process};
+use fumehood_sys::{files, folders, process};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::{CapabilitiesSecureBits, CapabilitySet};
@@ -117,7 +117,7 @@ impl Quarters for Namespaces {
             inside: self.identity.host,
             ..self.identity
         };
-        root::build(plan, &as_on_the_host, || Ok(trees), drop)?;
+        root::build(plan, &as_on_the_host, None, || Ok(trees), drop)?;
         secure(CapabilitiesSecureBits::empty())?;
         let dropped = privileges::drop(Remainder {
             capabilities: CapabilitySet::SYS_ADMIN,
@@ -219,7 +219,7 @@ impl Quarters for Folder {
         dropped.rest?;
         landlock::Layers::new(plan, sources, folder, None)?
             .restrict_to_the_grants(opens_memory, Some(self.executable.as_fd()))?;
-        scratch::furnish(&plan.view)?;
+        scratch::furnish(plan)?;
         rustix::process::chdir(&plan.directory).step(FILES, "enter its working folder")?;
         install(&guard::own_filter())
     }
@@ -268,6 +268,6 @@ impl Drop for Folder {
             }
         }
         // A supervisor may be removing its own part.
-        let _ = (0..3).find(|_| scratch::remove(&self.path).is_ok());
+        let _ = (0..3).find(|_| folders::remove(&self.path).is_ok());
     }
 }

@@ -12,9 +12,9 @@ use super::survey::Survey;
 use super::table::{Effect, Label, Rules, Source};
 use super::{exempt, near_miss};
 use crate::environment::HostEnvironment;
-use crate::own_files;
 use crate::refusal::Refusal;
 use crate::view::{NewFile, Origin, View};
+use crate::{own_files, storage};
 
 /// Each is a mount.
 const MAX_HIDDEN: usize = 10_000;
@@ -38,7 +38,16 @@ pub fn compose(
     let has_defaults = policy.has_agent_patterns();
     let launchers = own_files::in_write_grants(view, host, has_defaults);
     let has_patterns = !policy.hide.is_empty() || !policy.protect.is_empty();
-    if !has_defaults && !has_patterns && policy.log.is_none() && launchers.is_empty() {
+    let mut stores = Vec::from_iter(
+        view.grants()
+            .next()
+            .map(|_| storage::real_stores(host))
+            .into_iter()
+            .flatten(),
+    );
+    stores.retain(|store| view.is_granted(store) && (has_defaults || store.exists()));
+    let has_own_files = policy.log.is_some() || !launchers.is_empty() || !stores.is_empty();
+    if !has_defaults && !has_patterns && !has_own_files {
         return Ok((
             Rules {
                 project,
@@ -76,6 +85,11 @@ pub fn compose(
         }
     }
     composer.add_own_files(policy, &launchers);
+    composer.add_stores(&stores);
+    // What is protected there is withheld later instead.
+    if let Some(copy) = view.private_copy() {
+        composer.survey.protect.add(Tier::Chosen, copy, None, None);
+    }
     composer.survey.walk(view.binds.keys().cloned());
     let git = has_defaults.then(|| composer.add_git()).transpose()?;
     composer.finish(git)
@@ -198,6 +212,16 @@ impl Composer<'_> {
                 "it is the record of what the command did",
             );
             self.survey.cover(Effect::Hide, Tier::Chosen, log, label);
+        }
+    }
+
+    fn add_stores(&mut self, stores: &[PathBuf]) {
+        for effect in [Effect::Hide, Effect::Protect] {
+            for store in stores {
+                let why = "it holds other sandboxes, and the policies that they start with";
+                let label = self.label(effect, Source::Own, "fumehood's store", why);
+                self.survey.cover(effect, Tier::Chosen, store, label);
+            }
         }
     }
 

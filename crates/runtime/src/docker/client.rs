@@ -4,27 +4,22 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use fumehood_plan::executable::is_executable;
+use fumehood_plan::executable::{SYSTEM_FOLDERS, find_in_system, is_executable};
 use fumehood_plan::planted::Projects;
 use fumehood_plan::refusal::Refusal;
 use fumehood_plan::view::View;
 use fumehood_policy::Policy;
 
 const VARIABLE: &str = "FUMEHOOD_DOCKER";
-/// Also the client's own `PATH`, on which it looks for ssh and credential helpers.
-const SYSTEM_FOLDERS: &str =
-    "/usr/bin:/bin:/usr/local/bin:/usr/sbin:/sbin:/snap/bin:/run/current-system/sw/bin";
 
 pub fn path() -> PathBuf {
     let chosen = std::env::var_os(VARIABLE).map(PathBuf::from);
-    let mut usual = SYSTEM_FOLDERS
-        .split(':')
-        .map(|folder| Path::new(folder).join("docker"));
-    (chosen.or_else(|| usual.find(|path| is_executable(path)))).unwrap_or("/usr/bin/docker".into())
+    (chosen.or_else(|| find_in_system("docker"))).unwrap_or("/usr/bin/docker".into())
 }
 
 pub fn command(program: &Path) -> Command {
     let mut command = Command::new(program);
+    // It looks there for ssh and credential helpers.
     command.env("PATH", SYSTEM_FOLDERS);
     command
 }

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fumehood_jail::identity::Ids;
-use fumehood_plan::own_files;
+use fumehood_plan::environment::HostEnvironment;
 use fumehood_plan::planted::Projects;
 use fumehood_plan::refusal::Refusal;
 use fumehood_plan::view::{Origin, View};
+use fumehood_plan::{own_files, presence, storage};
 use fumehood_policy::Policy;
 
 /// The working folder and home as well, since an engine cannot share a tmpfs between paths.
@@ -78,6 +80,29 @@ pub fn resolve(policy: &Policy) -> Result<(View, BTreeMap<PathBuf, Mount>), Refu
     }
     add_aliases(policy, &mut mounts);
     Ok((view, mounts))
+}
+
+/// Refuses a grant that would show a store. Returns the marks that keep one from being made in the others.
+pub fn keep_from_stores(view: &View) -> Result<Vec<OwnedFd>, Refusal> {
+    let stores = storage::real_stores(&HostEnvironment::read());
+    let grants = || view.grants().map(|(path, _)| path);
+    let marks = presence::hold_off_stores(
+        grants().filter(|path| stores.iter().any(|it| it.starts_with(path))),
+    );
+    let is_shown = |store: &&PathBuf| {
+        store.exists() && grants().any(|it| it.starts_with(store) || store.starts_with(it))
+    };
+    match stores.iter().find(is_shown) {
+        Some(store) => {
+            let problem = format!(
+                "the docker backend cannot hide fumehood's store {}",
+                store.display()
+            );
+            Err(Refusal::request(problem)
+                .fix("grant a smaller folder, or use --backend namespaces"))
+        }
+        None => Ok(marks),
+    }
 }
 
 /// A path that was granted through a link must work inside too, where no link can be made. So it

@@ -72,6 +72,7 @@ pub struct Spec {
     pub runtime: Option<String>,
     pub user: Ids,
     pub view: View,
+    _over_stores: Vec<std::os::fd::OwnedFd>,
     /// By their paths inside.
     pub mounts: BTreeMap<PathBuf, Mount>,
     pub ceilings: Ceilings,
@@ -132,6 +133,7 @@ impl Spec {
             .ok()
             .filter(|current| view.is_granted(current));
         Ok(Self {
+            _over_stores: grants::keep_from_stores(&view)?,
             image: policy.image.clone().unwrap_or(DEFAULT_IMAGE.into()),
             runtime: policy.runtime.clone(),
             user: grants::user_for(&view),

@@ -6,8 +6,8 @@ use rustix::fs::CWD;
 
 use super::holdings::{Holdings, Look, Unlinked, live_thread};
 use super::state::{Sampler, Scratch};
-use crate::scratch;
 use fumehood_sys::files::{self, number_after};
+use fumehood_sys::folders;
 
 const MEMORY_FILE: &[u8] = b"/memfd:";
 /// What /proc calls an anonymous shared mapping, and a System V segment.
@@ -139,6 +139,14 @@ impl Sampler {
         self.scratch_bytes_with(&holdings.unwrap_or_default())
     }
 
+    /// What is held open or mapped, has no name left, and is not in memory.
+    pub fn unlinked_bytes_on_disk(&self) -> u64 {
+        let holdings = self.holdings(Look::Mappings);
+        let in_memory = || SHARED_MAPPINGS.into_iter().chain([MEMORY_FILE]);
+        let files = holdings.unlinked.values();
+        sum(files.filter(|file| !in_memory().any(|start| file.path.starts_with(start))))
+    }
+
     fn scratch_bytes_with(&self, holdings: &Holdings) -> u64 {
         match &self.scratch {
             Scratch::Mount(mount) => rustix::fs::fstatvfs(mount).map_or(0, |scratch| {
@@ -147,13 +155,14 @@ impl Sampler {
             Scratch::Folder(folder) => {
                 let (files, place) = (holdings.unlinked.values(), folder.as_os_str());
                 let unlinked = files.filter(|file| file.path.starts_with(place.as_encoded_bytes()));
-                scratch::bytes_used(folder).saturating_add(sum(unlinked))
+                folders::bytes_used(folder).saturating_add(sum(unlinked))
             }
         }
     }
 
     fn scratch_in_memory(&self, holdings: &Holdings) -> u64 {
         match &self.scratch {
+            _ if self.is_stored => 0,
             Scratch::Folder(folder)
                 if rustix::fs::statfs(folder)
                     .is_ok_and(|system| system.f_type != libc::TMPFS_MAGIC) =>

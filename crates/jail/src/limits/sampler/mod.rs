@@ -51,12 +51,28 @@ impl Sampler {
         &self.tree.proc
     }
 
+    /// Whether nothing but init is left.
+    pub fn is_empty(&self) -> bool {
+        self.tree.members().is_ok_and(|members| members.len() <= 1)
+    }
+
+    pub fn is_all_stopped(&self) -> bool {
+        let is_stopped = |pid| {
+            let stat = files::read(&self.tree.proc, format!("{pid}/stat")).unwrap_or_default();
+            stat.rsplit_once(") ")
+                .is_none_or(|(_, rest)| rest.starts_with(['T', 'Z']))
+        };
+        self.tree.descendants().all(is_stopped)
+    }
+
     pub fn supervised_tasks(&self, plan: &Plan) -> Option<u64> {
         plan.ceilings.tasks.filter(|_| self.supervises_tasks)
     }
 
     pub fn supervised_disk(&self, plan: &Plan) -> Option<u64> {
-        plan.ceilings.disk.filter(|_| self.is_on_host())
+        plan.ceilings
+            .disk
+            .filter(|_| self.is_on_host() && !self.is_stored)
     }
 
     fn as_owner<T>(&self, look: impl FnOnce() -> T) -> T {
@@ -75,6 +91,7 @@ impl Sampler {
             scratch,
             owner: None,
             supervises_tasks: false,
+            is_stored: false,
             ticks_of_living: HashMap::new(),
             ticks_of_dead: 0,
             most: Sample::default(),

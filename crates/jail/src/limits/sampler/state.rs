@@ -27,6 +27,8 @@ pub struct Sampler {
     /// Whose processes they are, if root must take that identity to look into them.
     pub(super) owner: Option<Ids>,
     pub(super) supervises_tasks: bool,
+    /// Its files are then measured elsewhere.
+    pub is_stored: bool,
     /// Each live process's own time, by pid and birth.
     pub(super) ticks_of_living: HashMap<(i32, u64), u64>,
     /// A process that ignores SIGCHLD is never credited with its children's time. This is the

@@ -46,6 +46,44 @@ pub fn parts<'a>(
     })
 }
 
+/// What one index tracks. One that cannot be read tracks nothing.
+pub struct Tracked(Option<State>);
+
+impl Tracked {
+    pub fn in_index(bytes: &[u8], has_sha256: bool) -> Self {
+        Self(read(
+            bytes,
+            if has_sha256 { Kind::Sha256 } else { Kind::Sha1 },
+        ))
+    }
+
+    /// A file's object and mode.
+    pub fn get(&self, path: &[u8]) -> Option<(String, u32)> {
+        let entry = self.0.as_ref()?.entry_by_path(path.into())?;
+        Some((entry.id.to_string(), entry.mode.bits()))
+    }
+
+    /// Each file, with the low bits of the size and the time that it had when git last read it.
+    pub fn stamps(&self) -> impl Iterator<Item = (&[u8], (u32, u32, u32))> {
+        self.0.iter().flat_map(|state| {
+            state.entries().iter().map(|entry| {
+                let stat = entry.stat;
+                (
+                    &**entry.path(state),
+                    (stat.size, stat.mtime.secs, stat.mtime.nsecs),
+                )
+            })
+        })
+    }
+
+    /// Whether it has a file at the path, or beneath it.
+    pub fn holds(&self, path: &[u8]) -> bool {
+        let folder = [path, b"/"].concat();
+        let is_beneath = |state: &State| state.prefixed_entries(folder[..].into()).is_some();
+        self.get(path).is_some() || self.0.as_ref().is_some_and(is_beneath)
+    }
+}
+
 pub fn read(bytes: &[u8], hash: Kind) -> Option<State> {
     decode(bytes.get(..end_of_entries(bytes, hash)?)?, hash)
 }

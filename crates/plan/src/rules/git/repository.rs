@@ -120,6 +120,10 @@ impl Repository {
         hash_of(&config::parse(&text).unwrap_or_default())
     }
 
+    pub fn has_sha256(&self) -> bool {
+        self.hash() == Kind::Sha256
+    }
+
     /// The working tree that a linked worktree's or a submodule's folder says is its own.
     pub fn named_tree(&self) -> Option<PathBuf> {
         if self.folder == self.common {

@@ -1,0 +1,179 @@
+//! `fumehood exec`.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use fumehood_jail::exec::Exec;
+use fumehood_jail::streams::{Streams, Terminal};
+use fumehood_policy::{Limit, LimitChanges, Limits, Policy, Receipt, Size, Time, printable};
+use fumehood_runtime::handle::Running;
+use fumehood_runtime::stored::{self, Connection, Error, Stored};
+use fumehood_sys::{files, signal};
+use rustix::process::Signal;
+
+use super::say;
+use crate::options::SHELL;
+use crate::record::Record;
+use crate::same_file::{self, Destination};
+use crate::summary::REFUSED;
+use crate::{print, summary};
+
+#[derive(clap::Args)]
+#[command(
+    args_override_self = true,
+    override_usage = "fumehood exec NAME [OPTIONS] -- COMMAND [ARG...]\n       \
+                      fumehood exec NAME [OPTIONS] -c 'SHELL LINE'",
+    after_help = "Examples:\n  \
+                  fumehood exec fix -- bash\n  \
+                  fumehood exec fix --detach -c 'npm run dev'\n\n\
+                  Exit status: as for `fumehood run`."
+)]
+pub struct Args {
+    name: String,
+    /// Run a line with /bin/sh
+    #[arg(short = 'c', value_name = "SHELL LINE", allow_hyphen_values = true)]
+    line: Option<OsString>,
+    /// A command and its arguments
+    #[arg(
+        value_name = "COMMAND",
+        trailing_var_arg = true,
+        required_unless_present = "line"
+    )]
+    words: Vec<OsString>,
+    /// Return at once, and print the file that the output goes to
+    #[arg(long, short, conflicts_with = "receipt")]
+    detach: bool,
+    /// Start in this folder of the sandbox
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<OsString>,
+    /// Set a variable, or pass on the host's
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Time on the clock, in place of the policy's limit
+    #[arg(long, value_name = "DUR")]
+    timeout: Option<Limit<Time>>,
+    /// Standard output and standard error together, in place of the policy's limit
+    #[arg(long, value_name = "SIZE")]
+    output: Option<Limit<Size>>,
+    /// Write what was observed, as JSON
+    #[arg(long, value_name = "FILE")]
+    receipt: Option<PathBuf>,
+}
+
+impl Args {
+    fn to_exec(&self, policy: &mut Policy) -> Exec {
+        policy.limits.apply(LimitChanges {
+            timeout: self.timeout,
+            output: self.output,
+            ..LimitChanges::default()
+        });
+        let ceilings = fumehood_plan::Ceilings::of(policy);
+        let shell = self
+            .line
+            .iter()
+            .flat_map(|line| [SHELL.into(), "-c".into(), line.clone()]);
+        let variable = |setting: &String| match setting.split_once('=') {
+            Some((name, value)) => (name.into(), Some(value.into())),
+            None => (setting.into(), std::env::var_os(setting)),
+        };
+        // The sandbox may have been started from another terminal, or from none.
+        let of_terminal = ["TERM", "COLORTERM"]
+            .into_iter()
+            .filter(|name| !policy.env.contains_key(*name));
+        let of_terminal = of_terminal.map(|name| (name.into(), std::env::var_os(name)));
+        Exec {
+            words: shell.chain(self.words.iter().cloned()).collect(),
+            directory: self.cwd.clone(),
+            variables: of_terminal.chain(self.env.iter().map(variable)).collect(),
+            timeout: ceilings.timeout,
+            own_output_limit: Some(ceilings.output.unwrap_or(u64::MAX)),
+            ..Exec::default()
+        }
+    }
+
+    fn reserve_receipt(&self) -> Result<Option<Record>, String> {
+        let destination = self
+            .receipt
+            .as_deref()
+            .and_then(|it| Destination::replaced("--receipt", it));
+        same_file::check(
+            destination.as_slice(),
+            std::iter::empty(),
+            self.words.iter().map(Into::into),
+        )?;
+        let record = self.receipt.clone().map(Record::reserve).transpose()?;
+        record.iter().try_for_each(Record::clear).map(|()| record)
+    }
+}
+
+pub fn exec(args: &Args) -> ExitCode {
+    let refused = |error: String| Error::Refused(printable(&error));
+    say::outcome(REFUSED, |warnings| {
+        let record = args.reserve_receipt().map_err(refused)?;
+        let started = Stored::open(&args.name).and_then(|stored| {
+            Ok((
+                stored.policy()?,
+                stored::connect(&stored, warnings)?,
+                stored,
+            ))
+        });
+        say::warn(&std::mem::take(warnings));
+        let (receipt, limits) = match started {
+            Ok((mut policy, connection, stored)) if args.detach => {
+                let log = connection.detach(&stored, args.to_exec(&mut policy))?;
+                print::out(say::path(&log) + "\n");
+                return Ok(ExitCode::SUCCESS);
+            }
+            Ok((mut policy, connection, _)) => (
+                attend(&connection, args.to_exec(&mut policy))?,
+                policy.limits,
+            ),
+            Err(error) => (
+                Receipt::refused(Default::default(), error),
+                Limits::default(),
+            ),
+        };
+        print::err(summary::of(&receipt, &limits));
+        if let Some(record) = record {
+            let json = serde_json::to_string_pretty(&receipt).map_err(io::Error::from)?;
+            record.write(&(json + "\n")).map_err(refused)?;
+        }
+        Ok(receipt
+            .output_error
+            .map_or(receipt.outcome.exit_code(), |_| REFUSED)
+            .into())
+    })
+}
+
+/// Passes signals and keys on until the command has ended.
+fn attend(connection: &Connection, exec: Exec) -> io::Result<Receipt> {
+    let signals = fumehood_jail::signals::take()?;
+    let attached =
+        Terminal::is_wanted().then(|| connection.open_terminal().and_then(Terminal::attach));
+    let (terminal, screen) = attached.transpose()?.unzip();
+    connection.spawn(
+        exec,
+        Streams {
+            screen,
+            ..Streams::of_this_process()?
+        },
+    )?;
+    while files::wait_readable([Some(connection.as_fd()), Some(signals.as_fd())], None)?
+        == [false, true]
+    {
+        match signals.next() {
+            Some(Signal::WINCH) => terminal.iter().for_each(Terminal::resize),
+            Some(Signal::CONT) => terminal.iter().for_each(Terminal::reclaim),
+            Some(Signal::TSTP) => {
+                terminal.iter().for_each(Terminal::release);
+                signal::suspend();
+            }
+            Some(other) => connection.signal(other.as_raw()),
+            None => {}
+        }
+    }
+    connection.wait()
+}

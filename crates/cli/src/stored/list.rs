@@ -1,0 +1,136 @@
+//! `fumehood ls`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use fumehood_policy::printable_json;
+use fumehood_runtime::stored::{self, Store, Stored};
+use serde_json::json;
+
+use super::say;
+use crate::print;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  fumehood ls --json")]
+pub struct Args {
+    /// Print a list of objects
+    #[arg(long)]
+    json: bool,
+}
+
+struct Row {
+    stored: Stored,
+    state: &'static str,
+    bytes: u64,
+    /// `None` if it is not under review, or its changes cannot be told.
+    pending: Option<usize>,
+}
+
+pub fn list(args: &Args) -> ExitCode {
+    say::outcome(1, |warnings| {
+        let mut rows = Vec::new();
+        if let Some(store) = Store::open()? {
+            for name in store.names()? {
+                let opened = Stored::in_store(&store, &name);
+                let Ok(stored) = opened.inspect_err(|it| warnings.push(it.to_string())) else {
+                    continue;
+                };
+                let pending = stored::pending(&stored, warnings)
+                    .inspect_err(|it| warnings.push(format!("{name}: {it}")));
+                let state = if stored.is_running() {
+                    "running"
+                } else {
+                    "stopped"
+                };
+                rows.push(Row {
+                    state,
+                    bytes: stored.bytes_used(),
+                    pending: pending.ok().flatten(),
+                    stored,
+                });
+            }
+        }
+        print::out(if args.json {
+            as_json(&rows)
+        } else {
+            as_table(&rows)
+        });
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+fn as_json(rows: &[Row]) -> String {
+    let object = |Row {
+                      stored,
+                      state,
+                      bytes,
+                      pending,
+                  }: &Row| {
+        json!({
+            "name": stored.name,
+            "state": state,
+            "backend": stored.record.backend,
+            "project": stored.record.project,
+            "review": stored.record.copied.is_some(),
+            "created": humantime::format_rfc3339_seconds(stored.record.created).to_string(),
+            "disk_bytes": bytes,
+            "pending_changes": pending,
+        })
+    };
+    printable_json(&serde_json::Value::from_iter(rows.iter().map(object)).to_string()) + "\n"
+}
+
+fn age(age: Duration) -> String {
+    let units = [(86_400, "d"), (3_600, "h"), (60, "m")];
+    let (seconds, unit) = units
+        .into_iter()
+        .find(|(it, _)| age.as_secs() >= *it)
+        .unwrap_or((1, "s"));
+    format!("{}{unit}", age.as_secs() / seconds)
+}
+
+fn as_table(rows: &[Row]) -> String {
+    let cells = |Row {
+                     stored,
+                     state,
+                     bytes,
+                     pending,
+                 }: &Row| {
+        let unknown = if stored.record.copied.is_some() {
+            "?"
+        } else {
+            "-"
+        };
+        [
+            stored.name.clone(),
+            (*state).into(),
+            age(stored.record.created.elapsed().unwrap_or_default()),
+            say::size(*bytes),
+            pending.map_or(unknown.into(), |it| it.to_string()),
+            stored
+                .record
+                .project
+                .as_deref()
+                .map_or("-".into(), say::path),
+        ]
+    };
+    let heads = ["NAME", "STATE", "AGE", "DISK", "CHANGES", "PROJECT"].map(String::from);
+    let lines = Vec::from_iter([heads].into_iter().chain(rows.iter().map(cells)));
+    let width = |column: usize| {
+        lines
+            .iter()
+            .filter_map(|it: &[String; 6]| it.get(column))
+            .map(String::len)
+            .max()
+            .unwrap_or(0)
+    };
+    let widths = Vec::from_iter((0..6usize).map(width));
+    let line = |cells: &[String; 6]| {
+        let padded = cells
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}  "));
+        String::from_iter(padded).trim_end().to_owned() + "\n"
+    };
+    lines.iter().map(line).collect()
+}

@@ -1,0 +1,13 @@
+//! Sandboxes that last: their files are in the store, and each that runs has a supervisor of its own.
+
+mod connection;
+mod create;
+mod review;
+mod start;
+
+pub use connection::Connection;
+pub use create::{create, fork, remove, run_under_review};
+pub use fumehood_store::review::{Applied, Change, ChangeKind, Commit, Diff, Undone};
+pub use fumehood_store::{Error, Progress, Result, Store, Stored};
+pub use review::{apply, diff, pending, undo};
+pub use start::{connect, lock, stop};

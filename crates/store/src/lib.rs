@@ -1,0 +1,21 @@
+//! The files of sandboxes that last, and the way from a private copy to the project.
+//!
+//! A sandbox has written much of what is here. So no link in it is followed, nothing in it is run, and
+//! git never takes a folder of it for a repository.
+
+mod copy;
+mod create;
+mod error;
+mod json;
+mod record;
+pub mod review;
+mod sandbox;
+mod store;
+mod tree;
+
+pub use copy::Progress;
+pub use create::Layout;
+pub use error::{Doing, Error, Result};
+pub use record::Record;
+pub use sandbox::{Busy, Stored};
+pub use store::Store;

@@ -1,0 +1,197 @@
+//! Decides what `apply` will do, and copies all that it needs out of the sandbox's reach.
+
+use std::path::PathBuf;
+
+use super::changes::{Outcome, Review, Touched};
+use super::commits;
+use super::journal::{Entry, Journal};
+use super::report::Applied;
+use super::state::{self, State, Tips};
+use super::transition::Pause;
+use super::version::Version;
+use crate::error::{Doing, Error, Result};
+use crate::json::Name;
+use crate::sandbox::{Busy, Stored};
+
+/// An `apply` that no longer depends on the sandbox's files.
+pub struct Prepared<'a> {
+    pub plan: Applied,
+    stored: &'a Stored,
+    state: State,
+    journal: Journal,
+    /// The commits to give to the project.
+    tips: Tips,
+}
+
+/// Call [`fetch`](super::fetch) first, and keep the sandbox frozen meanwhile. With no `named` paths, all but
+/// what is ignored. With `force`, the sandbox's version wins a conflict.
+pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Prepared<'a>> {
+    let (stored, mut review) = (&busy.stored, Review::open_to_judge(&busy.stored)?);
+    let changes = review.changes(named)?;
+    let mut plan = Applied {
+        ignored_files: changes.ignored_files,
+        ..Applied::default()
+    };
+    if let Some(path) = named.iter().find(|it| {
+        !changes
+            .touched
+            .iter()
+            .any(|touched| touched.path.starts_with(it))
+    }) {
+        let problem = format!("the sandbox has no change at {}", path.display());
+        return Err(Error::refused(
+            problem,
+            format!("see `fumehood diff {} --stat`", stored.name),
+        ));
+    }
+    let (withheld, allowed): (Vec<_>, Vec<_>) =
+        changes.touched.iter().partition(|it| it.withheld.is_some());
+    let conflicts = allowed
+        .iter()
+        .filter(|it| matches!(it.outcome, Outcome::Conflict) && !force);
+    if let conflicts @ [_, ..] = &Vec::from_iter(conflicts.map(|it| it.path.clone()))[..] {
+        return Err(Error::Conflicts(conflicts.into()));
+    }
+    for touched in withheld {
+        let is_covered = plan
+            .withheld
+            .last()
+            .is_some_and(|(last, _)| touched.path.starts_with(last));
+        plan.withheld.extend(
+            touched
+                .withheld
+                .clone()
+                .filter(|_| !is_covered)
+                .map(|why| (touched.path.clone(), why)),
+        );
+    }
+    let mut journal = Journal::default();
+    for (place, touched) in allowed.iter().enumerate() {
+        let entry = stage(&review, touched)
+            .doing(format_args!("keep a copy of {}", touched.path.display()))?;
+        journal.entries.push(entry);
+        let is_folder = [&touched.ours, &touched.theirs]
+            .into_iter()
+            .flatten()
+            .all(Version::is_folder);
+        if is_folder
+            && allowed
+                .get(place + 1)
+                .is_some_and(|next| next.path.starts_with(&touched.path))
+        {
+            continue;
+        }
+        let path = || touched.path.clone();
+        plan.paths.push(path());
+        plan.merged
+            .extend(matches!(touched.outcome, Outcome::Merged(..)).then(path));
+        plan.unseen
+            .extend((review.state.seen.get(&touched.path) != Some(&touched.theirs)).then(path));
+    }
+    let (mut tips, current) = (review.fetched_tips()?, review.tips());
+    tips.retain(|name, id| current.get(name) == Some(id));
+    if review
+        .new_tips()
+        .keys()
+        .any(|name| !tips.contains_key(name))
+    {
+        plan.warnings
+            .push("some commits could not be brought back, or were made just now".into());
+    }
+    match (named.is_empty() && !tips.is_empty())
+        .then(|| review.plan_move(&tips))
+        .transpose()?
+        .flatten()
+    {
+        Some(Ok(forward)) => {
+            let is_unseen = review.state.seen_tip.as_ref() != Some(&forward.to);
+            plan.unseen
+                .extend(is_unseen.then(|| PathBuf::from(".git").join(&forward.branch)));
+            journal.branch = Some(forward);
+        }
+        Some(Err(why)) => plan
+            .warnings
+            .push(format!("your branch stays where it is, since {why}")),
+        None => {}
+    }
+    plan.moved_branch = journal
+        .branch
+        .as_ref()
+        .map(|it| it.branch.trim_start_matches("refs/heads/").into());
+    if journal.branch.is_none() {
+        tips.retain(|name, id| review.state.given_tips.get(name) != Some(id));
+    }
+    plan.references = tips
+        .keys()
+        .map(|it| commits::reference_for(stored, it))
+        .collect();
+    Ok(Prepared {
+        plan,
+        stored,
+        state: review.state,
+        journal,
+        tips,
+    })
+}
+
+fn stage(review: &Review<'_>, touched: &Touched) -> std::io::Result<Entry> {
+    let (objects, path) = (state::objects(review.stored), &touched.path);
+    if let Some(ours) = &touched.ours {
+        objects.add(ours, || review.host.open(path))?;
+    }
+    if let Some((theirs, found)) = touched.theirs.as_ref().zip(touched.found.as_ref()) {
+        objects.add(theirs, || review.layers.tree(found)?.open(path))?;
+    }
+    if let Some((base, bytes)) = touched.base.as_ref().zip(touched.base_bytes.as_deref()) {
+        objects.add(base, || Ok(bytes))?;
+    }
+    let new = match &touched.outcome {
+        Outcome::Merged(merged, bytes) => objects
+            .add(merged, || Ok(&bytes[..]))
+            .map(|()| Some(merged.clone()))?,
+        _ => touched.theirs.clone(),
+    };
+    let is_base_known =
+        !matches!(touched.outcome, Outcome::Conflict) || touched.base != touched.ours;
+    Ok(Entry {
+        path: Name(path.clone()),
+        old_time: review
+            .host
+            .stat(path)?
+            .map(|it| review.restored.last_change(&review.project.join(path), &it)),
+        old: touched.ours.clone(),
+        new,
+        old_base: is_base_known.then(|| Vec::from_iter(touched.base.clone())),
+        new_base: touched.theirs.clone(),
+    })
+}
+
+impl Prepared<'_> {
+    pub fn execute(self) -> Result<Applied> {
+        self.execute_with(&mut || Ok(()))
+    }
+
+    pub(super) fn execute_with(mut self, pause: Pause<'_>) -> Result<Applied> {
+        let project = self.stored.record.project.clone().unwrap_or_default();
+        if !self.tips.is_empty() {
+            commits::give(self.stored, &project, &self.tips)
+                .doing("give the project the sandbox's commits")?;
+            self.state.given_tips.extend(self.tips);
+        }
+        if self
+            .journal
+            .branch
+            .take_if(|it| it.check(&project).is_err())
+            .is_some()
+        {
+            self.plan.moved_branch = None;
+            self.plan.warnings.push("your branch stays where it is, since you have staged other changes to the same files".into());
+        }
+        // First, so that the ignore rules are kept as they were before this changes any.
+        self.state.save(self.stored, false)?;
+        if !self.journal.entries.is_empty() || self.journal.branch.is_some() {
+            self.journal.apply(self.stored, &mut self.state, pause)?;
+        }
+        Ok(self.plan)
+    }
+}

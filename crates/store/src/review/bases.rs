@@ -1,0 +1,126 @@
+//! Finds the version of a path that the sandbox and the project both started from.
+
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use rustix::fs::{Statx, StatxFlags};
+
+use super::changes::Review;
+use super::dirty::Dirty;
+use super::patch;
+use super::state::Stamp;
+use super::version::{MAX_TEXT_BYTES, Version};
+use crate::json::Name;
+use crate::tree::kind_of;
+
+/// With its contents, unless the project or the store has them.
+type Base = (Option<Version>, Option<Vec<u8>>);
+
+impl Review<'_> {
+    /// `None` if it cannot be known.
+    pub(super) fn base(
+        &self,
+        path: &Path,
+        stat: Option<&Statx>,
+        ours: &Option<Version>,
+        is_deleted: bool,
+    ) -> io::Result<Option<Base>> {
+        if let Some(base) = self.state.bases.get(path) {
+            return Ok(Some((base.clone(), None)));
+        }
+        let (unchanged, absent) = (Some((ours.clone(), None)), Some((None, None)));
+        let was_copied = self
+            .layers
+            .manifest
+            .as_ref()
+            .map(|it| it.0.contains_key(path));
+        let Some(stat) = stat else {
+            let mut above = path.ancestors().skip(1).map(|it| self.host.stat(it));
+            let holder = above.find_map(io::Result::transpose).transpose()?;
+            let may_have_gone =
+                was_copied
+                    .unwrap_or(holder.is_some_and(|it| {
+                        (it.stx_ctime.tv_sec, it.stx_ctime.tv_nsec) > self.since
+                    }));
+            let blob = (may_have_gone && !is_deleted)
+                .then(|| self.blob(path, ours))
+                .flatten();
+            return Ok(blob.or(absent));
+        };
+        let has_changed = self.restored.last_change(&self.project.join(path), stat) > self.since;
+        let is_moved = self.is_moved(path, stat);
+        let has_birth = stat.stx_mask & StatxFlags::BTIME.bits() != 0;
+        let is_new = has_changed
+            && has_birth
+            && (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec) > self.since;
+        let is_users_own = is_deleted && was_copied.is_none() && (is_new || is_moved);
+        Ok(match kind_of(stat).is_dir() {
+            true if is_users_own => absent,
+            false if has_changed || is_moved => {
+                self.blob(path, ours).or(absent.filter(|_| is_users_own))
+            }
+            _ => unchanged,
+        })
+    }
+
+    /// Whether the user may have moved it here with its folder, which leaves its own times alone.
+    fn is_moved(&self, path: &Path, stat: &Statx) -> bool {
+        if let Some(manifest) = &self.layers.manifest {
+            let is_restored = self.restored.last_change(&self.project.join(path), stat)
+                != (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec);
+            return !is_restored && manifest.0.get(path) != Some(&Stamp::of(stat));
+        }
+        let folders = path
+            .ancestors()
+            .skip(1)
+            .filter(|it| !it.as_os_str().is_empty());
+        // Adding an entry sets both of a folder's times, and moving it sets only one.
+        folders
+            .filter_map(|it| Some((it, self.stat(it).ok()??)))
+            .any(|(path, it)| {
+                let (changed, written) = (it.stx_ctime, it.stx_mtime);
+                let changed = (changed.tv_sec, changed.tv_nsec);
+                changed > self.since
+                    && changed != (written.tv_sec, written.tv_nsec)
+                    && !self.state.bases.contains_key(path)
+            })
+    }
+
+    /// What the file held when the copy was taken, if git tracks it. Git keeps no mode but the execute bit.
+    fn blob(&self, path: &Path, ours: &Option<Version>) -> Option<Base> {
+        let dirty = self.dirty.get_or_init(|| Dirty::read(self.stored));
+        if let Some((version, bytes)) = dirty.get(self.stored, path) {
+            return Some((Some(version), Some(bytes)));
+        }
+        let in_index = self.state.top(self.project).1.join(path);
+        let (id, git_mode) = self.tracked().get(in_index.as_os_str().as_bytes())?;
+        let mut bytes = self
+            .quarantine()
+            .ok()?
+            .run(&["cat-file", "blob", &id])
+            .ok()?;
+        if git_mode == 0o120_000 {
+            let target = std::ffi::OsString::from_vec(bytes);
+            return Some((Some(Version::Link(Name(target.into()))), None));
+        }
+        let has_returns = |text: &[u8]| text.windows(2).any(|pair| pair == b"\r\n");
+        let current = self
+            .host
+            .read(path, MAX_TEXT_BYTES)
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        // Git may have changed the line ends as it stored them.
+        if patch::is_text(&bytes) && has_returns(&current) && !has_returns(&bytes) {
+            bytes = Vec::from_iter(bytes.split(|it| *it == b'\n')).join(&b"\r\n"[..]);
+        }
+        let own = ours.as_ref().map_or(git_mode, Version::mode);
+        let mode = if (own ^ git_mode) & 0o170_100 == 0 {
+            own
+        } else {
+            git_mode
+        };
+        Some((Some(Version::of_bytes(mode & 0o777, &bytes)), Some(bytes)))
+    }
+}

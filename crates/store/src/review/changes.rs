@@ -1,0 +1,453 @@
+//! Finds the three versions of each path that the sandbox has touched.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
+
+use fumehood_plan::review::Judge;
+use fumehood_plan::rules::git::Tracked;
+use rustix::fs::Statx;
+
+use super::dirty::Dirty;
+use super::git::{self, Git};
+use super::ignores::Ignores;
+use super::layers::{Found, Layers, MAX_PATH_BYTES};
+use super::owner::Owner;
+use super::patch;
+use super::restored::{Moment, Restored, moment_of};
+use super::state::{self, State, Tips};
+use super::version::{MAX_TEXT_BYTES, Version};
+use crate::error::{Doing, Error, Result};
+use crate::sandbox::Stored;
+use crate::tree::{Tree, kind_of};
+
+/// Holes and hard links cost a sandbox no disk, and would cost the host as much as they seem to hold.
+const MAX_UNCOUNTED_BYTES: u64 = 1 << 30;
+
+pub struct Review<'a> {
+    pub stored: &'a Stored,
+    pub project: &'a Path,
+    pub host: Tree,
+    pub layers: Layers,
+    pub state: State,
+    /// All that [`Layers::walk`] found.
+    touched: BTreeMap<PathBuf, Option<Found>>,
+    pub since: Moment,
+    pub restored: Restored,
+    pub dirty: OnceCell<Dirty>,
+    judge: OnceCell<Judge>,
+    coming_judge: Cell<Option<JoinHandle<Result<Judge>>>>,
+    stats: RefCell<HashMap<PathBuf, Option<Statx>>>,
+    tracked: OnceCell<Tracked>,
+}
+
+pub enum Outcome {
+    Clean,
+    Merged(Version, Vec<u8>),
+    Conflict,
+}
+
+/// `None` is an absent path.
+pub struct Touched {
+    pub path: PathBuf,
+    pub found: Option<Found>,
+    pub theirs: Option<Version>,
+    pub ours: Option<Version>,
+    /// The project's own where no other is known.
+    pub base: Option<Version>,
+    /// The base's contents, if they came from git.
+    pub base_bytes: Option<Vec<u8>>,
+    pub outcome: Outcome,
+    pub withheld: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Changes {
+    pub touched: Vec<Touched>,
+    pub ignored_files: u64,
+    pub ignored_bytes: u64,
+}
+
+fn judge_of(stored: &Stored) -> Result<Judge> {
+    let project = stored.record.project.clone().unwrap_or_default();
+    Ok(Judge::new(&stored.policy()?, &project)?)
+}
+
+impl<'a> Review<'a> {
+    pub fn open(stored: &'a Stored) -> Result<Self> {
+        Self::open_part(stored, "")
+    }
+
+    /// It knows only of what is beneath this entry of the project's top.
+    pub fn open_part(stored: &'a Stored, name: &str) -> Result<Self> {
+        let Some((project, since)) = stored.record.project.as_deref().zip(stored.record.copied)
+        else {
+            let problem = format!(
+                "{} is not under review, so it has no changes that wait",
+                stored.name
+            );
+            return Err(Error::refused(problem, "create a sandbox with --review"));
+        };
+        stored.record.check_grants()?;
+        let (host, layers) = (
+            Tree::of_project(project).doing("open the project")?,
+            Layers::open(stored)?,
+        );
+        Ok(Self {
+            touched: layers.walk(&host, name)?,
+            state: State::read(stored)?,
+            judge: OnceCell::new(),
+            coming_judge: Cell::new(None),
+            stats: RefCell::default(),
+            tracked: OnceCell::new(),
+            stored,
+            project,
+            host,
+            layers,
+            since: moment_of(since),
+            restored: Restored::read(stored),
+            dirty: OnceCell::new(),
+        })
+    }
+
+    /// The same, while another thread looks through the project for the judge.
+    pub fn open_to_judge(stored: &'a Stored) -> Result<Self> {
+        let copy = stored.clone();
+        let coming = std::thread::Builder::new().spawn(move || judge_of(&copy));
+        Self::open(stored).inspect(|review| review.coming_judge.set(coming.ok()))
+    }
+
+    /// Of a path in the project, as it was when first asked for.
+    pub fn stat(&self, path: &Path) -> io::Result<Option<Statx>> {
+        if let Some(stat) = self.stats.borrow().get(path) {
+            return Ok(*stat);
+        }
+        self.host
+            .stat(path)
+            .inspect(|stat| _ = self.stats.borrow_mut().insert(path.into(), *stat))
+    }
+
+    pub fn judge(&self) -> Result<&Judge> {
+        if let Some(judge) = self.judge.get() {
+            return Ok(judge);
+        }
+        let coming = self.coming_judge.take().and_then(|it| it.join().ok());
+        let judge = coming.unwrap_or_else(|| judge_of(self.stored))?;
+        Ok(self.judge.get_or_init(|| judge))
+    }
+
+    pub fn tracked(&self) -> &Tracked {
+        self.tracked.get_or_init(|| self.state.tracked(self.stored))
+    }
+
+    /// Where the sandbox's commits wait.
+    pub fn quarantine(&self) -> io::Result<Git> {
+        let (_, git_folder) = self
+            .state
+            .repository
+            .as_ref()
+            .ok_or(io::ErrorKind::NotFound)?;
+        Git::beside(
+            &git_folder.0,
+            self.stored.folder.join("commits"),
+            self.state.has_sha256,
+        )
+    }
+
+    pub fn is_new_link(&self, path: &Path) -> bool {
+        let found = self.touched.get(path).copied().flatten();
+        found.is_some_and(|it| {
+            kind_of(&it.stat).is_symlink() && !self.layers.is_untouched(path, &it)
+        })
+    }
+
+    /// Whether it may have commits that cannot come back: a submodule's, or those that a reftable names.
+    pub fn has_other_commits(&self) -> bool {
+        self.touched.iter().any(|(path, found)| {
+            let is_tip =
+                || path.ends_with("HEAD") || path.ancestors().any(|it| it.ends_with("refs/heads"));
+            (path.starts_with(".git/reftable") || (path.starts_with(".git/modules") && is_tip()))
+                && found.is_some_and(|it| {
+                    kind_of(&it.stat).is_file() && !self.layers.is_untouched(path, &it)
+                })
+        })
+    }
+
+    pub fn tips(&self) -> Tips {
+        let read = |(path, found): (&PathBuf, &Option<Found>)| {
+            git::read_reference(self.layers.tree(found.as_ref()?).ok()?, path)
+        };
+        git::tips(self.touched.iter().filter_map(read))
+    }
+
+    pub fn is_ignored(&mut self, paths: &[(&Path, bool)]) -> Vec<bool> {
+        let (top, within) = self.state.top(self.project);
+        let above = (top != self.project)
+            .then(|| Tree::of_project(top).ok())
+            .flatten();
+        let mut ignores = Ignores::new(
+            above.as_ref().unwrap_or(&self.host),
+            &mut self.state.ignores,
+        );
+        let covered = paths.iter().map(|(path, is_folder)| {
+            Some(within.join(path)).filter(|path| ignores.cover(path, *is_folder))
+        });
+        let covered = Vec::from_iter(covered);
+        let is_untracked = |path: PathBuf| !self.tracked().holds(path.as_os_str().as_bytes());
+        Vec::from_iter(covered.into_iter().map(|it| it.is_some_and(is_untracked)))
+    }
+
+    /// With no `named` paths, all but what is ignored.
+    pub fn changes(&mut self, named: &[PathBuf]) -> Result<Changes> {
+        let mut candidates = self.touched.clone();
+        // What was applied, and then removed from a folder that overlayfs did not know the project to have.
+        for (path, _) in self.state.bases.iter().filter(|(_, base)| base.is_some()) {
+            candidates.entry(path.clone()).or_insert(None);
+        }
+        let is_named =
+            |path: &Path| named.is_empty() || named.iter().any(|it| path.starts_with(it));
+        let has_repository = self.state.first_tips.is_some();
+        candidates.retain(|path, found| {
+            let is_untouched = found
+                .as_ref()
+                .is_some_and(|it| self.layers.is_untouched(path, it));
+            let is_on_the_way = found.is_some_and(|it| kind_of(&it.stat).is_dir())
+                && named.iter().any(|it| it.starts_with(path));
+            let is_shown = path.strip_prefix(".git").map_or(true, |within| {
+                within.as_os_str().is_empty()
+                    || (has_repository
+                        && (within.starts_with("hooks") || within.starts_with("config")))
+            });
+            (is_named(path) || is_on_the_way)
+                && is_shown
+                && (!is_untouched || self.state.bases.contains_key(path))
+        });
+        let mut stats = Vec::new();
+        for (path, found) in &candidates {
+            let ours = found.is_none().then(|| self.host.stat(path)).transpose();
+            let ours = ours.doing(format_args!("examine {}", path.display()))?;
+            stats.push(found.map(|it| it.stat).or(ours.flatten()));
+        }
+        let is_folder = |stat: &Option<Statx>| stat.is_some_and(|it| kind_of(&it).is_dir());
+        let asked = Vec::from_iter(
+            candidates
+                .keys()
+                .zip(&stats)
+                .map(|(path, stat)| (&**path, is_folder(stat))),
+        );
+        let ignored = self.is_ignored(&asked);
+        let wanted = asked
+            .iter()
+            .zip(&ignored)
+            .filter(|((path, _), it)| **it && named.iter().any(|name| name == path));
+        let wanted = Vec::from_iter(wanted.map(|((path, _), _)| *path));
+        let (mut changes, mut room, mut inodes) =
+            (Changes::default(), MAX_UNCOUNTED_BYTES, HashSet::new());
+        let mut fits = |found: &Found| {
+            let is_first_name = inodes.insert((found.layer, found.stat.stx_ino));
+            let counted = found
+                .stat
+                .stx_blocks
+                .saturating_mul(512 * u64::from(is_first_name));
+            room.checked_sub(found.stat.stx_size.saturating_sub(counted))
+                .map(|left| room = left)
+                .is_some()
+        };
+        for (((path, found), stat), is_ignored) in candidates.iter().zip(&stats).zip(ignored) {
+            let is_wanted = || {
+                wanted
+                    .iter()
+                    .any(|it| path.starts_with(it) || it.starts_with(path))
+            };
+            if !is_ignored || path.starts_with(".git") || is_wanted() {
+                let touched = self
+                    .examine(path, *found, found.as_ref().is_none_or(&mut fits))
+                    .doing(format_args!("examine {}", path.display()))?;
+                changes.touched.extend(touched);
+            } else if stat.is_some() && !is_folder(stat) {
+                changes.ignored_files += 1;
+                changes.ignored_bytes = changes
+                    .ignored_bytes
+                    .saturating_add(found.map_or(0, |it| it.stat.stx_size));
+            }
+        }
+        self.withhold(&mut changes.touched)?;
+        Ok(changes)
+    }
+
+    /// `None` if the sandbox has not changed it, or the project is the same already.
+    fn examine(
+        &self,
+        path: &Path,
+        found: Option<Found>,
+        fits: bool,
+    ) -> io::Result<Option<Touched>> {
+        let theirs = found
+            .map(|it| {
+                if fits {
+                    Version::of(self.layers.tree(&it)?, path, &it.stat)
+                } else {
+                    Ok(Version::Other)
+                }
+            })
+            .transpose()?;
+        let stat = self.stat(path)?;
+        let ours = match stat
+            .map(|it| Version::of(&self.host, path, &it))
+            .transpose()
+        {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Some(Version::Other),
+            ours => ours?,
+        };
+        let are_folders = [&theirs, &ours]
+            .iter()
+            .all(|it| it.as_ref().is_some_and(Version::is_folder));
+        if (theirs == ours && ours != Some(Version::Other))
+            || (are_folders && path.ends_with(".git"))
+        {
+            return Ok(None);
+        }
+        // Again, in case the user saved it while it was read.
+        let stat = self.host.stat(path)?;
+        let known = self.base(path, stat.as_ref(), &ours, theirs.is_none())?;
+        let is_known = known.is_some();
+        let (base, base_bytes) = known.unwrap_or((ours.clone(), None));
+        if is_known && base == theirs && theirs != Some(Version::Other) {
+            return Ok(None);
+        }
+        let mut touched = Touched {
+            path: path.into(),
+            found,
+            theirs,
+            ours,
+            base,
+            base_bytes,
+            outcome: Outcome::Conflict,
+            withheld: None,
+        };
+        if is_known {
+            touched.outcome = if touched.base == touched.ours {
+                Outcome::Clean
+            } else {
+                self.merge(&touched)
+            };
+        }
+        let is_done =
+            matches!(&touched.outcome, Outcome::Merged(it, _) if Some(it) == touched.ours.as_ref());
+        Ok((!is_done).then_some(touched))
+    }
+
+    fn merge(&self, touched: &Touched) -> Outcome {
+        let merged = || {
+            let mode = |it: &Option<Version>| {
+                it.as_ref()
+                    .filter(|it| it.hash().is_some())
+                    .map(Version::mode)
+            };
+            let (base, ours, theirs) = (
+                mode(&touched.base)?,
+                mode(&touched.ours)?,
+                mode(&touched.theirs)?,
+            );
+            let mode = if theirs == base { ours } else { theirs } & 0o777;
+            let ours = self.host.read(&touched.path, MAX_TEXT_BYTES).ok()??;
+            let bytes = patch::merge(&self.old_bytes(touched)?, &ours, &self.new_bytes(touched)?)?;
+            Some(Outcome::Merged(Version::of_bytes(mode, &bytes), bytes))
+        };
+        merged().unwrap_or(Outcome::Conflict)
+    }
+
+    /// The base's contents, or a link's target. `None` if they are too large or not at hand.
+    pub fn old_bytes(&self, touched: &Touched) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        match &touched.base {
+            Some(Version::File { size, .. }) if *size > MAX_TEXT_BYTES => return None,
+            Some(Version::File { .. }) if touched.base_bytes.is_some() => {
+                return touched.base_bytes.clone();
+            }
+            Some(Version::File { .. }) if touched.base == touched.ours => {
+                return self.host.read(&touched.path, MAX_TEXT_BYTES).ok()?;
+            }
+            Some(file @ Version::File { .. }) => {
+                state::objects(self.stored)
+                    .open(file)
+                    .ok()?
+                    .read_to_end(&mut bytes)
+                    .ok()?;
+            }
+            Some(Version::Link(target)) => {
+                bytes = [target.0.as_os_str().as_bytes(), b"\n"].concat()
+            }
+            _ => {}
+        }
+        Some(bytes)
+    }
+
+    /// The same for the sandbox's. They are those that were hashed, even if it is still running.
+    pub fn new_bytes(&self, touched: &Touched) -> Option<Vec<u8>> {
+        match &touched.theirs {
+            Some(file @ Version::File { mode, .. }) => {
+                let tree = self.layers.tree(touched.found.as_ref()?).ok()?;
+                let bytes = tree.read(&touched.path, MAX_TEXT_BYTES).ok()??;
+                (Version::of_bytes(*mode, &bytes) == *file).then_some(bytes)
+            }
+            Some(Version::Link(target)) => Some([target.0.as_os_str().as_bytes(), b"\n"].concat()),
+            _ => Some(Vec::new()),
+        }
+    }
+
+    /// `all` are in the order of their paths, so each folder comes just before what is in it.
+    fn withhold(&self, all: &mut [Touched]) -> Result<()> {
+        let owner = Owner::of(&self.host).doing("examine the project")?;
+        let mut barred: Option<(PathBuf, String)> = None;
+        for touched in all.iter_mut() {
+            let (judge, path) = (self.judge()?, &touched.path);
+            let of_link = match &touched.theirs {
+                Some(Version::Link(target)) => {
+                    judge.objection_to_link(path, &target.0, |it| self.is_new_link(it))
+                }
+                _ => None,
+            };
+            let is_other = [&touched.theirs, &touched.ours].contains(&&Some(Version::Other));
+            let own = (judge.objection(path).or(of_link))
+                .or(is_other.then(|| {
+                    "it is a socket, a FIFO, a device, or a file that is huge or cannot be read"
+                        .into()
+                }))
+                .or((!owner.may_change(path, |it| self.stat(it).ok()?))
+                    .then(|| "another user owns it".into()))
+                .or((path.as_os_str().len() >= MAX_PATH_BYTES)
+                    .then(|| "its path is too long".into()));
+            barred.take_if(|(folder, _)| !path.starts_with(folder));
+            touched.withheld = own.or(barred.as_ref().map(|(_, why)| why.clone()));
+            if barred.is_none() {
+                barred = touched.withheld.clone().map(|why| (path.clone(), why));
+            }
+        }
+        // Deepest first, since a folder that stays keeps the one above it too.
+        let mut removed = std::collections::BTreeSet::new();
+        for touched in all.iter_mut().rev().filter(|it| it.withheld.is_none()) {
+            let loses_folder = touched.ours.as_ref().is_some_and(Version::is_folder)
+                && !touched.theirs.as_ref().is_some_and(Version::is_folder);
+            let inside = loses_folder
+                .then(|| self.host.list(&touched.path))
+                .transpose();
+            let inside = inside
+                .doing(format_args!("list {}", touched.path.display()))?
+                .unwrap_or_default();
+            if inside
+                .iter()
+                .all(|(name, _)| removed.contains(&touched.path.join(name)))
+            {
+                removed.extend(touched.theirs.is_none().then(|| touched.path.clone()));
+            } else if touched.theirs.is_some() {
+                touched.withheld =
+                    Some("the project has a folder there, with files that stay".into());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,283 @@
+//! Brings a sandbox's commits back as data.
+//!
+//! The sandbox's own git packs them, inside the walls. The host's git checks that pack in a repository of
+//! the store's, and only `apply` gives it to the project.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use fumehood_sys::folders;
+
+use super::branch::Move;
+use super::changes::Review;
+use super::git::{Git, is_id};
+use super::report::Commit;
+use super::state::Tips;
+use crate::error::{Doing, Result};
+use crate::json;
+use crate::sandbox::{Busy, Stored};
+
+const MAX_COMMITS: usize = 10_000;
+const LINK: &[u8] = b"120000";
+const SUBMODULE: &[u8] = b"160000";
+
+/// Runs a command in the sandbox, with this input, and with its output going to this file.
+pub type Export<'a> = &'a mut dyn FnMut(&[&str], File, File) -> Result<()>;
+
+fn in_quarantine(stored: &Stored, name: &str) -> PathBuf {
+    stored.folder.join("commits").join(name)
+}
+
+impl Review<'_> {
+    fn known_ids(&self) -> BTreeSet<String> {
+        let first = self.state.first_tips.iter().flat_map(Tips::values);
+        first
+            .chain(self.state.given_tips.values())
+            .cloned()
+            .collect()
+    }
+
+    /// Those that lead to commits which the project may lack.
+    pub fn new_tips(&self) -> Tips {
+        let (known, mut tips) = (self.known_ids(), self.tips());
+        tips.retain(|_, id| self.state.first_tips.is_some() && !known.contains(id));
+        tips
+    }
+
+    /// Those whose commits have been fetched and checked.
+    pub fn fetched_tips(&self) -> Result<Tips> {
+        Ok(json::read(&in_quarantine(self.stored, "tips.json"))?.unwrap_or_default())
+    }
+
+    /// The commits that lead to `tips` and not to `known`.
+    fn log(
+        &mut self,
+        tips: impl Iterator<Item = String>,
+        known: impl Iterator<Item = String>,
+    ) -> Result<Vec<Commit>> {
+        let git = self.quarantine().doing("open the sandbox's commits")?;
+        let range = String::from_iter(
+            tips.chain(known.map(|id| format!("^{id}")))
+                .map(|it| it + "\n"),
+        );
+        let most = format!("--max-count={}", MAX_COMMITS + 1);
+        let words = [
+            "log",
+            "--stdin",
+            "--ignore-missing",
+            &most,
+            "-z",
+            "-m",
+            "--root",
+            "--raw",
+            "--no-abbrev",
+            "--no-renames",
+            "--format=%H %s",
+        ];
+        let printed = git
+            .feed(&words, range.as_bytes())
+            .doing("list the sandbox's commits")?;
+        let (mut commits, mut fields) = (Vec::<Commit>::new(), printed.split(|it| *it == 0));
+        let mut touched = Vec::new();
+        while let Some(field) = fields.next().map(<[u8]>::trim_ascii_start) {
+            if let Some(raw) = field.strip_prefix(b":") {
+                let path = Path::new(OsStr::from_bytes(fields.next().unwrap_or_default()));
+                touched.push((
+                    commits.len().saturating_sub(1),
+                    path,
+                    self.objects_to(&git, path, raw)?,
+                ));
+            } else if let Some((id, subject)) = String::from_utf8_lossy(field).split_once(' ')
+                // A merge is listed once for each parent.
+                && commits.last().is_none_or(|last| last.id != id)
+            {
+                let subject = subject.chars().take(200).collect();
+                commits.push(Commit {
+                    id: id.into(),
+                    subject,
+                    paths: Vec::new(),
+                    withheld: Vec::new(),
+                });
+            }
+        }
+        if commits.len() > MAX_COMMITS {
+            return Err(io::Error::other(format!("there are over {MAX_COMMITS}")))
+                .doing("list the sandbox's commits");
+        }
+        let ignored = self.is_ignored(&Vec::from_iter(
+            touched.iter().map(|(_, path, _)| (*path, false)),
+        ));
+        for ((place, path, is_barred), is_ignored) in touched.into_iter().zip(ignored) {
+            if let Some(commit) = commits.get_mut(place) {
+                commit.paths.push(path.to_string_lossy().into());
+                commit
+                    .withheld
+                    .extend((is_barred || is_ignored).then(|| path.to_string_lossy().into()));
+            }
+        }
+        Ok(commits)
+    }
+
+    /// `raw` has the two modes, the two objects and the status.
+    fn objects_to(&self, git: &Git, path: &Path, raw: &[u8]) -> Result<bool> {
+        let (judge, words) = (self.judge()?, Vec::from_iter(raw.split(|it| *it == b' ')));
+        let of_kind = match words[..] {
+            [_, LINK, _, id, ..] => {
+                let target = git.run(&[
+                    OsStr::new("cat-file"),
+                    "blob".as_ref(),
+                    OsStr::from_bytes(id),
+                ]);
+                let target = target.doing("read a link in a commit")?;
+                judge
+                    .objection_to_link(path, OsStr::from_bytes(&target).as_ref(), |it| {
+                        self.is_new_link(it)
+                    })
+                    .is_some()
+            }
+            [_, mode, ..] => mode == SUBMODULE,
+            _ => true,
+        };
+        Ok(of_kind || judge.objection(path).is_some())
+    }
+
+    /// Of those that have been fetched.
+    pub fn new_commits(&mut self) -> Result<Vec<Commit>> {
+        let (known, mut tips) = (self.known_ids(), self.fetched_tips()?);
+        tips.retain(|_, id| !known.contains(id));
+        match tips.is_empty() {
+            true => Ok(Vec::new()),
+            false => self.log(tips.into_values(), known.into_iter()),
+        }
+    }
+
+    /// The move of the user's branch to the sandbox's of the same name, or why there can be none.
+    pub fn plan_move(&mut self, tips: &Tips) -> Result<Option<std::result::Result<Move, String>>> {
+        let git = Git::of_project(self.project).doing("open the project's repository")?;
+        let branch = git
+            .line(&["symbolic-ref", "-q", "HEAD"])
+            .unwrap_or_default();
+        let from = git
+            .line(&["rev-parse", "-q", "--verify", "HEAD"])
+            .unwrap_or_default();
+        let Some(to) = branch
+            .strip_prefix("refs/heads/")
+            .and_then(|name| tips.get(name))
+        else {
+            return Ok(None);
+        };
+        let quarantine = self.quarantine().doing("open the sandbox's commits")?;
+        let leads_to = |first, second| {
+            quarantine
+                .run(&["merge-base", "--is-ancestor", first, second])
+                .is_ok()
+        };
+        if leads_to(to, &from) {
+            return Ok(None);
+        }
+        let is_at_work = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"]
+            .iter()
+            .any(|it| self.project.join(".git").join(it).exists());
+        let obstacle = if from.is_empty() {
+            Some("it has no commit yet".into())
+        } else if !leads_to(&from, to) {
+            Some("the two have diverged".into())
+        } else if is_at_work {
+            Some("git is in the middle of a merge".into())
+        } else {
+            let commits = self.log([to.clone()].into_iter(), [from.clone()].into_iter())?;
+            let path = commits.into_iter().flat_map(|it| it.withheld).next();
+            path.map(|path| format!("a commit touches {path}, which is withheld or ignored"))
+        };
+        Ok(Some(obstacle.map_or(
+            Ok(Move {
+                branch,
+                from,
+                to: to.clone(),
+            }),
+            Err,
+        )))
+    }
+}
+
+/// Does nothing if there is nothing new.
+pub fn fetch(busy: &Busy, export: Export<'_>) -> Result<()> {
+    let review = Review::open_part(&busy.stored, ".git")?;
+    let (mut tips, new) = (review.tips(), review.new_tips());
+    tips.retain(|name, id| new.contains_key(name) || review.state.given_tips.get(name) == Some(id));
+    if new.is_empty() || review.fetched_tips()? == tips {
+        return Ok(());
+    }
+    let at = |name| in_quarantine(&busy.stored, name);
+    let _ = folders::remove(&at(""));
+    let git = review
+        .quarantine()
+        .doing("make room for the sandbox's commits")?;
+    // The user may have deleted a branch since, and git may have pruned it.
+    let first = review.state.first_tips.iter().flat_map(Tips::values);
+    let first = String::from_iter(first.map(|id| format!("{id}\n")));
+    let present = git.feed(
+        &["cat-file", "--batch-check=%(objectname)"],
+        first.as_bytes(),
+    );
+    let present =
+        String::from_utf8_lossy(&present.doing("list the project's commits")?).into_owned();
+    let had = || {
+        present
+            .lines()
+            .filter(|it| is_id(it))
+            .map(|id| format!("^{id}\n"))
+    };
+    let range = String::from_iter(tips.values().map(|id| format!("{id}\n")).chain(had()));
+    let files = fs::write(at("range"), range)
+        .and_then(|()| Ok((File::open(at("range"))?, File::create(at("pack"))?)));
+    let (input, output) = files.doing("make room for the sandbox's commits")?;
+    export(
+        &["git", "pack-objects", "--revs", "--stdout", "--quiet"],
+        input,
+        output,
+    )?;
+    let check = || {
+        take_pack(&git, &at("pack"))?;
+        // Each must be a commit, with all that it leads to.
+        let commits = tips.values().map(|id| format!("{id}^{{commit}}\n"));
+        git.feed(
+            &["rev-list", "--objects", "--quiet", "--stdin"],
+            String::from_iter(commits.chain(had())).as_bytes(),
+        )
+    };
+    check().doing("take the sandbox's commits")?;
+    json::write(&at("tips.json"), &tips, false)
+}
+
+fn take_pack(git: &Git, pack: &Path) -> io::Result<()> {
+    git.feed(&["index-pack", "--strict", "--stdin"], File::open(pack)?)
+        .map(drop)
+}
+
+pub fn reference_for(stored: &Stored, branch: &str) -> String {
+    format!("refs/fumehood/{}/{branch}", stored.name)
+}
+
+/// Adds the fetched commits to the project, under references of their own.
+pub fn give(stored: &Stored, project: &Path, tips: &Tips) -> io::Result<()> {
+    let git = Git::of_project(project)?;
+    take_pack(&git, &in_quarantine(stored, "pack"))?;
+    let update = |(branch, id)| {
+        format!(
+            "update {}\0{id}\0\0",
+            reference_for(stored, String::as_str(branch))
+        )
+    };
+    let updates = String::from_iter(tips.iter().map(update));
+    // An earlier sandbox may have had the same name, and the log keeps its commits.
+    git.feed(
+        &["update-ref", "--create-reflog", "--stdin", "-z"],
+        updates.as_bytes(),
+    )
+    .map(drop)
+}

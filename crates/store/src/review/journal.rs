@@ -1,0 +1,227 @@
+//! Makes `apply` and `undo` whole or nothing. Every version that either needs is in the store, and the
+//! journal is on the disk, before the project changes at all.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::branch::Move;
+use super::report::Undone;
+use super::restored::{Moment, Restored};
+use super::state::{self, State};
+use super::transition::{self, Pause, Step};
+use super::version::{MAX_TEXT_BYTES, Version};
+use crate::error::{Doing, Error, Result};
+use crate::json::{self, Name};
+use crate::sandbox::{Busy, Stored};
+use crate::tree::Tree;
+
+/// While this exists the project may be half changed. The next command takes it back.
+const UNFINISHED: &str = "unfinished.json";
+/// The journal of the last `apply`.
+const FINISHED: &str = "applied.json";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub path: Name,
+    pub old: Option<Version>,
+    pub old_time: Option<Moment>,
+    pub new: Option<Version>,
+    /// The base before: `None` if none was known, and empty if the path was absent.
+    pub old_base: Option<Vec<Version>>,
+    pub new_base: Option<Version>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Journal {
+    pub entries: Vec<Entry>,
+    pub branch: Option<Move>,
+}
+
+fn project_of(stored: &Stored) -> Result<(&Path, Tree)> {
+    stored.record.check_grants()?;
+    let project = stored
+        .record
+        .project
+        .as_deref()
+        .ok_or(io::ErrorKind::NotFound);
+    project
+        .map_err(io::Error::from)
+        .and_then(|it| Ok((it, Tree::of_project(it)?)))
+        .doing("open the project")
+}
+
+/// So that a loss of power cannot keep the journal's end and lose the project's files.
+fn sync(folder: &Path) -> Result<()> {
+    fs::File::open(folder)
+        .and_then(|it| Ok(rustix::fs::syncfs(it)?))
+        .doing("write to the disk")
+}
+
+impl Journal {
+    fn steps(&self, is_forward: bool) -> Vec<Step<'_>> {
+        let ends = self
+            .entries
+            .iter()
+            .map(|it| (&it.path.0, it.old.as_ref(), it.new.as_ref()));
+        ends.map(|(path, old, new)| match is_forward {
+            true => Step {
+                path,
+                from: old,
+                to: new,
+            },
+            false => Step {
+                path,
+                from: new,
+                to: old,
+            },
+        })
+        .collect()
+    }
+
+    /// The objects of its versions must be in the store.
+    pub fn apply(&self, stored: &Stored, state: &mut State, pause: Pause<'_>) -> Result<()> {
+        let (unfinished, (project, tree)) = (stored.folder.join(UNFINISHED), project_of(stored)?);
+        sync(&stored.folder)?;
+        pause().doing("begin")?;
+        json::write(&unfinished, self, true)?;
+        let mut finish = || {
+            let taken = transition::make(&tree, &state::objects(stored), &self.steps(true), pause)?;
+            let overtaken = self
+                .entries
+                .iter()
+                .zip(taken)
+                .filter(|(_, it)| !it)
+                .map(|(it, _)| it.path.0.clone());
+            if let overtaken @ [_, ..] = &Vec::from_iter(overtaken)[..] {
+                return Err(Error::Conflicts(overtaken.into()));
+            }
+            let moved = self
+                .branch
+                .iter()
+                .try_for_each(|it| pause().and_then(|()| it.make(project, true)));
+            moved.doing("move the branch")?;
+            sync(project)?;
+            state.bases.extend(
+                self.entries
+                    .iter()
+                    .map(|it| (it.path.0.clone(), it.new_base.clone())),
+            );
+            pause().doing("record what was applied")?;
+            state.save(stored, true)?;
+            (pause().and_then(|()| fs::rename(&unfinished, stored.folder.join(FINISHED))))
+                .doing("finish")
+        };
+        if let Err(error) = finish() {
+            // If this fails too, the next command tries again.
+            let _ = self.take_back(stored, pause);
+            return Err(error);
+        }
+        tidy(stored)
+    }
+
+    /// Returns what was done, and the entries that could not be.
+    fn take_back(&self, stored: &Stored, pause: Pause<'_>) -> Result<(Undone, Vec<Entry>)> {
+        let ((project, tree), mut state) = (project_of(stored)?, State::read(stored)?);
+        let taken = transition::make(&tree, &state::objects(stored), &self.steps(false), pause)?;
+        let restored = self.entries.iter().zip(&taken).filter(|(_, it)| **it);
+        Restored::add(
+            stored,
+            restored.filter_map(|(it, _)| Some((project.join(&it.path.0), it.old_time?))),
+        );
+        let (mut undone, mut left) = (Undone::default(), Vec::new());
+        for (entry, is_taken) in self.entries.iter().zip(taken) {
+            let (path, is_folder) = (
+                entry.path.0.clone(),
+                [&entry.old, &entry.new]
+                    .into_iter()
+                    .flatten()
+                    .all(Version::is_folder),
+            );
+            match (&entry.old_base, is_taken) {
+                (_, false) => left.push(entry.clone()),
+                (Some(base), true) => drop(state.bases.insert(path.clone(), base.first().cloned())),
+                (None, true) => drop(state.bases.remove(&path)),
+            }
+            if is_taken {
+                &mut undone.restored
+            } else {
+                &mut undone.kept
+            }
+            .extend((!is_folder).then_some(path));
+        }
+        pause().doing("move the branch back")?;
+        let moved = self
+            .branch
+            .as_ref()
+            .and_then(|it| Some((it, it.make(project, false).err()?)));
+        undone
+            .warnings
+            .extend(moved.map(|(it, why)| format!("{} was not moved back: {why}", it.branch)));
+        sync(project)?;
+        state.save(stored, true)?;
+        (pause().and_then(|()| fs::remove_file(stored.folder.join(UNFINISHED)))).doing("finish")?;
+        Ok((undone, left))
+    }
+}
+
+/// Removes the contents that neither `undo` nor a later merge could need.
+fn tidy(stored: &Stored) -> Result<()> {
+    let (state, journal) = (
+        State::read(stored)?,
+        json::read::<Journal>(&stored.folder.join(FINISHED))?,
+    );
+    let entries = || journal.iter().flat_map(|it| &it.entries);
+    let bases = state
+        .bases
+        .values()
+        .flatten()
+        .chain(entries().flat_map(|it| it.old_base.iter().flatten()));
+    let small =
+        bases.filter(|it| matches!(it, Version::File { size, .. } if *size <= MAX_TEXT_BYTES));
+    state::objects(stored).keep_only(small.chain(entries().flat_map(|it| &it.old)));
+    Ok(())
+}
+
+pub fn needs_recovery(stored: &Stored) -> bool {
+    stored.folder.join(UNFINISHED).exists()
+}
+
+/// Takes back an `apply` that was cut short, or finishes an `undo`. `None` if there was neither.
+pub fn recover(busy: &Busy) -> Result<Option<Undone>> {
+    let journal = json::read::<Journal>(&busy.stored.folder.join(UNFINISHED))?;
+    let recover = |journal: Journal| journal.take_back(&busy.stored, &mut || Ok(()));
+    Ok(journal.map(recover).transpose()?.map(|(undone, _)| undone))
+}
+
+pub fn undo(busy: &Busy) -> Result<Undone> {
+    undo_with(busy, &mut || Ok(()))
+}
+
+pub(super) fn undo_with(busy: &Busy, pause: Pause<'_>) -> Result<Undone> {
+    let (stored, finished) = (&busy.stored, busy.stored.folder.join(FINISHED));
+    let Some(journal) = json::read::<Journal>(&finished)? else {
+        let problem = format!("{} has no apply to undo", stored.name);
+        return Err(Error::refused(
+            problem,
+            "only the last one can be undone, and only once",
+        ));
+    };
+    project_of(stored)?;
+    fs::rename(&finished, stored.folder.join(UNFINISHED)).doing("begin")?;
+    let (undone, entries) = journal.take_back(stored, pause)?;
+    // Once the user has moved those edits away, another `undo` can still restore these.
+    if !entries.is_empty() {
+        json::write(
+            &finished,
+            &Journal {
+                entries,
+                branch: None,
+            },
+            true,
+        )?;
+    }
+    tidy(stored).map(|()| undone)
+}

@@ -1,0 +1,106 @@
+//! Compares and merges texts.
+
+use std::time::Duration;
+
+use fumehood_policy::printable;
+use similar::{ChangeTag, TextDiff};
+
+/// After this a patch is still right, but may be longer than it need be.
+const PATIENCE: Duration = Duration::from_millis(500);
+/// Merging takes time by the square of the lines that differ.
+const MAX_MERGED_CHANGES: usize = 5_000;
+
+#[derive(Default)]
+pub struct Patch {
+    pub hunks: String,
+    pub insertions: usize,
+    pub deletions: usize,
+}
+
+pub fn is_text(bytes: &[u8]) -> bool {
+    !bytes.contains(&0)
+}
+
+/// One character for each byte that is not UTF-8, so that no two texts come to look the same.
+fn as_text(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
+pub fn between(old: &[u8], new: &[u8]) -> Patch {
+    let (old, new) = (as_text(old), as_text(new));
+    let [old, new] = [&old, &new].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+    let (diff, mut patch) = (
+        TextDiff::configure()
+            .timeout(PATIENCE)
+            .diff_slices(&old, &new),
+        Patch::default(),
+    );
+    for hunk in diff.unified_diff().iter_hunks() {
+        patch.hunks += &format!("{}\n", hunk.header());
+        for change in hunk.iter_changes() {
+            patch.insertions += usize::from(change.tag() == ChangeTag::Insert);
+            patch.deletions += usize::from(change.tag() == ChangeTag::Delete);
+            let line = change.value();
+            let shown =
+                Vec::from_iter(line.trim_end_matches('\n').split('\t').map(printable)).join("\t");
+            let end = if line.ends_with('\n') {
+                ""
+            } else {
+                "\n\\ No newline at end of file"
+            };
+            patch.hunks += &format!("{}{shown}{end}\n", change.tag());
+        }
+    }
+    patch
+}
+
+/// Whether at least half of the lines are the same.
+pub fn are_alike(old: &[u8], new: &[u8]) -> bool {
+    let lines = |bytes: &[u8]| bytes.split_inclusive(|it| *it == b'\n').count();
+    let patch = between(old, new);
+    is_text(old)
+        && is_text(new)
+        && 2 * (patch.insertions + patch.deletions) <= lines(old) + lines(new)
+}
+
+/// `None` if the two sets of edits overlap.
+pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
+    let is_small = |side| {
+        let patch = between(base, side);
+        is_text(side) && patch.insertions + patch.deletions <= MAX_MERGED_CHANGES
+    };
+    (is_text(base) && is_small(ours) && is_small(theirs))
+        .then(|| diffy::merge_bytes(base, ours, theirs).ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_holds_nothing_that_a_terminal_would_act_on() {
+        let patch = between(b"a\n", "a\r\n\t\x1b[2J\u{202e}".as_bytes());
+        let wanted =
+            "@@ -1 +1,2 @@\n-a\n+a\\r\n+\t\\u{1b}[2J\\u{202e}\n\\ No newline at end of file\n";
+        assert_eq!(
+            (&*patch.hunks, patch.insertions, patch.deletions),
+            (wanted, 2, 1)
+        );
+        assert_eq!(between(b"\xfe\n", b"\xff\n").insertions, 1);
+    }
+
+    #[test]
+    fn only_edits_that_are_apart_merge() {
+        let base = b"1\n2\n3\n4\n";
+        assert_eq!(
+            merge(base, b"a\n2\n3\n4\n", b"1\n2\n3\nb\n").unwrap(),
+            b"a\n2\n3\nb\n"
+        );
+        assert_eq!(merge(base, b"a\n2\n3\n4\n", b"b\n2\n3\n4\n"), None);
+    }
+}

@@ -1,0 +1,72 @@
+//! When a path in a project last changed. A file that `undo` has put back is as old as it was before the
+//! `apply`, so that the project's other sandboxes do not take it for the user's edit.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
+use serde::{Deserialize, Serialize};
+
+use crate::json::{self, by_path};
+use crate::sandbox::Stored;
+use crate::tree::kind_of;
+
+/// Seconds and nanoseconds.
+pub type Moment = (i64, u32);
+
+pub fn moment_of(time: SystemTime) -> Moment {
+    let since = time
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default();
+    (since.as_secs().cast_signed(), since.subsec_nanos())
+}
+
+/// A folder's other times follow what is in it.
+fn as_stated(stat: &Statx) -> Moment {
+    let time = if kind_of(stat).is_dir() {
+        stat.stx_btime
+    } else {
+        stat.stx_ctime
+    };
+    (time.tv_sec, time.tv_nsec)
+}
+
+fn now_at(real: &Path) -> Option<Moment> {
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
+    rustix::fs::statx(CWD, real, AtFlags::SYMLINK_NOFOLLOW, wanted)
+        .ok()
+        .as_ref()
+        .map(as_stated)
+}
+
+/// By real path: when each was put back, and the time that it stands for.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Restored(#[serde(with = "by_path")] BTreeMap<PathBuf, (Moment, Moment)>);
+
+fn file(stored: &Stored) -> PathBuf {
+    stored.store.root.join("restored.json")
+}
+
+impl Restored {
+    pub fn read(stored: &Stored) -> Self {
+        json::read(&file(stored)).ok().flatten().unwrap_or_default()
+    }
+
+    pub fn last_change(&self, real: &Path, stat: &Statx) -> Moment {
+        let stated = as_stated(stat);
+        self.0
+            .get(real)
+            .filter(|(at, _)| *at == stated)
+            .map_or(stated, |(_, old)| *old)
+    }
+
+    /// A failure costs only a conflict.
+    pub fn add(stored: &Stored, paths: impl Iterator<Item = (PathBuf, Moment)>) {
+        let mut all = Self::read(stored);
+        all.0.retain(|real, (at, _)| now_at(real) == Some(*at));
+        all.0
+            .extend(paths.filter_map(|(real, old)| Some((real.clone(), (now_at(&real)?, old)))));
+        let _ = json::write(&file(stored), &all, false);
+    }
+}

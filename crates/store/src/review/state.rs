@@ -1,0 +1,105 @@
+//! What is remembered of a private copy from one command to the next.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use fumehood_plan::rules::git::Tracked;
+use rustix::fs::Statx;
+use serde::{Deserialize, Serialize};
+
+use super::version::{Objects, Version};
+use crate::error::Result;
+use crate::json::{self, Name, by_path};
+use crate::sandbox::Stored;
+use crate::tree::kind_of;
+
+/// Git's index, as it was when the copy was taken.
+pub const INDEX: &str = "index";
+
+/// Commits by the name of their branch, or by `HEAD` where that is on none.
+pub type Tips = BTreeMap<String, String>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct State {
+    /// The base of each path that has been applied. `None` is an absent one.
+    #[serde(with = "by_path")]
+    pub bases: BTreeMap<PathBuf, Option<Version>>,
+    /// What the last `diff` showed.
+    #[serde(with = "by_path")]
+    pub seen: BTreeMap<PathBuf, Option<Version>>,
+    /// The project's ignore rules in each folder, as they were when they were first needed.
+    #[serde(with = "by_path")]
+    pub ignores: BTreeMap<PathBuf, String>,
+    /// The project's own when the copy was taken. `None` if it is not the top of a repository.
+    pub first_tips: Option<Tips>,
+    /// The repository whose index was kept: the top of its tree, and the git folder with its objects.
+    pub repository: Option<(Name, Name)>,
+    pub has_sha256: bool,
+    /// The commit that the last `diff` showed the user's branch would move to.
+    pub seen_tip: Option<String>,
+    /// The sandbox's that the project has been given.
+    pub given_tips: Tips,
+}
+
+/// Enough to tell that a file of a plain copy has not changed. One that is made to look so stays behind.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Stamp(u16, u64, i64, u32);
+
+impl Stamp {
+    pub fn of(stat: &Statx) -> Self {
+        let mode = stat.stx_mode & !0o6000;
+        match kind_of(stat).is_dir() {
+            true => Self(mode, 0, 0, 0),
+            false => Self(
+                mode,
+                stat.stx_size,
+                stat.stx_mtime.tv_sec,
+                stat.stx_mtime.tv_nsec,
+            ),
+        }
+    }
+}
+
+/// All that a plain copy began with.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Manifest(#[serde(with = "by_path")] pub BTreeMap<PathBuf, Stamp>);
+
+impl Manifest {
+    pub fn file(stored: &Stored) -> PathBuf {
+        stored.review().join("manifest.json")
+    }
+}
+
+impl State {
+    /// Where the index's paths and the ignore rules start, and the project's path from there.
+    pub fn top<'a>(&self, project: &'a Path) -> (&'a Path, &'a Path) {
+        let is_top = |it: &&Path| {
+            self.repository
+                .as_ref()
+                .is_some_and(|(top, _)| top.0 == **it)
+        };
+        let top = project.ancestors().find(is_top).unwrap_or(project);
+        (top, project.strip_prefix(top).unwrap_or(project))
+    }
+
+    pub fn tracked(&self, stored: &Stored) -> Tracked {
+        let bytes = std::fs::read(stored.review().join(INDEX)).unwrap_or_default();
+        Tracked::in_index(&bytes, self.has_sha256)
+    }
+
+    fn file(stored: &Stored) -> PathBuf {
+        stored.review().join("state.json")
+    }
+
+    pub fn read(stored: &Stored) -> Result<Self> {
+        Ok(json::read(&Self::file(stored))?.unwrap_or_default())
+    }
+
+    pub fn save(&self, stored: &Stored, is_durable: bool) -> Result<()> {
+        json::write(&Self::file(stored), self, is_durable)
+    }
+}
+
+pub fn objects(stored: &Stored) -> Objects {
+    Objects(stored.review().join("objects"))
+}
