@@ -4,6 +4,7 @@
 mod ceilings;
 pub mod environment;
 pub mod executable;
+pub mod lookout;
 pub mod mounts;
 pub mod names;
 mod network;

@@ -3,7 +3,6 @@
 use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -121,22 +120,6 @@ fn keep_from_stores(view: &View, host: &HostEnvironment) -> Result<Vec<OwnedFd>,
 }
 
 impl Plan {
-    /// A mask falls off a file that the host replaces, unless an overlay lies between them.
-    pub fn uncovered_secret(&self) -> Option<&Path> {
-        let identity = |it: &std::fs::Metadata| (it.dev(), it.ino(), it.created().ok());
-        let mut masked = self.rules.masked.iter();
-        let found = masked.find(|(path, hidden)| {
-            !self
-                .view
-                .private_copy()
-                .is_some_and(|copy| path.starts_with(copy))
-                && path
-                    .symlink_metadata()
-                    .is_ok_and(|now| identity(&now) != identity(hidden))
-        });
-        found.map(|(path, _)| &**path)
-    }
-
     pub fn filter_options(&self) -> seccomp::Options {
         seccomp::Options {
             // Without mounts, the scratch is on the host too.

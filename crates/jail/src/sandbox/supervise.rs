@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
+use fumehood_plan::lookout::Lookout;
 use fumehood_plan::refusal::Refusal;
 use fumehood_plan::{Plan, Purpose};
 use fumehood_policy::{Control, Denial, Outcome, Receipt};
@@ -33,6 +34,7 @@ const FREEZING_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Sandbox {
     commands: BTreeMap<Id, Command>,
     next_id: Id,
+    lookout: Lookout,
     events: VecDeque<Event>,
     /// Why init is gone, once it is.
     end: Option<End>,
@@ -69,6 +71,7 @@ impl Sandbox {
             walls,
             commands: BTreeMap::new(),
             next_id: 0,
+            lookout: Lookout::default(),
             events: VecDeque::new(),
             end: None,
             is_frozen: false,
@@ -158,17 +161,8 @@ impl Sandbox {
             None if id == 0 || self.is_lasting() => {}
             _ => return Err(Refusal::request("the sandbox has ended")),
         }
-        if let Some(path) = self
-            .is_lasting()
-            .then(|| self.plan().uncovered_secret())
-            .flatten()
-        {
-            let problem = format!(
-                "{} has been replaced since the sandbox started, and is no longer hidden",
-                path.display()
-            );
-            return Err(Refusal::request(problem)
-                .fix("stop the sandbox, and its next start will hide the new file"));
+        if self.is_lasting() {
+            self.lookout.check(&self.walls.plan)?;
         }
         self.walls.meter.start();
         let (mut command, spawn) = Command::prepare(&mut self.walls, id, exec, streams, observers)?;

@@ -288,6 +288,7 @@ impl Composer<'_> {
             masked,
             hidden,
             linked: self.survey.linked,
+            listed: self.survey.listed,
             warnings: self.warnings,
             project: self.project,
             ..Rules::default()

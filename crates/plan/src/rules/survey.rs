@@ -5,6 +5,7 @@ use std::fs::{self, FileType, Metadata};
 use std::io;
 use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use fumehood_policy::{Matcher, Position, Tier};
 
@@ -24,6 +25,7 @@ pub struct Survey<'a> {
     pub linked: HashMap<(u64, u64), usize>,
     /// Entries named `.git` or `HEAD`.
     pub git_marks: BTreeSet<PathBuf>,
+    pub listed: Vec<(PathBuf, SystemTime)>,
     /// Where new rules may hold.
     pending: BTreeSet<PathBuf>,
     followed: BTreeSet<PathBuf>,
@@ -47,6 +49,7 @@ impl<'a> Survey<'a> {
             links_to_hidden: BTreeMap::new(),
             linked: HashMap::new(),
             git_marks: BTreeSet::new(),
+            listed: Vec::new(),
             pending: BTreeSet::new(),
             followed: BTreeSet::new(),
         }
@@ -126,6 +129,7 @@ impl<'a> Survey<'a> {
     /// Walks from `roots`, and from wherever rules have been added since the last walk.
     pub fn walk(&mut self, roots: impl IntoIterator<Item = PathBuf>) {
         self.pending.extend(roots);
+        let (copy, now) = (self.view.private_copy(), SystemTime::now());
         while let Some(root) = self.pending.pop_first() {
             let Some(metadata) = fs::symlink_metadata(&root)
                 .ok()
@@ -137,6 +141,8 @@ impl<'a> Survey<'a> {
             let place = self.place_of(&root);
             self.visit(root, metadata.file_type(), place, &mut folders);
             while let Some((folder, place)) = folders.pop() {
+                let is_copied = copy.is_some_and(|it| folder.starts_with(it));
+                self.listed.extend(is_copied.then(|| (folder.clone(), now)));
                 self.list(folder, &place, &mut folders);
             }
         }

@@ -49,6 +49,8 @@ pub struct Rules {
     pub(super) above_those: HashMap<(u64, u64), usize>,
     /// What decides inside git folders, where the defaults apply.
     pub git: Option<git::Folders>,
+    /// The folders of a private copy that were searched for secrets, and when.
+    pub(crate) listed: Vec<(PathBuf, std::time::SystemTime)>,
     /// About patterns that nearly match.
     pub warnings: Vec<String>,
     /// Where relative patterns start.

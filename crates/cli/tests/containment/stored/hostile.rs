@@ -223,8 +223,23 @@ fn a_secret_that_the_user_has_replaced_stops_commands_until_a_restart() {
         lab.host(&format!("{PROJECT}; fumehood create box --workspace ."))
             .ok();
         here(lab, "echo MORE=decoy >>.env; x '! cat .env'").ok();
-        here(lab, "sed -i s/decoy/new/ .env; x cat .env").refused_with("no longer hidden");
+        here(lab, "sed -i s/decoy/new/ .env; x cat .env").refused_with("is not hidden");
         here(lab, "fumehood stop box; x '! cat .env'").ok();
+    });
+}
+
+#[test]
+fn a_secret_that_the_user_adds_beneath_an_overlay_stops_commands_until_a_restart() {
+    super::with_namespaces(|lab| {
+        under_review(lab);
+        let own = "x 'echo own >docs/.env'; fumehood apply box docs/.env >/dev/null; echo plain >src/new; x 'cat docs/.env src/new'";
+        assert_eq!(here(lab, own).ok(), "own\nplain");
+        assert_eq!(
+            here(lab, "sed -i s/decoy/new/ .env; x '! cat .env'").code,
+            0
+        );
+        here(lab, "echo decoy >src/deep/.env; x cat src/deep/.env").refused_with("is not hidden");
+        here(lab, "fumehood stop box; x '! cat src/deep/.env'").ok();
     });
 }
 

@@ -1,0 +1,103 @@
+//! Notices a secret that the user has put within reach of a sandbox since it started.
+
+use std::fs::Metadata;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use crate::environment::HostEnvironment;
+use crate::plan::Plan;
+use crate::refusal::Refusal;
+use crate::rules::{self, Rules};
+use crate::storage::PROJECT;
+
+/// A file system's clock may be this far behind.
+const TICK: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub struct Lookout {
+    /// From the last look at the project that found nothing new.
+    latest: Option<Rules>,
+}
+
+impl Lookout {
+    pub fn check(&mut self, plan: &Plan) -> Result<(), Refusal> {
+        let Some(path) = replaced(plan).or(self.added(plan)?) else {
+            return Ok(());
+        };
+        let problem = format!(
+            "{} is newer than the sandbox's start, and is not hidden",
+            path.display()
+        );
+        Err(Refusal::request(problem)
+            .fix("stop the sandbox, and its next start will hide the file"))
+    }
+
+    /// Only beneath an overlay. Elsewhere a new file may be the sandbox's own.
+    fn added(&mut self, plan: &Plan) -> Result<Option<PathBuf>, Refusal> {
+        let layers = plan
+            .storage
+            .as_ref()
+            .and_then(|it| Some((&it.top, &it.overlays.as_ref()?.frozen)));
+        let Some((copy, (top, frozen))) = plan.view.private_copy().zip(layers) else {
+            return Ok(None);
+        };
+        let last = self.latest.as_ref().unwrap_or(&plan.rules);
+        if !last
+            .listed
+            .iter()
+            .any(|(folder, when)| has_changed(folder, *when))
+        {
+            return Ok(None);
+        }
+        let rules = rules::compose(
+            &plan.policy,
+            &plan.view,
+            &HostEnvironment::read(),
+            copy.clone(),
+        )?
+        .0;
+        let shows = |within: &Path| {
+            let mut layers = frozen.iter().chain([top]);
+            layers.all(|it| it.join(PROJECT).join(within).symlink_metadata().is_err())
+        };
+        let found = rules.masked.iter().find(|(path, file)| {
+            !file.file_type().is_socket()
+                && plan.rules.hides(path).is_none()
+                && path.strip_prefix(copy).is_ok_and(shows)
+        });
+        let found = found.map(|(path, _)| path.clone());
+        if found.is_none() {
+            self.latest = Some(rules);
+        }
+        Ok(found)
+    }
+}
+
+fn has_changed(folder: &Path, since: SystemTime) -> bool {
+    let since = since
+        .duration_since(SystemTime::UNIX_EPOCH + TICK)
+        .unwrap_or_default();
+    let since = (
+        since.as_secs().cast_signed(),
+        i64::from(since.subsec_nanos()),
+    );
+    !folder
+        .symlink_metadata()
+        .is_ok_and(|it| (it.ctime(), it.ctime_nsec()) < since)
+}
+
+/// A mask falls off a file that the host replaces, unless an overlay lies between them.
+fn replaced(plan: &Plan) -> Option<PathBuf> {
+    let identity = |it: &Metadata| (it.dev(), it.ino(), it.created().ok());
+    let found = plan.rules.masked.iter().find(|(path, hidden)| {
+        !plan
+            .view
+            .private_copy()
+            .is_some_and(|copy| path.starts_with(copy))
+            && path
+                .symlink_metadata()
+                .is_ok_and(|now| identity(&now) != identity(hidden))
+    });
+    found.map(|(path, _)| path.clone())
+}
