@@ -267,7 +267,7 @@ fn a_run_under_review_keeps_a_sandbox_only_if_it_changed_something() {
 fn where_overlays_are_refused_a_plain_copy_is_at_the_usual_path() {
     as_root(|lab| {
         lab.host(PROJECT).ok();
-        let play = r#"set -e; cd project; mount -t tmpfs none docs; echo mounted >docs/c; trap 'fumehood rm -f box' EXIT
+        let play = r#"set -e; mkdir elsewhere; cd project; mount --bind ~/elsewhere docs; echo mounted >docs/c; trap 'fumehood rm -f box' EXIT
             fumehood create box --review; fumehood exec box -c 'pwd; cat docs/c; ls -A; mv src moved'
             fumehood apply box >/dev/null; cat moved/deep/b"#;
         let ran = lab.host_with(r#"unshare -m bash -c "$1""#, &[play]);
