@@ -5,16 +5,22 @@ use std::process::ExitCode;
 use fumehood::{Command, Control, Outcome, Policy, Receipt, State};
 use fumehood_policy::{Backend, printable};
 
-use crate::print;
+use crate::{apparmor, print};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Print an AppArmor profile that lets this executable use namespaces
+    #[arg(long, conflicts_with = "json")]
+    apparmor: bool,
 }
 
 pub fn run(args: &Args) -> ExitCode {
+    if args.apparmor {
+        return print_profile();
+    }
     let receipt = trial();
     let ready = receipt.outcome.success()
         && receipt
@@ -31,12 +37,28 @@ pub fn run(args: &Args) -> ExitCode {
         });
         print::out(format_args!("{report:#}\n"));
     } else {
-        print::out(describe(&receipt, ready));
+        print::out(
+            describe(&receipt, ready) + &apparmor::advice(receipt.backend).unwrap_or_default(),
+        );
     }
     if ready {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
+    }
+}
+
+fn print_profile() -> ExitCode {
+    let executable = std::env::current_exe().map_err(|error| error.to_string());
+    match executable.and_then(|it| apparmor::profile_for(&it)) {
+        Ok(profile) => {
+            print::out(profile);
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            print::error(error);
+            ExitCode::FAILURE
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `fumehood` command line: arguments in, text and an exit status out.
 
+mod apparmor;
 mod audit;
 mod devcontainer;
 mod doctor;
@@ -10,6 +11,7 @@ mod network;
 mod options;
 mod policy;
 mod print;
+mod process;
 mod record;
 mod report;
 mod run;

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use fumehood_policy::Network;
+use fumehood_policy::{Network, Published};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Network (none unless it is allowed)")]
@@ -17,8 +17,8 @@ pub struct NetworkOptions {
     #[arg(long, value_name = "PORT", value_delimiter = ',', value_parser = port)]
     host_port: Vec<NonZeroU16>,
     /// Offer this port of the sandbox on the host's loopback
-    #[arg(long, value_name = "PORT", value_delimiter = ',', value_parser = port)]
-    publish: Vec<NonZeroU16>,
+    #[arg(long, value_name = "[HOST_PORT:]PORT", value_delimiter = ',')]
+    publish: Vec<Published>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

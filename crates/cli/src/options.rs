@@ -9,6 +9,7 @@ use fumehood_policy::{
 use fumehood_runtime::load::{load_policy, resolve_path};
 
 use crate::network::NetworkOptions;
+use crate::process::ProcessOptions;
 use crate::same_file::Named;
 
 /// What `-c` runs.
@@ -40,9 +41,12 @@ pub struct PolicyOptions {
     /// Make a project writable and current, under the agent policy
     #[arg(long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
-    /// Make what matches unreadable inside the grants; '!GLOB' lifts a rule
+    /// Make what matches unreadable inside the grants; '!GLOB' lifts a rule; @secrets is the default set
     #[arg(long, value_name = "GLOB")]
     hide: Vec<Pattern>,
+    /// As --hide, but the files open, and show only blank lines
+    #[arg(long, value_name = "GLOB")]
+    mask: Vec<Pattern>,
     /// Keep what matches from being created, changed or removed; '!GLOB' lifts a rule
     #[arg(long, value_name = "GLOB")]
     protect: Vec<Pattern>,
@@ -58,6 +62,8 @@ pub struct PolicyOptions {
     /// Go on if this control cannot be confirmed; the receipt shows it
     #[arg(long, value_name = "CONTROL", value_delimiter = ',')]
     waive: Vec<Control>,
+    #[command(flatten)]
+    process: ProcessOptions,
     #[command(flatten)]
     network: NetworkOptions,
     #[command(flatten)]
@@ -149,6 +155,7 @@ impl PolicyOptions {
             policy.workspace = Some(found.map_err(|error| format!("--workspace: {error}"))?);
         }
         policy.hide.extend(self.hide);
+        policy.mask.extend(self.mask);
         policy.protect.extend(self.protect);
         if self.scan {
             policy.scan = policy.scan.max(ScanMode::Warn);
@@ -174,6 +181,7 @@ impl PolicyOptions {
                 );
             }
         }
+        self.process.apply(&mut policy);
         policy.env.extend(
             self.env
                 .into_iter()

@@ -4,7 +4,9 @@ use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fumehood_policy::{Backend, Control, Count, Cpus, Pattern, Size, Time, ValueError};
+use fumehood_policy::{
+    Backend, Control, Count, Cpus, Limit, Pattern, Published, Size, Time, ValueError,
+};
 
 use fumehood_runtime::load::load_policy;
 
@@ -85,9 +87,16 @@ impl Policy {
         self
     }
 
-    /// Makes what matches `pattern` unreadable inside the grants. A leading `!` lifts earlier ones.
+    /// Makes what matches `pattern` unreadable inside the grants. A leading `!` lifts earlier ones,
+    /// and `@secrets` stands for the default set.
     pub fn hide(mut self, pattern: &str) -> Result<Self, PolicyError> {
         self.0.hide.push(parse(pattern)?);
+        Ok(self)
+    }
+
+    /// As [`hide`](Self::hide), but the files open, and show only blank lines.
+    pub fn mask(mut self, pattern: &str) -> Result<Self, PolicyError> {
+        self.0.mask.push(parse(pattern)?);
         Ok(self)
     }
 
@@ -100,6 +109,31 @@ impl Policy {
     /// Lists denied reads and system calls in the receipt too, at a cost in speed.
     pub fn explain(mut self, explain: bool) -> Self {
         self.0.explain = explain;
+        self
+    }
+
+    /// Starts commands in this folder of the sandbox. A relative one is taken from where they would
+    /// otherwise start.
+    pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.0.process.cwd = Some(folder.into());
+        self
+    }
+
+    /// Sets the size of each process's main stack, in bytes. It is otherwise the caller's.
+    pub fn stack(mut self, bytes: impl Into<Option<u64>>) -> Self {
+        self.0.process.stack = Some(Limit(bytes.into().map(Size::Bytes)));
+        self
+    }
+
+    /// At a timeout, sends SIGTERM and waits this long before the kill.
+    pub fn grace(mut self, time: impl Into<Option<Duration>>) -> Self {
+        self.0.process.grace = Some(Limit(time.into().map(Time)));
+        self
+    }
+
+    /// Lets the sandbox's processes trace each other, as debuggers and sanitizers do.
+    pub fn allow_ptrace(mut self) -> Self {
+        self.0.process.allow_ptrace = true;
         self
     }
 
@@ -135,8 +169,13 @@ impl Policy {
     }
 
     /// Offers a port of the sandbox on the host's loopback.
-    pub fn publish(mut self, port: NonZeroU16) -> Self {
-        self.0.network.publish.insert(port);
+    pub fn publish(self, port: NonZeroU16) -> Self {
+        self.publish_as(port, port)
+    }
+
+    /// The same, at another port of the host's.
+    pub fn publish_as(mut self, host: NonZeroU16, inside: NonZeroU16) -> Self {
+        self.0.network.publish.insert(Published { host, inside });
         self
     }
 

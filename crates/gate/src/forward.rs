@@ -66,8 +66,13 @@ pub async fn serve_host_port(admission: Rc<Admission>, listener: TcpListener) {
     }
 }
 
-pub async fn serve_published(admission: Rc<Admission>, listener: TcpListener, supply: Rc<Supply>) {
-    while let Ok(own) = listener.local_addr() {
+pub async fn serve_published(
+    admission: Rc<Admission>,
+    listener: TcpListener,
+    port: u16,
+    supply: Rc<Supply>,
+) {
+    loop {
         let outer = accept(&listener).await;
         let Some(slot) = admission.take_slot() else {
             reset_on_close(&outer);
@@ -75,7 +80,7 @@ pub async fn serve_published(admission: Rc<Admission>, listener: TcpListener, su
         };
         let (admission, supply) = (admission.clone(), supply.clone());
         tokio::task::spawn_local(async move {
-            let Some(inner) = connect_inside(&supply, own.port()).await else {
+            let Some(inner) = connect_inside(&supply, port).await else {
                 return reset_on_close(&outer);
             };
             let (relay, uncounted) = (&admission.relay, Tally::default());

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use fumehood_policy::{Denial, Network, Remedy, Traffic};
+use fumehood_policy::{Denial, Network, Published, Remedy, Traffic};
 use fumehood_sys::channel::End;
 use rustix::process::{Resource, Rlimit};
 use serde::{Deserialize, Serialize};
@@ -59,7 +59,8 @@ pub struct Gate {
     network: Network,
     proxy: Option<Proxy>,
     max_connections: usize,
-    published: Vec<Socket>,
+    /// Each with its port inside.
+    published: Vec<(Socket, u16)>,
     runtime: Runtime,
 }
 
@@ -68,14 +69,10 @@ impl Gate {
     pub fn new(network: &Network, publishes: bool) -> Result<Self, StartError> {
         let proxy = network.has_hosts().then(Proxy::from_environment);
         let mut published = Vec::new();
-        for port in network
-            .publish
-            .iter()
-            .map(|port| port.get())
-            .filter(|_| publishes)
-        {
-            let sockets = forward::listen_on_loopback(port);
-            published.extend(sockets.map_err(|error| StartError::Publish(port, error))?);
+        for Published { host, inside } in network.publish.iter().filter(|_| publishes) {
+            let sockets = forward::listen_on_loopback(host.get());
+            let sockets = sockets.map_err(|error| StartError::Publish(host.get(), error))?;
+            published.extend(sockets.into_iter().map(|socket| (socket, inside.get())));
         }
         let mut builder = tokio::runtime::Builder::new_current_thread();
         builder
@@ -141,7 +138,7 @@ fn make_room() -> usize {
 fn watch(
     admission: &Rc<Admission>,
     inside: Inside,
-    published: Vec<Socket>,
+    published: Vec<(Socket, u16)>,
     is_learning: bool,
 ) -> io::Result<()> {
     let listener = |socket: OwnedFd| TcpListener::from_std(socket.into());
@@ -160,10 +157,11 @@ fn watch(
     }
     if let Some(link) = inside.supply {
         let supply = Rc::new(Supply::new(link)?);
-        for socket in published {
+        for (socket, port) in published {
             spawn_local(forward::serve_published(
                 admission.clone(),
                 listener(socket.into())?,
+                port,
                 supply.clone(),
             ));
         }

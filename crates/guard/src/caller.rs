@@ -12,6 +12,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use crate::memory::Memory;
+use crate::redirects::Redirects;
 use fumehood_sys::files;
 use fumehood_sys::notify::{Call, Listener};
 
@@ -31,15 +32,14 @@ pub fn handle(folder: impl AsFd, path: impl rustix::path::Arg, flags: OFlags) ->
 pub struct Procfs {
     root: OwnedFd,
     own_descriptors: OwnedFd,
-    /// What stands in for /dev/shm, where that is the host's.
-    pub shared_memory: Option<PathBuf>,
+    pub redirects: Redirects,
     memory: Memory,
 }
 
 impl Procfs {
-    pub fn open(shared_memory: Option<PathBuf>, memory: Memory) -> io::Result<Self> {
+    pub fn open(redirects: Redirects, memory: Memory) -> io::Result<Self> {
         Ok(Self {
-            shared_memory,
+            redirects,
             memory,
             root: handle(CWD, "/proc", OFlags::empty())?,
             own_descriptors: handle(CWD, "/proc/self/fd", OFlags::empty())?,
@@ -176,6 +176,19 @@ impl<'a> Caller<'a> {
     fn read(&self, file: &str) -> Result<String> {
         let text = files::read(&self.proc.root, format!("{}/{file}", self.thread));
         self.if_still_waiting(text.map_err(|_| Errno::SRCH)?)
+    }
+
+    /// Whether a signal waits that it has not blocked.
+    pub fn has_a_signal(&self) -> bool {
+        let status = self.read("status").unwrap_or_default();
+        let set =
+            |key| files::word_after(&status, key).and_then(|it| u64::from_str_radix(it, 16).ok());
+        let [own, shared, blocked] =
+            ["SigPnd:", "ShdPnd:", "SigBlk:"].map(|key| set(key).unwrap_or(0));
+        // One for the whole process is as a rule its first thread's to take.
+        let is_first =
+            files::number_after(&status, "Tgid:") == Some(self.thread.unsigned_abs().into());
+        (own | if is_first { shared } else { 0 }) & !blocked != 0
     }
 
     /// The path of its controlling terminal, which inside can only be a pty.

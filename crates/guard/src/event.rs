@@ -42,6 +42,8 @@ pub enum Event {
         operation: Operation,
         path: OsString,
     },
+    /// Something has been written in a git folder. It is sent once for each thread in a row.
+    UsedGit,
     /// Already in words.
     Denied(Denial),
     /// The sandbox has no server at this port of loopback.

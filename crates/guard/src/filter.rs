@@ -6,6 +6,7 @@ use syscalls::Sysno;
 use crate::git::{DRAFT_CALLS, DRAFT_DESCRIPTOR};
 use crate::host::Host;
 use crate::request::{Request, WRITE_FLAGS};
+use crate::sizes::Sizes;
 use fumehood_plan::seccomp::{
     self, Action, Instruction, Options, Rule, SIGNATURE_CALL, Table, Test, UNLISTED, compile,
     rule_for,
@@ -38,7 +39,12 @@ pub fn for_guard() -> Vec<Instruction> {
     compile(&table, UNLISTED)
 }
 
-pub fn for_command(options: Options, traps: Traps, host: Option<&Host>) -> Vec<Instruction> {
+pub fn for_command(
+    options: Options,
+    traps: Traps,
+    sizes: Sizes,
+    host: Option<&Host>,
+) -> Vec<Instruction> {
     let mut table = seccomp::table(options);
     for (_, rule) in table
         .iter_mut()
@@ -54,6 +60,9 @@ pub fn for_command(options: Options, traps: Traps, host: Option<&Host>) -> Vec<I
             .for_each(|action| *action = Action::Notify);
     }
     trap_files(&mut table, traps);
+    for call in sizes.calls() {
+        *rule_for(&mut table, call) = Rule::always(Action::Notify);
+    }
     host.into_iter().for_each(|host| host.trap(&mut table));
     compile(
         &table,
@@ -89,7 +98,7 @@ fn trap_files(table: &mut Table, traps: Traps) {
                     rule.otherwise = Action::Notify;
                 }
             }
-            (Some(Request::Look(..)), _) if !traps.explains => {}
+            (Some(Request::Look(..)), _) if !traps.explains && !traps.masks => {}
             // A filter cannot tell a folder, on which the set-group-ID bit is harmless.
             (Some(Request::Change(..)), _) => *rule = Rule::always(Action::Notify),
             (Some(_), _) => rule.otherwise = Action::Notify,
@@ -115,7 +124,7 @@ fn trap_files(table: &mut Table, traps: Traps) {
     *ioctl = cases.fold(ioctl.clone(), |rule, (test, action)| {
         rule.when(&[test], action)
     });
-    // A process that closed its memory could write nothing. ptrace is refused in any case.
+    // A process that closed its memory could write nothing.
     let hides_memory = [Test::is(0, libc::PR_SET_DUMPABLE as u32), Test::is(1, 0)];
     *rule_for(table, Sysno::prctl) =
         Rule::always(Action::Allow).when(&hides_memory, Action::Errno(0));

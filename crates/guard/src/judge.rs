@@ -1,6 +1,6 @@
 //! Asks the rules about a real path, and reports what they forbid.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -49,6 +49,8 @@ pub struct Judge {
     pub is_probe: bool,
     /// The folders above the grants. The rules go by path, so these must keep theirs.
     above_grants: HashSet<(u64, u64)>,
+    /// The last thread to write in a git folder.
+    last_in_git: Cell<i32>,
     /// Writes come in runs in one folder.
     last_folder: RefCell<(PathBuf, Position)>,
 }
@@ -90,6 +92,7 @@ impl Judge {
                     .map(|(path, _)| path.clone())
                     .filter(|_| !plan.policy.symlinks),
             ),
+            last_in_git: Cell::new(0),
             last_folder: RefCell::new(("/".into(), plan.rules.protected.at(Path::new("/")))),
         })
     }
@@ -97,6 +100,13 @@ impl Judge {
     pub fn report(&self, event: Event) {
         if !self.is_probe {
             (self.report)(event, self.caller);
+        }
+    }
+
+    pub fn note_git(&self, verdict: &Verdict) {
+        let is_wanted = verdict.place.is_some() && self.rules.git_warning.is_some();
+        if is_wanted && self.last_in_git.replace(self.caller) != self.caller {
+            self.report(Event::UsedGit);
         }
     }
 

@@ -48,6 +48,9 @@ pub fn look(judge: &Judge, caller: &Caller<'_>, operation: Operation, at: At) {
         _ => None,
     };
     let Some(path) = reached else { return };
+    if judge.rules.opens(&path) {
+        return;
+    }
     let is_shut = || judge.reach.is_some() || rustix::fs::access(&path, Access::READ_OK).is_err();
     if let Some(label) = judge.rules.hides(&path).filter(|_| is_shut()) {
         judge.deny(operation, &path, label);

@@ -12,6 +12,7 @@ use crate::event::Operation;
 use crate::git::{self, Drafts};
 use crate::hard_links;
 use crate::judge::{Judge, OUTSIDE, Verdict};
+use crate::masks::Masks;
 use crate::reach::{self, Reach};
 use crate::request::At;
 use crate::resolve::{Lookup, Reached};
@@ -29,7 +30,11 @@ pub fn open(
     mode: u32,
 ) -> Result<Option<Answer>> {
     let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
-    let lookup = Lookup::read(caller, at)?;
+    let path = caller.string(at.path)?;
+    let nameless = flags
+        .contains(OFlags::TMPFILE)
+        .then(|| caller.proc.redirects.for_nameless_file(&path));
+    let lookup = Lookup::of(caller, at.folder, nameless.flatten().unwrap_or(path));
     let mut reached = judge.found(
         Operation::Write,
         &lookup,
@@ -90,6 +95,7 @@ pub fn open(
         opened => judge.found(Operation::Write, &lookup, judge.outcome(&verdict, opened))?,
     };
     git::has_made(judge, &verdict);
+    judge.note_git(&verdict);
     Ok(Some(Answer::Descriptor {
         file,
         close_on_exec: flags.contains(OFlags::CLOEXEC),
@@ -142,14 +148,22 @@ fn prepare_existing(
 
 /// Opens a file for reading, where no mount hides anything. Also says whether it is a FIFO whose
 /// reader must wait for a writer.
-pub fn read(judge: &Judge, caller: &Caller<'_>, at: At, flags: OFlags) -> Result<(OwnedFd, bool)> {
-    let lookup = Lookup::read(caller, at)?;
+pub fn read(
+    judge: &Judge,
+    masks: &mut Masks,
+    lookup: &Lookup<'_>,
+    flags: OFlags,
+) -> Result<(OwnedFd, bool)> {
+    let caller = lookup.caller;
     let reached = lookup.reach(!flags.contains(OFlags::NOFOLLOW))?;
     let path = match &reached {
         Reached::Entry(entry) => caller.proc.path_of(&entry.folder)?.join(&entry.name),
         Reached::File(file) => caller.proc.path_of(file)?,
     };
     caller.proc.refuse_own(&path)?;
+    if judge.rules.opens(&path) {
+        return Ok((masks.open(&judge.rules, caller, &path, flags)?, false));
+    }
     if judge.rules.hides(&path).is_some() || reach::may_use_terminal(caller, &path) == Some(false) {
         return Err(Errno::ACCESS);
     }

@@ -27,11 +27,6 @@ impl Reach {
         }
     }
 
-    /// Where the host's /dev/shm is not granted, writes to it go here.
-    pub fn shared_memory(&self) -> Option<PathBuf> {
-        (!self.view.is_granted(Path::new("/dev/shm"))).then(|| self.view.scratch.join("shm"))
-    }
-
     pub fn may_change(&self, real: &Path) -> bool {
         // A pipe, a socket or a memory file is in no folder.
         let is_nameless =
@@ -47,6 +42,7 @@ impl Reach {
             || real.starts_with("/proc")
             || real.starts_with("/dev")
             || self.view.shows(real)
+            || self.view.listed.iter().any(|folder| folder == real)
     }
 
     /// Such a file can be opened for writing, but not changed.

@@ -82,6 +82,7 @@ pub struct Lookup<'a> {
     pub caller: &'a Caller<'a>,
     start: i32,
     text: Vec<u8>,
+    pub is_redirected: bool,
     links_left: Cell<u8>,
 }
 
@@ -90,18 +91,13 @@ impl<'a> Lookup<'a> {
         Ok(Self::of(caller, at.folder, caller.string(at.path)?))
     }
 
-    pub fn of(caller: &'a Caller<'a>, start: i32, mut text: Vec<u8>) -> Self {
-        if let Some(folder) = &caller.proc.shared_memory
-            && let Some(name) = text.strip_prefix(b"/dev/shm/")
-            // The scratch itself may be there.
-            && !folder.parent().is_some_and(|scratch| text.starts_with(scratch.as_os_str().as_bytes()))
-        {
-            text = [folder.as_os_str().as_bytes(), b"/", name].concat();
-        }
+    pub fn of(caller: &'a Caller<'a>, start: i32, text: Vec<u8>) -> Self {
+        let redirected = caller.proc.redirects.apply(&text);
         Self {
             caller,
             start,
-            text,
+            is_redirected: redirected.is_some(),
+            text: redirected.unwrap_or(text),
             links_left: Cell::new(MAX_LINKS),
         }
     }

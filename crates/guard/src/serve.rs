@@ -17,9 +17,12 @@ use crate::descriptors::keepable;
 use crate::event::{Operation, Report};
 use crate::host::Host;
 use crate::judge::{self, Judge};
+use crate::masks::Masks;
 use crate::memory::Memory;
-use crate::reach::Reach;
+use crate::redirects::Redirects;
 use crate::request::Request;
+use crate::resolve::Lookup;
+use crate::sizes::Sizes;
 use crate::{bind, change, filter, git, handoff, names, observe, open, replace};
 use fumehood_plan::refusal::{Refusal, Step, confirm, off};
 use fumehood_plan::seccomp::{self, Instruction, Table};
@@ -36,6 +39,8 @@ struct Guard {
     host: Option<Host>,
     umask: Umask,
     drafts: git::Drafts,
+    masks: Masks,
+    sizes: Sizes,
     traps: Traps,
     /// The thread that makes the probes.
     prober: Arc<AtomicI32>,
@@ -63,19 +68,19 @@ pub fn start(
     let (host, memory) = host.unzip();
     let control = Control::Filesystem;
     let options = plan.filter_options();
-    let program = filter::for_command(options, plan.traps, host.as_ref());
+    let sizes = Sizes::of(plan);
+    let program = filter::for_command(options, plan.traps, sizes, host.as_ref());
     let judge = Judge::new(plan, report).step(control, "prepare the guard")?;
     let prober = Arc::new(AtomicI32::new(rustix::thread::gettid().as_raw_pid()));
     let guard = Guard {
-        proc: Procfs::open(
-            judge.reach.as_ref().and_then(Reach::shared_memory),
-            memory.unwrap_or_default(),
-        )
-        .step(control, "open /proc for the guard")?,
+        proc: Procfs::open(Redirects::of(plan), memory.unwrap_or_default())
+            .step(control, "open /proc for the guard")?,
         judge,
         host,
         umask: Umask::default(),
         drafts: git::Drafts::default(),
+        masks: Masks::default(),
+        sizes,
         traps: plan.traps,
         prober: prober.clone(),
         built_in: plan.traps.explains.then(|| seccomp::table(options)),
@@ -153,6 +158,9 @@ pub fn confirm_writes(plan: &Plan) -> Result<ControlReport, Refusal> {
         return judge_write(rustix::fs::mkdir(canary(plan), 0o700.into()));
     }
     // Such a guard is no wall.
+    if !plan.traps.renames {
+        return Ok(off());
+    }
     judge_write(rustix::fs::rename(canary(plan), canary(plan))).map(|_| off())
 }
 
@@ -184,9 +192,7 @@ impl Guard {
     fn serve(mut self, listener: &Listener) {
         let mut parked: Vec<Call> = Vec::new();
         loop {
-            let has_call = (parked.is_empty() && self.readers.is_empty())
-                || files::wait_readable([Some(listener.as_fd())], Some(RETRY))
-                    .is_ok_and(|[ready]| ready);
+            let has_call = self.wait(listener, !parked.is_empty() || !self.readers.is_empty());
             let mut calls = std::mem::take(&mut parked);
             calls.retain(|call| listener.is_waiting(call));
             if has_call {
@@ -195,7 +201,8 @@ impl Guard {
                 while call.is_none() && !listener.has_callers() {
                     std::thread::park();
                 }
-                calls.extend(call);
+                // First, since it may bring what one of the others waits for.
+                calls.splice(..0, call);
             }
             for call in calls {
                 match self.handle(listener, &call) {
@@ -228,6 +235,21 @@ impl Guard {
         }
     }
 
+    /// Returns whether to receive a call, which blocks if there is none.
+    fn wait(&mut self, listener: &Listener, must_retry: bool) -> bool {
+        let mut others = self.host.iter().flat_map(Host::watched).peekable();
+        if !must_retry && others.peek().is_none() {
+            return true;
+        }
+        let ready = files::readable_among(
+            others.chain([listener.as_fd()]),
+            must_retry.then_some(RETRY),
+        );
+        let has_call = ready.is_ok_and(|ready| ready.has(listener));
+        self.host.iter_mut().for_each(Host::attend);
+        has_call
+    }
+
     /// `None` if the call has to wait.
     fn handle(&mut self, listener: &Listener, call: &Call) -> rustix::io::Result<Option<Answer>> {
         let caller = Caller::new(&self.proc, listener, call);
@@ -236,7 +258,13 @@ impl Guard {
         let judge = &self.judge;
         let name = Sysno::new(call.number as usize);
         let request = name.and_then(|name| Request::decode(name, call.arguments));
-        let is_draft = name.is_some_and(|name| git::DRAFT_CALLS.contains(&name));
+        let [first, ..] = call.arguments;
+        let is_draft = self.traps.drafts
+            && first as i32 == *git::DRAFT_DESCRIPTOR
+            && name.is_some_and(|name| git::DRAFT_CALLS.contains(&name));
+        if let Some(answer) = name.and_then(|name| self.sizes.answer(&caller, name)) {
+            return Ok(Some(answer));
+        }
         if let Some(table) = &self.built_in
             && !matches!(request, Some(Request::Change(..)))
         {
@@ -268,10 +296,11 @@ impl Guard {
                 if self.traps.explains {
                     observe::look(judge, &caller, Operation::Read, at);
                 }
-                if !self.traps.hides {
+                let lookup = Lookup::read(&caller, at);
+                if !self.traps.hides && !lookup.as_ref().is_ok_and(|it| it.is_redirected) {
                     return Ok(Some(Answer::Continue));
                 }
-                let (file, waits) = open::read(judge, &caller, at, flags)?;
+                let (file, waits) = open::read(judge, &mut self.masks, &lookup?, flags)?;
                 if !waits {
                     return Ok(Some(Answer::Descriptor {
                         file,
@@ -282,8 +311,12 @@ impl Guard {
                 return Ok(None);
             }
             Request::Look(operation, at) => {
-                observe::look(judge, &caller, operation, at);
-                return Ok(Some(Answer::Continue));
+                if self.traps.explains {
+                    observe::look(judge, &caller, operation, at);
+                }
+                let name = name.filter(|_| self.traps.masks);
+                let masked = name.and_then(|name| self.masks.look(&judge.rules, &caller, name, at));
+                return Ok(Some(masked.unwrap_or(Answer::Continue)));
             }
             Request::SetUmask => {
                 self.umask.forget();

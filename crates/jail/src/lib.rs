@@ -24,6 +24,7 @@ pub mod signals;
 pub mod sockets;
 mod sources;
 pub mod spawner;
+mod stack;
 pub mod streams;
 pub mod warm;
 

@@ -23,16 +23,25 @@ pub enum ToInit {
         entrances: Vec<Fd>,
         /// Those of the groups above them, if init is to leave again at the end.
         exits: Vec<Fd>,
-        limits_tasks: bool,
+        joined: Joined,
     },
     /// Sent only once the findings are accepted.
     Spawn(Box<Spawn>),
     /// Ends one command, with its descendants.
     Kill(Id),
+    /// Sends them SIGTERM. The command counts as killed once the last has ended.
+    Terminate(Id),
     /// For one running command, or else for each.
     Signal(Option<Id>, i32),
     Pause,
     Resume,
+}
+
+/// Which limits the sandbox has a cgroup for.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Joined {
+    pub limits_tasks: bool,
+    pub limits_memory: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

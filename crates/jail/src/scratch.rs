@@ -44,7 +44,12 @@ pub fn furnish(plan: &Plan) -> Result<(), Refusal> {
     }
     let own = (plan.view.files.iter()).filter(|file| file.path.starts_with(scratch));
     own.filter(|file| !is_used || stored::has_a_plain_way(scratch, &file.path))
-        .try_for_each(|file| root::create(file, &file.path))
+        .try_for_each(|file| root::create(file, &file.path))?;
+    let links =
+        (plan.view.home_links.iter()).map(|(link, target)| (plan.view.home().join(link), target));
+    links
+        .filter(|(link, _)| !is_used || stored::has_a_plain_way(scratch, link))
+        .try_for_each(|(link, target)| root::link(target, &link))
 }
 
 /// Leaves one that is stored.

@@ -15,12 +15,19 @@ pub struct Ceilings {
     pub disk: Option<u64>,
     pub file_size: Option<u64>,
     pub output: Option<u64>,
+    /// `None` leaves the caller's, and `u64::MAX` is no limit.
+    pub stack: Option<u64>,
 }
 
 impl Ceilings {
-    pub fn of(policy: &Policy) -> Self {
+    /// The machine's, in bytes.
+    pub fn ram() -> u64 {
         let machine = rustix::system::sysinfo();
-        let ram = machine.totalram.saturating_mul(machine.mem_unit.into());
+        machine.totalram.saturating_mul(machine.mem_unit.into())
+    }
+
+    pub fn of(policy: &Policy) -> Self {
+        let ram = Self::ram();
         let bytes = |size: Option<Size>| size.map(|size| size.bytes(ram));
         // The kernel counts these in pages, and must read back exactly what it was given.
         let page = rustix::param::page_size() as u64;
@@ -35,6 +42,7 @@ impl Ceilings {
             disk: pages(limits.disk),
             file_size: bytes(limits.file_size),
             output: bytes(limits.output),
+            stack: (policy.process.stack).map(|limit| pages(limit.0).unwrap_or(u64::MAX)),
         }
     }
 }

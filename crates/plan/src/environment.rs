@@ -22,6 +22,8 @@ const PASSED: &[&str] = &[
     "LC_CTYPE",
 ];
 
+pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+
 const SYSTEM_PATH: &[&str] = &["/usr/local/bin", "/usr/bin", "/bin"];
 
 /// What planning needs from the caller's environment.
@@ -115,9 +117,15 @@ pub fn variables(
     );
     variables.extend(own.into_iter().map(|(name, value)| (name as &str, value)));
     let chosen = policy.env.iter();
-    variables.extend(
-        chosen.filter_map(|(name, value)| Some((name.as_str(), policy_value(name, value)?))),
-    );
+    for (name, value) in
+        chosen.filter_map(|(name, it)| Some((name.as_str(), policy_value(name, it)?)))
+    {
+        match variables.get_mut(name).filter(|_| name == JAVA_OPTIONS) {
+            // A later option beats an earlier one.
+            Some(own) => own.extend([OsStr::new(" "), &value]),
+            None => drop(variables.insert(name, value)),
+        }
+    }
     let assignment = |(name, value): (&str, OsString)| {
         CString::new([name.as_bytes(), b"=", &value.into_vec()].concat())
             .map_err(|_| Refusal::request(format!("the value of {name} holds a NUL byte")))

@@ -2,9 +2,28 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, OFlags};
+
+/// The first bytes of a file. A FIFO in its place does not block.
+pub fn start_of(path: &Path, bytes: u64) -> Vec<u8> {
+    let mut start = Vec::new();
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let file = fumehood_sys::files::open(CWD, path, flags).map(fs::File::from);
+    let _ = file.and_then(|file| file.take(bytes).read_to_end(&mut start));
+    start
+}
+
+/// Whether a script's first line ends as on Windows.
+pub fn has_carriage_return(script: &Path) -> bool {
+    let start = start_of(script, 256);
+    let line = start.split(|byte| *byte == b'\n').next();
+    line.is_some_and(|line| line.ends_with(b"\r") && !line.contains(&0))
+}
 
 pub fn is_executable(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)

@@ -1,10 +1,14 @@
 //! Resolves a policy against this host into a [`Plan`], which is plain data. It reads the host, and
-//! creates only a kept cache's folder.
+//! writes only its caches.
 
 mod ceilings;
+pub mod defaults;
+mod directory;
 pub mod environment;
 pub mod executable;
+mod home;
 pub mod lookout;
+pub mod machine;
 pub mod mounts;
 pub mod names;
 mod network;

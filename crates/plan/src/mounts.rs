@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fs::Metadata;
 use std::path::Path;
 
-use crate::names::{DEVICES, SCRATCH};
+use crate::names::{DEFAULTS, DEVICES, SCRATCH};
 use crate::plan::{Plan, Purpose};
 use crate::system::account_files;
 use crate::view::{Bind, NewFile};
@@ -46,10 +46,16 @@ pub enum Source<'a> {
     },
     /// The host's own at the same path, read-only unless it is granted for writing, or a private copy of it.
     Host(&'a Bind),
+    /// The copy of the packages' settings, from this folder.
+    Defaults(&'a Path),
+    /// Over a file that exists.
+    Cover(&'a NewFile),
     /// An empty file, over one that exists.
     Blank,
     /// What nobody may open, with the size and time of what it covers.
     Mask(&'a Metadata),
+    /// The same, but it opens and shows blank lines.
+    OpenMask(&'a Metadata),
 }
 
 /// `uid` and `gid` are the command's, as it sees them.
@@ -92,11 +98,22 @@ pub fn list(plan: &Plan, uid: u32, gid: u32) -> Vec<Mount<'_>> {
     for file in view.files.iter().map(Cow::Borrowed).chain(accounts) {
         add(file.path.clone().into(), Source::File(file));
     }
+    if let Some((folder, _)) = &view.defaults {
+        add(at(DEFAULTS), Source::Defaults(folder));
+    }
+    for file in &view.covers {
+        add((&file.path).into(), Source::Cover(file));
+    }
     for (path, bind) in &view.binds {
         add(path.into(), Source::Host(bind));
     }
     for (path, hidden) in &plan.rules.masked {
-        add(path.into(), Source::Mask(hidden));
+        let source = if plan.rules.opens(path) {
+            Source::OpenMask
+        } else {
+            Source::Mask
+        };
+        add(path.into(), source(hidden));
     }
     // The names of the caller's keys show there.
     let keys = Some(Path::new("/proc/keys")).filter(|keys| keys.exists());
@@ -106,6 +123,9 @@ pub fn list(plan: &Plan, uid: u32, gid: u32) -> Vec<Mount<'_>> {
     // Last, so that none is followed while the rest is made.
     for (link, target) in &view.links {
         add(link.into(), Source::Link(target));
+    }
+    for (link, target) in &view.home_links {
+        add(view.home().join(link).into(), Source::Link(target));
     }
     for (link, target) in OWN_LINKS {
         add(at(link), Source::Link(Path::new(target)));

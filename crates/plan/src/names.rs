@@ -13,3 +13,6 @@ pub const DEVICES: &[&str] = &[
     "/dev/urandom",
     "/dev/tty",
 ];
+
+/// Where the copy of the packages' settings is mounted.
+pub const DEFAULTS: &str = "/etc/.defaults";

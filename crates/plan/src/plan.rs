@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ceilings::Ceilings;
 use crate::environment::{self, HostEnvironment};
+use crate::machine::{self, CgroupMounts};
 use crate::planted::Projects;
 use crate::presence::{self, Presence};
 use crate::program::{self, Program};
@@ -19,7 +20,7 @@ use crate::rules::{self, Rules};
 use crate::seccomp::{self, Profile};
 use crate::storage::{self, Storage};
 use crate::view::{self, View};
-use crate::{network, system, toolchains, workspace};
+use crate::{defaults, directory, home, network, system, toolchains, workspace};
 
 /// What the walls are built for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,11 +49,15 @@ pub struct Traps {
     pub drafts: bool,
     /// Renames, since overlayfs cannot move a folder of a lower layer.
     pub renames: bool,
+    /// Looks at paths, so that a masked file is the same one by name as by descriptor.
+    pub masks: bool,
+    /// Questions about processors, to answer with this many.
+    pub processors: Option<usize>,
 }
 
 impl Traps {
     pub fn any(self) -> bool {
-        self.writes || self.explains || self.renames
+        self.writes || self.explains || self.renames || self.processors.is_some()
     }
 }
 
@@ -71,6 +76,7 @@ pub struct Plan {
     pub environment: Vec<CString>,
     pub directory: PathBuf,
     pub ceilings: Ceilings,
+    pub cgroup_mounts: Vec<CgroupMounts>,
     pub network: Network,
     /// Binds the command alone, so that it cannot get in init's way.
     #[serde(skip)]
@@ -126,6 +132,7 @@ impl Plan {
             writes_to_host: self.backend == Backend::Landlock
                 || self.storage.is_some()
                 || self.view.has_writable_grant(),
+            allows_ptrace: self.policy.process.allow_ptrace,
         }
     }
 
@@ -204,6 +211,11 @@ impl Plan {
             None => (None, None),
         };
         let over_stores = keep_from_stores(&view, &host)?;
+        if view.has_writable_grant() {
+            (defaults::caches().iter()).try_for_each(|cache| view.keep_read_only(cache))?;
+        }
+        let cgroup_mounts = machine::expose(&mut view, &ceilings, has_mounts);
+        let is_job = !matches!(purpose, Purpose::Run | Purpose::Lasting);
         let mut network = policy.network.clone();
         // Without a gate, nobody would see what was tried.
         network.learning |= policy.explain && !network.has_hosts();
@@ -211,18 +223,40 @@ impl Plan {
         let words = program.map(|program| program.resolve(policy, ceilings.disk, &mut view));
         let words = words.transpose()?.unwrap_or_default();
         let named = Path::new(words.first().map_or(OsStr::new(""), |word| word));
-        let mut found = toolchains::expose(&mut view, &host, &projects, named);
+        let mut found = toolchains::expose(
+            &mut view,
+            &host,
+            &projects,
+            named,
+            policy.has_agent_patterns(),
+        );
         if !has_mounts {
             let in_place = system::expose_in_place(&mut view, network.has_hosts());
             found.variables.extend(in_place);
+            // Java says on standard error that it took these, which a job's client would not expect.
+            let for_java = (environment::JAVA_OPTIONS, system::options_for_java(&view));
+            found.variables.extend((!is_job).then_some(for_java));
             // libgit2, and so cargo, stops if this is there and cannot be opened.
             let of_git = Path::new("/etc/gitconfig");
             if policy.has_agent_patterns() && rules::git::holds_no_secret(of_git) {
                 view.follow(of_git, view::Origin::System);
             }
         }
-        let current = std::env::current_dir().ok();
-        let project = workspace.clone().or(current.clone()).unwrap_or_default();
+        defaults::expose(&mut view, has_mounts, system::is_always_shown);
+        let directory = if is_job {
+            view.work()
+        } else {
+            directory::choose(
+                &mut view,
+                policy,
+                workspace.as_deref(),
+                is_copied && !has_mounts,
+            )
+        };
+        let project = workspace
+            .clone()
+            .or_else(|| std::env::current_dir().ok())
+            .unwrap_or_default();
         let (mut rules, for_git) = rules::compose(policy, &view, &host, project)?;
         let warnings = [
             found.warnings,
@@ -237,6 +271,8 @@ impl Plan {
         if policy.has_agent_patterns() {
             found.variables.extend(workspace::git_identity());
         }
+        let named = policy.read.iter().chain(&policy.write);
+        home::link_grants(&mut view, &host, named.chain(&policy.workspace));
         // Granted late, so that no pattern reaches into it.
         if policy.keep_cache {
             found.variables.extend(workspace::keep_cache(
@@ -257,12 +293,6 @@ impl Plan {
         }
 
         let search_path = environment::search_path(policy, &found.search_path);
-        // A command is given its caller's folder only if that was granted.
-        let in_scratch = (is_copied && !has_mounts).then(|| view.scratch.join(storage::PROJECT));
-        let directory =
-            (in_scratch.or(workspace)).or(current.filter(|current| view.is_granted(current)));
-        let directory = directory.filter(|_| matches!(purpose, Purpose::Run | Purpose::Lasting));
-        let directory = directory.unwrap_or_else(|| view.work());
         let has_rules = !rules.protected.is_empty()
             || !rules.hidden.is_empty()
             || !policy.symlinks
@@ -278,6 +308,8 @@ impl Plan {
             writes: !has_mounts || policy.explain || is_ruled || needs_guard_for_fifos,
             explains: policy.explain,
             drafts: is_ruled && rules.git.is_some(),
+            masks: !has_mounts && rules.masked.keys().any(|path| rules.opens(path)),
+            processors: machine::processors(&ceilings).filter(|_| !(has_mounts && is_warm)),
             renames: storage.is_some_and(|storage| storage.overlays.is_some()),
         };
         let shared = view.outermost_grants(|origin| is_ruled && origin == view::Origin::Write);
@@ -302,6 +334,7 @@ impl Plan {
             view,
             words,
             ceilings,
+            cgroup_mounts,
             network,
             profile: policy.seccomp.as_deref().map(Profile::load).transpose()?,
             rules: Arc::new(rules),

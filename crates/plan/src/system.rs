@@ -1,4 +1,4 @@
-//! The operating system's own files: all of /usr, and only what programs need from /etc.
+//! The operating system's own files: all of /usr, and what programs need of this host's own part of /etc.
 
 use std::ffi::OsString;
 use std::fs;
@@ -8,7 +8,17 @@ use crate::names::{HOSTNAME, USER};
 use crate::view::{NewFile, Origin, View};
 
 const TREES: &[&str] = &[
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    // Where Debian's Ruby, TeX and Ghostscript keep what is installed.
+    "/var/lib/gems",
+    "/var/lib/texmf",
+    "/var/lib/ghostscript",
 ];
 
 /// Entries of /etc that hold no secrets, each with the parts of it to show, or none for all of it.
@@ -46,6 +56,7 @@ const HARMLESS_SETTINGS: &[&str] = &[
     "mime.types",
     "bash.bashrc",
     "inputrc",
+    "shells",
     "timezone",
     "debian_version",
     "lsb-release",
@@ -61,6 +72,20 @@ const CREDENTIALS: &[&str] = &[
     "/usr/local/cargo/config.toml",
 ];
 
+fn listed(name: &str) -> Option<&'static (&'static str, &'static [&'static str])> {
+    ETC.iter()
+        .find(|(pattern, _)| match pattern.strip_suffix('*') {
+            Some(start) => name.starts_with(start),
+            None => name == *pattern,
+        })
+}
+
+/// Whether an entry of /etc is in every sandbox, be it a package's default or not.
+pub fn is_always_shown(name: &str) -> bool {
+    let is_generated = ["passwd", "group", "hosts", "nsswitch.conf", "resolv.conf"].contains(&name);
+    is_generated || listed(name).is_some_and(|(_, parts)| parts.is_empty())
+}
+
 pub fn expose(view: &mut View) {
     for tree in TREES {
         view.follow(Path::new(tree), Origin::System);
@@ -68,11 +93,7 @@ pub fn expose(view: &mut View) {
     let is_real = !Path::new("/etc").is_symlink();
     for entry in fs::read_dir("/etc").into_iter().flatten().flatten() {
         let name = entry.file_name();
-        let matches = |pattern: &str| match pattern.strip_suffix('*') {
-            Some(start) => name.as_encoded_bytes().starts_with(start.as_bytes()),
-            None => name == pattern,
-        };
-        match ETC.iter().find(|(pattern, _)| matches(pattern)) {
+        match name.to_str().and_then(listed) {
             Some((_, [])) if is_real && entry.file_type().is_ok_and(|kind| !kind.is_symlink()) => {
                 view.add_entry(entry.path(), Origin::System)
             }
@@ -103,7 +124,7 @@ pub fn expose(view: &mut View) {
 pub fn expose_in_place(
     view: &mut View,
     resolves_through_gate: bool,
-) -> [(&'static str, OsString); 2] {
+) -> [(&'static str, OsString); 4] {
     // Its addresses would go round the gate, which could then not tell the name.
     let hosts = (!resolves_through_gate).then_some(&"hosts");
     for name in HARMLESS_SETTINGS.iter().chain(hosts) {
@@ -111,8 +132,22 @@ pub fn expose_in_place(
     }
     [
         ("TMPDIR", view.scratch.join("tmp").into()),
+        ("TMUX_TMPDIR", view.scratch.join("tmp").into()),
+        // It would otherwise choose /dev/shm, and then not find its files there.
+        ("JOBLIB_TEMP_FOLDER", view.scratch.join("shm").into()),
         ("GIT_CONFIG_NOSYSTEM", "1".into()),
     ]
+}
+
+/// Java heeds neither `TMPDIR` nor `HOME`.
+pub fn options_for_java(view: &View) -> OsString {
+    let quote = if view.scratch.to_string_lossy().contains([' ', '\'']) {
+        "\""
+    } else {
+        ""
+    };
+    let scratch = view.scratch.display();
+    format!("-Djava.io.tmpdir={quote}{scratch}/tmp{quote} -Duser.home={quote}{scratch}/home{quote} -XX:+PerfDisableSharedMem").into()
 }
 
 /// The accounts of a sandbox. Files of every host user but the command's appear as nobody's.

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fumehood_policy::{Policy, shell_word};
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Stat};
 use serde::{Deserialize, Serialize};
 
 use crate::names::SCRATCH;
@@ -45,6 +45,26 @@ pub struct Bind {
 }
 
 impl Bind {
+    pub fn of(metadata: &Metadata, origin: Origin) -> Self {
+        Self {
+            origin,
+            inode: (metadata.dev(), metadata.ino()),
+            uid: metadata.uid(),
+            gid: metadata.gid(),
+            mode: metadata.mode(),
+        }
+    }
+
+    pub fn of_stat(stat: &Stat, origin: Origin) -> Self {
+        Self {
+            origin,
+            inode: (stat.st_dev, stat.st_ino),
+            uid: stat.st_uid,
+            gid: stat.st_gid,
+            mode: stat.st_mode,
+        }
+    }
+
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.mode)
     }
@@ -93,6 +113,14 @@ pub struct View {
     pub files: Vec<NewFile>,
     /// Credential files inside a bind, shown as empty.
     pub blanks: Vec<PathBuf>,
+    /// Mounted over files of the sandbox's /proc.
+    pub covers: Vec<NewFile>,
+    /// The folder that holds a copy of the packages' settings.
+    pub defaults: Option<(PathBuf, Bind)>,
+    /// Folders that may be listed, though only some of their files are shown.
+    pub listed: Vec<PathBuf>,
+    /// From paths beneath the sandbox's home to grants.
+    pub home_links: BTreeMap<PathBuf, PathBuf>,
     #[serde(skip)]
     pub(crate) tracer: Tracer,
 }
@@ -111,6 +139,10 @@ impl View {
             links: BTreeMap::new(),
             files: Vec::new(),
             blanks: Vec::new(),
+            covers: Vec::new(),
+            defaults: None,
+            listed: Vec::new(),
+            home_links: BTreeMap::new(),
             tracer: Tracer::default(),
         }
     }
@@ -120,6 +152,7 @@ impl View {
         Self {
             binds: self.binds.clone(),
             blanks: self.blanks.clone(),
+            listed: self.listed.clone(),
             ..Self::with_scratch(self.scratch.clone())
         }
     }
@@ -143,13 +176,7 @@ impl View {
     }
 
     fn bind(&mut self, real: PathBuf, metadata: Metadata, origin: Origin) {
-        let bind = self.binds.entry(real).or_insert(Bind {
-            origin,
-            inode: (metadata.dev(), metadata.ino()),
-            uid: metadata.uid(),
-            gid: metadata.gid(),
-            mode: metadata.mode(),
-        });
+        let bind = (self.binds.entry(real)).or_insert(Bind::of(&metadata, origin));
         bind.origin = bind.origin.max(origin);
     }
 
@@ -245,6 +272,23 @@ impl View {
                 path.display()
             ))),
         }
+    }
+
+    /// Keeps a folder of fumehood's own from a write grant that holds it.
+    pub fn keep_read_only(&mut self, real: &Path) -> Result<(), Refusal> {
+        let is_exposed =
+            |(path, bind): (&PathBuf, &Bind)| bind.origin == Origin::Write && is_within(path, real);
+        if self.grants().any(is_exposed) {
+            let problem = format!(
+                "cannot grant {} for writing: later runs trust it",
+                real.display()
+            );
+            return Err(Refusal::request(problem).fix("drop that grant"));
+        }
+        if self.is_writable(real) {
+            self.grant(real, false)?;
+        }
+        Ok(())
     }
 
     /// Turns a read grant into the original of a private copy.

@@ -2,6 +2,7 @@
 
 mod fault;
 mod network;
+mod process;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ use crate::scan::ScanMode;
 pub use fault::PathResolver;
 use fault::{Fault, at, unplaced};
 use network::NetworkTable;
+use process::ProcessTable;
 
 /// The size past which a policy file is refused.
 pub const MAX_POLICY_BYTES: u64 = 1 << 20;
@@ -65,6 +67,9 @@ struct PolicyFile {
     #[serde(default)]
     env: Env,
     #[serde(default)]
+    #[cfg_attr(test, schemars(with = "Option<ProcessTable>"))]
+    process: Option<Spanned<ProcessTable>>,
+    #[serde(default)]
     #[cfg_attr(test, schemars(with = "Option<LimitChanges>"))]
     limits: Option<Spanned<LimitChanges>>,
     #[serde(default)]
@@ -86,9 +91,14 @@ struct Files {
     /// A folder that is writable and current, under the patterns of the "agent" policy.
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     workspace: Option<Spanned<String>>,
-    /// Patterns for what cannot be read inside a grant. A leading "!" lifts an earlier one.
+    /// Patterns for what cannot be read inside a grant. A leading "!" lifts an earlier one,
+    /// and "@secrets" stands for the default set.
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     hide: Vec<Spanned<String>>,
+    /// Patterns for files that open, but show only blank lines.
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    mask: Vec<Spanned<String>>,
     /// Patterns for what cannot be created or changed inside a grant.
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     protect: Vec<Spanned<String>>,
@@ -162,6 +172,7 @@ fn parse(text: &str, resolve: PathResolver<'_>) -> Result<Policy, Fault> {
     policy.keep_cache = file.files.keep_cache;
     for (written, patterns) in [
         (file.files.hide, &mut policy.hide),
+        (file.files.mask, &mut policy.mask),
         (file.files.protect, &mut policy.protect),
     ] {
         for pattern in written {
@@ -180,6 +191,9 @@ fn parse(text: &str, resolve: PathResolver<'_>) -> Result<Policy, Fault> {
         policy.env.insert(name.into_inner(), value);
     }
 
+    if let Some(table) = &file.process {
+        policy.process = ProcessTable::read(table, resolve)?;
+    }
     if let Some(table) = &file.network {
         policy.network = NetworkTable::read(table, policy.network.open, resolve)?;
     }
@@ -241,11 +255,13 @@ impl Policy {
                 workspace: (self.workspace.as_ref())
                     .map(|folder| unplaced(folder.display().to_string())),
                 hide: patterns(&self.hide),
+                mask: patterns(&self.mask),
                 protect: patterns(&self.protect),
                 symlinks: Some(self.symlinks),
                 keep_cache: self.keep_cache,
             },
             env,
+            process: ProcessTable::of(&self.process).map(unplaced),
             limits: Some(unplaced(self.limits.into())),
             network: Some(unplaced(NetworkTable::of(&self.network))),
         })

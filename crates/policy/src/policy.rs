@@ -10,6 +10,7 @@ use crate::backend::Backend;
 use crate::limits::Limits;
 use crate::network::Network;
 use crate::pattern::Pattern;
+use crate::process::Process;
 use crate::receipt::Control;
 use crate::scan::ScanMode;
 use crate::text::closest;
@@ -40,6 +41,8 @@ pub struct Policy {
     /// A folder that is writable and current.
     pub workspace: Option<PathBuf>,
     pub hide: Vec<Pattern>,
+    /// What opens, but shows nothing of what it holds.
+    pub mask: Vec<Pattern>,
     pub protect: Vec<Pattern>,
     /// Whether a symbolic link may be put in a write grant.
     pub symlinks: bool,
@@ -54,6 +57,7 @@ pub struct Policy {
     pub log: Option<PathBuf>,
     /// Variables to set; `None` takes the host's value.
     pub env: BTreeMap<String, Option<String>>,
+    pub process: Process,
     pub limits: Limits,
     pub network: Network,
 }
@@ -79,6 +83,7 @@ impl Policy {
             write: Vec::new(),
             workspace: None,
             hide: Vec::new(),
+            mask: Vec::new(),
             protect: Vec::new(),
             symlinks: true,
             scan: ScanMode::Off,
@@ -87,6 +92,7 @@ impl Policy {
             file: None,
             log: None,
             env: BTreeMap::new(),
+            process: Process::default(),
             network: Network::default(),
             limits: Limits {
                 memory: Some(Size::mebibytes(1024)),
@@ -150,6 +156,11 @@ impl Policy {
         self.preset == "agent" || self.workspace.is_some()
     }
 
+    /// Whether the caller has asked for anything to be hidden or masked.
+    pub fn conceals(&self) -> bool {
+        !self.hide.is_empty() || !self.mask.is_empty()
+    }
+
     pub fn preset(name: &str) -> Result<Self, ValueError> {
         match name {
             "clean" => Ok(Self::clean()),
@@ -179,6 +190,7 @@ impl Policy {
                 )));
             }
         }
+        self.process.check()?;
         self.network.check()?;
         self.env
             .keys()

@@ -68,7 +68,10 @@ pub enum Probe {
 
 impl Probe {
     /// Those that show the built-in filter to be in place.
-    pub const OF_FILTER: [Self; 4] = [Self::Ptrace, Self::Keyctl, Self::Unshare, Self::Signature];
+    pub fn of_filter(allows_ptrace: bool) -> impl Iterator<Item = Self> {
+        let ptrace = (!allows_ptrace).then_some(Self::Ptrace);
+        (ptrace.into_iter()).chain([Self::Keyctl, Self::Unshare, Self::Signature])
+    }
 
     /// The call, and its first argument.
     pub fn call(self) -> (libc::c_long, libc::c_long) {

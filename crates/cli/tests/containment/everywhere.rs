@@ -18,6 +18,7 @@ const ANYWHERE: Exceptions = &[
         "stored::",
         "it tries each native backend itself, and no other has a store",
     ),
+    ("ordinary::", "it tries each native backend itself"),
     ("limits::the_doctor", "it tries the backends itself"),
     (
         "refusals::",

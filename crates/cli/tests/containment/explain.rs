@@ -64,7 +64,7 @@ pub fn explain_adds_reads_and_calls_but_not_an_interpreters_probing() {
         lab.host("cp $(which probe) project").ok();
         let line = "cat .env ../data/table.csv ../.ssh/id_rsa ../nowhere; ./probe keyring";
         let options = "--workspace project";
-        assert!(denials(&lab.inside(options, line)).is_empty());
+        assert_eq!(denials(&lab.inside(options, line)), ["read .env"]);
         let ran = lab.inside(&format!("{options} --explain"), line);
         let home = lab.home.to_str().unwrap();
         assert_eq!(

@@ -18,6 +18,7 @@ mod landlock;
 mod limits;
 mod lost_data;
 mod network;
+mod ordinary;
 mod planted;
 mod profiles;
 mod refusals;

@@ -111,7 +111,7 @@ pub fn a_shell_inside_has_its_own_terminal_with_resize_and_job_control() {
         screen.press("until stty size | grep '30 1'; do :; done\n", "30 100");
         screen.press("sh -c 'echo go$((1)); exec sleep 30'\n", "go1");
         screen.press("\x1a", "Stopped");
-        screen.press("kill -9 %1; sh -c 'echo go$((2)); exec sleep 30'\n", "go2");
+        screen.press("kill -9 %1; while kill -0 %1; do sleep 0.1; done; sh -c 'echo go$((2)); exec sleep 30'\n", "go2");
         screen.press("\x03", "in%% ");
         screen.press("exit 3\n", "status=3");
         assert!(screen.is_cooked());

@@ -139,7 +139,7 @@ pub fn caches_are_private_and_last_only_when_asked_to() {
         ];
         assert_eq!(
             runs.map(|options| seen(&format!("--workspace {options}"))),
-            ["", "", "kept.key", "", ""]
+            ["one", "", "kept.key", "", "one"]
         );
         lab.run("--keep-cache -- true").refused_with("--workspace");
     });

@@ -78,7 +78,7 @@ impl Interceptor {
 
     fn suggest_host_port(&self, dialled: SocketAddr) {
         let (network, port) = (&self.admission.network, dialled.port());
-        if network.learning && !network.publish.iter().any(|own| own.get() == port) {
+        if network.learning && network.host_port_for(port).is_none() {
             let denial = Denial::of_host_port(port);
             (self.admission.ledger).deny_either_version(denial, dialled.is_ipv6());
         }

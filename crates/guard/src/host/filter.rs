@@ -3,33 +3,35 @@
 use syscalls::Sysno;
 
 use super::processes::{AIMED, SIGNALLING};
-use super::sockets::RESOLVER_NUMBERS;
+use super::segments;
+use super::sockets::{RESOLVER_NUMBERS, calls_on_datagrams};
 use crate::reach;
 use fumehood_plan::seccomp::rule_for;
 use fumehood_plan::seccomp::{Action, Relation, Rule, Table, Test};
 
 const FORBID: Action = Action::Errno(libc::EPERM);
 const UNSUPPORTED: Action = Action::Errno(libc::EOPNOTSUPP);
+const KERNELS_O_LARGEFILE: i32 = if cfg!(target_arch = "x86_64") {
+    0o100_000
+} else {
+    0o400_000
+};
 const F_SETOWN_EX: u32 = 15;
 /// `FIOSETOWN` and `SIOCSPGRP`, which name a process to signal through a pointer.
 const OWNER_IOCTLS: [u32; 2] = [0x8901, 0x8902];
 
 /// Their objects are shared with the whole host, and nothing but a mode guards them.
 const SHARED_IPC: &[Sysno] = &[
-    Sysno::shmget,
-    Sysno::shmat,
-    Sysno::shmctl,
-    Sysno::semget,
     Sysno::semop,
     Sysno::semtimedop,
     Sysno::semctl,
-    Sysno::msgget,
     Sysno::msgsnd,
     Sysno::msgrcv,
     Sysno::msgctl,
-    Sysno::mq_open,
     Sysno::mq_unlink,
 ];
+/// The calls that would make one. The guard refuses them, and says why.
+pub const MAKING_SHARED_IPC: [Sysno; 3] = [Sysno::semget, Sysno::msgget, Sysno::mq_open];
 
 fn add(table: &mut Table, call: Sysno, tests: &[Test], action: Action) {
     let rule = rule_for(table, call);
@@ -44,6 +46,27 @@ pub fn trap(table: &mut Table, landlock_scopes_signals: bool) {
     for call in SHARED_IPC {
         *rule_for(table, *call) = Rule::always(FORBID);
     }
+    for call in segments::CALLS.into_iter().chain(MAKING_SHARED_IPC) {
+        *rule_for(table, call) = Rule::always(Action::Notify);
+    }
+    // What `shm_open` passes in order to read, in glibc and in musl.
+    let reads_shared_memory = |argument| Test {
+        mask: !(libc::O_NONBLOCK | KERNELS_O_LARGEFILE).cast_unsigned(),
+        ..is(argument, libc::O_NOFOLLOW | libc::O_CLOEXEC)
+    };
+    add(
+        table,
+        Sysno::openat,
+        &[reads_shared_memory(2)],
+        Action::Notify,
+    );
+    #[cfg(target_arch = "x86_64")]
+    add(
+        table,
+        Sysno::open,
+        &[reads_shared_memory(1)],
+        Action::Notify,
+    );
     add(
         table,
         Sysno::ioctl,
@@ -141,13 +164,6 @@ fn trap_sockets(table: &mut Table) {
             UNSUPPORTED,
         );
     }
-    let is_resolver = Test {
-        mask: !(RESOLVER_NUMBERS.len() as u32 - 1),
-        ..is(0, RESOLVER_NUMBERS.start)
-    };
-    for call in [Sysno::sendto, Sysno::recvfrom, Sysno::recvmsg] {
-        add(table, call, &[is_resolver], Action::Notify);
-    }
     for (level, option, action) in [
         // glibc's resolver insists on these, which its stand-in socket does not have.
         (libc::IPPROTO_IP, libc::IP_RECVERR, Action::Errno(0)),
@@ -176,5 +192,13 @@ fn trap_sockets(table: &mut Table) {
             &[is(1, level), is(2, option)],
             action,
         );
+    }
+    // Last, since the guard lets through a call on any other kind of socket.
+    let is_for_datagrams = Test {
+        mask: !(RESOLVER_NUMBERS.len() as u32 - 1),
+        ..is(0, RESOLVER_NUMBERS.start)
+    };
+    for call in calls_on_datagrams() {
+        add(table, call, &[is_for_datagrams], Action::Notify);
     }
 }

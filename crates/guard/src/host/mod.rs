@@ -3,11 +3,13 @@
 
 mod filter;
 mod processes;
+mod segments;
 mod sockets;
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
+use fumehood_policy::Denial;
 use syscalls::Sysno;
 
 use crate::caller::Caller;
@@ -18,11 +20,12 @@ use fumehood_plan::seccomp::Table;
 use fumehood_sys::notify::{Answer, Call, Listener};
 use fumehood_sys::tree::Tree;
 use sockets::Sockets;
-pub use sockets::{confirm as confirm_sockets, judge as judge_sockets};
+pub use sockets::{confirm as confirm_sockets, has_listener, judge as judge_sockets};
 
 pub struct Host {
     tree: Tree,
     sockets: Sockets,
+    segments: segments::Segments,
     /// Otherwise the guard judges signals.
     landlock_scopes_signals: bool,
 }
@@ -36,12 +39,21 @@ impl Host {
         Ok(Self {
             tree: Tree::beneath(rustix::process::getpid())?,
             sockets: Sockets::new(plan, link),
+            segments: segments::Segments::new(plan),
             landlock_scopes_signals,
         })
     }
 
     pub(crate) fn trap(&self, table: &mut Table) {
         filter::trap(table, self.landlock_scopes_signals);
+    }
+
+    pub(crate) fn watched(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.sockets.watched()
+    }
+
+    pub(crate) fn attend(&mut self) {
+        self.sockets.attend();
     }
 
     /// `None` for a call that is about files. Otherwise the answer, unless the call has to wait.
@@ -55,6 +67,16 @@ impl Host {
         let name = Sysno::new(call.number as usize)?;
         if name == Sysno::ioctl {
             return Some(reach::open_other_side(caller, call.arguments).map(Some));
+        }
+        if segments::CALLS.contains(&name) {
+            return Some(self.segments.handle(caller, name).map(Some));
+        }
+        if filter::MAKING_SHARED_IPC.contains(&name) {
+            let rule =
+                "without namespaces, semaphore sets and message queues would be the whole host's";
+            let fix = "--backend namespaces; `fumehood doctor` says if this host allows that";
+            judge.refuse(Denial::new("call", name.name(), rule, fix));
+            return Some(Err(rustix::io::Errno::PERM));
         }
         let context = sockets::Context {
             judge,

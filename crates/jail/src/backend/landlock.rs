@@ -109,9 +109,9 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
         rustix::fs::fchown(terminal, Some(owner), None)
             .step(Control::Identity, "give the terminal away")?;
     }
-    let sources = landlock::open_sources(&plan.view)?;
+    let layers = landlock::Layers::of(plan)?;
     let memory = guard::Memory::choose().step(Control::Filesystem, "let the guard read memory")?;
-    let limits_tasks = init.join_cgroups()?;
+    let limits_tasks = init.join_cgroups()?.limits_tasks;
     let dropped = privileges::drop(Remainder::of_command(identity, &plan.ceilings))?;
     let held = dropped.rest.and_then(|()| Held::read());
     let tree = Tree::beneath(rustix::process::getpid()).step(PROCESSES, "open /proc")?;
@@ -129,7 +129,7 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
         let (ask, asked) = mpsc::sync_channel::<(_, Option<OwnedFd>)>(1);
         let (answer, answered) = mpsc::sync_channel(1);
         let second = move || {
-            let layer = confine(init, sources, memory, scratch, terminal).map(|(layer, walls)| {
+            let layer = confine(init, layers, memory, scratch, terminal).map(|(layer, walls)| {
                 let has_none =
                     |held| privileges::confirm_none(held, None, dropped.bounding_set.is_ok());
                 findings.extend(
@@ -234,17 +234,14 @@ fn confirm_tree(tree: &Tree) -> Result<ControlReport, Refusal> {
 /// this thread. None of this can be waived: without it the command would just run on the host.
 fn confine(
     init: &Init<'_>,
-    sources: landlock::Sources,
+    layers: landlock::Layers,
     memory: guard::Memory,
     scratch: OwnedFd,
     terminal: Option<BorrowedFd<'_>>,
 ) -> Result<(OwnedFd, Vec<Finding>), Refusal> {
     let plan = init.plan;
-    let layers = landlock::Layers::new(plan, sources, scratch, terminal)?;
-    let (outer, scopes_signals) = (
-        layers.restrict_to_the_grants(memory.needs_files(), None)?,
-        layers.scopes_signals(),
-    );
+    let layers = layers.with_own(scratch, terminal, memory.needs_files())?;
+    let (outer, scopes_signals) = (layers.restrict_to_the_grants()?, layers.scopes_signals);
     scratch::furnish(plan)?;
     rustix::process::chdir(&plan.directory).step(
         Control::Filesystem,
@@ -252,7 +249,7 @@ fn confine(
     )?;
     let mut findings = vec![(Control::Disk, lockdown::limit_file_size(plan))];
     let guard = start_guard(init, memory, scopes_signals)?;
-    let (layer, inner) = layers.restrict_to_reading()?;
+    let (layer, inner) = layers.restrict_to_reading(&plan.view.scratch)?;
     let length = guard.filter_this_thread()?;
     findings.extend([
         (

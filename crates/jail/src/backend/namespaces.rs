@@ -28,10 +28,11 @@ use crate::identity::{Identity, Ids, Kind};
 use crate::init::privileges::{self, Held, Remainder};
 use crate::init::stdio::{self, Pty};
 use crate::init::{
-    self, Inheritance, Init, Launcher, Reaper, landlock, lockdown, namespaces, root, routes,
+    self, Inheritance, Init, Launcher, Reaper, cgroup_mounts, landlock, lockdown, namespaces, root,
+    routes,
 };
 use crate::limits::Sampler;
-use crate::protocol::{FromInit, Ready, SupervisorEnd, ToInit, Walls};
+use crate::protocol::{FromInit, Joined, Ready, SupervisorEnd, ToInit, Walls};
 use crate::sources::{self, Trees};
 
 const PROCESSES: Control = Control::Processes;
@@ -163,6 +164,7 @@ fn run(
     let ((mounts, nesting), mut confined) = std::thread::scope(|scope| {
         let (give_trees, opened) = mpsc::sync_channel(1);
         let (tell_moved, moved) = mpsc::sync_channel(1);
+        let (give_cgroups, cgroups) = mpsc::sync_channel(1);
         let build = move || {
             let trees = || {
                 opened
@@ -172,6 +174,7 @@ fn run(
             let mounts = root::build(plan, identity, store, trees, |old| {
                 drop(tell_moved.send(old))
             })?;
+            (cgroups.recv()).map_or(Ok(()), |it| cgroup_mounts::attach(plan, it))?;
             Ok((mounts, lockdown::forbid_user_namespaces(identity)))
         };
         let builder = std::thread::Builder::new()
@@ -179,7 +182,7 @@ fn run(
             .step(PROCESSES, "start a thread")?;
         processors::step_aside();
         let _ = give_trees.send(root::open_trees(&plan.view, trees)?);
-        let confined = confine_this_thread(init, outside, network, &moved);
+        let confined = confine_this_thread(init, outside, network, give_cgroups, &moved);
         let built: Result<_, Refusal> =
             (builder.join()).unwrap_or_else(|_| Err(Refusal::of(PROCESSES, "a thread failed")));
         // Its failure is the cause of any that waiting for it ended in.
@@ -265,6 +268,7 @@ fn confine_this_thread(
     init: &Init<'_>,
     outside: &namespaces::Identities,
     network: Network,
+    give_cgroups: mpsc::SyncSender<cgroup_mounts::Detached>,
     moved: &mpsc::Receiver<OwnedFd>,
 ) -> Result<Confined, Refusal> {
     let Init { plan, identity, .. } = *init;
@@ -273,8 +277,12 @@ fn confine_this_thread(
         (init.link).map_or(Ok(()), |link| routes::lead_to_gate(link, &plan.network))?;
         Ok(report)
     });
-    let limits_tasks = init.join_cgroups()?;
+    let Joined {
+        limits_tasks,
+        limits_memory,
+    } = init.join_cgroups()?;
     namespaces::hide_the_hosts_cgroups()?;
+    let _ = give_cgroups.send(cgroup_mounts::open(plan, limits_memory));
     let dropped = privileges::drop(Remainder::of_command(identity, &plan.ceilings))?;
     let filtered = (!plan.traps.any()).then(|| lockdown::filter_system_calls(plan, None));
 

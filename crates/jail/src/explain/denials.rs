@@ -48,6 +48,10 @@ impl Denials {
         }
     }
 
+    pub fn listed(&self) -> &[Denial] {
+        &self.listed
+    }
+
     pub fn into_list(mut self) -> Vec<Denial> {
         if self.unlisted > 0 {
             let rule = format!("only the first {MAX_DISTINCT} targets are listed");

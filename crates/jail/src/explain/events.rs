@@ -1,15 +1,19 @@
 //! Puts what the guard saw into words, each with the narrowest change that would allow it.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use fumehood_policy::{Denial, Matcher, Pattern, Remedy, Tier, agent, shell_word};
+use fumehood_policy::{Denial, Pattern, Remedy, shell_word};
+use rustix::fs::Access;
 use syscalls::Sysno;
 
+use super::credentials::{holds_credential, is_credential};
+use super::symptoms;
 use fumehood_guard::{Event, Operation};
-use fumehood_plan::Plan;
 use fumehood_plan::rules::{Effect, Source};
+use fumehood_plan::{Plan, Purpose};
 
 const MAX_STAGED: usize = 20;
 
@@ -54,6 +58,9 @@ const PROBED: &[&str] = &[
     "/etc/magic",
 ];
 
+/// Where programs try to keep a cache before they turn to the user's home.
+const TRIED_FIRST: &[&str] = &["/var/cache", "/var/lib", "/usr/lib", "/usr/share"];
+
 /// Libraries try these and carry on without them.
 const TRIED: &[Sysno] = &[
     Sysno::clone3,
@@ -63,35 +70,9 @@ const TRIED: &[Sysno] = &[
     Sysno::set_mempolicy,
 ];
 
-/// Beside those that the `agent` policy hides.
-const MORE_CREDENTIALS: &[&str] = &[
-    ".ssh",
-    ".gnupg",
-    ".aws",
-    ".azure",
-    ".kube",
-    ".docker",
-    "shadow",
-    "shadow-",
-    "gshadow",
-    "environ",
-    "*_history",
-    "*token*",
-    "*secret*",
-    "*passw*",
-    "*credential*",
-    "auth.json",
-    ".claude.json",
-    "**/.config/gh",
-    "**/.config/gcloud",
-    "**/ssl/private",
-    "**/etc/ssh",
-    "*.sock",
-];
-
 pub struct Explainer {
     plan: Rc<Plan>,
-    credentials: Option<Matcher>,
+    has_used_git: bool,
     staged: BTreeSet<String>,
 }
 
@@ -99,13 +80,48 @@ impl Explainer {
     pub fn new(plan: Rc<Plan>) -> Self {
         Self {
             plan,
-            credentials: None,
+            has_used_git: false,
             staged: BTreeSet::new(),
         }
     }
 
-    pub fn warnings(&self) -> Vec<String> {
-        (self.plan.warnings.iter().chain(&self.staged).cloned()).collect()
+    /// Whether tools do this all the time, and carry on.
+    pub fn is_minor(&self, event: &Event) -> bool {
+        match event {
+            Event::Missing { operation, .. } => *operation == Operation::Look,
+            Event::ReadOnly { path } => {
+                TRIED_FIRST.iter().any(|it| Path::new(path).starts_with(it))
+            }
+            Event::HostPort(_) => !self.plan.network.learning,
+            _ => false,
+        }
+    }
+
+    /// `words` are the command's.
+    pub fn warnings(&self, words: &[OsString]) -> Vec<String> {
+        let mut words = words.iter().map(|word| word.to_string_lossy());
+        // In a private copy no guard sees git at work.
+        let may_have_used_git = self.has_used_git
+            || (self.plan.storage.as_ref())
+                .is_some_and(|it| it.is_under_review && self.plan.purpose == Purpose::Run)
+            || words.any(|word| {
+                word.split(|it: char| !it.is_alphanumeric())
+                    .any(|it| it == "git")
+            });
+        let of_git = self
+            .plan
+            .rules
+            .git_warning
+            .iter()
+            .filter(|_| may_have_used_git);
+        (self
+            .plan
+            .warnings
+            .iter()
+            .chain(of_git)
+            .chain(&self.staged)
+            .cloned())
+        .collect()
     }
 
     fn left_behind(&self, tree: &Path, path: &Path) -> String {
@@ -142,9 +158,22 @@ impl Explainer {
             Event::ReadOnly { path } => self.read_only(path.as_ref()),
             Event::Missing { operation, path } => self.missing(operation, path.as_ref()),
             Event::Denied(denial) => Some(denial),
-            Event::HostPort(port) => Some(Denial::of_host_port(port)),
+            Event::UsedGit => {
+                self.has_used_git = true;
+                None
+            }
+            Event::HostPort(port) => self.host_port(port),
             Event::RefusedCall { number } => refused_call(number),
         }
+    }
+
+    /// Unless it is to be learnt, it counts only if the host has a server there.
+    fn host_port(&self, port: u16) -> Option<Denial> {
+        let network = &self.plan.network;
+        let is_listed = network.host_port_for(port).is_some()
+            || network.host_ports.iter().any(|it| it.get() == port);
+        (!is_listed && (network.learning || fumehood_guard::has_listener(port)))
+            .then(|| Denial::of_host_port(port))
     }
 
     fn shown(&self, path: &Path) -> String {
@@ -169,17 +198,32 @@ impl Explainer {
             Effect::Hide => ("hide", Remedy::Hide),
             Effect::Protect => ("protect", Remedy::Protect),
         };
-        let from = if label.source == Source::Agent {
-            ", from the agent policy"
-        } else {
-            ""
+        let verb = if label.opens { "mask" } else { verb };
+        let from = match label.source {
+            Source::Agent => ", from the agent policy",
+            Source::Secrets => ", from @secrets",
+            _ => "",
         };
-        let lift = format!("!{}", Pattern::text_for(path, &rules.project));
+        // The next run would make up another name.
+        let is_ruled = |folder: &&Path| rules.protected.label_at(folder).is_some();
+        let folder = path
+            .parent()
+            .filter(is_ruled)
+            .filter(|_| is_temporary(path));
+        let own = Pattern::text_for(folder.unwrap_or(path), &rules.project);
+        let lift = format!("!{own}");
+        // A mask would put a lifted one back.
+        let flag = if label.opens { "--mask" } else { "--hide" };
         let fix = match (label.source, label.effect) {
             (Source::Own, Effect::Hide) => "none: read it outside the sandbox".into(),
             (Source::Own, Effect::Protect) => "none: change it outside the sandbox".into(),
+            (_, Effect::Hide) if operation == Operation::Read && !label.opens => format!(
+                "--mask {}, with which it opens and shows nothing; or --hide {}, which exposes what may be a credential",
+                shell_word(&own),
+                shell_word(&lift)
+            ),
             (_, Effect::Hide) => format!(
-                "--hide {}, which exposes what may be a credential",
+                "{flag} {}, which exposes what may be a credential",
                 shell_word(&lift)
             ),
             (_, Effect::Protect) => format!("--protect {}", shell_word(&lift)),
@@ -196,11 +240,11 @@ impl Explainer {
                 .unwrap_or("the policy keeps it from the command")
                 .into(),
         ));
-        denial.remedy = (label.source != Source::Own).then(|| remedy(lift));
+        denial.remedy = (label.source != Source::Own && !label.opens).then(|| remedy(lift));
         Some(denial)
     }
 
-    fn read_only(&mut self, path: &Path) -> Option<Denial> {
+    fn read_only(&self, path: &Path) -> Option<Denial> {
         // Python tries to leave one beside every module, and does without.
         if path.iter().any(|name| name == "__pycache__") || path.starts_with("/proc") {
             return None;
@@ -216,7 +260,7 @@ impl Explainer {
         Some(self.ungranted(Operation::Write, path, existing, rule))
     }
 
-    fn missing(&mut self, operation: Operation, path: &Path) -> Option<Denial> {
+    fn missing(&self, operation: Operation, path: &Path) -> Option<Denial> {
         let real = match operation {
             Operation::Write => path
                 .canonicalize()
@@ -238,13 +282,7 @@ impl Explainer {
             .then(|| self.ungranted(operation, path, real, "no grant covers it"))
     }
 
-    fn ungranted(
-        &mut self,
-        operation: Operation,
-        path: &Path,
-        needed: PathBuf,
-        rule: &str,
-    ) -> Denial {
+    fn ungranted(&self, operation: Operation, path: &Path, needed: PathBuf, rule: &str) -> Denial {
         let (flag, remedy): (_, fn(PathBuf) -> Remedy) = if operation == Operation::Write {
             ("--write", Remedy::Write)
         } else {
@@ -262,9 +300,21 @@ impl Explainer {
             denial.fix = "create its folder on the host, and grant that with --write".into();
             return denial;
         }
-        let danger = if self.is_credential(&needed) {
+        if operation == Operation::Write && rustix::fs::access(&needed, Access::WRITE_OK).is_err() {
+            denial.fix = "none: you cannot write there outside the sandbox either".into();
+            return denial;
+        }
+        let is_shared = ["/tmp", "/var/tmp"]
+            .iter()
+            .any(|it| needed == Path::new(it));
+        let danger = if is_shared {
+            Some((
+                "which shares that folder with the host's programs",
+                "the host's programs keep their own files there",
+            ))
+        } else if is_credential(&needed) {
             Some(("which exposes a credential", "it looks like a credential"))
-        } else if holds_home || (needed.is_dir() && self.holds_credential(&needed)) {
+        } else if holds_home || (needed.is_dir() && holds_credential(&needed)) {
             Some((
                 "which exposes the credentials in it",
                 "that folder holds credentials",
@@ -281,43 +331,35 @@ impl Explainer {
             denial.fix += &format!(", {warning}");
             denial.why = Some(why.into());
         }
-        if ["/tmp", "/var/tmp"]
-            .iter()
-            .any(|shared| needed == Path::new(shared))
-        {
+        if is_shared {
             denial.fix = format!("have it use $TMPDIR; or {}", denial.fix);
         }
         denial.remedy = Some(remedy(needed));
         denial
     }
+}
 
-    fn holds_credential(&mut self, folder: &Path) -> bool {
-        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-        entries
-            .take(1000)
-            .any(|entry| self.is_credential(&entry.path()))
-    }
-
-    fn is_credential(&mut self, path: &Path) -> bool {
-        let matcher = self.credentials.get_or_insert_with(|| {
-            let mut matcher = Matcher::new(true);
-            let hidden = agent::HIDDEN.iter().flat_map(|group| group.patterns);
-            for pattern in MORE_CREDENTIALS
-                .iter()
-                .chain(hidden)
-                .filter_map(|text| text.parse::<Pattern>().ok())
-            {
-                matcher.add(
-                    Tier::Default,
-                    Path::new("/"),
-                    Some(&pattern),
-                    (!pattern.lifts).then_some(0),
-                );
-            }
-            matcher
-        });
-        matcher.label_at(path).is_some()
-    }
+/// Whether a file's name was probably made up for this run.
+fn is_temporary(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_random = |run: &str| {
+        let kinds = [
+            char::is_ascii_digit,
+            char::is_ascii_uppercase,
+            char::is_ascii_lowercase,
+        ];
+        let inner = || run.chars().skip(1);
+        let [digits, upper, lower] = kinds.map(|kind| inner().filter(kind).count());
+        run.len() >= 6 && (digits > 1 || (upper > 0 && lower > 0))
+    };
+    let is_named_so = name.contains("tmp")
+        || (name.starts_with("sed") && name.len() == 9)
+        || name.ends_with(".swp");
+    path.symlink_metadata().is_err()
+        && (is_named_so
+            || name
+                .split(|it: char| !it.is_ascii_alphanumeric())
+                .any(is_random))
 }
 
 fn name_of(operation: Operation) -> &'static str {
@@ -332,6 +374,13 @@ fn name_of(operation: Operation) -> &'static str {
 fn refused_call(number: u32) -> Option<Denial> {
     let call = Sysno::new(number as usize);
     let name = call.map_or_else(|| format!("number {number}"), |call| call.name().into());
+    match call {
+        Some(Sysno::ptrace | Sysno::process_vm_readv | Sysno::process_vm_writev) => {
+            return Some(symptoms::of_ptrace());
+        }
+        Some(Sysno::unshare | Sysno::clone) => return Some(symptoms::of_namespaces()),
+        _ => {}
+    }
     let fix = "none: no policy allows this call, or these arguments to it";
     call.is_none_or(|call| !TRIED.contains(&call))
         .then(|| Denial::new("call", name, "the system call filter", fix))

@@ -14,7 +14,7 @@ use fumehood_sys::tree::Tree;
 use rustix::process::Signal;
 
 use crate::identity::Identity;
-use crate::protocol::{FromInit, Id, InitEnd, ToInit};
+use crate::protocol::{FromInit, Id, InitEnd, Joined, ToInit};
 use crate::sources::Trees;
 
 const PROCESSES: Control = Control::Processes;
@@ -127,12 +127,12 @@ impl Init<'_> {
             .step(PROCESSES, "report to the supervisor")
     }
 
-    /// Moves this thread, and those that it starts later. Returns whether a cgroup limits the tasks.
-    pub fn join_cgroups(&self) -> Result<bool, Refusal> {
+    /// Moves this thread, and those that it starts later.
+    pub fn join_cgroups(&self) -> Result<Joined, Refusal> {
         let ToInit::Join {
             entrances,
             exits,
-            limits_tasks,
+            joined,
         } = self.receive()?
         else {
             return Err(Refusal::of(PROCESSES, "the run's cgroups did not arrive"));
@@ -141,7 +141,7 @@ impl Init<'_> {
             rustix::io::write(entrance, b"0").step(PROCESSES, "join the run's cgroup")?;
         }
         let _ = self.exits.set(exits);
-        Ok(limits_tasks)
+        Ok(joined)
     }
 
     /// Call it only once the tree has ended.

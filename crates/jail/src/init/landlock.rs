@@ -1,7 +1,7 @@
 //! Landlock: a second layer inside a mount namespace, and the first where there is none.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use fumehood_policy::{Control, ControlReport, State};
 use landlock::{
@@ -11,6 +11,7 @@ use landlock::{
 use rustix::fs::{CWD, OFlags};
 
 use fumehood_plan::names::DEVICES;
+use fumehood_plan::paths::is_within;
 use fumehood_plan::refusal::{Refusal, Step, confirm};
 use fumehood_plan::view::{Bind, Origin, View};
 use fumehood_plan::{Plan, Purpose};
@@ -18,6 +19,7 @@ use fumehood_sys::files::open_without_links;
 use fumehood_sys::{files, seccomp};
 
 const FILES: Control = Control::Filesystem;
+const MAKING: &str = "make Landlock's rules";
 /// ABI 1 refuses every rename between folders.
 const OLDEST_ABI: i32 = 2;
 const NEWEST_ABI: i32 = 9;
@@ -105,7 +107,7 @@ fn with_rules<'a>(
     ruleset
         .and_then(Ruleset::create)
         .and_then(|ruleset| rules.try_fold(ruleset, add))
-        .step(FILES, "make Landlock's rules")
+        .step(FILES, MAKING)
 }
 
 fn open(path: &Path) -> Result<OwnedFd, Refusal> {
@@ -170,69 +172,106 @@ fn keep(ruleset: &RulesetCreated) -> Result<OwnedFd, Refusal> {
     kept.ok_or_else(|| Refusal::of(FILES, "could not keep Landlock's rules for the command"))
 }
 
-/// The host's files that a sandbox without mounts may open.
-pub struct Sources {
+/// The guard has the outer layer, which allows what is granted. The command has the inner one too,
+/// which allows only reading: the guard makes every change and every connection for it.
+pub struct Layers {
     kernel: Kernel,
-    rules: Vec<(OwnedFd, Rights)>,
+    /// Whether a command's own layer keeps its signals from init. Otherwise the guard must.
+    pub scopes_signals: bool,
+    outer: RulesetCreated,
+    inner: RulesetCreated,
 }
 
-/// Call it with the caller's uid, which can pass through the caller's home.
-pub fn open_sources(view: &View) -> Result<Sources, Refusal> {
-    let kernel = Kernel::ask().ok_or_else(|| {
-        Refusal::of(FILES, "no Landlock of ABI 2 or later is offered")
-            .fix("use Linux 5.19 or later, with landlock in the kernel's lsm= list")
-    })?;
-    let mut sources = Sources {
-        kernel,
-        rules: vec![(
+impl Layers {
+    /// Allows the host's files that the plan shows. Call it with the caller's uid, which can pass through
+    /// the caller's home.
+    pub fn of(plan: &Plan) -> Result<Self, Refusal> {
+        let kernel = Kernel::ask().ok_or_else(|| {
+            Refusal::of(FILES, "no Landlock of ABI 2 or later is offered")
+                .fix("use Linux 5.19 or later, with landlock in the kernel's lsm= list")
+        })?;
+        let (view, mut layers) = (
+            &plan.view,
+            Self::empty(kernel, plan.purpose).step(FILES, MAKING)?,
+        );
+        layers.allow(
             open(Path::new("/proc"))?,
             AccessFs::ReadFile | AccessFs::ReadDir,
-        )],
-    };
-    for device in DEVICES
-        .iter()
-        .filter_map(|device| open(Path::new(device)).ok())
-    {
-        sources
-            .rules
-            .push((device, kernel.for_files(kernel.write())));
-    }
-    for (path, bind) in view
-        .binds
-        .iter()
-        .filter(|(_, bind)| !bind.is_device() || bind.origin == Origin::Write)
-    {
-        let file =
-            open_without_links(CWD, path).step(FILES, format_args!("open {}", path.display()))?;
-        let is_same =
-            rustix::fs::fstat(&file).is_ok_and(|seen| (seen.st_dev, seen.st_ino) == bind.inode);
-        confirm(
-            FILES,
-            is_same,
-            format_args!(
-                "{} changed while the sandbox was being built",
-                path.display()
-            ),
         )?;
-        sources.add_all_but(&view.blanks, path, file, kernel.rights_to(bind));
+        for device in DEVICES.iter().flat_map(|device| open(Path::new(device))) {
+            layers.allow(device, kernel.for_files(kernel.write()))?;
+        }
+        for (path, bind) in (view.binds.iter())
+            .filter(|(_, bind)| !bind.is_device() || bind.origin == Origin::Write)
+        {
+            let file = open_without_links(CWD, path)
+                .step(FILES, format_args!("open {}", path.display()))?;
+            let is_same =
+                rustix::fs::fstat(&file).is_ok_and(|seen| (seen.st_dev, seen.st_ino) == bind.inode);
+            confirm(
+                FILES,
+                is_same,
+                format_args!(
+                    "{} changed while the sandbox was being built",
+                    path.display()
+                ),
+            )?;
+            layers.allow_all_but(&view.blanks, path, file, kernel.rights_to(bind))?;
+        }
+        for folder in view
+            .listed
+            .iter()
+            .flat_map(|it| open_without_links(CWD, it))
+        {
+            layers.allow(folder, AccessFs::ReadDir.into())?;
+        }
+        Ok(layers)
     }
-    Ok(sources)
-}
 
-impl Sources {
+    fn empty(kernel: Kernel, purpose: Purpose) -> Result<Self, RulesetError> {
+        let scopes = Scope::from_all(kernel.abi);
+        // Commands have a layer each, which would keep them from signalling each other.
+        let scopes_signals = purpose != Purpose::Lasting && scopes.contains(Scope::Signal);
+        let scoped = |scopes: BitFlags<Scope>| match kernel.ruleset() {
+            Ok(ruleset) if !scopes.is_empty() => ruleset.scope(scopes),
+            ruleset => ruleset,
+        };
+        let mut inner = scoped(if scopes_signals {
+            scopes
+        } else {
+            scopes & !Scope::Signal
+        })?;
+        let tcp = AccessNet::from_all(kernel.abi) & (AccessNet::BindTcp | AccessNet::ConnectTcp);
+        if !tcp.is_empty() {
+            inner = inner.handle_access(tcp)?;
+        }
+        Ok(Self {
+            kernel,
+            scopes_signals,
+            outer: scoped(scopes)?.create()?,
+            inner: inner.create()?,
+        })
+    }
+
+    fn allow(&mut self, file: impl AsFd, rights: Rights) -> Result<(), Refusal> {
+        add_rule(&mut self.outer, &file, rights)?;
+        add_rule(
+            &mut self.inner,
+            &file,
+            rights & (self.kernel.read() | AccessFs::IoctlDev),
+        )
+    }
+
     /// A rule cannot have an exception, so on the way to a blank each other entry gets its own.
-    fn add_all_but(
+    fn allow_all_but(
         &mut self,
-        blanks: &[std::path::PathBuf],
+        blanks: &[PathBuf],
         path: &Path,
         file: OwnedFd,
         rights: Rights,
-    ) {
-        if !blanks
-            .iter()
-            .any(|blank| fumehood_plan::paths::is_within(blank, path))
-        {
-            return self.rules.push((file, rights));
+    ) -> Result<(), Refusal> {
+        if !blanks.iter().any(|blank| is_within(blank, path)) {
+            return self.allow(file, rights);
         }
         for entry in std::fs::read_dir(path).into_iter().flatten().flatten() {
             let rights = match entry.file_type() {
@@ -243,136 +282,59 @@ impl Sources {
                 _ => continue,
             };
             if let Ok(inner) = open_without_links(&file, Path::new(&entry.file_name())) {
-                self.add_all_but(blanks, &entry.path(), inner, rights);
+                self.allow_all_but(blanks, &entry.path(), inner, rights)?;
             }
         }
-        self.rules.push((file, AccessFs::ReadDir.into()));
+        self.allow(file, AccessFs::ReadDir.into())
     }
-}
 
-/// The guard has the outer layer, which allows what is granted. The command has the inner one too,
-/// which allows only reading: the guard makes every change and every connection for it.
-pub struct Layers {
-    kernel: Kernel,
-    /// Commands have a layer each, which would keep them from signalling each other.
-    is_lasting: bool,
-    scratch: std::path::PathBuf,
-    rules: Vec<(OwnedFd, Rights)>,
-}
-
-impl Layers {
-    pub fn new(
-        plan: &Plan,
-        sources: Sources,
+    /// Adds what is the sandbox's own. With `opens_memory`, the guard may write in /proc.
+    pub fn with_own(
+        mut self,
         scratch: OwnedFd,
         terminal: Option<BorrowedFd<'_>>,
-    ) -> Result<Self, Refusal> {
-        let Sources { kernel, mut rules } = sources;
-        rules.push((scratch, kernel.write()));
-        if let Some(terminal) = terminal {
-            rules.push((
-                terminal
-                    .try_clone_to_owned()
-                    .step(FILES, "keep the terminal")?,
-                kernel.for_files(kernel.write()),
-            ));
-        }
-        Ok(Self {
-            kernel,
-            is_lasting: plan.purpose == Purpose::Lasting,
-            scratch: plan.view.scratch.clone(),
-            rules,
-        })
-    }
-
-    /// Whether a command's own layer keeps its signals from init. Otherwise the guard must.
-    pub fn scopes_signals(&self) -> bool {
-        !self.is_lasting && Scope::from_all(self.kernel.abi).contains(Scope::Signal)
-    }
-
-    fn ruleset(&self, is_inner: bool) -> Result<Ruleset, RulesetError> {
-        let (ruleset, mut scopes) = (self.kernel.ruleset()?, Scope::from_all(self.kernel.abi));
-        scopes.set(
-            Scope::Signal,
-            scopes.contains(Scope::Signal) && (!is_inner || self.scopes_signals()),
-        );
-        if scopes.is_empty() {
-            Ok(ruleset)
-        } else {
-            ruleset.scope(scopes)
-        }
-    }
-
-    /// `program` may be run under it too.
-    fn outer(
-        &self,
         opens_memory: bool,
-        program: Option<BorrowedFd<'_>>,
-    ) -> Result<RulesetCreated, Refusal> {
+    ) -> Result<Self, Refusal> {
+        let use_files = self.kernel.for_files(self.kernel.write());
+        self.allow(scratch, self.kernel.write())?;
+        terminal.map_or(Ok(()), |it| self.allow(it, use_files))?;
         // The guard opens a terminal only for the holder of its other side.
         let for_the_guard = ["/dev/pts", "/dev/ptmx"]
             .into_iter()
             .chain(opens_memory.then_some("/proc"));
-        let for_the_guard =
-            Vec::from_iter(for_the_guard.filter_map(|path| open(Path::new(path)).ok()));
-        let use_files = self.kernel.for_files(self.kernel.write());
-        let rules = (self
-            .rules
-            .iter()
-            .map(|(file, rights)| (file.as_fd(), *rights)))
-        .chain(for_the_guard.iter().map(|file| (file.as_fd(), use_files)))
-        .chain(program.map(|file| (file, self.kernel.for_files(self.kernel.read()))));
-        with_rules(self.ruleset(false), rules)
+        for file in for_the_guard.flat_map(|path| open(Path::new(path))) {
+            add_rule(&mut self.outer, file, use_files)?;
+        }
+        Ok(self)
     }
 
-    pub fn restrict_to_the_grants(
-        &self,
-        opens_memory: bool,
-        program: Option<BorrowedFd<'_>>,
-    ) -> Result<String, Refusal> {
-        (self.kernel).enforce(self.outer(opens_memory, program)?, open(Path::new("/"))?)
+    /// Lets a program be run under the outer layer.
+    pub fn with_program(mut self, program: BorrowedFd<'_>) -> Result<Self, Refusal> {
+        add_rule(
+            &mut self.outer,
+            program,
+            self.kernel.for_files(self.kernel.read()),
+        )
+        .map(|()| self)
     }
 
-    /// The outer layer and the inner one, for other processes to add.
-    pub fn export(
-        &self,
-        opens_memory: bool,
-        init: BorrowedFd<'_>,
-    ) -> Result<[OwnedFd; 2], Refusal> {
-        Ok([
-            keep(&self.outer(opens_memory, Some(init))?)?,
-            keep(&self.inner()?)?,
-        ])
-    }
-
-    fn inner(&self) -> Result<RulesetCreated, Refusal> {
-        let tcp =
-            AccessNet::from_all(self.kernel.abi) & (AccessNet::BindTcp | AccessNet::ConnectTcp);
-        let ruleset = self.ruleset(true).and_then(|ruleset| {
-            if tcp.is_empty() {
-                Ok(ruleset)
-            } else {
-                ruleset.handle_access(tcp)
-            }
-        });
-        let kept = self.kernel.read() | AccessFs::IoctlDev;
-        let rules = self.rules.iter();
-        with_rules(
-            ruleset,
-            rules.map(|(file, rights)| (file.as_fd(), *rights & kept)),
+    pub fn restrict_to_the_grants(&self) -> Result<String, Refusal> {
+        (self.kernel).enforce(
+            self.outer.try_clone().step(FILES, MAKING)?,
+            open(Path::new("/"))?,
         )
     }
 
+    /// The outer layer and the inner one, for other processes to add.
+    pub fn export(&self) -> Result<[OwnedFd; 2], Refusal> {
+        Ok([keep(&self.outer)?, keep(&self.inner)?])
+    }
+
     /// Returns the layer, to be added once more, and the evidence.
-    pub fn restrict_to_reading(self) -> Result<(OwnedFd, String), Refusal> {
-        let ruleset = self.inner()?;
-        let layer = keep(&ruleset)?;
-        self.kernel.enforce(ruleset, open(Path::new("/"))?)?;
-        let written = files::open(
-            CWD,
-            self.scratch.join("probe"),
-            OFlags::WRONLY | OFlags::CREATE,
-        );
+    pub fn restrict_to_reading(self, scratch: &Path) -> Result<(OwnedFd, String), Refusal> {
+        let layer = keep(&self.inner)?;
+        self.kernel.enforce(self.inner, open(Path::new("/"))?)?;
+        let written = files::open(CWD, scratch.join("probe"), OFlags::WRONLY | OFlags::CREATE);
         confirm(
             FILES,
             is_refused(written),
@@ -380,4 +342,11 @@ impl Layers {
         )?;
         Ok((layer, "it refused a write that went round the guard".into()))
     }
+}
+
+fn add_rule(ruleset: &mut RulesetCreated, file: impl AsFd, rights: Rights) -> Result<(), Refusal> {
+    ruleset
+        .add_rule(PathBeneath::new(file, rights))
+        .map(drop)
+        .step(FILES, MAKING)
 }

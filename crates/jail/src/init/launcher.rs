@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use fumehood_plan::environment::split;
-use fumehood_plan::executable::find_executable;
+use fumehood_plan::executable::{find_executable, has_carriage_return};
 use fumehood_plan::refusal::Refusal;
 use fumehood_plan::seccomp::Profile;
 use fumehood_policy::{Denial, shell_word};
@@ -18,6 +18,7 @@ use rustix::fs::Mode;
 use rustix::process::Pid;
 
 use super::context::Init;
+use crate::explain::symptoms;
 use crate::protocol::{Exit, FromInit, Id, Spawn, Stream};
 
 pub struct Launcher<'a> {
@@ -35,7 +36,8 @@ pub struct Launched {
     pub pid: Result<Pid, Failure>,
     program: OsString,
     directory: PathBuf,
-    is_found: bool,
+    /// Where the program was looked for last.
+    found: Option<PathBuf>,
 }
 
 fn c_string(bytes: &[u8], what: &str) -> Result<CString, Refusal> {
@@ -75,7 +77,7 @@ impl Launcher<'_> {
                 (Stream::Terminal, Some(terminal)) => terminal,
                 _ => rustix::stdio::stdin(),
             });
-        let mut is_found = true;
+        let mut path = None;
         let pid = if let Some(fork) = spawn.fork {
             let words = arguments
                 .iter()
@@ -85,13 +87,10 @@ impl Launcher<'_> {
             (sent.ok().and(Pid::from_raw(fork.pid)))
                 .ok_or(Failure::Execution(rustix::io::Errno::PIPE))
         } else {
-            let path = find(&program, &environment, &directory);
-            is_found = path
-                .as_ref()
-                .is_some_and(|path| directory.join(path).exists());
+            path = find(&program, &environment, &directory);
             let program = Program {
                 path: &c_string(
-                    path.unwrap_or_default().as_os_str().as_bytes(),
+                    path.clone().unwrap_or_default().as_os_str().as_bytes(),
                     "the program",
                 )?,
                 arguments: &arguments,
@@ -109,8 +108,8 @@ impl Launcher<'_> {
         Ok(Launched {
             pid,
             program,
+            found: path.map(|path| directory.join(path)),
             directory,
-            is_found,
         })
     }
 
@@ -178,7 +177,11 @@ impl Launched {
         };
         let _ = init.send(FromInit::Denied(
             id,
-            not_executed(&self.program, self.is_found, &error),
+            not_executed(
+                &self.program,
+                self.found.as_deref().filter(|it| it.exists()),
+                &error,
+            ),
         ));
         Exit::Code(if error.kind() == io::ErrorKind::NotFound {
             127
@@ -188,11 +191,14 @@ impl Launched {
     }
 }
 
-fn not_executed(program: &OsStr, found: bool, error: &io::Error) -> Denial {
+fn not_executed(program: &OsStr, found: Option<&Path>, error: &io::Error) -> Denial {
     let program: String = program.to_string_lossy().chars().take(4096).collect();
+    if found.is_some_and(has_carriage_return) {
+        return symptoms::of_line_endings(&program);
+    }
     let word = shell_word(&program);
     let (rule, fix) = match error.kind() {
-        io::ErrorKind::NotFound if found => (
+        io::ErrorKind::NotFound if found.is_some() => (
             "its interpreter or loader is not in the sandbox".into(),
             "check its #! line, and grant the interpreter with --read".into(),
         ),

@@ -186,20 +186,25 @@ fn install_filter(plan: &Plan) -> Result<usize, Refusal> {
 pub fn filter_system_calls(plan: &Plan, installed: Option<usize>) -> Confirmed {
     let control = Control::Syscalls;
     let length = installed.map_or_else(|| install_filter(plan), Ok)?;
-    for probe in Probe::OF_FILTER {
+    for probe in Probe::of_filter(plan.policy.process.allow_ptrace) {
         confirm(
             control,
             sys::seccomp::probe(probe) == Some(probe.when_filtered()),
             "a forbidden call got through",
         )?;
     }
-    Ok(report_filter(length))
+    Ok(report_filter(plan, length))
 }
 
-/// Call it once each of [`Probe::OF_FILTER`] has been answered as it should be.
-pub fn report_filter(length: usize) -> ControlReport {
+/// Call it once each of [`Probe::of_filter`] has been answered as it should be.
+pub fn report_filter(plan: &Plan, length: usize) -> ControlReport {
+    let refused = if plan.policy.process.allow_ptrace {
+        "keyctl and unshare; the policy allows ptrace"
+    } else {
+        "ptrace, keyctl and unshare"
+    };
     let evidence = format!(
-        "a filter of {length} instructions answered its signature call, and refused ptrace, keyctl and unshare"
+        "a filter of {length} instructions answered its signature call, and refused {refused}"
     );
     ControlReport::new(State::Enforced, "a seccomp allowlist", evidence)
 }

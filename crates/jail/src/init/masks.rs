@@ -1,4 +1,4 @@
-//! Hides a path by mounting over it something that nobody may open.
+//! Hides a path by mounting over it something that nobody may open, or that shows nothing.
 
 use std::fs::{self, File, FileTimes, Metadata, Permissions};
 use std::io;
@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use fumehood_plan::refusal::{Refusal, confirm};
+use fumehood_plan::{Plan, rules};
 use fumehood_policy::Control;
 use fumehood_sys::files;
 use rustix::fs::CWD;
@@ -33,6 +34,10 @@ pub fn make(mask: &Path, hidden: &Metadata) -> io::Result<()> {
     }))
 }
 
+pub fn make_open(mask: &Path, hidden: &Metadata) -> io::Result<()> {
+    rules::fill_mask(&File::create_new(mask)?, hidden)
+}
+
 /// It has gone since the walk, or is where not even init's capabilities reach.
 pub fn is_out_of_reach(path: &Path) -> bool {
     let opened = files::open_without_links(CWD, path);
@@ -47,10 +52,11 @@ pub fn is_replaced(path: &Path, hidden: &Metadata) -> bool {
     }
 }
 
-pub fn read_back(covered: &[&Path], new_root: u64) -> Result<String, Refusal> {
+pub fn read_back(plan: &Plan, covered: &[&Path], new_root: u64) -> Result<String, Refusal> {
     for path in covered {
-        let is_masked = fs::symlink_metadata(path)
-            .is_ok_and(|seen| seen.dev() == new_root && seen.mode() & 0o666 == 0);
+        let is_masked = fs::symlink_metadata(path).is_ok_and(|seen| {
+            seen.dev() == new_root && (seen.mode() & 0o666 == 0 || plan.rules.opens(path))
+        });
         confirm(
             FILES,
             is_masked,

@@ -1,6 +1,7 @@
 //! The first process of a sandbox. It builds the walls around itself, so what it reads back about
 //! itself holds for the commands that inherit them. A [backend](crate::backend) puts these steps in order.
 
+pub mod cgroup_mounts;
 mod context;
 mod fetch;
 pub mod landlock;

@@ -17,6 +17,7 @@ use fumehood_sys::files;
 use fumehood_sys::process::Used;
 use fumehood_sys::spawn::Report;
 use fumehood_sys::tree::{self, Tree};
+use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
 
@@ -33,6 +34,8 @@ struct Running {
     pid: Pid,
     launched: Launched,
     deadline: Option<Fd>,
+    /// Its tree has been sent SIGTERM, and has until the deadline.
+    is_in_grace: bool,
 }
 
 pub struct Reaper<'a> {
@@ -128,6 +131,7 @@ impl<'a> Reaper<'a> {
                         pid,
                         launched,
                         deadline,
+                        is_in_grace: false,
                     },
                 );
                 return Ok(());
@@ -173,6 +177,7 @@ impl<'a> Reaper<'a> {
             match channel.receive()?.ok_or(io::ErrorKind::UnexpectedEof)? {
                 ToInit::Spawn(spawn) => return Ok(Some(*spawn)),
                 ToInit::Kill(id) => self.kill(id)?,
+                ToInit::Terminate(id) => self.terminate(id),
                 ToInit::Signal(id, number) => self.forward(id, number),
                 ToInit::Pause => self.is_paused = true,
                 ToInit::Resume => {
@@ -215,7 +220,8 @@ impl<'a> Reaper<'a> {
             .as_ref()
             .and_then(|(reader, _)| Report::read(reader.as_fd()))
         {
-            if let Some((id, running)) = self.command_of(report.subreaper) {
+            let command = self.command_of(report.subreaper);
+            if let Some((id, running)) = command.filter(|(_, it)| !it.is_in_grace) {
                 let failed = |failure| running.launched.failed(self.init, id, failure);
                 self.ended(id, report.status.map_or_else(failed, exit_of), report.used)?;
             }
@@ -225,11 +231,22 @@ impl<'a> Reaper<'a> {
 
     fn reap(&mut self) -> io::Result<()> {
         self.init.children.next();
-        while let Ok(Some((pid, status))) =
-            rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
-        {
+        loop {
+            let (pid, status) =
+                match rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                    Ok(Some(reaped)) => reaped,
+                    // Only a command in its grace is still listed once its whole tree has gone.
+                    Err(Errno::CHILD) if !self.init.is_lasting() => {
+                        let command = self.running.iter().find(|(_, it)| it.is_in_grace);
+                        let id = command.map(|(id, _)| *id);
+                        return id.map_or(Ok(()), |id| self.kill(id));
+                    }
+                    _ => return Ok(()),
+                };
             let is_subreaper = self.init.subreapers().contains_key(&pid.as_raw_pid());
-            let id = self.command_of(pid.as_raw_pid()).map(|(id, _)| id);
+            let command = self.command_of(pid.as_raw_pid());
+            let is_in_grace = command.is_some_and(|(_, running)| running.is_in_grace);
+            let id = command.map(|(id, _)| id);
             match (status.stopping_signal(), id) {
                 (Some(_), _) if self.is_paused => {}
                 (Some(_), _) if is_subreaper => {
@@ -240,18 +257,33 @@ impl<'a> Reaper<'a> {
                     self.init.subreapers().remove(&pid.as_raw_pid());
                     self.read_reports()?;
                     // A command that kills its subreaper does not get out from under its deadline.
-                    if status.signaled() {
+                    if status.signaled() || is_in_grace {
                         self.kill_strays()?;
                         id.map_or(Ok(()), |id| self.kill(id))?;
                     }
                 }
-                (None, Some(id)) => {
+                (None, Some(id)) if !is_in_grace => {
                     return self.ended(id, exit_of(status.as_raw()), Used::default());
                 }
-                (_, None) => {}
+                _ => {}
             }
         }
-        Ok(())
+    }
+
+    fn terminate(&mut self, id: Id) {
+        let Some(running) = self.running.get_mut(&id) else {
+            return;
+        };
+        running.is_in_grace = true;
+        let top = match self.reports {
+            Some(_) => running.pid,
+            None => rustix::process::getpid(),
+        };
+        let children = tree::children(&self.tree.proc, top.as_raw_pid()).unwrap_or_default();
+        let members = self.tree.with_descendants(children);
+        for pid in members.into_iter().filter_map(Pid::from_raw) {
+            let _ = rustix::process::kill_process(pid, Signal::TERM);
+        }
     }
 
     fn kill(&mut self, id: Id) -> io::Result<()> {

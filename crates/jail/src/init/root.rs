@@ -37,7 +37,8 @@ fn inside(path: &Path) -> &Path {
 /// Adds to `trees` the rest of the view. Call it with the caller's uid, which can pass through the
 /// caller's home.
 pub fn open_trees(view: &View, mut trees: Trees) -> Result<Trees, Refusal> {
-    for (path, bind) in &view.binds {
+    let defaults = view.defaults.iter().map(|(path, bind)| (path, bind));
+    for (path, bind) in view.binds.iter().chain(defaults) {
         if let Entry::Vacant(slot) = trees.entry(path.clone()) {
             slot.insert(
                 sources::open_tree(path, bind, None)
@@ -105,12 +106,20 @@ pub fn build(
         let target = &*mount.target;
         let attached = match (&mount.source, trees.get(target)) {
             (Source::Host(_), Some(tree)) => attach(tree, target),
+            (Source::Defaults(folder), _) => {
+                (trees.get(*folder)).map_or(Ok(()), |tree| attach(tree, target))
+            }
+            (Source::Cover(_), _) => attach_own(&masks::place(number), target),
             (Source::Blank, _) => attach_own(Path::new(EMPTY), target),
-            (Source::Mask(hidden), _) => match attach_own(&masks::place(number), target) {
-                Err(_) if masks::is_out_of_reach(inside(target)) => Ok(()),
-                Err(_) if is_copied(target) && masks::is_replaced(inside(target), hidden) => Ok(()),
-                attached => attached.map(|()| masked.push(target)),
-            },
+            (Source::Mask(hidden) | Source::OpenMask(hidden), _) => {
+                match attach_own(&masks::place(number), target) {
+                    Err(_) if masks::is_out_of_reach(inside(target)) => Ok(()),
+                    Err(_) if is_copied(target) && masks::is_replaced(inside(target), hidden) => {
+                        Ok(())
+                    }
+                    attached => attached.map(|()| masked.push(target)),
+                }
+            }
             _ => Ok(()),
         };
         attached.step(FILES, format_args!("mount {}", target.display()))?;
@@ -143,8 +152,8 @@ fn make_way(mount: &Mount<'_>) -> bool {
         return true;
     };
     match mount.source {
-        Source::File(_) => return stored::has_a_plain_way(part, place),
-        Source::Mask(_) | Source::Blank => {}
+        Source::File(_) | Source::Link(_) => return stored::has_a_plain_way(part, place),
+        Source::Mask(_) | Source::OpenMask(_) | Source::Blank => {}
         Source::Host(bind) => stored::clear_the_way(part, place, bind.is_dir()),
         _ => stored::clear_the_way(part, place, true),
     }
@@ -158,10 +167,12 @@ fn create_target(mount: &Mount<'_>, number: usize) -> Result<(), Refusal> {
         Source::Mask(hidden) => {
             with_parents(&masks::place(number), |mask| masks::make(mask, hidden))
         }
-        Source::File(file) => create(file, place),
-        Source::Link(target) => {
-            with_parents(place, |link| std::os::unix::fs::symlink(target, link))
+        Source::OpenMask(hidden) => {
+            with_parents(&masks::place(number), |mask| masks::make_open(mask, hidden))
         }
+        Source::Cover(file) => create(file, &masks::place(number)),
+        Source::File(file) => create(file, place),
+        Source::Link(target) => link(target, place),
         Source::Folder { mode } => with_parents(place, |place| make_folder(place, *mode)),
         Source::Shared { is_dir: false } => with_parents(place, make_empty_file),
         Source::Host(bind) if !bind.is_dir() => with_parents(place, make_empty_file),
@@ -254,6 +265,10 @@ fn with_parents(place: &Path, create: impl Fn(&Path) -> io::Result<()>) -> Resul
     )
 }
 
+pub fn link(target: &Path, place: &Path) -> Result<(), Refusal> {
+    with_parents(place, |link| std::os::unix::fs::symlink(target, link))
+}
+
 pub fn create(file: &NewFile, place: &Path) -> Result<(), Refusal> {
     with_parents(place, |place| {
         OpenOptions::new()
@@ -265,9 +280,13 @@ pub fn create(file: &NewFile, place: &Path) -> Result<(), Refusal> {
     })
 }
 
-fn attach_own(file: &Path, target: &Path) -> io::Result<()> {
+pub fn clone_mount(file: &Path) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    attach(&rustix::mount::open_tree(CWD, file, flags)?, target)
+    Ok(rustix::mount::open_tree(CWD, file, flags)?)
+}
+
+fn attach_own(file: &Path, target: &Path) -> io::Result<()> {
+    attach(&clone_mount(file)?, target)
 }
 
 fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
@@ -276,7 +295,7 @@ fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
     Ok(rustix::mount::move_mount(tree, "", target, "", flags)?)
 }
 
-fn is_read_only(mount: impl AsFd) -> Result<bool, Refusal> {
+pub fn is_read_only(mount: impl AsFd) -> Result<bool, Refusal> {
     let status = rustix::fs::fstatvfs(mount).step(FILES, "read a mount's flags back")?;
     Ok(status.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
@@ -303,8 +322,13 @@ fn read_back(
     }
     confirm(FILES, is_read_only(root)?, "the root is writable")?;
     let mut writable = 0;
-    for ((path, bind), tree) in view.binds.iter().zip(trees.values()) {
-        let same = if bind.origin == Origin::Copy {
+    for (path, tree) in trees {
+        let own = view.binds.get(path);
+        let bind = own.or(view.defaults.as_ref().map(|(_, bind)| bind));
+        let bind =
+            bind.ok_or_else(|| Refusal::of(FILES, "a folder that is not in the plan was opened"))?;
+        // Neither a private copy's original nor the packages' settings is at its own path.
+        let same = if bind.origin == Origin::Copy || own.is_none() {
             rustix::fs::fstat(tree).is_ok_and(|seen| (seen.st_dev, seen.st_ino) == bind.inode)
         } else {
             examine(path).map(|seen| (seen.dev(), seen.ino()) == bind.inode)?
@@ -339,6 +363,6 @@ fn read_back(
     Ok(format!(
         "the root is a new read-only tmpfs and the host's is detached; {} host paths read back as read-only; {writable} granted writable{}{of_store}",
         trees.len() - writable,
-        masks::read_back(masked, new_root)?
+        masks::read_back(plan, masked, new_root)?
     ))
 }

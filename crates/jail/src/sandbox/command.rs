@@ -5,10 +5,10 @@ use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use fumehood_guard::{Event, Operation};
+use fumehood_guard::Event;
 use fumehood_plan::Purpose;
 use fumehood_plan::refusal::{Refusal, Step};
-use fumehood_policy::{Control, ControlReport, Outcome, Receipt, Traffic};
+use fumehood_policy::{Control, ControlReport, Denial, Outcome, Receipt, Traffic};
 use fumehood_sys::channel::Fd;
 use fumehood_sys::files::{self, Ready};
 use fumehood_sys::process::Used;
@@ -16,8 +16,8 @@ use rustix::pty::OpenptFlags;
 
 use super::create::Walls;
 use crate::exec::Exec;
-use crate::explain::Explainer;
 use crate::explain::denials::{self, Denials, OnDenial};
+use crate::explain::{Explainer, symptoms};
 use crate::identity::Ids;
 use crate::protocol::{Id, Spawn};
 use crate::streams::{DRAIN_GRACE, Input, Output, Screen, Streams, Terminal, Transcript};
@@ -42,18 +42,20 @@ pub enum End {
 }
 
 pub struct Command {
-    arguments: Vec<OsString>,
+    words: Vec<OsString>,
     is_warm: bool,
     started: Instant,
     deadline: Option<OwnedFd>,
+    /// The later deadline, if there is a grace and it has not begun.
+    end_of_grace: Option<OwnedFd>,
+    is_in_grace: bool,
     controls: BTreeMap<Control, ControlReport>,
     pub input: Input,
     pub output: Output,
     pub terminal: Option<Terminal>,
     explainer: Explainer,
     pub denials: Denials,
-    /// Host paths that were only asked about. Tools do that all the time, so they are listed only
-    /// if the command fails.
+    /// What is listed only if the command fails.
     looked_for: Denials,
     pub of_network: Denials,
     /// The sandbox's counts when it started.
@@ -122,6 +124,12 @@ impl Command {
             )?;
             controls.insert(Control::Time, report);
         }
+        let grace = exec.timeout.zip(plan.policy.process.grace());
+        let end_of_grace = grace.map(|(timeout, grace)| {
+            let timer = limits::new_timer()?;
+            limits::arm(&timer, timeout.saturating_add(grace)).map(|_| timer)
+        });
+        let end_of_grace = end_of_grace.transpose()?;
         let attached = walls.terminal.take().map(Terminal::attach).transpose();
         let (terminal, screen) = attached
             .step(Control::Privileges, "attach the terminal")?
@@ -135,12 +143,7 @@ impl Command {
             output.add(master.0, host.0, is_error);
         }
         let command = Self {
-            arguments: exec
-                .words
-                .iter()
-                .skip(plan.words.len().max(1))
-                .cloned()
-                .collect(),
+            words: exec.words.clone(),
             is_warm: walls.fork.is_some(),
             started: Instant::now(),
             controls,
@@ -163,10 +166,10 @@ impl Command {
             cut: None,
             ended: None,
             deadline,
+            end_of_grace,
+            is_in_grace: false,
         };
-        let deadline = command
-            .deadline
-            .as_ref()
+        let deadline = (command.end_of_grace.as_ref().or(command.deadline.as_ref()))
             .map(Fd::copy_of)
             .transpose()
             .step(Control::Time, "copy the timer")?;
@@ -185,6 +188,15 @@ impl Command {
 
     pub fn is_running(&self) -> bool {
         self.ended.is_none()
+    }
+
+    /// Call it at the deadline. Returns whether there is a later one.
+    pub fn begin_grace(&mut self) -> bool {
+        let Some(later) = self.end_of_grace.take() else {
+            return false;
+        };
+        (self.deadline, self.is_in_grace) = (Some(later), true);
+        true
     }
 
     /// Each is readable once its limit is passed.
@@ -210,12 +222,10 @@ impl Command {
     }
 
     pub fn note(&mut self, event: Event) {
-        let list = match event {
-            Event::Missing {
-                operation: Operation::Look,
-                ..
-            } => &mut self.looked_for,
-            _ => &mut self.denials,
+        let list = if self.explainer.is_minor(&event) {
+            &mut self.looked_for
+        } else {
+            &mut self.denials
         };
         self.explainer
             .explain(event)
@@ -275,7 +285,7 @@ impl Command {
         self.add_quiet_denials(walls, &receipt.outcome);
         receipt.denials = [self.denials.into_list(), self.of_network.into_list()].concat();
         (receipt.output_error, receipt.hosts, receipt.warnings) =
-            (output_error, hosts, self.explainer.warnings());
+            (output_error, hosts, self.explainer.warnings(&self.words));
         (receipt.controls, receipt.warm) = (self.controls, self.is_warm);
         self.input.finish();
         Some(receipt)
@@ -289,6 +299,7 @@ impl Command {
         };
         let limit = match end {
             End::Limit(limit) => limit,
+            End::InitDied(_) | End::Killed if self.is_in_grace => Control::Time,
             // Output was cut, however the command went on to end.
             _ if self.output.exceeded().is_some_and(files::is_readable) => Control::Output,
             _ if walls.meter.cgroups.ran_out_of_memory() => Control::Memory,
@@ -329,7 +340,25 @@ impl Command {
             let is_full = sampler.scratch_is_full() || walls.meter.has_filled_the_scratch;
             found.extend(plan.ceilings.disk.filter(|_| is_full).map(denials::of_disk));
             if matches!(outcome, Outcome::Exited { .. }) && !plan.traps.explains {
-                found.extend(denials::unseen_argument(&self.arguments, &plan.view));
+                let arguments = self
+                    .words
+                    .get(plan.words.len().max(1)..)
+                    .unwrap_or_default();
+                found.extend(denials::unseen_argument(arguments, &plan.view));
+            }
+            let program = self.words.first().cloned().unwrap_or_default();
+            let events = symptoms::find(plan, &self.output.last_words(), program.as_ref());
+            for denial in events
+                .into_iter()
+                .filter_map(|it| self.explainer.explain(it))
+            {
+                let is_same = |it: &Denial| it.target == denial.target;
+                let mut seen = found
+                    .iter()
+                    .chain(self.denials.listed())
+                    .chain(self.of_network.listed());
+                let is_new = !seen.any(is_same);
+                found.extend(is_new.then_some(denial));
             }
             found.extend(
                 plan.profile

@@ -21,9 +21,9 @@ use crate::gate::Gate;
 use crate::identity::Ids;
 use crate::init::Inheritance;
 use crate::limits::{self, Meter};
-use crate::protocol::{Fork, FromInit, SupervisorEnd, ToInit};
+use crate::protocol::{Fork, FromInit, Joined, SupervisorEnd, ToInit};
 use crate::warm::Template;
-use crate::{core_dumps, findings, signals};
+use crate::{core_dumps, findings, signals, stack};
 
 const PROCESSES: Control = Control::Processes;
 
@@ -133,6 +133,7 @@ impl Walls {
     /// `plan` spares resolving the policy again.
     pub fn on(kind: Kind, setup: &Setup, plan: Option<Plan>) -> Result<Self, Refusal> {
         let has_core_limit = core_dumps::set_limit();
+        stack::set_limit(&setup.policy)?;
         let mut backend = match &setup.template {
             Some(template) => template.backend()?,
             None => backend::of(kind),
@@ -154,6 +155,13 @@ impl Walls {
         let refused =
             |backend| move |refusal: Refusal| Box::new(Receipt::refused(backend, refusal));
         let chosen = setup.policy.backend;
+        if seccomp::probe(Probe::Signature) == Some(Probe::Signature.when_filtered()) {
+            let refusal = Refusal::request(
+                "this is a fumehood sandbox already, and none can be made inside another",
+            )
+            .fix("run the command directly, or start fumehood outside");
+            return Err(refused(chosen)(refusal));
+        }
         if chosen != Kind::Auto {
             return attempt(chosen, plan).map_err(refused(chosen));
         }
@@ -219,7 +227,11 @@ impl Walls {
         let backend = &*init.backend;
 
         // Init is building the walls, which leaves time for all this.
-        let (entrances, limits_tasks) = (cgroups.make_entrances()?, cgroups.has("pids"));
+        let entrances = cgroups.make_entrances()?;
+        let joined = Joined {
+            limits_tasks: cgroups.has("pids"),
+            limits_memory: cgroups.has("memory"),
+        };
         let exits = backend
             .may_abandon_init(&plan)
             .then(|| cgroups.exits())
@@ -229,7 +241,7 @@ impl Walls {
         let _ = channel.send(&ToInit::Join {
             entrances,
             exits: exits.unwrap_or_default(),
-            limits_tasks,
+            joined,
         });
         let mut gate = gates_link
             .map(|link| Gate::start(&plan, backend, link))

@@ -296,8 +296,13 @@ impl Sandbox {
         }
         for (id, limit) in passed {
             // Init heeds the timer too, and may still have the command's own end to tell.
-            let is_running = self.commands.get(&id).is_some_and(Command::is_running);
-            if is_running && !(has_message && limit == Control::Time) {
+            let command = self.commands.get_mut(&id).filter(|it| it.is_running());
+            let Some(command) = command.filter(|_| !(has_message && limit == Control::Time)) else {
+                continue;
+            };
+            if limit == Control::Time && command.begin_grace() {
+                self.tell(&ToInit::Terminate(id));
+            } else {
                 self.cut_short(id, End::Limit(limit));
             }
         }

@@ -16,7 +16,7 @@ use rustix::pipe::PipeFlags;
 use serde::{Deserialize, Serialize};
 
 use super::pipes::{Blocking, pipe_for, spawn_relay};
-use super::transcript::Transcript;
+use super::transcript::{LastWords, Transcript};
 use crate::identity::Ids;
 use crate::protocol::Stream;
 
@@ -50,6 +50,7 @@ impl Budget {
 struct Common {
     budget: Option<Budget>,
     transcript: Option<Transcript>,
+    last_words: LastWords,
     /// Readable once the command has ended, if its descendants may live on.
     ended: Option<OwnedFd>,
     /// The first write that failed.
@@ -96,6 +97,7 @@ impl Output {
         let common = Common {
             budget: limit.map(budget).transpose()?,
             transcript,
+            last_words: LastWords::default(),
             ended: has_survivors.then(event).transpose()?,
             error: OnceLock::new(),
         };
@@ -193,6 +195,10 @@ impl Output {
         self.start_all()
     }
 
+    pub fn last_words(&self) -> String {
+        self.common.last_words.text()
+    }
+
     pub fn is_drained(&self) -> bool {
         self.waiting.is_empty() && self.busy.is_empty()
     }
@@ -249,6 +255,7 @@ impl Relay {
             chunk.truncate(
                 (common.budget.as_ref()).map_or(usize::MAX, |budget| budget.spend(chunk.len())),
             );
+            common.last_words.record(self.is_error, &chunk);
             if let Some(transcript) = &common.transcript {
                 transcript.record(self.is_error, &chunk);
             }

@@ -1,4 +1,4 @@
-//! Keeps the start and the end of what the command prints, for a report.
+//! Keeps the start and the end of what the command prints, for a report, and the end alone for hints.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -38,5 +38,24 @@ impl Transcript {
 
     pub fn excerpts(&self) -> [Excerpt; 2] {
         self.0.lock().map(|kept| kept.clone()).unwrap_or_default()
+    }
+}
+
+/// The end of each stream.
+#[derive(Default)]
+pub(super) struct LastWords(Mutex<[VecDeque<u8>; 2]>);
+
+impl LastWords {
+    pub fn record(&self, is_error: bool, bytes: &[u8]) {
+        if let Ok([output, error]) = self.0.lock().as_deref_mut() {
+            let end = if is_error { error } else { output };
+            end.extend(bytes.rchunks(KEPT_BYTES).next().unwrap_or_default());
+            end.drain(..end.len().saturating_sub(KEPT_BYTES));
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let ends = self.0.lock().map(|kept| kept.clone()).unwrap_or_default();
+        String::from_utf8_lossy(&ends.map(Vec::from).join(&b'\n')).into()
     }
 }

@@ -12,6 +12,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use fumehood_plan::Plan;
 use fumehood_plan::refusal::{Refusal, Step, confirm};
 use fumehood_policy::Control;
 use fumehood_sys::channel;
@@ -109,8 +110,8 @@ impl Calls {
         );
     }
 
-    pub fn probe_filter(&mut self) {
-        for probe in Probe::OF_FILTER {
+    pub fn probe_filter(&mut self, plan: &Plan) {
+        for probe in Probe::of_filter(plan.policy.process.allow_ptrace) {
             let (call, argument) = probe.call();
             self.expect(
                 -i64::from(probe.when_filtered()),

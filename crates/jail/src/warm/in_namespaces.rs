@@ -123,7 +123,7 @@ impl InNamespaces {
         }
         calls.close_all_but_the_socket();
         calls.install_filter(0, plan.filter(), 0);
-        calls.probe_filter();
+        calls.probe_filter(plan);
         Ok(calls)
     }
 }

@@ -118,7 +118,7 @@ fn run(init: &Init<'_>, fork: Waiting) -> Result<(), Refusal> {
     let _removal = scratch::Removal(plan);
     scratch::furnish(plan)?;
     let memory = guard::Memory::choose().step(Control::Filesystem, "let the guard read memory")?;
-    let limits_tasks = init.join_cgroups()?;
+    let limits_tasks = init.join_cgroups()?.limits_tasks;
     let dropped = privileges::drop(Remainder {
         ceilings: Some(&plan.ceilings),
         ..Remainder::NOTHING
@@ -185,7 +185,7 @@ impl Waiting {
         let reports = [
             (Control::Filesystem, landlock::report_files(of_landlock)),
             (Control::Filesystem, guard::judge_write(Err(Errno::ACCESS))?),
-            (Control::Syscalls, lockdown::report_filter(length)),
+            (Control::Syscalls, lockdown::report_filter(plan, length)),
             (Control::Network, guard::judge_sockets(&udp, &tcp)?),
             (
                 PROCESSES,
@@ -243,7 +243,7 @@ impl Waiting {
         calls.send_back(&[first]);
         calls.close_all_but_the_socket();
 
-        calls.probe_filter();
+        calls.probe_filter(plan);
         let canary = [
             libc::AT_FDCWD.into(),
             calls.place_path(&guard::canary(plan)),

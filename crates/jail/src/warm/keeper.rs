@@ -21,7 +21,7 @@ use super::python;
 use super::quarters::{self, Quarters};
 use super::template::Template;
 use crate::init::stdio;
-use crate::{core_dumps, identity};
+use crate::{core_dumps, identity, stack};
 
 const PROCESSES: Control = Control::Processes;
 const LAST_WORDS_BYTES: usize = 1000;
@@ -92,6 +92,7 @@ fn start(policy: &Policy, words: &[OsString], preload: &[String]) -> Result<Runn
     plan.view.files.extend(python::files(&plan, preload));
     // A fork takes on init's limits.
     core_dumps::set_limit();
+    stack::set_limit(policy)?;
     let mut quarters: Box<dyn Quarters> = match plan.backend {
         Backend::Landlock => {
             python::check_origin(&plan, preload)?;

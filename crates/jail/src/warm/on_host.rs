@@ -116,10 +116,12 @@ impl OnHost {
         cgroups: &mut Cgroups,
     ) -> Result<Foreign, Refusal> {
         let plan = inheritance.plan;
-        let sources = landlock::open_sources(&plan.view)?;
+        let layers = landlock::Layers::of(plan)?;
         let scratch = prepare_scratch(plan, self.identity.host)?;
-        let layers = landlock::Layers::new(plan, sources, scratch, None)?;
-        let [outer, inner] = layers.export(guard_opens_memory()?, self.executable.as_fd())?;
+        let layers = layers
+            .with_own(scratch, None, guard_opens_memory()?)?
+            .with_program(self.executable.as_fd())?;
+        let [outer, inner] = layers.export()?;
         let entrances = cgroups.all_entrances()?;
 
         let make_sockets = || {
@@ -151,7 +153,7 @@ impl OnHost {
             fork: Fd(to_fork.into()),
             buffer: self.buffer,
             templates_scratch: self.scratch.clone(),
-            scopes_signals: layers.scopes_signals(),
+            scopes_signals: layers.scopes_signals,
             supervisor: rustix::process::getpid().as_raw_pid(),
         };
         to_init.send(&handover).step(PROCESSES, "reach init")?;

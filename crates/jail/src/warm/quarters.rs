@@ -207,18 +207,17 @@ impl Quarters for Folder {
     }
 
     fn move_in(&mut self, plan: &Plan) -> Result<(), Refusal> {
-        let (sources, opens_memory) = (
-            landlock::open_sources(&plan.view)?,
-            on_host::guard_opens_memory()?,
-        );
+        let (layers, opens_memory) = (landlock::Layers::of(plan)?, on_host::guard_opens_memory()?);
         let folder = files::open_without_links(CWD, &self.path).step(FILES, "open its folder")?;
         let dropped = privileges::drop(Remainder {
             identity: Some(&self.identity),
             ..Remainder::NOTHING
         })?;
         dropped.rest?;
-        landlock::Layers::new(plan, sources, folder, None)?
-            .restrict_to_the_grants(opens_memory, Some(self.executable.as_fd()))?;
+        let layers = layers.with_own(folder, None, opens_memory)?;
+        layers
+            .with_program(self.executable.as_fd())?
+            .restrict_to_the_grants()?;
         scratch::furnish(plan)?;
         rustix::process::chdir(&plan.directory).step(FILES, "enter its working folder")?;
         install(&guard::own_filter())

@@ -26,6 +26,8 @@ struct Composer<'a> {
     labels: Vec<Label>,
     survey: Survey<'a>,
     warnings: Vec<String>,
+    /// Whether the patterns that are being added mask.
+    opens: bool,
 }
 
 /// Also returns the files that let git inside act as it does outside.
@@ -37,7 +39,7 @@ pub fn compose(
 ) -> Result<(Rules, Vec<NewFile>), Refusal> {
     let has_defaults = policy.has_agent_patterns();
     let launchers = own_files::in_write_grants(view, host, has_defaults);
-    let has_patterns = !policy.hide.is_empty() || !policy.protect.is_empty();
+    let has_patterns = policy.conceals() || !policy.protect.is_empty();
     let mut stores = Vec::from_iter(
         view.grants()
             .next()
@@ -65,6 +67,7 @@ pub fn compose(
         project,
         labels: Vec::new(),
         warnings: Vec::new(),
+        opens: false,
         survey: Survey::new(view, Matcher::new(ignores_case)),
     };
     composer.survey.unreadable = composer.label(
@@ -73,24 +76,20 @@ pub fn compose(
         "a folder that cannot be listed or searched",
         "it could hold what should be hidden",
     );
-    if has_defaults {
-        composer.add_defaults();
-    }
-    for (effect, patterns) in [
-        (Effect::Hide, &policy.hide),
-        (Effect::Protect, &policy.protect),
-    ] {
-        for pattern in patterns {
-            composer.add_pattern(Tier::Chosen, effect, pattern, "");
-        }
-    }
+    composer.add_policy(policy);
     composer.add_own_files(policy, &launchers);
     composer.add_stores(&stores);
     // What is protected there is withheld later instead.
     if let Some(copy) = view.private_copy() {
         composer.survey.protect.add(Tier::Chosen, copy, None, None);
     }
-    composer.survey.walk(view.binds.keys().cloned());
+    let patterns = policy.hide.iter().chain(&policy.mask);
+    let may_reach_the_system = patterns
+        .into_iter()
+        .any(|it| it.anchor != Anchor::EveryGrant);
+    let roots = (view.binds.iter())
+        .filter(|(_, bind)| bind.origin != Origin::System || may_reach_the_system);
+    composer.survey.walk(roots.map(|(path, _)| path.clone()));
     let git = has_defaults.then(|| composer.add_git()).transpose()?;
     composer.finish(git)
 }
@@ -108,7 +107,11 @@ impl Composer<'_> {
             source,
             subject: subject.into(),
             why,
+            opens: self.opens,
         });
+        if self.opens {
+            self.survey.opening.insert(self.labels.len() - 1);
+        }
         self.labels.len() - 1
     }
 
@@ -117,11 +120,17 @@ impl Composer<'_> {
         (self.view).outermost_grants(|origin| effect == Effect::Hide || origin == Origin::Write)
     }
 
-    fn add_pattern(&mut self, tier: Tier, effect: Effect, pattern: &Pattern, why: &'static str) {
-        let source = if tier == Tier::Chosen {
-            Source::Caller
+    fn add_pattern(
+        &mut self,
+        source: Source,
+        effect: Effect,
+        pattern: &Pattern,
+        why: &'static str,
+    ) {
+        let tier = if source == Source::Caller {
+            Tier::Chosen
         } else {
-            Source::Agent
+            Tier::Default
         };
         let subject = format!("\"{}\"", pattern.to_string().trim_start_matches("**/"));
         let label = (!pattern.lifts).then(|| self.label(effect, source, subject, why));
@@ -146,28 +155,63 @@ impl Composer<'_> {
         }
     }
 
-    fn add_defaults(&mut self) {
-        for (effect, groups) in [
-            (Effect::Hide, agent::HIDDEN),
-            (Effect::Protect, agent::PROTECTED),
+    fn add_groups(&mut self, source: Source, effect: Effect, groups: &[Group]) {
+        for Group { why, patterns } in groups {
+            for pattern in patterns.iter().filter_map(|text| text.parse().ok()) {
+                self.add_pattern(source, effect, &pattern, why);
+            }
+        }
+    }
+
+    /// A mask comes after what hides, and so beats it.
+    fn add_policy(&mut self, policy: &Policy) {
+        let wants_secrets = |patterns: &[Pattern]| {
+            let last = patterns.iter().rfind(|it| it.names_the_secrets());
+            last.map(|it| !it.lifts)
+        };
+        let has_defaults = policy.has_agent_patterns();
+        if wants_secrets(&policy.hide).unwrap_or(has_defaults) {
+            let source = if has_defaults {
+                Source::Agent
+            } else {
+                Source::Secrets
+            };
+            self.add_groups(source, Effect::Hide, agent::HIDDEN);
+        }
+        if has_defaults {
+            self.add_groups(Source::Agent, Effect::Protect, agent::PROTECTED);
+            self.survey.sockets = Some(self.label(
+                Effect::Hide,
+                Source::Agent,
+                "sockets",
+                "it leads to a program outside the sandbox",
+            ));
+        }
+        self.opens = true;
+        if wants_secrets(&policy.mask) == Some(true) {
+            self.add_groups(Source::Secrets, Effect::Hide, agent::HIDDEN);
+        }
+        self.spare_what_is_granted_by_name(has_defaults);
+        for (effect, patterns, opens) in [
+            (Effect::Hide, &policy.hide, false),
+            (Effect::Hide, &policy.mask, true),
+            (Effect::Protect, &policy.protect, false),
         ] {
-            for Group { why, patterns } in groups {
-                for pattern in patterns.iter().filter_map(|text| text.parse().ok()) {
-                    self.add_pattern(Tier::Default, effect, &pattern, why);
+            self.opens = opens;
+            for pattern in patterns {
+                if effect == Effect::Protect || !pattern.names_the_secrets() {
+                    self.add_pattern(Source::Caller, effect, pattern, "");
                 }
             }
         }
-        self.survey.sockets = Some(self.label(
-            Effect::Hide,
-            Source::Agent,
-            "sockets",
-            "it leads to a program outside the sandbox",
-        ));
+    }
+
+    fn spare_what_is_granted_by_name(&mut self, has_defaults: bool) {
         // Whoever grants the very path that a default covers means it.
         for (path, bind) in self.view.grants() {
             for effect in [Effect::Hide]
                 .into_iter()
-                .chain((bind.origin == Origin::Write).then_some(Effect::Protect))
+                .chain((has_defaults && bind.origin == Origin::Write).then_some(Effect::Protect))
             {
                 let matcher = self.survey.matcher(effect);
                 let is_covered = match effect {
@@ -252,14 +296,14 @@ impl Composer<'_> {
     }
 
     fn finish(mut self, git: Option<Found>) -> Result<(Rules, Vec<NewFile>), Refusal> {
-        let is_default = |label: usize| {
-            self.labels
-                .get(label)
-                .is_some_and(|label| label.source == Source::Agent)
+        let default_pattern = |label: usize| {
+            let label = self.labels.get(label)?;
+            matches!(label.source, Source::Agent | Source::Secrets)
+                .then_some(label.subject.as_str())
         };
         let none = BTreeSet::new();
         let repositories = git.as_ref().map_or(&none, |git| &git.repositories);
-        let indexed = exempt::apply(&mut self.survey.masked, is_default, repositories);
+        let indexed = exempt::apply(&mut self.survey.masked, default_pattern, repositories);
         self.survey.mask_other_names();
         let (mut masked, mut hidden) = (
             BTreeMap::<PathBuf, fs::Metadata>::new(),
@@ -299,14 +343,15 @@ impl Composer<'_> {
         let Some(git) = git else {
             return Ok((rules, Vec::new()));
         };
-        let files = git::files_for_sandbox(
+        let (files, left_out) = git::files_for_sandbox(
             &git.of_user,
             &git.of_project,
             (rules.masked.keys()).filter_map(|path| path.strip_prefix(&rules.project).ok()),
             indexed,
             self.host,
-            &self.view.home(),
+            self.view,
         );
+        rules.git_warning = left_out;
         rules.git = Some(git.folders);
         Ok((rules, files))
     }

@@ -1,4 +1,5 @@
-//! Files that look like secrets by name and are not: certificates, and fixtures that git tracks.
+//! Files that look like secrets by name and are not: certificates, harmless settings, and fixtures
+//! that git tracks.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::Metadata;
@@ -9,6 +10,7 @@ use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
 use super::git::{Repository, index, read_file};
+use super::harmless::is_harmless;
 
 /// A larger file stays hidden.
 const MAX_EXAMINED_BYTES: u64 = 4 << 20;
@@ -17,9 +19,9 @@ const MAX_EXAMINED_BYTES: u64 = 4 << 20;
 ///
 /// A file counts as tracked if an index holds the hash of its contents. Its name there would prove
 /// nothing, since an earlier run could have added that.
-pub fn apply(
+pub fn apply<'a>(
     masked: &mut BTreeMap<PathBuf, (usize, Metadata)>,
-    is_default: impl Fn(usize) -> bool,
+    default_pattern: impl Fn(usize) -> Option<&'a str>,
     repositories: &BTreeSet<Repository>,
 ) -> bool {
     let mut exempt = BTreeSet::new();
@@ -29,11 +31,14 @@ pub fn apply(
         .iter()
         .filter(|(_, (_, metadata))| metadata.is_file())
     {
-        let contents = is_default(*label).then(|| read_file(path, MAX_EXAMINED_BYTES).ok());
-        let contents = contents.flatten();
+        let pattern = default_pattern(*label);
+        let contents = pattern.and_then(|_| read_file(path, MAX_EXAMINED_BYTES).ok());
         let may_be_pem =
             (path.extension()).is_some_and(|ending| ending == "pem" || ending == "key");
-        if may_be_pem && contents.as_deref().is_some_and(is_public_pem) {
+        let is_spared = |(pattern, contents)| {
+            (may_be_pem && is_public_pem(contents)) || is_harmless(path, pattern, contents)
+        };
+        if pattern.zip(contents.as_deref()).is_some_and(is_spared) {
             exempt.insert(path.clone());
             continue;
         }

@@ -3,13 +3,18 @@
 //! Hiding is a mount over what exists. Protecting is a question that the guard asks of each write.
 
 mod compose;
+mod doubt;
 mod exempt;
 pub mod git;
+mod harmless;
+mod mask;
 mod near_miss;
 mod survey;
 mod table;
 
 pub use compose::compose;
+pub(crate) use doubt::looks_like_a_key;
+pub use mask::fill_mask;
 pub use table::{Effect, Label, Rules, Source};
 
 #[cfg(test)]

@@ -20,6 +20,8 @@ pub struct Survey<'a> {
     /// The label for host sockets, if they are to be hidden.
     pub sockets: Option<usize>,
     pub unreadable: usize,
+    /// The labels that mask, which is done file by file.
+    pub opening: BTreeSet<usize>,
     pub masked: BTreeMap<PathBuf, (usize, Metadata)>,
     pub links_to_hidden: BTreeMap<PathBuf, usize>,
     pub linked: HashMap<(u64, u64), usize>,
@@ -45,6 +47,7 @@ impl<'a> Survey<'a> {
             protect: empty,
             sockets: None,
             unreadable: 0,
+            opening: BTreeSet::new(),
             masked: BTreeMap::new(),
             links_to_hidden: BTreeMap::new(),
             linked: HashMap::new(),
@@ -217,11 +220,18 @@ impl<'a> Survey<'a> {
             let may_protect = self.protect.label_beneath(&place.protect).is_some()
                 && !self.hide.is_lifted(&place.hide);
             match hidden {
-                Some(label) if !self.hide.may_lift_beneath(&place.hide) => self.mask(path, label),
+                Some(label)
+                    if !self.hide.may_lift_beneath(&place.hide)
+                        && !self.opening.contains(&label) =>
+                {
+                    self.mask(path, label)
+                }
                 // Python's virtual environments are often named `.env`.
                 Some(_)
                     if path.ends_with(".env")
-                        && path.join("pyvenv.cfg").exists()
+                        && ["pyvenv.cfg", "conda-meta"]
+                            .iter()
+                            .any(|it| path.join(it).exists())
                         && path.join("bin").exists() => {}
                 _ if may_hide || may_protect || names_a_protected_path => {
                     folders.push((path, place))

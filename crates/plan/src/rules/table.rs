@@ -19,6 +19,8 @@ pub enum Effect {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Agent,
+    /// The same defaults, asked for by name.
+    Secrets,
     Caller,
     /// Keeps one of fumehood's own files, and cannot be lifted.
     Own,
@@ -31,6 +33,8 @@ pub struct Label {
     pub source: Source,
     pub subject: String,
     pub why: &'static str,
+    /// A file that it hides still opens, and shows blank lines.
+    pub opens: bool,
 }
 
 /// Every number here is a place in `labels`.
@@ -53,6 +57,8 @@ pub struct Rules {
     pub(crate) listed: Vec<(PathBuf, std::time::SystemTime)>,
     /// About patterns that nearly match.
     pub warnings: Vec<String>,
+    /// Which of the user's git settings the sandbox does not have.
+    pub git_warning: Option<String>,
     /// Where relative patterns start.
     pub project: PathBuf,
 }
@@ -87,6 +93,12 @@ impl Rules {
                 .or_else(|| by_inode(&self.spelt_otherwise, path))
         };
         real.ancestors().find_map(label)
+    }
+
+    /// Whether a hidden file opens all the same.
+    pub fn opens(&self, real: &Path) -> bool {
+        let label = self.hidden.get(real).and_then(|it| self.labels.get(*it));
+        label.is_some_and(|it| it.opens) && self.masked.get(real).is_some_and(Metadata::is_file)
     }
 
     /// The first hidden path beneath a folder.

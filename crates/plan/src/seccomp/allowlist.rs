@@ -107,6 +107,9 @@ pub const FORBIDDEN: &[Sysno] = calls! {
     ;
 };
 
+/// Those of the forbidden that a policy can allow, for debuggers.
+pub const TRACING: &[Sysno] = calls! { ptrace process_vm_readv process_vm_writev ; ; };
+
 /// What the gate needs, beside sockets, threads and opening files to read.
 pub const OF_THE_GATE: &[Sysno] = calls! {
     read write readv writev lseek close fcntl ioctl pipe2 splice statx fstat faccessat faccessat2

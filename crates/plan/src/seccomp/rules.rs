@@ -3,7 +3,7 @@
 use fumehood_sys::seccomp::{Instruction, SIGNATURE_CALL, SIGNATURE_ERRNO};
 use syscalls::Sysno;
 
-use super::allowlist::{ALLOWED, FILE_CONTROLS, FORBIDDEN};
+use super::allowlist::{ALLOWED, FILE_CONTROLS, FORBIDDEN, TRACING};
 use super::compile::{Action, Relation, Rule, Table, Test, compile};
 
 pub fn rule_for(table: &mut Table, call: Sysno) -> &mut Rule {
@@ -45,6 +45,8 @@ const SET_MODE: &[(Sysno, u8, Option<u8>)] = &[
 pub struct Options {
     /// Files are on the host, where a set-user-ID one would lend its owner's rights to anyone.
     pub writes_to_host: bool,
+    /// The kernel still refuses them for init, which is not dumpable, and for the host's processes.
+    pub allows_ptrace: bool,
 }
 
 /// Unlisted calls get ENOSYS, so that libraries fall back as on an older kernel. `clone3` and
@@ -64,6 +66,9 @@ pub fn table(options: Options) -> Table {
     // A later rule for a call replaces an earlier one.
     for (call, rule) in allowed.chain(forbidden).chain(by_argument()).chain(modes) {
         table.insert(call.id().cast_unsigned(), rule);
+    }
+    for call in TRACING.iter().filter(|_| options.allows_ptrace) {
+        *rule_for(&mut table, *call) = Rule::always(Action::Allow);
     }
     table.insert(SIGNATURE_CALL, Rule::always(Action::Errno(SIGNATURE_ERRNO)));
     table

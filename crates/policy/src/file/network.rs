@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::fault::{Fault, PathResolver, at, unplaced};
-use crate::network::{HostRule, Network, check_reachable, groups};
+use crate::network::{HostRule, Network, Published, check_reachable, groups};
 
 type Entries = Vec<Spanned<String>>;
 
@@ -27,8 +27,8 @@ pub(super) struct NetworkTable {
     deny: Entries,
     /// Ports of the host's loopback that the command may reach.
     host_ports: BTreeSet<NonZeroU16>,
-    /// Ports of the sandbox to offer on the host's loopback.
-    publish: BTreeSet<NonZeroU16>,
+    /// Ports of the sandbox to offer on the host's loopback: PORT, or "HOST_PORT:PORT".
+    publish: BTreeSet<Published>,
     /// Unix sockets of the host that the command may connect to.
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     sockets: Entries,

@@ -10,6 +10,7 @@ use super::address::Realm;
 use super::groups;
 use super::host::HostRule;
 use super::host::Pattern;
+use super::published::Published;
 use crate::units::ValueError;
 
 pub(super) const MAX_FORWARDED_PORTS: usize = 100;
@@ -25,7 +26,7 @@ pub struct Network {
     /// Ports of the host's loopback that appear on the sandbox's.
     pub host_ports: BTreeSet<NonZeroU16>,
     /// Ports of the sandbox's loopback that appear on the host's.
-    pub publish: BTreeSet<NonZeroU16>,
+    pub publish: BTreeSet<Published>,
     /// Unix sockets of the host.
     pub sockets: Vec<PathBuf>,
     /// Refuse a name when it is connected to, not when it is looked up, to learn the port too.
@@ -76,8 +77,24 @@ impl Network {
         self.has_hosts() || !self.host_ports.is_empty() || !self.publish.is_empty()
     }
 
+    /// The host's port for one of the sandbox's, if that is published.
+    pub fn host_port_for(&self, inside: u16) -> Option<u16> {
+        let found = self.publish.iter().find(|it| it.inside.get() == inside);
+        found.map(|it| it.host.get())
+    }
+
     pub(crate) fn check(&self) -> Result<(), ValueError> {
-        if let Some(port) = self.host_ports.intersection(&self.publish).next() {
+        let (mut outside, mut inside) = (BTreeSet::new(), BTreeSet::new());
+        let mut published = self.publish.iter();
+        if let Some(it) = published.find(|it| !outside.insert(it.host) || !inside.insert(it.inside))
+        {
+            return Err(ValueError(format!(
+                "{}:{} shares a port with another that is published: name each port once",
+                it.host, it.inside
+            )));
+        }
+        let mut used = outside.union(&inside);
+        if let Some(port) = used.find(|port| self.host_ports.contains(port)) {
             return Err(ValueError(format!(
                 "port {port} cannot be both a host port and published: it would lead back to itself"
             )));

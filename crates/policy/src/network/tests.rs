@@ -224,7 +224,7 @@ fn a_stored_version_1_table_loads_with_its_groups_and_is_shown_as_it_is() {
         r#"allow = ["@work", "@openai"]
         deny = ["@bad"]
         host_ports = [5432]
-        publish = [3000]
+        publish = [3000, "8080:80"]
         sockets = ["/run/db.sock"]
         [network.groups]
         work = ["a.example.com", "@more"]
@@ -235,7 +235,7 @@ fn a_stored_version_1_table_loads_with_its_groups_and_is_shown_as_it_is() {
     let allow = ["a.example.com", "*.example.org:22", "api.openai.com:443"];
     let expected = Network {
         host_ports: [5432.try_into().unwrap()].into(),
-        publish: [3000.try_into().unwrap()].into(),
+        publish: ["3000".parse().unwrap(), "8080:80".parse().unwrap()].into(),
         sockets: vec!["/run/db.sock".into()],
         groups: policy.network.groups.clone(),
         ..network(&allow, &["x.example.org"])
@@ -263,6 +263,8 @@ fn a_fault_in_the_table_has_its_position() {
             "3:10: localhost is the sandbox's own",
         ),
         ("publish = [0]", "3:12: invalid value"),
+        ("publish = [\"1:2:3\"]", "3:12: invalid value"),
+        ("publish = [80, \"81:80\"]", "2:1: 81:80 shares a port"),
         (
             "publish = [80]\nhost_ports = [80]",
             "2:1: port 80 cannot be both",

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::units::ValueError;
 
 pub(super) const MAX_PATTERN_BYTES: usize = 4096;
+const SECRETS: &str = "@secrets";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Part {
@@ -144,6 +145,11 @@ impl fmt::Display for Pattern {
 }
 
 impl Pattern {
+    /// Whether it stands for all that the `agent` policy hides.
+    pub fn names_the_secrets(&self) -> bool {
+        self.text.strip_prefix('!').unwrap_or(&self.text) == SECRETS
+    }
+
     /// The names before the first wildcard.
     pub fn plain_start(&self) -> PathBuf {
         let name = |part: &'_ Part| match part {

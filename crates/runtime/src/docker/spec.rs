@@ -127,6 +127,7 @@ impl Spec {
             profile.require(RUNTIME_NEEDS, "a container cannot start")?;
         }
         let options = seccomp::Options {
+            allows_ptrace: false,
             writes_to_host: view.has_writable_grant(),
         };
         let directory = std::env::current_dir()

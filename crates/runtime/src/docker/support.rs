@@ -25,6 +25,8 @@ pub fn check(policy: &Policy) -> Result<(), Refusal> {
         log: _,
         workspace: _,
         hide,
+        mask,
+        process: _,
         protect,
         symlinks,
         // It is made before any backend is chosen.
@@ -42,6 +44,7 @@ pub fn check(policy: &Policy) -> Result<(), Refusal> {
             whole,
         ),
         (!hide.is_empty(), "--hide", whole),
+        (!mask.is_empty(), "--mask", whole),
         (!protect.is_empty(), "--protect", whole),
         (!symlinks, "`symlinks = false`", whole),
         (

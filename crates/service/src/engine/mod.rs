@@ -72,6 +72,9 @@ impl Engine {
         if !policy.network.publish.is_empty() {
             return Err("jobs run side by side, so none can publish a port".into());
         }
+        if policy.process.cwd.is_some() {
+            return Err("a job starts among its own files, so the policy cannot set a cwd".into());
+        }
         crate::allow_many_descriptors();
         policy.limits.output.get_or_insert(OUTPUT);
         // Otherwise what Python printed before a kill would be lost in its buffer.
@@ -88,7 +91,7 @@ impl Engine {
         let cgroup = ParentCgroup::for_many_runs(std::mem::take(&mut policy.systemd_scope));
         let sandboxes = Sandboxes {
             // What a pattern hides is settled when the walls are built, and must not be old news.
-            pool: Pool::new(if policy.has_agent_patterns() || !policy.hide.is_empty() {
+            pool: Pool::new(if policy.has_agent_patterns() || policy.conceals() {
                 0
             } else {
                 2 * jobs + 2

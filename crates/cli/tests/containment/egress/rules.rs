@@ -258,7 +258,8 @@ fn a_mistaken_flag_says_what_to_type_and_runs_nothing() {
         for (flags, expected) in [
             ("--allow-host https://a.site.test/v1", "write a.site.test"),
             ("--allow-host localhost:5432", "--host-port 5432"),
-            ("--publish 8080:80", "write one port"),
+            ("--host-port 8080:80", "write one port"),
+            ("--publish 0.0.0.0:8080:80", "write PORT or HOST_PORT:PORT"),
             ("--publish 8080 --host-port 8080", "lead back to itself"),
             (
                 "--allow-host a.site.test --read /etc",

@@ -17,6 +17,11 @@ pub fn without_namespaces(test: impl Fn()) {
     IS_CHOSEN.set(false);
 }
 
+pub fn on_each_backend(test: impl Fn(&Lab)) {
+    crate::lab::as_everyone(&test);
+    without_namespaces(|| crate::lab::as_everyone(&test));
+}
+
 fn as_everyone(test: impl Fn(&Lab)) {
     without_namespaces(|| {
         crate::lab::as_root(&test);

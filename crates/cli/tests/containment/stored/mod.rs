@@ -7,7 +7,6 @@ mod random;
 mod review;
 
 use crate::lab::{Lab, Ran, as_everyone};
-use crate::landlock::without_namespaces;
 
 /// Stops what a test has left running, whether it passed or not.
 struct Tidy<'a>(&'a Lab);
@@ -25,8 +24,7 @@ fn with_namespaces(test: impl Fn(&Lab)) {
 }
 
 fn on_each_backend(test: impl Fn(&Lab)) {
-    with_namespaces(&test);
-    without_namespaces(|| with_namespaces(&test));
+    crate::landlock::on_each_backend(|lab| test(Tidy(lab).0));
 }
 
 const PROJECT: &str = r#"git config --global user.name a; git config --global user.email a@example.com

@@ -41,16 +41,33 @@ fn encode(address: SocketAddr) -> Vec<u8> {
     .concat()
 }
 
-/// Writes as much of `address` as the length at `room_at` allows. Returns its whole length.
-pub fn fill(caller: &Caller<'_>, address: SocketAddr, place: u64, room_at: u64) -> Result<u32> {
+pub fn is_local(address: IpAddr) -> bool {
+    address.to_canonical().is_loopback() || address.to_canonical().is_unspecified()
+}
+
+/// Writes as much of `bytes` as the length at `room_at` allows.
+fn fill_with(caller: &Caller<'_>, bytes: &[u8], place: u64, room_at: u64) -> Result<()> {
     let room = caller.bytes(room_at, 4)?;
-    let mut bytes = encode(address);
-    let length = bytes.len() as u32;
-    bytes.truncate(
-        room.first_chunk()
-            .map_or(0, |room| u32::from_ne_bytes(*room)) as usize,
-    );
-    caller.write(place, &bytes).map(|()| length)
+    let room = room
+        .first_chunk()
+        .map_or(0, |room| u32::from_ne_bytes(*room));
+    caller.write(place, bytes.get(..room as usize).unwrap_or(bytes))
+}
+
+pub fn fill(caller: &Caller<'_>, address: SocketAddr, place: u64, room_at: u64) -> Result<()> {
+    fill_with(caller, &encode(address), place, room_at)
+}
+
+/// Also writes their whole length at `room_at`.
+pub fn answer_with_bytes(
+    caller: &Caller<'_>,
+    bytes: &[u8],
+    place: u64,
+    room_at: u64,
+) -> Result<Answer> {
+    fill_with(caller, bytes, place, room_at)?;
+    caller.write(room_at, &(bytes.len() as u32).to_ne_bytes())?;
+    Ok(Answer::Done)
 }
 
 /// Does what `getsockname` would for a socket at `address`.
@@ -60,9 +77,5 @@ pub fn answer_with(
     place: u64,
     room_at: u64,
 ) -> Result<Answer> {
-    caller.write(
-        room_at,
-        &fill(caller, address, place, room_at)?.to_ne_bytes(),
-    )?;
-    Ok(Answer::Done)
+    answer_with_bytes(caller, &encode(address), place, room_at)
 }

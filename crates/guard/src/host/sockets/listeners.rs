@@ -31,6 +31,14 @@ pub fn on(port: u16) -> Result<Vec<(IpAddr, u64)>> {
     Ok(found)
 }
 
+/// Whether a server of this network namespace can be reached at a port of loopback.
+pub fn has_listener(port: u16) -> bool {
+    on(port).is_ok_and(|all| {
+        all.iter()
+            .any(|(address, _)| address.is_loopback() || address.is_unspecified())
+    })
+}
+
 /// The kernel prints each four bytes as a number in the processor's order.
 fn parse(digits: &str) -> Option<IpAddr> {
     let mut bytes = u128::from_str_radix(digits, 16).ok()?.to_be_bytes();

@@ -4,16 +4,19 @@
 //! makes each one itself and keeps a copy until that listens or is connected. It binds and connects
 //! its copy, to an address that it has read once. The command never holds a datagram socket.
 
+mod accounts;
 mod address;
 mod call;
 mod listeners;
 mod local;
+mod message;
 mod resolver;
 mod tcp;
+mod udp;
 
 use std::collections::{HashMap, HashSet};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use fumehood_policy::{Control, ControlReport, State};
 use rustix::fs::FileType;
@@ -21,7 +24,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use syscalls::Sysno;
 
-use crate::bind::read_address;
+use crate::bind::{path_in, read_address};
 use crate::caller::Caller;
 use crate::descriptors::keepable;
 pub use call::Context;
@@ -29,7 +32,15 @@ use fumehood_plan::Plan;
 use fumehood_plan::refusal::{Refusal, Step, confirm as confirm_that};
 use fumehood_sys::notify::{self, Answer};
 use fumehood_sys::tree::Tree;
+pub use listeners::has_listener;
+use message::Message;
 pub use resolver::NUMBERS as RESOLVER_NUMBERS;
+
+/// The calls that come to the guard if their descriptor has one of the [`RESOLVER_NUMBERS`].
+pub fn calls_on_datagrams() -> impl Iterator<Item = Sysno> {
+    let others = [Sysno::getpeername, Sysno::getsockopt, Sysno::setsockopt];
+    (message::SENDING.into_iter().chain(message::RECEIVING)).chain(others)
+}
 
 /// How many sockets may be made before the guard looks for those that the command has closed.
 const SWEEP_INTERVAL: usize = 128;
@@ -42,6 +53,8 @@ pub struct Sockets {
     made_since_sweep: usize,
     local: local::Names,
     tcp: tcp::Ports,
+    udp: udp::Switch,
+    accounts: accounts::Accounts,
     link: Option<OwnedFd>,
 }
 
@@ -53,13 +66,24 @@ impl Sockets {
             made_since_sweep: 0,
             local: local::Names::new(&plan.view),
             tcp: tcp::Ports::new(&plan.network),
+            udp: udp::Switch::default(),
+            accounts: accounts::Accounts::new(plan),
             link,
         }
     }
 
+    /// Readable when [`Self::attend`] has something to do.
+    pub fn watched(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.accounts.watched()
+    }
+
+    pub fn attend(&mut self) {
+        self.accounts.serve();
+    }
+
     /// `None` for a call that is not about sockets.
     pub fn handle(&mut self, context: &Context<'_>, call: Sysno) -> Option<Result<Option<Answer>>> {
-        let [first, second, third, fourth, ..] = context.call.arguments;
+        let [first, second, _, fourth, ..] = context.call.arguments;
         let inode = || inode_of(context.caller, first as i32);
         Some(match call {
             Sysno::socket => self.make(context, first as u16, second as u32).map(Some),
@@ -69,24 +93,90 @@ impl Sockets {
             Sysno::bind | Sysno::connect | Sysno::listen => {
                 inode().and_then(|inode| self.attach(context, call, inode))
             }
-            Sysno::sendto | Sysno::recvfrom | Sysno::recvmsg | Sysno::getsockname => {
-                // Init's probe must see where its socket really is.
-                let asked = |inode| {
-                    self.tcp
-                        .address_asked_for(inode)
-                        .filter(|_| call == Sysno::getsockname && !context.judge.is_probe)
-                };
-                match inode().map(|inode| (asked(inode), self.resolvers.get_mut(&inode))) {
-                    Ok((_, Some(server))) => resolver::disguise(context, call, server),
-                    Ok((Some(asked), _)) => {
-                        address::answer_with(context.caller, asked, second, third)
-                    }
-                    _ => Ok(Answer::Continue),
-                }
-                .map(Some)
-            }
+            _ if call == Sysno::getsockname || calls_on_datagrams().any(|it| it == call) => inode()
+                .map_or(Ok(Some(Answer::Continue)), |inode| {
+                    self.exchange(context, call, inode)
+                }),
             _ => return None,
         })
+    }
+
+    fn exchange(
+        &mut self,
+        context: &Context<'_>,
+        call: Sysno,
+        inode: u64,
+    ) -> Result<Option<Answer>> {
+        let (caller, [_, second, third, ..]) = (context.caller, context.call.arguments);
+        if self.udp.has(inode) {
+            if message::RECEIVING.contains(&call) {
+                return self
+                    .udp
+                    .receive(caller, inode, &Message::read(caller, call)?);
+            }
+            if !message::SENDING.contains(&call) {
+                return self.udp.describe(caller, inode, call).map(Some);
+            }
+            let message = Message::read(caller, call)?;
+            match message.destination()? {
+                Some(server) if self.becomes_a_resolver(inode, server) => {}
+                Some(host) if !address::is_local(host.ip()) => {
+                    return Err(resolver::refuse_datagram(context, host));
+                }
+                destination => return self.udp.send(inode, &message, destination).map(Some),
+            }
+        }
+        // Init's probe must see where its socket really is.
+        let asked = (self.tcp.address_asked_for(inode))
+            .filter(|_| call == Sysno::getsockname && !context.judge.is_probe);
+        match (asked, self.resolvers.get_mut(&inode)) {
+            (_, Some(server)) => resolver::disguise(context, call, server),
+            (Some(asked), _) => address::answer_with(caller, asked, second, third),
+            _ => Ok(Answer::Continue),
+        }
+        .map(Some)
+    }
+
+    fn becomes_a_resolver(&mut self, inode: u64, server: SocketAddr) -> bool {
+        let is_for_dns = server.port() == resolver::DNS_PORT && !self.udp.serves(server);
+        if let Some(socket) = is_for_dns.then(|| self.udp.take(inode)).flatten() {
+            resolver::make(socket.far, server.is_ipv6(), self.link.as_ref());
+            self.resolvers.insert(inode, server);
+        }
+        is_for_dns
+    }
+
+    /// One at a number that the filter cannot tell is good only for DNS.
+    fn make_for_datagrams(
+        &mut self,
+        context: &Context<'_>,
+        is_v6: bool,
+        flags: SocketFlags,
+    ) -> Result<Answer> {
+        let pair = || {
+            let flags = flags | SocketFlags::CLOEXEC;
+            let (near, far) =
+                rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+            Ok((near, keepable(far)?))
+        };
+        let (near, far) = pair().or_else(|_: Errno| {
+            self.sweep(context.tree);
+            pair()
+        })?;
+        let (inode, close_on_exec) = (
+            rustix::fs::fstat(&near)?.st_ino,
+            flags.contains(SocketFlags::CLOEXEC),
+        );
+        let Some(number) = resolver::hand_over(context, &near, close_on_exec) else {
+            self.resolvers
+                .insert(inode, resolver::make(far, is_v6, self.link.as_ref()));
+            return Ok(Answer::Descriptor {
+                file: near,
+                close_on_exec,
+            });
+        };
+        self.udp.add(inode, near, far, is_v6);
+        Ok(Answer::Number(number))
     }
 
     /// The filter has vetted the family, the type and the protocol, which is always the default.
@@ -99,10 +189,7 @@ impl Sockets {
         let close_on_exec = flags.contains(SocketFlags::CLOEXEC);
         let kind = match (family, kind) {
             (AddressFamily::INET | AddressFamily::INET6, SocketType::DGRAM) => {
-                let (socket, server) = resolver::make(family, flags, self.link.as_ref())?;
-                self.resolvers
-                    .insert(rustix::fs::fstat(&socket)?.st_ino, server);
-                return resolver::hand_over(context, socket, close_on_exec);
+                return self.make_for_datagrams(context, family == AddressFamily::INET6, flags);
             }
             // This kind keeps messages apart too, and ignores an address given with one.
             (AddressFamily::UNIX, SocketType::DGRAM | SocketType::RAW) => SocketType::SEQPACKET,
@@ -128,6 +215,11 @@ impl Sockets {
         } else {
             read_address(context.caller, second, length)?
         };
+        if let (Sysno::connect, true, Ok(server)) =
+            (call, self.udp.has(inode), address::parse(&address))
+        {
+            self.becomes_a_resolver(inode, server);
+        }
         if let Some(server) = self.resolvers.get_mut(&inode) {
             return resolver::attach(call, &address, server).map(|()| Some(Answer::Done));
         }
@@ -154,6 +246,14 @@ impl Sockets {
         address: &[u8],
     ) -> Result<Option<Answer>> {
         let done = |()| Some(Answer::Done);
+        if self.udp.has(inode) {
+            return match call {
+                Sysno::bind => self.udp.bind(inode, address::parse(address)?),
+                Sysno::connect => self.udp.connect(inode, address::parse(address).ok()),
+                _ => Err(Errno::OPNOTSUPP),
+            }
+            .map(done);
+        }
         let Some((family, socket)) = self.unconnected.get(&inode) else {
             return match call {
                 Sysno::listen => Ok(Some(Answer::Done)),
@@ -173,7 +273,12 @@ impl Sockets {
                 self.local.bind(context, socket, address).map(done)
             }
             (AddressFamily::UNIX, Sysno::listen) => rustix::net::listen(socket, backlog).map(done),
-            (AddressFamily::UNIX, _) => self.local.connect(context, socket, address),
+            (AddressFamily::UNIX, _) => match self.local.connect(context, socket, address) {
+                Err(_) if path_in(address) == Some(accounts::SOCKET) => {
+                    self.accounts.connect(context, socket).map(done)
+                }
+                connected => connected,
+            },
             (_, Sysno::bind) => self
                 .tcp
                 .bind(socket, inode, address::parse(address)?)
@@ -198,6 +303,7 @@ impl Sockets {
         self.unconnected.retain(|inode, _| held.contains(inode));
         self.resolvers.retain(|inode, _| held.contains(inode));
         self.tcp.keep_only(&held);
+        self.udp.keep_only(&held);
         self.made_since_sweep = 0;
     }
 }

@@ -1,5 +1,5 @@
-//! What the command gets when it asks for UDP: one end of a Unix socket pair, whose other end the
-//! gate answers DNS on. Whatever is done with it, nothing can leave.
+//! What becomes of a UDP socket once it is used for DNS: the gate takes the other end of its pair, and
+//! answers there. Whatever is done with it, nothing can leave.
 //!
 //! Some resolvers check where a reply came from. So these sockets get numbers that the filter can
 //! tell, and the guard fills the address in. Moving one elsewhere loses only that courtesy.
@@ -10,63 +10,55 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use fumehood_policy::Denial;
 use rustix::io::{Errno, Result};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use syscalls::Sysno;
 
 use super::address::{self, parse as parse_address};
 use super::call::Context;
 use crate::bind::read_address;
+use crate::git::DRAFT_DESCRIPTOR;
 use fumehood_sys::notify::Answer;
 
 /// A power of two of them, all of which `select` can watch.
 pub const NUMBERS: Range<i32> = 960..1024;
-const DNS_PORT: u16 = 53;
+pub const DNS_PORT: u16 = 53;
 
-pub fn make(
-    family: AddressFamily,
-    flags: SocketFlags,
-    link: Option<&OwnedFd>,
-) -> Result<(OwnedFd, SocketAddr)> {
-    let (near, far) = rustix::net::socketpair(
-        AddressFamily::UNIX,
-        SocketType::SEQPACKET,
-        flags | SocketFlags::CLOEXEC,
-        None,
-    )?;
+/// `far` is the other end. Returns the address that the socket first takes for its server's.
+pub fn make(far: OwnedFd, is_v6: bool, link: Option<&OwnedFd>) -> SocketAddr {
     if let Some(link) = link {
         let _ = fumehood_gate::handover::resolver(link.as_fd(), far);
     }
-    let server: IpAddr = if family == AddressFamily::INET {
-        Ipv4Addr::LOCALHOST.into()
-    } else {
+    let server: IpAddr = if is_v6 {
         Ipv6Addr::LOCALHOST.into()
+    } else {
+        Ipv4Addr::LOCALHOST.into()
     };
-    Ok((near, (server, DNS_PORT).into()))
+    (server, DNS_PORT).into()
 }
 
-pub fn hand_over(context: &Context<'_>, file: OwnedFd, close_on_exec: bool) -> Result<Answer> {
+/// Gives the command a socket at one of the [`NUMBERS`], if it can.
+pub fn hand_over(context: &Context<'_>, file: &OwnedFd, close_on_exec: bool) -> Option<i32> {
+    // Growing init's table for its probe would take longer than all the rest of the start.
+    let held = (!context.judge.is_probe).then(|| context.caller.descriptors())?;
     // Giving a number replaces what has it, so a process whose own come near gets the next free.
-    let held = context.caller.descriptors();
-    let is_far_below = held
+    let below = held
         .iter()
         .filter(|number| **number < NUMBERS.start)
-        .count()
-        < NUMBERS.start as usize / 2;
-    let free = NUMBERS
-        // Growing init's table for its probe would take longer than all the rest of the start.
-        .filter(|_| !context.judge.is_probe)
-        .find(|number| is_far_below && !held.contains(number));
-    match free.map(|number| {
-        context
-            .listener
-            .add(context.call, file.as_fd(), Some(number), close_on_exec)
-    }) {
-        Some(Ok(number)) => Ok(Answer::Number(number)),
-        _ => Ok(Answer::Descriptor {
-            file,
-            close_on_exec,
-        }),
-    }
+        .count();
+    let mut numbers = NUMBERS.filter(|_| below < NUMBERS.start as usize / 2);
+    let free = numbers.find(|number| !held.contains(number) && *number != *DRAFT_DESCRIPTOR)?;
+    (context.listener)
+        .add(context.call, file.as_fd(), Some(free), close_on_exec)
+        .ok()
+}
+
+pub fn refuse_datagram(context: &Context<'_>, destination: SocketAddr) -> Errno {
+    context.judge.refuse(Denial::new(
+        "send",
+        destination.to_string(),
+        "UDP reaches only the sandbox's own loopback, from a socket that is not used for DNS",
+        "none: have the program use TCP",
+    ));
+    Errno::NETUNREACH
 }
 
 pub fn attach(call: Sysno, address: &[u8], server: &mut SocketAddr) -> Result<()> {
@@ -91,13 +83,7 @@ pub fn disguise(context: &Context<'_>, call: Sysno, server: &mut SocketAddr) -> 
         Sysno::sendto if fifth != 0 => {
             let destination = parse_address(&read_address(caller, fifth, sixth)?)?;
             if destination.port() != DNS_PORT {
-                context.judge.refuse(Denial::new(
-                    "send",
-                    destination.to_string(),
-                    "the landlock backend has no UDP",
-                    "none: have the program use TCP",
-                ));
-                return Err(Errno::NETUNREACH);
+                return Err(refuse_datagram(context, destination));
             }
             *server = destination;
         }

@@ -11,6 +11,7 @@ use fumehood_policy::Network;
 use rustix::io::{Errno, Result};
 use rustix::net::sockopt;
 
+use super::address::is_local;
 use super::call::connect_without_waiting;
 use super::listeners;
 use crate::Event;
@@ -27,13 +28,13 @@ fn own_address_in(range: Ipv4Addr) -> Ipv4Addr {
 }
 
 pub struct Ports {
-    published: BTreeSet<u16>,
+    /// The host's port for each of the command's.
+    published: HashMap<u16, u16>,
     host_ports: BTreeSet<u16>,
-    is_learning: bool,
     /// By inode.
     bound: HashMap<u64, Bound>,
-    /// Those on which the command has listened.
-    served: HashSet<u16>,
+    /// Those on which the command has listened, each with the real one.
+    served: HashMap<u16, u16>,
     /// Where connections for the gate are accepted.
     door: Option<TcpListener>,
 }
@@ -46,10 +47,6 @@ struct Bound {
 
 pub fn local_address(socket: &OwnedFd) -> Result<SocketAddr> {
     rustix::net::getsockname(socket)?.try_into()
-}
-
-fn is_local(address: IpAddr) -> bool {
-    address.to_canonical().is_loopback() || address.to_canonical().is_unspecified()
 }
 
 /// `address`, for a socket of the same family as `like`.
@@ -68,14 +65,14 @@ fn fit(socket: &OwnedFd, address: IpAddr, like: SocketAddr) -> Result<SocketAddr
 
 impl Ports {
     pub fn new(network: &Network) -> Self {
-        let numbers =
-            |ports: &BTreeSet<std::num::NonZeroU16>| ports.iter().map(|port| port.get()).collect();
+        let published = network.publish.iter();
         Self {
-            published: numbers(&network.publish),
-            host_ports: numbers(&network.host_ports),
-            is_learning: network.learning,
+            published: published
+                .map(|it| (it.inside.get(), it.host.get()))
+                .collect(),
+            host_ports: network.host_ports.iter().map(|port| port.get()).collect(),
             bound: HashMap::new(),
-            served: HashSet::new(),
+            served: HashMap::new(),
             door: None,
         }
     }
@@ -96,14 +93,19 @@ impl Ports {
         let hears_v4 =
             wanted.is_ipv4() || (wanted.is_unspecified() && !sockopt::ipv6_v6only(socket)?);
         let [for_v4, for_v6] = OWN_RANGES.map(own_address_in);
-        let real: IpAddr = match (self.published.contains(&asked.port()), hears_v4) {
+        let published = self.published.get(&asked.port());
+        let real: IpAddr = match (published.is_some(), hears_v4) {
             (true, true) => Ipv4Addr::LOCALHOST.into(),
             (true, false) => Ipv6Addr::LOCALHOST.into(),
             (false, true) => for_v4.into(),
             (false, false) => for_v6.into(),
         };
-        rustix::net::bind(socket, &fit(socket, real, asked)?)?;
-        asked.set_port(local_address(socket)?.port());
+        let mut real = fit(socket, real, asked)?;
+        real.set_port(published.copied().unwrap_or(asked.port()));
+        rustix::net::bind(socket, &real)?;
+        if asked.port() == 0 {
+            asked.set_port(local_address(socket)?.port());
+        }
         self.bound.insert(
             inode,
             Bound {
@@ -120,15 +122,15 @@ impl Ports {
             self.bind(socket, inode, local_address(socket)?)?;
         }
         let real = local_address(socket)?;
-        if !self.bound.contains_key(&inode) || !real.ip().to_canonical().is_loopback() {
-            return Err(Errno::INVAL);
-        }
+        let asked = self.address_asked_for(inode);
+        let asked = asked.filter(|_| real.ip().to_canonical().is_loopback());
+        let asked = asked.ok_or(Errno::INVAL)?;
         // Sharing a port with a server of the host would take some of its clients.
         if self.is_shared(&listeners::on(real.port())?, real.ip().to_canonical()) {
             return Err(Errno::ADDRINUSE);
         }
         rustix::net::listen(socket, backlog)?;
-        self.served.insert(real.port());
+        self.served.insert(asked.port(), real.port());
         Ok(())
     }
 
@@ -139,25 +141,26 @@ impl Ports {
     }
 
     /// The command may have closed its listener, and a host's program taken the port since.
-    fn own_server_for(&self, destination: SocketAddr) -> Result<Option<IpAddr>> {
-        if !self.served.contains(&destination.port()) {
+    fn own_server_for(&self, destination: SocketAddr) -> Result<Option<(IpAddr, u16)>> {
+        let Some(&port) = self.served.get(&destination.port()) else {
             return Ok(None);
-        }
-        let listeners = listeners::on(destination.port())?;
+        };
+        let listeners = listeners::on(port)?;
         let is_v4 = destination.ip().to_canonical().is_ipv4();
         let hears = |bound: &Bound| {
-            if is_v4 {
+            let hears = if is_v4 {
                 bound.hears_v4
             } else {
                 bound.hears_v6
-            }
+            };
+            hears && bound.asked.port() == destination.port()
         };
         let own = listeners
             .iter()
             .find(|(_, inode)| self.bound.get(inode).is_some_and(hears));
         Ok(own
-            .map(|(real, _)| *real)
-            .filter(|real| !self.is_shared(&listeners, *real)))
+            .map(|(real, _)| (*real, port))
+            .filter(|(real, _)| !self.is_shared(&listeners, *real)))
     }
 
     pub fn connect(
@@ -173,8 +176,9 @@ impl Ports {
         if !is_local(destination.ip()) {
             return self.connect_to_gate(link.ok_or(Errno::NETUNREACH)?, socket, destination);
         }
-        if let Some(real) = self.own_server_for(destination)? {
-            let server = fit(socket, real, destination)?;
+        if let Some((real, port)) = self.own_server_for(destination)? {
+            let mut server = fit(socket, real, destination)?;
+            server.set_port(port);
             return connect_without_waiting(socket, || rustix::net::connect(socket, &server));
         }
         match link {
@@ -182,7 +186,7 @@ impl Ports {
                 destination = fit(socket, Ipv4Addr::LOCALHOST.into(), destination)?;
                 return self.connect_to_gate(link, socket, destination);
             }
-            _ if self.is_learning && !self.published.contains(&port) => {
+            _ if !self.published.contains_key(&port) && !self.served.contains_key(&port) => {
                 judge.report(Event::HostPort(port))
             }
             _ => {}

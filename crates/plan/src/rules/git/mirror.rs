@@ -1,55 +1,27 @@
-//! The sandbox's own git settings: who the user is, and what decides which files look changed.
+//! The sandbox's own git settings: those of the user's that hold no credential.
 
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use super::carried::{Fate, fate, is_carried_as_it_is};
 use super::config::{self, Entry};
 use super::file::{MAX_SETTINGS_BYTES, read_file};
-use super::settings::{Settings, path_in, users_file};
+use super::settings::{Setting, Settings, path_in, users_file};
 use crate::environment::HostEnvironment;
-use crate::view::NewFile;
+use crate::view::{NewFile, View};
 
-/// None of these is a secret or names a program.
-const COPIED: &[&str] = &[
-    "user.name",
-    "user.email",
-    "author.name",
-    "author.email",
-    "committer.name",
-    "committer.email",
-    "core.autocrlf",
-    "core.eol",
-    "core.safecrlf",
-    "core.quotepath",
-    "init.defaultbranch",
-    "pull.rebase",
-    "pull.ff",
-    "merge.conflictstyle",
-    "rebase.autostash",
-    "rebase.autosquash",
-    "status.showuntrackedfiles",
-    "diff.ignoresubmodules",
-];
+const MAX_NAMED: usize = 8;
 
 /// What installers and images put in the system's file, beside those.
 const NO_SECRETS: &[&str] = &[
-    "advice.*",
-    "color.*",
-    "core.filemode",
     "core.hookspath",
-    "core.symlinks",
-    "filter.*.clean",
-    "filter.*.process",
-    "filter.*.required",
-    "filter.*.smudge",
     "http.sslbackend",
     "http.sslcainfo",
     "http.sslcapath",
-    "push.default",
     "safe.directory",
 ];
 
-const LARGE_FILE_STORAGE: &str = "[filter \"lfs\"]\nprocess = git-lfs filter-process\nclean = git-lfs clean -- %f\nrequired = true\n";
 /// A mask has its file's size and time, and so looks unchanged to a git that compares only those.
 const TRUST_SIZE_AND_TIME: &str = "[core]\ncheckStat = minimal\ntrustctime = false\n";
 
@@ -59,33 +31,71 @@ pub fn holds_no_secret(file: &Path) -> bool {
         let is_helpers_name = entry.is_among(&["credential.helper", "credential.*.helper"])
             && !entry.key().contains('@')
             && !entry.value.iter().any(u8::is_ascii_whitespace);
-        entry.is_among(COPIED) || entry.is_among(NO_SECRETS) || is_helpers_name
+        is_carried_as_it_is(entry) || entry.is_among(NO_SECRETS) || is_helpers_name
     };
     let entries = read_file(file, MAX_SETTINGS_BYTES).map(|text| config::parse(&text));
     entries.is_ok_and(|entries| entries.is_ok_and(|entries| entries.iter().all(is_harmless)))
 }
 
-/// `hidden` are the hidden paths, from the project.
+fn write_setting(entry: &Entry, value: &[u8]) -> String {
+    let quoted = |text: &str| {
+        text.replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace('\n', "\\n")
+    };
+    let subsection =
+        (entry.subsection.as_deref()).map_or_else(String::new, |it| format!(" \"{}\"", quoted(it)));
+    let value = quoted(&String::from_utf8_lossy(value));
+    format!(
+        "[{}{subsection}]\n{} = \"{value}\"\n",
+        entry.section, entry.name
+    )
+}
+
+/// Returns the text, and a warning about what was left out.
+fn carry_over(of_user: &Settings, host: &HostEnvironment, view: &View) -> (String, Option<String>) {
+    let (mut config, mut left_out) = (String::new(), BTreeSet::new());
+    for entry in of_user.active() {
+        match fate(entry, host, view) {
+            Fate::Carried(value) => config += &write_setting(entry, &value),
+            Fate::Unneeded => {}
+            // The credential may be in the subsection.
+            Fate::LeftOut => {
+                let middle = entry.subsection.as_ref().map_or("", |_| ".*");
+                left_out.insert(format!("{}{middle}.{}", entry.section, entry.name));
+            }
+        }
+    }
+    let names = Vec::from_iter(left_out.iter().map(String::as_str).take(MAX_NAMED)).join(", ");
+    let more = if left_out.len() > MAX_NAMED {
+        " and more"
+    } else {
+        ""
+    };
+    let warning = format!(
+        "git ran without your {names}{more}: a setting is left out if it is unknown, may hold a credential, \
+         or needs a key or a file that the sandbox does not have"
+    );
+    (config, (!left_out.is_empty()).then_some(warning))
+}
+
+/// `hidden` are the hidden paths, from the project. Also returns a warning about settings that were left out.
 pub fn files_for_sandbox<'a>(
     of_user: &Settings,
     of_project: &Settings,
     hidden: impl Iterator<Item = &'a Path>,
     tracks_a_hidden_file: bool,
     host: &HostEnvironment,
-    home: &Path,
-) -> Vec<NewFile> {
-    // The repository's own would be read again inside, but for those in a file outside it.
-    let entries = || of_user.active().chain(of_project.active());
-    let mut config = String::new();
-    for entry in entries().filter(|entry| entry.is_among(COPIED)) {
-        let value = String::from_utf8_lossy(&entry.value)
-            .replace('\\', "\\\\")
-            .replace('"', "\\\"")
-            .replace('\n', "\\n");
-        config += &format!("[{}]\n{} = \"{value}\"\n", entry.section, entry.name);
-    }
-    if entries().any(|entry| entry.key().starts_with("filter.lfs.")) {
-        config += LARGE_FILE_STORAGE;
+    view: &View,
+) -> (Vec<NewFile>, Option<String>) {
+    let (mut config, warning) = carry_over(of_user, host, view);
+    // The repository's own are read again inside, but for those in a file outside it.
+    let is_included_from_outside =
+        |setting: &&Setting| setting.is_active && !view.shows(&setting.file);
+    for Setting { entry, .. } in of_project.all.iter().filter(is_included_from_outside) {
+        if let Fate::Carried(value) = fate(entry, host, view) {
+            config += &write_setting(entry, &value);
+        }
     }
     if tracks_a_hidden_file {
         config += TRUST_SIZE_AND_TIME;
@@ -112,15 +122,26 @@ pub fn files_for_sandbox<'a>(
             }
         }
     }
-    let folder = home.join(".config/git");
-    vec![
-        NewFile::new(home.join(".gitconfig"), config),
+    let folder = view.home().join(".config/git");
+    // A granted ~/.gitconfig takes that name.
+    let is_taken = (host
+        .in_home(".gitconfig")
+        .and_then(|it| it.canonicalize().ok()))
+    .is_some_and(|it| view.is_granted(&it));
+    let place = if is_taken {
+        folder.join("config")
+    } else {
+        view.home().join(".gitconfig")
+    };
+    let files = vec![
+        NewFile::new(place, config),
         NewFile::new(folder.join("ignore"), ignored),
         NewFile::new(
             folder.join("attributes"),
             users_file("core.attributesfile", "attributes"),
         ),
-    ]
+    ];
+    (files, warning.filter(|_| !is_taken))
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! What git would read, write or run, learnt from its files without running it.
 
+mod carried;
 pub mod config;
 mod file;
 mod folders;

@@ -4,6 +4,7 @@ use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use gix_glob::wildmatch::Mode;
 
@@ -42,6 +43,8 @@ pub struct Setting {
     pub entry: Entry,
     /// False under an `includeIf` whose condition does not hold now. It may after a change of branch.
     pub is_active: bool,
+    /// Its real path. Empty for a variable.
+    pub file: Rc<Path>,
 }
 
 #[derive(Debug, Default)]
@@ -88,6 +91,7 @@ impl Settings {
             .extend(numbered.chain(named).map(|entry| Setting {
                 entry,
                 is_active: true,
+                file: Path::new("").into(),
             }));
         Ok(settings)
     }
@@ -161,9 +165,14 @@ impl Reader<'_> {
             Err(_) => return Ok(()),
         };
         let folder = file.parent().unwrap_or(file);
+        let real = Rc::<Path>::from(file.canonicalize().unwrap_or_default());
         for entry in config::parse(&bytes).map_err(|error| refuse(&error))? {
             if !entry.is_among(&["include.path", "includeif.*.path"]) {
-                self.found.all.push(Setting { entry, is_active });
+                self.found.all.push(Setting {
+                    entry,
+                    is_active,
+                    file: real.clone(),
+                });
             } else if let Some(included) = path_in(&entry.value, self.host) {
                 let holds =
                     (entry.subsection).is_none_or(|condition| self.holds(&condition, folder));

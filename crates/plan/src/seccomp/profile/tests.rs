@@ -184,6 +184,7 @@ fn arguments() -> impl Strategy<Value = Vec<[u64; 6]>> {
 fn assert_export_stacks(profile: Option<&Profile>, calls: &[&str], samples: &[[u64; 6]]) {
     let options = Options {
         writes_to_host: true,
+        allows_ptrace: false,
     };
     let merged = by_libseccomp(&for_container(options, profile).unwrap());
     assert!(

@@ -1,13 +1,17 @@
 //! Finds the toolchains on the caller's `PATH`.
 //!
 //! A toolchain is known by its layout, and only the parts that hold programs are shown. Any other
-//! folder on `PATH`, such as ~/bin, stays hidden but for the one program that the caller named.
+//! folder on `PATH`, such as ~/bin, stays hidden but for the one program that the caller named, and in
+//! a workspace for the tools that an installer put there.
+
+mod installed;
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use self::installed::UserSite;
 use crate::environment::HostEnvironment;
 use crate::executable::is_executable;
 use crate::paths::Route;
@@ -17,6 +21,8 @@ use crate::planted::{Planted, Projects, read_text};
 
 const NIX_STORE: &str = "/nix/store";
 const MAX_VERSIONS_BYTES: u64 = 1 << 20;
+/// In one folder.
+const MAX_TOOLS: usize = 500;
 
 /// Installations with a `bin` folder: a file that marks each kind, and the parts to show.
 const PREFIXES: &[(&str, &[&str])] = &[
@@ -52,6 +58,21 @@ const PREFIXES: &[(&str, &[&str])] = &[
     (
         "pkg/tool",
         &["bin", "lib", "pkg", "src", "go.env", "VERSION"],
+    ),
+    (
+        "specifications",
+        &["bin", "gems", "specifications", "extensions"],
+    ),
+    ("bin/m2.conf", &["bin", "boot", "lib"]),
+    ("bin/gradle", &["bin", "lib"]),
+    ("bin/kotlinc", &["bin", "lib", "build.txt"]),
+    (
+        "bin/volta-shim",
+        &["bin", "tools", "layout.v3", "layout.v4"],
+    ),
+    (
+        "Cellar",
+        &["bin", "sbin", "lib", "include", "share", "opt", "Cellar"],
     ),
 ];
 const UNIX_PREFIX: &[&str] = &["bin", "lib", "lib64", "libexec", "include", "share"];
@@ -100,6 +121,7 @@ pub fn expose<'a>(
     host: &'a HostEnvironment,
     projects: &'a Projects<'a>,
     program: &Path,
+    with_all_tools: bool,
 ) -> Found {
     let mut finder = Finder {
         view,
@@ -120,6 +142,9 @@ pub fn expose<'a>(
         // The first of each name on PATH is the one that would run outside.
         let is_new = !searched.contains(&route.real);
         searched.push(route.real.clone());
+        if is_new && !known {
+            shows_something |= finder.adopt_tools(&route.real, named, with_all_tools);
+        }
         wanted.retain(|name| {
             if !is_new {
                 return true;
@@ -166,6 +191,62 @@ impl Finder<'_> {
         None
     }
 
+    /// Shows all the tools that were installed in a real folder, or else what the named one needs.
+    fn adopt_tools(&mut self, folder: &Path, named: Option<&Path>, wants_all: bool) -> bool {
+        let named = named.filter(|name| folder.join(name).exists());
+        if named.is_none() && !wants_all {
+            return false;
+        }
+        let is_installers = installed::is_an_installers_folder(folder, self.host);
+        let mut scripts = BTreeSet::new();
+        let base = folder.parent().filter(|_| is_installers);
+        for site in base.into_iter().flat_map(UserSite::all) {
+            if wants_all || named.is_some_and(|it| site.scripts.contains(it.as_os_str())) {
+                self.adopt_user_site(base.unwrap_or(folder), &site.within);
+                scripts.extend(site.scripts);
+            }
+        }
+        let entries = wants_all.then(|| fs::read_dir(folder).ok()).flatten();
+        let mut shows_any = false;
+        for entry in entries.into_iter().flatten().flatten().take(MAX_TOOLS) {
+            let path = entry.path();
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            let is_whole = (!is_link && scripts.contains(&entry.file_name()))
+                || (is_installers && installed::is_compiled(&path));
+            shows_any |= (is_link || is_whole)
+                && is_executable(&path)
+                && self.adopt_program(&path, is_whole);
+        }
+        shows_any
+    }
+
+    /// The sandbox's own stays writable, and leads on to the host's.
+    fn adopt_user_site(&mut self, base: &Path, within: &Path) {
+        let Some(route) = self
+            .route_to(&base.join(within))
+            .filter(|it| it.links.is_empty())
+        else {
+            return;
+        };
+        let hex = String::from_iter(
+            route
+                .real
+                .as_os_str()
+                .as_encoded_bytes()
+                .iter()
+                .map(|it| format!("\\x{it:02x}")),
+        );
+        let line = format!("import os, site; site.addsitedir(os.fsdecode(b'{hex}'))\n");
+        let place = self
+            .view
+            .home()
+            .join(".local")
+            .join(within)
+            .join("host.pth");
+        self.view.files.push(NewFile::new(place, line));
+        self.view.add(route, Origin::Toolchain);
+    }
+
     /// Shows the toolchains that a program leads through. With `alone`, a program that belongs to
     /// none is shown by itself.
     fn adopt_program(&mut self, path: &Path, alone: bool) -> bool {
@@ -182,6 +263,12 @@ impl Finder<'_> {
             if !planted.as_ref().is_some_and(is_anothers) {
                 self.adopt_folder(folder);
             }
+        }
+        if let Some(packages) =
+            installed::global_node_modules(&route.real).filter(|_| planted.is_none())
+            && !self.view.shows(packages)
+        {
+            self.view.add_entry(packages.into(), Origin::Toolchain);
         }
         match path.file_name().and_then(OsStr::to_str) {
             Some("uv") => self.adopt_uv_pythons(),
@@ -219,16 +306,28 @@ impl Finder<'_> {
         }
         let is_cargo =
             prefix.ends_with(".cargo") || self.host.path("CARGO_HOME").as_deref() == Some(prefix);
-        let marked = || PREFIXES.iter().find(|(mark, _)| prefix.join(mark).exists());
-        match is_cargo
-            .then_some(["bin"].as_slice())
-            .or_else(|| marked().map(|(_, parts)| *parts))
-        {
-            Some(parts) => self.add_parts(prefix, parts),
-            None => return false,
+        let marked = || {
+            PREFIXES
+                .iter()
+                .copied()
+                .find(|(mark, _)| prefix.join(mark).exists())
         };
+        let Some((mark, parts)) = is_cargo.then_some(("", ["bin"].as_slice())).or_else(marked)
+        else {
+            return false;
+        };
+        self.add_parts(prefix, parts);
+        self.found.variables.extend(match mark {
+            // With a final colon, Ruby adds its own folders.
+            "specifications" => Some((
+                "GEM_PATH",
+                [prefix.as_os_str(), ":".as_ref()].into_iter().collect(),
+            )),
+            "bin/volta-shim" => Some(("VOLTA_HOME", prefix.into())),
+            _ => None,
+        });
         // A virtual environment borrows the rest from the Python that made it.
-        if prefix.join("pyvenv.cfg").exists() {
+        if mark == "pyvenv.cfg" {
             self.adopt_program(&folder.join("python"), false);
         }
         true

@@ -1,0 +1,202 @@
+//! Each kind of hint is printed for its cause, and its fix makes the command succeed.
+
+use std::net::TcpListener;
+use std::os::unix::net::UnixListener;
+
+use super::{REPOSITORY, here};
+use crate::lab::Lab;
+use crate::landlock::{IS_CHOSEN, on_each_backend};
+use crate::network::serve;
+
+/// Every way that a hint offers, as the options to add.
+fn options_in(fix: &str) -> Vec<&str> {
+    let ways = fix.split("; or ").filter(|way| way.starts_with("--"));
+    ways.map(|way| way.split(", w").next().unwrap()).collect()
+}
+
+/// `start` prepares, and ends in the start of a run.
+#[track_caller]
+fn is_mended(lab: &Lab, start: &str, command: &str, expected: &str) {
+    let run = |more: &str| {
+        lab.host("rm -rf project").ok();
+        here(lab, &format!("{start} {more} {command}"))
+    };
+    let denied = run("");
+    let fixes = Vec::from_iter(
+        denied
+            .stderr
+            .lines()
+            .filter_map(|line| line.strip_prefix("  fix:  ")),
+    );
+    let [fix] = fixes[..] else {
+        panic!("expected one hint: {denied:#?}")
+    };
+    assert!(
+        denied.code != 0 && fix.contains(expected) && !options_in(fix).is_empty(),
+        "{denied:#?}"
+    );
+    for options in options_in(fix) {
+        let mended = run(options);
+        assert!(
+            mended.code == 0 && !mended.stderr.contains("fumehood:"),
+            "{options}: {mended:#?}"
+        );
+    }
+}
+
+#[test]
+fn a_hint_about_a_file_mends_the_command() {
+    on_each_backend(|lab| {
+        let (home, secret) = (lab.home.display(), "echo A=decoy >.env; w");
+        lab.file("other/a", "a");
+        for (start, command, expected) in [
+            (secret, "-- cat .env", "--mask ./.env"),
+            (
+                secret,
+                "-c \"python3 -c 'open(\\\".env\\\")'\"",
+                "--mask ./.env",
+            ),
+            (secret, "-c 'echo >>.env'", "--hide '!./.env'"),
+            (
+                "echo A=decoy >.env; w --mask .env",
+                "-c 'echo >>.env'",
+                "--mask '!./.env'",
+            ),
+            (
+                "echo A=decoy >.env; fumehood run --read . --hide @secrets",
+                "-- cat .env",
+                "--mask ./.env",
+            ),
+            ("w", "-c 'echo >.envrc'", "--protect '!./.envrc'"),
+            (
+                "mkdir .vscode; echo a >.vscode/a; w",
+                "-- sed -i s/a/b/ .vscode/a",
+                "--protect '!./.vscode'",
+            ),
+            (
+                "mkdir .vscode; w",
+                "-- mktemp .vscode/tmp.XXXXXX",
+                "--protect '!./.vscode'",
+            ),
+            (
+                "w --read ../other",
+                &format!("-- mktemp {home}/other/XXXXXX"),
+                &format!("--write {home}/other"),
+            ),
+            (
+                "w --explain",
+                &format!("-c 'cat {home}/other/a'"),
+                &format!("--read {home}/other/a"),
+            ),
+            ("echo true >a.sh; fumehood run", "-- sh a.sh", "--read ."),
+            (
+                &format!("{REPOSITORY}; mkdir sub; cd sub; fumehood run --workspace ."),
+                "-- git status",
+                "--cwd",
+            ),
+        ] {
+            is_mended(lab, start, command, expected);
+        }
+    });
+}
+
+#[test]
+fn a_hint_about_a_call_a_port_or_a_limit_mends_the_command() {
+    on_each_backend(|lab| {
+        let port = serve(TcpListener::bind("127.0.0.1:0").unwrap());
+        let tracer = "-- python3 -c 'import ctypes; exit(ctypes.CDLL(None).ptrace(0, 0, 0, 0) and \"ptrace failed\")'";
+        for (start, command, expected) in [
+            ("fumehood run", tracer, "--allow-ptrace"),
+            ("w --explain", tracer, "--allow-ptrace"),
+            (
+                "fumehood run",
+                &format!("-- curl -sS localhost:{port}"),
+                &format!("--host-port {port}"),
+            ),
+            (
+                "fumehood run --tasks 2",
+                "-c 'sleep 1 & sleep 1 & wait'",
+                "--tasks 4",
+            ),
+        ] {
+            is_mended(lab, start, command, expected);
+        }
+        if !IS_CHOSEN.get() {
+            return is_mended(
+                lab,
+                "fumehood run --disk 1m",
+                "-c 'head -c 1500k /dev/zero >~/a'",
+                "--disk 2MiB",
+            );
+        }
+        let socket = lab.home.join("socket");
+        let _listener = UnixListener::bind(&socket).unwrap();
+        std::os::unix::fs::chown(&socket, Some(lab.uid), Some(lab.uid)).unwrap();
+        let client = format!(
+            "-- python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"{}\")'",
+            socket.display()
+        );
+        is_mended(lab, "w", &client, "--write");
+        let file = format!("/tmp/decoy-{}", lab.name());
+        is_mended(
+            lab,
+            "w",
+            &format!("-c 'echo >{file} && rm {file}'"),
+            "$TMPDIR; or --write /tmp, which shares",
+        );
+        let file = format!("/dev/shm/decoy-{}", lab.name());
+        is_mended(
+            lab,
+            "w",
+            &format!("-c 'echo >{file}; cat {file} && rm {file}'"),
+            "--write /dev/shm",
+        );
+    });
+}
+
+#[test]
+fn a_hint_that_is_no_option_mends_the_command_too() {
+    on_each_backend(|lab| {
+        let script = r"printf '#!/bin/sh\r\necho ran\r\n' >a; chmod +x a";
+        for run in [
+            "w -- ./a",
+            "w -c ./a",
+            "printf 'set -e\\r\\necho ran\\r\\n' >a; w -- sh a",
+        ] {
+            let denied = here(lab, &format!("{script}; {run}"));
+            denied.failed_with("carriage return");
+            let (_, fix) = denied.stderr.split_once("line endings: ").unwrap();
+            let again = run.rsplit("; ").next().unwrap();
+            assert_eq!(here(lab, &format!("{fix}\n{again}")).ok(), "ran");
+        }
+
+        let nested = here(
+            lab,
+            "cp $(command -v plain-fumehood || command -v fumehood) inner; w -- ./inner run -- true",
+        );
+        assert!(
+            nested.stderr.contains("none can be made inside another")
+                && !nested.stderr.contains("5.19"),
+            "{nested:?}"
+        );
+        lab.inside("", "unshare -U true")
+            .failed_with("turn the program's own sandbox off");
+    });
+}
+
+#[test]
+fn no_hint_is_printed_for_words_that_the_host_does_not_bear_out() {
+    on_each_backend(|lab| {
+        let closed = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port();
+        let words = format!(
+            "echo 'cat: a: Permission denied; not a git repository'; curl -sS localhost:{closed} 2>&1"
+        );
+        let ran = here(lab, &format!("echo decoy >.env; w -c \"{words}\""));
+        assert_eq!((ran.code, ran.stderr.as_str()), (7, ""));
+        assert_eq!(here(lab, "w -c 'cat .env 2>&1; :'").stderr, "");
+    });
+}

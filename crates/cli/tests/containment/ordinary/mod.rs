@@ -1,0 +1,21 @@
+//! Ordinary software finds what it expects. `scripts/compare-software` runs the real programs.
+
+mod etc;
+mod hints;
+mod machine;
+mod process;
+mod secrets;
+mod stand_ins;
+mod users_own;
+
+use crate::lab::{Lab, Ran};
+
+/// Runs a line in a fresh project, where `w` is a run in that workspace. It stops at the first failure.
+fn here(lab: &Lab, line: &str) -> Ran {
+    let w = r#"w() { fumehood run --receipt $RECEIPT --workspace . "$@"; }"#;
+    lab.host(&format!(
+        "set -eo pipefail; {w}; mkdir -p project; cd project\n{line}"
+    ))
+}
+
+const REPOSITORY: &str = "git config --global user.name a; git config --global user.email a@example.com; git init -q -b main";

@@ -1,0 +1,61 @@
+//! Paths of the host that stand for the scratch's, where there are no mounts.
+//!
+//! Only the calls that come to the guard are led there. So these are names that programs make and open
+//! for writing, and do not read or examine.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use fumehood_plan::Plan;
+use fumehood_policy::Backend;
+
+/// Each start of a path, with what takes its place in the scratch.
+const STARTS: [(&str, &str); 2] = [
+    ("/dev/shm/", "shm/"),
+    // PostgreSQL's socket and its lock.
+    ("/tmp/.s.PGSQL.", "tmp/.s.PGSQL."),
+];
+
+#[derive(Default)]
+pub struct Redirects {
+    scratch: Vec<u8>,
+    starts: Vec<(&'static str, &'static str)>,
+}
+
+impl Redirects {
+    pub fn of(plan: &Plan) -> Self {
+        let is_needed = |(start, _): &(&str, _)| {
+            plan.backend == Backend::Landlock && !plan.view.is_granted(Path::new(start))
+        };
+        Self {
+            scratch: plan.view.scratch.as_os_str().as_bytes().into(),
+            starts: STARTS.into_iter().filter(is_needed).collect(),
+        }
+    }
+
+    pub fn apply(&self, path: &[u8]) -> Option<Vec<u8>> {
+        // The scratch itself may be in one of them.
+        let mut starts = self
+            .starts
+            .iter()
+            .filter(|_| !path.starts_with(&self.scratch));
+        starts.find_map(|(start, own)| {
+            Some(
+                [
+                    &self.scratch,
+                    &b"/"[..],
+                    own.as_bytes(),
+                    path.strip_prefix(start.as_bytes())?,
+                ]
+                .concat(),
+            )
+        })
+    }
+
+    /// `tmpfile` makes its nameless file in /tmp, whatever `TMPDIR` says.
+    pub fn for_nameless_file(&self, folder: &[u8]) -> Option<Vec<u8>> {
+        let is_shared = [&b"/tmp"[..], b"/var/tmp", b"/dev/shm"]
+            .contains(&folder.strip_suffix(b"/").unwrap_or(folder));
+        (is_shared && !self.starts.is_empty()).then(|| [&self.scratch, &b"/tmp"[..]].concat())
+    }
+}

@@ -1,0 +1,206 @@
+//! Finds the likely cause of a failure in what the command last printed, where the kernel refused
+//! something and told nobody else. The words are the command's own, so they only choose among hints that
+//! the plan or the host bears out.
+
+use std::path::Path;
+
+use fumehood_guard::{Event, Operation};
+use fumehood_plan::Plan;
+use fumehood_plan::executable::has_carriage_return;
+use fumehood_plan::rules::git::Repository;
+use fumehood_policy::{Backend, Denial, shell_word};
+
+const MAX_OF_A_KIND: usize = 3;
+
+fn has_any(line: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| line.contains(word))
+}
+
+/// `program` is the first word of the command.
+pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
+    let lower = printed.to_lowercase();
+    let says = |subjects: &[&str], faults: &[&str]| {
+        lower
+            .lines()
+            .any(|line| has_any(line, subjects) && has_any(line, faults))
+    };
+    let refused = [
+        "not permitted",
+        "denied",
+        "failed",
+        "could not",
+        "no permission",
+        "does not work",
+        "cannot",
+    ];
+    let mut events = Vec::from_iter(hidden_files(plan, printed).take(MAX_OF_A_KIND));
+    let was_stopped = says(&["ptrace", "could not trace"], &refused) || program.ends_with("py-spy");
+    if was_stopped && !plan.policy.process.allow_ptrace {
+        events.push(Event::Denied(of_ptrace()));
+    }
+    events.extend(script_from_windows(plan, printed).map(Event::Denied));
+    if says(&["bwrap:", "unshare", "namespace"], &refused) || says(&["no usable sandbox"], &[""]) {
+        events.push(Event::Denied(of_namespaces()));
+    }
+    if says(
+        &[
+            "refused",
+            "couldn't connect",
+            "could not connect",
+            "failed to connect",
+        ],
+        &[""],
+    ) {
+        events.extend(
+            ports_in(&lower)
+                .into_iter()
+                .take(MAX_OF_A_KIND)
+                .map(Event::HostPort),
+        );
+    }
+    if lower.contains("not a git repository") {
+        events.extend(repository_above(plan).map(Event::Denied));
+    }
+    if plan.backend == Backend::Landlock && says(&["/dev/shm/"], &["no such file"]) {
+        let rule = "without namespaces, what is made in /dev/shm can be opened there only as shared memory";
+        events.push(Event::Denied(Denial::new("read", "/dev/shm", rule, "have it use $TMPDIR; or --write /dev/shm, which shares that folder with the host's programs")));
+    }
+    events
+}
+
+pub fn of_ptrace() -> Denial {
+    Denial::new("call", "ptrace", "the system call filter", "--allow-ptrace")
+}
+
+pub fn of_namespaces() -> Denial {
+    let rule = "no sandbox or container can be made inside this one";
+    let fix = "turn the program's own sandbox off, as with Chromium's --no-sandbox: this one confines it already";
+    Denial::new("call", "unshare", rule, fix)
+}
+
+pub fn of_line_endings(script: &str) -> Denial {
+    let rule = "its lines end in a carriage return, which the kernel and the shell take for a part of a word";
+    let fix = format!(
+        "give it Unix line endings: sed -i 's/\\r$//' {}",
+        shell_word(script)
+    );
+    Denial::new("execute", script, rule, fix)
+}
+
+/// A shell names the script before a colon.
+fn script_from_windows(plan: &Plan, printed: &str) -> Option<Denial> {
+    let faults = [
+        "not found",
+        "bad interpreter",
+        "\r: ",
+        "\\r'",
+        "llegal option",
+        "invalid option",
+        "yntax error",
+    ];
+    let lines = printed.split('\n').filter(|line| has_any(line, &faults));
+    let mut names = lines.flat_map(|line| line.split(": ")).take(100);
+    names.find_map(|name| {
+        let path = plan.directory.join(name);
+        if let Some(copy) = plan.view.files.iter().find(|file| file.path == path) {
+            let own_name = path.file_name()?.to_string_lossy();
+            return copy
+                .contents
+                .contains(&b'\r')
+                .then(|| of_line_endings(&own_name));
+        }
+        let real = path.canonicalize().ok().filter(|it| it.is_file())?;
+        let is_readable = plan.view.is_granted(&real) && plan.rules.hides(&real).is_none();
+        (is_readable && has_carriage_return(&real)).then(|| of_line_endings(name))
+    })
+}
+
+fn hidden_files<'a>(plan: &'a Plan, printed: &'a str) -> impl Iterator<Item = Event> + 'a {
+    let complains = |line: &&str| {
+        has_any(
+            &line.to_lowercase(),
+            &["permission denied", "eacces", "accessdenied"],
+        )
+    };
+    let complaints = Vec::from_iter(printed.lines().filter(complains).take(20));
+    let is_in_a_name = |it: char| it.is_alphanumeric() || "._-/".contains(it);
+    let words = complaints
+        .into_iter()
+        .flat_map(move |line| line.split(move |it| !is_in_a_name(it)));
+    words
+        .filter(|word| !word.is_empty())
+        .take(500)
+        .filter_map(|word| {
+            let named = Path::new(word.trim_start_matches("./"));
+            let mut hidden = plan.rules.hidden.iter();
+            let (path, label) =
+                hidden.find(|(path, _)| path.ends_with(named) && !plan.rules.opens(path))?;
+            Some(Event::Ruled {
+                operation: Operation::Read,
+                path: path.into(),
+                label: *label,
+                why: None,
+            })
+        })
+}
+
+/// Those that follow a name for loopback, as in `localhost:80`, `localhost port 80` or `('::1', 80)`.
+fn ports_in(text: &str) -> Vec<u16> {
+    let after = ["localhost", "127.0.0.1", "::1"]
+        .into_iter()
+        .flat_map(|host| text.split(host).skip(1));
+    let port = |rest: &str| {
+        let (gap, rest) = rest.split_at_checked(rest.find(|it: char| it.is_ascii_digit())?)?;
+        let digits = rest.split(|it: char| !it.is_ascii_digit()).next()?;
+        digits
+            .parse()
+            .ok()
+            .filter(|_| gap.len() <= 10 && !gap.contains('\n'))
+    };
+    let mut ports = Vec::from_iter(after.filter_map(port));
+    ports.sort_unstable();
+    ports.dedup();
+    ports
+}
+
+fn repository_above(plan: &Plan) -> Option<Denial> {
+    let project = Some(&plan.rules.project).filter(|_| plan.policy.workspace.is_some())?;
+    let top = project
+        .ancestors()
+        .find(|it| Repository::of_tree(it).is_some())?;
+    let [top, start] =
+        [Some(top).filter(|it| !plan.view.shows(it))?, project].map(|it| it.to_string_lossy());
+    let fix = format!(
+        "--workspace {} --cwd {}, which lets the command edit the whole repository",
+        shell_word(&top),
+        shell_word(&start)
+    );
+    Some(Denial::new(
+        "read",
+        format!("{top}/.git"),
+        "the repository is above the workspace",
+        fix,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_is_found_however_a_client_words_it() {
+        for text in [
+            "failed to connect to 127.0.0.1 port 5432 after 0 ms",
+            "connect econnrefused ::1:5432",
+            "dial tcp [::1]:5432: connect",
+            "server at \"localhost\" (127.0.0.1), port 5432 failed",
+            "host='localhost', port=5432): max retries",
+        ] {
+            assert!(ports_in(text).contains(&5432), "{text}");
+        }
+        assert_eq!(
+            ports_in("localhost refused the connection 3 times"),
+            [0u16; 0]
+        );
+    }
+}
