@@ -3,6 +3,7 @@
 use std::num::NonZeroU16;
 
 use fumehood_policy::{Network, Published};
+use fumehood_runtime::load::resolve_path;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Network (none unless it is allowed)")]
@@ -10,6 +11,15 @@ pub struct NetworkOptions {
     /// Allow a name, *.suffix, address, range or @group, on ports 80 and 443 unless one is given
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     allow_host: Vec<String>,
+    /// Narrow a host to some requests, as in 'GET https://example.com/files/**'
+    #[arg(long, value_name = "METHOD URL")]
+    allow_url: Vec<String>,
+    /// Give the command a stand-in for $NAME, and send the real value to this host alone
+    #[arg(long, value_name = "NAME@HOST[:PORT]")]
+    secret: Vec<String>,
+    /// Take a secret's value from a file, and not from $NAME
+    #[arg(long, value_name = "NAME=FILE")]
+    secret_file: Vec<String>,
     /// none drops what the policy allows; open allows every public host
     #[arg(long, value_name = "none|open", hide_possible_values = true)]
     network: Option<Extent>,
@@ -38,6 +48,19 @@ impl NetworkOptions {
             Some(Extent::None) => network.close(),
             Some(Extent::Open) => network.open = true,
             None => {}
+        }
+        // They are parsed here, since clap would repeat a mistaken one, which may be a secret's value.
+        for text in self.secret {
+            network.secrets.insert(text.parse().map_err(|error| format!("--secret: {error}"))?);
+        }
+        for text in self.secret_file {
+            let (name, file) = text.split_once('=').ok_or("--secret-file: write NAME=FILE")?;
+            let file = resolve_path(".".as_ref(), file.as_ref());
+            let file = file.map_err(|_| format!("--secret-file: the file for {name} does not exist"))?;
+            network.secret_files.insert(name.into(), file);
+        }
+        for text in self.allow_url {
+            network.urls.insert(text.parse().map_err(|error| format!("--allow-url: {error}"))?);
         }
         network.host_ports.extend(self.host_port);
         network.publish.extend(self.publish);

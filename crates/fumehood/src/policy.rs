@@ -2,10 +2,11 @@
 
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use fumehood_policy::{
-    Backend, Control, Count, Cpus, Limit, Pattern, Published, Size, Time, ValueError,
+    Backend, Control, Count, Cpus, Limit, Published, Size, Time, ValueError,
 };
 
 use fumehood_runtime::load::load_policy;
@@ -20,10 +21,8 @@ pub struct PolicyError(String);
 #[must_use]
 pub struct Policy(pub(crate) fumehood_policy::Policy);
 
-fn parse(pattern: &str) -> Result<Pattern, PolicyError> {
-    pattern
-        .parse()
-        .map_err(|error: ValueError| PolicyError(error.to_string()))
+fn parse<T: FromStr<Err = ValueError>>(text: &str) -> Result<T, PolicyError> {
+    text.parse().map_err(|error: ValueError| PolicyError(error.to_string()))
 }
 
 impl Policy {
@@ -147,6 +146,25 @@ impl Policy {
     /// unless `:PORT` follows.
     pub fn allow_host(mut self, host: &str) -> Result<Self, PolicyError> {
         (self.0.network.allow([host])).map_err(|error| PolicyError(error.to_string()))?;
+        Ok(self)
+    }
+
+    /// Takes `NAME@HOST[:PORT]`. The command gets a stand-in for this process's variable `NAME`, and the
+    /// real value goes into authentication headers for that host, which is allowed too.
+    pub fn secret(mut self, name_at_host: &str) -> Result<Self, PolicyError> {
+        self.0.network.secrets.insert(parse(name_at_host)?);
+        Ok(self)
+    }
+
+    /// Takes a [`secret`](Self::secret)'s value from a file instead.
+    pub fn secret_file(mut self, name: impl Into<String>, file: impl Into<PathBuf>) -> Self {
+        self.0.network.secret_files.insert(name.into(), file.into());
+        self
+    }
+
+    /// Narrows a host to some requests, as in `GET https://example.com/files/**`.
+    pub fn allow_url(mut self, rule: &str) -> Result<Self, PolicyError> {
+        self.0.network.urls.insert(parse(rule)?);
         Ok(self)
     }
 

@@ -7,11 +7,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fumehood_policy::{Denial, Host, Name, Network};
+use fumehood_policy::{Denial, Endpoint, Host, Name, Network};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::hello::{self, Opening};
+use crate::http::{Interception, Session};
 use crate::ledger::{Ledger, Report, Tally};
 use crate::lookup::Lookups;
 use crate::proxy::Proxy;
@@ -25,8 +26,9 @@ const LOOKUP_PATIENCE_BEHIND_PROXY: Duration = Duration::from_secs(2);
 
 /// All that the gate's tasks share. They run on one thread.
 pub struct Admission {
-    pub network: Network,
-    pub ledger: Ledger,
+    pub network: RefCell<Network>,
+    pub ledger: Rc<Ledger>,
+    interception: Option<Rc<Interception>>,
     pub lookups: Lookups,
     pub stand_ins: RefCell<StandIns>,
     pub relay: Relay,
@@ -48,13 +50,15 @@ pub struct Pass {
 impl Admission {
     pub fn new(
         network: Network,
+        interception: Option<Interception>,
         proxy: Option<Proxy>,
         max_connections: usize,
         report: Report,
     ) -> Self {
         Self {
-            network,
-            ledger: Ledger::new(report),
+            network: network.into(),
+            ledger: Ledger::new(report).into(),
+            interception: interception.map(Rc::new),
             lookups: Lookups::new(proxy.is_some()),
             stand_ins: RefCell::default(),
             relay: Relay::new(),
@@ -82,7 +86,7 @@ impl Admission {
     pub fn admit(self: &Rc<Self>, destination: SocketAddr) -> Option<Pass> {
         let (port, is_v6) = (destination.port(), destination.is_ipv6());
         let is_host_port = destination.ip().to_canonical().is_loopback()
-            && self.network.host_ports.iter().any(|own| own.get() == port);
+            && self.network.borrow().host_ports.iter().any(|own| own.get() == port);
         let host = (!is_host_port).then(|| self.stand_ins.borrow().host_at(destination.ip()));
         if let Some(host) = &host {
             // An address is vetted first, lest the fix be a rule that would not help.
@@ -91,7 +95,7 @@ impl Admission {
                 Host::Name(_) => Ok(()),
             };
             let judged = || {
-                self.network
+                self.network.borrow()
                     .judge(host, port)
                     .map_err(|why| why.denial(host, Some(port)))
             };
@@ -122,7 +126,7 @@ impl Admission {
             })?;
         let (mut passed, mut objection) = (Vec::new(), None);
         for address in addresses {
-            match self.network.vet(host, port, *address, &own) {
+            match self.network.borrow().vet(host, port, *address, &own) {
                 Ok(()) => passed.push(*address),
                 Err(why) => objection = objection.or(Some(why)),
             }
@@ -199,7 +203,12 @@ impl Admission {
                 "use a client of TLS 1.2 or later",
             )
         })?;
-        self.network.judge(&name, port).map_err(|why| {
+        // Otherwise its rules could be passed by at another of its server's names or addresses.
+        if self.network.borrow().intercepted().any(|it| it.host == name && it.port == port) {
+            let rule = format!("its requests are read by the gate, and it was the TLS server name on a connection to {host}");
+            return Err(Denial::new("connect", name.with_port(port), rule, "connect to it by its own name"));
+        }
+        self.network.borrow().judge(&name, port).map_err(|why| {
             let mut denial = why.denial(&name, Some(port));
             denial.rule += &format!("; it was the TLS server name on a connection to {host}");
             denial
@@ -227,6 +236,17 @@ impl Pass {
             .as_ref()
             .map_or("localhost".into(), Host::to_string);
         let tally = self.admission.ledger.connected(name, self.port);
+        let endpoint = match self.host.clone() {
+            Some(host) => Endpoint { host, port: self.port },
+            None => Endpoint::of_host_port(self.port),
+        };
+        if let Some(interception) = self.admission.interception.clone().filter(|it| it.reads(&endpoint)) {
+            drop(sending);
+            let session = Session::new(interception, self.admission.ledger.clone(), endpoint);
+            // Boxed, since every other connection's task would be as large.
+            Box::pin(session.carry(inner, outer, tally)).await;
+            return;
+        }
         let check = self.check_opening(&inner, &outer, &tally);
         (self
             .admission
@@ -251,7 +271,7 @@ impl Pass {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         if relay::write_all(outer, &bytes).await.is_ok() {
-            tally.sent.update(|sent| sent + bytes.len() as u64);
+            tally.sent.add(bytes.len());
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use fumehood_policy::{Denial, Network, Published, Remedy, Traffic};
+use fumehood_policy::{Denial, HostRule, Network, Published, Remedy, Traffic};
 use fumehood_sys::channel::End;
 use rustix::process::{Resource, Rlimit};
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,7 @@ use tokio::runtime::Runtime;
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::admission::Admission;
+use crate::http::Interception;
 use crate::inside::Inside;
 use crate::link::Supply;
 use crate::namespace::{Tap, intercept};
@@ -31,6 +32,8 @@ const MAX_LOOKUPS_AT_ONCE: usize = 32;
 pub enum ToGate {
     /// Asks for the traffic so far. What is still being sent gets up to `grace` to be passed on.
     Report { grace: Duration },
+    /// It holds for all that comes after the next report.
+    Allow(Vec<HostRule>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,6 +60,9 @@ impl From<io::Error> for StartError {
 
 pub struct Gate {
     network: Network,
+    interception: Option<Interception>,
+    /// They tell other gates that a sandbox serves its published ports.
+    _marks: Vec<Socket>,
     proxy: Option<Proxy>,
     max_connections: usize,
     /// Each with its port inside.
@@ -66,8 +72,10 @@ pub struct Gate {
 
 impl Gate {
     /// Does all that needs the host's environment or a privilege, and reads nothing from the sandbox.
-    pub fn new(network: &Network, publishes: bool) -> Result<Self, StartError> {
+    pub fn new(network: &Network, interception: Option<Interception>, publishes: bool) -> Result<Self, StartError> {
         let proxy = network.has_hosts().then(Proxy::from_environment);
+        let mark = |it: &Published| crate::published::mark(it.host.get()).map_err(|error| StartError::Publish(it.host.get(), error));
+        let marks = network.publish.iter().map(mark).collect::<Result<_, _>>()?;
         let mut published = Vec::new();
         for Published { host, inside } in network.publish.iter().filter(|_| publishes) {
             let sockets = forward::listen_on_loopback(host.get());
@@ -80,6 +88,8 @@ impl Gate {
             .max_blocking_threads(MAX_LOOKUPS_AT_ONCE);
         Ok(Self {
             network: network.clone(),
+            interception,
+            _marks: marks,
             proxy: proxy.transpose().map_err(StartError::Proxy)?.flatten(),
             max_connections: make_room(),
             published,
@@ -108,6 +118,7 @@ impl Gate {
         let is_learning = self.network.learning;
         let admission = Rc::new(Admission::new(
             self.network,
+            self.interception,
             self.proxy,
             self.max_connections,
             report,
@@ -193,9 +204,13 @@ async fn answer(admission: &Admission, supervisor: &End<FromGate, ToGate>) -> io
     let watched = UnixDatagram::from_std(supervisor.as_fd().try_clone_to_owned()?.into())?;
     loop {
         let receive = || supervisor.receive();
-        let Some(ToGate::Report { grace }) = watched.async_io(Interest::READABLE, receive).await?
-        else {
-            return Ok(());
+        let grace = match watched.async_io(Interest::READABLE, receive).await? {
+            Some(ToGate::Report { grace }) => grace,
+            Some(ToGate::Allow(rules)) => {
+                admission.network.borrow_mut().allow.extend(rules);
+                continue;
+            }
+            None => return Ok(()),
         };
         // The command's last packets may not have been looked at. Each turn polls the sockets anew.
         for _ in 0..3 {

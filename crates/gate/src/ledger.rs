@@ -2,7 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use fumehood_policy::{Denial, Traffic};
 
@@ -12,18 +13,32 @@ const OTHERS: &str = "other hosts";
 
 pub type Report = Box<dyn Fn(Denial)>;
 
+/// Atomic, since hyper wants a connection that could be sent to another thread.
+#[derive(Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn add(&self, amount: usize) {
+        self.0.fetch_add(amount as u64, Ordering::Relaxed);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
 #[derive(Default)]
 pub struct Tally {
-    connections: Cell<u64>,
-    pub sent: Cell<u64>,
-    pub received: Cell<u64>,
+    connections: Counter,
+    pub sent: Counter,
+    pub received: Counter,
 }
 
 pub struct Ledger {
     report: Report,
     /// The last denial's target, and whether it was asked for over IPv6.
     last: Cell<Option<(String, bool)>>,
-    rows: RefCell<BTreeMap<(String, u16), Rc<Tally>>>,
+    rows: RefCell<BTreeMap<(String, u16), Arc<Tally>>>,
 }
 
 impl Ledger {
@@ -48,19 +63,19 @@ impl Ledger {
     }
 
     /// Counts a connection, and returns where to count its bytes.
-    pub fn connected(&self, host: String, port: u16) -> Rc<Tally> {
+    pub fn connected(&self, host: String, port: u16) -> Arc<Tally> {
         let mut rows = self.rows.borrow_mut();
         let mut key = (host, port);
         if rows.len() >= MAX_ROWS && !rows.contains_key(&key) {
             key = (OTHERS.into(), 0);
         }
         let tally = rows.entry(key).or_default();
-        tally.connections.update(|count| count + 1);
+        tally.connections.add(1);
         tally.clone()
     }
 
     pub fn traffic(&self) -> Vec<Traffic> {
-        let row = |((host, port), tally): (&(String, u16), &Rc<Tally>)| {
+        let row = |((host, port), tally): (&(String, u16), &Arc<Tally>)| {
             let mut row = Traffic::default();
             (row.host, row.port) = (host.clone(), *port);
             row.connections = tally.connections.get();

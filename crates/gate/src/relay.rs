@@ -12,7 +12,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use crate::ledger::Tally;
+use crate::ledger::{Counter, Tally};
 
 const BUFFER_BYTES: usize = 256 << 10;
 /// A command that has closed a connection for good is noticed after this long.
@@ -85,7 +85,7 @@ impl Relay {
         &self,
         from: &TcpStream,
         to: &TcpStream,
-        count: &Cell<u64>,
+        count: &Counter,
         was_reset: &Cell<bool>,
     ) -> io::Result<()> {
         loop {
@@ -93,7 +93,7 @@ impl Relay {
             to.writable().await?;
             match self.pass_some(from, to, was_reset) {
                 Ok(0) => return Ok(()),
-                Ok(length) => count.update(|count| count + length as u64),
+                Ok(length) => count.add(length),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
                 Err(error) => return Err(error),
             }

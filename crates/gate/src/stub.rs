@@ -124,9 +124,13 @@ async fn answer(
         return Ok((is_v4 || (is_v6 && has_v6)).then_some(address));
     }
     let host = Host::Name(name.clone());
-    let to_be_looked_up = match admission.network.judge_name(&name) {
+    let (judged, is_learning) = {
+        let network = admission.network.borrow();
+        (network.judge_name(&name), network.learning)
+    };
+    let to_be_looked_up = match judged {
         Ok(()) => admission.proxy_for(&host, None).is_none(),
-        Err(Objection::NotAllowed) if admission.network.learning => false,
+        Err(Objection::NotAllowed) if is_learning => false,
         Err(why) => return Err(refuse(why.denial(&host, None), RCODE::NameError)),
     };
     if !(is_v4 || (is_v6 && has_v6)) {

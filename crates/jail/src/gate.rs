@@ -5,16 +5,17 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
-use fumehood_gate::{FromGate, StartError, ToGate};
+use fumehood_gate::{FromGate, Interception, StartError, ToGate};
 use fumehood_plan::refusal::{Refusal, Step, confirm};
 use fumehood_plan::{Plan, seccomp};
-use fumehood_policy::{Control, ControlReport, Denial, Network, Remedy, State, Traffic};
+use fumehood_policy::{Control, ControlReport, Denial, HostRule, Network, Remedy, State, Traffic, shell_word};
 use fumehood_sys::channel::{self, End};
 use fumehood_sys::process::{self, Child, Forked};
 use fumehood_sys::seccomp::Probe;
 use fumehood_sys::{self as sys, files, startup};
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{DumpableBehavior, Signal};
+use serde::{Deserialize, Serialize};
 
 use crate::backend::Backend;
 use crate::identity::NOBODY;
@@ -25,7 +26,14 @@ const NETWORK: Control = Control::Network;
 /// How long the gate may take to answer, beyond any grace.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-type Started = Result<ControlReport, Refusal>;
+#[derive(Serialize, Deserialize)]
+enum Progress {
+    /// The certificate of the sandbox's own authority, if the gate reads any requests.
+    Authority(Vec<u8>),
+    Serving(ControlReport),
+}
+
+type Started = Result<Progress, Refusal>;
 
 /// Dropping it closes every connection.
 pub struct Gate {
@@ -35,6 +43,8 @@ pub struct Gate {
     channel: Option<End<ToGate, FromGate>>,
     /// All that it had carried at its last report.
     pub traffic: Vec<Traffic>,
+    /// That of a sandbox which can be widened as it runs.
+    name: Option<String>,
 }
 
 impl Gate {
@@ -47,7 +57,14 @@ impl Gate {
                 forked.close_all_but(&[tell_started.as_fd(), its_end.as_fd(), link.as_fd()]);
             let serve = || {
                 closed.step(NETWORK, "close inherited descriptors")?;
-                let gate = fumehood_gate::Gate::new(&plan.network, backend.gate_publishes())
+                // Before the secrets are read.
+                rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step(NETWORK, "close the gate's memory")?;
+                let interception = Interception::new(&plan.network, &plan.authorities)
+                    .map_err(|problem| Refusal::request(problem).fix("set that variable outside the sandbox, or name a file with --secret-file"))?;
+                if let Some(interception) = &interception {
+                    let _ = tell_started.send(&Ok(Progress::Authority(interception.authority.clone())));
+                }
+                let gate = fumehood_gate::Gate::new(&plan.network, interception, backend.gate_publishes())
                     .map_err(refusal_of)?;
                 let report = describe(&plan.network, gate.proxy(), &confine()?);
                 // A copy, so that init cannot find the link closed before a refusal has been sent.
@@ -55,7 +72,7 @@ impl Gate {
                     .try_clone()
                     .and_then(|link| backend.sockets_for_gate(link))
                     .step(NETWORK, "start the gate")?;
-                let served = gate.serve(inside, its_end, || drop(tell_started.send(&Ok(report))));
+                let served = gate.serve(inside, its_end, || drop(tell_started.send(&Ok(Progress::Serving(report)))));
                 served.step(NETWORK, "start the gate")
             };
             serve().map_or_else(
@@ -68,6 +85,7 @@ impl Gate {
             started,
             channel: Some(channel),
             traffic: Vec::new(),
+            name: (plan.storage.as_ref().filter(|_| plan.network.may_widen)).map(|it| it.name.clone()),
         })
     }
 
@@ -75,10 +93,32 @@ impl Gate {
         files::is_readable(&self.started)
     }
 
-    /// Unless it has answered, call this only if init has prepared for a gate.
-    pub fn await_start(&self) -> Started {
+    fn await_progress(&self) -> Started {
         let started = self.started.receive().step(NETWORK, "hear from the gate")?;
         started.unwrap_or_else(|| Err(Refusal::of(NETWORK, "the gate died as it started")))
+    }
+
+    /// Call it first, if the gate reads any requests.
+    pub fn await_authority(&self) -> Result<Vec<u8>, Refusal> {
+        match self.await_progress()? {
+            Progress::Authority(certificate) => Ok(certificate),
+            Progress::Serving(_) => Err(Refusal::of(NETWORK, "the gate has made no authority")),
+        }
+    }
+
+    /// Unless it has answered, call this only if init has prepared for a gate.
+    pub fn await_start(&self) -> Result<ControlReport, Refusal> {
+        match self.await_progress()? {
+            Progress::Serving(report) => Ok(report),
+            Progress::Authority(_) => Err(Refusal::of(NETWORK, "the gate has not started")),
+        }
+    }
+
+    /// Returns whether the gate has taken them.
+    pub fn allow(&mut self, rules: Vec<HostRule>, on_denial: &mut dyn FnMut(Denial)) -> bool {
+        self.channel.take_if(|channel| channel.send(&ToGate::Allow(rules)).is_err());
+        self.report(Duration::ZERO, on_denial);
+        self.channel.is_some()
     }
 
     pub fn watched(&self) -> Option<BorrowedFd<'_>> {
@@ -92,6 +132,9 @@ impl Gate {
                 // The gate reads hostile bytes, so it may propose no change but to the network.
                 denial.remedy =
                     remedy.filter(|it| matches!(it, Remedy::AllowHost(_) | Remedy::HostPort(_)));
+                if let (Some(name), Some(Remedy::AllowHost(host))) = (&self.name, &denial.remedy) {
+                    denial.fix = format!("fumehood allow {} {}", shell_word(name), shell_word(host));
+                }
                 on_denial(denial);
                 return true;
             }
@@ -188,6 +231,9 @@ fn describe(network: &Network, proxy: Option<String>, confinement: &str) -> Cont
         network.host_ports.len(),
         network.publish.len(),
     );
+    if network.intercepted().next().is_some() {
+        evidence += &format!("; it holds {} secrets and {} URL rules, and ends TLS for their hosts", network.secrets.len(), network.urls.len());
+    }
     evidence.extend(proxy.map(|proxy| format!("; it uses the proxy at {proxy}")));
     ControlReport::new(State::Enforced, "a confined gate outside it", evidence)
 }

@@ -82,6 +82,7 @@ pub enum FromInit {
     Guarded(Option<Id>, fumehood_guard::Event),
     Denied(Id, Denial),
     Stopped {
+        id: Id,
         signal: i32,
     },
     Fetched(Id, Fetched),

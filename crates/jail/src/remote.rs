@@ -91,6 +91,7 @@ pub(crate) fn serve_from(
                 let _ =
                     (commands.remove(&id)).map(|(replies, _)| replies.send(&Reply::Ended(receipt)));
             }
+            Event::Stopped(..) => {}
             Event::Over => return Ok(()),
         }
     }

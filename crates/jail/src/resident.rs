@@ -8,8 +8,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use fumehood_plan::refusal::Refusal;
-use fumehood_policy::{Control, Receipt};
+use fumehood_policy::{Control, HostRule, Receipt};
 use fumehood_sys::channel::{End, Fd};
+use fumehood_sys::files;
 use rustix::fs::OFlags;
 use rustix::net::SocketFlags;
 use serde::{Deserialize, Serialize};
@@ -38,14 +39,17 @@ pub enum Request {
     Signal(i32),
     Freeze,
     Stop,
+    Allow(Vec<HostRule>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     /// The master side.
     Terminal(Fd),
-    /// It is frozen, or the detached command has been sent to init.
+    /// It is frozen or widened, or the detached command has been sent to init.
     Done,
+    /// The command has stopped, by this signal.
+    Stopped(i32),
     Ended(Box<Receipt>),
 }
 
@@ -180,6 +184,12 @@ impl Resident<'_> {
                     let is_told = deliver(&mut self.connections, &mut self.detached, id, receipt);
                     self.has_told_of_limit |= is_told && self.sandbox.passed_limit().is_some();
                 }
+                Event::Stopped(id, signal) => {
+                    let caller = self.connections.iter().find(|it| it.stage == Stage::Running(id));
+                    // A caller that has stopped reading must not hold the supervisor up.
+                    let caller = caller.filter(|it| files::is_writable(&it.end));
+                    let _ = caller.map(|it| it.end.send(&Reply::Stopped(signal)));
+                }
                 Event::Fetched(..) => {}
                 Event::Over => break,
             }
@@ -228,6 +238,10 @@ impl Resident<'_> {
             (Stage::Proven, Some(Request::Freeze)) => {
                 self.sandbox.set_frozen(true);
                 end.send(&Reply::Done).ok().map(|()| Stage::Freezing)?
+            }
+            (Stage::Proven, Some(Request::Allow(rules))) => {
+                self.sandbox.allow(rules).then(|| end.send(&Reply::Done));
+                return None;
             }
             (Stage::Proven, Some(Request::Stop)) => {
                 self.is_stopped = true;

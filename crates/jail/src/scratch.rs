@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use fumehood_plan::Plan;
+use fumehood_plan::{Plan, trust};
 use fumehood_plan::refusal::{Refusal, Step};
 use fumehood_policy::Control;
 use fumehood_sys::{files, folders};
@@ -41,6 +41,11 @@ pub fn furnish(plan: &Plan) -> Result<(), Refusal> {
                 format_args!("create {}", folder.display()),
             )?,
         }
+    }
+    if is_used {
+        // They are of the last start.
+        let stale = scratch.join(trust::FOLDER);
+        let _ = std::fs::remove_file(&stale).or_else(|_| folders::remove(&stale));
     }
     let own = (plan.view.files.iter()).filter(|file| file.path.starts_with(scratch));
     own.filter(|file| !is_used || stored::has_a_plain_way(scratch, &file.path))

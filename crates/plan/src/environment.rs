@@ -116,6 +116,8 @@ pub fn variables(
             .filter_map(|name| Some((*name, env::var_os(name)?))),
     );
     variables.extend(own.into_iter().map(|(name, value)| (name as &str, value)));
+    let secrets = policy.network.secrets.iter();
+    variables.extend(secrets.map(|it| (it.name.as_str(), it.stand_in().into())));
     let chosen = policy.env.iter();
     for (name, value) in
         chosen.filter_map(|(name, it)| Some((name.as_str(), policy_value(name, it)?)))

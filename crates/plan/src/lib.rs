@@ -25,6 +25,7 @@ pub mod seccomp;
 pub mod storage;
 mod system;
 mod toolchains;
+pub mod trust;
 pub mod view;
 mod workspace;
 

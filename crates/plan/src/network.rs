@@ -11,24 +11,9 @@ use fumehood_policy::Network;
 use crate::names::HOSTNAME;
 use crate::planted::Projects;
 use crate::refusal::Refusal;
+use crate::rules::Rules;
+use crate::trust::{self, BUNDLE_VARIABLES, MAX_BUNDLE_BYTES};
 use crate::view::{NewFile, View};
-
-/// With these, a host tells its programs to trust its company's authority.
-const BUNDLE_VARIABLES: &[&str] = &[
-    "AWS_CA_BUNDLE",
-    "CARGO_HTTP_CAINFO",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS",
-    "NPM_CONFIG_CAFILE",
-    "PIP_CERT",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_DIR",
-    "SSL_CERT_FILE",
-    "npm_config_cafile",
-];
-/// For all the variables together. A bundle of every public authority is a quarter of a mebibyte.
-const MAX_BUNDLE_BYTES: u64 = 16 << 20;
 
 /// Returns the variables to set.
 pub fn expose(
@@ -73,7 +58,27 @@ pub fn expose(
         view.files.retain(|earlier| earlier.path != file.path);
         view.files.push(file);
     }
+    // One bundle then takes the place of them all.
+    if network.intercepted().next().is_some() {
+        return Ok(Vec::new());
+    }
     copy_authorities(view)
+}
+
+/// Makes their paths real, and refuses one that the command could read.
+pub fn check_secret_files(network: &mut Network, view: &View, projects: &Projects<'_>, rules: &Rules, workspace: Option<&Path>) -> Result<(), Refusal> {
+    for (name, file) in &mut network.secret_files {
+        let doing = format!("read {name} from {}", file.display());
+        let resolved = projects.resolve(file).map_err(|error| Refusal::request(format!("cannot {doing}: {error}")))?;
+        *file = resolved.map_err(|planted| planted.refusal(&doing))?;
+        // A plain private copy is made from the project, which is not shown itself.
+        let is_in_reach = view.shows(file) || workspace.is_some_and(|it| file.starts_with(it));
+        if is_in_reach && rules.hides(file).is_none() {
+            let problem = format!("the command could read {}, which holds the secret {name}", file.display());
+            return Err(Refusal::request(problem).fix("keep it outside the project and the grants"));
+        }
+    }
+    Ok(())
 }
 
 /// They are copied, not shown, since a private key often lies in the same file or folder.
@@ -101,7 +106,7 @@ fn copy_authorities(view: &mut View) -> Result<Vec<(&'static str, OsString)>, Re
             variables.push((variable, value));
             continue;
         }
-        let copy = view.scratch.join("authorities").join(variable);
+        let copy = view.scratch.join(trust::FOLDER).join(variable);
         let before = view.files.len();
         for (source, place) in paths.iter().flat_map(|path| files_at(path, &copy)) {
             let mut bytes = Vec::new();

@@ -19,8 +19,8 @@ use crate::refusal::{Refusal, Step};
 use crate::rules::{self, Rules};
 use crate::seccomp::{self, Profile};
 use crate::storage::{self, Storage};
-use crate::view::{self, View};
-use crate::{defaults, directory, home, network, system, toolchains, workspace};
+use crate::view::{self, NewFile, View};
+use crate::{defaults, directory, home, network, system, toolchains, trust, workspace};
 
 /// What the walls are built for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +78,8 @@ pub struct Plan {
     pub ceilings: Ceilings,
     pub cgroup_mounts: Vec<CgroupMounts>,
     pub network: Network,
+    /// Those that the gate trusts, as DER, if it reads any requests.
+    pub authorities: Vec<Vec<u8>>,
     /// Binds the command alone, so that it cannot get in init's way.
     #[serde(skip)]
     pub profile: Option<Profile>,
@@ -142,9 +144,16 @@ impl Plan {
             .get_or_init(|| seccomp::built_in(self.filter_options()))
     }
 
-    /// Whether it has no rule, profile or lock, each of which is for one moment and one process.
+    /// Whether it has no rule, profile, authority or lock, each of which is for one moment and one process.
     pub fn is_self_contained(&self) -> bool {
-        self.rules.labels.is_empty() && self.profile.is_none() && !self.view.has_writable_grant()
+        self.network.intercepted().next().is_none() && self.rules.labels.is_empty() && self.profile.is_none() && !self.view.has_writable_grant()
+    }
+
+    /// Gives the sandbox's programs the authority that its gate has made.
+    pub fn trust(&mut self, own: &Vec<u8>) {
+        let has_mounts = self.backend == Backend::Namespaces;
+        let files = trust::files(&self.view, has_mounts, self.authorities.iter().chain([own]));
+        self.view.files.extend(files);
     }
 
     /// Makes a self-contained plan fit for another sandbox, if its scratch is a folder on the host.
@@ -219,7 +228,20 @@ impl Plan {
         let mut network = policy.network.clone();
         // Without a gate, nobody would see what was tried.
         network.learning |= policy.explain && !network.has_hosts();
-        let of_network = network::expose(&mut view, &projects, &network)?;
+        // The sandbox could have no resolver's settings of its own beside such a grant.
+        let has_own_etc = ["hosts", "nsswitch.conf", "resolv.conf"].iter().all(|it| !view.is_granted(&Path::new("/etc").join(it)));
+        network.may_widen = storage.is_some() && purpose == Purpose::Lasting && has_own_etc;
+        network.allow_the_intercepted();
+        let mut of_network = network::expose(&mut view, &projects, &network)?;
+        let intercepts = network.intercepted().next().is_some();
+        // Java says on standard error that it took these, which a job's client would not expect.
+        let mut for_java = Vec::from_iter((!has_mounts && !is_job).then(|| system::options_for_java(&view)));
+        if intercepts {
+            let (variables, option) = trust::variables(&view, has_mounts);
+            of_network.extend(variables);
+            for_java.push(option.into());
+        }
+        of_network.extend((!for_java.is_empty()).then(|| (environment::JAVA_OPTIONS, for_java.join(OsStr::new(" ")))));
         let words = program.map(|program| program.resolve(policy, ceilings.disk, &mut view));
         let words = words.transpose()?.unwrap_or_default();
         let named = Path::new(words.first().map_or(OsStr::new(""), |word| word));
@@ -233,9 +255,6 @@ impl Plan {
         if !has_mounts {
             let in_place = system::expose_in_place(&mut view, network.has_hosts());
             found.variables.extend(in_place);
-            // Java says on standard error that it took these, which a job's client would not expect.
-            let for_java = (environment::JAVA_OPTIONS, system::options_for_java(&view));
-            found.variables.extend((!is_job).then_some(for_java));
             // libgit2, and so cargo, stops if this is there and cannot be opened.
             let of_git = Path::new("/etc/gitconfig");
             if policy.has_agent_patterns() && rules::git::holds_no_secret(of_git) {
@@ -267,7 +286,10 @@ impl Plan {
         if let Some(Program::Script(script)) = program {
             program::refuse_a_link_to_the_hidden(Path::new(script), &rules)?;
         }
+        network::check_secret_files(&mut network, &view, &projects, &rules, workspace.as_deref())?;
         view.files.extend(for_git);
+        let seeds = storage.iter().flat_map(|it| &it.seeds);
+        view.files.extend(Vec::from_iter(seeds.map(|(path, text)| NewFile::new(view.home().join(path), text.clone()))));
         if policy.has_agent_patterns() {
             found.variables.extend(workspace::git_identity());
         }
@@ -335,6 +357,7 @@ impl Plan {
             words,
             ceilings,
             cgroup_mounts,
+            authorities: if intercepts { trust::of_the_host() } else { Vec::new() },
             network,
             profile: policy.seccomp.as_deref().map(Profile::load).transpose()?,
             rules: Arc::new(rules),

@@ -1,5 +1,6 @@
 //! Where a sandbox that lasts keeps its files.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ pub const PROJECT: &str = "project";
 /// Every path is real, and is in the store.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Storage {
+    pub name: String,
     pub store: PathBuf,
     /// The layer that the sandbox writes to. Without overlays, its copy of the project is in its scratch.
     pub top: PathBuf,
@@ -23,6 +25,8 @@ pub struct Storage {
     /// The folders that the disk limit covers, and how much they may hold beyond it.
     pub counted: Vec<PathBuf>,
     pub allowance: u64,
+    /// Files for its home, by their paths from there. One that exists is left as it is.
+    pub seeds: BTreeMap<PathBuf, String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

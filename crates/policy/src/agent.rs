@@ -154,6 +154,10 @@ pub const PROTECTED: &[Group] = &[
         patterns: &[".devcontainer", ".devcontainer.json"],
     },
     Group {
+        why: "it decides where fumehood sends an agent's keys",
+        patterns: &["**/.config/fumehood"],
+    },
+    Group {
         why: GIT_WOULD_RUN,
         patterns: &[".gitconfig", "**/.config/git", ".gitmodules"],
     },

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use fumehood_plan::planted::{self, read_text};
+use fumehood_plan::planted::{self, Projects, read_text};
 use fumehood_policy::{MAX_POLICY_BYTES, PRESETS, Policy, closest};
 
 /// A built-in name always means the built-in policy, so no file in a project can stand in for one.
@@ -28,6 +28,12 @@ fn load_file(path: &Path) -> Result<Policy, String> {
     let folder = file.parent().unwrap_or(&file);
     let policy = Policy::from_toml(&text, &|written| resolve_path(folder, Path::new(written)))
         .map_err(|error| format!("{}:{error}", path.display()))?;
+    if !policy.network.secrets.is_empty() && file.canonicalize().is_ok_and(|real| Projects::of(&policy).hold(&real)) {
+        return Err(format!(
+            "{} is in a project, so it cannot choose where a secret goes: give --secret on the command line, or keep the policy in ~/.config/fumehood",
+            path.display()
+        ));
+    }
     Ok(Policy {
         file: Some(file),
         ..policy

@@ -117,6 +117,11 @@ pub fn readable_among<'a>(
     ))
 }
 
+pub fn is_writable(descriptor: impl AsFd) -> bool {
+    let mut polled = [PollFd::new(&descriptor, PollFlags::OUT)];
+    rustix::event::poll(&mut polled, Some(&Default::default())) == Ok(1)
+}
+
 pub fn is_readable(descriptor: impl AsFd) -> bool {
     wait_readable([Some(descriptor.as_fd())], Some(Duration::ZERO)).is_ok_and(|[ready]| ready)
 }

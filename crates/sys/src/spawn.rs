@@ -206,7 +206,7 @@ pub fn spawn_under_subreaper(
         };
         started.err().into_iter().map(Err).for_each(report);
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::UNTRACED) {
-            if status.stopped() {
+            if status.stopped() && program.terminal.is_none() {
                 // No shell is there to bring it back.
                 if started == Ok(pid) && status.stopping_signal() == Some(libc::SIGTSTP) {
                     let _ = rustix::process::kill_process_group(pid, Signal::CONT);

@@ -77,7 +77,7 @@ impl Interceptor {
     }
 
     fn suggest_host_port(&self, dialled: SocketAddr) {
-        let (network, port) = (&self.admission.network, dialled.port());
+        let (network, port) = (self.admission.network.borrow(), dialled.port());
         if network.learning && network.host_port_for(port).is_none() {
             let denial = Denial::of_host_port(port);
             (self.admission.ledger).deny_either_version(denial, dialled.is_ipv6());

@@ -222,6 +222,11 @@ impl<'a> Reaper<'a> {
         {
             let command = self.command_of(report.subreaper);
             if let Some((id, running)) = command.filter(|(_, it)| !it.is_in_grace) {
+                let stop = report.status.ok().and_then(|it| ExitStatus::from_raw(it).stopped_signal());
+                if let Some(signal) = stop {
+                    self.init.channel.send(&FromInit::Stopped { id, signal })?;
+                    continue;
+                }
                 let failed = |failure| running.launched.failed(self.init, id, failure);
                 self.ended(id, report.status.map_or_else(failed, exit_of), report.used)?;
             }
@@ -252,7 +257,7 @@ impl<'a> Reaper<'a> {
                 (Some(_), _) if is_subreaper => {
                     _ = rustix::process::kill_process(pid, Signal::CONT)
                 }
-                (Some(signal), Some(_)) => self.init.channel.send(&FromInit::Stopped { signal })?,
+                (Some(signal), Some(id)) => self.init.channel.send(&FromInit::Stopped { id, signal })?,
                 (None, _) if is_subreaper => {
                     self.init.subreapers().remove(&pid.as_raw_pid());
                     self.read_reports()?;
@@ -339,7 +344,7 @@ impl<'a> Reaper<'a> {
         let chosen = (self.running.iter()).filter(|(id, _)| only.is_none_or(|only| only == **id));
         for command in chosen.filter_map(|(_, running)| command_of(running)) {
             let _ = match &self.terminal {
-                _ if ![Signal::INT, Signal::QUIT].contains(&signal) => {
+                _ if ![Signal::INT, Signal::QUIT, Signal::CONT].contains(&signal) => {
                     rustix::process::kill_process(command, signal)
                 }
                 Some(terminal) => {

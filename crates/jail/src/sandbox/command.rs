@@ -49,7 +49,7 @@ pub struct Command {
     /// The later deadline, if there is a grace and it has not begun.
     end_of_grace: Option<OwnedFd>,
     is_in_grace: bool,
-    controls: BTreeMap<Control, ControlReport>,
+    pub controls: BTreeMap<Control, ControlReport>,
     pub input: Input,
     pub output: Output,
     pub terminal: Option<Terminal>,

@@ -146,7 +146,7 @@ impl Walls {
         }
         let mut plan = plan.map_or_else(|| setup.resolve(kind), Ok)?;
         backend.adapt(&mut plan)?;
-        Self::build(setup, backend, plan.into(), has_core_limit)
+        Self::build(setup, backend, plan, has_core_limit)
     }
 
     /// Chooses between the native backends by trying.
@@ -187,7 +187,7 @@ impl Walls {
     fn build(
         setup: &Setup,
         mut backend: Box<dyn Backend>,
-        plan: Rc<Plan>,
+        mut plan: Plan,
         has_core_limit: bool,
     ) -> Result<Self, Refusal> {
         let signals = signals::take().step(PROCESSES, "take over signals")?;
@@ -202,10 +202,16 @@ impl Walls {
             .needs_gate()
             .then(fumehood_gate::link)
             .transpose();
-        let (gates_link, link) = link
+        let (mut gates_link, link) = link
             .step(Control::Network, "make a link to the gate")?
             .unzip();
-        let wants_terminal = setup.wants_terminal;
+        // The sandbox's files then hold the gate's authority, so the gate cannot wait until init has started.
+        let early_link = gates_link.take_if(|_| plan.network.intercepted().next().is_some());
+        let early_gate = early_link.map(|link| Gate::start(&plan, &*backend, link)).transpose()?;
+        if let Some(gate) = &early_gate {
+            plan.trust(&gate.await_authority()?);
+        }
+        let (plan, wants_terminal) = (Rc::new(plan), setup.wants_terminal);
         let inheritance = Inheritance {
             plan: &plan,
             identity: &identity,
@@ -245,7 +251,7 @@ impl Walls {
         });
         let mut gate = gates_link
             .map(|link| Gate::start(&plan, backend, link))
-            .transpose()?;
+            .transpose()?.or(early_gate);
         findings.extend(limits::limit_cgroups(&plan, &mut cgroups));
         cgroups.sweep();
         let core_handler = core_dumps::exposure(has_core_limit);

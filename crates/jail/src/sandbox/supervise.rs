@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fumehood_plan::lookout::Lookout;
 use fumehood_plan::refusal::Refusal;
 use fumehood_plan::{Plan, Purpose};
-use fumehood_policy::{Control, Denial, Outcome, Receipt};
+use fumehood_policy::{Control, Denial, HostRule, Outcome, Receipt};
 use fumehood_sys::process::Used;
 use fumehood_sys::{files, signal};
 use rustix::fs::OFlags;
@@ -45,6 +45,8 @@ pub struct Sandbox {
 pub enum Event {
     Fetched(Id, Fetched),
     Ended(Id, Box<Receipt>),
+    /// A command with a terminal of its own has stopped, by this signal.
+    Stopped(Id, i32),
     /// The descriptor at this place in the caller's list.
     Readable(usize),
     /// No command is left, and no more can be spawned.
@@ -104,6 +106,18 @@ impl Sandbox {
 
     pub fn signal(&self, id: Id, number: i32) {
         self.tell(&ToInit::Signal(Some(id), number));
+    }
+
+    /// Returns whether its gate has taken them. Later receipts say that it did.
+    pub fn allow(&mut self, rules: Vec<HostRule>) -> bool {
+        let added = Vec::from_iter(rules.iter().map(HostRule::to_string)).join(", ");
+        let gate = self.walls.gate.as_mut().filter(|_| self.walls.plan.network.may_widen);
+        let is_taken = gate.is_some_and(|gate| gate.allow(rules, &mut |denial| tell_all(&mut self.commands, &denial)));
+        let running = self.commands.values_mut().map(|command| &mut command.controls);
+        for controls in running.chain([&mut self.walls.controls]).filter(|_| is_taken) {
+            controls.entry(Control::Network).and_modify(|it| it.evidence += &format!("; it was then allowed {added}"));
+        }
+        is_taken
     }
 
     /// Stops every process, or lets them go on. Their clocks still run.
@@ -331,12 +345,14 @@ impl Sandbox {
                     command.note(event);
                 }
             }
+            FromInit::Stopped { id, signal } if self.is_lasting() => self.events.push_back(Event::Stopped(id, signal)),
             // The supervisor stops only when the user asks. Stopped, it would supervise nothing.
             FromInit::Stopped { .. } if self.terminals().any(Terminal::take_suspend_typed) => {
                 let _ = rustix::process::kill_current_process_group(Signal::TSTP);
             }
             FromInit::Stopped {
                 signal: libc::SIGTSTP,
+                ..
             } => self.tell(&ToInit::Resume),
             FromInit::Stopped { .. } => {}
             FromInit::Failed(_) | FromInit::Walls(_) | FromInit::Ready(_) => {

@@ -17,6 +17,9 @@ use fumehood_sys::files;
 /// No signal tells a running job that it has been brought to the foreground.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 
+/// Ctrl-Z, once a program has asked for kitty's keyboard protocol or xterm's.
+const SUSPEND_KEYS: [&[u8]; 2] = [b"\x1b[122;5", b"\x1b[27;5;122~"];
+
 /// Restores the caller's terminal when dropped.
 pub struct Terminal(Arc<Shared>);
 
@@ -170,7 +173,8 @@ impl Shared {
                     _ => &end_of_file,
                 };
                 self.suspend_typed.fetch_or(
-                    keys.contains(&codes[SpecialCodeIndex::VSUSP]),
+                    keys.contains(&codes[SpecialCodeIndex::VSUSP])
+                        || SUSPEND_KEYS.iter().any(|key| keys.windows(key.len()).any(|it| it == *key)),
                     Ordering::Relaxed,
                 );
                 Blocking(&self.master).write_all(keys)?;

@@ -21,6 +21,8 @@ pub const BEGET: &[u8] = b"b";
 pub fn check(plan: &Plan) -> Result<(), Refusal> {
     let obstacle = if plan.view.has_writable_grant() {
         "a job could leave code in a write grant for the template to import"
+    } else if plan.network.intercepted().next().is_some() {
+        "each job has a certificate authority of its own, which the template's imports would not know"
     } else if plan.profile.is_some() {
         "a seccomp profile binds a program from its start"
     } else if plan.backend == Backend::Namespaces && plan.traps.any() {

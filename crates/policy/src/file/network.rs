@@ -32,6 +32,18 @@ pub(super) struct NetworkTable {
     /// Unix sockets of the host that the command may connect to.
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     sockets: Entries,
+    /// Each is NAME@HOST: inside, the variable holds a stand-in, and the gate sends the real value to that host.
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    secrets: Entries,
+    /// The file that holds a secret's value, by its name. It is otherwise in the caller's variable.
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, String>"))]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    secret_files: BTreeMap<String, Spanned<String>>,
+    /// Each is like "GET https://HOST/PATH/**", and narrows its host to such requests.
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    urls: Entries,
     /// Named lists of hosts.
     #[cfg_attr(test, schemars(with = "BTreeMap<String, Vec<String>>"))]
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -79,6 +91,15 @@ impl NetworkTable {
         for path in &this.sockets {
             (network.sockets).push(resolve(path.get_ref()).map_err(at(path))?);
         }
+        for entry in &this.secrets {
+            network.secrets.insert(entry.get_ref().parse().map_err(at(entry))?);
+        }
+        for (name, path) in &this.secret_files {
+            network.secret_files.insert(name.clone(), resolve(path.get_ref()).map_err(at(path))?);
+        }
+        for entry in &this.urls {
+            network.urls.insert(entry.get_ref().parse().map_err(at(entry))?);
+        }
         network.check().map_err(at(table))?;
         Ok(network)
     }
@@ -91,6 +112,9 @@ impl NetworkTable {
             host_ports: network.host_ports.clone(),
             publish: network.publish.clone(),
             sockets: written(network.sockets.iter().map(|path| path.display())),
+            secrets: written(&network.secrets),
+            secret_files: (network.secret_files.iter()).map(|(name, path)| (name.clone(), unplaced(path.display().to_string()))).collect(),
+            urls: written(&network.urls),
             groups: (network.groups.iter())
                 .map(|(name, entries)| (name.clone(), written(entries)))
                 .collect(),

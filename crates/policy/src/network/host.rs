@@ -38,6 +38,10 @@ impl Name {
             .then(|| Self(name.into()))
     }
 
+    pub fn localhost() -> Self {
+        Self("localhost".into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

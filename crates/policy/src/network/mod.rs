@@ -1,13 +1,19 @@
 //! What a run may reach.
 
 mod address;
+mod endpoint;
 pub(crate) mod groups;
 mod host;
 mod published;
+mod secret;
 mod settings;
+mod url;
 mod verdict;
 
 pub use address::Realm;
+pub use endpoint::Endpoint;
+pub use secret::Secret;
+pub use url::{UrlRule, normalise_path};
 pub use host::{Host, HostRule, Name};
 pub use published::Published;
 pub use settings::Network;

@@ -1,6 +1,6 @@
 //! A policy's hosts, ports and sockets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
@@ -10,10 +10,14 @@ use super::address::Realm;
 use super::groups;
 use super::host::HostRule;
 use super::host::Pattern;
+use super::endpoint::Endpoint;
 use super::published::Published;
+use super::secret::Secret;
+use super::url::UrlRule;
 use crate::units::ValueError;
 
 pub(super) const MAX_FORWARDED_PORTS: usize = 100;
+const MAX_INTERCEPTED: usize = 1000;
 
 /// The network part of a policy. The default reaches nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +33,14 @@ pub struct Network {
     pub publish: BTreeSet<Published>,
     /// Unix sockets of the host.
     pub sockets: Vec<PathBuf>,
+    /// Each also allows its host.
+    pub secrets: BTreeSet<Secret>,
+    /// Where a secret's value is, if not in the caller's variable of its name.
+    pub secret_files: BTreeMap<String, PathBuf>,
+    /// A host that has one of these can be sent only the requests that they describe.
+    pub urls: BTreeSet<UrlRule>,
+    /// Hosts may be allowed later, so there is a gate even if none is yet.
+    pub may_widen: bool,
     /// Refuse a name when it is connected to, not when it is looked up, to learn the port too.
     /// It allows nothing more.
     pub learning: bool,
@@ -69,7 +81,51 @@ impl Network {
 
     /// Whether names and addresses outside the sandbox are to be judged at all.
     pub fn has_hosts(&self) -> bool {
-        self.open || self.learning || !self.allow.is_empty()
+        self.open
+            || self.learning
+            || self.may_widen
+            || !self.allow.is_empty()
+            || self.intercepted().any(|it| !it.is_host_port())
+    }
+
+    /// Where the gate reads requests.
+    pub fn intercepted(&self) -> impl Iterator<Item = &Endpoint> {
+        let of_secrets = self.secrets.iter().map(|it| &it.endpoint);
+        of_secrets.chain(self.urls.iter().map(|it| &it.endpoint))
+    }
+
+    /// Adds the rules that secrets and URLs imply.
+    pub fn allow_the_intercepted(&mut self) {
+        let rules = Vec::from_iter(self.intercepted().filter(|it| !it.is_host_port()).map(Endpoint::rule));
+        self.allow.extend(rules);
+    }
+
+    fn check_interception(&self) -> Result<(), ValueError> {
+        let fault = |problem| Err(ValueError(problem));
+        if self.intercepted().count() > MAX_INTERCEPTED {
+            return fault(format!("a policy has at most {MAX_INTERCEPTED} secrets and URL rules"));
+        }
+        for endpoint in self.intercepted() {
+            let port = endpoint.port;
+            let mut schemes = self.urls.iter().filter(|it| it.endpoint == *endpoint).map(|it| it.is_tls);
+            let has_secret = self.secrets.iter().any(|it| it.endpoint == *endpoint);
+            if endpoint.is_host_port() {
+                if !self.host_ports.iter().any(|it| it.get() == port) {
+                    return fault(format!("{endpoint} is the sandbox's own loopback: for the host's, add --host-port {port}"));
+                }
+            } else if has_secret && (port == 80 || schemes.clone().any(|is_tls| !is_tls)) {
+                return fault(format!("a secret for {endpoint} would travel in cleartext: only a --host-port can have that"));
+            } else if schemes.next().is_some_and(|first| schemes.any(|it| it != first)) {
+                return fault(format!("{endpoint} cannot be both http:// and https://"));
+            } else {
+                check_reachable(&endpoint.rule())?;
+            }
+        }
+        let mut files = self.secret_files.keys();
+        match files.find(|name| !self.secrets.iter().any(|it| it.name == **name)) {
+            Some(name) => fault(format!("{name} has a file but no host: add --secret {name}@HOST")),
+            None => Ok(()),
+        }
     }
 
     /// Whether anything must make connections on the command's behalf.
@@ -84,6 +140,7 @@ impl Network {
     }
 
     pub(crate) fn check(&self) -> Result<(), ValueError> {
+        self.check_interception()?;
         let (mut outside, mut inside) = (BTreeSet::new(), BTreeSet::new());
         let mut published = self.publish.iter();
         if let Some(it) = published.find(|it| !outside.insert(it.host) || !inside.insert(it.inside))

@@ -14,6 +14,8 @@ use crate::text::shell_word;
 pub enum Objection {
     NotAllowed,
     Denied(HostRule),
+    /// The host has URL rules, and none is for this port.
+    Narrowed,
     /// The address that it has is in a realm that the rules do not open.
     Address(IpAddr, Realm),
 }
@@ -30,6 +32,10 @@ impl Network {
     /// Whether the rules let the command ask for this. Each address must then pass [`Self::vet`].
     pub fn judge(&self, host: &Host, port: u16) -> Result<(), Objection> {
         self.heed_denials(host, Some(port))?;
+        let mut of_host = self.urls.iter().filter(|it| it.endpoint.host == *host).peekable();
+        if of_host.peek().is_some() && of_host.all(|it| it.endpoint.port != port) {
+            return Err(Objection::Narrowed);
+        }
         let allowed = self.open || self.allow.iter().any(|rule| rule.allows(host, port));
         allowed.then_some(()).ok_or(Objection::NotAllowed)
     }
@@ -76,6 +82,7 @@ impl Objection {
         let (rule, fix) = match self {
             Self::NotAllowed if port.is_none() => ("it is not an allowed host".into(), allow),
             Self::NotAllowed => ("it is not an allowed host and port".into(), allow),
+            Self::Narrowed => ("the host has URL rules, and none is for this port".into(), "add an --allow-url for this port".into()),
             Self::Denied(rule) => (
                 format!("the policy denies {rule}"),
                 "take that out of the policy's `deny`".into(),
