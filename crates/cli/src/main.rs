@@ -1,5 +1,6 @@
 //! The `fumehood` command line: arguments in, text and an exit status out.
 
+mod agent;
 mod apparmor;
 mod audit;
 mod devcontainer;
@@ -33,6 +34,7 @@ use clap::{CommandFactory, Parser, Subcommand};
     after_help = "Examples:\n  \
     fumehood run untrusted.py\n  \
     fumehood run --workspace . -- make test\n  \
+    fumehood agent claude\n  \
     fumehood create fix --review && fumehood exec fix -- bash\n  \
     fumehood audit .\n  \
     fumehood serve --policy strict"
@@ -62,10 +64,14 @@ struct OnlyExec {
 enum Action {
     /// Run a command or a script in a fresh sandbox
     Run(Box<run::Args>),
+    /// Run a coding agent on this project, without giving it your keys
+    Agent(Box<agent::Args>),
     /// Make a sandbox that lasts, or fork one
     Create(Box<stored::create::Args>),
     /// Run a command in a sandbox that lasts
     Exec(Box<stored::exec::Args>),
+    /// Let a sandbox that lasts reach more hosts, with no restart
+    Allow(stored::allow::Args),
     /// List the sandboxes that last
     Ls(stored::list::Args),
     /// End a sandbox's processes, and keep its files
@@ -120,7 +126,7 @@ fn main() -> ExitCode {
     let failing = match &parsed {
         Ok(action) => action.failing_status(),
         // Any other status could be taken for the command's own.
-        Err(_) if first == "run" || first == "exec" => summary::REFUSED,
+        Err(_) if first == "run" || first == "exec" || first == "agent" => summary::REFUSED,
         Err(_) => 2,
     };
     let status = match parsed {
@@ -144,6 +150,8 @@ impl Action {
     fn perform(self) -> ExitCode {
         match self {
             Self::Run(args) => run::run(*args),
+            Self::Agent(args) => agent::run(*args),
+            Self::Allow(args) => stored::allow::allow(&args),
             Self::Create(args) => stored::create::create(*args),
             Self::Exec(args) => stored::exec::exec(&args),
             Self::Ls(args) => stored::list::list(&args),
@@ -169,9 +177,10 @@ impl Action {
     /// The status by which this subcommand says that it could not do its job.
     fn failing_status(&self) -> u8 {
         match self {
-            Self::Run(_) | Self::Exec(_) | Self::Policy(policy::Action::Learn(_)) => {
-                summary::REFUSED
-            }
+            Self::Run(_)
+            | Self::Exec(_)
+            | Self::Agent(_)
+            | Self::Policy(policy::Action::Learn(_)) => summary::REFUSED,
             Self::Audit(_) | Self::Scan(_) | Self::Serve(_) | Self::Worker(_) | Self::Mcp(_) => 2,
             _ => 1,
         }

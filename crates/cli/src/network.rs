@@ -43,6 +43,10 @@ fn port(text: &str) -> Result<NonZeroU16, &'static str> {
 }
 
 impl NetworkOptions {
+    pub fn closes(&self) -> bool {
+        matches!(self.network, Some(Extent::None))
+    }
+
     pub fn apply(self, network: &mut Network) -> Result<(), String> {
         match self.network {
             Some(Extent::None) => network.close(),
@@ -51,16 +55,24 @@ impl NetworkOptions {
         }
         // They are parsed here, since clap would repeat a mistaken one, which may be a secret's value.
         for text in self.secret {
-            network.secrets.insert(text.parse().map_err(|error| format!("--secret: {error}"))?);
+            network
+                .secrets
+                .insert(text.parse().map_err(|error| format!("--secret: {error}"))?);
         }
         for text in self.secret_file {
-            let (name, file) = text.split_once('=').ok_or("--secret-file: write NAME=FILE")?;
+            let (name, file) = text
+                .split_once('=')
+                .ok_or("--secret-file: write NAME=FILE")?;
             let file = resolve_path(".".as_ref(), file.as_ref());
-            let file = file.map_err(|_| format!("--secret-file: the file for {name} does not exist"))?;
+            let file =
+                file.map_err(|_| format!("--secret-file: the file for {name} does not exist"))?;
             network.secret_files.insert(name.into(), file);
         }
         for text in self.allow_url {
-            network.urls.insert(text.parse().map_err(|error| format!("--allow-url: {error}"))?);
+            network.urls.insert(
+                text.parse()
+                    .map_err(|error| format!("--allow-url: {error}"))?,
+            );
         }
         network.host_ports.extend(self.host_port);
         network.publish.extend(self.publish);

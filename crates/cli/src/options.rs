@@ -112,6 +112,10 @@ impl PolicyOptions {
         }
     }
 
+    pub fn closes_the_network(&self) -> bool {
+        self.network.closes()
+    }
+
     /// The policy that the other options change.
     pub fn base(&self) -> Result<Policy, String> {
         match &self.policy {

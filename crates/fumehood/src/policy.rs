@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use fumehood_policy::{
-    Backend, Control, Count, Cpus, Limit, Published, Size, Time, ValueError,
-};
+use fumehood_policy::{Backend, Control, Count, Cpus, Limit, Published, Size, Time, ValueError};
 
 use fumehood_runtime::load::load_policy;
 
@@ -22,7 +20,8 @@ pub struct PolicyError(String);
 pub struct Policy(pub(crate) fumehood_policy::Policy);
 
 fn parse<T: FromStr<Err = ValueError>>(text: &str) -> Result<T, PolicyError> {
-    text.parse().map_err(|error: ValueError| PolicyError(error.to_string()))
+    text.parse()
+        .map_err(|error: ValueError| PolicyError(error.to_string()))
 }
 
 impl Policy {

@@ -39,12 +39,20 @@ fn owned(paths: &[&Path]) -> Vec<PathBuf> {
 impl StoredSandbox {
     /// Returns once every control is confirmed. A workspace is changed in place.
     pub fn create(name: &str, policy: &Policy) -> Result<Self> {
-        stored::create(name, &policy.0, false, &mut |_, _| {}, &mut Vec::new()).map(Self)
+        stored::create(
+            name,
+            &policy.0,
+            false,
+            None,
+            &mut |_, _| {},
+            &mut Vec::new(),
+        )
+        .map(Self)
     }
 
     /// The same, but the policy's workspace is a private copy until [`apply`](Self::apply).
     pub fn create_for_review(name: &str, policy: &Policy) -> Result<Self> {
-        stored::create(name, &policy.0, true, &mut |_, _| {}, &mut Vec::new()).map(Self)
+        stored::create(name, &policy.0, true, None, &mut |_, _| {}, &mut Vec::new()).map(Self)
     }
 
     /// One that exists.
@@ -81,6 +89,11 @@ impl StoredSandbox {
     /// What its files take, with those that it shares with forks.
     pub fn bytes_used(&self) -> u64 {
         self.0.bytes_used()
+    }
+
+    /// Lets it reach one more host, written as for [`Policy::allow_host`], at once if it is running.
+    pub fn allow(&self, host: &str) -> Result<()> {
+        stored::allow(&self.0, &[host])
     }
 
     /// Starts a command. Streams that were not set are inherited.

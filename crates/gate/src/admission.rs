@@ -86,7 +86,12 @@ impl Admission {
     pub fn admit(self: &Rc<Self>, destination: SocketAddr) -> Option<Pass> {
         let (port, is_v6) = (destination.port(), destination.is_ipv6());
         let is_host_port = destination.ip().to_canonical().is_loopback()
-            && self.network.borrow().host_ports.iter().any(|own| own.get() == port);
+            && self
+                .network
+                .borrow()
+                .host_ports
+                .iter()
+                .any(|own| own.get() == port);
         let host = (!is_host_port).then(|| self.stand_ins.borrow().host_at(destination.ip()));
         if let Some(host) = &host {
             // An address is vetted first, lest the fix be a rule that would not help.
@@ -95,7 +100,8 @@ impl Admission {
                 Host::Name(_) => Ok(()),
             };
             let judged = || {
-                self.network.borrow()
+                self.network
+                    .borrow()
                     .judge(host, port)
                     .map_err(|why| why.denial(host, Some(port)))
             };
@@ -204,9 +210,21 @@ impl Admission {
             )
         })?;
         // Otherwise its rules could be passed by at another of its server's names or addresses.
-        if self.network.borrow().intercepted().any(|it| it.host == name && it.port == port) {
-            let rule = format!("its requests are read by the gate, and it was the TLS server name on a connection to {host}");
-            return Err(Denial::new("connect", name.with_port(port), rule, "connect to it by its own name"));
+        if self
+            .network
+            .borrow()
+            .intercepted()
+            .any(|it| it.host == name && it.port == port)
+        {
+            let rule = format!(
+                "its requests are read by the gate, and it was the TLS server name on a connection to {host}"
+            );
+            return Err(Denial::new(
+                "connect",
+                name.with_port(port),
+                rule,
+                "connect to it by its own name",
+            ));
         }
         self.network.borrow().judge(&name, port).map_err(|why| {
             let mut denial = why.denial(&name, Some(port));
@@ -237,10 +255,18 @@ impl Pass {
             .map_or("localhost".into(), Host::to_string);
         let tally = self.admission.ledger.connected(name, self.port);
         let endpoint = match self.host.clone() {
-            Some(host) => Endpoint { host, port: self.port },
+            Some(host) => Endpoint {
+                host,
+                port: self.port,
+            },
             None => Endpoint::of_host_port(self.port),
         };
-        if let Some(interception) = self.admission.interception.clone().filter(|it| it.reads(&endpoint)) {
+        if let Some(interception) = self
+            .admission
+            .interception
+            .clone()
+            .filter(|it| it.reads(&endpoint))
+        {
             drop(sending);
             let session = Session::new(interception, self.admission.ledger.clone(), endpoint);
             // Boxed, since every other connection's task would be as large.

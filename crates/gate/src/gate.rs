@@ -72,9 +72,16 @@ pub struct Gate {
 
 impl Gate {
     /// Does all that needs the host's environment or a privilege, and reads nothing from the sandbox.
-    pub fn new(network: &Network, interception: Option<Interception>, publishes: bool) -> Result<Self, StartError> {
+    pub fn new(
+        network: &Network,
+        interception: Option<Interception>,
+        publishes: bool,
+    ) -> Result<Self, StartError> {
         let proxy = network.has_hosts().then(Proxy::from_environment);
-        let mark = |it: &Published| crate::published::mark(it.host.get()).map_err(|error| StartError::Publish(it.host.get(), error));
+        let mark = |it: &Published| {
+            crate::published::mark(it.host.get())
+                .map_err(|error| StartError::Publish(it.host.get(), error))
+        };
         let marks = network.publish.iter().map(mark).collect::<Result<_, _>>()?;
         let mut published = Vec::new();
         for Published { host, inside } in network.publish.iter().filter(|_| publishes) {

@@ -8,7 +8,9 @@ use std::time::Duration;
 use fumehood_gate::{FromGate, Interception, StartError, ToGate};
 use fumehood_plan::refusal::{Refusal, Step, confirm};
 use fumehood_plan::{Plan, seccomp};
-use fumehood_policy::{Control, ControlReport, Denial, HostRule, Network, Remedy, State, Traffic, shell_word};
+use fumehood_policy::{
+    Control, ControlReport, Denial, HostRule, Network, Remedy, State, Traffic, shell_word,
+};
 use fumehood_sys::channel::{self, End};
 use fumehood_sys::process::{self, Child, Forked};
 use fumehood_sys::seccomp::Probe;
@@ -58,21 +60,26 @@ impl Gate {
             let serve = || {
                 closed.step(NETWORK, "close inherited descriptors")?;
                 // Before the secrets are read.
-                rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step(NETWORK, "close the gate's memory")?;
+                rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+                    .step(NETWORK, "close the gate's memory")?;
                 let interception = Interception::new(&plan.network, &plan.authorities)
                     .map_err(|problem| Refusal::request(problem).fix("set that variable outside the sandbox, or name a file with --secret-file"))?;
                 if let Some(interception) = &interception {
-                    let _ = tell_started.send(&Ok(Progress::Authority(interception.authority.clone())));
+                    let _ =
+                        tell_started.send(&Ok(Progress::Authority(interception.authority.clone())));
                 }
-                let gate = fumehood_gate::Gate::new(&plan.network, interception, backend.gate_publishes())
-                    .map_err(refusal_of)?;
+                let gate =
+                    fumehood_gate::Gate::new(&plan.network, interception, backend.gate_publishes())
+                        .map_err(refusal_of)?;
                 let report = describe(&plan.network, gate.proxy(), &confine()?);
                 // A copy, so that init cannot find the link closed before a refusal has been sent.
                 let inside = link
                     .try_clone()
                     .and_then(|link| backend.sockets_for_gate(link))
                     .step(NETWORK, "start the gate")?;
-                let served = gate.serve(inside, its_end, || drop(tell_started.send(&Ok(Progress::Serving(report)))));
+                let served = gate.serve(inside, its_end, || {
+                    drop(tell_started.send(&Ok(Progress::Serving(report))))
+                });
                 served.step(NETWORK, "start the gate")
             };
             serve().map_or_else(
@@ -85,7 +92,8 @@ impl Gate {
             started,
             channel: Some(channel),
             traffic: Vec::new(),
-            name: (plan.storage.as_ref().filter(|_| plan.network.may_widen)).map(|it| it.name.clone()),
+            name: (plan.storage.as_ref().filter(|_| plan.network.may_widen))
+                .map(|it| it.name.clone()),
         })
     }
 
@@ -116,7 +124,8 @@ impl Gate {
 
     /// Returns whether the gate has taken them.
     pub fn allow(&mut self, rules: Vec<HostRule>, on_denial: &mut dyn FnMut(Denial)) -> bool {
-        self.channel.take_if(|channel| channel.send(&ToGate::Allow(rules)).is_err());
+        self.channel
+            .take_if(|channel| channel.send(&ToGate::Allow(rules)).is_err());
         self.report(Duration::ZERO, on_denial);
         self.channel.is_some()
     }
@@ -133,7 +142,8 @@ impl Gate {
                 denial.remedy =
                     remedy.filter(|it| matches!(it, Remedy::AllowHost(_) | Remedy::HostPort(_)));
                 if let (Some(name), Some(Remedy::AllowHost(host))) = (&self.name, &denial.remedy) {
-                    denial.fix = format!("fumehood allow {} {}", shell_word(name), shell_word(host));
+                    denial.fix =
+                        format!("fumehood allow {} {}", shell_word(name), shell_word(host));
                 }
                 on_denial(denial);
                 return true;
@@ -232,7 +242,11 @@ fn describe(network: &Network, proxy: Option<String>, confinement: &str) -> Cont
         network.publish.len(),
     );
     if network.intercepted().next().is_some() {
-        evidence += &format!("; it holds {} secrets and {} URL rules, and ends TLS for their hosts", network.secrets.len(), network.urls.len());
+        evidence += &format!(
+            "; it holds {} secrets and {} URL rules, and ends TLS for their hosts",
+            network.secrets.len(),
+            network.urls.len()
+        );
     }
     evidence.extend(proxy.map(|proxy| format!("; it uses the proxy at {proxy}")));
     ControlReport::new(State::Enforced, "a confined gate outside it", evidence)

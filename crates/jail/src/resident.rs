@@ -185,7 +185,10 @@ impl Resident<'_> {
                     self.has_told_of_limit |= is_told && self.sandbox.passed_limit().is_some();
                 }
                 Event::Stopped(id, signal) => {
-                    let caller = self.connections.iter().find(|it| it.stage == Stage::Running(id));
+                    let caller = self
+                        .connections
+                        .iter()
+                        .find(|it| it.stage == Stage::Running(id));
                     // A caller that has stopped reading must not hold the supervisor up.
                     let caller = caller.filter(|it| files::is_writable(&it.end));
                     let _ = caller.map(|it| it.end.send(&Reply::Stopped(signal)));

@@ -70,7 +70,7 @@ fn supervise(
                 cancel = None;
                 sandbox.kill(id);
             }
-            Event::Fetched(..) => {}
+            Event::Fetched(..) | Event::Stopped(..) => {}
             Event::Over => return Err(io::Error::other("its command was lost")),
         }
     }

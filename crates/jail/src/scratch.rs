@@ -4,8 +4,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use fumehood_plan::{Plan, trust};
 use fumehood_plan::refusal::{Refusal, Step};
+use fumehood_plan::{Plan, trust};
 use fumehood_policy::Control;
 use fumehood_sys::{files, folders};
 use rustix::fs::{CWD, Mode};

@@ -66,15 +66,26 @@ pub fn expose(
 }
 
 /// Makes their paths real, and refuses one that the command could read.
-pub fn check_secret_files(network: &mut Network, view: &View, projects: &Projects<'_>, rules: &Rules, workspace: Option<&Path>) -> Result<(), Refusal> {
+pub fn check_secret_files(
+    network: &mut Network,
+    view: &View,
+    projects: &Projects<'_>,
+    rules: &Rules,
+    workspace: Option<&Path>,
+) -> Result<(), Refusal> {
     for (name, file) in &mut network.secret_files {
         let doing = format!("read {name} from {}", file.display());
-        let resolved = projects.resolve(file).map_err(|error| Refusal::request(format!("cannot {doing}: {error}")))?;
+        let resolved = projects
+            .resolve(file)
+            .map_err(|error| Refusal::request(format!("cannot {doing}: {error}")))?;
         *file = resolved.map_err(|planted| planted.refusal(&doing))?;
         // A plain private copy is made from the project, which is not shown itself.
         let is_in_reach = view.shows(file) || workspace.is_some_and(|it| file.starts_with(it));
         if is_in_reach && rules.hides(file).is_none() {
-            let problem = format!("the command could read {}, which holds the secret {name}", file.display());
+            let problem = format!(
+                "the command could read {}, which holds the secret {name}",
+                file.display()
+            );
             return Err(Refusal::request(problem).fix("keep it outside the project and the grants"));
         }
     }

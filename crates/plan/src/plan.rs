@@ -146,7 +146,10 @@ impl Plan {
 
     /// Whether it has no rule, profile, authority or lock, each of which is for one moment and one process.
     pub fn is_self_contained(&self) -> bool {
-        self.network.intercepted().next().is_none() && self.rules.labels.is_empty() && self.profile.is_none() && !self.view.has_writable_grant()
+        self.network.intercepted().next().is_none()
+            && self.rules.labels.is_empty()
+            && self.profile.is_none()
+            && !self.view.has_writable_grant()
     }
 
     /// Gives the sandbox's programs the authority that its gate has made.
@@ -229,19 +232,25 @@ impl Plan {
         // Without a gate, nobody would see what was tried.
         network.learning |= policy.explain && !network.has_hosts();
         // The sandbox could have no resolver's settings of its own beside such a grant.
-        let has_own_etc = ["hosts", "nsswitch.conf", "resolv.conf"].iter().all(|it| !view.is_granted(&Path::new("/etc").join(it)));
+        let has_own_etc = ["hosts", "nsswitch.conf", "resolv.conf"]
+            .iter()
+            .all(|it| !view.is_granted(&Path::new("/etc").join(it)));
         network.may_widen = storage.is_some() && purpose == Purpose::Lasting && has_own_etc;
         network.allow_the_intercepted();
         let mut of_network = network::expose(&mut view, &projects, &network)?;
         let intercepts = network.intercepted().next().is_some();
         // Java says on standard error that it took these, which a job's client would not expect.
-        let mut for_java = Vec::from_iter((!has_mounts && !is_job).then(|| system::options_for_java(&view)));
+        let mut for_java =
+            Vec::from_iter((!has_mounts && !is_job).then(|| system::options_for_java(&view)));
         if intercepts {
             let (variables, option) = trust::variables(&view, has_mounts);
             of_network.extend(variables);
             for_java.push(option.into());
         }
-        of_network.extend((!for_java.is_empty()).then(|| (environment::JAVA_OPTIONS, for_java.join(OsStr::new(" ")))));
+        of_network.extend(
+            (!for_java.is_empty())
+                .then(|| (environment::JAVA_OPTIONS, for_java.join(OsStr::new(" ")))),
+        );
         let words = program.map(|program| program.resolve(policy, ceilings.disk, &mut view));
         let words = words.transpose()?.unwrap_or_default();
         let named = Path::new(words.first().map_or(OsStr::new(""), |word| word));
@@ -289,7 +298,9 @@ impl Plan {
         network::check_secret_files(&mut network, &view, &projects, &rules, workspace.as_deref())?;
         view.files.extend(for_git);
         let seeds = storage.iter().flat_map(|it| &it.seeds);
-        view.files.extend(Vec::from_iter(seeds.map(|(path, text)| NewFile::new(view.home().join(path), text.clone()))));
+        view.files.extend(Vec::from_iter(
+            seeds.map(|(path, text)| NewFile::new(view.home().join(path), text.clone())),
+        ));
         if policy.has_agent_patterns() {
             found.variables.extend(workspace::git_identity());
         }
@@ -357,7 +368,11 @@ impl Plan {
             words,
             ceilings,
             cgroup_mounts,
-            authorities: if intercepts { trust::of_the_host() } else { Vec::new() },
+            authorities: if intercepts {
+                trust::of_the_host()
+            } else {
+                Vec::new()
+            },
             network,
             profile: policy.seccomp.as_deref().map(Profile::load).transpose()?,
             rules: Arc::new(rules),

@@ -28,7 +28,12 @@ pub const BUNDLE_VARIABLES: &[&str] = &[
 ];
 /// For all the variables together. A bundle of every public authority is a quarter of a mebibyte.
 pub const MAX_BUNDLE_BYTES: u64 = 16 << 20;
-const SYSTEM_BUNDLES: &[&str] = &["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"];
+const SYSTEM_BUNDLES: &[&str] = &[
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
 /// The name of the folder, in a scratch or in /etc.
 pub const FOLDER: &str = "authorities";
 const BUNDLE: &str = "bundle.pem";
@@ -38,17 +43,29 @@ const FOR_JAVA: &str = "bundle.jks";
 pub fn of_the_host() -> Vec<Vec<u8>> {
     let named = BUNDLE_VARIABLES.iter().filter_map(std::env::var_os);
     let named = named.flat_map(|value| Vec::from_iter(std::env::split_paths(&value)));
-    let system = SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|it| it.exists());
+    let system = SYSTEM_BUNDLES
+        .iter()
+        .map(PathBuf::from)
+        .find(|it| it.exists());
     let within = |path: PathBuf| match std::fs::read_dir(&path) {
         Ok(entries) => Vec::from_iter(entries.flatten().map(|it| it.path())),
         Err(_) => vec![path],
     };
     let files = std::collections::BTreeSet::from_iter(named.chain(system).flat_map(within));
     let mut all = Vec::new();
-    for bytes in files.iter().flat_map(|file| read_file(file, MAX_BUNDLE_BYTES)) {
+    for bytes in files
+        .iter()
+        .flat_map(|file| read_file(file, MAX_BUNDLE_BYTES))
+    {
         let text = String::from_utf8_lossy(&bytes);
-        let bodies = text.split("-----BEGIN CERTIFICATE-----").skip(1).filter_map(|it| it.split('-').next());
-        all.extend(bodies.flat_map(|body| STANDARD.decode(String::from_iter(body.split_ascii_whitespace()))));
+        let bodies = text
+            .split("-----BEGIN CERTIFICATE-----")
+            .skip(1)
+            .filter_map(|it| it.split('-').next());
+        all.extend(
+            bodies
+                .flat_map(|body| STANDARD.decode(String::from_iter(body.split_ascii_whitespace()))),
+        );
     }
     all.sort();
     all.dedup();
@@ -56,39 +73,85 @@ pub fn of_the_host() -> Vec<Vec<u8>> {
 }
 
 fn folder(view: &View, has_mounts: bool) -> PathBuf {
-    if has_mounts { Path::new("/etc") } else { &view.scratch }.join(FOLDER)
+    if has_mounts {
+        Path::new("/etc")
+    } else {
+        &view.scratch
+    }
+    .join(FOLDER)
 }
 
 /// Also returns Java's option.
 pub fn variables(view: &View, has_mounts: bool) -> (Vec<(&'static str, OsString)>, String) {
     let folder = folder(view, has_mounts);
     let names = BUNDLE_VARIABLES.iter().filter(|it| **it != "SSL_CERT_DIR");
-    let for_java = format!("-Djavax.net.ssl.trustStore=\"{}\"", folder.join(FOR_JAVA).display());
-    (names.map(|name| (*name, folder.join(BUNDLE).into())).collect(), for_java)
+    let for_java = format!(
+        "-Djavax.net.ssl.trustStore=\"{}\"",
+        folder.join(FOR_JAVA).display()
+    );
+    (
+        names
+            .map(|name| (*name, folder.join(BUNDLE).into()))
+            .collect(),
+        for_java,
+    )
 }
 
-pub fn files<'a>(view: &View, has_mounts: bool, authorities: impl Iterator<Item = &'a Vec<u8>> + Clone) -> [NewFile; 2] {
+pub fn files<'a>(
+    view: &View,
+    has_mounts: bool,
+    authorities: impl Iterator<Item = &'a Vec<u8>> + Clone,
+) -> [NewFile; 2] {
     let (folder, mut pem) = (folder(view, has_mounts), Vec::new());
     for certificate in authorities.clone() {
         let text = STANDARD.encode(certificate);
         let lines = Vec::from_iter(text.as_bytes().chunks(64)).join(&b'\n');
-        pem.extend([b"-----BEGIN CERTIFICATE-----\n", &lines[..], b"\n-----END CERTIFICATE-----\n"].concat());
+        pem.extend(
+            [
+                b"-----BEGIN CERTIFICATE-----\n",
+                &lines[..],
+                b"\n-----END CERTIFICATE-----\n",
+            ]
+            .concat(),
+        );
     }
-    [NewFile::new(folder.join(BUNDLE), pem), NewFile::new(folder.join(FOR_JAVA), key_store(authorities))]
+    [
+        NewFile::new(folder.join(BUNDLE), pem),
+        NewFile::new(folder.join(FOR_JAVA), key_store(authorities)),
+    ]
 }
 
 /// In the JKS format, which every Java reads without a password.
 fn key_store<'a>(authorities: impl Iterator<Item = &'a Vec<u8>> + Clone) -> Vec<u8> {
     const TRUSTED_CERTIFICATE: u32 = 2;
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
-    let mut store = [0xfeed_feed, 2, authorities.clone().count() as u32].map(u32::to_be_bytes).concat();
+    let mut store = [0xfeed_feed, 2, authorities.clone().count() as u32]
+        .map(u32::to_be_bytes)
+        .concat();
     for (number, certificate) in authorities.enumerate() {
-        let (alias, date, length) = (text(&number.to_string()), [0; 8], (certificate.len() as u32).to_be_bytes());
-        store.extend([&TRUSTED_CERTIFICATE.to_be_bytes()[..], &alias, &date, &text("X.509"), &length, certificate].concat());
+        let (alias, date, length) = (
+            text(&number.to_string()),
+            [0; 8],
+            (certificate.len() as u32).to_be_bytes(),
+        );
+        store.extend(
+            [
+                &TRUSTED_CERTIFICATE.to_be_bytes()[..],
+                &alias,
+                &date,
+                &text("X.509"),
+                &length,
+                certificate,
+            ]
+            .concat(),
+        );
     }
     // The format's own digest, with the password that every Java's store has.
     let password = Vec::from_iter("changeit".encode_utf16().flat_map(u16::to_be_bytes));
-    let digest = Sha1::new().chain_update(password).chain_update("Mighty Aphrodite").chain_update(&store);
+    let digest = Sha1::new()
+        .chain_update(password)
+        .chain_update("Mighty Aphrodite")
+        .chain_update(&store);
     store.extend(digest.finalize());
     store
 }

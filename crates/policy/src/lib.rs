@@ -19,7 +19,10 @@ mod units;
 pub use backend::Backend;
 pub use file::{FileError, MAX_POLICY_BYTES, PathResolver};
 pub use limits::{LimitChanges, Limits};
-pub use network::{Endpoint, Secret, UrlRule, normalise_path, Host, HostRule, Name, Network, Objection, Published, Realm};
+pub use network::{
+    Endpoint, Host, HostRule, Name, Network, Objection, Published, Realm, Secret, UrlRule,
+    normalise_path,
+};
 pub use pattern::{Anchor, Matcher, Pattern, Position, Tier};
 pub use policy::{PRESETS, Policy, check_variable_name};
 pub use process::Process;

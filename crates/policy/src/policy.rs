@@ -192,8 +192,16 @@ impl Policy {
         }
         self.process.check()?;
         self.network.check()?;
-        if let Some(secret) = self.network.secrets.iter().find(|it| self.env.contains_key(&it.name)) {
-            return Err(ValueError(format!("{} is both a secret and a variable of the command: drop its --env", secret.name)));
+        if let Some(secret) = self
+            .network
+            .secrets
+            .iter()
+            .find(|it| self.env.contains_key(&it.name))
+        {
+            return Err(ValueError(format!(
+                "{} is both a secret and a variable of the command: drop its --env",
+                secret.name
+            )));
         }
         self.env
             .keys()

@@ -28,7 +28,11 @@ fn load_file(path: &Path) -> Result<Policy, String> {
     let folder = file.parent().unwrap_or(&file);
     let policy = Policy::from_toml(&text, &|written| resolve_path(folder, Path::new(written)))
         .map_err(|error| format!("{}:{error}", path.display()))?;
-    if !policy.network.secrets.is_empty() && file.canonicalize().is_ok_and(|real| Projects::of(&policy).hold(&real)) {
+    if !policy.network.secrets.is_empty()
+        && file
+            .canonicalize()
+            .is_ok_and(|real| Projects::of(&policy).hold(&real))
+    {
         return Err(format!(
             "{} is in a project, so it cannot choose where a secret goes: give --secret on the command line, or keep the policy in ~/.config/fumehood",
             path.display()

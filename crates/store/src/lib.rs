@@ -16,6 +16,7 @@ mod tree;
 pub use copy::Progress;
 pub use create::Layout;
 pub use error::{Doing, Error, Result};
+pub use record::Agent;
 pub use record::Record;
 pub use sandbox::{Busy, Stored};
 pub use store::Store;

@@ -1,5 +1,6 @@
 //! All that a sandbox is started from, the first time and every later one.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -29,27 +30,53 @@ pub struct Record {
     pub layers: Option<Vec<String>>,
     /// What a plain copy of the project took, which the disk limit leaves out.
     pub allowance: u64,
+    /// If `fumehood agent` made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Agent>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Agent {
+    /// Its profile's.
+    pub name: String,
+    /// Where `PATH` led to its program, which is shown even if it belongs to no toolchain.
+    pub program: PathBuf,
+    /// The grants that its profile added.
+    pub instructions: Vec<PathBuf>,
+    /// Files for its home, by their paths from there.
+    pub seeds: BTreeMap<PathBuf, String>,
+}
+
+/// Returns the policy as a file, and each granted path with where it leads.
+fn settle(policy: &Policy) -> Result<(String, Vec<(PathBuf, PathBuf)>)> {
+    let mut policy = policy.clone();
+    let mut grants = Vec::new();
+    for path in (policy.read.iter_mut().chain(&mut policy.write)).chain(&mut policy.workspace) {
+        *path = std::path::absolute(&*path).doing("find the current folder")?;
+        grants.push((path.clone(), real(path)?));
+    }
+    for file in policy.network.secret_files.values_mut() {
+        *file = std::path::absolute(&*file).doing("find the current folder")?;
+    }
+    if policy.scan != ScanMode::Off {
+        let problem = "the scanner reads the host's files, which a stored sandbox does not run";
+        return Err(Error::refused(
+            problem,
+            "drop the scan, or run `fumehood scan` first",
+        ));
+    }
+    let text = (policy.to_toml().map_err(std::io::Error::other)).doing("write the policy")?;
+    Ok((text, grants))
+}
+
+fn real(path: &Path) -> Result<PathBuf> {
+    path.canonicalize()
+        .doing(format_args!("reach {}", path.display()))
 }
 
 impl Record {
     pub fn new(policy: &Policy, is_under_review: bool) -> Result<Self> {
-        let real = |path: &Path| {
-            path.canonicalize()
-                .doing(format_args!("reach {}", path.display()))
-        };
-        let mut policy = policy.clone();
-        let mut grants = Vec::new();
-        for path in (policy.read.iter_mut().chain(&mut policy.write)).chain(&mut policy.workspace) {
-            *path = std::path::absolute(&*path).doing("find the current folder")?;
-            grants.push((path.clone(), real(path)?));
-        }
-        if policy.scan != ScanMode::Off {
-            let problem = "the scanner reads the host's files, which a stored sandbox does not run";
-            return Err(Error::refused(
-                problem,
-                "drop the scan, or run `fumehood scan` first",
-            ));
-        }
+        let (text, grants) = settle(policy)?;
         let project = policy.workspace.as_deref().map(real).transpose()?;
         if is_under_review && project.is_none() {
             return Err(Error::refused(
@@ -60,7 +87,7 @@ impl Record {
         let now = SystemTime::now();
         Ok(Self {
             created: now,
-            policy: (policy.to_toml().map_err(std::io::Error::other)).doing("write the policy")?,
+            policy: text,
             policy_file: policy.file.clone(),
             explain: policy.explain,
             backend: policy.backend,
@@ -71,7 +98,21 @@ impl Record {
             copied: is_under_review.then_some(now),
             layers: None,
             allowance: 0,
+            agent: None,
         })
+    }
+
+    /// A grant that stays keeps the path that it first led to, so a later check still notices a change.
+    pub fn set_policy(&mut self, policy: &Policy) -> Result<()> {
+        let (text, mut grants) = settle(policy)?;
+        for (named, real) in &mut grants {
+            let earlier = self.grants.iter().find(|(it, _)| it == named);
+            earlier
+                .into_iter()
+                .for_each(|(_, first)| real.clone_from(first));
+        }
+        (self.policy, self.grants) = (text, grants);
+        Ok(())
     }
 
     pub fn policy(&self) -> Result<Policy> {

@@ -169,6 +169,8 @@ impl Busy {
         };
         prepare().doing("prepare the sandbox's files")?;
         Ok(Storage {
+            name: self.stored.name.clone(),
+            seeds: (record.agent.as_ref().map(|it| it.seeds.clone())).unwrap_or_default(),
             store: self.stored.store.root.clone(),
             counted: vec![top.clone(), self.stored.logs()],
             top,

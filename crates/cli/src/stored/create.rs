@@ -62,7 +62,7 @@ pub fn create(mut args: Args) -> ExitCode {
                     "a fork has its first sandbox's policy\n  fix: leave out the other options";
                 return Err(Error::Refused(problem.into()));
             }
-            None => stored::create(&args.name, &policy, args.review, progress, warnings)?,
+            None => stored::create(&args.name, &policy, args.review, None, progress, warnings)?,
         };
         Ok(ExitCode::SUCCESS)
     })

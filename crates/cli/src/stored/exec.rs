@@ -2,18 +2,14 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use fumehood_jail::exec::Exec;
-use fumehood_jail::streams::{Streams, Terminal};
 use fumehood_policy::{Limit, LimitChanges, Limits, Policy, Receipt, Size, Time, printable};
-use fumehood_runtime::handle::Running;
-use fumehood_runtime::stored::{self, Connection, Error, Stored};
-use fumehood_sys::{files, signal};
-use rustix::process::Signal;
+use fumehood_runtime::stored::{self, Error, Stored};
 
+use super::attend::{attend, exec_of};
 use super::say;
 use crate::options::SHELL;
 use crate::record::Record;
@@ -70,7 +66,6 @@ impl Args {
             output: self.output,
             ..LimitChanges::default()
         });
-        let ceilings = fumehood_plan::Ceilings::of(policy);
         let shell = self
             .line
             .iter()
@@ -79,19 +74,10 @@ impl Args {
             Some((name, value)) => (name.into(), Some(value.into())),
             None => (setting.into(), std::env::var_os(setting)),
         };
-        // The sandbox may have been started from another terminal, or from none.
-        let of_terminal = ["TERM", "COLORTERM"]
-            .into_iter()
-            .filter(|name| !policy.env.contains_key(*name));
-        let of_terminal = of_terminal.map(|name| (name.into(), std::env::var_os(name)));
-        Exec {
-            words: shell.chain(self.words.iter().cloned()).collect(),
-            directory: self.cwd.clone(),
-            variables: of_terminal.chain(self.env.iter().map(variable)).collect(),
-            timeout: ceilings.timeout,
-            own_output_limit: Some(ceilings.output.unwrap_or(u64::MAX)),
-            ..Exec::default()
-        }
+        let mut exec = exec_of(shell.chain(self.words.iter().cloned()).collect(), policy);
+        exec.directory.clone_from(&self.cwd);
+        exec.variables.extend(self.env.iter().map(variable));
+        exec
     }
 
     fn reserve_receipt(&self) -> Result<Option<Record>, String> {
@@ -146,34 +132,4 @@ pub fn exec(args: &Args) -> ExitCode {
             .map_or(receipt.outcome.exit_code(), |_| REFUSED)
             .into())
     })
-}
-
-/// Passes signals and keys on until the command has ended.
-fn attend(connection: &Connection, exec: Exec) -> io::Result<Receipt> {
-    let signals = fumehood_jail::signals::take()?;
-    let attached =
-        Terminal::is_wanted().then(|| connection.open_terminal().and_then(Terminal::attach));
-    let (terminal, screen) = attached.transpose()?.unzip();
-    connection.spawn(
-        exec,
-        Streams {
-            screen,
-            ..Streams::of_this_process()?
-        },
-    )?;
-    while files::wait_readable([Some(connection.as_fd()), Some(signals.as_fd())], None)?
-        == [false, true]
-    {
-        match signals.next() {
-            Some(Signal::WINCH) => terminal.iter().for_each(Terminal::resize),
-            Some(Signal::CONT) => terminal.iter().for_each(Terminal::reclaim),
-            Some(Signal::TSTP) => {
-                terminal.iter().for_each(Terminal::release);
-                signal::suspend();
-            }
-            Some(other) => connection.signal(other.as_raw()),
-            None => {}
-        }
-    }
-    connection.wait()
 }

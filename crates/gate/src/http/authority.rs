@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use fumehood_policy::{Host, Name};
 use rcgen::{
-    BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, NameConstraints,
+    BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    NameConstraints,
 };
 use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::CertifiedKey;
@@ -28,7 +29,9 @@ fn spellings(host: &Host) -> Vec<Host> {
 }
 
 fn constraints(hosts: &BTreeSet<&Host>) -> NameConstraints {
-    let range = |address: IpAddr, bits| GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(address, bits));
+    let range = |address: IpAddr, bits| {
+        GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(address, bits))
+    };
     let all = Vec::from_iter(hosts.iter().flat_map(|host| spellings(host)));
     let subtree = |host: &Host| match host {
         Host::Name(name) => GeneralSubtree::DnsName(name.as_str().into()),
@@ -37,7 +40,8 @@ fn constraints(hosts: &BTreeSet<&Host>) -> NameConstraints {
     // A kind of name that is not mentioned would not be limited at all.
     let no_name = GeneralSubtree::DnsName("invalid".into());
     let has_address = all.iter().any(|host| matches!(host, Host::Address(_)));
-    let every_address = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()].map(|it| range(it, 0));
+    let every_address =
+        [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()].map(|it| range(it, 0));
     NameConstraints {
         permitted_subtrees: all.iter().map(subtree).chain([no_name]).collect(),
         excluded_subtrees: every_address.into_iter().filter(|_| !has_address).collect(),
@@ -59,7 +63,8 @@ pub fn issue(hosts: &BTreeSet<&Host>) -> Result<Issued, Box<dyn std::error::Erro
     let certificate = own.self_signed(&key)?.der().to_vec();
     let (issuer, mut by_host) = (Issuer::new(own, key), BTreeMap::new());
     for &host in hosts {
-        let mut leaf = CertificateParams::new(Vec::from_iter(spellings(host).iter().map(Host::to_string)))?;
+        let mut leaf =
+            CertificateParams::new(Vec::from_iter(spellings(host).iter().map(Host::to_string)))?;
         leaf.distinguished_name = named("fumehood gate");
         leaf.is_ca = IsCa::ExplicitNoCa;
         leaf.use_authority_key_identifier_extension = true;
@@ -67,8 +72,13 @@ pub fn issue(hosts: &BTreeSet<&Host>) -> Result<Issued, Box<dyn std::error::Erro
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let key = KeyPair::generate()?;
         let chain = vec![leaf.signed_by(&key, &issuer)?.der().clone()];
-        let signer = rustls::crypto::ring::sign::any_ecdsa_type(&PrivateKeyDer::Pkcs8(key.serialize_der().into()))?;
+        let signer = rustls::crypto::ring::sign::any_ecdsa_type(&PrivateKeyDer::Pkcs8(
+            key.serialize_der().into(),
+        ))?;
         by_host.insert(host.clone(), Arc::new(CertifiedKey::new(chain, signer)));
     }
-    Ok(Issued { certificate, by_host })
+    Ok(Issued {
+        certificate,
+        by_host,
+    })
 }

@@ -10,10 +10,23 @@ use hyper::header::{COOKIE, HeaderMap, HeaderValue};
 
 /// No other header, and nothing else of a request, is ever given a secret.
 const HEADERS: [&str; 8] = [
-    "authorization", "x-api-key", "api-key", "x-goog-api-key", "private-token", "job-token", "x-auth-token", "x-access-token",
+    "authorization",
+    "x-api-key",
+    "api-key",
+    "x-goog-api-key",
+    "private-token",
+    "job-token",
+    "x-auth-token",
+    "x-access-token",
 ];
 /// Servers take a credential from these parts of a query too.
-const PARAMETERS: [&str; 5] = ["access_token", "api_key", "apikey", "private_token", "job_token"];
+const PARAMETERS: [&str; 5] = [
+    "access_token",
+    "api_key",
+    "apikey",
+    "private_token",
+    "job_token",
+];
 const VALUE_BYTES: std::ops::RangeInclusive<usize> = 4..=8192;
 /// One less than GitHub's shortest token.
 const MAX_USER_BYTES: usize = 39;
@@ -29,21 +42,38 @@ impl Credential {
     pub fn read(secret: &Secret, files: &BTreeMap<String, PathBuf>) -> Result<Self, String> {
         let name = &secret.name;
         let value = match files.get(name) {
-            Some(file) => read_file(file).map_err(|error| format!("cannot read {name} from {}: {error}", file.display()))?,
-            None => std::env::var(name).map_err(|_| format!("the secret {name} is not set, and its value is never stored"))?,
+            Some(file) => read_file(file)
+                .map_err(|error| format!("cannot read {name} from {}: {error}", file.display()))?,
+            None => std::env::var(name).map_err(|_| {
+                format!("the secret {name} is not set, and its value is never stored")
+            })?,
         };
         let value = value.trim_start_matches('\u{feff}').trim();
-        if !VALUE_BYTES.contains(&value.len()) || !value.bytes().all(|it| it.is_ascii_graphic() || it == b' ') {
-            return Err(format!("the secret {name} must be one line of 4 to 8,192 plain characters"));
+        if !VALUE_BYTES.contains(&value.len())
+            || !value.bytes().all(|it| it.is_ascii_graphic() || it == b' ')
+        {
+            return Err(format!(
+                "the secret {name} must be one line of 4 to 8,192 plain characters"
+            ));
         }
-        Ok(Self { endpoint: secret.endpoint.clone(), stand_in: secret.stand_in(), value: value.into() })
+        Ok(Self {
+            endpoint: secret.endpoint.clone(),
+            stand_in: secret.stand_in(),
+            value: value.into(),
+        })
     }
 }
 
 /// The plan has made it a real path, so a link on the way is one that was put there since.
 fn read_file(path: &std::path::Path) -> std::io::Result<String> {
     use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-    let file = rustix::fs::openat2(CWD, path, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    let file = rustix::fs::openat2(
+        CWD,
+        path,
+        OFlags::RDONLY | OFlags::NONBLOCK,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )?;
     std::io::read_to_string(std::io::Read::take(std::fs::File::from(file), 1 << 16))
 }
 
@@ -53,26 +83,49 @@ pub fn put_in(headers: &mut HeaderMap, own: &[&Credential]) -> Result<(), &'stat
     headers.remove(COOKIE);
     for (name, value) in headers.iter_mut().filter(|(_, value)| !value.is_empty()) {
         if let Some(&name) = HEADERS.iter().find(|it| *it == name) {
-            let real = value.to_str().ok().and_then(|text| own.iter().find_map(|it| swap(text, it)));
-            *value = real.and_then(|it| HeaderValue::try_from(it).ok()).ok_or(name)?;
+            let real = value
+                .to_str()
+                .ok()
+                .and_then(|text| own.iter().find_map(|it| swap(text, it)));
+            *value = real
+                .and_then(|it| HeaderValue::try_from(it).ok())
+                .ok_or(name)?;
             value.set_sensitive(true);
         }
     }
     Ok(())
 }
 
-fn swap(text: &str, Credential { stand_in, value, .. }: &Credential) -> Option<String> {
+fn swap(
+    text: &str,
+    Credential {
+        stand_in, value, ..
+    }: &Credential,
+) -> Option<String> {
     let Some((scheme, rest)) = text.split_once(' ') else {
         return (text == stand_in).then(|| value.clone());
     };
-    if rest.trim() == stand_in && scheme.bytes().all(|it| it.is_ascii_alphabetic() || it == b'-') {
+    if rest.trim() == stand_in
+        && scheme
+            .bytes()
+            .all(|it| it.is_ascii_alphabetic() || it == b'-')
+    {
         return Some(format!("{scheme} {value}"));
     }
-    let pair = STANDARD.decode(rest.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let pair = STANDARD
+        .decode(rest.trim())
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     // The other half must have no room for a second credential.
     let pair = match str::from_utf8(&pair).ok()?.split_once(':')? {
-        (user, password) if password == stand_in && (user.len() <= MAX_USER_BYTES || user.contains('@')) => format!("{user}:{value}"),
-        (user, password @ ("" | "x" | "x-oauth-basic")) if user == stand_in => format!("{value}:{password}"),
+        (user, password)
+            if password == stand_in && (user.len() <= MAX_USER_BYTES || user.contains('@')) =>
+        {
+            format!("{user}:{value}")
+        }
+        (user, password @ ("" | "x" | "x-oauth-basic")) if user == stand_in => {
+            format!("{value}:{password}")
+        }
         _ => return None,
     };
     Some(format!("{scheme} {}", STANDARD.encode(pair)))
@@ -80,11 +133,18 @@ fn swap(text: &str, Credential { stand_in, value, .. }: &Credential) -> Option<S
 
 /// The name of a parameter that holds some other credential. A stand-in there goes as it is.
 pub fn find_in_query(query: &str, own: &[&Credential]) -> Option<String> {
-    let is_googles = own.iter().any(|it| it.endpoint.host.to_string().ends_with(".googleapis.com"));
-    let pairs = query.split(['&', ';']).filter_map(|pair| pair.split_once('='));
-    let mut foreign = pairs.filter(|(_, value)| !value.is_empty() && own.iter().all(|it| it.stand_in != *value));
+    let is_googles = own
+        .iter()
+        .any(|it| it.endpoint.host.to_string().ends_with(".googleapis.com"));
+    let pairs = query
+        .split(['&', ';'])
+        .filter_map(|pair| pair.split_once('='));
+    let mut foreign =
+        pairs.filter(|(_, value)| !value.is_empty() && own.iter().all(|it| it.stand_in != *value));
     foreign.find_map(|(name, _)| {
-        let name = percent_encoding::percent_decode_str(name).decode_utf8_lossy().to_lowercase();
+        let name = percent_encoding::percent_decode_str(name)
+            .decode_utf8_lossy()
+            .to_lowercase();
         (PARAMETERS.contains(&name.as_str()) || (is_googles && name == "key")).then_some(name)
     })
 }

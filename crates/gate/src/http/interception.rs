@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use fumehood_policy::{Endpoint, Host, Network, UrlRule};
-use rustls::crypto::ring::default_provider;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::Acceptor;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -39,7 +39,18 @@ pub struct Interception {
     client: OnceCell<Option<ClientConfig>>,
 }
 
-pub(super) type Ends<T> = (server::TlsStream<TcpStream>, client::TlsStream<BufReader<T>>);
+pub(super) type Ends<T> = (
+    server::TlsStream<TcpStream>,
+    client::TlsStream<BufReader<T>>,
+);
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
 
 impl Interception {
     /// `None` if the policy asks for none. It reads the secrets, and the error is for the user.
@@ -48,14 +59,24 @@ impl Interception {
         if hosts.is_empty() {
             return Ok(None);
         }
-        let credentials = network.secrets.iter().map(|it| Credential::read(it, &network.secret_files));
+        let credentials = network
+            .secrets
+            .iter()
+            .map(|it| Credential::read(it, &network.secret_files));
         let credentials: Vec<_> = credentials.collect::<Result<_, _>>()?;
-        let needles = Needles::new(credentials.iter().map(|it| (it.value.as_str(), it.stand_in.as_str())));
-        let issued = authority::issue(&hosts).map_err(|error| format!("cannot make a certificate: {error}"))?;
+        let needles = Needles::new(
+            credentials
+                .iter()
+                .map(|it| (it.value.as_str(), it.stand_in.as_str())),
+        );
+        let issued = authority::issue(&hosts)
+            .map_err(|error| format!("cannot make a certificate: {error}"))?;
         Ok(Some(Self {
             authority: issued.certificate,
             certificates: issued.by_host,
-            needles: needles.map_err(|_| "the secrets are too many to search for")?.into(),
+            needles: needles
+                .map_err(|_| "the secrets are too many to search for")?
+                .into(),
             credentials,
             urls: network.urls.clone(),
             slots: Semaphore::new(MAX_AT_ONCE),
@@ -67,9 +88,18 @@ impl Interception {
     /// `None` if its requests are not read.
     pub(super) fn terms<'a>(&'a self, endpoint: &'a Endpoint) -> Option<Terms<'a>> {
         let urls = Vec::from_iter(self.urls.iter().filter(|it| it.endpoint == *endpoint));
-        let credentials = Vec::from_iter(self.credentials.iter().filter(|it| it.endpoint == *endpoint));
+        let credentials = Vec::from_iter(
+            self.credentials
+                .iter()
+                .filter(|it| it.endpoint == *endpoint),
+        );
         let is_tls = urls.iter().all(|it| it.is_tls);
-        (!urls.is_empty() || !credentials.is_empty()).then_some(Terms { endpoint, is_tls, urls, credentials })
+        (!urls.is_empty() || !credentials.is_empty()).then_some(Terms {
+            endpoint,
+            is_tls,
+            urls,
+            credentials,
+        })
     }
 
     pub(crate) fn reads(&self, endpoint: &Endpoint) -> bool {
@@ -79,28 +109,55 @@ impl Interception {
     fn client_config(&self) -> Option<ClientConfig> {
         let make = || {
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(self.trusted.iter().map(|it| CertificateDer::from(&it[..])));
-            let builder = ClientConfig::builder_with_provider(default_provider().into());
-            Some(builder.with_safe_default_protocol_versions().ok()?.with_root_certificates(roots).with_no_client_auth())
+            roots.add_parsable_certificates(
+                self.trusted.iter().map(|it| CertificateDer::from(&it[..])),
+            );
+            let builder = ClientConfig::builder_with_provider(provider());
+            Some(
+                builder
+                    .with_safe_default_protocol_versions()
+                    .ok()?
+                    .with_root_certificates(roots)
+                    .with_no_client_auth(),
+            )
         };
         self.client.get_or_init(make).clone()
     }
 
     /// Verifies the server before it answers the command, and agrees the same version of HTTP with both.
     /// The error is `Some` if the server is at fault.
-    pub(super) async fn shake_hands<T: AsyncRead + AsyncWrite + Unpin>(&self, host: &Host, inner: TcpStream, outer: T) -> Result<Ends<T>, Option<io::Error>> {
-        let started = LazyConfigAcceptor::new(Acceptor::default(), inner).await.map_err(|_| None)?;
+    pub(super) async fn shake_hands<T: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        host: &Host,
+        inner: TcpStream,
+        outer: T,
+    ) -> Result<Ends<T>, Option<io::Error>> {
+        let started = LazyConfigAcceptor::new(Acceptor::default(), inner)
+            .await
+            .map_err(|_| None)?;
         let mut config = self.client_config().ok_or(None)?;
         let offered = started.client_hello().alpn().into_iter().flatten();
-        config.alpn_protocols = offered.filter(|it| matches!(*it, b"h2" | b"http/1.1")).map(Vec::from).collect();
+        config.alpn_protocols = offered
+            .filter(|it| matches!(*it, b"h2" | b"http/1.1"))
+            .map(Vec::from)
+            .collect();
         let name = ServerName::try_from(host.to_string()).map_err(|_| None)?;
-        let outer = TlsConnector::from(Arc::new(config)).connect(name, BufReader::with_capacity(READ_BYTES, outer)).await?;
+        let outer = TlsConnector::from(Arc::new(config))
+            .connect(name, BufReader::with_capacity(READ_BYTES, outer))
+            .await?;
 
         let certificate = SingleCertAndKey::from(self.certificates.get(host).ok_or(None)?.clone());
-        let builder = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
-        let mut config = builder.map_err(|_| None)?.with_no_client_auth().with_cert_resolver(Arc::new(certificate));
+        let builder =
+            ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let mut config = builder
+            .map_err(|_| None)?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(certificate));
         config.alpn_protocols = Vec::from_iter(outer.get_ref().1.alpn_protocol().map(Vec::from));
         config.send_tls13_tickets = 0;
-        Ok((started.into_stream(config.into()).await.map_err(|_| None)?, outer))
+        Ok((
+            started.into_stream(config.into()).await.map_err(|_| None)?,
+            outer,
+        ))
     }
 }

@@ -24,8 +24,14 @@ impl Decoder {
     /// `None` ends it.
     fn step(&mut self, input: Option<&[u8]>) -> io::Result<Bytes> {
         let output = match (self, input) {
-            (Self::Gzip(it), Some(input)) => it.write_all(input).and_then(|()| it.flush()).map(|()| it.get_mut()),
-            (Self::Zlib(it), Some(input)) => it.write_all(input).and_then(|()| it.flush()).map(|()| it.get_mut()),
+            (Self::Gzip(it), Some(input)) => it
+                .write_all(input)
+                .and_then(|()| it.flush())
+                .map(|()| it.get_mut()),
+            (Self::Zlib(it), Some(input)) => it
+                .write_all(input)
+                .and_then(|()| it.flush())
+                .map(|()| it.get_mut()),
             (Self::Gzip(it), None) => it.try_finish().map(|()| it.get_mut()),
             (Self::Zlib(it), None) => it.try_finish().map(|()| it.get_mut()),
         };
@@ -52,14 +58,22 @@ pub enum Reply {
 pub fn own(status: StatusCode, text: String) -> Response<Reply> {
     let mut response = Response::new(Reply::Own(Some(text.into())));
     *response.status_mut() = status;
-    (response.headers_mut()).insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    (response.headers_mut()).insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("text/plain; charset=utf-8"),
+    );
     response
 }
 
 fn scrub_headers(headers: &HeaderMap, needles: &Needles) -> HeaderMap {
-    let kept = headers.iter().filter(|(name, _)| !needles.is_in_any_case_in(name.as_str()));
-    let scrubbed = |value: &HeaderValue| HeaderValue::from_maybe_shared(needles.scrub(Bytes::copy_from_slice(value.as_bytes()))).ok();
-    kept.filter_map(|(name, value)| Some((name.clone(), scrubbed(value)?))).collect()
+    let kept = headers
+        .iter()
+        .filter(|(name, _)| !needles.is_in_any_case_in(name.as_str()));
+    let scrubbed = |value: &HeaderValue| {
+        HeaderValue::from_maybe_shared(needles.scrub(Bytes::copy_from_slice(value.as_bytes()))).ok()
+    };
+    kept.filter_map(|(name, value)| Some((name.clone(), scrubbed(value)?)))
+        .collect()
 }
 
 /// `None` if it is in an encoding that cannot be looked into.
@@ -67,13 +81,22 @@ pub fn scrubbed(response: Response<Incoming>, needles: Rc<Needles>) -> Option<Re
     let (parts, source) = response.into_parts();
     let mut headers = scrub_headers(&parts.headers, &needles);
     let codings = |name| {
-        let values = parts.headers.get_all(name).iter().map(|it| it.as_bytes().to_ascii_lowercase());
+        let values = parts
+            .headers
+            .get_all(name)
+            .iter()
+            .map(|it| it.as_bytes().to_ascii_lowercase());
         Vec::from_iter(values.filter(|it| !matches!(&it[..], b"" | b"identity"))).join(&b',')
     };
-    let decoder = match (&codings(header::CONTENT_ENCODING)[..], &codings(header::TRANSFER_ENCODING)[..]) {
+    let decoder = match (
+        &codings(header::CONTENT_ENCODING)[..],
+        &codings(header::TRANSFER_ENCODING)[..],
+    ) {
         _ if source.is_end_stream() => None,
         (b"", b"" | b"chunked") => None,
-        (b"gzip" | b"x-gzip", b"" | b"chunked") => Some(Decoder::Gzip(MultiGzDecoder::new(Vec::new()))),
+        (b"gzip" | b"x-gzip", b"" | b"chunked") => {
+            Some(Decoder::Gzip(MultiGzDecoder::new(Vec::new())))
+        }
         (b"deflate", b"" | b"chunked") => Some(Decoder::Zlib(ZlibDecoder::new(Vec::new()))),
         _ => return None,
     };
@@ -91,7 +114,11 @@ pub fn scrubbed(response: Response<Incoming>, needles: Rc<Needles>) -> Option<Re
     };
     // A new one, since the old holds the server's own words for its status.
     let mut response = Response::new(Reply::Scrubbed(body.into()));
-    (*response.status_mut(), *response.version_mut(), *response.headers_mut()) = (parts.status, parts.version, headers);
+    (
+        *response.status_mut(),
+        *response.version_mut(),
+        *response.headers_mut(),
+    ) = (parts.status, parts.version, headers);
     Some(response)
 }
 
@@ -99,18 +126,29 @@ impl Scrubbed {
     /// The next bytes to pass on, which may be none. After an error, what is held back is never sent.
     fn step(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
         if let Some(decoder) = self.decoder.as_mut().filter(|_| !self.undecoded.is_empty()) {
-            let input = self.undecoded.split_to(self.undecoded.len().min(COMPRESSED_STEP));
-            return Poll::Ready(Ok(Some(self.scrubber.push(&self.needles, decoder.step(Some(&input))?))));
+            let input = self
+                .undecoded
+                .split_to(self.undecoded.len().min(COMPRESSED_STEP));
+            return Poll::Ready(Ok(Some(
+                self.scrubber
+                    .push(&self.needles, decoder.step(Some(&input))?),
+            )));
         }
         let Some(source) = &mut self.source else {
             return Poll::Ready(Ok(None));
         };
-        let frame = ready!(Pin::new(source).poll_frame(context)).transpose().map_err(io::Error::other)?;
+        let frame = ready!(Pin::new(source).poll_frame(context))
+            .transpose()
+            .map_err(io::Error::other)?;
         Poll::Ready(Ok(Some(match frame.map(Frame::into_data) {
-            Some(Ok(data)) if self.decoder.is_some() => std::mem::replace(&mut self.undecoded, data),
+            Some(Ok(data)) if self.decoder.is_some() => {
+                std::mem::replace(&mut self.undecoded, data)
+            }
             Some(Ok(data)) => self.scrubber.push(&self.needles, data),
             Some(Err(frame)) => {
-                self.trailers = frame.trailers_ref().map(|it| scrub_headers(it, &self.needles));
+                self.trailers = frame
+                    .trailers_ref()
+                    .map(|it| scrub_headers(it, &self.needles));
                 Bytes::new()
             }
             None => {
@@ -127,7 +165,10 @@ impl Body for Reply {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         match self.get_mut() {
             Self::Own(text) => Poll::Ready(text.take().map(|it| Ok(Frame::data(it)))),
             Self::Whole(body) => Pin::new(body).poll_frame(context).map_err(io::Error::other),
@@ -135,7 +176,9 @@ impl Body for Reply {
                 match ready!(body.step(context)) {
                     Ok(Some(bytes)) if bytes.is_empty() => {}
                     Ok(Some(bytes)) => return Poll::Ready(Some(Ok(Frame::data(bytes)))),
-                    Ok(None) => return Poll::Ready(body.trailers.take().map(|it| Ok(Frame::trailers(it)))),
+                    Ok(None) => {
+                        return Poll::Ready(body.trailers.take().map(|it| Ok(Frame::trailers(it))));
+                    }
                     Err(error) => {
                         (body.source, body.decoder, body.trailers) = (None, None, None);
                         return Poll::Ready(Some(Err(error)));
@@ -149,7 +192,9 @@ impl Body for Reply {
         match self {
             Self::Own(text) => text.is_none(),
             Self::Whole(body) => body.is_end_stream(),
-            Self::Scrubbed(body) => body.source.is_none() && body.trailers.is_none() && body.scrubber.is_empty(),
+            Self::Scrubbed(body) => {
+                body.source.is_none() && body.trailers.is_none() && body.scrubber.is_empty()
+            }
         }
     }
 

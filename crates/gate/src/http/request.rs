@@ -8,7 +8,13 @@ use hyper::{Method, Request, Uri};
 use super::credentials::{self, Credential};
 
 /// With these a server would take the request for another than the one that was judged.
-const OVERRIDES: [&str; 5] = ["x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"];
+const OVERRIDES: [&str; 5] = [
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+    "x-original-url",
+    "x-rewrite-url",
+];
 const MAX_SHOWN: usize = 200;
 
 /// What holds on one connection.
@@ -20,14 +26,24 @@ pub struct Terms<'a> {
 }
 
 pub fn is_for_a_websocket<B>(request: &Request<B>) -> bool {
-    (request.headers().get(header::UPGRADE)).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    (request.headers().get(header::UPGRADE))
+        .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
 impl Terms<'_> {
     /// Without its query, which may hold a credential.
     fn target(&self, request: &Request<Incoming>) -> String {
-        let (scheme, port) = if self.is_tls { ("https", 443) } else { ("http", 80) };
-        let whole = format!("{} {scheme}://{}{}", request.method(), self.endpoint.text(port), request.uri().path());
+        let (scheme, port) = if self.is_tls {
+            ("https", 443)
+        } else {
+            ("http", 80)
+        };
+        let whole = format!(
+            "{} {scheme}://{}{}",
+            request.method(),
+            self.endpoint.text(port),
+            request.uri().path()
+        );
         whole.chars().take(MAX_SHOWN).collect()
     }
 
@@ -35,7 +51,10 @@ impl Terms<'_> {
         let target = self.target(request);
         let deny = |rule: &str, fix: &str| Denial::new("request", &target, rule, fix);
         if request.method() == Method::CONNECT || !self.names_the_host_dialled(request) {
-            return Err(deny("it names another host than the one that was dialled", "connect to the host that the request is for"));
+            return Err(deny(
+                "it names another host than the one that was dialled",
+                "connect to the host that the request is for",
+            ));
         }
         if !self.urls.is_empty() {
             self.narrow(request).map_err(|(rule, is_mendable)| {
@@ -50,41 +69,83 @@ impl Terms<'_> {
         if self.credentials.is_empty() {
             return Ok(());
         }
-        let foreign = credentials::find_in_query(request.uri().query().unwrap_or_default(), &self.credentials);
+        let foreign = credentials::find_in_query(
+            request.uri().query().unwrap_or_default(),
+            &self.credentials,
+        );
         let headers = request.headers_mut();
-        if let Some(place) = foreign.or_else(|| credentials::put_in(headers, &self.credentials).err().map(Into::into)) {
-            let rule = format!("its {place} holds another credential than the host's secret, which could lead to a stranger's account");
-            return Err(deny(&rule, "have the program use the secret's variable as it is"));
+        if let Some(place) = foreign.or_else(|| {
+            credentials::put_in(headers, &self.credentials)
+                .err()
+                .map(Into::into)
+        }) {
+            let rule = format!(
+                "its {place} holds another credential than the host's secret, which could lead to a stranger's account"
+            );
+            return Err(deny(
+                &rule,
+                "have the program use the secret's variable as it is",
+            ));
         }
         // The reply is to be searched.
-        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        headers.insert(
+            header::ACCEPT_ENCODING,
+            HeaderValue::from_static("identity"),
+        );
         headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         Ok(())
     }
 
     fn names_the_host_dialled(&self, request: &Request<Incoming>) -> bool {
-        let in_headers = request.headers().get_all(header::HOST).iter().map(|it| it.to_str().unwrap_or_default());
-        let mut named = in_headers.chain(request.uri().authority().map(|it| it.as_str())).peekable();
-        let is_plain = |text: &str| text.bytes().all(|it| it.is_ascii_alphanumeric() || b".-_:[]".contains(&it));
-        let is_own = |text| is_plain(text) && Endpoint::parse(text, self.endpoint.port).is_ok_and(|it| it == *self.endpoint);
+        let in_headers = request
+            .headers()
+            .get_all(header::HOST)
+            .iter()
+            .map(|it| it.to_str().unwrap_or_default());
+        let mut named = in_headers
+            .chain(request.uri().authority().map(|it| it.as_str()))
+            .peekable();
+        let is_plain = |text: &str| {
+            text.bytes()
+                .all(|it| it.is_ascii_alphanumeric() || b".-_:[]".contains(&it))
+        };
+        let is_own = |text| {
+            is_plain(text)
+                && Endpoint::parse(text, self.endpoint.port).is_ok_and(|it| it == *self.endpoint)
+        };
         named.peek().is_some() && named.all(is_own)
     }
 
     /// The error is the rule, and whether one more URL rule would allow it.
     fn narrow(&self, request: &mut Request<Incoming>) -> Result<(), (&'static str, bool)> {
         let sends_anything = is_for_a_websocket(request)
-            || (matches!(*request.method(), Method::GET | Method::HEAD) && !request.body().is_end_stream())
-            || OVERRIDES.iter().any(|name| request.headers().contains_key(*name))
-            || request.uri().query().is_some_and(|it| it.split('&').any(|it| it.starts_with("_method=")));
-        let moves = request.headers().contains_key("x-original-url") || request.headers().contains_key("x-rewrite-url");
+            || (matches!(*request.method(), Method::GET | Method::HEAD)
+                && !request.body().is_end_stream())
+            || OVERRIDES
+                .iter()
+                .any(|name| request.headers().contains_key(*name))
+            || request
+                .uri()
+                .query()
+                .is_some_and(|it| it.split('&').any(|it| it.starts_with("_method=")));
+        let moves = request.headers().contains_key("x-original-url")
+            || request.headers().contains_key("x-rewrite-url");
         let path = normalise_path(request.uri().path()).filter(|_| !moves);
-        let mut for_path = self.urls.iter().filter(|rule| rule.has_every_path() || path.as_ref().is_some_and(|it| rule.has_path(it)));
+        let mut for_path = self.urls.iter().filter(|rule| {
+            rule.has_every_path() || path.as_ref().is_some_and(|it| rule.has_path(it))
+        });
         let method = request.method().as_str();
-        match for_path.find(|rule| rule.has_method(method) && (rule.has_every_method() || !sends_anything)) {
+        match for_path
+            .find(|rule| rule.has_method(method) && (rule.has_every_method() || !sends_anything))
+        {
             Some(rule) if rule.has_every_path() => Ok(()),
-            Some(_) => replace_path(request.uri_mut(), path.unwrap_or_default()).ok_or(("its path cannot be read", false)),
+            Some(_) => replace_path(request.uri_mut(), path.unwrap_or_default())
+                .ok_or(("its path cannot be read", false)),
             None if path.is_none() => Err(("servers differ on what its path means", false)),
-            None if sends_anything => Err(("it has a body, an upgrade or an override that its method does not show", false)),
+            None if sends_anything => Err((
+                "it has a body, an upgrade or an override that its method does not show",
+                false,
+            )),
             None => Err(("no URL rule of the host allows it", true)),
         }
     }
@@ -92,7 +153,9 @@ impl Terms<'_> {
 
 /// The server gets the path that was judged.
 fn replace_path(uri: &mut Uri, path: String) -> Option<()> {
-    let whole = uri.query().map_or(path.clone(), |query| format!("{path}?{query}"));
+    let whole = uri
+        .query()
+        .map_or(path.clone(), |query| format!("{path}?{query}"));
     let mut parts = std::mem::take(uri).into_parts();
     parts.path_and_query = Some(whole.parse().ok()?);
     Uri::from_parts(parts).ok().map(|new| *uri = new)

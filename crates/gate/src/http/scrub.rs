@@ -11,7 +11,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 /// Whether the end of a piece is held back depends on no more of a secret than this. Otherwise a
 /// command could learn all of it from the delays.
 const TELLING_BYTES: usize = 4;
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 
 pub struct Needles {
     searcher: AhoCorasick,
@@ -28,10 +32,21 @@ fn forms_of(value: &str) -> Vec<String> {
     let in_json = value.replace('\\', "\\\\").replace('"', "\\\"");
     let mut forms = vec![value.into(), encoded, in_json.replace('/', "\\/"), in_json];
     forms.push(value.bytes().map(|it| format!("{it:02x}")).collect());
-    for (engine, offset) in [STANDARD_NO_PAD, URL_SAFE_NO_PAD].iter().flat_map(|it| [(it, 0), (it, 1), (it, 2)]) {
+    for (engine, offset) in [STANDARD_NO_PAD, URL_SAFE_NO_PAD]
+        .iter()
+        .flat_map(|it| [(it, 0), (it, 1), (it, 2)])
+    {
         // These characters are the same whatever comes before and after.
-        let (whole, bits) = (engine.encode(" ".repeat(offset) + value), 8 * (offset + value.len()));
-        forms.push(whole.get((8 * offset).div_ceil(6)..bits / 6).unwrap_or_default().into());
+        let (whole, bits) = (
+            engine.encode(" ".repeat(offset) + value),
+            8 * (offset + value.len()),
+        );
+        forms.push(
+            whole
+                .get((8 * offset).div_ceil(6)..bits / 6)
+                .unwrap_or_default()
+                .into(),
+        );
     }
     forms
 }
@@ -39,7 +54,8 @@ fn forms_of(value: &str) -> Vec<String> {
 impl Needles {
     /// Takes each value with its stand-in.
     pub fn new<'a>(secrets: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self, BuildError> {
-        let pairs = secrets.flat_map(|(value, stand_in)| forms_of(value).into_iter().zip(forms_of(stand_in)));
+        let pairs = secrets
+            .flat_map(|(value, stand_in)| forms_of(value).into_iter().zip(forms_of(stand_in)));
         let fit = |(form, other): (String, String)| {
             let other = other.bytes().cycle().take(form.len()).collect();
             (form.into_bytes(), other)
@@ -50,10 +66,16 @@ impl Needles {
         let needles = || forms.iter().map(|(needle, _)| needle);
         let is_usual = |byte: u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(&byte);
         Ok(Self {
-            searcher: AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(needles())?,
+            searcher: AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(needles())?,
             longest: needles().map(Vec::len).max().unwrap_or(0),
-            may_start: std::array::from_fn(|byte| needles().any(|it| it.first() == Some(&(byte as u8)))),
-            may_follow: std::array::from_fn(|byte| is_usual(byte as u8) || needles().any(|it| it.contains(&(byte as u8)))),
+            may_start: std::array::from_fn(|byte| {
+                needles().any(|it| it.first() == Some(&(byte as u8)))
+            }),
+            may_follow: std::array::from_fn(|byte| {
+                is_usual(byte as u8) || needles().any(|it| it.contains(&(byte as u8)))
+            }),
             forms,
         })
     }
@@ -61,8 +83,11 @@ impl Needles {
     pub fn scrub(&self, bytes: Bytes) -> Bytes {
         let mut copy = None;
         for found in self.searcher.find_iter(&bytes) {
-            let place = copy.get_or_insert_with(|| bytes.to_vec()).get_mut(found.range());
-            if let Some((place, (_, other))) = place.zip(self.forms.get(found.pattern().as_usize())) {
+            let place = copy
+                .get_or_insert_with(|| bytes.to_vec())
+                .get_mut(found.range());
+            if let Some((place, (_, other))) = place.zip(self.forms.get(found.pattern().as_usize()))
+            {
                 place.copy_from_slice(other);
             }
         }
@@ -71,19 +96,31 @@ impl Needles {
 
     /// For a header's name, which has lost its case.
     pub fn is_in_any_case_in(&self, text: &str) -> bool {
-        let has = |needle: &Vec<u8>| text.as_bytes().windows(needle.len()).any(|it| it.eq_ignore_ascii_case(needle));
+        let has = |needle: &Vec<u8>| {
+            text.as_bytes()
+                .windows(needle.len())
+                .any(|it| it.eq_ignore_ascii_case(needle))
+        };
         self.forms.iter().any(|(needle, _)| has(needle))
     }
 
     /// How many bytes at the end could be the start of a secret.
     fn doubtful(&self, bytes: &[u8]) -> usize {
         let is_in = |set: &[bool; 256], byte: &u8| set.get(usize::from(*byte)) == Some(&true);
-        let run = bytes.iter().rev().take(self.longest).take_while(|it| is_in(&self.may_follow, it)).count();
+        let run = bytes
+            .iter()
+            .rev()
+            .take(self.longest)
+            .take_while(|it| is_in(&self.may_follow, it))
+            .count();
         let could_start = |length: &usize| {
             let end = bytes.get(bytes.len() - length..).unwrap_or_default();
             let start = end.get(..TELLING_BYTES).unwrap_or(end);
             end.first().is_some_and(|it| is_in(&self.may_start, it))
-                && self.forms.iter().any(|(needle, _)| needle.len() > *length && needle.starts_with(start))
+                && self
+                    .forms
+                    .iter()
+                    .any(|(needle, _)| needle.len() > *length && needle.starts_with(start))
         };
         (1..=run).rev().find(could_start).unwrap_or(0)
     }
@@ -98,13 +135,23 @@ pub struct Scrubber {
 impl Scrubber {
     /// Returns what can be passed on now.
     pub fn push(&mut self, needles: &Needles, piece: Bytes) -> Bytes {
-        let whole = if self.held.is_empty() { piece } else { [&self.held[..], &piece].concat().into() };
+        let whole = if self.held.is_empty() {
+            piece
+        } else {
+            [&self.held[..], &piece].concat().into()
+        };
         let mut cut = whole.len() - needles.doubtful(&whole);
         // One secret may end where another, or a longer form of it, could start.
         let near = cut.saturating_sub(needles.longest);
-        let found = needles.searcher.find_iter(whole.get(near..).unwrap_or_default());
+        let found = needles
+            .searcher
+            .find_iter(whole.get(near..).unwrap_or_default());
         for range in found.map(|it| near + it.start()..near + it.end()) {
-            cut = if range.contains(&cut) { range.start } else { cut };
+            cut = if range.contains(&cut) {
+                range.start
+            } else {
+                cut
+            };
         }
         self.held = Bytes::copy_from_slice(whole.get(cut..).unwrap_or_default());
         needles.scrub(whole.slice(..cut))
@@ -153,7 +200,10 @@ mod tests {
     fn what_is_held_back_says_nothing_of_a_secret_but_its_start() {
         let needles = Needles::new([("sk-a-decoy-decoy", "standin")].into_iter()).unwrap();
         let passed = |piece: &'static str| Scrubber::default().push(&needles, piece.into());
-        assert_eq!((passed("a sk-a-dec"), passed("a sk-a-xyz")), ("a ".into(), "a ".into()));
+        assert_eq!(
+            (passed("a sk-a-dec"), passed("a sk-a-xyz")),
+            ("a ".into(), "a ".into())
+        );
         assert_eq!(passed("data: sk-a\n\n"), "data: sk-a\n\n");
     }
 }

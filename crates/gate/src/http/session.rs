@@ -55,47 +55,101 @@ pub struct Session {
 
 impl Session {
     pub fn new(interception: Rc<Interception>, ledger: Rc<Ledger>, endpoint: Endpoint) -> Rc<Self> {
-        Rc::new(Self { interception, ledger, endpoint, is_tls: false.into(), upgrades: None.into(), may_upgrade: false.into() })
+        Rc::new(Self {
+            interception,
+            ledger,
+            endpoint,
+            is_tls: false.into(),
+            upgrades: None.into(),
+            may_upgrade: false.into(),
+        })
     }
 
     fn deny(&self, rule: String, fix: &str) {
         (self.ledger).deny(Denial::new("connect", self.endpoint.to_string(), rule, fix));
     }
 
-    pub async fn carry(self: Rc<Self>, inner: TcpStream, outer: TcpStream, tally: Arc<Tally>) -> Option<()> {
+    pub async fn carry(
+        self: Rc<Self>,
+        inner: TcpStream,
+        outer: TcpStream,
+        tally: Arc<Tally>,
+    ) -> Option<()> {
         let (interception, endpoint) = (&self.interception, &self.endpoint);
-        let (_slot, terms) = (interception.slots.acquire().await.ok()?, interception.terms(endpoint)?);
+        let (_slot, terms) = (
+            interception.slots.acquire().await.ok()?,
+            interception.terms(endpoint)?,
+        );
         inner.set_nodelay(true).and(outer.set_nodelay(true)).ok()?;
         let (outer, mut first) = (Counted(outer, tally), [0]);
-        inner.peek(&mut first).await.ok().filter(|length| *length > 0)?;
+        inner
+            .peek(&mut first)
+            .await
+            .ok()
+            .filter(|length| *length > 0)?;
         self.is_tls.set(first == [TLS_HANDSHAKE]);
-        if endpoint.is_host_port() && !terms.credentials.is_empty() && published::is_marked(endpoint.port).await {
-            self.deny("a sandbox serves that port, and would be sent the secret".into(), "run the server outside a sandbox");
+        if endpoint.is_host_port()
+            && !terms.credentials.is_empty()
+            && published::is_marked(endpoint.port).await
+        {
+            self.deny(
+                "a sandbox serves that port, and would be sent the secret".into(),
+                "run the server outside a sandbox",
+            );
             return None;
         }
         if !self.is_tls.get() {
             if terms.is_tls && !endpoint.is_host_port() {
-                self.deny("its requests are read by the gate, and must come over TLS".into(), "use https://");
+                self.deny(
+                    "its requests are read by the gate, and must come over TLS".into(),
+                    "use https://",
+                );
                 return None;
             }
-            return self.clone().in_http1(Box::new(inner), Box::new(outer)).await;
+            return self
+                .clone()
+                .in_http1(Box::new(inner), Box::new(outer))
+                .await;
         }
         let shaken = interception.shake_hands(&endpoint.host, inner, outer);
-        match tokio::time::timeout(HANDSHAKE_PATIENCE, shaken).await.ok()? {
-            Ok((inner, outer)) if outer.get_ref().1.alpn_protocol() == Some(b"h2") => self.clone().in_http2(Box::new(inner), Box::new(outer)).await,
-            Ok((inner, outer)) => self.clone().in_http1(Box::new(inner), Box::new(outer)).await,
+        match tokio::time::timeout(HANDSHAKE_PATIENCE, shaken)
+            .await
+            .ok()?
+        {
+            Ok((inner, outer)) if outer.get_ref().1.alpn_protocol() == Some(b"h2") => {
+                self.clone()
+                    .in_http2(Box::new(inner), Box::new(outer))
+                    .await
+            }
+            Ok((inner, outer)) => {
+                self.clone()
+                    .in_http1(Box::new(inner), Box::new(outer))
+                    .await
+            }
             Err(error) => {
                 let error = error.filter(|it| it.kind() == io::ErrorKind::InvalidData)?;
-                let fix = "if its authority is your own, name that in SSL_CERT_FILE outside the sandbox";
-                self.deny(format!("the gate could not verify the server: {error}"), fix);
+                let fix =
+                    "if its authority is your own, name that in SSL_CERT_FILE outside the sandbox";
+                self.deny(
+                    format!("the gate could not verify the server: {error}"),
+                    fix,
+                );
                 None
             }
         }
     }
 
-    async fn in_http1(self: Rc<Self>, inner: Box<dyn Stream>, outer: Box<dyn Stream>) -> Option<()> {
+    async fn in_http1(
+        self: Rc<Self>,
+        inner: Box<dyn Stream>,
+        outer: Box<dyn Stream>,
+    ) -> Option<()> {
         let mut builder = client::http1::Builder::new();
-        let (sender, to_server) = builder.preserve_header_case(true).handshake(TokioIo::new(outer)).await.ok()?;
+        let (sender, to_server) = builder
+            .preserve_header_case(true)
+            .handshake(TokioIo::new(outer))
+            .await
+            .ok()?;
         let sender = tokio::sync::Mutex::new(sender);
         let service = service_fn(|request| {
             self.exchange(request, async |request| {
@@ -105,7 +159,10 @@ impl Session {
             })
         });
         let mut builder = server::http1::Builder::new();
-        let served = builder.preserve_header_case(true).auto_date_header(false).serve_connection(TokioIo::new(inner), service);
+        let served = builder
+            .preserve_header_case(true)
+            .auto_date_header(false)
+            .serve_connection(TokioIo::new(inner), service);
         let wind_up = |served: Pin<&mut server::http1::UpgradeableConnection<_, _>>| {
             // That would tell the command to close a connection that it is about to upgrade.
             if !self.may_upgrade.get() {
@@ -114,19 +171,38 @@ impl Session {
         };
         until_either_ends(served.with_upgrades(), to_server.with_upgrades(), wind_up).await;
         let [inner, outer] = self.upgrades.take()?;
-        self.over_a_websocket(TokioIo::new(inner.await.ok()?), TokioIo::new(outer.await.ok()?)).await
+        self.over_a_websocket(
+            TokioIo::new(inner.await.ok()?),
+            TokioIo::new(outer.await.ok()?),
+        )
+        .await
     }
 
-    async fn in_http2(self: Rc<Self>, inner: Box<dyn Stream>, outer: Box<dyn Stream>) -> Option<()> {
+    async fn in_http2(
+        self: Rc<Self>,
+        inner: Box<dyn Stream>,
+        outer: Box<dyn Stream>,
+    ) -> Option<()> {
         let mut builder = client::http2::Builder::new(OnThisThread);
-        builder.initial_stream_window_size(WINDOW_BYTES).initial_connection_window_size(2 * WINDOW_BYTES);
+        builder
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(2 * WINDOW_BYTES);
         let (sender, to_server) = builder.handshake(TokioIo::new(outer)).await.ok()?;
         let service = service_fn(move |request| {
             let (session, mut sender) = (self.clone(), sender.clone());
-            async move { session.exchange(request, async move |request| sender.send_request(request).await).await }
+            async move {
+                session
+                    .exchange(request, async move |request| {
+                        sender.send_request(request).await
+                    })
+                    .await
+            }
         });
         let mut builder = server::http2::Builder::new(OnThisThread);
-        let served = builder.auto_date_header(false).max_concurrent_streams(MAX_STREAMS).serve_connection(TokioIo::new(inner), service);
+        let served = builder
+            .auto_date_header(false)
+            .max_concurrent_streams(MAX_STREAMS)
+            .serve_connection(TokioIo::new(inner), service);
         until_either_ends(served, to_server, |served| served.graceful_shutdown()).await;
         Some(())
     }
@@ -137,7 +213,10 @@ impl Session {
         mut request: Request<Incoming>,
         send: impl AsyncFnOnce(Request<Incoming>) -> hyper::Result<Response<Incoming>>,
     ) -> io::Result<Response<Reply>> {
-        let mut terms = self.interception.terms(&self.endpoint).ok_or(io::ErrorKind::NotFound)?;
+        let mut terms = self
+            .interception
+            .terms(&self.endpoint)
+            .ok_or(io::ErrorKind::NotFound)?;
         terms.is_tls = self.is_tls.get();
         if let Err(denial) = terms.prepare(&mut request) {
             let text = format!("fumehood denied {}: {}\n", denial.target, denial.rule);
@@ -149,7 +228,8 @@ impl Session {
         let mut response = send(request).await.map_err(io::Error::other)?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let of_command = of_command.ok_or(io::ErrorKind::InvalidData)?;
-            self.upgrades.replace(Some([of_command, hyper::upgrade::on(&mut response)]));
+            self.upgrades
+                .replace(Some([of_command, hyper::upgrade::on(&mut response)]));
         } else {
             self.may_upgrade.set(false);
         }
@@ -164,12 +244,26 @@ impl Session {
     }
 
     async fn over_a_websocket(&self, inner: impl Stream, outer: impl Stream) -> Option<()> {
-        let ((mut from_command, mut to_command), (mut from_server, mut to_server)) = (tokio::io::split(inner), tokio::io::split(outer));
-        let has_secret = !self.interception.terms(&self.endpoint)?.credentials.is_empty();
+        let ((mut from_command, mut to_command), (mut from_server, mut to_server)) =
+            (tokio::io::split(inner), tokio::io::split(outer));
+        let has_secret = !self
+            .interception
+            .terms(&self.endpoint)?
+            .credentials
+            .is_empty();
         let inward = async {
             let _ = match has_secret {
-                true => websocket::pass_on(&mut from_server, &mut to_command, &self.interception.needles).await,
-                false => tokio::io::copy(&mut from_server, &mut to_command).await.map(drop),
+                true => {
+                    websocket::pass_on(
+                        &mut from_server,
+                        &mut to_command,
+                        &self.interception.needles,
+                    )
+                    .await
+                }
+                false => tokio::io::copy(&mut from_server, &mut to_command)
+                    .await
+                    .map(drop),
             };
             to_command.shutdown().await
         };
@@ -183,7 +277,11 @@ impl Session {
 }
 
 /// If `other` ends first, `main` is told by `wind_up`, and may finish what it has begun.
-async fn until_either_ends<F: Future>(main: F, other: impl Future, wind_up: impl FnOnce(Pin<&mut F>)) {
+async fn until_either_ends<F: Future>(
+    main: F,
+    other: impl Future,
+    wind_up: impl FnOnce(Pin<&mut F>),
+) {
     let mut main = pin!(main);
     tokio::select! {
         _ = &mut main => return,

@@ -18,12 +18,17 @@ async fn send(to: &mut (impl AsyncWrite + Unpin), first: u8, payload: &[u8]) -> 
         medium @ ..0x1_0000 => [&[126][..], &(medium as u16).to_be_bytes()].concat(),
         long => [&[127][..], &(long as u64).to_be_bytes()].concat(),
     };
-    to.write_all(&[&[first][..], &length, payload].concat()).await?;
+    to.write_all(&[&[first][..], &length, payload].concat())
+        .await?;
     to.flush().await
 }
 
 /// Ends with an error, at the latest when the server hangs up.
-pub async fn pass_on(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin, needles: &Needles) -> io::Result<()> {
+pub async fn pass_on(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    needles: &Needles,
+) -> io::Result<()> {
     let mut scrubber = Scrubber::default();
     loop {
         let [first, second] = from.read_u16().await?.to_be_bytes();
@@ -43,7 +48,12 @@ pub async fn pass_on(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite +
             let payload: Bytes = match (is_control, last) {
                 (true, _) => needles.scrub(piece.into()),
                 (_, 0) => scrubber.push(needles, piece.into()),
-                _ => [scrubber.push(needles, piece.into()), scrubber.finish(needles)].concat().into(),
+                _ => [
+                    scrubber.push(needles, piece.into()),
+                    scrubber.finish(needles),
+                ]
+                .concat()
+                .into(),
             };
             send(&mut to, last | std::mem::take(&mut opcode), &payload).await?;
             if left == 0 {

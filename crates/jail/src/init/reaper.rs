@@ -222,7 +222,10 @@ impl<'a> Reaper<'a> {
         {
             let command = self.command_of(report.subreaper);
             if let Some((id, running)) = command.filter(|(_, it)| !it.is_in_grace) {
-                let stop = report.status.ok().and_then(|it| ExitStatus::from_raw(it).stopped_signal());
+                let stop = report
+                    .status
+                    .ok()
+                    .and_then(|it| ExitStatus::from_raw(it).stopped_signal());
                 if let Some(signal) = stop {
                     self.init.channel.send(&FromInit::Stopped { id, signal })?;
                     continue;
@@ -257,7 +260,9 @@ impl<'a> Reaper<'a> {
                 (Some(_), _) if is_subreaper => {
                     _ = rustix::process::kill_process(pid, Signal::CONT)
                 }
-                (Some(signal), Some(id)) => self.init.channel.send(&FromInit::Stopped { id, signal })?,
+                (Some(signal), Some(id)) => {
+                    self.init.channel.send(&FromInit::Stopped { id, signal })?
+                }
                 (None, _) if is_subreaper => {
                     self.init.subreapers().remove(&pid.as_raw_pid());
                     self.read_reports()?;

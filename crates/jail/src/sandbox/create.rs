@@ -207,7 +207,9 @@ impl Walls {
             .unzip();
         // The sandbox's files then hold the gate's authority, so the gate cannot wait until init has started.
         let early_link = gates_link.take_if(|_| plan.network.intercepted().next().is_some());
-        let early_gate = early_link.map(|link| Gate::start(&plan, &*backend, link)).transpose()?;
+        let early_gate = early_link
+            .map(|link| Gate::start(&plan, &*backend, link))
+            .transpose()?;
         if let Some(gate) = &early_gate {
             plan.trust(&gate.await_authority()?);
         }
@@ -251,7 +253,8 @@ impl Walls {
         });
         let mut gate = gates_link
             .map(|link| Gate::start(&plan, backend, link))
-            .transpose()?.or(early_gate);
+            .transpose()?
+            .or(early_gate);
         findings.extend(limits::limit_cgroups(&plan, &mut cgroups));
         cgroups.sweep();
         let core_handler = core_dumps::exposure(has_core_limit);

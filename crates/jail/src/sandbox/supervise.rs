@@ -111,11 +111,25 @@ impl Sandbox {
     /// Returns whether its gate has taken them. Later receipts say that it did.
     pub fn allow(&mut self, rules: Vec<HostRule>) -> bool {
         let added = Vec::from_iter(rules.iter().map(HostRule::to_string)).join(", ");
-        let gate = self.walls.gate.as_mut().filter(|_| self.walls.plan.network.may_widen);
-        let is_taken = gate.is_some_and(|gate| gate.allow(rules, &mut |denial| tell_all(&mut self.commands, &denial)));
-        let running = self.commands.values_mut().map(|command| &mut command.controls);
-        for controls in running.chain([&mut self.walls.controls]).filter(|_| is_taken) {
-            controls.entry(Control::Network).and_modify(|it| it.evidence += &format!("; it was then allowed {added}"));
+        let gate = self
+            .walls
+            .gate
+            .as_mut()
+            .filter(|_| self.walls.plan.network.may_widen);
+        let is_taken = gate.is_some_and(|gate| {
+            gate.allow(rules, &mut |denial| tell_all(&mut self.commands, &denial))
+        });
+        let running = self
+            .commands
+            .values_mut()
+            .map(|command| &mut command.controls);
+        for controls in running
+            .chain([&mut self.walls.controls])
+            .filter(|_| is_taken)
+        {
+            controls
+                .entry(Control::Network)
+                .and_modify(|it| it.evidence += &format!("; it was then allowed {added}"));
         }
         is_taken
     }
@@ -174,6 +188,18 @@ impl Sandbox {
             }
             None if id == 0 || self.is_lasting() => {}
             _ => return Err(Refusal::request("the sandbox has ended")),
+        }
+        let mut secrets = self.plan().network.secrets.iter().map(|it| &it.name);
+        let is_set = |name: &&String| {
+            exec.variables
+                .iter()
+                .any(|(it, value)| *it == ***name && value.is_some())
+        };
+        if let Some(name) = secrets.find(is_set) {
+            return Err(Refusal::request(format!(
+                "{name} is a secret, whose value may not enter the sandbox"
+            ))
+            .fix("leave that variable out: it holds the stand-in already"));
         }
         if self.is_lasting() {
             self.lookout.check(&self.walls.plan)?;
@@ -345,7 +371,9 @@ impl Sandbox {
                     command.note(event);
                 }
             }
-            FromInit::Stopped { id, signal } if self.is_lasting() => self.events.push_back(Event::Stopped(id, signal)),
+            FromInit::Stopped { id, signal } if self.is_lasting() => {
+                self.events.push_back(Event::Stopped(id, signal))
+            }
             // The supervisor stops only when the user asks. Stopped, it would supervise nothing.
             FromInit::Stopped { .. } if self.terminals().any(Terminal::take_suspend_typed) => {
                 let _ = rustix::process::kill_current_process_group(Signal::TSTP);

@@ -174,7 +174,9 @@ impl Shared {
                 };
                 self.suspend_typed.fetch_or(
                     keys.contains(&codes[SpecialCodeIndex::VSUSP])
-                        || SUSPEND_KEYS.iter().any(|key| keys.windows(key.len()).any(|it| it == *key)),
+                        || SUSPEND_KEYS
+                            .iter()
+                            .any(|key| keys.windows(key.len()).any(|it| it == *key)),
                     Ordering::Relaxed,
                 );
                 Blocking(&self.master).write_all(keys)?;

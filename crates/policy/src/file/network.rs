@@ -92,13 +92,19 @@ impl NetworkTable {
             (network.sockets).push(resolve(path.get_ref()).map_err(at(path))?);
         }
         for entry in &this.secrets {
-            network.secrets.insert(entry.get_ref().parse().map_err(at(entry))?);
+            network
+                .secrets
+                .insert(entry.get_ref().parse().map_err(at(entry))?);
         }
         for (name, path) in &this.secret_files {
-            network.secret_files.insert(name.clone(), resolve(path.get_ref()).map_err(at(path))?);
+            network
+                .secret_files
+                .insert(name.clone(), resolve(path.get_ref()).map_err(at(path))?);
         }
         for entry in &this.urls {
-            network.urls.insert(entry.get_ref().parse().map_err(at(entry))?);
+            network
+                .urls
+                .insert(entry.get_ref().parse().map_err(at(entry))?);
         }
         network.check().map_err(at(table))?;
         Ok(network)
@@ -113,7 +119,9 @@ impl NetworkTable {
             publish: network.publish.clone(),
             sockets: written(network.sockets.iter().map(|path| path.display())),
             secrets: written(&network.secrets),
-            secret_files: (network.secret_files.iter()).map(|(name, path)| (name.clone(), unplaced(path.display().to_string()))).collect(),
+            secret_files: (network.secret_files.iter())
+                .map(|(name, path)| (name.clone(), unplaced(path.display().to_string())))
+                .collect(),
             urls: written(&network.urls),
             groups: (network.groups.iter())
                 .map(|(name, entries)| (name.clone(), written(entries)))

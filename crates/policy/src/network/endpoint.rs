@@ -17,8 +17,14 @@ impl Endpoint {
         let rule: HostRule = text.parse()?;
         let host = match rule.pattern {
             Pattern::Exact(name) => Host::Name(name),
-            Pattern::Range(one) if one.prefix_len() == one.max_prefix_len() => Host::Address(one.addr()),
-            _ => return Err(ValueError(format!("{text:?} stands for many hosts: name one"))),
+            Pattern::Range(one) if one.prefix_len() == one.max_prefix_len() => {
+                Host::Address(one.addr())
+            }
+            _ => {
+                return Err(ValueError(format!(
+                    "{text:?} stands for many hosts: name one"
+                )));
+            }
         };
         let port = rule.port.unwrap_or(usual_port);
         Ok(match host {
@@ -28,7 +34,10 @@ impl Endpoint {
     }
 
     pub fn of_host_port(port: u16) -> Self {
-        Self { host: Host::Name(Name::localhost()), port }
+        Self {
+            host: Host::Name(Name::localhost()),
+            port,
+        }
     }
 
     pub fn is_host_port(&self) -> bool {
@@ -40,13 +49,18 @@ impl Endpoint {
             Host::Name(name) => Pattern::Exact(name.clone()),
             Host::Address(address) => Pattern::Range((*address).into()),
         };
-        HostRule { pattern, port: Some(self.port) }
+        HostRule {
+            pattern,
+            port: Some(self.port),
+        }
     }
 
     /// Without the port, if that is the usual one.
     pub fn text(&self, usual_port: u16) -> String {
         let whole = self.to_string();
-        whole.strip_suffix(&format!(":{usual_port}")).map_or(whole.clone(), Into::into)
+        whole
+            .strip_suffix(&format!(":{usual_port}"))
+            .map_or(whole.clone(), Into::into)
     }
 }
 

@@ -12,12 +12,12 @@ mod verdict;
 
 pub use address::Realm;
 pub use endpoint::Endpoint;
-pub use secret::Secret;
-pub use url::{UrlRule, normalise_path};
 pub use host::{Host, HostRule, Name};
 pub use published::Published;
+pub use secret::Secret;
 pub use settings::Network;
 pub(crate) use settings::check_reachable;
+pub use url::{UrlRule, normalise_path};
 pub use verdict::Objection;
 
 #[cfg(test)]

@@ -41,7 +41,10 @@ impl Secret {
         let (_, start, length) = shape.copied().unwrap_or(("", "", 40));
         // FNV-1a, since the standard library's hash may change.
         let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        let digits = format!("{:016x}", self.name.bytes().fold(0xcbf2_9ce4_8422_2325, step));
+        let digits = format!(
+            "{:016x}",
+            self.name.bytes().fold(0xcbf2_9ce4_8422_2325, step)
+        );
         let rest = "standin0".chars().chain(digits.chars().cycle());
         start.chars().chain(rest.take(length)).collect()
     }
@@ -53,12 +56,22 @@ impl FromStr for Secret {
     fn from_str(text: &str) -> Result<Self, ValueError> {
         let is_name = |name: &str| {
             name.starts_with(|it: char| it.is_ascii_alphabetic() || it == '_')
-                && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
+                && name
+                    .bytes()
+                    .all(|it| it.is_ascii_alphanumeric() || it == b'_')
         };
         // The text is not repeated, since it may be the value.
-        let (name, host) = (text.trim().split_once('@').filter(|(name, _)| is_name(name)))
-            .ok_or_else(|| ValueError("write NAME@HOST, where NAME is a variable that holds the value".into()))?;
-        Ok(Self { name: name.into(), endpoint: Endpoint::parse(host, 443)? })
+        let (name, host) = (text
+            .trim()
+            .split_once('@')
+            .filter(|(name, _)| is_name(name)))
+        .ok_or_else(|| {
+            ValueError("write NAME@HOST, where NAME is a variable that holds the value".into())
+        })?;
+        Ok(Self {
+            name: name.into(),
+            endpoint: Endpoint::parse(host, 443)?,
+        })
     }
 }
 

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::address::Realm;
+use super::endpoint::Endpoint;
 use super::groups;
 use super::host::HostRule;
 use super::host::Pattern;
-use super::endpoint::Endpoint;
 use super::published::Published;
 use super::secret::Secret;
 use super::url::UrlRule;
@@ -96,26 +96,43 @@ impl Network {
 
     /// Adds the rules that secrets and URLs imply.
     pub fn allow_the_intercepted(&mut self) {
-        let rules = Vec::from_iter(self.intercepted().filter(|it| !it.is_host_port()).map(Endpoint::rule));
+        let rules = Vec::from_iter(
+            self.intercepted()
+                .filter(|it| !it.is_host_port())
+                .map(Endpoint::rule),
+        );
         self.allow.extend(rules);
     }
 
     fn check_interception(&self) -> Result<(), ValueError> {
         let fault = |problem| Err(ValueError(problem));
         if self.intercepted().count() > MAX_INTERCEPTED {
-            return fault(format!("a policy has at most {MAX_INTERCEPTED} secrets and URL rules"));
+            return fault(format!(
+                "a policy has at most {MAX_INTERCEPTED} secrets and URL rules"
+            ));
         }
         for endpoint in self.intercepted() {
             let port = endpoint.port;
-            let mut schemes = self.urls.iter().filter(|it| it.endpoint == *endpoint).map(|it| it.is_tls);
+            let mut schemes = self
+                .urls
+                .iter()
+                .filter(|it| it.endpoint == *endpoint)
+                .map(|it| it.is_tls);
             let has_secret = self.secrets.iter().any(|it| it.endpoint == *endpoint);
             if endpoint.is_host_port() {
                 if !self.host_ports.iter().any(|it| it.get() == port) {
-                    return fault(format!("{endpoint} is the sandbox's own loopback: for the host's, add --host-port {port}"));
+                    return fault(format!(
+                        "{endpoint} is the sandbox's own loopback: for the host's, add --host-port {port}"
+                    ));
                 }
             } else if has_secret && (port == 80 || schemes.clone().any(|is_tls| !is_tls)) {
-                return fault(format!("a secret for {endpoint} would travel in cleartext: only a --host-port can have that"));
-            } else if schemes.next().is_some_and(|first| schemes.any(|it| it != first)) {
+                return fault(format!(
+                    "a secret for {endpoint} would travel in cleartext: only a --host-port can have that"
+                ));
+            } else if schemes
+                .next()
+                .is_some_and(|first| schemes.any(|it| it != first))
+            {
                 return fault(format!("{endpoint} cannot be both http:// and https://"));
             } else {
                 check_reachable(&endpoint.rule())?;
@@ -123,7 +140,9 @@ impl Network {
         }
         let mut files = self.secret_files.keys();
         match files.find(|name| !self.secrets.iter().any(|it| it.name == **name)) {
-            Some(name) => fault(format!("{name} has a file but no host: add --secret {name}@HOST")),
+            Some(name) => fault(format!(
+                "{name} has a file but no host: add --secret {name}@HOST"
+            )),
             None => Ok(()),
         }
     }

@@ -25,17 +25,27 @@ pub fn normalise_path(path: &str) -> Option<String> {
     let mut pieces = path.strip_prefix('/')?.split('%');
     let mut plain = pieces.next()?.to_owned();
     for piece in pieces {
-        let (digits, rest) = piece.split_at_checked(2).filter(|(it, _)| it.bytes().all(|it| it.is_ascii_hexdigit()))?;
+        let (digits, rest) = piece
+            .split_at_checked(2)
+            .filter(|(it, _)| it.bytes().all(|it| it.is_ascii_hexdigit()))?;
         match u8::from_str_radix(digits, 16).ok()? {
             // Some servers decode these before they look at the path, or decode twice. 0xc0 and 0xc1
             // can spell a dot or a slash the long way.
-            b'/' | b'\\' | b'.' | b'%' | b';' | b'?' | b'#' | ..0x20 | 0x7f | 0xc0 | 0xc1 => return None,
-            byte if byte.is_ascii_alphanumeric() || b"-_~".contains(&byte) => plain.push(byte.into()),
+            b'/' | b'\\' | b'.' | b'%' | b';' | b'?' | b'#' | ..0x20 | 0x7f | 0xc0 | 0xc1 => {
+                return None;
+            }
+            byte if byte.is_ascii_alphanumeric() || b"-_~".contains(&byte) => {
+                plain.push(byte.into())
+            }
             byte => plain += &format!("%{byte:02X}"),
         }
         plain += rest;
     }
-    if plain.starts_with('/') || plain.contains("//") || plain.contains(['\\', ';', '#']) || !plain.is_ascii() {
+    if plain.starts_with('/')
+        || plain.contains("//")
+        || plain.contains(['\\', ';', '#'])
+        || !plain.is_ascii()
+    {
         return None;
     }
     let mut segments = Vec::new();
@@ -44,7 +54,11 @@ pub fn normalise_path(path: &str) -> Option<String> {
             "." => {}
             ".." => drop(segments.pop()?),
             // Windows drops dots and spaces at the end of a name.
-            _ if segment.starts_with("..") && segment.replace("%20", "").bytes().all(|it| it == b'.') => return None,
+            _ if segment.starts_with("..")
+                && segment.replace("%20", "").bytes().all(|it| it == b'.') =>
+            {
+                return None;
+            }
             _ => segments.push(segment),
         }
     }
@@ -62,7 +76,11 @@ fn segment_matches(pattern: &str, segment: &str) -> bool {
     let Some(end) = pieces.next_back() else {
         return rest.is_empty();
     };
-    pieces.all(|piece| rest.split_once(piece).map(|(_, later)| rest = later).is_some()) && rest.ends_with(end)
+    pieces.all(|piece| {
+        rest.split_once(piece)
+            .map(|(_, later)| rest = later)
+            .is_some()
+    }) && rest.ends_with(end)
 }
 
 impl UrlRule {
@@ -96,13 +114,21 @@ impl FromStr for UrlRule {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
-        let fault = |why: &str| ValueError(format!("{why}, as in 'GET https://example.com/files/**'"));
-        let (methods, url) = text.trim().rsplit_once(char::is_whitespace).ok_or_else(|| fault("write a method and a URL"))?;
-        let mut methods = Vec::from_iter(methods.split(',').map(|it| it.trim().to_ascii_uppercase()));
+        let fault =
+            |why: &str| ValueError(format!("{why}, as in 'GET https://example.com/files/**'"));
+        let (methods, url) = text
+            .trim()
+            .rsplit_once(char::is_whitespace)
+            .ok_or_else(|| fault("write a method and a URL"))?;
+        let mut methods =
+            Vec::from_iter(methods.split(',').map(|it| it.trim().to_ascii_uppercase()));
         if methods == ["*"] {
             methods.clear();
         }
-        if methods.iter().any(|it| it.is_empty() || !it.bytes().all(|it| it.is_ascii_uppercase())) {
+        if methods
+            .iter()
+            .any(|it| it.is_empty() || !it.bytes().all(|it| it.is_ascii_uppercase()))
+        {
             return Err(fault("write methods with commas between them, or *"));
         }
         let (is_tls, rest) = match url.split_once("://") {
@@ -117,15 +143,33 @@ impl FromStr for UrlRule {
             return Err(fault("put ** only at the end, after a slash"));
         }
         let endpoint = Endpoint::parse(host, if is_tls { 443 } else { 80 })?;
-        Ok(Self { methods, is_tls, endpoint, path })
+        Ok(Self {
+            methods,
+            is_tls,
+            endpoint,
+            path,
+        })
     }
 }
 
 impl fmt::Display for UrlRule {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let methods = if self.has_every_method() { "*".into() } else { self.methods.join(",") };
-        let (scheme, port) = if self.is_tls { ("https", 443) } else { ("http", 80) };
-        write!(formatter, "{methods} {scheme}://{}{}", self.endpoint.text(port), self.path)
+        let methods = if self.has_every_method() {
+            "*".into()
+        } else {
+            self.methods.join(",")
+        };
+        let (scheme, port) = if self.is_tls {
+            ("https", 443)
+        } else {
+            ("http", 80)
+        };
+        write!(
+            formatter,
+            "{methods} {scheme}://{}{}",
+            self.endpoint.text(port),
+            self.path
+        )
     }
 }
 
@@ -149,17 +193,43 @@ mod tests {
 
     #[test]
     fn a_path_is_judged_as_a_server_would_read_it_or_not_at_all() {
-        let rule: UrlRule = " get , Post HTTPS://A.example.:443/a/*.t*z/** ".parse().unwrap();
+        let rule: UrlRule = " get , Post HTTPS://A.example.:443/a/*.t*z/** "
+            .parse()
+            .unwrap();
         assert_eq!(rule.to_string(), "GET,POST https://a.example/a/*.t*z/**");
         assert!(rule.has_method("HEAD") && !rule.has_method("PUT") && !rule.has_method("get"));
         let judged = |path: &str| normalise_path(path).map(|it| rule.has_path(&it));
-        for path in ["/a/b.tgz/", "/a/.tz/c/d", "/%61/./b.tgz/c%20d", "/x/../a/b.tgz/c/.."] {
+        for path in [
+            "/a/b.tgz/",
+            "/a/.tz/c/d",
+            "/%61/./b.tgz/c%20d",
+            "/x/../a/b.tgz/c/..",
+        ] {
             assert_eq!(judged(path), Some(true), "{path}");
         }
-        for path in ["/a/b.tgz", "/a/b.tgz/../../x", "/ab/b.tgz/c", "/A/b.tgz/c", "/a/x/b.tgz/c", "/"] {
+        for path in [
+            "/a/b.tgz",
+            "/a/b.tgz/../../x",
+            "/ab/b.tgz/c",
+            "/A/b.tgz/c",
+            "/a/x/b.tgz/c",
+            "/",
+        ] {
             assert_eq!(judged(path), Some(false), "{path}");
         }
-        for end in ["%2e%2e/x", "..%2fx", "..;/x", "..\\x", "%252e", "/x", "%c0%ae", "%0", "%00", "..%20/x", "../../../x"] {
+        for end in [
+            "%2e%2e/x",
+            "..%2fx",
+            "..;/x",
+            "..\\x",
+            "%252e",
+            "/x",
+            "%c0%ae",
+            "%0",
+            "%00",
+            "..%20/x",
+            "../../../x",
+        ] {
             assert_eq!(judged(&format!("/a/b.tgz/{end}")), None, "{end}");
         }
     }

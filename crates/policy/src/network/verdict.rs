@@ -32,7 +32,11 @@ impl Network {
     /// Whether the rules let the command ask for this. Each address must then pass [`Self::vet`].
     pub fn judge(&self, host: &Host, port: u16) -> Result<(), Objection> {
         self.heed_denials(host, Some(port))?;
-        let mut of_host = self.urls.iter().filter(|it| it.endpoint.host == *host).peekable();
+        let mut of_host = self
+            .urls
+            .iter()
+            .filter(|it| it.endpoint.host == *host)
+            .peekable();
         if of_host.peek().is_some() && of_host.all(|it| it.endpoint.port != port) {
             return Err(Objection::Narrowed);
         }
@@ -82,7 +86,10 @@ impl Objection {
         let (rule, fix) = match self {
             Self::NotAllowed if port.is_none() => ("it is not an allowed host".into(), allow),
             Self::NotAllowed => ("it is not an allowed host and port".into(), allow),
-            Self::Narrowed => ("the host has URL rules, and none is for this port".into(), "add an --allow-url for this port".into()),
+            Self::Narrowed => (
+                "the host has URL rules, and none is for this port".into(),
+                "add an --allow-url for this port".into(),
+            ),
             Self::Denied(rule) => (
                 format!("the policy denies {rule}"),
                 "take that out of the policy's `deny`".into(),

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use fumehood_jail::exec::Exec;
 use fumehood_jail::resident::{ClientEnd, Reply, Request};
 use fumehood_jail::streams::{Source, Streams};
-use fumehood_policy::Receipt;
+use fumehood_policy::{HostRule, Receipt};
 use fumehood_store::{Doing, Result, Stored};
 use fumehood_sys::channel::Fd;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -141,6 +141,19 @@ impl Connection {
         self.ask(&Request::Freeze).map(|_| self)
     }
 
+    pub(super) fn allow(&self, rules: Vec<HostRule>) -> io::Result<()> {
+        self.ask(&Request::Allow(rules)).map(drop)
+    }
+
+    /// Waits for the command's receipt, or else for the signal that has stopped it.
+    pub fn next(&self) -> io::Result<std::result::Result<Receipt, i32>> {
+        match self.end.receive()? {
+            Some(Reply::Ended(receipt)) => Ok(Ok(*receipt)),
+            Some(Reply::Stopped(signal)) => Ok(Err(signal)),
+            _ => Err(lost()),
+        }
+    }
+
     pub(super) fn stop(&self) {
         let _ = self.end.send(&Request::Stop);
     }
@@ -164,9 +177,7 @@ impl Running for Connection {
     }
 
     fn wait(&self) -> io::Result<Receipt> {
-        match self.end.receive()? {
-            Some(Reply::Ended(receipt)) => Ok(*receipt),
-            _ => Err(lost()),
-        }
+        // Only a command with a terminal is said to have stopped.
+        self.next()?.map_err(|_| lost())
     }
 }

@@ -8,13 +8,13 @@ use std::time::Duration;
 use fumehood_jail::{Job, Observers, Sandbox, Setup};
 use fumehood_plan::refusal::Refusal;
 use fumehood_policy::{Backend, Policy, Receipt};
-use fumehood_store::{Busy, Doing, Error, Layout, Progress, Result, Store, Stored, review};
+use fumehood_store::{Agent, Busy, Doing, Error, Layout, Progress, Result, Store, Stored, review};
 use fumehood_sys::channel::Fd;
 use fumehood_sys::seccomp::{self, Probe};
 use fumehood_sys::signal;
 
 use super::connection::Connection;
-use super::start::{claim, lock, start, stop};
+use super::start::{Need, claim, lock, start, stop};
 
 const SHORT_RUN: Duration = Duration::from_millis(500);
 
@@ -23,6 +23,7 @@ fn first_that_starts<T>(
     name: Option<&str>,
     policy: &Policy,
     is_under_review: bool,
+    agent: Option<Agent>,
     progress: Progress<'_>,
     mut start: impl FnMut(&Busy) -> Result<std::result::Result<T, Refusal>>,
 ) -> Result<(Busy, T)> {
@@ -33,6 +34,7 @@ fn first_that_starts<T>(
             .into());
     }
     let mut busy = Store::open_or_make()?.begin(name, policy, is_under_review)?;
+    busy.stored.record.agent = agent;
     let is_filtered =
         || seccomp::probe(Probe::Unshare) == Some(rustix::io::Errno::PERM.raw_os_error());
     let allows = |backend| match policy.backend {
@@ -83,12 +85,18 @@ pub fn create(
     name: &str,
     policy: &Policy,
     is_under_review: bool,
+    agent: Option<Agent>,
     progress: Progress<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<Stored> {
-    let (busy, ()) = first_that_starts(Some(name), policy, is_under_review, progress, |busy| {
-        start(busy, &mut Vec::new())
-    })?;
+    let (busy, ()) = first_that_starts(
+        Some(name),
+        policy,
+        is_under_review,
+        agent,
+        progress,
+        |busy| start(busy, Need::Commands, &mut Vec::new()),
+    )?;
     warnings.extend(differences(&busy.stored));
     review::keep_dirty_files(&busy.stored);
     busy.save(true).map(|()| busy.stored)
@@ -164,7 +172,7 @@ pub fn run_under_review(
         Ok(Sandbox::create_or_refuse(&setup).map(|sandbox| (sandbox, setup)))
     };
     let (busy, (sandbox, setup)) =
-        match first_that_starts(None, &job.policy, true, progress, create) {
+        match first_that_starts(None, &job.policy, true, None, progress, create) {
             Ok(started) => started,
             Err(error) => return (Receipt::refused(job.policy.backend, error), None),
         };

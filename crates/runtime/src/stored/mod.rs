@@ -3,11 +3,13 @@
 mod connection;
 mod create;
 mod review;
+mod revise;
 mod start;
 
 pub use connection::Connection;
 pub use create::{create, fork, remove, run_under_review};
 pub use fumehood_store::review::{Applied, Change, ChangeKind, Commit, Diff, Undone};
-pub use fumehood_store::{Error, Progress, Result, Store, Stored};
+pub use fumehood_store::{Agent, Error, Progress, Result, Store, Stored};
 pub use review::{apply, diff, pending, undo};
+pub use revise::{allow, begin_session};
 pub use start::{connect, lock, stop};

@@ -14,7 +14,7 @@ use fumehood_sys::channel::Fd;
 use rustix::fs::MemfdFlags;
 
 use super::connection::Connection;
-use super::start::{claim, connect_to, lock, stop};
+use super::start::{Need, claim, connect_to, lock, stop};
 use crate::handle::Running;
 
 const PACKING_PATIENCE: Duration = Duration::from_secs(600);
@@ -24,7 +24,7 @@ const MAX_PACK_BYTES: u64 = 2 << 30;
 fn fetch_commits(busy: &Busy, warnings: &mut Vec<String>) {
     let mut of_start = Vec::new();
     let mut export = |words: &[&str], input: File, output: File| {
-        let (connection, was_stopped) = connect_to(busy, &mut of_start)?;
+        let (connection, was_stopped) = connect_to(busy, Need::Packing, &mut of_start)?;
         let run = || {
             let mut errors = File::from(rustix::fs::memfd_create("errors", MemfdFlags::CLOEXEC)?);
             let exec = Exec {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use fumehood_jail::Setup;
 use fumehood_jail::resident::{self, Notice};
-use fumehood_plan::Purpose;
 use fumehood_plan::refusal::Refusal;
+use fumehood_plan::{Program, Purpose};
 use fumehood_policy::Control;
 use fumehood_store::{Busy, Doing, Result, Stored, review};
 use fumehood_sys::channel::{self, Fd};
@@ -47,17 +47,30 @@ pub(super) fn claim(busy: &Busy) -> Result<File> {
     Ok(busy.claim(PATIENCE)?.ok_or_else(refusal)?)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Need {
+    Commands,
+    /// It is stopped again at once, and so needs no secret.
+    Packing,
+}
+
 /// Returns once every control is confirmed.
 pub(super) fn start(
     busy: &Busy,
+    need: Need,
     warnings: &mut Vec<String>,
 ) -> Result<std::result::Result<(), Refusal>> {
     let (stored, lock) = (&busy.stored, claim(busy)?);
-    let (policy, mut storage, notice) = (
+    let (mut policy, mut storage, notice) = (
         stored.policy()?,
         busy.storage()?,
         stored.folder.join(NOTICE),
     );
+    if need == Need::Packing {
+        policy.network.close();
+    }
+    let program = (stored.record.agent.as_ref()).and_then(|it| it.program.file_name());
+    let program = program.map(|name| Program::Command(name.into()));
     let ended = fs::read(&notice)
         .ok()
         .and_then(|it| serde_json::from_slice::<Notice>(&it).ok());
@@ -79,7 +92,7 @@ pub(super) fn start(
         let order = resident::Order {
             setup: Setup {
                 stored: Some((storage, Fd(lock.into()))),
-                ..Setup::new(policy, None, Purpose::Lasting)
+                ..Setup::new(policy, program, Purpose::Lasting)
             },
             socket: Fd(connection::bind(stored)?),
             notice: Fd(File::create(&notice)?.into()),
@@ -104,11 +117,15 @@ pub(super) fn start(
 }
 
 /// The same, with the sandbox locked already. Also says whether it had to be started.
-pub(super) fn connect_to(busy: &Busy, warnings: &mut Vec<String>) -> Result<(Connection, bool)> {
+pub(super) fn connect_to(
+    busy: &Busy,
+    need: Need,
+    warnings: &mut Vec<String>,
+) -> Result<(Connection, bool)> {
     if let Some(connection) = Connection::open(&busy.stored)? {
         return Ok((connection, false));
     }
-    start(busy, warnings)??;
+    start(busy, need, warnings)??;
     let ended = || {
         Refusal::request(format!(
             "{} ended as soon as it had started",
@@ -126,7 +143,7 @@ pub fn connect(stored: &Stored, warnings: &mut Vec<String>) -> Result<Connection
         .flatten()
     {
         Some(connection) => Ok(connection),
-        None => Ok(connect_to(&lock(stored, warnings)?, warnings)?.0),
+        None => Ok(connect_to(&lock(stored, warnings)?, Need::Commands, warnings)?.0),
     }
 }
 

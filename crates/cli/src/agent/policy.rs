@@ -1,0 +1,83 @@
+//! The policy of an agent's sandbox: what it had, what the caller adds, and what the profile needs.
+
+use std::path::{Path, PathBuf};
+
+use fumehood_policy::{Policy, Secret, shell_word};
+
+use super::profile::Profile;
+
+/// Call it before the caller's options are applied, which may undo any of it.
+pub fn add_profile(policy: &mut Policy, profile: &Profile) -> Result<(), String> {
+    (policy
+        .network
+        .allow(profile.hosts.iter().map(String::as_str)))
+    .map_err(|error| format!("the profile's hosts: {error}"))?;
+    for (name, value) in &profile.env {
+        policy
+            .env
+            .entry(name.clone())
+            .or_insert(Some(value.clone()));
+    }
+    policy
+        .network
+        .publish
+        .retain(|it| Some(it.inside) != profile.callback_port);
+    Ok(())
+}
+
+/// Those that the caller has set, and has not placed otherwise.
+pub fn add_secrets(policy: &mut Policy, profile: &Profile) -> Result<(), String> {
+    let is_set = |name: &String| std::env::var_os(name).is_some_and(|it| !it.is_empty());
+    let is_placed = |name: &String| {
+        policy.env.contains_key(name) || policy.network.secrets.iter().any(|it| it.name == *name)
+    };
+    let keys = Vec::from_iter(
+        profile
+            .secrets
+            .iter()
+            .filter(|it| is_set(&it.name) && !is_placed(&it.name)),
+    );
+    for key in keys {
+        if let Some(variable) = key.base_url.as_ref().filter(|it| is_set(it)) {
+            let (name, host) = (&key.name, &key.host);
+            return Err(format!(
+                "{variable} is set, so {name} may not be meant for {host}\n  fix: name its host with --secret {name}@HOST --env {}, or unset one of them",
+                shell_word(variable)
+            ));
+        }
+        let secret: Secret = (format!("{}@{}", key.name, key.host).parse())
+            .map_err(|error| format!("the profile's secrets: {error}"))?;
+        policy.network.secrets.insert(secret);
+    }
+    Ok(())
+}
+
+/// The user's instruction files that exist, and are not a part of the project.
+pub fn instructions(profile: &Profile, home: &Path, project: &Path) -> Vec<PathBuf> {
+    let is_wanted = |path: &PathBuf| {
+        path.canonicalize()
+            .is_ok_and(|real| !real.starts_with(project))
+    };
+    profile
+        .instructions
+        .iter()
+        .map(|it| home.join(it))
+        .filter(is_wanted)
+        .collect()
+}
+
+/// The same options may be given at every start. Of equal patterns, the last is the one that decides.
+pub fn drop_repeats(policy: &mut Policy) {
+    fn keep_last<T: PartialEq + Clone>(list: &mut Vec<T>) {
+        let all = list.clone();
+        let mut later = all.iter();
+        list.retain(|item| later.next().is_some() && !later.as_slice().contains(item));
+    }
+    for paths in [&mut policy.read, &mut policy.write] {
+        paths.sort();
+        paths.dedup();
+    }
+    [&mut policy.hide, &mut policy.mask, &mut policy.protect]
+        .into_iter()
+        .for_each(keep_last);
+}
