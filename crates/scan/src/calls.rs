@@ -1,132 +1,15 @@
 //! What Python and JavaScript have in common: each call is traced to a dotted name, and looked up.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
+use std::marker::PhantomData;
 
 use tree_sitter::Node;
 
-use crate::rule::{self, Hit, Table, is_listed};
+use crate::names::{Dialect, Names, is_string, literal, unquoted};
+use crate::paths::{self, Access};
+use crate::rule::{self, Hit, Rule, is_listed};
 use crate::shell;
 use crate::syntax::{Parsed, children};
-
-/// Keeps the cost of a long chain of calls in step with its length.
-const MAX_CHAIN: usize = 16;
-const MAX_NAME_BYTES: usize = 200;
-
-pub trait Dialect {
-    const RISKY: Table;
-    /// Calls that return the module that their first argument names.
-    const IMPORTERS: &str;
-    /// Calls whose strings are paths.
-    const TAKE_PATHS: &str;
-    /// What a name that the file does not bind is a member of.
-    const GLOBAL: &str;
-
-    /// Records the names that `node` binds.
-    fn bind<'a>(names: &mut Names<'a>, node: Node<'_>);
-    /// The object and the member's name, if `node` takes a member.
-    fn member<'a, 't>(parsed: &Parsed<'a>, node: Node<'t>) -> Option<(Node<'t>, &'a str)>;
-    /// What is called, and with which arguments.
-    fn call(node: Node<'_>) -> Option<(Node<'_>, Vec<Node<'_>>)>;
-    fn module(name: &str) -> String {
-        name.into()
-    }
-}
-
-/// The file's names, without regard to scope or order.
-pub struct Names<'a> {
-    pub parsed: &'a Parsed<'a>,
-    /// `None` for something of the file's own.
-    meanings: HashMap<&'a str, Option<String>>,
-    /// Modules whose every name is imported.
-    pub starred: Vec<&'a str>,
-}
-
-/// The text of a string that has no substitution in it.
-pub fn literal<'a>(parsed: &Parsed<'a>, node: Node<'_>) -> Option<&'a str> {
-    let is_plain =
-        |part: &Node<'_>| !["interpolation", "template_substitution"].contains(&part.kind());
-    (is_string(node) && children(node).iter().all(is_plain)).then(|| unquoted(parsed.text(node)))
-}
-
-fn is_string(node: Node<'_>) -> bool {
-    ["string", "template_string"].contains(&node.kind())
-}
-
-fn unquoted(string: &str) -> &str {
-    let quoted = string.trim_start_matches(char::is_alphabetic);
-    quoted
-        .chars()
-        .next()
-        .map_or(quoted, |quote| quoted.trim_matches(quote))
-}
-
-impl<'a> Names<'a> {
-    /// The first meaning that is known stands.
-    pub fn set(&mut self, name: &'a str, meaning: Option<String>) {
-        let known = self.meanings.entry(name).or_default();
-        *known = known.take().or(meaning);
-    }
-
-    pub fn resolve<D: Dialect>(&self, node: Node<'_>) -> Option<String> {
-        self.resolve_within::<D>(node, MAX_CHAIN)
-    }
-
-    fn resolve_within<D: Dialect>(&self, node: Node<'_>, steps: usize) -> Option<String> {
-        let steps = steps.checked_sub(1)?;
-        let inner = |node| self.resolve_within::<D>(node, steps);
-        let name = if let Some((object, member)) = D::member(self.parsed, node) {
-            format!(
-                "{}.{}",
-                inner(object)?,
-                member.get(..member.len().min(MAX_NAME_BYTES))?
-            )
-        } else if let Some((callee, arguments)) = D::call(node) {
-            let callee = inner(callee)?;
-            match arguments
-                .first()
-                .and_then(|first| literal(self.parsed, *first))
-            {
-                Some(module) if is_listed(D::IMPORTERS, &callee) => D::module(module),
-                _ => callee + "()",
-            }
-        } else {
-            match node.kind() {
-                "identifier" | "import" => self.meaning_of::<D>(self.parsed.text(node))?,
-                "parenthesized_expression"
-                | "sequence_expression"
-                | "await"
-                | "await_expression" => inner(children(node).pop()?)?,
-                _ => return None,
-            }
-        };
-        // The global object is a member of itself.
-        let name = match name.strip_prefix(D::GLOBAL) {
-            Some(".global" | ".globalThis" | ".window" | ".__builtins__") => D::GLOBAL.into(),
-            _ => name,
-        };
-        Some(name).filter(|name| name.len() <= MAX_NAME_BYTES)
-    }
-
-    fn meaning_of<D: Dialect>(&self, name: &str) -> Option<String> {
-        let mut starred = self
-            .starred
-            .iter()
-            .take(MAX_CHAIN)
-            .map(|module| format!("{module}.{name}"));
-        // Under a `*` in the table, every name would match.
-        let is_named = |full: &String| {
-            D::RISKY
-                .iter()
-                .any(|(_, names)| names.split_whitespace().any(|listed| listed == full))
-        };
-        match self.meanings.get(name) {
-            Some(meaning) => meaning.clone(),
-            None => starred
-                .find(is_named)
-                .or_else(|| Some(format!("{}.{name}", D::GLOBAL))),
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Strings {
@@ -135,51 +18,235 @@ enum Strings {
     Commands,
 }
 
+struct Search<'a, D> {
+    names: Names<'a>,
+    hits: Vec<Hit>,
+    /// Imports of risky modules, which count unless the file is seen to use a member.
+    imports: Vec<Hit>,
+    used_modules: HashSet<String>,
+    dialect: PhantomData<D>,
+}
+
 pub fn search<D: Dialect>(parsed: &Parsed<'_>) -> Vec<Hit> {
-    let mut names = Names {
-        parsed,
-        meanings: HashMap::new(),
-        starred: Vec::new(),
+    let mut search = Search::<D> {
+        names: Names::of::<D>(parsed),
+        hits: Vec::new(),
+        imports: Vec::new(),
+        used_modules: HashSet::new(),
+        dialect: PhantomData,
     };
-    parsed.walk((), |node, ()| D::bind(&mut names, node));
-    let mut hits = Vec::new();
-    parsed.walk(Strings::Text, |node, strings| {
+    parsed.walk(Strings::Text, |node, strings| search.visit(node, strings));
+    let is_untraced = |import: &Hit| !search.used_modules.contains(&import.subject);
+    search
+        .hits
+        .extend(search.imports.into_iter().filter(is_untraced));
+    search.hits
+}
+
+fn module_of(name: &str) -> &str {
+    name.split(['.', '(']).next().unwrap_or(name)
+}
+
+impl<D: Dialect> Search<'_, D> {
+    fn add(&mut self, rule: &'static Rule, node: Node<'_>, name: &str) {
+        let shown =
+            (name.strip_prefix(D::GLOBAL)).map_or(name, |rest| rest.trim_start_matches('.'));
+        self.hits.push(rule.at(node, shown));
+    }
+
+    /// Returns what the strings inside `node` are.
+    fn visit(&mut self, node: Node<'_>, strings: Strings) -> Strings {
+        let parsed = self.names.parsed;
         if is_string(node) && strings != Strings::Text {
-            let text = unquoted(parsed.text(node));
-            if strings == Strings::Commands {
-                hits.extend(shell::search_within(node, text, 0));
-            }
-            hits.extend(rule::names_credential(text).then(|| rule::CREDENTIAL_PATH.at(node, text)));
+            self.string(node, strings);
             return Strings::Text;
         }
-        let Some((callee, arguments)) = D::call(node) else {
-            return match node.kind() {
-                "binary_operator" if parsed.field(node, "operator") == Some("/") => Strings::Paths,
-                // A callback's strings are not its caller's.
-                "statement_block" => Strings::Text,
-                _ => strings,
-            };
+        for module in D::imports(parsed, node) {
+            self.imports.extend(Self::import(node, &module));
+        }
+        let object = D::member(parsed, node)
+            .filter(|(object, name)| name.is_some() && D::member(parsed, *object).is_none());
+        if let Some(name) = object.and_then(|(object, _)| self.names.resolve::<D>(object)) {
+            self.used_modules.insert(module_of(&name).into());
+        }
+        if let Some((callee, arguments)) = D::call(node) {
+            return self.call(node, callee, &arguments);
+        }
+        match node.kind() {
+            "binary_operator" if parsed.field(node, "operator") == Some("/") => Strings::Paths,
+            // A callback's strings are not its caller's.
+            "statement_block" => Strings::Text,
+            "expression_statement" => {
+                self.bare_import(node);
+                strings
+            }
+            _ => strings,
+        }
+    }
+
+    fn string(&mut self, node: Node<'_>, strings: Strings) {
+        let text = unquoted(self.names.parsed.text(node));
+        let rule = if strings == Strings::Commands {
+            self.hits.extend(shell::search_within(node, text, 0));
+            paths::rule_for(text, Access::Read)
+        } else {
+            // It may be the end of a path, which says nothing of the system.
+            paths::names_credential(text).then_some(rule::CREDENTIAL_PATH)
         };
-        let Some(name) = names.resolve::<D>(callee) else {
+        self.hits.extend(rule.map(|rule| rule.at(node, text)));
+    }
+
+    fn import(node: Node<'_>, module: &str) -> Option<Hit> {
+        rule::look_up(D::RISKY_MODULES, module).map(|rule| rule.at(node, module))
+    }
+
+    /// A statement that only imports counts whatever the rest of the file does.
+    fn bare_import(&mut self, statement: Node<'_>) {
+        let inner = children(statement)
+            .pop()
+            .filter(|inner| D::IMPORTS_BY_CALL && D::call(*inner).is_some());
+        let module = inner.and_then(|inner| self.names.resolve::<D>(inner));
+        self.hits
+            .extend(module.and_then(|module| Self::import(statement, &module)));
+    }
+
+    fn call(&mut self, node: Node<'_>, callee: Node<'_>, arguments: &[Node<'_>]) -> Strings {
+        let Some(name) = self.names.resolve::<D>(callee) else {
+            self.computed_member(callee);
+            self.handed_over(arguments);
             return Strings::Text;
         };
-        let rule = if is_listed(D::IMPORTERS, &name) {
-            let module = arguments.first().and_then(|first| literal(parsed, *first));
-            module.map_or(Some(rule::DYNAMIC_IMPORT), |module| {
-                module.ends_with(".node").then_some(rule::NATIVE_CODE)
-            })
-        } else {
-            rule::look_up(D::RISKY, &name)
-        };
-        let shown = name
-            .strip_prefix(D::GLOBAL)
-            .map_or(name.as_str(), |rest| rest.trim_start_matches('.'));
-        hits.extend(rule.map(|rule| rule.at(node, shown)));
+        if is_listed(D::IMPORTERS, &name) {
+            self.importer(node, &name, arguments);
+            return Strings::Text;
+        }
+        // A test of a type calls nothing.
+        if !is_listed(
+            "builtins.isinstance builtins.issubclass builtins.hasattr",
+            &name,
+        ) {
+            self.handed_over(arguments);
+        }
+        self.used_modules.insert(module_of(&name).into());
+        let rule = rule::look_up(D::RISKY, &name);
+        if let Some(rule) = rule {
+            self.add(rule, node, &name);
+        }
+        self.files(&name, callee, arguments);
+        let takes_paths = [D::TAKE_PATHS, D::READERS, D::WRITERS, D::COPIERS];
         match rule {
             Some(rule) if rule.name == rule::PROCESS.name => Strings::Commands,
-            _ if is_listed(D::TAKE_PATHS, &name) => Strings::Paths,
+            _ if takes_paths.iter().any(|names| is_listed(names, &name)) => Strings::Paths,
             _ => Strings::Text,
         }
-    });
-    hits
+    }
+
+    fn importer(&mut self, node: Node<'_>, name: &str, arguments: &[Node<'_>]) {
+        match arguments
+            .first()
+            .and_then(|first| literal(self.names.parsed, *first))
+        {
+            None => self.add(rule::DYNAMIC_IMPORT, node, name),
+            Some(file) if file.ends_with(".node") => self.add(rule::NATIVE_CODE, node, name),
+            Some(module) if D::IMPORTS_BY_CALL => {
+                self.imports.extend(Self::import(node, &D::module(module)))
+            }
+            Some(module) => {
+                // A call on its result starts at the same place, and says more.
+                let is_told = self
+                    .hits
+                    .last()
+                    .is_some_and(|hit| hit.start == node.start_byte());
+                if is_listed(D::POWERFUL, module_of(module)) && !is_told {
+                    self.add(rule::DYNAMIC_IMPORT, node, name);
+                }
+            }
+        }
+    }
+
+    fn computed_member(&mut self, callee: Node<'_>) {
+        if let Some((object, None)) = D::member(self.names.parsed, callee)
+            && let Some(module) = self.names.resolve::<D>(object)
+            && is_listed(D::POWERFUL, &module)
+            // `fs[method]` is an idiom, and a name that is put together on the spot is not.
+            && (rule::look_up(D::RISKY_MODULES, &module).is_some()
+                || children(callee).pop().is_some_and(|name| name.kind() != "identifier"))
+        {
+            self.hits
+                .push(rule::DYNAMIC_CODE.at(callee, &format!("{module}[…]")));
+            self.used_modules.insert(module);
+        }
+    }
+
+    /// A function that is given to `map`, `promisify` or a thread is as good as called.
+    fn handed_over(&mut self, arguments: &[Node<'_>]) {
+        for &argument in arguments {
+            let is_named = argument.kind() == "keyword_argument";
+            let value =
+                (argument.child_by_field_name("value").filter(|_| is_named)).unwrap_or(argument);
+            let Some(name) = self.names.resolve::<D>(value) else {
+                continue;
+            };
+            // The other rules list classes, and names that parameters often have.
+            let acts = |rule: &&Rule| {
+                [rule::PROCESS.name, rule::DESTRUCTIVE.name].contains(&rule.name)
+                    || is_listed("builtins.eval builtins.exec globalThis.eval", &name)
+            };
+            if let Some(rule) = rule::look_up(D::RISKY, &name).filter(acts) {
+                self.used_modules.insert(module_of(&name).into());
+                self.add(rule, value, &name);
+            }
+        }
+    }
+
+    /// Judges the paths that the call `name` reads or changes.
+    fn files(&mut self, name: &str, callee: Node<'_>, arguments: &[Node<'_>]) {
+        let parsed = self.names.parsed;
+        // A path's own method acts on that path.
+        let object = D::member(parsed, callee).filter(|_| name.contains("()"));
+        let mut operands =
+            (object.map(|(object, _)| object).into_iter()).chain(arguments.iter().copied());
+        let (first, second) = (operands.next(), operands.next());
+        let accesses = if is_listed(D::COPIERS, name) {
+            [
+                first.zip(Some(Access::Read)),
+                second.zip(Some(Access::Write)),
+            ]
+        } else if is_listed(D::WRITERS, name) {
+            [first.zip(Some(Access::Write)), None]
+        } else if is_listed(D::READERS, name) {
+            let writes = second
+                .into_iter()
+                .chain(operands)
+                .any(|mode| self.is_mode_to_write(mode));
+            [
+                first.zip(Some(if writes { Access::Write } else { Access::Read })),
+                None,
+            ]
+        } else {
+            return;
+        };
+        for (operand, access) in accesses.into_iter().flatten() {
+            let path = self.names.text::<D>(operand);
+            // A credential that is spelled out here is found as a string.
+            let is_spelled = || {
+                parsed
+                    .text(operand)
+                    .split(['"', '\'', '`'])
+                    .any(paths::names_credential)
+            };
+            let rule = paths::rule_for(&path, access).filter(|_| !is_spelled());
+            self.hits.extend(rule.map(|rule| rule.at(operand, &path)));
+        }
+    }
+
+    fn is_mode_to_write(&self, node: Node<'_>) -> bool {
+        let (mode, source) = (self.names.text::<D>(node), self.names.parsed.text(node));
+        let is_mode = mode.chars().all(|letter| "rwaxbts+".contains(letter));
+        (is_mode && mode.contains(['w', 'a', 'x', '+']))
+            || (source.len() < 200
+                && ["O_WRONLY", "O_RDWR"]
+                    .iter()
+                    .any(|flag| source.contains(flag)))
+    }
 }

@@ -3,6 +3,8 @@
 mod calls;
 mod javascript;
 mod language;
+mod names;
+mod paths;
 mod python;
 mod rule;
 mod shell;

@@ -46,6 +46,11 @@ pub const CREDENTIAL_PATH: &Rule = &Rule {
     reason: "is where credentials are kept",
     suggestion: "do not grant that path unless the code may have them",
 };
+pub const SYSTEM_PATH: &Rule = &Rule {
+    name: "system-path",
+    reason: "belongs to the system, and not to a project",
+    suggestion: "check why the code needs it, and grant it only if it must have it",
+};
 pub const DOWNLOAD_AND_RUN: &Rule = &Rule {
     name: "download-and-run",
     reason: "runs whatever a server sends",
@@ -72,24 +77,6 @@ pub fn look_up(table: Table, name: &str) -> Option<&'static Rule> {
         .iter()
         .find(|(_, names)| is_listed(names, name))
         .map(|(rule, _)| *rule)
-}
-
-const CREDENTIAL_NAMES: &str = ".ssh .aws .azure .gnupg .kube .docker .netrc .npmrc .pypirc .pgpass .git-credentials \
-    .env .env.local .env.production .bash_history .zsh_history id_rsa id_dsa id_ecdsa id_ed25519";
-const CREDENTIAL_PARTS: &[&str] = &[
-    "/etc/shadow",
-    ".config/gh",
-    ".config/gcloud",
-    ".cargo/credentials",
-    "/run/secrets",
-    "docker.sock",
-];
-
-pub fn names_credential(path: &str) -> bool {
-    path.split(['/', '=', '@'])
-        .any(|name| is_listed(CREDENTIAL_NAMES, name))
-        || CREDENTIAL_PARTS.iter().any(|part| path.contains(part))
-        || (path.starts_with("/proc/") && path.ends_with("/environ"))
 }
 
 pub struct Hit {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use tree_sitter::Node;
 
 use crate::Language;
+use crate::paths::{self, Access};
 use crate::rule::{self, Hit, Rule, Table, is_listed};
 use crate::syntax::{Parsed, children};
 
@@ -17,6 +18,9 @@ const DOWNLOADERS: &str = "curl wget fetch";
 /// These run the command that follows their options.
 const WRAPPERS: &str =
     "sudo doas env command exec nohup setsid timeout time nice xargs busybox stdbuf";
+/// These change each path that they are given, and these the last one.
+const WRITERS: &str = "rm rmdir unlink shred truncate tee touch mkdir chmod chown chgrp chattr mv";
+const COPIERS: &str = "cp install ln rsync";
 const RISKY: Table = &[
     (
         rule::PROCESS,
@@ -27,7 +31,10 @@ const RISKY: Table = &[
         rule::NETWORK,
         "curl wget nc ncat netcat socat ssh scp sftp ftp telnet",
     ),
-    (rule::DESTRUCTIVE, "shred wipefs mkfs*"),
+    (
+        rule::DESTRUCTIVE,
+        "shred wipefs mkfs* unlink truncate blkdiscard",
+    ),
 ];
 
 struct Search<'a> {
@@ -150,10 +157,20 @@ impl<'a> Search<'a> {
                     .child_by_field_name("destination")
                     .map(|target| self.word(target))
                     .unwrap_or_default();
+                let is_input = self
+                    .parsed
+                    .text(node)
+                    .trim_start_matches(char::is_numeric)
+                    .starts_with('<');
+                let access = if is_input {
+                    Access::Read
+                } else {
+                    Access::Write
+                };
                 if is_listed("/dev/tcp/* /dev/udp/*", &target) {
                     self.add(rule::NETWORK, node, &target);
-                } else if rule::names_credential(&target) {
-                    self.add(rule::CREDENTIAL_PATH, node, &target);
+                } else if let Some(rule) = paths::rule_for(&target, access) {
+                    self.add(rule, node, &target);
                 }
             }
             _ => {}
@@ -190,6 +207,32 @@ impl<'a> Search<'a> {
         }
     }
 
+    fn paths(&mut self, command: &str, arguments: &[(Node<'_>, String)]) {
+        let edits = command == "sed" && arguments.iter().any(|(_, word)| word.starts_with("-i"));
+        // The programs of sed and awk often start with a slash.
+        let program = (arguments.iter())
+            .find(|(_, word)| is_listed("sed awk", command) && !word.starts_with('-'))
+            .map(|(place, _)| *place);
+        for (number, (place, word)) in (1..).zip(arguments) {
+            let is_written = edits
+                || is_listed(WRITERS, command)
+                || (is_listed(COPIERS, command) && number == arguments.len())
+                || word.starts_with("of=");
+            let access = if is_written {
+                Access::Write
+            } else {
+                Access::Read
+            };
+            let value = word.split_once(['=', '@']).map_or("", |(_, value)| value);
+            let rule = paths::rule_for(word, access)
+                .or_else(|| paths::rule_for(value, access))
+                .filter(|rule| program != Some(*place) || rule.name == rule::CREDENTIAL_PATH.name)
+                // A word with a space in it is more often a message than a path.
+                .filter(|_| !word.contains(char::is_whitespace));
+            self.hits.extend(rule.map(|rule| rule.at(*place, word)));
+        }
+    }
+
     fn command(&mut self, node: Node<'_>, output_is_run: bool) -> bool {
         let words = self.words(node);
         let inner = unwrapped(&words);
@@ -221,7 +264,21 @@ impl<'a> Search<'a> {
             "dd" if has(|word| word.starts_with("of=") && word != "of=/dev/null") => {
                 Some(rule::DESTRUCTIVE)
             }
-            "find" if has(|word| word == "-delete" || word == "rm") => Some(rule::DESTRUCTIVE),
+            "find"
+                if has(|word| {
+                    word == "-delete" || is_listed("rm unlink shred", base_name(word))
+                }) =>
+            {
+                Some(rule::DESTRUCTIVE)
+            }
+            "rm" if words.iter().any(|(_, word)| word == "xargs") => Some(rule::DESTRUCTIVE),
+            "rsync" if has(|word| word.starts_with("--delete")) => Some(rule::DESTRUCTIVE),
+            "git"
+                if has(|word| word == "clean")
+                    && has(|word| word.starts_with('-') && word.contains('f')) =>
+            {
+                Some(rule::DESTRUCTIVE)
+            }
             "source" | "."
                 if arguments
                     .first()
@@ -234,12 +291,7 @@ impl<'a> Search<'a> {
         };
         self.hits.extend(rule.map(|rule| rule.at(*place, name)));
         if !is_listed("echo printf", name) {
-            // A word with a space in it is more often a message than a path.
-            let paths = arguments.iter().filter(|(_, word)| {
-                !word.contains(char::is_whitespace) && rule::names_credential(word)
-            });
-            self.hits
-                .extend(paths.map(|(place, word)| rule::CREDENTIAL_PATH.at(*place, word)));
+            self.paths(name, arguments);
         }
         if let Some(language) = Language::run_by(name)
             && let Some((code, _)) = arguments

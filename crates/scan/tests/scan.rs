@@ -171,6 +171,221 @@ fn shell_is_followed_through_wrappers_variables_and_substitutions() {
 }
 
 #[test]
+fn an_import_counts_if_it_is_disguised_or_its_use_cannot_be_traced() {
+    check(
+        Python,
+        &[
+            (r#"__import__("os")"#, "dynamic-import __import__"),
+            (
+                "__import__('os.path').getcwd()",
+                "dynamic-import __import__",
+            ),
+            (
+                "from importlib import import_module as m\nx = m('socket')",
+                "dynamic-import importlib.import_module",
+            ),
+            ("import subprocess as s\nkeep(s)", "process subprocess"),
+            (
+                "import sys\nsys.modules['os'].system(c)",
+                "process os.system",
+            ),
+            (
+                "import posix\nposix.__dict__['system'](c)",
+                "process os.system",
+            ),
+            ("globals()['__builtins__']['eval'](s)", "dynamic-code eval"),
+            ("getattr(os, 'sys' + 'tem')(c)", "dynamic-code os[…]"),
+            (
+                "__import__('json'); import os, subprocess\nx = subprocess.PIPE; getattr(os, n, None)",
+                "",
+            ),
+        ],
+    );
+    check(
+        JavaScript,
+        &[
+            (r#"require("child_process")"#, "process child_process"),
+            (
+                "require('child_process'); require('child_process').exec(c)",
+                "process child_process; process child_process.exec",
+            ),
+            ("fs['unl' + 'ink'](p)", "dynamic-code fs[…]"),
+            (
+                "const cp = require('node:child_process')",
+                "process child_process",
+            ),
+            (
+                "import { exec } from 'child_process'",
+                "process child_process",
+            ),
+            ("export * from 'vm'", "dynamic-code vm"),
+            ("keep(import('child_process'))", "process child_process"),
+            ("module.exports = { n: require(`net`) }", "network net"),
+            (
+                "require('child_process')[name](c)",
+                "dynamic-code child_process[…]",
+            ),
+            (
+                "const { isIP } = require('net'); isIP(a); require('fs'); require('./child_process')",
+                "",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_deletion_is_found_however_its_function_is_reached() {
+    check(
+        JavaScript,
+        &[
+            (
+                "fs.unlinkSync(p); fs.promises.rm(p); fs?.rmdir(p)",
+                "destructive fs.unlinkSync; destructive fs.promises.rm; destructive fs.rmdir",
+            ),
+            (
+                "const { promises: { rm: drop } } = require('fs'); drop(p)",
+                "destructive fs.promises.rm",
+            ),
+            (
+                "const f = require('graceful-fs'); all.forEach(f.unlinkSync)",
+                "destructive fs.unlinkSync",
+            ),
+            (
+                "import { exec } from 'child_process'; util.promisify(exec)",
+                "process child_process.exec",
+            ),
+            (
+                "var __importDefault = f; const a = __importDefault(require('fs')); a.default.rmSync.call(0, p)",
+                "destructive fs.rmSync",
+            ),
+            (
+                "import { deleteSync } from 'del'; deleteSync(p)",
+                "destructive del.deleteSync",
+            ),
+            (
+                "cache.rm(k); list.remove(1); fs[stat](p); const del = f; del(1)",
+                "",
+            ),
+        ],
+    );
+    check(
+        Python,
+        &[
+            (
+                "os.remove(p); list(map(os.unlink, all))",
+                "destructive os.remove; destructive os.unlink",
+            ),
+            (
+                "from pathlib import *\n(Path.home() / 'a').unlink()",
+                "destructive pathlib.Path().unlink",
+            ),
+            (
+                "from pathlib import Path\nfor p in Path(d).rglob('*'): p.unlink()",
+                "destructive pathlib.Path().unlink",
+            ),
+            ("Thread(target=shutil.rmtree)", "destructive shutil.rmtree"),
+            (
+                "isinstance(p, subprocess.Popen); node.unlink(); f(compile)",
+                "",
+            ),
+        ],
+    );
+    check(
+        Shell,
+        &[
+            (
+                "ls | xargs rm; unlink a; truncate -s0 a",
+                "destructive rm; destructive unlink; destructive truncate",
+            ),
+            (
+                "find . -exec /bin/rm {} +; rsync --delete a b; git clean -xdf",
+                "destructive find; destructive rsync; destructive git",
+            ),
+            ("git clean -n; rsync a b; make clean", ""),
+        ],
+    );
+}
+
+#[test]
+fn a_system_path_is_found_however_it_is_put_together() {
+    check(
+        Python,
+        &[
+            (r#"open("/etc/passwd")"#, "system-path /etc/passwd"),
+            ("p = '/etc/' + name\nopen(file=p)", "system-path /etc/…"),
+            ("open(f'/proc/{pid}/maps')", "system-path /proc/{pid}/maps"),
+            (
+                "os.listdir(os.path.join('/', 'root'))",
+                "system-path //root",
+            ),
+            (
+                "from pathlib import Path\n(Path('/etc') / 'hosts').read_text()",
+                "system-path /etc/hosts",
+            ),
+            (
+                "open('/tmp/../etc/hosts'); open('../../../../etc/passwd')",
+                "system-path /tmp/../etc/hosts; system-path ../../../../etc/passwd",
+            ),
+            (
+                "open('/usr/bin/a', mode='wb'); shutil.copy('/usr/bin/a', '/bin/b')",
+                "system-path /usr/bin/a; system-path /bin/b",
+            ),
+            ("open('/etc/shadow')", "credential-path /etc/shadow"),
+            (
+                "key = '/home/a/.ssh/key'\nopen(key)",
+                "credential-path /home/a/.ssh/key",
+            ),
+            (
+                "subprocess.run(['cat', '/etc/passwd'])",
+                "process subprocess.run; system-path /etc/passwd",
+            ),
+            (
+                "open('/dev/null', 'w'); open('/usr/share/dict/words'); open('/etc/os-release'); open('/var/tmp/a', 'w')",
+                "",
+            ),
+            (
+                "open(root + '/etc/a'); open('etc/a'); open('/etcetera'); app.route('/dev'); print('/etc/passwd')",
+                "",
+            ),
+        ],
+    );
+    check(
+        JavaScript,
+        &[
+            (
+                "fs.readFileSync('/etc/passwd', 'utf8')",
+                "system-path /etc/passwd",
+            ),
+            (
+                "const p = path.join('/usr', 'bin', n); require('fs/promises').writeFile(p, s)",
+                "system-path /usr/bin/…",
+            ),
+            (
+                "fs.readFileSync(path.join(__dirname, '/etc')); fs.writeFileSync('a', '/etc/a'); fs.readFileSync('/dev/stdin')",
+                "",
+            ),
+        ],
+    );
+    check(
+        Shell,
+        &[
+            (
+                "cat /etc/passwd; echo a >>/etc/hosts; dd if=/dev/sda",
+                "system-path /etc/passwd; system-path /etc/hosts; system-path if=/dev/sda",
+            ),
+            (
+                "cp /usr/bin/a /usr/bin/b; rm /bin/c",
+                "system-path /usr/bin/b; system-path /bin/c",
+            ),
+            (
+                "/usr/bin/env ls /usr/lib 2>/dev/null </dev/urandom; . /etc/os-release; sed /dev/d a; sed s@/etc/@@; echo /etc",
+                "",
+            ),
+        ],
+    );
+}
+
+#[test]
 fn comments_strings_and_namesakes_raise_nothing() {
     check(
         Python,
@@ -261,7 +476,7 @@ proptest! {
     })]
 
     #[test]
-    fn every_finding_is_inside_its_source(source in r#"(eval|import|os|sh -c|curl|require|é|[ \n(){}'"`$|=.;\\]){0,40}"#) {
+    fn every_finding_is_inside_its_source(source in r#"(eval|import|open|/etc/|os|sh -c|curl|require|é|[ \n(){}'"`$|=.;\\]){0,40}"#) {
         for language in [Python, JavaScript, Shell] {
             for found in scan(language, &source).findings {
                 prop_assert!(source.lines().nth(found.line - 1).unwrap().chars().count() >= found.column);
