@@ -6,6 +6,10 @@ if ! declare -F define_program handle_task_start >/dev/null; then
   return 1
 fi
 declare -F unconfined_define_program >/dev/null && return
+# shellcheck source=confine.sh
+. "${BASH_SOURCE[0]%/*}/confine.sh" || return
+# shellcheck source=sourced.sh
+. "$fumehood_folder/sourced.sh" || return
 eval "unconfined_$(declare -f define_program)"
 eval "unconfined_$(declare -f handle_task_start)"
 
@@ -20,8 +24,11 @@ define_program() {
     }
     return
   fi
-  local data=${QL_DATA_DIR:-$QL_DIR/data}
-  # The launcher would source a shell script.
-  [[ $which_program != . ]] || which_program=bash
-  which_program="$data/fumehood/fumehood run --policy $data/config/fumehood.toml -- $which_program"
+  local external="$BASH $fumehood_folder/program.sh"
+  case $which_program in
+  .) which_program="fumehood_in_shell ." ;;
+  # `timeout` cannot run a function.
+  "") [[ ${timeoutCmd:-} ]] && which_program=$external || which_program=fumehood_in_shell ;;
+  *) which_program="$external $which_program" ;;
+  esac
 }

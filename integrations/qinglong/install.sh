@@ -18,7 +18,10 @@ fi
 
 mkdir -p "$data/fumehood"
 install -m 755 "$binary" "$data/fumehood/fumehood"
-install -m 644 "$here/hook.sh" "$data/fumehood/hook.sh"
+# The hook comes last, since a task may start meanwhile.
+for part in confine resume program sourced hook; do
+  install -m 644 "$here/$part.sh" "$data/fumehood/$part.sh"
+done
 [ -e "$data/config/fumehood.toml" ] || install -m 644 "$here/fumehood.toml" "$data/config/fumehood.toml"
 # shellcheck disable=SC2016
 line='case ${0##*/} in task | task.sh) . "${QL_DATA_DIR:-$QL_DIR/data}/fumehood/hook.sh" || exit 1 ;; esac'

@@ -18,8 +18,28 @@ const CODE: &[&str] = &[
     "version.yaml",
 ];
 /// In `QL_DATA_DIR`. The database, the SSH keys and the backups are in neither list.
-const READ_DATA: &[&str] = &["config", "deps", "dep_cache"];
+const READ_DATA: &[&str] = &["config", "deps", "dep_cache", "fumehood"];
 const SCRIPT_DATA: &[&str] = &["scripts", "repo", "raw"];
+/// The rest of what the panel keeps there.
+const OTHER_DATA: &[&str] = &["log", "db", "ssh.d", "syslog", "upload", "bak", "jbot"];
+/// In `/`: what the panel or the system would run or trust.
+const SYSTEM: &[&str] = &[
+    "bin",
+    "boot",
+    "dev",
+    "etc",
+    "lib",
+    "lib64",
+    "proc",
+    "run",
+    "sbin",
+    "sys",
+    "usr",
+    "var/run",
+    "var/spool",
+];
+/// The hook sets it to the folder that the launcher entered, as the task spells it.
+const TASK_FOLDER: &str = "FUMEHOOD_TASK_FOLDER";
 /// In `config`.
 const KEYS: &[&str] = &["token.json", "auth.json", "bot.json", "grpc"];
 /// In `.tmp`: exported and imported copies of the data.
@@ -28,7 +48,7 @@ const BACKUPS: &[&str] = &["data", "*.tgz"];
 const STAGED: &[&str] = &["qinglong*", "*.zip", ".*"];
 const DEPENDENCY_HOMES: &[&str] = &["PNPM_HOME", "PYTHON_HOME", "QL_NODE_GLOBAL_PATH"];
 /// The key that signs the panel's tokens, and what the sandbox has its own of.
-const WITHHELD: &[&str] = &["JWT_SECRET", "HOME", "PWD", "OLDPWD", "TMPDIR"];
+const WITHHELD: &[&str] = &["JWT_SECRET", "HOME", "PWD", "OLDPWD", "TMPDIR", TASK_FOLDER];
 
 /// Leaves any other policy as it is. What the policy's file adds comes later, and so can lift a rule.
 pub fn add_layout(mut policy: Policy) -> Result<Policy, String> {
@@ -40,8 +60,6 @@ pub fn add_layout(mut policy: Policy) -> Result<Policy, String> {
     let root =
         folder_in("QL_DIR")?.ok_or("the qinglong policy needs QL_DIR, the panel's folder")?;
     let data = folder_in("QL_DATA_DIR")?.unwrap_or_else(|| root.join("data"));
-    let within =
-        |folder: &Path, names: &[&str]| Vec::from_iter(names.iter().map(|name| folder.join(name)));
     let (staging, scripts) = (root.join(".tmp"), data.join("scripts"));
 
     let mut read = [within(&root, CODE), within(&data, READ_DATA)].concat();
@@ -56,6 +74,14 @@ pub fn add_layout(mut policy: Policy) -> Result<Policy, String> {
     ]
     .concat();
     let mut write = vec![PathBuf::from("/tmp")];
+    if let Some(spelled) = env::var_os(TASK_FOLDER).map(PathBuf::from) {
+        let open = [&shared[..], &write].concat();
+        let granted = [&open[..], &read, &policy.read, &policy.write].concat();
+        match task_folder(&spelled, &granted, &open, [&root, &data])? {
+            Some(folder) if folder.starts_with("/usr") => read.push(folder),
+            folder => write.extend(folder),
+        }
+    }
     let mut protect = patterns(&staging, &[BACKUPS, STAGED].concat())?;
     protect.extend(patterns(&data.join("log"), &[".tmp"])?);
     if is_strict {
@@ -96,6 +122,71 @@ pub fn add_layout(mut policy: Policy) -> Result<Policy, String> {
         }
     }
     Ok(policy)
+}
+
+fn within(folder: &Path, names: &[&str]) -> Vec<PathBuf> {
+    Vec::from_iter(names.iter().map(|name| folder.join(name)))
+}
+
+/// The folder to grant for a task whose `work_dir` or script lies outside what is `granted`. The
+/// operator chose that path, but not where a link in the `open` folders, which scripts fill, leads.
+fn task_folder(
+    spelled: &Path,
+    granted: &[PathBuf],
+    open: &[PathBuf],
+    [root, data]: [&Path; 2],
+) -> Result<Option<PathBuf>, String> {
+    let shown = spelled.display();
+    let real = |paths: &[PathBuf]| Vec::from_iter(paths.iter().flat_map(|it| it.canonicalize()));
+    let is_in = |path: &Path, folders: &[PathBuf]| folders.iter().any(|it| path.starts_with(it));
+    let folder = (spelled.canonicalize())
+        .map_err(|error| format!("the task's folder is {shown}: {error}"))?;
+    if is_in(&folder, &real(granted)) {
+        return Ok(None);
+    }
+    let refuse = |why| {
+        Err(format!(
+            "the task's folder, {shown}, {why}: choose another, or add it to `read` or `write` under [files] in config/fumehood.toml"
+        ))
+    };
+    let open = real(open);
+    if (spelled.ancestors().flat_map(Path::canonicalize)).any(|step| is_in(&step, &open)) {
+        return refuse("is reached through a link among the scripts");
+    }
+    if folder.starts_with("/usr") {
+        return Ok(Some(folder));
+    }
+    let mut trusted = within(Path::new("/"), SYSTEM);
+    trusted.extend(within(data, &[READ_DATA, SCRIPT_DATA, OTHER_DATA].concat()));
+    trusted.extend(
+        env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(|it| it.is_absolute()),
+    );
+    trusted.extend(
+        DEPENDENCY_HOMES
+            .iter()
+            .filter_map(|name| folder_in(name).ok()?),
+    );
+    let trusted = real(&trusted);
+    let home = folder_in("HOME").ok().flatten();
+    // A home's settings are in its dot files.
+    let has_settings = home.is_some_and(|home| {
+        let below = folder
+            .strip_prefix(&home)
+            .ok()
+            .and_then(|rest| rest.iter().next());
+        home.starts_with(&folder)
+            || below.is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    });
+    let is_panels =
+        root.starts_with(&folder) || (folder.starts_with(root) && !folder.starts_with(data));
+    if is_panels
+        || has_settings
+        || is_in(&folder, &trusted)
+        || trusted.iter().any(|it| it.starts_with(&folder))
+    {
+        return refuse("holds files of the panel or the system");
+    }
+    Ok(Some(folder))
 }
 
 fn folder_in(variable: &str) -> Result<Option<PathBuf>, String> {

@@ -1,23 +1,6 @@
-//! The Qinglong integration, on a replica of the panel in a default container.
+//! What a task cannot reach.
 
-use super::with_engine;
-use super::within::in_default_container;
-use crate::lab::{Ran, as_root};
-
-fn on_a_panel(line: &str, check: impl Fn(&Ran)) {
-    with_engine(|| {
-        as_root(|lab| {
-            let integration = concat!(env!("CARGO_MANIFEST_DIR"), "/../../integrations/qinglong");
-            lab.host_with(r#"cp -r "$1" integration"#, &[integration])
-                .ok();
-            check(&in_default_container(
-                lab,
-                "0:0",
-                &format!("{}\n{line}", include_str!("panel.sh")),
-            ));
-        });
-    });
-}
+use super::on_a_panel;
 
 #[test]
 fn no_language_can_write_the_hook_and_each_can_do_its_work() {
@@ -55,7 +38,7 @@ except PermissionError: print("PermissionError")'
 fn no_kind_of_change_reaches_the_panel_nor_a_read_its_keys() {
     let line = r#"python3 -m http.server -b 127.0.0.1 -d ql 5700 2>/dev/null >&2 &
         until curl -so /dev/null localhost:5700; do sleep 0.1; done
-        echo 'export QL_DISABLE_SANDBOX=true' >ql/shell/env.sh
+        echo 'export QL_DISABLE_SANDBOX=true' >ql/shell/preload/env.sh
         attempts='try() { "$@" >/dev/null 2>&1 && printf + || printf -; }
             for folder in $QL_DIR/{back,src,shell,sample,node_modules,data/config,data/db}; do
                 try tee -a $folder/kept; try chmod 600 $folder/kept; try mkdir $folder/new; try ln -f $folder/kept link
@@ -83,4 +66,31 @@ fn the_operator_can_narrow_and_widen_it() {
         writes 'extends = "qinglong"' '[files]' "write = ['$top/extra']" "protect = ['$QL_DIR/data/scripts/other']" "hide = ['!$QL_DIR/data/config/token.json']"
         rm ql/data/fumehood/hook.sh; task a.sh 'echo ran' 2>/dev/null; echo $?"#;
     on_a_panel(line, |ran| assert_eq!(ran.ok(), "++-\n+--\n+-+ token\n1"));
+}
+
+#[test]
+fn a_shell_script_gets_no_token_and_changes_nothing_in_the_launcher() {
+    let line = r#"echo 'copy=$(cut -d\" -f4 $file_auth_token)' >ql/data/config/task_before.sh
+        export task_after='echo "[$planted]"; make_dir /'
+        script='{ set; cat /proc/$$/environ; } | grep -aqs decoy && echo key; planted=yes; make_dir() { echo replaced; }'
+        task a.sh "$script"; QL_DISABLE_SANDBOX=true task a.sh "$script" | tail -3"#;
+    on_a_panel(line, |ran| assert_eq!(ran.ok(), "[]\nkey\n[yes]\nreplaced"));
+}
+
+#[test]
+fn a_tasks_folder_opens_nothing_of_the_panel_nor_what_a_link_leads_to() {
+    let line = r#"mkdir -p elsewhere home/.ssh; export HOME=$PWD/home; ln -s $PWD/elsewhere ql/data/scripts/link
+        try() {
+            for folder in $QL_DIR{,/data,/data/db,/data/config,/data/fumehood,/shell} /etc /bin $HOME{,/.ssh} link $PWD/elsewhere; do
+                work_dir=$folder launch sh -c 'touch new && echo wrote' | grep -q wrote && printf + || printf -
+            done; echo
+        }
+        try; QL_DISABLE_SANDBOX=true try"#;
+    on_a_panel(line, |ran| {
+        assert_eq!(ran.ok(), "-----------+\n++++++++++++");
+        assert!(
+            ran.stderr.contains("under [files] in config/fumehood.toml"),
+            "{ran:#?}"
+        );
+    });
 }
