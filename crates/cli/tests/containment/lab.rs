@@ -3,7 +3,6 @@
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::{PermissionsExt, chown};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
@@ -70,7 +69,7 @@ pub fn as_ordinary(test: impl Fn(&Lab)) {
 
 pub fn as_everyone(test: impl Fn(&Lab)) {
     // An engine makes the same container whoever asks.
-    let is_in_container = crate::docker::socket_group().is_some();
+    let is_in_container = crate::docker::is_chosen();
     // Under emulation there is time for both users only where the kernel treats them most differently.
     let is_emulated = std::env::var_os("EMULATED").is_some();
     let name = std::thread::current().name().unwrap_or_default().to_owned();
@@ -184,7 +183,11 @@ impl Lab {
     }
 
     pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
+        let mut command = if self.uid == rustix::process::geteuid().as_raw() {
+            Command::new(program)
+        } else {
+            crate::docker::command_as(self.uid, program)
+        };
         let bin = self.folder.path().join("bin");
         command
             .env_clear()
@@ -194,10 +197,6 @@ impl Lab {
         command
             .env("HOME", &self.home)
             .env("RECEIPT", self.receipt_path());
-        if self.uid != rustix::process::geteuid().as_raw() {
-            let gid = crate::docker::socket_group().unwrap_or(self.uid);
-            command.uid(self.uid).gid(gid);
-        }
         command
     }
 

@@ -1,4 +1,4 @@
-//! Finds the `docker` command. It runs outside the walls, so `PATH`, which often leads into a
+//! Finds the `docker` command, or else `podman`. It runs outside the walls, so `PATH`, which often leads into a
 //! project's own folders, is not asked.
 
 use std::path::{Path, PathBuf};
@@ -14,7 +14,10 @@ const VARIABLE: &str = "FUMEHOOD_DOCKER";
 
 pub fn path() -> PathBuf {
     let chosen = std::env::var_os(VARIABLE).map(PathBuf::from);
-    (chosen.or_else(|| find_in_system("docker"))).unwrap_or("/usr/bin/docker".into())
+    let installed = || ["docker", "podman"].into_iter().find_map(find_in_system);
+    chosen
+        .or_else(installed)
+        .unwrap_or("/usr/bin/docker".into())
 }
 
 pub fn command(program: &Path) -> Command {
@@ -32,11 +35,17 @@ pub fn check(policy: &Policy, view: &View) -> Result<(), Refusal> {
     match real {
         Some(Ok(Err(planted))) => Err(planted.refusal(format_args!("run {shown}"))),
         Some(Ok(Ok(real))) if view.is_writable(&real) || view.is_writable(&path) => {
-            Err(Refusal::request(format!("the command could replace {shown}, which runs outside the sandbox"))
-                .fix("drop the write grant that holds it"))
+            Err(Refusal::request(format!(
+                "the command could replace {shown}, which runs outside the sandbox"
+            ))
+            .fix("drop the write grant that holds it"))
         }
         Some(Ok(Ok(_))) => Ok(()),
-        _ => Err(Refusal::request(format!("there is no `docker` command at {shown}, and PATH is not searched for one"))
-            .fix(format!("install Docker, or Podman with its `docker` command; set {VARIABLE} to its absolute path; or use --backend auto"))),
+        _ => Err(Refusal::request(format!(
+            "there is no `docker` command at {shown}, and PATH is not searched for one"
+        ))
+        .fix(format!(
+            "install Docker, or Podman; set {VARIABLE} to its absolute path; or use --backend auto"
+        ))),
     }
 }

@@ -1,4 +1,4 @@
-//! Talks to the engine through its command, so that contexts and Podman's `docker` work.
+//! Talks to the engine through its command, so that contexts and Podman work.
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Seek, Write};
@@ -15,8 +15,9 @@ use rustix::process::{Pid, PidfdFlags};
 use serde::de::DeserializeOwned;
 
 use super::client;
+use super::flavor::Flavor;
 use super::inspect::{ContainerFacts, ImageFacts};
-use super::spec::{DEFAULT_IMAGE, PROGRAM, Spec};
+use super::spec::{DEFAULT_IMAGE, PROGRAM, SHELL, Spec};
 
 /// How long the engine may take over any one request.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -125,6 +126,25 @@ pub fn find_image(reference: &str) -> Result<ImageFacts, Refusal> {
     })
 }
 
+/// `docker info` is slow, and is asked only when the answer matters.
+pub fn flavor(image: &ImageFacts, spec: &Spec) -> Result<Flavor, Refusal> {
+    let is_rootless = || {
+        let options = ask(&mut docker(&["info", "--format={{json .SecurityOptions}}"]))?;
+        let options: Option<Vec<String>> = serde_json::from_slice(&options)?;
+        io::Result::Ok(options.iter().flatten().any(|it| it == "name=rootless"))
+    };
+    Ok(match (image.is_of_podman(), spec.runs_as_caller()) {
+        (true, true) => Flavor::RootlessPodman,
+        (true, false) => Flavor::Podman,
+        (false, true)
+            if is_rootless().step(Control::Identity, "ask whether the engine is rootless")? =>
+        {
+            Flavor::RootlessDocker
+        }
+        (false, _) => Flavor::Docker,
+    })
+}
+
 /// Removed when dropped, and when this process dies.
 pub struct Container {
     pub name: String,
@@ -155,9 +175,15 @@ impl Container {
             ask(&mut create)
         };
         create().map_err(|error| {
-            Refusal::request(format!(
+            let refusal = Refusal::request(format!(
                 "the engine would not create the container: {error}"
-            ))
+            ));
+            // Docker's client cannot send Podman's options, and Podman's service cannot read the profile.
+            let signs = ["unknown mount option", "opening seccomp profile"];
+            if signs.iter().any(|sign| error.to_string().contains(sign)) {
+                return refusal.fix("use Podman without its socket: set FUMEHOOD_DOCKER to the path of `podman`, and unset CONTAINER_HOST");
+            }
+            refusal
         })?;
         Ok(container)
     }
@@ -201,6 +227,17 @@ impl Container {
         let client = Client::of(kill.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?)?;
         let ended = [Some(client.ended.as_fd()), first_process];
         files::wait_readable(ended, Some(KILL_PATIENCE)).map(drop)
+    }
+
+    /// Signals `group` from inside. If there is none, or no room for that, the first process gets it.
+    pub fn signal(&self, signal: i32, group: Option<u32>) {
+        let sent = group.is_some_and(|group| {
+            let line = format!("kill -{signal} -{group}");
+            ask(&mut docker(&["exec", &self.name, SHELL, "-c", &line])).is_ok()
+        });
+        if !sent {
+            self.tell(&["kill", &format!("--signal={signal}")]);
+        }
     }
 
     /// A container that has just ended refuses these, which is no fault.

@@ -55,14 +55,16 @@ pub fn with_path(before: &str, path: &Path, after: &str) -> Vec<u8> {
 }
 
 impl Gate {
-    pub fn start(container: &Container) -> Result<Self, Refusal> {
+    pub fn start(container: &Container, spec: &Spec) -> Result<Self, Refusal> {
         let start = || {
-            let mut process =
-                engine::docker(&["start", "--attach", "--interactive", &container.name])
-                    .stdin(Stdio::piped())
-                    .stdout(Stdio::piped())
-                    .stderr(Stdio::piped())
-                    .spawn()?;
+            let mut process = engine::docker(&["start", "--attach", "--interactive"])
+                // Podman looks for its keys in any input, and not only a terminal's.
+                .args(spec.flavor.is_podman().then_some("--detach-keys="))
+                .arg(&container.name)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()?;
             let missing = || io::Error::from(io::ErrorKind::BrokenPipe);
             io::Result::Ok(Self {
                 input: process.stdin.take().ok_or_else(missing)?,
@@ -81,12 +83,7 @@ impl Gate {
             Err(error) => error,
         };
         let _ = self.client.process.kill();
-        let mut complaint = Vec::new();
-        if files::is_readable(&self.complaints) {
-            complaint.resize(4096, 0);
-            let length = self.complaints.read(&mut complaint).unwrap_or(0);
-            complaint.truncate(length);
-        }
+        let complaint = self.take_complaints();
         let why = if complaint.is_empty() {
             error.to_string()
         } else {
@@ -106,6 +103,16 @@ impl Gate {
             ),
         };
         Err(Refusal::request(format!("the container did not get ready: {why}")).fix(fix))
+    }
+
+    fn take_complaints(&mut self) -> Vec<u8> {
+        let mut complaints = Vec::new();
+        if files::is_readable(&self.complaints) {
+            complaints.resize(64 << 10, 0);
+            let length = self.complaints.read(&mut complaints).unwrap_or(0);
+            complaints.truncate(length);
+        }
+        complaints
     }
 
     fn exchange(&mut self, lines: &[u8]) -> io::Result<Vec<u8>> {
@@ -180,8 +187,18 @@ impl Gate {
         self.run(spec, &lines).map(drop)
     }
 
+    /// The group that the command will lead, if the engine's init cannot be told to signal it.
+    pub fn process_group(&mut self, spec: &Spec) -> Result<Option<u32>, Refusal> {
+        if !(spec.flavor.is_podman() && spec.has_init) {
+            return Ok(None);
+        }
+        Ok(self.run(spec, b"echo $$")?.trim().parse().ok())
+    }
+
     /// Starts the command, on this process's streams.
     pub fn open(mut self, spec: &Spec, output: &mut Output) -> io::Result<(Client, Input)> {
+        // A client's warnings, such as the one of Podman's `docker`, are not the command's output.
+        self.take_complaints();
         let own = Streams::of_this_process()?;
         let (mut input, stream) = Input::prepare(own.input, spec.user, true)?;
         let source: Option<OwnedFd> = match stream {

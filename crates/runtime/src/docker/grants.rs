@@ -151,14 +151,18 @@ pub fn confirm_unchanged(
         })
 }
 
+/// Only root can ask for a container to use grants as another user.
+pub fn needs_the_caller(view: &View) -> bool {
+    Ids::of_this_process().uid != 0 && view.grants().next().is_some()
+}
+
 /// An engine makes no id-mapped mounts, so only a grant's owner can use all of it.
 pub fn user_for(view: &View) -> Ids {
-    let own = Ids::of_this_process();
     let needing_an_owner = view.grants().filter(|(_, bind)| {
         !bind.is_public() || (bind.origin == Origin::Write && bind.mode & 0o002 == 0)
     });
     match needing_an_owner.max_by_key(|(_, bind)| bind.origin) {
-        _ if own.uid != 0 && view.grants().next().is_some() => own,
+        _ if needs_the_caller(view) => Ids::of_this_process(),
         Some((_, bind)) => Ids {
             uid: bind.uid,
             // Root's group would let an ordinary owner at more than its own files.

@@ -1,21 +1,36 @@
 //! Reads from the kernel, inside the started container, what the engine can only promise.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-
 use fumehood_plan::refusal::{Finding, Refusal, confirm};
 use fumehood_policy::{Control, ControlReport, State};
 use fumehood_sys::files;
 
+use super::flavor::SUBSCRIPTIONS;
 use super::gate::{Gate, with_path};
-use super::grants::SCRATCH;
-use super::spec::Spec;
+use super::inspect::CGROUP_FIX;
+use super::mounts::Mounts;
+use super::spec::{LEAST_SHARE, Spec};
 
 /// Prints each row of three files, after the file's name.
 const READ_PROC: &str = r#"for _file in status mounts net/route; do while IFS= read -r _row; do printf '%s %s\n' "$_file" "$_row"; done <"/proc/self/$_file"; done"#;
 
-pub fn look_around(gate: &mut Gate, spec: &Spec) -> Result<Vec<Finding>, Refusal> {
-    let mut lines = READ_PROC.as_bytes().to_vec();
+/// Prints the first row of each limit of the container's cgroup. In v1 that is at the top of each
+/// hierarchy. In v2 it is at the path that the kernel gives, which is `/` in a cgroup namespace.
+const READ_CGROUP: &str = r#"while IFS=: read -r _ _file _row; do [ -n "$_file" ] || _own=$_row; done </proc/self/cgroup; for _file in "$_own/memory.max" "$_own/pids.max" "$_own/cpu.max" memory/memory.limit_in_bytes pids/pids.max cpu/cpu.cfs_quota_us; do [ -r "/sys/fs/cgroup/$_file" ] && read -r _row <"/sys/fs/cgroup/$_file" && echo "${_file##*/} $_row"; done"#;
+/// Engines share out the processor in periods of 100 ms, and a quota is in microseconds of each.
+const NANO_CPUS_IN_A_QUOTA: u64 = 10_000;
+
+/// A runtime with a kernel of its own keeps limits outside it, so those are then the engine's word.
+pub fn look_around(
+    gate: &mut Gate,
+    spec: &Spec,
+    shares_the_kernel: bool,
+) -> Result<Vec<Finding>, Refusal> {
+    let subscriptions = format!(
+        r#"for _file in {SUBSCRIPTIONS}/*; do [ ! -e "$_file" ] || echo subscription shown; done"#
+    );
+    let mut lines = [READ_PROC, READ_CGROUP, &subscriptions]
+        .join("\n")
+        .into_bytes();
     for (number, (target, mount)) in spec.mounts.iter().enumerate() {
         let test = if mount.writable { "\n[ -w " } else { "\n[ -r " };
         let otherwise = format!(" ] || echo unusable {number}");
@@ -54,14 +69,59 @@ pub fn look_around(gate: &mut Gate, spec: &Spec) -> Result<Vec<Finding>, Refusal
                 .map_err(|refusal| refusal.fix(fix)),
         )
     };
-    Ok(vec![
-        shown(Control::Identity, "Uid", &spec.user.uid.to_string()),
+    let mounts = Mounts::parse(&rows("mounts"));
+    let read_only = mounts.confirm_grants(spec, !rows("subscription").is_empty());
+    let mut findings = vec![
+        shown(
+            Control::Identity,
+            "Uid",
+            &spec.user_inside().uid.to_string(),
+        ),
         shown(Control::Privileges, "CapBnd", "0000000000000000"),
         shown(Control::Privileges, "NoNewPrivs", "1"),
         shown(Control::Syscalls, "Seccomp", "2"),
-        (Control::Filesystem, confirm_mounts(spec, &rows("mounts"))),
+        (Control::Filesystem, read_only.map(evidence)),
         (Control::Network, confirm_routes(&rows("net/route"))),
-    ])
+    ];
+    if spec.ceilings.disk.is_some() && (shares_the_kernel || spec.flavor.is_podman()) {
+        findings.push((Control::Disk, mounts.confirm_room(spec).map(evidence)));
+    }
+    if shares_the_kernel {
+        let quota = (spec.nano_cpus()).map(|nanos| nanos / NANO_CPUS_IN_A_QUOTA);
+        // The kernel rounds memory down to a page, and an engine may round a quota.
+        let limits = [
+            (
+                Control::Memory,
+                spec.ceilings.memory,
+                LEAST_SHARE,
+                ["memory.max", "memory.limit_in_bytes"],
+            ),
+            (Control::Tasks, spec.tasks(), 1, ["pids.max"; 2]),
+            (Control::Cpu, quota, 2, ["cpu.max", "cpu.cfs_quota_us"]),
+        ];
+        for (control, most, grain, names) in limits {
+            let seen = (names.into_iter()).find_map(|name| Some((name, *rows(name).first()?)));
+            findings.extend(most.map(|most| (control, confirm_limit(control, most, grain, seen))));
+        }
+    }
+    Ok(findings)
+}
+
+/// An engine with no cgroups to give may still list the limits that it was asked for.
+fn confirm_limit(
+    control: Control,
+    most: u64,
+    grain: u64,
+    seen: Option<(&str, &str)>,
+) -> Result<ControlReport, Refusal> {
+    let (name, row) = seen.unwrap_or(("the cgroup's limit", "missing"));
+    let value = row.split(' ').next().unwrap_or(row);
+    let short_by = value.parse().ok().and_then(|value| most.checked_sub(value));
+    let said = format!("inside, {name} is {value}");
+    let holds = short_by.is_some_and(|short_by| short_by < grain);
+    confirm(control, holds, format_args!("{said}, not {most}"))
+        .map_err(|refusal| refusal.fix(CGROUP_FIX))?;
+    Ok(evidence(said))
 }
 
 /// More evidence of a mechanism that the engine has named.
@@ -74,55 +134,4 @@ fn confirm_routes(rows: &[&str]) -> Result<ControlReport, Refusal> {
     let outward = interfaces.skip(1).any(|interface| interface != "lo");
     confirm(Control::Network, !outward, "the container has a route out")?;
     Ok(evidence("inside, no route leads out"))
-}
-
-/// An engine makes only the top of a grant read-only, and not the mounts inside it. It may also
-/// mount things that it does not list.
-fn confirm_mounts(spec: &Spec, rows: &[&str]) -> Result<ControlReport, Refusal> {
-    let control = Control::Filesystem;
-    let mut writable = BTreeMap::new();
-    for row in rows {
-        if let [_, target, _, options, ..] = row.split(' ').collect::<Vec<_>>()[..] {
-            let escapes = [
-                ("\\040", " "),
-                ("\\011", "\t"),
-                ("\\012", "\n"),
-                ("\\134", "\\"),
-            ];
-            let target = escapes
-                .iter()
-                .fold(target.to_owned(), |text, (code, character)| {
-                    text.replace(code, character)
-                });
-            writable.insert(
-                PathBuf::from(target),
-                !options.split(',').any(|option| option == "ro"),
-            );
-        }
-    }
-    confirm(
-        control,
-        writable.contains_key(Path::new("/")),
-        "the container's mounts cannot be read",
-    )?;
-    for (path, _) in writable.iter().filter(|(_, writable)| **writable) {
-        let allowed = match path.ancestors().find_map(|folder| spec.mounts.get(folder)) {
-            Some(grant) => grant.writable,
-            None => {
-                path == Path::new(SCRATCH)
-                    || ["/dev", "/proc", "/sys"]
-                        .iter()
-                        .any(|own| path.starts_with(own))
-            }
-        };
-        confirm(
-            control,
-            allowed,
-            format_args!("{} is mounted writable in the container", path.display()),
-        )
-        .map_err(|refusal| refusal.fix("if it lies in a --read grant, name it with --read too"))?;
-    }
-    Ok(evidence(
-        "inside, the root and every read grant are mounted read-only",
-    ))
 }

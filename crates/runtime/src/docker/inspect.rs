@@ -11,11 +11,14 @@ use fumehood_policy::{Control, ControlReport, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::grants::SCRATCH;
+use super::flavor::{Flavor, TERMINALS};
+use super::grants::{SCRATCH, SHARED_MEMORY};
 use super::spec::Spec;
 
 /// What Podman sets in every container.
 const ENGINE_VARIABLES: &[&str] = &["PATH", "TERM", "HOME", "HOSTNAME", "container"];
+
+pub const CGROUP_FIX: &str = "see the warnings of `docker info`; a rootless engine needs cgroup v2, with the controller delegated to its user";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -38,6 +41,10 @@ impl ImageFacts {
     pub fn digest(&self) -> String {
         digest(&self.id)
     }
+
+    pub fn is_of_podman(&self) -> bool {
+        self.digest() != self.id
+    }
 }
 
 #[derive(Deserialize)]
@@ -47,6 +54,23 @@ pub struct ContainerFacts {
     pub state: Status,
     #[serde(flatten)]
     settings: Value,
+}
+
+impl ContainerFacts {
+    fn runtime_path(&self) -> &'static str {
+        if at(&self.settings, "OCIRuntime").is_null() {
+            "HostConfig.Runtime"
+        } else {
+            "OCIRuntime"
+        }
+    }
+
+    /// Whether the runtime is known to run the command on the engine's own kernel, unlike gVisor or Kata.
+    pub fn shares_the_kernel(&self) -> bool {
+        let runtime = at(&self.settings, self.runtime_path()).as_str();
+        let mut words = runtime.unwrap_or_default().split(['/', '.']);
+        words.any(|word| ["runc", "crun"].contains(&word))
+    }
 }
 
 #[derive(Deserialize)]
@@ -95,7 +119,10 @@ impl<'a> Reading<'a> {
             format_args!("the engine says that {said}, which is not what was asked for"),
         )
         .map_err(|refusal| {
-            refusal.fix("see the warnings of `docker info`, and the engine's configuration")
+            refusal.fix(match self.control {
+                Control::Memory | Control::Tasks | Control::Cpu => CGROUP_FIX,
+                _ => "see the warnings of `docker info`, and the engine's configuration",
+            })
         })?;
         self.evidence.push(said);
         Ok(())
@@ -114,6 +141,19 @@ impl<'a> Reading<'a> {
             path,
             matches!(self.get(path).as_str(), Some("" | "private")),
         )
+    }
+
+    fn expect_tmpfs(&mut self, target: &str, wanted: &str) -> Checked {
+        let options = self.get("HostConfig.Tmpfs").get(target);
+        let options = options.and_then(Value::as_str).unwrap_or_default();
+        let is_kept = |wanted| options.split(',').any(|option| option == wanted);
+        confirm(
+            self.control,
+            wanted.split(',').chain(["nosuid", "nodev"]).all(is_kept),
+            format_args!("the engine dropped an option of {target}"),
+        )?;
+        self.evidence.push(format!("{target} has {wanted}"));
+        Ok(())
     }
 
     fn expect_rlimit(&mut self, spec: &Spec, name: &str) -> Checked {
@@ -162,7 +202,10 @@ pub fn confirm_settings(spec: &Spec, image: &ImageFacts, facts: &ContainerFacts)
     vec![
         read(
             Control::Identity,
-            "a container user other than root",
+            match spec.flavor {
+                Flavor::RootlessDocker => "the caller's uid, which a rootless engine shows as root",
+                _ => "a container user other than root",
+            },
             &|reading| identity(reading, spec),
         ),
         read(
@@ -186,7 +229,7 @@ pub fn confirm_settings(spec: &Spec, image: &ImageFacts, facts: &ContainerFacts)
         read(
             Control::Processes,
             "a container's own namespaces",
-            &|reading| processes(reading, spec),
+            &|reading| processes(reading, spec, facts.runtime_path()),
         ),
         read(
             Control::Environment,
@@ -260,10 +303,11 @@ fn filesystem(reading: &mut Reading<'_>, spec: &Spec, image: &ImageFacts) -> Che
                 && grant.source == Path::new(text("Source"))
                 && *at(mount, "RW") == grant.writable
         });
+        let is_remade = target == TERMINALS && spec.flavor == Flavor::RootlessDocker;
         // The scratch is mounted over whatever an image puts there.
         confirm(
             control,
-            as_granted || target == SCRATCH,
+            as_granted || is_remade || target == SCRATCH,
             format_args!("the container has a {kind} at {target}, which no grant asks for"),
         )
         .map_err(|refusal| refusal.fix("use an image that declares no VOLUME"))?;
@@ -304,22 +348,19 @@ fn system_calls(reading: &mut Reading<'_>, spec: &Spec) -> Checked {
     Ok(())
 }
 
-fn processes(reading: &mut Reading<'_>, spec: &Spec) -> Checked {
-    for namespace in [
-        "HostConfig.PidMode",
-        "HostConfig.IpcMode",
-        "HostConfig.UTSMode",
-    ] {
-        reading.expect_private(namespace)?;
-    }
-    let path = if reading.get("OCIRuntime").is_null() {
-        "HostConfig.Runtime"
+fn processes(reading: &mut Reading<'_>, spec: &Spec, runtime_path: &str) -> Checked {
+    reading.expect_private("HostConfig.PidMode")?;
+    let ipc = "HostConfig.IpcMode";
+    if spec.flavor.is_podman() && reading.get(ipc) == "shareable" {
+        // Podman 4 says so of any namespace that is the container's own.
+        reading.expect(ipc, "shareable")?;
     } else {
-        "OCIRuntime"
-    };
-    let runtime = reading.get(path);
+        reading.expect_private(ipc)?;
+    }
+    reading.expect_private("HostConfig.UTSMode")?;
+    let runtime = reading.get(runtime_path);
     reading.require(
-        path,
+        runtime_path,
         spec.runtime.as_ref().is_none_or(|wanted| runtime == wanted),
     )
 }
@@ -346,22 +387,17 @@ fn environment(reading: &mut Reading<'_>, image: &ImageFacts) -> Checked {
 }
 
 fn disk(reading: &mut Reading<'_>, spec: &Spec) -> Checked {
-    if let Some((scratch, shared)) = spec.shares() {
-        let options = reading
-            .get("HostConfig.Tmpfs")
-            .get(SCRATCH)
-            .and_then(Value::as_str);
-        let (size, wanted) = (format!("size={scratch}"), spec.scratch_options());
-        let is_kept =
-            |wanted| options.is_some_and(|it| it.split(',').any(|option| option == wanted));
-        let kept = wanted.split(',').all(is_kept);
-        confirm(
-            reading.control,
-            kept,
-            "the engine dropped an option of the scratch",
-        )?;
-        reading.evidence.push(format!("{SCRATCH} has {size}"));
-        reading.expect("HostConfig.ShmSize", shared)?;
+    if spec.ceilings.disk.is_some() {
+        let room = spec.room();
+        // Podman keeps a volume's options with the volume, so those are read only from the kernel.
+        if !spec.flavor.is_podman() {
+            reading.expect_tmpfs(SCRATCH, &room.scratch_options())?;
+        }
+        if spec.flavor.remakes_devices() {
+            reading.expect_tmpfs(SHARED_MEMORY, &format!("size={}", room.shared))?;
+        } else {
+            reading.expect("HostConfig.ShmSize", room.shared)?;
+        }
     }
     reading.expect_rlimit(spec, "fsize")
 }

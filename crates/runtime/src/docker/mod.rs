@@ -5,10 +5,13 @@
 
 mod client;
 mod engine;
+mod flavor;
 mod gate;
 mod grants;
 mod inside;
 mod inspect;
+mod mounts;
+mod outside;
 mod spec;
 mod support;
 mod watch;
@@ -21,8 +24,8 @@ use fumehood_jail::findings::judge;
 use fumehood_jail::limits::{arm, new_timer};
 use fumehood_jail::sockets::Sockets;
 use fumehood_jail::streams::{Output, Transcript};
-use fumehood_plan::refusal::{Finding, Refusal, Step, confirm, off};
-use fumehood_policy::{Backend, Control, ControlReport, Image, Receipt, State, Time};
+use fumehood_plan::refusal::{Refusal, Step};
+use fumehood_policy::{Backend, Control, ControlReport, Image, Receipt, State};
 use fumehood_sys::signal;
 use rustix::process::Signal;
 
@@ -51,30 +54,44 @@ fn supervise(
 ) -> Result<Receipt, Refusal> {
     let waived = &job.policy.waive;
     support::check(&job.policy)?;
-    let spec = Spec::resolve(job)?;
+    let mut spec = Spec::resolve(job)?;
     client::check(&job.policy, &spec.view)?;
     // If SIGCHLD is ignored, the kernel reaps each client before its status can be read.
     signal::restore_default(Signal::CHILD);
     let image = engine::find_image(&spec.image)?;
     *recorded = Some(Image::new(spec.image.clone(), image.digest()));
+    spec.flavor = engine::flavor(&image, &spec)?;
     let container = Container::create(&spec, &image.id)?;
-    let mut findings = inspect::confirm_settings(&spec, &image, &container.inspect()?);
+    let created = container.inspect()?;
+    let mut findings = inspect::confirm_settings(&spec, &image, &created);
     judge(findings.clone(), waived)?;
 
-    let mut gate = Gate::start(&container)?;
-    findings.extend(inside::look_around(&mut gate, &spec)?);
+    let mut gate = Gate::start(&container, &spec)?;
+    findings.extend(inside::look_around(
+        &mut gate,
+        &spec,
+        created.shares_the_kernel(),
+    )?);
     let running = container.inspect()?;
     let cgroups = Cgroups::of_container(&running.id, running.state.pid);
-    if cgroups.has("cpuacct") {
-        grants::confirm_unchanged(&spec.view, &spec.mounts, running.state.pid)?;
+    let local_pid = outside::local_pid(&running, &cgroups);
+    if let Some(pid) = local_pid {
+        grants::confirm_unchanged(&spec.view, &spec.mounts, pid)?;
     }
+    findings.extend(outside::confirm_user(&spec, &running, local_pid));
     let mut output = Output::new(spec.ceilings.output, transcript, false)
         .step(Control::Output, "prepare the relays")?;
     gate.furnish(&spec)?;
+    let group = gate.process_group(&spec)?;
     // Until here a signal ends this process, and the container's janitor clears up.
     let signals = fumehood_jail::signals::take().step(Control::Processes, "take over signals")?;
     let deadline = new_timer()?;
-    findings.extend(confirm_outside(&spec, &cgroups, &output));
+    findings.extend(outside::confirm_supervision(
+        &spec,
+        local_pid.is_some(),
+        &cgroups,
+        &output,
+    ));
     let sockets = (cgroups.has("memory"))
         .then(|| Sockets::of(rustix::fs::CWD, format!("/proc/{}", running.state.pid)).ok())
         .flatten();
@@ -93,7 +110,7 @@ fn supervise(
     let reports = judge(findings, waived)?;
 
     let cpu_before = cgroups.cpu_time().unwrap_or_default();
-    let first_process = watch::first_process(&cgroups, running.state.pid);
+    let first_process = local_pid.and_then(watch::first_process);
     let (client, input) = gate
         .open(&spec, &mut output)
         .step(Control::Processes, "start the command")?;
@@ -105,6 +122,7 @@ fn supervise(
         sockets,
         cpu_before,
         first_process,
+        group,
         client,
         signals,
         deadline,
@@ -123,34 +141,4 @@ fn report_sockets(are_watched: bool) -> ControlReport {
     }
     let evidence = "the container's sockets cannot be read from here";
     ControlReport::new(State::Enforced, "", evidence).missing(["socket buffers"])
-}
-
-/// What depends on the supervisor, and on its being on the engine's machine.
-fn confirm_outside(spec: &Spec, cgroups: &Cgroups, output: &Output) -> Vec<Finding> {
-    let supervised =
-        |mechanism, evidence| ControlReport::new(State::Supervised, mechanism, evidence);
-    let mut findings = Vec::new();
-    if spec.view.grants().next().is_some() {
-        let problem = "the container is not among this machine's processes, so its grants may show another machine's files";
-        let local = confirm(Control::Filesystem, cgroups.has("cpuacct"), problem);
-        let local = local.map_err(|refusal| refusal.fix("use an engine on this machine"));
-        findings.push((Control::Filesystem, local.map(|()| off())));
-    }
-    if let Some(most) = spec.ceilings.cpu_time.map(Time) {
-        let report = cgroups.cpu_time().map(|used| {
-            let evidence = format!(
-                "the count reads {} µs; the limit is {most}",
-                used.as_micros()
-            );
-            supervised("the cgroup's count of CPU time is watched", evidence)
-        });
-        let unreadable = Refusal::of(
-            Control::Cpu,
-            "the container's cgroup cannot be read from here",
-        )
-        .fix("use an engine on this machine, or --cpu-time none");
-        findings.push((Control::Cpu, report.ok_or(unreadable)));
-    }
-    findings.extend(output.report().map(|report| (Control::Output, Ok(report))));
-    findings
 }

@@ -14,6 +14,7 @@ use fumehood_plan::refusal::Refusal;
 use fumehood_plan::seccomp::{self, Profile};
 use fumehood_plan::view::View;
 
+use super::flavor::{Flavor, Room};
 use super::grants::{self, Mount, SCRATCH};
 
 pub const SHELL: &str = "/bin/sh";
@@ -26,7 +27,7 @@ pub const DEFAULT_IMAGE: &str = "fumehood-sandbox";
 
 const MAX_SCRIPT_BYTES: u64 = 4 << 20;
 /// The largest page of any supported machine, and so the least size that every engine keeps exactly.
-const LEAST_SHARE: u64 = 64 << 10;
+pub const LEAST_SHARE: u64 = 64 << 10;
 
 /// The client copies its configured proxies, passwords included, into variables that are left unset.
 pub const PROXY_VARIABLES: &[&str] = &[
@@ -70,6 +71,8 @@ pub struct Script {
 pub struct Spec {
     pub image: String,
     pub runtime: Option<String>,
+    /// Docker, until the engine has been asked.
+    pub flavor: Flavor,
     pub user: Ids,
     pub view: View,
     _over_stores: Vec<std::os::fd::OwnedFd>,
@@ -136,6 +139,7 @@ impl Spec {
             _over_stores: grants::keep_from_stores(&view)?,
             image: policy.image.clone().unwrap_or(DEFAULT_IMAGE.into()),
             runtime: policy.runtime.clone(),
+            flavor: Flavor::Docker,
             user: grants::user_for(&view),
             filter: seccomp::for_container(options, profile.as_ref())?,
             has_init: profile
@@ -156,27 +160,40 @@ impl Spec {
         })
     }
 
-    /// The sizes of the scratch and of shared memory, which add up to the disk limit.
-    pub fn shares(&self) -> Option<(u64, u64)> {
-        let disk = self.ceilings.disk?;
+    /// The scratch and shared memory add up to the disk limit.
+    pub fn room(&self) -> Room {
+        let Some(disk) = self.ceilings.disk else {
+            return Room::default();
+        };
         let shared = (disk / 16 / LEAST_SHARE).max(1) * LEAST_SHARE;
-        Some((disk - shared, shared))
+        let scratch = disk - shared;
+        Room {
+            scratch,
+            // Empty files cost memory but no space, so they have a limit of their own.
+            inodes: (scratch / 1024).clamp(4096, 1 << 30),
+            shared,
+        }
     }
 
-    pub fn scratch_options(&self) -> String {
-        let size = self.shares().map_or(0, |(scratch, _)| scratch);
-        // Empty files cost memory but no space, so they have a limit of their own. 0 is none.
-        let inodes = if size == 0 {
-            0
-        } else {
-            (size / 1024).clamp(4096, 1 << 30)
-        };
-        let Ids { uid, gid } = self.user;
-        format!("rw,exec,nosuid,nodev,size={size},nr_inodes={inodes},mode=1777,uid={uid},gid={gid}")
+    pub fn runs_as_caller(&self) -> bool {
+        grants::needs_the_caller(&self.view)
+    }
+
+    /// What `user` is called in the container.
+    pub fn user_inside(&self) -> Ids {
+        match self.flavor {
+            Flavor::RootlessDocker => Ids { uid: 0, gid: 0 },
+            _ => self.user,
+        }
     }
 
     pub fn user_and_group(&self) -> String {
-        format!("{}:{}", self.user.uid, self.user.gid)
+        let Ids { uid, gid } = self.user_inside();
+        format!("{uid}:{gid}")
+    }
+
+    pub fn is_granted(&self, path: &Path) -> bool {
+        (self.mounts.keys()).any(|grant| grant.starts_with(path) || path.starts_with(grant))
     }
 
     /// The policy's limit leaves out the engine's init.
@@ -225,18 +242,19 @@ impl Spec {
             format!("--init={}", self.has_init),
             format!("--hostname={HOSTNAME}"),
             format!("--user={}", self.user_and_group()),
-            format!("--tmpfs={SCRATCH}:{}", self.scratch_options()),
             format!("--workdir={SCRATCH}"),
             format!("--entrypoint={}", SHELL),
             format!("--env={SIGNAL_THE_GROUP}="),
         ]);
+        let Ids { uid, gid } = self.user_inside();
+        let owner = format!("uid={uid},gid={gid}");
+        options.extend((self.flavor).options(self.room(), &owner, |path| self.is_granted(path)));
         options.extend(PROXY_VARIABLES.iter().map(|name| format!("--env={name}=")));
         options.extend(self.runtime.iter().map(|name| format!("--runtime={name}")));
         let numbers = [
             ("memory", self.ceilings.memory),
             ("memory-swap", self.ceilings.memory),
             ("pids-limit", self.tasks()),
-            ("shm-size", self.shares().map(|(_, shared)| shared)),
         ];
         options.extend(
             numbers

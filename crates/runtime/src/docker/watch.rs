@@ -31,6 +31,8 @@ pub struct Watch<'a> {
     pub cpu_before: Duration,
     /// Readable once the container has ended, while its cgroup is still there to be read.
     pub first_process: Option<OwnedFd>,
+    /// The command's process group inside, if the engine's init would signal only its leader.
+    pub group: Option<u32>,
     pub client: Client,
     pub signals: Signals,
     pub deadline: OwnedFd,
@@ -38,10 +40,8 @@ pub struct Watch<'a> {
     pub output: Output,
 }
 
-/// A process id means something only on the engine's own machine.
-pub fn first_process(cgroups: &Cgroups, pid: i32) -> Option<OwnedFd> {
-    let pid = Pid::from_raw(pid).filter(|_| cgroups.has("cpuacct"))?;
-    rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok()
+pub fn first_process(pid: i32) -> Option<OwnedFd> {
+    rustix::process::pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()
 }
 
 #[derive(Default)]
@@ -205,8 +205,7 @@ impl Watch<'_> {
             }
             signal => {
                 progress.forwarded.push(signal.as_raw());
-                self.container
-                    .tell(&["kill", &format!("--signal={}", signal.as_raw())]);
+                self.container.signal(signal.as_raw(), self.group);
             }
         }
         None
@@ -241,8 +240,14 @@ impl Watch<'_> {
             };
         };
         let signal = state.exit_code.saturating_sub(128);
+        // A busy engine can miss the kernel's notice, and by now the cgroup is gone.
+        let was_full = limits
+            .memory
+            .is_some_and(|most| progress.peak_memory >= most);
         let limit = match signal {
-            _ if state.out_of_memory => Control::Memory,
+            _ if state.out_of_memory || (was_full && signal == Signal::KILL.as_raw()) => {
+                Control::Memory
+            }
             _ if limits.cpu_time.is_some_and(|most| progress.cpu >= most) => Control::Cpu,
             _ if signal == Signal::XFSZ.as_raw() && limits.file_size.is_some() => Control::Disk,
             _ if progress.forwarded.contains(&signal) => return Outcome::Signaled { signal },

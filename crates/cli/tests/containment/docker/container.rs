@@ -6,38 +6,43 @@ use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use super::{image, in_a_container, with_engine};
-use crate::lab::{as_root, eventually};
+use super::{engine, image, in_a_container, replace_client, with_cgroups, with_engine};
+use crate::lab::{as_ordinary, as_root, eventually};
 
 #[test]
 fn the_receipt_has_every_control_and_the_images_digest() {
-    in_a_container(|lab| {
-        let line = "id -u; cksum; echo err >&2; exit 42";
-        let ran = lab.host_with(
-            r#"seq 99999 | fumehood run --receipt $RECEIPT --policy strict --cpus 1 -c "$1""#,
-            &[line],
-        );
-        let sum = lab.host("seq 99999 | cksum").stdout;
-        assert_eq!(
-            (ran.code, ran.stdout.as_str(), ran.stderr.as_str()),
-            (42, format!("65534\n{sum}").as_str(), "err\n")
-        );
-        let id = lab.host(&format!(
-            "docker image inspect -f '{{{{.Id}}}}' {}",
-            image()
-        ));
-        assert_eq!(ran.receipt["backend"], "docker");
-        assert_eq!(ran.receipt["image"]["digest"], id.ok());
-        let controls = ran.receipt["controls"].as_object().unwrap();
-        assert_eq!(controls.len(), 13);
-        for (name, report) in controls {
-            let is_watched = ["memory", "cpu", "time", "output"].contains(&name.as_str());
-            let state = if is_watched { "supervised" } else { "enforced" };
-            assert_eq!(report["state"], state, "{name}");
-        }
-        assert_eq!(lab.run("-- no-such-program").code, 127);
+    with_cgroups(|| {
+        as_ordinary(|lab| {
+            let line = "id -u; cksum; echo err >&2; exit 42";
+            let ran = lab.host_with(
+                r#"seq 99999 | fumehood run --receipt $RECEIPT --policy strict --cpus 1 -c "$1""#,
+                &[line],
+            );
+            let sum = lab.host("seq 99999 | cksum").stdout;
+            assert_eq!(
+                (ran.code, ran.stdout.as_str(), ran.stderr.as_str()),
+                (42, format!("65534\n{sum}").as_str(), "err\n")
+            );
+            let id = lab.host(&format!(
+                "docker image inspect -f '{{{{.Id}}}}' {}",
+                image()
+            ));
+            assert_eq!(ran.receipt["backend"], "docker");
+            assert_eq!(
+                ran.receipt["image"]["digest"],
+                format!("sha256:{}", id.ok().trim_start_matches("sha256:"))
+            );
+            let controls = ran.receipt["controls"].as_object().unwrap();
+            assert_eq!(controls.len(), 13);
+            for (name, report) in controls {
+                let is_watched = ["memory", "cpu", "time", "output"].contains(&name.as_str());
+                let state = if is_watched { "supervised" } else { "enforced" };
+                assert_eq!(report["state"], state, "{name}");
+            }
+            assert_eq!(lab.run("-- no-such-program").code, 127);
+        })
     });
 }
 
@@ -82,7 +87,7 @@ fn the_container_is_removed_however_the_run_ends() {
 #[test]
 fn only_a_bounded_scratch_and_write_grants_are_writable() {
     in_a_container(|lab| {
-        let writable = "for folder in / /usr /etc /var/tmp /dev /tmp /dev/shm .; do \
+        let writable = "for folder in / /usr /etc /run /var/tmp /dev /tmp /dev/shm .; do \
                         touch $folder/new 2>/dev/null && printf '%s ' $folder; done; :";
         assert_eq!(lab.inside("--read .", writable).ok(), "/tmp /dev/shm");
         assert_eq!(lab.inside("--write .", writable).ok(), "/tmp /dev/shm .");
@@ -94,6 +99,76 @@ fn only_a_bounded_scratch_and_write_grants_are_writable() {
         assert_eq!(lab.inside("--disk 64m", fill).ok(), "fits\nfits");
         lab.run("--file-size 1m -- dd if=/dev/zero of=big bs=1M count=2")
             .ended_by("disk", 137);
+    });
+}
+
+#[test]
+fn the_scratch_is_the_users_and_holds_only_so_many_files() {
+    in_a_container(|lab| {
+        let fill = "seq -f /tmp/%g 5000 | xargs touch";
+        for grant in ["", "--write ."] {
+            lab.inside(&format!("--disk 1m {grant}"), fill)
+                .failed_with("No space left");
+            lab.inside(&format!("--disk 64m {grant}"), fill).ok();
+            let is_owner = lab.inside(grant, "[ -O /tmp ]").code == 0;
+            assert!(is_owner || !engine().gives_the_scratch_away);
+        }
+    });
+}
+
+#[test]
+fn terminals_and_shared_memory_work_and_no_input_is_the_clients() {
+    in_a_container(|lab| {
+        let program = "import multiprocessing, os, sys; os.openpty(); multiprocessing.Lock(); print(sys.stdin.buffer.read())";
+        for options in ["", "--read .", "--read . --disk none"] {
+            // Those are the keys that detach a client.
+            let line = format!(
+                r#"{{ for byte in 020 021; do sleep 1; printf "\\$byte"; done; }} | fumehood run {options} -- python3 -c "$1""#
+            );
+            assert_eq!(lab.host_with(&line, &[program]).ok(), r"b'\x10\x11'");
+        }
+    });
+}
+
+#[test]
+fn a_clients_warning_is_not_the_commands_output() {
+    in_a_container(|lab| {
+        replace_client(lab, r#"echo chatter >&2; exec "$docker" "$@""#);
+        let ran = lab.inside("", "echo own >&2");
+        assert!(
+            ran.stderr.contains("own\n") && !ran.stderr.contains("chatter"),
+            "{ran:#?}"
+        );
+    });
+}
+
+#[test]
+fn a_signal_reaches_the_commands_whole_group() {
+    in_a_container(|lab| {
+        let line = r#"trap : TERM; sh -c 'trap "exit 7" TERM; echo; sleep 30 & wait'"#;
+        let mut command = lab.command("fumehood");
+        let command = command.args(["run", "-c", line]).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let mut output = BufReader::new(child.stdout.take().unwrap());
+        output.read_line(&mut String::new()).unwrap();
+        kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(7));
+    });
+}
+
+#[test]
+fn the_receipt_has_the_uid_that_the_command_has_on_this_machine() {
+    in_a_container(|lab| {
+        let ran = lab.inside("--write .", "touch new; id -u");
+        let is_shown_as_root = engine().is_rootless && !engine().is_podman;
+        let inside = if is_shown_as_root { 0 } else { lab.uid };
+        assert_eq!(ran.ok(), inside.to_string());
+        let outside = format!("on this machine, its uid is {}", lab.uid);
+        assert!(
+            ran.control("identity", "evidence").ends_with(&outside),
+            "{ran:#?}"
+        );
+        assert_eq!(lab.home.join("new").metadata().unwrap().uid(), lab.uid);
     });
 }
 
@@ -111,16 +186,21 @@ fn a_path_cannot_add_a_mount_option_and_a_word_stays_a_word() {
 
 #[test]
 fn neither_the_callers_variables_nor_the_clients_proxies_get_in() {
+    // Docker takes a proxy from its configuration, and Podman from its variables.
+    const PROXY: &str = "ftp_proxy=http://user:decoy@127.0.0.1:1";
     in_a_container(|lab| {
         lab.file(
             ".docker/config.json",
             r#"{"proxies": {"default": {"httpProxy": "http://user:decoy@127.0.0.1:1"}}}"#,
         );
-        let plain = lab.host(&format!("docker run --rm --network none {} env", image()));
+        let plain = lab.host(&format!(
+            "{PROXY} docker run --rm --network none {} env",
+            image()
+        ));
         assert!(plain.ok().contains("decoy"));
         let with = |options| {
             let look = "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; :";
-            let line = format!(r#"TOKEN=decoy fumehood run {options} -c "$1""#);
+            let line = format!(r#"{PROXY} TOKEN=decoy fumehood run {options} -c "$1""#);
             lab.host_with(&line, &[look])
         };
         assert!(!with("").ok().contains("decoy"));

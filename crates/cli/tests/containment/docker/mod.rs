@@ -1,6 +1,7 @@
-//! The Docker backend, on this machine's engine, with an image made from this machine's programs.
+//! The Docker backend, on the engine whose client `FUMEHOOD_DOCKER` names, or else on `docker`'s.
 
 mod container;
+mod engine;
 mod qinglong;
 mod refusals;
 mod shared;
@@ -8,56 +9,11 @@ mod within;
 
 use std::cell::Cell;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-use crate::lab::{Lab, PROBE, cannot_run};
-
-const PROGRAMS: &str = "bash cat chmod cksum curl cut dd echo env grep head id ipcs kill ln ls mkdir mv \
-                        perl python3 rm seq setsid sleep tail touch uname xargs yes";
-
-struct Engine {
-    image: String,
-    client: String,
-    group: u32,
-    /// Removes the image when its input closes, as this process ends.
-    _janitor: Child,
-}
-
-static ENGINE: LazyLock<Option<Engine>> = LazyLock::new(|| {
-    let group = fs::metadata("/var/run/docker.sock").ok()?.gid();
-    let found = Command::new("sh")
-        .args(["-c", "docker version >/dev/null && command -v docker"])
-        .output();
-    let found = found.ok().filter(|found| found.status.success())?;
-    let image = format!("fumehood-test-{}", std::process::id());
-    let janitor = Command::new("sh")
-        .args(["-c", r#"read -r _; docker rmi "$0""#, &image])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn();
-    let folder = tempfile::tempdir().unwrap();
-    let probe = folder.path().join("probe");
-    std::os::unix::fs::symlink(&*PROBE, &probe).unwrap();
-    let script = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../../scripts/import-test-image"
-    );
-    let imported = Command::new(script)
-        .arg(&image)
-        .args(PROGRAMS.split_whitespace())
-        .arg(probe)
-        .status();
-    assert!(imported.unwrap().success());
-    Some(Engine {
-        image,
-        client: String::from_utf8(found.stdout).unwrap().trim().into(),
-        group,
-        _janitor: janitor.unwrap(),
-    })
-});
+use crate::lab::{Lab, cannot_run};
+use engine::{ENGINE, Engine};
 
 thread_local!(static CHOSEN: Cell<Option<&'static Engine>> = const { Cell::new(None) });
 
@@ -69,41 +25,101 @@ fn with_engine(test: impl Fn()) {
             test();
             CHOSEN.set(None);
         }
-        None => cannot_run("there is no Docker engine"),
+        None => cannot_run("there is no container engine"),
     }
+}
+
+fn with_cgroups(test: impl Fn()) {
+    with_engine(|| {
+        if engine().has_cgroups {
+            test();
+        } else {
+            cannot_run("a rootless engine has no limits with cgroup v1");
+        }
+    });
+}
+
+fn without_root(test: impl Fn()) {
+    with_engine(|| {
+        if needs_root() {
+            cannot_run("fumehood must run as the lab's user, and rootful Podman needs root");
+        } else {
+            test();
+        }
+    });
 }
 
 fn in_a_container(test: impl Fn(&Lab)) {
     with_engine(|| crate::lab::as_ordinary(&test));
 }
 
-fn image() -> &'static str {
-    &CHOSEN.get().unwrap().image
+fn engine() -> &'static Engine {
+    CHOSEN.get().unwrap()
 }
 
-/// The group that may use the engine, if this test does.
-pub fn socket_group() -> Option<u32> {
-    CHOSEN.get().map(|engine| engine.group)
+fn image() -> &'static str {
+    &engine().image
+}
+
+pub fn is_chosen() -> bool {
+    CHOSEN.get().is_some()
+}
+
+/// Only root can use rootful Podman, so a lab's user starts fumehood and the client as root.
+fn needs_root() -> bool {
+    CHOSEN
+        .get()
+        .is_some_and(|it| it.is_podman && !it.is_rootless)
+}
+
+/// Runs `program` as `uid`, with what it takes to use the engine if this test does.
+pub fn command_as(uid: u32, program: &str) -> Command {
+    if needs_root() {
+        let mut command = Command::new("/usr/bin/setpriv");
+        let kept = ["inh", "ambient"].map(|set| format!("--{set}-caps=+setuid,+setgid,+kill"));
+        command.args([format!("--reuid={uid}"), format!("--regid={uid}")]);
+        command.arg("--clear-groups").args(kept).arg(program);
+        return command;
+    }
+    let mut command = Command::new(program);
+    command
+        .uid(uid)
+        .gid(CHOSEN.get().and_then(|it| it.group).unwrap_or(uid));
+    command
+}
+
+/// The first lines of a script that uses the engine.
+fn script_head() -> &'static str {
+    if needs_root() {
+        "#!/bin/bash\n[ $UID = 0 ] || exec setpriv --reuid=0 --regid=0 --keep-groups --inh-caps=-all \"$0\" \"$@\""
+    } else {
+        "#!/bin/bash"
+    }
 }
 
 pub fn equip(lab: &Lab) {
-    let Some(Engine { image, .. }) = CHOSEN.get() else {
+    let Some(engine) = CHOSEN.get() else {
         return;
     };
     fs::rename(lab.bin().join("fumehood"), lab.bin().join("plain-fumehood")).unwrap();
+    let waivers = if engine.has_cgroups {
+        ""
+    } else {
+        "--waive memory --waive tasks --waive cpu"
+    };
     let wrapper = format!(
-        r#"shift; export FUMEHOOD_DOCKER={}/docker; exec plain-fumehood run --image {image} "$@""#,
-        lab.bin().display()
+        r#"shift; export FUMEHOOD_DOCKER={}/docker; exec plain-fumehood run --image {} {waivers} "$@""#,
+        lab.bin().display(),
+        engine.image
     );
-    lab.file("../bin/fumehood", &format!("#!/bin/sh\n{wrapper}"));
-    replace_client(lab, r#"exec $docker "$@""#);
+    lab.file("../bin/fumehood", &format!("{}\n{wrapper}", script_head()));
+    replace_client(lab, r#"exec "$docker" "$@""#);
 }
 
 /// Puts a script in front of the real client, which it finds in `$docker`.
 fn replace_client(lab: &Lab, script: &str) {
-    let client = &CHOSEN.get().unwrap().client;
     lab.file(
         "../bin/docker",
-        &format!("#!/bin/bash\ndocker={client}\n{script}"),
+        &format!("{}\n{}{script}", script_head(), engine().preamble),
     );
 }

@@ -1,7 +1,7 @@
 //! fumehood inside a container with Docker's default settings, where there are no namespaces to be had.
 
-use super::{image, with_engine};
-use crate::lab::{Lab, Ran, as_root};
+use super::{engine, image, with_engine};
+use crate::lab::{Lab, Ran, as_root, cannot_run};
 
 /// Runs a shell line in the lab's home, in a container that has the lab and this machine's /usr.
 pub fn in_default_container(lab: &Lab, user: &str, line: &str) -> Ran {
@@ -27,6 +27,9 @@ fn the_walls_hold_for_root_and_for_another_user() {
         fumehood run -c '(setsid sleep 59 &); sleep 0.2'; ! grep -as '^sleep.59' /proc/*/cmdline && ls -A /tmp"#;
     for user in ["0:0", "4321:4321"] {
         with_engine(|| {
+            if engine().is_podman {
+                return cannot_run("Podman's default settings allow namespaces");
+            }
             as_root(|lab| {
                 lab.host(&format!("chown {user} .")).ok();
                 assert_eq!(

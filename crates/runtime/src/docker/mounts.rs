@@ -1,0 +1,134 @@
+//! Judges the mounts that the kernel shows inside the container.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use fumehood_plan::refusal::{Refusal, confirm};
+use fumehood_policy::Control;
+
+use super::flavor::{Flavor, SUBSCRIPTIONS};
+use super::grants::{SCRATCH, SHARED_MEMORY};
+use super::spec::{LEAST_SHARE, Spec};
+
+const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
+/// What Podman mounts in every container. It does not list these, nor what `mounts.conf` adds.
+const PODMAN_FILES: &[&str] = &[
+    "/",
+    "/etc/group",
+    "/etc/hostname",
+    "/etc/hosts",
+    "/etc/localtime",
+    "/etc/passwd",
+    "/etc/resolv.conf",
+    "/run/.containerenv",
+    "/run/podman-init",
+];
+const ESCAPES: [(&str, &str); 4] = [
+    ("\\040", " "),
+    ("\\011", "\t"),
+    ("\\012", "\n"),
+    ("\\134", "\\"),
+];
+
+/// The options of the topmost mount at each path.
+pub struct Mounts<'a>(BTreeMap<PathBuf, &'a str>);
+
+fn has(options: &str, wanted: &str) -> bool {
+    options.split(',').any(|option| option == wanted)
+}
+
+/// The kernel gives a size in KiB, with a `k`.
+fn number(options: &str, key: &str) -> Option<u64> {
+    let value = options
+        .split(',')
+        .find_map(|it| it.strip_prefix(key)?.strip_prefix('='))?;
+    match value.strip_suffix('k') {
+        Some(kibibytes) => kibibytes.parse::<u64>().ok()?.checked_mul(1024),
+        None => value.parse().ok(),
+    }
+}
+
+impl<'a> Mounts<'a> {
+    pub fn parse(rows: &[&'a str]) -> Self {
+        Self(BTreeMap::from_iter(rows.iter().filter_map(|row| {
+            let mut fields = row.split(' ');
+            let (target, options) = (fields.nth(1)?.to_owned(), fields.nth(1)?);
+            let target =
+                (ESCAPES.iter()).fold(target, |text, (code, plain)| text.replace(code, plain));
+            Some((PathBuf::from(target), options))
+        })))
+    }
+
+    fn options(&self, path: &str) -> &str {
+        self.0.get(Path::new(path)).copied().unwrap_or_default()
+    }
+
+    /// An engine makes only the top of a grant read-only, and not the mounts inside it. It may also
+    /// mount things that it does not list.
+    pub fn confirm_grants(
+        &self,
+        spec: &Spec,
+        shows_subscriptions: bool,
+    ) -> Result<&'static str, Refusal> {
+        let control = Control::Filesystem;
+        let is_read = self.0.contains_key(Path::new("/"));
+        confirm(control, is_read, "the container's mounts cannot be read")?;
+        for (path, options) in &self.0 {
+            let grant = path.ancestors().find_map(|folder| spec.mounts.get(folder));
+            let is_own = path == Path::new(SCRATCH)
+                || KERNEL_FOLDERS.iter().any(|own| path.starts_with(own));
+            confirm(
+                control,
+                has(options, "ro") || grant.map_or(is_own, |grant| grant.writable),
+                format_args!("{} is mounted writable in the container", path.display()),
+            )
+            .map_err(|refusal| {
+                refusal.fix("if it lies in a --read grant, name it with --read too")
+            })?;
+            let is_masked = path.starts_with(SUBSCRIPTIONS) && !shows_subscriptions;
+            let is_expected = grant.is_some()
+                || is_own
+                || is_masked
+                || PODMAN_FILES.iter().any(|own| path == Path::new(own));
+            confirm(
+                control,
+                is_expected || !spec.flavor.is_podman(),
+                format_args!(
+                    "the container has a mount at {}, which no grant asks for",
+                    path.display()
+                ),
+            )
+            .map_err(|refusal| refusal.fix("remove it from Podman's mounts.conf"))?;
+        }
+        Ok("inside, the root and every read grant are mounted read-only")
+    }
+
+    pub fn confirm_room(&self, spec: &Spec) -> Result<String, Refusal> {
+        let room = spec.room();
+        let mut evidence = Vec::new();
+        // The kernel rounds a size up to a page.
+        for (path, key, most, grain) in [
+            (SCRATCH, "size", room.scratch, LEAST_SHARE),
+            (SCRATCH, "nr_inodes", room.inodes, 1),
+            (SHARED_MEMORY, "size", room.shared, 1),
+        ] {
+            let options = self.options(path);
+            let seen = number(options, key)
+                .filter(|seen| seen.checked_sub(most).is_some_and(|over| over < grain));
+            confirm(
+                Control::Disk,
+                seen.is_some() && has(options, "nosuid") && has(options, "nodev"),
+                format_args!(
+                    "inside, {path} is mounted with {options:?}, and needs nosuid, nodev and {key}={most}"
+                ),
+            )?;
+            evidence.extend(seen.map(|seen| format!("{path} has {key}={seen}")));
+        }
+        confirm(
+            Control::Disk,
+            spec.flavor != Flavor::RootlessDocker || has(self.options("/dev"), "ro"),
+            "inside, the command could fill /dev",
+        )?;
+        Ok(format!("inside, {}", evidence.join(", ")))
+    }
+}
