@@ -73,7 +73,8 @@ impl Flavor {
             ];
             options.extend(fixed.map(String::from));
             // Its --tmpfs has no limit on inodes, and a volume has. U gives it to the user.
-            options.push(volume(SCRATCH, "tmpfs", &scratch, "U=true"));
+            let guarded = format!("nosuid,nodev,{scratch}");
+            options.push(volume(SCRATCH, "tmpfs", &guarded, "nosuid,nodev,U=true"));
             if !is_granted(Path::new(SUBSCRIPTIONS)) {
                 options.push(format!("--security-opt=mask={SUBSCRIPTIONS}"));
             }

@@ -104,6 +104,7 @@ impl<'a> Mounts<'a> {
     }
 
     pub fn confirm_room(&self, spec: &Spec) -> Result<String, Refusal> {
+        const FIX: &str = "use an engine and a runtime that apply a mount's options";
         let room = spec.room();
         let mut evidence = Vec::new();
         // The kernel rounds a size up to a page.
@@ -121,14 +122,16 @@ impl<'a> Mounts<'a> {
                 format_args!(
                     "inside, {path} is mounted with {options:?}, and needs nosuid, nodev and {key}={most}"
                 ),
-            )?;
+            )
+            .map_err(|refusal| refusal.fix(FIX))?;
             evidence.extend(seen.map(|seen| format!("{path} has {key}={seen}")));
         }
         confirm(
             Control::Disk,
             spec.flavor != Flavor::RootlessDocker || has(self.options("/dev"), "ro"),
             "inside, the command could fill /dev",
-        )?;
+        )
+        .map_err(|refusal| refusal.fix(FIX))?;
         Ok(format!("inside, {}", evidence.join(", ")))
     }
 }
