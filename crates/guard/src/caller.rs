@@ -62,6 +62,16 @@ impl Procfs {
         )
     }
 
+    pub fn has_thread(&self, thread: i32) -> bool {
+        rustix::fs::accessat(
+            &self.root,
+            thread.to_string(),
+            Access::EXISTS,
+            AtFlags::empty(),
+        )
+        .is_ok()
+    }
+
     /// Refuses init's entries. The kernel would open them to the guard, which is part of init.
     pub fn refuse_own(&self, real: &Path) -> Result<()> {
         let process = real
@@ -176,6 +186,10 @@ impl<'a> Caller<'a> {
     fn read(&self, file: &str) -> Result<String> {
         let text = files::read(&self.proc.root, format!("{}/{file}", self.thread));
         self.if_still_waiting(text.map_err(|_| Errno::SRCH)?)
+    }
+
+    pub fn is_traced(&self) -> bool {
+        files::number_after(&self.read("status").unwrap_or_default(), "TracerPid:") != Some(0)
     }
 
     /// Whether a signal waits that it has not blocked.

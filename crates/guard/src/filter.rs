@@ -7,6 +7,7 @@ use crate::git::{DRAFT_CALLS, DRAFT_DESCRIPTOR};
 use crate::host::Host;
 use crate::request::{Request, WRITE_FLAGS};
 use crate::sizes::Sizes;
+use crate::tracers;
 use fumehood_plan::seccomp::{
     self, Action, Instruction, Options, Rule, SIGNATURE_CALL, Table, Test, UNLISTED, compile,
     rule_for,
@@ -60,6 +61,9 @@ pub fn for_command(
             .for_each(|action| *action = Action::Notify);
     }
     trap_files(&mut table, traps);
+    if traps.tracers {
+        *rule_for(&mut table, Sysno::ptrace) = tracers::rule();
+    }
     for call in sizes.calls() {
         *rule_for(&mut table, call) = Rule::always(Action::Notify);
     }

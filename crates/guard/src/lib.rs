@@ -34,6 +34,7 @@ mod request;
 mod resolve;
 mod serve;
 mod sizes;
+mod tracers;
 mod turns;
 
 pub use event::{Event, Operation, Report};

@@ -23,6 +23,7 @@ use crate::redirects::Redirects;
 use crate::request::Request;
 use crate::resolve::Lookup;
 use crate::sizes::Sizes;
+use crate::tracers::Tracers;
 use crate::{bind, change, filter, git, handoff, names, observe, open, replace};
 use fumehood_plan::refusal::{Refusal, Step, confirm, off};
 use fumehood_plan::seccomp::{self, Instruction, Table};
@@ -41,6 +42,7 @@ struct Guard {
     drafts: git::Drafts,
     masks: Masks,
     sizes: Sizes,
+    tracers: Tracers,
     traps: Traps,
     /// The thread that makes the probes.
     prober: Arc<AtomicI32>,
@@ -81,6 +83,7 @@ pub fn start(
         drafts: git::Drafts::default(),
         masks: Masks::default(),
         sizes,
+        tracers: Tracers::default(),
         traps: plan.traps,
         prober: prober.clone(),
         built_in: plan.traps.explains.then(|| seccomp::table(options)),
@@ -264,6 +267,9 @@ impl Guard {
             && name.is_some_and(|name| git::DRAFT_CALLS.contains(&name));
         if let Some(answer) = name.and_then(|name| self.sizes.answer(&caller, name)) {
             return Ok(Some(answer));
+        }
+        if name == Some(Sysno::ptrace) && self.traps.tracers {
+            return self.tracers.judge(&caller).map(Some);
         }
         if let Some(table) = &self.built_in
             && !matches!(request, Some(Request::Change(..)))

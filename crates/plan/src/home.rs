@@ -1,5 +1,6 @@
 //! Tools look for their files under `~`, which inside is the sandbox's own.
 
+use std::collections::VecDeque;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -7,6 +8,8 @@ use crate::environment::HostEnvironment;
 use crate::view::View;
 
 const MAX_LINKS: usize = 1000;
+/// Tools must be able to write these, so a grant of the whole home does not link them.
+const CACHES: &[&str] = &[".cache", ".cargo", ".gradle", ".local", ".m2", ".npm", "go"];
 
 /// Links each grant beneath the real home from the same place in the sandbox's. `typed` are the paths
 /// that the caller named, which may be links that lead out of the home.
@@ -35,23 +38,49 @@ pub fn link_grants<'a>(
     links
         .extend(real.filter_map(|path| Some((path.strip_prefix(home).ok()?.into(), path.clone()))));
     if view.is_granted(home) {
-        // Tools must still be able to write their caches.
-        let entries = fs::read_dir(home).into_iter().flatten().flatten();
-        let entries = entries
-            .filter(|entry| entry.file_name() != ".cache")
-            .take(MAX_LINKS);
-        links.extend(entries.map(|entry| (entry.file_name().into(), entry.path())));
+        links.push((PathBuf::new(), home.into()));
     }
     links.sort();
-    for (within, real) in links {
-        let last = view.home_links.last_key_value();
-        if !within.as_os_str().is_empty() && last.is_none_or(|(last, _)| !within.starts_with(last))
+    links.dedup_by(|later, earlier| {
+        later.0.starts_with(&earlier.0) && !earlier.0.as_os_str().is_empty()
+    });
+    let own = view.home();
+    let generated = Vec::from_iter(
+        view.files
+            .iter()
+            .filter_map(|file| file.path.strip_prefix(&own).ok()),
+    );
+    // Each with whether the caller named it.
+    let mut pending =
+        VecDeque::from_iter(links.into_iter().map(|(within, real)| (within, real, true)));
+    while let Some((within, real, is_named)) = pending
+        .pop_front()
+        .filter(|_| view.home_links.len() < MAX_LINKS)
+    {
+        let is_taken = |it: &PathBuf| within.starts_with(it);
+        let holds_a_link = view.home_links.keys().any(|it| it.starts_with(&within));
+        if view.home_links.keys().any(is_taken)
+            || generated.contains(&&*within)
+            || (!is_named && CACHES.iter().any(|it| within == Path::new(it)))
         {
+            continue;
+        }
+        // Nothing is made through a link. Tools also make files of their own in the home's dot folders.
+        let is_dot_folder =
+            !is_named && within.iter().count() == 1 && within.to_string_lossy().starts_with('.');
+        let must_be_real = within.as_os_str().is_empty()
+            || holds_a_link
+            || generated.iter().any(|it| it.starts_with(&within));
+        if must_be_real || (is_dot_folder && real.is_dir()) {
+            let entries = fs::read_dir(real)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .take(MAX_LINKS);
+            pending
+                .extend(entries.map(|entry| (within.join(entry.file_name()), entry.path(), false)));
+        } else {
             view.home_links.insert(within, real);
         }
     }
-    // Nothing is made through a link, or in its place.
-    let (own, links) = (view.home(), &view.home_links);
-    let is_linked = |path: &Path| path.ancestors().any(|it| links.contains_key(it));
-    (view.files).retain(|file| !file.path.strip_prefix(&own).is_ok_and(is_linked));
 }

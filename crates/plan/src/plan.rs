@@ -51,13 +51,15 @@ pub struct Traps {
     pub renames: bool,
     /// Looks at paths, so that a masked file is the same one by name as by descriptor.
     pub masks: bool,
+    /// The requests of `ptrace` that could leave a process unkillable.
+    pub tracers: bool,
     /// Questions about processors, to answer with this many.
     pub processors: Option<usize>,
 }
 
 impl Traps {
     pub fn any(self) -> bool {
-        self.writes || self.explains || self.renames || self.processors.is_some()
+        self.writes || self.explains || self.renames || self.tracers || self.processors.is_some()
     }
 }
 
@@ -270,7 +272,7 @@ impl Plan {
                 view.follow(of_git, view::Origin::System);
             }
         }
-        defaults::expose(&mut view, has_mounts, system::is_always_shown);
+        defaults::expose(&mut view, has_mounts);
         let directory = if is_job {
             view.work()
         } else {
@@ -342,6 +344,7 @@ impl Plan {
             explains: policy.explain,
             drafts: is_ruled && rules.git.is_some(),
             masks: !has_mounts && rules.masked.keys().any(|path| rules.opens(path)),
+            tracers: policy.process.allow_ptrace,
             processors: machine::processors(&ceilings).filter(|_| !(has_mounts && is_warm)),
             renames: storage.is_some_and(|storage| storage.overlays.is_some()),
         };

@@ -80,10 +80,20 @@ fn listed(name: &str) -> Option<&'static (&'static str, &'static [&'static str])
         })
 }
 
-/// Whether an entry of /etc is in every sandbox, be it a package's default or not.
+/// Listed entries whose packaged copy will do, which spares a mount.
+pub const REPLACEABLE: &[&str] = &[
+    "protocols",
+    "services",
+    "terminfo",
+    "maven",
+    "R",
+    "matplotlibrc",
+];
+
+/// Whether the list alone decides about an entry of /etc.
 pub fn is_always_shown(name: &str) -> bool {
     let is_generated = ["passwd", "group", "hosts", "nsswitch.conf", "resolv.conf"].contains(&name);
-    is_generated || listed(name).is_some_and(|(_, parts)| parts.is_empty())
+    is_generated || (listed(name).is_some() && !REPLACEABLE.contains(&name))
 }
 
 pub fn expose(view: &mut View) {

@@ -24,6 +24,14 @@ impl Segment {
         attached.map(|_| Self { id, address })
     }
 
+    pub fn is_attached_by_others(&self) -> bool {
+        let status = self.status(0).unwrap_or_default();
+        let count = status
+            .get(offset_of!(libc::shmid_ds, shm_nattch)..)
+            .and_then(<[u8]>::first_chunk::<8>);
+        count.is_some_and(|it| *it != [0; 8])
+    }
+
     /// Its `shmid_ds`, as if it had `key` and this process had not attached it.
     pub fn status(&self, key: i32) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0u8; size_of::<libc::shmid_ds>()];

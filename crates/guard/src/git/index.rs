@@ -9,6 +9,7 @@ use gix_index::State;
 
 use crate::event::Event;
 use crate::judge::Judge;
+use fumehood_plan::rules;
 use fumehood_plan::rules::git::layout::Place;
 use fumehood_plan::rules::git::{Repository, index};
 
@@ -29,6 +30,18 @@ pub fn judge(
         let old = old.and_then(|old| index::read(old, hash));
         for (changed, is_added) in changes(old.as_ref(), &new) {
             let path = tree.join(OsStr::from_bytes(changed));
+            let hidden = judge
+                .rules
+                .masked
+                .get(&path)
+                .filter(|_| judge.rules.opens(&path));
+            let entry = hidden.and_then(|_| new.entry_by_path(changed.into()));
+            if hidden
+                .zip(entry)
+                .is_some_and(|(hidden, it)| rules::is_blob_of_mask(it.id.as_bytes(), hidden))
+            {
+                return Err("it would hold a masked file's blank lines, which a checkout would write over the real file".into());
+            }
             // `git add` of a file that the user made is no surprise.
             if judge.is_ruled(&path) && !(is_added && path.symlink_metadata().is_ok()) {
                 judge.report(Event::Staged {

@@ -27,6 +27,8 @@ struct Own {
 
 pub struct Segments {
     by_id: HashMap<i32, Own>,
+    /// Removed by the command, and perhaps still attached.
+    removed: Vec<Own>,
     made: u32,
     /// For all together, since one that the command has detached may not count as its memory.
     max_bytes: u64,
@@ -36,6 +38,7 @@ impl Segments {
     pub fn new(plan: &Plan) -> Self {
         Self {
             by_id: HashMap::new(),
+            removed: Vec::new(),
             made: 0,
             max_bytes: plan.ceilings.memory.unwrap_or_else(Ceilings::ram),
         }
@@ -54,7 +57,11 @@ impl Segments {
             (_, libc::IPC_STAT) => {
                 caller.write(third, &own.segment.status(own.key).map_err(errno)?)?
             }
-            (_, libc::IPC_RMID) => drop(self.by_id.remove(&(first as i32))),
+            (_, libc::IPC_RMID) => {
+                self.removed.extend(self.by_id.remove(&(first as i32)));
+                self.removed
+                    .retain(|own| own.segment.is_attached_by_others());
+            }
             _ => return Err(Errno::PERM),
         }
         Ok(Answer::Done)
@@ -77,12 +84,11 @@ impl Segments {
             None if !is_private && flags & libc::IPC_CREAT == 0 => return Err(Errno::NOENT),
             None => {}
         }
-        let total = self
-            .by_id
-            .values()
-            .map(|own| own.bytes)
-            .fold(bytes, u64::saturating_add);
-        if total > self.max_bytes || self.by_id.len() >= MAX_AT_ONCE || self.made >= MAX_EVER {
+        self.removed
+            .retain(|own| own.segment.is_attached_by_others());
+        let all = || self.by_id.values().chain(&self.removed);
+        let total = all().map(|own| own.bytes).fold(bytes, u64::saturating_add);
+        if total > self.max_bytes || all().count() >= MAX_AT_ONCE || self.made >= MAX_EVER {
             return Err(Errno::NOSPC);
         }
         let segment = Segment::create(bytes as usize).map_err(errno)?;

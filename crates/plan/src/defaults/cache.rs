@@ -15,7 +15,8 @@ use super::index::{Entry, Found, Kind};
 /// No sandbox can set the set-user-id bit, so none can have made a folder that has it.
 const SEALED: u32 = 0o4700;
 
-fn places() -> impl Iterator<Item = PathBuf> {
+/// Where a cache is, or may come to be.
+pub fn places() -> impl Iterator<Item = PathBuf> {
     let uid = rustix::process::geteuid();
     let runtime = if uid.is_root() {
         "/run".into()
@@ -62,7 +63,7 @@ impl Cache {
     /// Containers that share /dev/shm each have an /etc of their own.
     pub fn open(etc: &fs::Metadata) -> Option<Self> {
         Some(Self(top()?.join(format!(
-            "etc-1-{:x}-{:x}",
+            "etc-2-{:x}-{:x}",
             etc.dev(),
             etc.ino()
         ))))

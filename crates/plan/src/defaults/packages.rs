@@ -9,8 +9,10 @@ use base64::Engine;
 use sha2::Digest;
 
 const DPKG: &str = "/var/lib/dpkg/status";
-/// Debian's packages install through this what they generate from a template.
+/// Debian's packages install through this what they generate from a template. Some fill in the host's own
+/// answers first, so it counts only for those that are known not to.
 const UCF: &str = "/var/lib/ucf/hashfile";
+const FROM_UCF: &[&str] = &["/etc/php/", "/etc/R/", "/etc/papersize", "/etc/texmf/"];
 const APK: &str = "/lib/apk/db/installed";
 const PACMAN: &str = "/var/lib/pacman/local";
 const RPM: &[&str] = &["/var/lib/rpm/rpmdb.sqlite", "/var/lib/rpm/Packages.db"];
@@ -32,11 +34,7 @@ impl Recorded {
         let of_pacman = fs::read_dir(PACMAN).into_iter().flatten().flatten();
         let of_pacman =
             of_pacman.map(|package| (pacman as fn(&str) -> Lines, package.path().join("files")));
-        let others = [
-            (dpkg as fn(&str) -> Lines, DPKG),
-            (digests_first, UCF),
-            (apk, APK),
-        ];
+        let others = [(dpkg as fn(&str) -> Lines, DPKG), (ucf, UCF), (apk, APK)];
         let files = others
             .map(|(parse, path)| (parse, path.into()))
             .into_iter()
@@ -90,6 +88,12 @@ fn dpkg(status: &str) -> Lines {
         Some((path.into(), digest.into()))
     };
     lines.filter_map(pair).collect()
+}
+
+fn ucf(text: &str) -> Lines {
+    let mut lines = digests_first(text);
+    lines.retain(|(path, _)| FROM_UCF.iter().any(|it| path.starts_with(it)));
+    lines
 }
 
 fn digests_first(text: &str) -> Lines {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, Metadata};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, OFlags};
 
@@ -11,12 +11,13 @@ use super::index::{self, Entry, Found, Kind, stamp};
 use super::packages::{self, Recorded};
 use crate::names::DEFAULTS;
 use crate::paths::is_within;
+use crate::system;
 use crate::view::{Bind, Origin, View};
 
 const ETC: &str = "/etc";
 
-/// Call it once the view has all else that is in /etc. `is_shown_whole` names what the host's own list covers.
-pub fn expose(view: &mut View, has_mounts: bool, is_shown_whole: fn(&str) -> bool) {
+/// Call it once the view has all else that is in /etc.
+pub fn expose(view: &mut View, has_mounts: bool) {
     let Some(etc) = fs::symlink_metadata(ETC).ok().filter(Metadata::is_dir) else {
         return;
     };
@@ -29,7 +30,7 @@ pub fn expose(view: &mut View, has_mounts: bool, is_shown_whole: fn(&str) -> boo
     };
     let search = || {
         index::search(ETC.as_ref(), &Recorded::read(), |name| {
-            !is_shown_whole(name)
+            !system::is_always_shown(name)
         })
     };
     let cache = Cache::open(&etc);
@@ -59,6 +60,16 @@ fn as_a_copy(view: &mut View, cache: &Cache, key: i64, search: impl Fn() -> Foun
         kept.ok().map(|()| names)
     })?;
     let copy = view.tracer.route_to(&cache.copy()).ok()?;
+    let is_in_the_copy = |path: &Path| {
+        let within = path
+            .strip_prefix(ETC)
+            .ok()
+            .filter(|it| system::REPLACEABLE.iter().any(|name| it.starts_with(name)));
+        within.is_some_and(|it| copy.real.join(it).symlink_metadata().is_ok())
+    };
+    view.binds.retain(|path, bind| {
+        bind.origin != Origin::System || !is_within(path, ETC.as_ref()) || !is_in_the_copy(path)
+    });
     let files = view.files.iter().map(|file| &file.path);
     let own = view.binds.keys().chain(view.links.keys()).chain(files);
     let own = Vec::from_iter(own.filter(|path| is_within(path, ETC.as_ref())).cloned());
@@ -86,6 +97,9 @@ fn in_place(view: &mut View, entries: &[Entry]) -> Option<()> {
     let etc = fumehood_sys::files::open(CWD, ETC, OFlags::PATH).ok()?;
     let (mut binds, mut others, mut whole) = (Vec::new(), Vec::new(), None::<&Path>);
     for Entry(path, kind, changed) in entries {
+        path.components()
+            .all(|it| matches!(it, Component::Normal(_)))
+            .then_some(())?;
         let is_covered = whole.is_some_and(|folder| is_within(path, folder));
         if let Kind::File | Kind::Folder = kind {
             let flags = rustix::fs::AtFlags::SYMLINK_NOFOLLOW;

@@ -12,9 +12,10 @@ use super::survey::Survey;
 use super::table::{Effect, Label, Rules, Source};
 use super::{exempt, near_miss};
 use crate::environment::HostEnvironment;
+use crate::paths::trace;
 use crate::refusal::Refusal;
 use crate::view::{NewFile, Origin, View};
-use crate::{own_files, storage};
+use crate::{defaults, own_files, storage};
 
 /// Each is a mount.
 const MAX_HIDDEN: usize = 10_000;
@@ -38,7 +39,13 @@ pub fn compose(
     project: PathBuf,
 ) -> Result<(Rules, Vec<NewFile>), Refusal> {
     let has_defaults = policy.has_agent_patterns();
-    let launchers = own_files::in_write_grants(view, host, has_defaults);
+    let mut launchers = own_files::in_write_grants(view, host, has_defaults);
+    let caches = view
+        .has_writable_grant()
+        .then(defaults::places_for_caches)
+        .into_iter()
+        .flatten();
+    launchers.extend(caches.filter(|it| trace(it).is_ok_and(|(real, _)| view.is_writable(&real))));
     let has_patterns = policy.conceals() || !policy.protect.is_empty();
     let mut stores = Vec::from_iter(
         view.grants()
@@ -233,7 +240,7 @@ impl Composer<'_> {
             let label = self.label(
                 Effect::Protect,
                 Source::Own,
-                "fumehood and what starts it",
+                "fumehood, its cache and what starts it",
                 "it runs outside the sandbox",
             );
             self.survey
@@ -303,7 +310,19 @@ impl Composer<'_> {
         };
         let none = BTreeSet::new();
         let repositories = git.as_ref().map_or(&none, |git| &git.repositories);
-        let indexed = exempt::apply(&mut self.survey.masked, default_pattern, repositories);
+        let (indexed, spared) =
+            exempt::apply(&mut self.survey.masked, default_pattern, repositories);
+        for path in spared {
+            let why = "a package manager would obey it outside the sandbox";
+            let label = self.label(
+                Effect::Protect,
+                Source::Agent,
+                "a settings file that is not hidden",
+                why,
+            );
+            self.survey
+                .cover(Effect::Protect, Tier::Found, &path, label);
+        }
         self.survey.mask_other_names();
         let (mut masked, mut hidden) = (
             BTreeMap::<PathBuf, fs::Metadata>::new(),

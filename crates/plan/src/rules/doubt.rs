@@ -16,6 +16,8 @@ const WORDS: &[&str] = &[
     "private key",
     "cookie",
 ];
+/// These count only as whole words.
+const SHORT_WORDS: &[&str] = &["auth", "key", "login", "pass", "pw", "pwd"];
 /// No word or version has as many letters and digits in a row.
 const LONG_RUN: usize = 16;
 
@@ -38,7 +40,17 @@ pub fn may_hold_a_credential(text: &str) -> bool {
                 || run.len() > 2 * LONG_RUN)
     };
     let is_login = |pair: &[&str]| matches!(pair, ["-u" | "--user", it] if it.contains(':'));
+    let is_hex =
+        |run: &str| run.len() > 2 * LONG_RUN && run.contains(|it: char| it.is_ascii_digit());
+    let is_attached_password = |word: &str| word.starts_with("-p") && word.len() > 5;
     WORDS.iter().any(|word| lower.contains(word))
+        || lower
+            .split(|it: char| !it.is_ascii_alphanumeric())
+            .any(|word| SHORT_WORDS.contains(&word))
+        || text
+            .split(|it: char| !it.is_ascii_hexdigit() && it != '-')
+            .any(is_hex)
+        || text.split_whitespace().any(is_attached_password)
         || text
             .split(|it: char| !it.is_ascii_alphanumeric())
             .any(is_random)
@@ -70,6 +82,9 @@ mod tests {
             "https://a.example/?k=decoy",
             "!curl -u me:decoy a.example",
             "run --Token x",
+            "openssl enc -pass pass:decoy",
+            "!mysql -uroot -pdecoy",
+            "https://a.example/00000000-aaaa-bbbb-cccc-000000000000/npm/",
             "ghp_0decoy0decoy0decoy0",
         ] {
             assert!(may_hold_a_credential(text), "{text}");
@@ -79,6 +94,7 @@ mod tests {
             "git@a.example:",
             "log --graph --pretty=format:'%h %an <%ae>'",
             "push -u origin HEAD",
+            "log -p --author=me",
             "https://a.example/@scope/",
         ] {
             assert!(!may_hold_a_credential(text), "{text}");

@@ -10,12 +10,13 @@ use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
 use super::git::{Repository, index, read_file};
-use super::harmless::is_harmless;
+use super::harmless::{self, Kind};
 
 /// A larger file stays hidden.
 const MAX_EXAMINED_BYTES: u64 = 4 << 20;
 
-/// Takes the exempt files out of `masked`, and returns whether git may track one that is left.
+/// Takes the exempt files out of `masked`, and returns whether git may track one that is left. Also returns
+/// the settings files that are exempt only for being harmless.
 ///
 /// A file counts as tracked if an index holds the hash of its contents. Its name there would prove
 /// nothing, since an earlier run could have added that.
@@ -23,8 +24,8 @@ pub fn apply<'a>(
     masked: &mut BTreeMap<PathBuf, (usize, Metadata)>,
     default_pattern: impl Fn(usize) -> Option<&'a str>,
     repositories: &BTreeSet<Repository>,
-) -> bool {
-    let mut exempt = BTreeSet::new();
+) -> (bool, Vec<PathBuf>) {
+    let (mut exempt, mut settings) = (BTreeSet::new(), BTreeSet::new());
     let mut by_hash: HashMap<Vec<u8>, Vec<&Path>> = HashMap::new();
     let mut by_name: HashMap<&[u8], Vec<&Path>> = HashMap::new();
     for (path, (label, _)) in masked
@@ -35,10 +36,13 @@ pub fn apply<'a>(
         let contents = pattern.and_then(|_| read_file(path, MAX_EXAMINED_BYTES).ok());
         let may_be_pem =
             (path.extension()).is_some_and(|ending| ending == "pem" || ending == "key");
-        let is_spared = |(pattern, contents)| {
-            (may_be_pem && is_public_pem(contents)) || is_harmless(path, pattern, contents)
-        };
-        if pattern.zip(contents.as_deref()).is_some_and(is_spared) {
+        let judged = pattern.zip(contents.as_deref());
+        let kind =
+            judged.and_then(|(pattern, contents)| harmless::kind_of(path, pattern, contents));
+        settings.extend((kind == Some(Kind::Settings)).then(|| path.clone()));
+        if kind == Some(Kind::Other)
+            || (may_be_pem && contents.as_deref().is_some_and(is_public_pem))
+        {
             exempt.insert(path.clone());
             continue;
         }
@@ -59,12 +63,14 @@ pub fn apply<'a>(
             exempt.extend(with_hash.into_iter().flatten().map(Path::to_owned));
         }
     }
+    let spared = Vec::from_iter(settings.difference(&exempt).cloned());
+    exempt.extend(settings);
     masked.retain(|path, _| !exempt.contains(path));
-    !named.is_subset(&exempt)
+    (!named.is_subset(&exempt), spared)
 }
 
 /// In both of git's formats, and as git would store it with either kind of line ending.
-fn blob_hashes(contents: &[u8]) -> impl Iterator<Item = Vec<u8>> + use<> {
+pub(super) fn blob_hashes(contents: &[u8]) -> impl Iterator<Item = Vec<u8>> + use<> {
     let with_line_feeds = str::from_utf8(contents)
         .ok()
         .filter(|text| text.contains("\r\n"))

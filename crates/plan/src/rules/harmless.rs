@@ -84,6 +84,11 @@ const DOCKER: &[&str] = &[
     "features",
 ];
 
+const SOURCES: &[&str] = &[
+    "c", "cc", "cpp", "cs", "css", "go", "h", "html", "java", "js", "jsx", "md", "php", "py", "rb",
+    "rs", "rst", "svg", "ts", "tsx", "txt",
+];
+
 /// The defaults that are meant for a file of that name, whatever folder it is in.
 static BY_NAME: LazyLock<Matcher> = LazyLock::new(|| {
     let mut matcher = Matcher::new(true);
@@ -100,8 +105,26 @@ static BY_NAME: LazyLock<Matcher> = LazyLock::new(|| {
     matcher
 });
 
-/// `pattern` is the default that matched `path`, or a folder above it.
-pub fn is_harmless(path: &Path, pattern: &str, contents: &[u8]) -> bool {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Settings,
+    /// Only a folder above it has a secret file's name.
+    Other,
+}
+
+/// `None` unless it is harmless. `pattern` is the default that matched `path`, or a folder above it.
+pub fn kind_of(path: &Path, pattern: &str, contents: &[u8]) -> Option<Kind> {
+    let is_settings = [".npmrc", ".pypirc", ".docker/config.json"]
+        .iter()
+        .any(|it| path.ends_with(it));
+    is_harmless(path, pattern, contents).then_some(if is_settings {
+        Kind::Settings
+    } else {
+        Kind::Other
+    })
+}
+
+fn is_harmless(path: &Path, pattern: &str, contents: &[u8]) -> bool {
     let (Ok(text), Some(name)) = (
         str::from_utf8(contents),
         path.file_name().and_then(|it| it.to_str()),
@@ -117,7 +140,10 @@ pub fn is_harmless(path: &Path, pattern: &str, contents: &[u8]) -> bool {
         (".pypirc", ".pypirc") => has_only(text, |key| PYPI.contains(&key)),
         (".docker/config.json", "config.json") => is_without_logins(text),
         (pattern, _) => {
+            // A folder of this name is as a rule meant for secrets.
             !pattern.contains('/')
+                && !pattern.starts_with(".env")
+                && !pattern.starts_with("id_")
                 && BY_NAME.label_at(&Path::new("/").join(name)).is_none()
                 && is_ordinary(name, text)
         }
@@ -163,29 +189,13 @@ fn is_ordinary(name: &str, text: &str) -> bool {
         !variable.is_empty()
             && !variable.contains(|it: char| it.is_lowercase() || it.is_whitespace())
     };
-    let is_for_settings = |ending: &str| {
-        [
-            "cfg",
-            "conf",
-            "ini",
-            "json",
-            "local",
-            "properties",
-            "toml",
-            "yaml",
-            "yml",
-            "dev",
-            "prod",
-            "production",
-            "staging",
-            "test",
-        ]
-        .contains(&ending)
-    };
+    let is_a_lone_word =
+        !text.trim().contains(char::is_whitespace) && !text.trim().chars().all(char::is_alphabetic);
     Path::new(name)
         .extension()
         .and_then(|it| it.to_str())
-        .is_some_and(|it| !is_for_settings(it))
+        .is_some_and(|it| SOURCES.contains(&it))
+        && !is_a_lone_word
         && !may_hold_a_credential(name)
         && !may_hold_a_credential(text)
         && !text.lines().any(sets_a_variable)
@@ -244,6 +254,9 @@ mod tests {
             ),
             ("talk.key/notes.txt", "*.key", "Say hello.", true),
             ("talk.key/a.key", "*.key", "decoy", false),
+            (".env.d/db.txt", ".env.*", "decoy", false),
+            ("a.env/db.txt", "*.env", "dec0y!", false),
+            ("a.env/db.js", "*.env", "const DB_PASS = 1", false),
             (".env/production", ".env", "decoy", false),
             (".env/load.sh", ".env", "export DB=decoy", false),
             (".env/db_password.txt", ".env", "decoy", false),

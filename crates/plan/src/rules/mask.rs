@@ -4,6 +4,10 @@ use std::fs::{File, FileTimes, Metadata, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
+use super::exempt::blob_hashes;
+
+/// A larger file is taken to be its mask.
+const MAX_HASHED_BYTES: u64 = 4 << 20;
 /// The rest of a larger file reads as zeros, which take no memory.
 const MAX_BLANK_LINES: u64 = 64 << 10;
 
@@ -16,4 +20,11 @@ pub fn fill_mask(mut mask: &File, hidden: &Metadata) -> io::Result<()> {
     mask.set_len(hidden.len())?;
     mask.set_times(FileTimes::new().set_modified(hidden.modified()?))?;
     mask.set_permissions(Permissions::from_mode(hidden.mode() & 0o777 | 0o400))
+}
+
+/// Whether git would give a mask of this file that id. Committed, it would replace the file at a checkout.
+pub fn is_blob_of_mask(id: &[u8], hidden: &Metadata) -> bool {
+    let mut contents = vec![b'\n'; hidden.len().min(MAX_BLANK_LINES) as usize];
+    contents.resize(hidden.len().min(MAX_HASHED_BYTES) as usize, 0);
+    hidden.len() > MAX_HASHED_BYTES || blob_hashes(&contents).any(|it| it == id)
 }

@@ -14,7 +14,7 @@ mod table;
 
 pub use compose::compose;
 pub(crate) use doubt::looks_like_a_key;
-pub use mask::fill_mask;
+pub use mask::{fill_mask, is_blob_of_mask};
 pub use table::{Effect, Label, Rules, Source};
 
 #[cfg(test)]

@@ -64,8 +64,9 @@ const PREFIXES: &[(&str, &[&str])] = &[
         &["bin", "gems", "specifications", "extensions"],
     ),
     ("bin/m2.conf", &["bin", "boot", "lib"]),
-    ("bin/gradle", &["bin", "lib"]),
-    ("bin/kotlinc", &["bin", "lib", "build.txt"]),
+    // Gradle's. A program's name would not do, since the user's own wrapper may have that.
+    ("init.d/readme.txt", &["bin", "lib"]),
+    ("lib/kotlin-compiler.jar", &["bin", "lib", "build.txt"]),
     (
         "bin/volta-shim",
         &["bin", "tools", "layout.v3", "layout.v4"],

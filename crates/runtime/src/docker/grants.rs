@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fumehood_jail::identity::Ids;
+use fumehood_plan::defaults;
 use fumehood_plan::environment::HostEnvironment;
 use fumehood_plan::planted::Projects;
 use fumehood_plan::refusal::Refusal;
@@ -53,6 +54,9 @@ pub fn resolve(policy: &Policy) -> Result<(View, BTreeMap<PathBuf, Mount>), Refu
             return Err(Refusal::request(problem).fix("grant its folder with --read as well"));
         }
         view.grant(&file, false)?;
+    }
+    if view.has_writable_grant() {
+        (defaults::caches().iter()).try_for_each(|cache| view.keep_read_only(cache))?;
     }
     // A mount point cannot be renamed.
     for holder in Vec::from_iter(view.movable_holders().into_iter().map(PathBuf::from)) {

@@ -151,7 +151,10 @@ impl Spec {
                 [("HOME", SCRATCH), ("LOGNAME", USER), ("USER", USER)]
                     .map(|(name, value)| (name, value.into())),
             )?,
-            directory: directory.unwrap_or(SCRATCH.into()),
+            directory: (policy.process.cwd.iter())
+                .fold(directory.unwrap_or(SCRATCH.into()), |start, it| {
+                    start.join(it)
+                }),
             view,
             mounts,
             ceilings,
@@ -218,10 +221,15 @@ impl Spec {
             .cpu_time
             .map(|most| ("cpu", most.as_secs() + 2));
         let file_size = self.ceilings.file_size.map(|bytes| ("fsize", bytes));
-        [Some(("core", 1)), cpu, file_size]
-            .into_iter()
-            .flatten()
-            .collect()
+        [
+            Some(("core", 1)),
+            cpu,
+            file_size,
+            self.ceilings.stack.map(|bytes| ("stack", bytes)),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     /// The options of `docker create`, but for the name and the seccomp profile.

@@ -26,7 +26,7 @@ pub fn check(policy: &Policy) -> Result<(), Refusal> {
         workspace: _,
         hide,
         mask,
-        process: _,
+        process,
         protect,
         symlinks,
         // It is made before any backend is chosen.
@@ -46,6 +46,21 @@ pub fn check(policy: &Policy) -> Result<(), Refusal> {
         (!hide.is_empty(), "--hide", whole),
         (!mask.is_empty(), "--mask", whole),
         (!protect.is_empty(), "--protect", whole),
+        (
+            process.allow_ptrace,
+            "--allow-ptrace",
+            "no guard keeps its tracers from becoming unkillable",
+        ),
+        (
+            process.grace().is_some(),
+            "--grace",
+            "an engine cannot signal a whole tree",
+        ),
+        (
+            process.stack.is_some_and(|it| it.0.is_none()),
+            "--stack none",
+            "its limits are read back as numbers",
+        ),
         (!symlinks, "`symlinks = false`", whole),
         (
             *explain,

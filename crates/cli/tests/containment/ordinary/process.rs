@@ -127,3 +127,21 @@ server.accept()[0].sendall(b'page')"
             .refused_with("name each port once");
     });
 }
+
+/// No ring is formed even if the rule fails, since the inner tracer's target traces nobody.
+#[test]
+fn a_traced_process_cannot_make_another_stop_at_its_exit() {
+    let program = r#"import ctypes, os, signal, time
+libc = ctypes.CDLL(None)
+def try_it():
+    child = os.fork() or time.sleep(5) or os._exit(0)
+    print(libc.ptrace(0x4206, child, 0, 0x40), flush=True)
+    os._exit(0)
+os.waitpid(os.fork() or try_it(), 0)
+os.waitpid(os.fork() or libc.ptrace(0, 0, 0, 0) or try_it(), 0)"#;
+    on_each_backend(|lab| {
+        lab.file("program.py", program);
+        assert_eq!(lab.run("--allow-ptrace program.py").ok(), "0\n-1");
+        assert_eq!(lab.host("python3 program.py").ok(), "0\n0");
+    });
+}

@@ -20,11 +20,11 @@ fn a_mask_is_never_written_over_the_real_file() {
     on_each_backend(|lab| {
         let attempts = "cp .env blank; cp blank .env; mv blank .env; cat .env >.env; truncate -s 0 .env; sed -i d .env; rm .env
             (echo a >/proc/self/fd/3; chmod 600 /proc/self/fd/3) 3<.env; cp -r sub sub2; mv sub old; mv sub2 sub; cp -r sub2/. sub
-            git add -A; git commit -qam inside; :";
+            git add -A; git add -f .env; git add --renormalize .; git commit -qam inside; :";
         let line = format!(
             r#"{REPOSITORY}; mkdir sub; echo TOKEN=decoy | tee .env sub/tracked >/dev/null; touch -d '1 hour ago' sub/tracked; git add sub; git commit -qm first
             check() {{ cat .env sub/tracked; git show HEAD:sub/tracked; git ls-files .env; }}
-            w --mask .env --mask tracked -c '{attempts}' 2>/dev/null; check
+            mkdir -p ~/.config; w --read ~/.config --mask .env --mask tracked -c '{attempts}' 2>/dev/null; check
             trap 'fumehood rm -f box' EXIT; git add -A . ':!.env'; fumehood create box --review --mask .env --mask tracked >/dev/null 2>&1
             fumehood exec box -c '{attempts}' >/dev/null 2>&1; fumehood apply box --force >/dev/null 2>&1 || :; cat .env sub/tracked
             w --hide '!.env' -c 'echo twin >.env'; cat .env"#
@@ -54,6 +54,9 @@ fn what_is_harmless_is_spared_and_what_is_doubtful_is_not() {
         }
         let ran = here(lab, &format!("w -c 'cat {names} 2>/dev/null || :'"));
         assert_eq!(ran.ok(), "save-exact=true\nimport os");
+        let append = "-c 'echo script-shell=./a >>.npmrc'";
+        here(lab, &format!("w {append}")).failed_with("a package manager would obey it");
+        here(lab, &format!("w --protect '!.npmrc' {append}")).ok();
     });
 }
 

@@ -41,7 +41,7 @@ fn a_grant_beneath_the_home_is_found_under_the_tilde() {
             w --read ~/.ssh/config --read ~/.config/pip -c 'cat ~/.ssh/* ~/.config/pip/pip.conf ~/project/a
                 echo own >~/.ssh/known_hosts; ! echo 2>/dev/null >>~/.ssh/config; git config --global a.b c' 2>/dev/null
             w -c 'ls -A ~/.ssh ~/.config/pip 2>/dev/null || echo none'; ls ~/.ssh
-            fumehood run --read ~ -c 'cat ~/dotfiles/pip/pip.conf; mkdir -p ~/.cache/a'";
+            fumehood run --read ~ -c 'cat ~/dotfiles/pip/pip.conf; mkdir -p ~/.cache/a ~/.config/own'";
         let pip = "dotfiles/pip/pip.conf";
         assert_eq!(
             here(lab, line).ok(),

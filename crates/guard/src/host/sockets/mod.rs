@@ -221,7 +221,7 @@ impl Sockets {
             self.becomes_a_resolver(inode, server);
         }
         if let Some(server) = self.resolvers.get_mut(&inode) {
-            return resolver::attach(call, &address, server).map(|()| Some(Answer::Done));
+            return resolver::attach(context, call, &address, server).map(|()| Some(Answer::Done));
         }
         let attached = match self.attach_copy(context, call, inode, &address) {
             // The guard's copy of a socket that the command has closed may be what holds it.

@@ -61,9 +61,25 @@ pub fn refuse_datagram(context: &Context<'_>, destination: SocketAddr) -> Errno 
     Errno::NETUNREACH
 }
 
-pub fn attach(call: Sysno, address: &[u8], server: &mut SocketAddr) -> Result<()> {
+pub fn attach(
+    context: &Context<'_>,
+    call: Sysno,
+    address: &[u8],
+    server: &mut SocketAddr,
+) -> Result<()> {
     match (call, parse_address(address)) {
         (Sysno::listen, _) => Err(Errno::OPNOTSUPP),
+        // Resolvers bind to any address, and a server would never hear from its clients.
+        (Sysno::bind, Ok(own)) if own.ip().is_loopback() => {
+            let rule = "without namespaces, a process can have 63 UDP sockets on loopback, if it has few other descriptors";
+            context.judge.refuse(Denial::new(
+                "bind",
+                own.to_string(),
+                rule,
+                "none: have the program use TCP",
+            ));
+            Err(Errno::ADDRNOTAVAIL)
+        }
         (Sysno::connect, Ok(address)) if address.port() == DNS_PORT => {
             *server = address;
             Ok(())

@@ -18,6 +18,9 @@ use super::message::{MAX_DATAGRAM_BYTES, Message};
 use crate::caller::Caller;
 
 const EPHEMERAL_PORTS: std::ops::RangeInclusive<u16> = 32768..=60999;
+/// The kernel then restarts the call or fails it, as the signal's handler asks.
+const ERESTARTSYS: i32 = 512;
+const MAX_QUEUED: usize = 1024;
 /// How often a call that waits is looked at for a signal.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -204,12 +207,13 @@ impl Switch {
         if let Some(receiver) = self.sockets.values_mut().find(takes) {
             receiver.forget_what_was_read()?;
             // As on a network, one that finds the buffer full is lost.
-            if rustix::net::send(
-                &receiver.far,
-                &datagram,
-                SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
-            )
-            .is_ok()
+            if receiver.queued.len() < MAX_QUEUED
+                && rustix::net::send(
+                    &receiver.far,
+                    &datagram,
+                    SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+                )
+                .is_ok()
             {
                 receiver
                     .queued
@@ -238,6 +242,10 @@ impl Switch {
         }
         socket.forget_what_was_read()?;
         let Some(&(source, _)) = socket.queued.front() else {
+            // It has been shut down.
+            if fumehood_sys::files::is_readable(&socket.near) {
+                return Ok(Some(Answer::Continue));
+            }
             let may_wait = !message.flags.contains(RecvFlags::DONTWAIT)
                 && !rustix::fs::fcntl_getfl(&socket.near)?.contains(OFlags::NONBLOCK);
             let timeout = sockopt::socket_timeout(&socket.near, Timeout::Recv)?;
@@ -272,7 +280,11 @@ impl Switch {
         if seen.elapsed() >= SIGNAL_INTERVAL {
             *seen = Instant::now();
             if caller.has_a_signal() {
-                return Err(Errno::INTR);
+                return Err(if timeout.is_some() {
+                    Errno::INTR
+                } else {
+                    Errno::from_raw_os_error(ERESTARTSYS)
+                });
             }
         }
         Ok(())
