@@ -11,8 +11,10 @@ mod lasting;
 mod network;
 mod processes;
 mod race;
+mod secrets;
 mod service;
 mod stored;
+mod two_hosts;
 mod workspace;
 
 use std::io;
@@ -29,6 +31,8 @@ const GROUPS: &[(&str, Group)] = &[
     ("files", workspace::files),
     ("build", workspace::build),
     ("network", network::gate),
+    ("secrets", secrets::gate),
+    ("agent", stored::agent),
     ("live", lasting::commands),
     ("stored", stored::commands),
     ("review", stored::review),
@@ -39,8 +43,13 @@ const GROUPS: &[(&str, Group)] = &[
 ];
 
 fn main() -> io::Result<()> {
-    if let Ok(part) = std::env::var(network::PART) {
-        return network::play(&part);
+    match std::env::var(two_hosts::PART)
+        .unwrap_or_default()
+        .split_once(' ')
+    {
+        Some(("secrets", part)) => return secrets::play(part),
+        Some((_, part)) => return network::play(part),
+        None => {}
     }
     let mut arguments = std::env::args().skip(1);
     let fumehood = arguments.next().map(PathBuf::from);

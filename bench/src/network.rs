@@ -1,42 +1,20 @@
-//! What the gate costs. This program also plays the server and the client, each started anew with
-//! its part in a variable. They meet in two network namespaces that lead nowhere else.
+//! What the gate costs a connection that it only relays.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use crate::clean_room::bubblewrap;
-use crate::race::{command, race, succeed};
+use crate::race::{command, race};
+use crate::two_hosts::{self, ROUNDS, SERVER, median};
 
-pub const PART: &str = "FUMEHOOD_BENCH_PART";
-const SERVER: &str = "server.test";
 const PORT: u16 = 7000;
 const STREAM_BYTES: usize = 1 << 30;
 const CHUNK_BYTES: usize = 128 << 10;
-const ROUNDS: usize = 9;
-
-/// Runs in new namespaces, with this program as `$0`, and fumehood and a hosts file after it.
-const SET_UP: &str = r#"set -e
-ulimit -n 8192
-ip link set lo up
-chmod 644 "$2"
-mount --bind "$2" /etc/hosts
-exec 3> >(FUMEHOOD_BENCH_PART=server exec unshare --net "$0")
-while [ /proc/$!/ns/net -ef /proc/self/ns/net ]; do sleep 0.01; done
-ip link add wire type veth peer name wire netns $!
-ip address add 203.0.113.2/24 dev wire
-ip link set wire up
-nsenter --target $! --net sh -c 'ip address add 203.0.113.10/24 dev wire; ip link set wire up'
-FUMEHOOD_BENCH_PART=host "$0" "$1" 3>&-"#;
 
 pub fn gate(fumehood: &Path) -> io::Result<()> {
-    let hosts = tempfile::NamedTempFile::new()?;
-    std::fs::write(&hosts, format!("203.0.113.10 {SERVER}\n"))?;
-    let mut unshare = Command::new("unshare");
-    unshare.args(["--net", "--mount", "bash", "-c", SET_UP]);
-    succeed(unshare.args([&std::env::current_exe()?, fumehood, hosts.path()]))
+    two_hosts::start("network", fumehood)
 }
 
 pub fn play(part: &str) -> io::Result<()> {
@@ -65,7 +43,6 @@ fn compare(fumehood: &Path) -> io::Result<()> {
     ];
     race("Start-up with an allowlist: true", 500, entrants)?;
 
-    let this = std::env::current_exe()?;
     println!("\nThrough the gate, against a direct connection (medians of {ROUNDS} rounds)");
     for (part, title, unit) in [
         ("download", "one stream, in", "GB/s"),
@@ -73,29 +50,13 @@ fn compare(fumehood: &Path) -> io::Result<()> {
         ("connect", "connect and echo a byte", "ms"),
         ("crowd", "1,000 connections at once", "ms"),
     ] {
-        let mut inside = Command::new(fumehood);
-        inside.args(["run", &allow, "--env", PART, "--read"]);
-        inside.arg(&this).arg("--").arg(&this);
-        let mut lanes = [(Command::new(&this), Vec::new()), (inside, Vec::new())];
-        for _ in 0..ROUNDS {
-            for (client, figures) in &mut lanes {
-                let output = client.env(PART, part).stderr(Stdio::inherit()).output()?;
-                let figure = String::from_utf8_lossy(&output.stdout).trim().parse();
-                figures.push(figure.map_err(|_| io::Error::other(format!("{client:?} failed")))?);
-            }
-        }
-        let [direct, gated] = lanes.map(|(_, figures)| median(figures));
+        let [direct, gated] = two_hosts::measure(fumehood, &allow, &format!("network {part}"))?;
         println!(
             "  {title:<34} {:>6.2}x   {gated:>8.3} {unit} against {direct:.3}",
             gated / direct
         );
     }
     Ok(())
-}
-
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures.get(figures.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
 /// Serves until its standard input ends. A client's first byte says what it wants.

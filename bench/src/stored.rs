@@ -51,6 +51,45 @@ impl Drop for Place<'_> {
     }
 }
 
+/// With the built-in profile and a key, but `true` for a program. Nothing is dialled.
+pub fn agent(fumehood: &Path) -> io::Result<()> {
+    let (place, home) = (Place::new(fumehood)?, tempfile::tempdir_in("/var/tmp")?);
+    let program = home.path().join("bin/claude");
+    fill(&place.project.path().join("src"), 500)?;
+    let install = format!(
+        "git init -q; {COMMIT}; install -D /bin/true {}",
+        program.display()
+    );
+    succeed(&mut place.shell(&install))?;
+    let agent = |words: &[&str]| {
+        let mut command = place.fumehood(&[&["agent", "claude"], words].concat());
+        command
+            .env("HOME", home.path())
+            .env("ANTHROPIC_API_KEY", "decoy-key")
+            .env_remove("ANTHROPIC_BASE_URL");
+        command.env(
+            "PATH",
+            format!("{}/bin:/usr/bin:/bin", home.path().display()),
+        );
+        command.stderr(std::process::Stdio::null());
+        command
+    };
+    let entrants = vec![
+        ("bubblewrap", bubblewrap(&["true"])),
+        ("the program alone", command(&program, &[])),
+        ("fumehood agent", agent(&[])),
+        (
+            "fumehood agent, landlock",
+            agent(&["--name", "other", "--backend", "landlock"]),
+        ),
+    ];
+    race(
+        "An agent's stopped sandbox resumed, reported on and stopped",
+        100,
+        entrants,
+    )
+}
+
 pub fn commands(fumehood: &Path) -> io::Result<()> {
     let place = Place::new(fumehood)?;
     succeed(&mut place.shell("$FUMEHOOD create box; $FUMEHOOD create other --backend landlock"))?;

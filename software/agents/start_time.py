@@ -18,15 +18,9 @@ def run(trial: Trial) -> None:
     # The first runs make the sandbox and fill the page cache.
     trial.succeed(*own)
     trial.succeed(*inside)
-    times: dict[str, list[float]] = {"alone": [], "running": [], "stopped": []}
-    for _ in range(ROUNDS):
-        times["alone"].append(milliseconds(own))
-        times["running"].append(milliseconds(inside))
-        trial.fumehood("stop")
-        times["stopped"].append(milliseconds(inside))
-    alone, running, stopped = map(statistics.median, times.values())
+    times = [(milliseconds(own), milliseconds(inside)) for _ in range(ROUNDS)]
+    alone, resumed = map(statistics.median, zip(*times, strict=True))
     print(
         f"{trial.agent.name:8} alone {alone:.1f} ms,"
-        f" running sandbox {running:.1f} ms ({running - alone:+.1f}),"
-        f" stopped sandbox {stopped:.1f} ms ({stopped - alone:+.1f}); medians of {ROUNDS}"
+        f" resumed {resumed:.1f} ms ({resumed - alone:+.1f}); medians of {ROUNDS}"
     )

@@ -60,6 +60,7 @@ impl From<io::Error> for StartError {
 
 pub struct Gate {
     network: Network,
+    may_widen: bool,
     interception: Option<Interception>,
     /// They tell other gates that a sandbox serves its published ports.
     _marks: Vec<Socket>,
@@ -77,7 +78,14 @@ impl Gate {
         interception: Option<Interception>,
         publishes: bool,
     ) -> Result<Self, StartError> {
-        let proxy = network.has_hosts().then(Proxy::from_environment);
+        let (proxy, may_widen) = match network.has_hosts().then(Proxy::from_environment) {
+            // Nothing needs the proxy yet.
+            Some(Err(_)) if !network.names_hosts() => (None, false),
+            proxy => (
+                proxy.transpose().map_err(StartError::Proxy)?.flatten(),
+                network.may_widen,
+            ),
+        };
         let mark = |it: &Published| {
             crate::published::mark(it.host.get())
                 .map_err(|error| StartError::Publish(it.host.get(), error))
@@ -95,9 +103,10 @@ impl Gate {
             .max_blocking_threads(MAX_LOOKUPS_AT_ONCE);
         Ok(Self {
             network: network.clone(),
+            may_widen,
             interception,
             _marks: marks,
-            proxy: proxy.transpose().map_err(StartError::Proxy)?.flatten(),
+            proxy,
             max_connections: make_room(),
             published,
             runtime: builder.build()?,
@@ -133,7 +142,7 @@ impl Gate {
         let served = LocalSet::new().block_on(&self.runtime, async {
             watch(&admission, inside, self.published, is_learning)?;
             on_ready();
-            answer(&admission, &supervisor).await
+            answer(&admission, &supervisor, self.may_widen).await
         });
         // A lookup that hangs must not hold the gate up.
         self.runtime.shutdown_background();
@@ -206,18 +215,22 @@ fn send(supervisor: &End<FromGate, ToGate>, message: &FromGate) -> io::Result<()
     supervisor.send(message)
 }
 
-async fn answer(admission: &Admission, supervisor: &End<FromGate, ToGate>) -> io::Result<()> {
+async fn answer(
+    admission: &Admission,
+    supervisor: &End<FromGate, ToGate>,
+    may_widen: bool,
+) -> io::Result<()> {
     rustix::io::ioctl_fionbio(supervisor, true)?;
     let watched = UnixDatagram::from_std(supervisor.as_fd().try_clone_to_owned()?.into())?;
     loop {
         let receive = || supervisor.receive();
         let grace = match watched.async_io(Interest::READABLE, receive).await? {
             Some(ToGate::Report { grace }) => grace,
-            Some(ToGate::Allow(rules)) => {
+            Some(ToGate::Allow(rules)) if may_widen => {
                 admission.network.borrow_mut().allow.extend(rules);
                 continue;
             }
-            None => return Ok(()),
+            Some(ToGate::Allow(_)) | None => return Ok(()),
         };
         // The command's last packets may not have been looked at. Each turn polls the sockets anew.
         for _ in 0..3 {
@@ -248,8 +261,10 @@ mod tests {
             .insert(place(&server).port().try_into().unwrap());
         let (supervisor, its_end) = fumehood_sys::channel::pair().unwrap();
         let (gates, guards) = crate::link::link().unwrap();
-        let gate = Gate::new(&network, false).unwrap();
-        std::thread::spawn(move || gate.serve(Inside::handed_over(gates), its_end, || ()));
+        std::thread::spawn(move || {
+            let gate = Gate::new(&network, None, false).unwrap();
+            gate.serve(Inside::handed_over(gates), its_end, || ())
+        });
         let connect = |destination| {
             let client = TcpStream::connect(place(&door)).unwrap();
             client

@@ -16,7 +16,7 @@ use fumehood_sys::process::{self, Child, Forked};
 use fumehood_sys::seccomp::Probe;
 use fumehood_sys::{self as sys, files, startup};
 use rustix::net::{AddressFamily, SocketType};
-use rustix::process::{DumpableBehavior, Signal};
+use rustix::process::{DumpableBehavior, Resource, Signal};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Backend;
@@ -27,6 +27,7 @@ use crate::init::{landlock, stdio};
 const NETWORK: Control = Control::Network;
 /// How long the gate may take to answer, beyond any grace.
 const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_MEMORY_BYTES: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
 enum Progress {
@@ -210,6 +211,8 @@ fn confine() -> Result<String, Refusal> {
     // Even a gate that is stuck ends with the supervisor.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
         .step(NETWORK, "tie the gate to the supervisor")?;
+    // No limit of the sandbox counts its buffers. If it runs out, it ends, and the network is closed.
+    privileges::lower(NETWORK, Resource::Data, MAX_MEMORY_BYTES)?;
     let has_landlock = landlock::allow_only_reading(&folders)?;
     sys::seccomp::install(&seccomp::for_gate()).step(NETWORK, "install the gate's filter")?;
     let is_filtered = sys::seccomp::probe(Probe::Signature)

@@ -112,6 +112,7 @@ impl Record {
                 .for_each(|(_, first)| real.clone_from(first));
         }
         (self.policy, self.grants) = (text, grants);
+        self.policy_file.clone_from(&policy.file);
         Ok(())
     }
 

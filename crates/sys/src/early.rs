@@ -112,7 +112,7 @@ impl Early {
             stack.0.wrapping_byte_add(STACK_BYTES),
             (&raw const *shared).cast_mut().cast(),
         );
-        let pid = signal::while_all_are_blocked(|| {
+        let pid = signal::with_all_blocked(|| {
             // SAFETY: the stack is page-aligned and the helper's alone, and `helper` expects a `Shared`.
             checked(unsafe { libc::clone(helper, top, flags, argument) })
         })?;

@@ -36,13 +36,7 @@ pub fn unblock(signals: &[Signal]) {
 
 /// A thread that `act` starts is given no signal.
 pub fn with_all_blocked<T>(act: impl FnOnce() -> T) -> T {
-    let (mut all, mut old) = (set_of(&[]), set_of(&[]));
-    // SAFETY: both sets are initialised, and are on this frame.
-    unsafe {
-        libc::sigfillset(&raw mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const all, &raw mut old);
-    }
-    let done = act();
+    let (old, done) = (block_all(), act());
     // SAFETY: reads the set on this frame; no old mask is asked for.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const old, std::ptr::null_mut()) };
     done
@@ -64,13 +58,6 @@ pub(crate) fn block_all() -> libc::sigset_t {
         libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut old);
     }
     old
-}
-
-pub(crate) fn while_all_are_blocked<T>(act: impl FnOnce() -> T) -> T {
-    let (old, done) = (block_all(), act());
-    // SAFETY: reads the set on this frame; no old mask is asked for.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const old, std::ptr::null_mut()) };
-    done
 }
 
 pub(crate) fn unblock_all() {

@@ -133,7 +133,7 @@ fn policy_for(
 ) -> Result<Policy, String> {
     let mut policy = match earlier.filter(|_| args.options.policy.is_none()) {
         Some(stored) => stored.record.policy().map_err(|error| error.to_string())?,
-        None => args.options.base()?,
+        None => policy::vetted(args.options.base()?, profile)?,
     };
     let of_last_time = earlier
         .and_then(|it| it.record.agent.as_ref())
@@ -230,16 +230,21 @@ fn session(mut args: Args, warnings: &mut Vec<String>) -> stored::Result<ExitCod
         backend: stored.record.backend,
         ..policy
     };
-    let _session = stored::begin_session(&mut stored, &policy, agent)?;
+    let session = stored::begin_session(&mut stored, &policy, agent)?;
     let connection = stored::connect(&stored, warnings)?;
-    tell::at_the_start(&stored, &policy, is_new, left_out);
+    tell::at_the_start(&stored, &policy, &profile, is_new, left_out);
     say::warn(&std::mem::take(warnings));
 
     let receipt = attend(&connection, exec_of(words, &policy))?;
     print::err(summary::of(&receipt, &policy.limits));
-    if let Err(error) = tell::at_the_end(&stored, warnings) {
-        say::error(&error);
-    }
+    let ended = [
+        tell::at_the_end(&stored, warnings),
+        stored::end_session(&stored, session),
+    ];
+    ended
+        .iter()
+        .filter_map(|it| it.as_ref().err())
+        .for_each(say::error);
     Ok(receipt
         .output_error
         .map_or(receipt.outcome.exit_code(), |_| REFUSED)

@@ -2,9 +2,33 @@
 
 use std::path::{Path, PathBuf};
 
+use fumehood_plan::planted::Projects;
 use fumehood_policy::{Policy, Secret, shell_word};
 
 use super::profile::Profile;
+
+/// A project's policy could otherwise bring a key inside, and allow a host of its own choice.
+pub fn vetted(policy: Policy, profile: &Profile) -> Result<Policy, String> {
+    let real = policy.file.as_ref().and_then(|it| it.canonicalize().ok());
+    match (
+        real.filter(|it| Projects::of(&policy).hold(it)),
+        passed_whole(&policy, profile).first(),
+    ) {
+        (Some(file), Some(name)) => Err(format!(
+            "{} is in a project, so it cannot bring {name} inside\n  fix: take that out of its `env`",
+            file.display()
+        )),
+        _ => Ok(policy),
+    }
+}
+
+/// The profile's keys whose real values enter the sandbox.
+pub fn passed_whole<'a>(policy: &Policy, profile: &'a Profile) -> Vec<&'a str> {
+    let names = profile.secrets.iter().map(|it| it.name.as_str());
+    names
+        .filter(|name| policy.env.get(*name) == Some(&None))
+        .collect()
+}
 
 /// Call it before the caller's options are applied, which may undo any of it.
 pub fn add_profile(policy: &mut Policy, profile: &Profile) -> Result<(), String> {

@@ -3,6 +3,8 @@
 use fumehood_policy::{Policy, printable, shell_word};
 use fumehood_runtime::stored::{self, Stored};
 
+use super::policy::passed_whole;
+use super::profile::Profile;
 use crate::print;
 use crate::stored::say;
 
@@ -20,7 +22,13 @@ fn list(items: impl IntoIterator<Item = impl ToString>) -> Option<String> {
         .filter(|it| !it.is_empty())
 }
 
-pub fn at_the_start(stored: &Stored, policy: &Policy, is_new: bool, left_out: Vec<String>) {
+pub fn at_the_start(
+    stored: &Stored,
+    policy: &Policy,
+    profile: &Profile,
+    is_new: bool,
+    left_out: Vec<String>,
+) {
     let (network, project) = (
         &policy.network,
         stored.record.project.clone().unwrap_or_default(),
@@ -45,15 +53,21 @@ pub fn at_the_start(stored: &Stored, policy: &Policy, is_new: bool, left_out: Ve
         .chain(network.secrets.iter().map(|it| it.endpoint.text(443)))
         .chain(network.urls.iter().map(ToString::to_string))
         .chain(ports);
-    let keys = match list(
-        network
-            .secrets
-            .iter()
-            .map(|it| format!("{} for {}", it.name, it.endpoint.text(443))),
-    ) {
-        Some(keys) => format!("{keys}, of which it sees only stand-ins"),
-        None => "none. If it logs in, that token lives inside, where any code can read it".into(),
-    };
+    let secrets = network
+        .secrets
+        .iter()
+        .map(|it| format!("{} for {}", it.name, it.endpoint.text(443)));
+    let mut keys =
+        Vec::from_iter(list(secrets).map(|it| format!("{it}, of which it sees only stand-ins")));
+    keys.extend(
+        list(passed_whole(policy, profile))
+            .map(|it| format!("{it}, which any code inside can read")),
+    );
+    if keys.is_empty() {
+        keys.push(
+            "none. If it logs in, that token lives inside, where any code can read it".into(),
+        );
+    }
     let text = [
         format!(
             "fumehood: {} the sandbox {}\n",
@@ -65,7 +79,7 @@ pub fn at_the_start(stored: &Stored, policy: &Policy, is_new: bool, left_out: Ve
             "network",
             [list(std::collections::BTreeSet::from_iter(hosts)).unwrap_or("none".into())],
         ),
-        line("keys", [keys]),
+        line("keys", keys),
         line("left out", left_out.into_iter().filter(|_| is_new)),
     ];
     print::err(text.concat());

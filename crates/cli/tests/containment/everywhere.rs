@@ -15,7 +15,7 @@ const ANYWHERE: Exceptions = &[
         "it is about fumehood's own files and streams",
     ),
     (
-        "stored::",
+        "stored:: egress::stored::",
         "it tries each native backend itself, and no other has a store",
     ),
     ("ordinary::", "it tries each native backend itself"),
@@ -116,6 +116,10 @@ const WHEN_WARM: Exceptions = &[
     (
         "egress::connections::native_only_a_thousand egress::connections::nothing_passes egress::connections::without_network egress::connections::the_gate_is",
         "it is about the gate, which is the same for a cold run",
+    ),
+    (
+        "egress::requests:: egress::secrets:: egress::whereabouts::",
+        "a job whose requests the gate reads runs cold",
     ),
     (
         "egress::ports::a_policy_can",

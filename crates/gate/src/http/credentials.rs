@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use fumehood_policy::{Endpoint, Secret};
-use hyper::header::{COOKIE, HeaderMap, HeaderValue};
+use hyper::header::{COOKIE, HeaderMap, HeaderValue, SEC_WEBSOCKET_PROTOCOL};
+use percent_encoding::percent_decode_str;
 
 /// No other header, and nothing else of a request, is ever given a secret.
 const HEADERS: [&str; 8] = [
@@ -20,7 +21,8 @@ const HEADERS: [&str; 8] = [
     "x-access-token",
 ];
 /// Servers take a credential from these parts of a query too.
-const PARAMETERS: [&str; 5] = [
+const PARAMETERS: [&str; 6] = [
+    "oauth_token",
     "access_token",
     "api_key",
     "apikey",
@@ -28,8 +30,13 @@ const PARAMETERS: [&str; 5] = [
     "job_token",
 ];
 const VALUE_BYTES: std::ops::RangeInclusive<usize> = 4..=8192;
-/// One less than GitHub's shortest token.
-const MAX_USER_BYTES: usize = 39;
+/// What stands before a secret is short. Otherwise a command could slide it across the place where a server
+/// cuts an echo short.
+const SCHEMES: [&str; 8] = [
+    "bearer", "token", "key", "api-key", "apikey", "bot", "oauth", "ssws",
+];
+const MAX_USER_BYTES: usize = 64;
+const SHORTEST_KEY_BYTES: usize = 20;
 
 pub struct Credential {
     pub endpoint: Endpoint,
@@ -81,6 +88,20 @@ fn read_file(path: &std::path::Path) -> std::io::Result<String> {
 pub fn put_in(headers: &mut HeaderMap, own: &[&Credential]) -> Result<(), &'static str> {
     // One could hold a stranger's session.
     headers.remove(COOKIE);
+    // A browser can set no other header on a WebSocket, so servers take a key from this one.
+    let names_a_key = |value: &HeaderValue| {
+        let text = String::from_utf8_lossy(value.as_bytes()).to_lowercase();
+        ["key", "bearer", "token"]
+            .iter()
+            .any(|it| text.contains(it))
+    };
+    if headers
+        .get_all(SEC_WEBSOCKET_PROTOCOL)
+        .iter()
+        .any(names_a_key)
+    {
+        return Err("sec-websocket-protocol");
+    }
     for (name, value) in headers.iter_mut().filter(|(_, value)| !value.is_empty()) {
         if let Some(&name) = HEADERS.iter().find(|it| *it == name) {
             let real = value
@@ -105,11 +126,7 @@ fn swap(
     let Some((scheme, rest)) = text.split_once(' ') else {
         return (text == stand_in).then(|| value.clone());
     };
-    if rest.trim() == stand_in
-        && scheme
-            .bytes()
-            .all(|it| it.is_ascii_alphabetic() || it == b'-')
-    {
+    if rest.trim() == stand_in && SCHEMES.iter().any(|it| it.eq_ignore_ascii_case(scheme)) {
         return Some(format!("{scheme} {value}"));
     }
     let pair = STANDARD
@@ -118,9 +135,7 @@ fn swap(
         .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     // The other half must have no room for a second credential.
     let pair = match str::from_utf8(&pair).ok()?.split_once(':')? {
-        (user, password)
-            if password == stand_in && (user.len() <= MAX_USER_BYTES || user.contains('@')) =>
-        {
+        (user, password) if password == stand_in && is_only_a_name(user) => {
             format!("{user}:{value}")
         }
         (user, password @ ("" | "x" | "x-oauth-basic")) if user == stand_in => {
@@ -131,20 +146,35 @@ fn swap(
     Some(format!("{scheme} {}", STANDARD.encode(pair)))
 }
 
+fn is_only_a_name(user: &str) -> bool {
+    let could_be_a_key = user.len() >= SHORTEST_KEY_BYTES
+        && !user.contains('@')
+        && user.contains(|it: char| it.is_ascii_digit() || it.is_ascii_uppercase());
+    user.len() <= MAX_USER_BYTES && !could_be_a_key
+}
+
+/// Each name is decoded, and in lower case.
+pub fn parameters(query: &str) -> impl Iterator<Item = (String, &str)> {
+    let pairs = query
+        .split(['&', ';'])
+        .filter_map(|pair| pair.split_once('='));
+    pairs.map(|(name, value)| {
+        (
+            percent_decode_str(name).decode_utf8_lossy().to_lowercase(),
+            value,
+        )
+    })
+}
+
 /// The name of a parameter that holds some other credential. A stand-in there goes as it is.
 pub fn find_in_query(query: &str, own: &[&Credential]) -> Option<String> {
     let is_googles = own
         .iter()
         .any(|it| it.endpoint.host.to_string().ends_with(".googleapis.com"));
-    let pairs = query
-        .split(['&', ';'])
-        .filter_map(|pair| pair.split_once('='));
-    let mut foreign =
-        pairs.filter(|(_, value)| !value.is_empty() && own.iter().all(|it| it.stand_in != *value));
-    foreign.find_map(|(name, _)| {
-        let name = percent_encoding::percent_decode_str(name)
-            .decode_utf8_lossy()
-            .to_lowercase();
-        (PARAMETERS.contains(&name.as_str()) || (is_googles && name == "key")).then_some(name)
-    })
+    let takes_one =
+        |name: &str| PARAMETERS.contains(&name) || (is_googles && matches!(name, "key" | "$key"));
+    let is_foreign = |value: &str| !value.is_empty() && own.iter().all(|it| it.stand_in != value);
+    parameters(query)
+        .find(|(name, value)| takes_one(name) && is_foreign(value))
+        .map(|(name, _)| name)
 }

@@ -2,7 +2,7 @@
 
 use fumehood_policy::{Denial, Endpoint, UrlRule, normalise_path, shell_word};
 use hyper::body::{Body, Incoming};
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Method, Request, Uri};
 
 use super::credentials::{self, Credential};
@@ -15,6 +15,14 @@ const OVERRIDES: [&str; 5] = [
     "x-original-url",
     "x-rewrite-url",
 ];
+/// With these a server would compress an echoed secret, or send it in slices.
+const HIDE_A_SECRET: [&str; 5] = [
+    "sec-websocket-extensions",
+    "grpc-accept-encoding",
+    "connect-accept-encoding",
+    "range",
+    "if-range",
+];
 const MAX_SHOWN: usize = 200;
 
 /// What holds on one connection.
@@ -25,8 +33,8 @@ pub struct Terms<'a> {
     pub credentials: Vec<&'a Credential>,
 }
 
-pub fn is_for_a_websocket<B>(request: &Request<B>) -> bool {
-    (request.headers().get(header::UPGRADE))
+pub fn is_for_a_websocket(headers: &HeaderMap) -> bool {
+    (headers.get(header::UPGRADE))
         .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
@@ -62,9 +70,13 @@ impl Terms<'_> {
                 deny(rule, if is_mendable { &fix } else { "have the client send a plain request, or allow the whole host in place of its URLs" })
             })?;
         }
-        if !is_for_a_websocket(request) {
-            request.headers_mut().remove(header::UPGRADE);
-        }
+        // Any other protocol would carry requests that nobody has judged.
+        match is_for_a_websocket(request.headers()) {
+            true => request
+                .headers_mut()
+                .insert(header::UPGRADE, HeaderValue::from_static("websocket")),
+            false => request.headers_mut().remove(header::UPGRADE),
+        };
         request.headers_mut().remove(header::EXPECT);
         if self.credentials.is_empty() {
             return Ok(());
@@ -92,7 +104,9 @@ impl Terms<'_> {
             header::ACCEPT_ENCODING,
             HeaderValue::from_static("identity"),
         );
-        headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+        for name in HIDE_A_SECRET {
+            headers.remove(name);
+        }
         Ok(())
     }
 
@@ -118,16 +132,14 @@ impl Terms<'_> {
 
     /// The error is the rule, and whether one more URL rule would allow it.
     fn narrow(&self, request: &mut Request<Incoming>) -> Result<(), (&'static str, bool)> {
-        let sends_anything = is_for_a_websocket(request)
+        let sends_anything = is_for_a_websocket(request.headers())
             || (matches!(*request.method(), Method::GET | Method::HEAD)
                 && !request.body().is_end_stream())
             || OVERRIDES
                 .iter()
                 .any(|name| request.headers().contains_key(*name))
-            || request
-                .uri()
-                .query()
-                .is_some_and(|it| it.split('&').any(|it| it.starts_with("_method=")));
+            || credentials::parameters(request.uri().query().unwrap_or_default())
+                .any(|(name, _)| name == "_method");
         let moves = request.headers().contains_key("x-original-url")
             || request.headers().contains_key("x-rewrite-url");
         let path = normalise_path(request.uri().path()).filter(|_| !moves);

@@ -191,7 +191,7 @@ mod tests {
             passed.extend(scrubber.finish(&needles));
             prop_assert_eq!(&passed, &needles.scrub(text.clone().into()));
             let passed = String::from_utf8(passed).unwrap();
-            prop_assert!(passed.len() == text.len() && passed.starts_with(&format!("{before}standin0")));
+            prop_assert!(passed.len() == text.len() && passed.starts_with(&(before + "standin0")));
             prop_assert!(forms_of(&value).iter().all(|form| !passed.contains(form)));
         }
     }

@@ -29,6 +29,7 @@ use crate::published;
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(30);
 const TLS_HANDSHAKE: u8 = 22;
 const WINDOW_BYTES: u32 = 2 << 20;
+const SEND_BUFFER_BYTES: usize = 128 << 10;
 const MAX_STREAMS: u32 = 128;
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
@@ -185,6 +186,7 @@ impl Session {
     ) -> Option<()> {
         let mut builder = client::http2::Builder::new(OnThisThread);
         builder
+            .max_send_buf_size(SEND_BUFFER_BYTES)
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(2 * WINDOW_BYTES);
         let (sender, to_server) = builder.handshake(TokioIo::new(outer)).await.ok()?;
@@ -201,6 +203,7 @@ impl Session {
         let mut builder = server::http2::Builder::new(OnThisThread);
         let served = builder
             .auto_date_header(false)
+            .max_send_buf_size(SEND_BUFFER_BYTES)
             .max_concurrent_streams(MAX_STREAMS)
             .serve_connection(TokioIo::new(inner), service);
         until_either_ends(served, to_server, |served| served.graceful_shutdown()).await;
@@ -223,11 +226,14 @@ impl Session {
             self.ledger.deny(denial);
             return Ok(reply::own(StatusCode::FORBIDDEN, text));
         }
-        let of_command = is_for_a_websocket(&request).then(|| hyper::upgrade::on(&mut request));
+        let of_command =
+            is_for_a_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
         self.may_upgrade.set(of_command.is_some());
         let mut response = send(request).await.map_err(io::Error::other)?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let of_command = of_command.ok_or(io::ErrorKind::InvalidData)?;
+            let of_command = of_command
+                .filter(|_| is_for_a_websocket(response.headers()))
+                .ok_or(io::ErrorKind::InvalidData)?;
             self.upgrades
                 .replace(Some([of_command, hyper::upgrade::on(&mut response)]));
         } else {

@@ -68,6 +68,17 @@ pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
     events
 }
 
+pub fn could_not_fork(printed: &str) -> bool {
+    let faults = [
+        "annot fork",
+        "an't fork",
+        "an't start new thread",
+        "fork: Resource temporarily",
+        "fork: retry",
+    ];
+    has_any(printed, &faults)
+}
+
 pub fn of_ptrace() -> Denial {
     Denial::new("call", "ptrace", "the system call filter", "--allow-ptrace")
 }

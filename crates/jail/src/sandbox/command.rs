@@ -329,7 +329,10 @@ impl Command {
             .tasks
             .filter(|_| sampler.supervised_tasks(plan).is_none())
         {
-            let was_full = sampler.most.tasks >= tasks + plan.own_tasks && !outcome.success();
+            // With no cgroup nothing counts a refusal, and a command may give up between two samples.
+            let was_full = !outcome.success()
+                && (sampler.most.tasks >= tasks + plan.own_tasks
+                    || symptoms::could_not_fork(&self.output.last_words()));
             let counted = walls.meter.cgroups.refused_forks();
             let refused = counted.map_or(was_full.into(), |all| {
                 all.saturating_sub(self.refused_forks)

@@ -272,6 +272,10 @@ impl Composer<'_> {
                 let why = "it holds other sandboxes, and the policies that they start with";
                 let label = self.label(effect, Source::Own, "fumehood's store", why);
                 self.survey.cover(effect, Tier::Chosen, store, label);
+                // Without mounts, a stored sandbox's own files are used where they lie.
+                if self.view.scratch.starts_with(store) && self.view.is_granted(store) {
+                    (self.survey.matcher(effect)).add(Tier::Chosen, &self.view.scratch, None, None);
+                }
             }
         }
     }

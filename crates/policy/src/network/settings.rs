@@ -81,9 +81,13 @@ impl Network {
 
     /// Whether names and addresses outside the sandbox are to be judged at all.
     pub fn has_hosts(&self) -> bool {
+        self.may_widen || self.names_hosts()
+    }
+
+    /// Whether any is allowed as yet.
+    pub fn names_hosts(&self) -> bool {
         self.open
             || self.learning
-            || self.may_widen
             || !self.allow.is_empty()
             || self.intercepted().any(|it| !it.is_host_port())
     }

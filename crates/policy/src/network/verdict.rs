@@ -16,6 +16,8 @@ pub enum Objection {
     Denied(HostRule),
     /// The host has URL rules, and none is for this port.
     Narrowed,
+    /// The host has a secret, and on this port the gate would not see a stranger's credential.
+    Unread,
     /// The address that it has is in a realm that the rules do not open.
     Address(IpAddr, Realm),
 }
@@ -39,6 +41,15 @@ impl Network {
             .peekable();
         if of_host.peek().is_some() && of_host.all(|it| it.endpoint.port != port) {
             return Err(Objection::Narrowed);
+        }
+        let is_named = |rule: &HostRule| rule.port.is_some() && rule.allows(host, port);
+        if self.secrets.iter().any(|it| it.endpoint.host == *host)
+            && !self
+                .intercepted()
+                .any(|it| it.host == *host && it.port == port)
+            && !self.allow.iter().any(is_named)
+        {
+            return Err(Objection::Unread);
         }
         let allowed = self.open || self.allow.iter().any(|rule| rule.allows(host, port));
         allowed.then_some(()).ok_or(Objection::NotAllowed)
@@ -89,6 +100,10 @@ impl Objection {
             Self::Narrowed => (
                 "the host has URL rules, and none is for this port".into(),
                 "add an --allow-url for this port".into(),
+            ),
+            Self::Unread => (
+                "the host has a secret, so each other port of it must be named".into(),
+                allow,
             ),
             Self::Denied(rule) => (
                 format!("the policy denies {rule}"),

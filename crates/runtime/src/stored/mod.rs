@@ -11,5 +11,5 @@ pub use create::{create, fork, remove, run_under_review};
 pub use fumehood_store::review::{Applied, Change, ChangeKind, Commit, Diff, Undone};
 pub use fumehood_store::{Agent, Error, Progress, Result, Store, Stored};
 pub use review::{apply, diff, pending, undo};
-pub use revise::{allow, begin_session};
+pub use revise::{allow, begin_session, end_session};
 pub use start::{connect, lock, stop};

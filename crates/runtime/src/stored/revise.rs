@@ -22,6 +22,19 @@ pub fn allow(stored: &Stored, hosts: &[&str]) -> Result<()> {
     (policy.network.allow(hosts.iter().copied()))
         .map_err(|error| Refusal::request(error.to_string()))?;
     let added = Vec::from_iter(policy.network.allow.difference(&before).cloned());
+    let mut narrowed = policy.network.urls.iter().map(|it| &it.endpoint.host);
+    if let Some(host) = narrowed.find(|host| {
+        added
+            .iter()
+            .any(|rule| rule.to_string().split(':').next() == Some(&host.to_string()))
+    }) {
+        let refusal = Refusal::request(format!(
+            "{host} has URL rules, which a rule for the whole host does not widen"
+        ));
+        return Err(refusal
+            .fix("make a sandbox with another --allow-url")
+            .into());
+    }
     let entry = serde_json::json!({
         "version": 1,
         "time": humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
@@ -63,7 +76,9 @@ pub fn begin_session(stored: &mut Stored, policy: &Policy, agent: Agent) -> Resu
     let record = &busy.stored.record;
     let is_same =
         |it: &Agent| (&it.program, &it.instructions) == (&agent.program, &agent.instructions);
-    if record.policy()?.to_toml() != policy.to_toml() || !record.agent.as_ref().is_some_and(is_same)
+    let earlier = record.policy()?;
+    if (earlier.to_toml(), &earlier.file) != (policy.to_toml(), &policy.file)
+        || !record.agent.as_ref().is_some_and(is_same)
     {
         let refusal = |_| {
             Refusal::request(format!(
@@ -85,4 +100,14 @@ pub fn begin_session(stored: &mut Stored, policy: &Policy, agent: Agent) -> Resu
         .doing("lock the sandbox's sessions")?;
     *stored = busy.stored;
     Ok(sessions)
+}
+
+/// Takes what [`begin_session`] returned. After the last session nothing is left running that could use its
+/// keys, and the next one brings its own.
+pub fn end_session(stored: &Stored, session: File) -> Result<()> {
+    let busy = stored.lock()?;
+    match session.try_lock() {
+        Ok(()) => stop(&busy),
+        Err(_) => Ok(()),
+    }
 }

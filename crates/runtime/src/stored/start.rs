@@ -11,7 +11,7 @@ use fumehood_plan::{Program, Purpose};
 use fumehood_policy::Control;
 use fumehood_store::{Busy, Doing, Result, Stored, review};
 use fumehood_sys::channel::{self, Fd};
-use fumehood_sys::folders;
+use fumehood_sys::{folders, signal};
 use rustix::process::{PidfdFlags, Signal};
 
 use super::connection::{self, Connection};
@@ -110,7 +110,7 @@ pub(super) fn start(
             .spawn()?;
         let answer = started.receive()?;
         // A program that goes on must be left no zombie.
-        std::thread::Builder::new().spawn(move || supervisor.wait())?;
+        signal::with_all_blocked(|| std::thread::Builder::new().spawn(move || supervisor.wait()))?;
         answer.ok_or(std::io::Error::from(std::io::ErrorKind::UnexpectedEof))
     };
     launch().doing("start the sandbox's supervisor")

@@ -47,6 +47,25 @@ fn the_receipt_has_every_control_and_the_images_digest() {
 }
 
 #[test]
+fn a_process_option_applies_or_is_refused() {
+    in_a_container(|lab| {
+        let folder = lab.file("data/a", "").with_file_name("");
+        let line = "pwd; ulimit -s";
+        let ran = lab.inside("--read data --cwd data --stack 32m", line);
+        assert_eq!(
+            ran.ok(),
+            format!("{}\n32768", folder.components().as_path().display())
+        );
+        assert_ne!(lab.inside("--read data", line).ok(), ran.ok());
+        for option in ["--grace 5s", "--allow-ptrace", "--stack none", "--mask a"] {
+            let flag = option.split(' ').next().unwrap();
+            lab.inside(&format!("--read data {option}"), line)
+                .refused_with(flag);
+        }
+    });
+}
+
+#[test]
 fn the_container_is_removed_however_the_run_ends() {
     in_a_container(|lab| {
         for words in ["-- true", "-- absent"] {

@@ -1,11 +1,16 @@
 //! What a policy with network reaches, and what it still does not.
 
+mod api;
 pub mod clients;
 pub mod connections;
 mod internet;
 pub mod ports;
 pub mod proxy;
+pub mod requests;
 pub mod rules;
+pub mod secrets;
+mod stored;
+pub mod whereabouts;
 
 use serde_json::Value;
 

@@ -105,6 +105,22 @@ also_without_namespaces! {
     egress::proxy: no_proxy_goes_direct_and_the_rules_hold_behind_a_proxy
     egress::proxy: a_proxys_refusal_is_explained_without_its_password
     egress::proxy: the_hosts_authorities_are_trusted_without_the_keys_beside_them
+    egress::requests: a_url_rule_allows_its_methods_and_paths_and_its_hint_allows_one_more
+    egress::requests: no_other_spelling_of_a_request_passes_a_url_rule
+    egress::secrets: a_stand_in_becomes_the_secret_in_an_authentication_header_and_nowhere_else
+    egress::secrets: no_other_host_port_or_redirects_target_is_sent_the_secret
+    egress::secrets: a_host_with_a_secret_is_sent_no_other_credential
+    egress::secrets: a_reply_is_scrubbed_of_the_secret_in_every_form
+    egress::secrets: what_cannot_be_searched_is_not_passed_on
+    egress::secrets: the_gate_verifies_the_server_and_the_name_that_was_dialled
+    egress::secrets: only_a_host_with_a_secret_has_the_sandboxs_own_authority
+    egress::secrets: cleartext_carries_a_secret_to_the_hosts_own_port_and_to_no_sandboxs
+    egress::secrets: events_bodies_and_websockets_stream_through_the_gate
+    egress::secrets: a_secret_goes_through_the_hosts_proxy
+    egress::secrets: native_only_real_clients_trust_the_gate_with_no_set_up
+    egress::whereabouts: a_secret_is_in_the_gates_memory_and_in_no_process_inside_or_record
+    egress::whereabouts: a_secrets_file_is_read_as_it_was_saved_and_is_never_shown
+    egress::whereabouts: a_projects_policy_cannot_name_a_secrets_host
     egress::rules: an_allowed_name_is_reached_and_no_other_is_even_looked_up
     egress::rules: wildcards_ports_groups_and_denials_decide_together
     egress::rules: names_resolve_as_on_the_host_but_for_its_search_domains

@@ -1,5 +1,6 @@
 //! Sandboxes that last, and changes that wait for review.
 
+mod agent;
 mod hostile;
 mod lasting;
 mod meanwhile;
@@ -9,7 +10,7 @@ mod review;
 use crate::lab::{Lab, Ran, as_everyone};
 
 /// Stops what a test has left running, whether it passed or not.
-struct Tidy<'a>(&'a Lab);
+pub struct Tidy<'a>(pub &'a Lab);
 
 impl Drop for Tidy<'_> {
     fn drop(&mut self) {

@@ -30,6 +30,8 @@ openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout ca.
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout site.key -out site.pem -subj /CN=site \
   -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
   -addext 'subjectAltName=DNS:*.site.test,DNS:other.test,IP:203.0.113.10' 2>/dev/null
+openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout impostor.key -out impostor.pem -subj /CN=site \
+  -addext basicConstraints=CA:FALSE -addext 'subjectAltName=DNS:*.site.test' 2>/dev/null
 ssh-keygen -q -t ed25519 -N '' -f id
 cp id.pub git/.ssh/authorized_keys
 dropbearkey -t ed25519 -f host.key >/dev/null 2>&1
@@ -70,6 +72,7 @@ Port 3128
 BasicAuth worker hunter2
 ConnectPort 443
 ConnectPort 7000
+ConnectPort 9443
 LogFile "$PWD/proxy.log"
 LogLevel Connect
 END
@@ -78,6 +81,7 @@ END
   tinyproxy -c tinyproxy.conf
   dropbear -r host.key -P dropbear.pid -s
   python3 servers.py >servers.log &
+  node api.js >api.log &
 } </dev/null >&2
 
 for port in 22 3128 7000; do
