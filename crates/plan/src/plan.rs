@@ -125,6 +125,16 @@ fn keep_from_stores(view: &View, host: &HostEnvironment) -> Result<Vec<OwnedFd>,
         let problem = format!("cannot grant {}: it is in fumehood's store", path.display());
         return Err(Refusal::request(problem).fix("copy what is needed out of it first"));
     }
+    let holding = stores
+        .iter()
+        .find(|it| view.scratch.starts_with(it) && view.is_granted(it));
+    if let Some(store) = holding {
+        let problem = format!(
+            "without namespaces this sandbox's files are in {}, so no grant may hold that",
+            store.display()
+        );
+        return Err(Refusal::request(problem).fix("grant smaller folders, or set XDG_STATE_HOME"));
+    }
     let above = grants().filter(|path| stores.iter().any(|it| it.starts_with(path)));
     Ok(presence::hold_off_stores(above))
 }

@@ -1,4 +1,4 @@
-//! Where a sandbox that lasts keeps its files.
+//! Where a sandbox that lasts keeps its files, and where fumehood keeps its own.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -49,4 +49,18 @@ pub fn stores(host: &HostEnvironment) -> Vec<PathBuf> {
 pub fn real_stores(host: &HostEnvironment) -> Vec<PathBuf> {
     let real = |store: &Path| trace(store).ok().map(|(real, _)| real);
     stores(host).iter().filter_map(|it| real(it)).collect()
+}
+
+/// Where the copy of the packages' settings is, or may come to be.
+pub fn places_for_defaults() -> impl Iterator<Item = PathBuf> {
+    let uid = rustix::process::geteuid();
+    let runtime = if uid.is_root() {
+        "/run".into()
+    } else {
+        format!("/run/user/{}", uid.as_raw())
+    };
+    let name = format!("fumehood-{}", uid.as_raw());
+    [runtime, "/dev/shm".into()]
+        .into_iter()
+        .map(move |it| Path::new(&it).join(&name))
 }

@@ -11,23 +11,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::index::{Entry, Found, Kind};
+use crate::storage::places_for_defaults as places;
 
 /// No sandbox can set the set-user-id bit, so none can have made a folder that has it.
 const SEALED: u32 = 0o4700;
-
-/// Where a cache is, or may come to be.
-pub fn places() -> impl Iterator<Item = PathBuf> {
-    let uid = rustix::process::geteuid();
-    let runtime = if uid.is_root() {
-        "/run".into()
-    } else {
-        format!("/run/user/{}", uid.as_raw())
-    };
-    let name = format!("fumehood-{}", uid.as_raw());
-    [runtime, "/dev/shm".into()]
-        .into_iter()
-        .map(move |it| Path::new(&it).join(&name))
-}
 
 fn is_own(folder: &Path) -> bool {
     folder.symlink_metadata().is_ok_and(|it| {

@@ -8,5 +8,5 @@ mod index;
 mod packages;
 mod show;
 
-pub use cache::{folders as caches, places as places_for_caches};
+pub use cache::folders as caches;
 pub use show::expose;

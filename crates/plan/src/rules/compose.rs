@@ -15,7 +15,7 @@ use crate::environment::HostEnvironment;
 use crate::paths::trace;
 use crate::refusal::Refusal;
 use crate::view::{NewFile, Origin, View};
-use crate::{defaults, own_files, storage};
+use crate::{own_files, storage};
 
 /// Each is a mount.
 const MAX_HIDDEN: usize = 10_000;
@@ -40,12 +40,14 @@ pub fn compose(
 ) -> Result<(Rules, Vec<NewFile>), Refusal> {
     let has_defaults = policy.has_agent_patterns();
     let mut launchers = own_files::in_write_grants(view, host, has_defaults);
-    let caches = view
-        .has_writable_grant()
-        .then(defaults::places_for_caches)
-        .into_iter()
-        .flatten();
-    launchers.extend(caches.filter(|it| trace(it).is_ok_and(|(real, _)| view.is_writable(&real))));
+    if view.has_writable_grant() {
+        let settings = host
+            .in_home(".config/fumehood")
+            .filter(|it| has_defaults || it.exists());
+        let trusted = storage::places_for_defaults().chain(settings);
+        launchers
+            .extend(trusted.filter(|it| trace(it).is_ok_and(|(real, _)| view.is_writable(&real))));
+    }
     let has_patterns = policy.conceals() || !policy.protect.is_empty();
     let mut stores = Vec::from_iter(
         view.grants()
@@ -240,7 +242,7 @@ impl Composer<'_> {
             let label = self.label(
                 Effect::Protect,
                 Source::Own,
-                "fumehood, its cache and what starts it",
+                "fumehood and what starts it, with its cache and settings",
                 "it runs outside the sandbox",
             );
             self.survey
@@ -272,10 +274,6 @@ impl Composer<'_> {
                 let why = "it holds other sandboxes, and the policies that they start with";
                 let label = self.label(effect, Source::Own, "fumehood's store", why);
                 self.survey.cover(effect, Tier::Chosen, store, label);
-                // Without mounts, a stored sandbox's own files are used where they lie.
-                if self.view.scratch.starts_with(store) && self.view.is_granted(store) {
-                    (self.survey.matcher(effect)).add(Tier::Chosen, &self.view.scratch, None, None);
-                }
             }
         }
     }

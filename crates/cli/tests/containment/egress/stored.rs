@@ -2,7 +2,7 @@
 
 use super::api::{API, SECRET, User, as_a_user};
 use crate::lab::Ran;
-use crate::landlock::without_namespaces;
+use crate::landlock::{either, without_namespaces};
 use crate::stored::Tidy;
 
 fn on_each_backend(test: impl Fn(&User) + Sync) {
@@ -90,8 +90,10 @@ fn allow_widens_a_running_sandbox_by_the_command_that_a_denial_prints() {
 fn nothing_inside_can_ask_to_be_widened() {
     on_each_backend(|user| {
         let home = user.lab.home.display();
+        // With namespaces, even a grant above the store does not show it.
+        let grant = either("..", ".");
         let create = format!(
-            "cp $(command -v plain-fumehood || command -v fumehood) inner; fumehood create box --read {home}; x"
+            "cp $(command -v plain-fumehood || command -v fumehood) inner; fumehood create box --read {grant}; x"
         );
         let ask = format!(
             "HOME={home} XDG_STATE_HOME={home}/.local/state {home}/project/inner allow box www.site.test"

@@ -161,7 +161,8 @@ fn a_profile_is_the_users_own_and_sends_a_key_only_where_they_meant_it() {
         let linked = "ln -s $PWD/theirs.toml ~/.config/fumehood/agents; fumehood agent theirs -- :";
         here(lab, linked).refused_with("leads into a project");
         here(lab, "cp --remove-destination theirs.toml ~/.config/fumehood/agents; fumehood agent theirs -- :").ok();
-        let write = "fumehood run --workspace . --write ~/.config -c \"echo >$HOME/.config/fumehood/agents/claude.toml\"";
+        let write =
+            "fumehood run --write ~/.config -c \"echo >$HOME/.config/fumehood/agents/claude.toml\"";
         assert_ne!(here(lab, write).code, 0);
         here(lab, &write.replace("fumehood/agents/", "")).ok();
     });

@@ -141,15 +141,13 @@ fn no_sandbox_reaches_the_store_or_anothers_supervisor() {
             lab.inside(&format!("{grant} {store}/sandboxes"), "true")
                 .refused_with("in fumehood's store");
         }
-        let above = "fumehood create above --write . && fumehood exec above -c";
-        let line = format!(
-            "{above} \"echo own >~/a; cat ~/a $HOME/{store}/version $HOME/{store}/sandboxes/above/lock\""
-        );
-        let ran = lab.host(&line);
-        assert!(
-            ran.stdout == "own\n" && ran.stderr.matches("cat: ").count() == 2,
-            "{ran:#?}"
-        );
+        let above = lab.host(&format!(
+            "fumehood create above --read . && fumehood exec above -- cat {store}/version"
+        ));
+        above.failed_with(crate::landlock::either(
+            "Permission denied",
+            "no grant may hold that",
+        ));
         // With no proof that it can write to the store, a caller is not heard.
         let ask = r#"import os, socket
 os.chdir(".local/state/fumehood/sandboxes/box")
