@@ -7,6 +7,7 @@ mod audit;
 mod clean_room;
 mod container;
 mod heat;
+mod image;
 mod lasting;
 mod network;
 mod processes;
@@ -25,6 +26,7 @@ type Group = fn(&Path) -> io::Result<()>;
 const GROUPS: &[(&str, Group)] = &[
     ("start", clean_room::start_up),
     ("docker", container::start_up),
+    ("image", image::start_and_pull),
     ("cpu", clean_room::cpu_bound),
     ("memory", clean_room::resident_memory),
     ("tree", workspace::start_up),

@@ -79,6 +79,11 @@ fn compare(fumehood: &Path) -> io::Result<()> {
 }
 
 /// Serves until its standard input ends.
+#[expect(
+    deprecated,
+    clippy::exit,
+    reason = "ring is the only provider, and nothing else is left to do"
+)]
 async fn serve() -> Result<()> {
     std::thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -137,6 +142,7 @@ async fn answer(stream: TcpStream, acceptor: TlsAcceptor, large: Bytes) -> Resul
     })
 }
 
+#[expect(deprecated, reason = "ring is the only provider")]
 async fn fetch(version: &str, path: &str) -> Result<()> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(

@@ -5,6 +5,7 @@ mod apparmor;
 mod audit;
 mod devcontainer;
 mod doctor;
+mod image;
 mod learn;
 mod log;
 mod manual;
@@ -17,10 +18,12 @@ mod record;
 mod report;
 mod run;
 mod same_file;
+mod say;
 mod scan;
 mod serve;
 mod stored;
 mod summary;
+mod table;
 
 use std::process::ExitCode;
 
@@ -84,6 +87,12 @@ enum Action {
     Apply(stored::apply::Args),
     /// Restore what the last apply replaced
     Undo(stored::apply::UndoArgs),
+    /// Pull, list and remove the images for --rootfs
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  fumehood image pull python:3.13\n  fumehood image ls"
+    )]
+    Image(image::Action),
     /// Check a dev container or agent sandbox for leaks, without running it
     Audit(audit::Args),
     /// Point out what is risky in Python, JavaScript or shell, without running it
@@ -160,6 +169,7 @@ impl Action {
             Self::Diff(args) => stored::diff::diff(&args),
             Self::Apply(args) => stored::apply::apply(&args),
             Self::Undo(args) => stored::apply::undo(&args),
+            Self::Image(action) => image::run(action),
             Self::Audit(args) => audit::run(args),
             Self::Scan(args) => scan::run(&args),
             Self::Doctor(args) => doctor::run(&args),

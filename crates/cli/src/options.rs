@@ -23,6 +23,9 @@ pub struct PolicyOptions {
     /// auto, namespaces, landlock or docker
     #[arg(long)]
     backend: Option<Backend>,
+    /// Use this image as the root, with no engine: a reference, or ./ and an archive or a folder
+    #[arg(long, value_name = "REF")]
+    rootfs: Option<String>,
     /// Run in a container of this image, which is never pulled
     #[arg(long, value_name = "REF")]
     image: Option<String>,
@@ -166,6 +169,10 @@ impl PolicyOptions {
         }
         policy.keep_cache |= self.keep_cache;
         policy.backend = self.backend.unwrap_or(policy.backend);
+        if let Some(written) = self.rootfs {
+            policy.rootfs =
+                Some(crate::image::named(&written).map_err(|error| format!("--rootfs: {error}"))?);
+        }
         policy.image = self.image.or(policy.image);
         policy.runtime = self.runtime.or(policy.runtime);
         if let Some(profile) = self.seccomp {

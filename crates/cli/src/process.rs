@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use fumehood_policy::{Limit, Policy, Size, Time};
+use fumehood_policy::{Limit, Policy, Size, Time, User};
 use fumehood_runtime::load::resolve_path;
 
 #[derive(clap::Args)]
@@ -20,6 +20,9 @@ pub struct ProcessOptions {
     /// Let the sandbox's processes trace each other, for debuggers and sanitizers
     #[arg(long)]
     allow_ptrace: bool,
+    /// With root, be uid 0 inside, with no more power over the host
+    #[arg(long, value_name = "root|sandbox")]
+    user: Option<User>,
 }
 
 impl ProcessOptions {
@@ -30,6 +33,7 @@ impl ProcessOptions {
         process.cwd = cwd.or(process.cwd.take());
         process.stack = self.stack.or(process.stack);
         process.grace = self.grace.or(process.grace);
+        process.user = self.user.unwrap_or(process.user);
         process.allow_ptrace |= self.allow_ptrace;
     }
 }

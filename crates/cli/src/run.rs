@@ -17,13 +17,15 @@ use crate::log::Log;
 use crate::options::{PolicyOptions, SHELL};
 use crate::record::Record;
 use crate::same_file::{self, Destination, Named};
-use crate::stored::say;
+use crate::say;
 use crate::summary::REFUSED;
-use crate::{print, report, summary};
+use crate::{image, print, report, summary};
 
 #[derive(clap::Args)]
 #[command(
     args_override_self = true,
+    // An image has a default command.
+    mut_arg("words", |words| words.required_unless_present_any(["rootfs", "policy"])),
     override_usage = "fumehood run [OPTIONS] -- COMMAND [ARG...]\n       \
                       fumehood run [OPTIONS] -c 'SHELL LINE'\n       \
                       fumehood run [OPTIONS] SCRIPT [ARG...]",
@@ -69,9 +71,21 @@ pub struct Subject {
         required_unless_present = "line"
     )]
     words: Vec<OsString>,
+    #[arg(skip)]
+    is_the_images: bool,
 }
 
 impl Subject {
+    fn default_to_the_images(&mut self, policy: &Policy) -> Result<(), String> {
+        if self.line.is_some() || !self.words.is_empty() {
+            return Ok(());
+        }
+        let command = policy.unpacked().map_or(&[][..], |it| &it.startup.command);
+        (self.words, self.is_the_images) = (command.iter().map(Into::into).collect(), true);
+        let fault = "there is nothing to run, and no image with a default command\n  fix: add a script, -c 'LINE', or -- COMMAND";
+        command.first().map(drop).ok_or(fault.into())
+    }
+
     fn is_command(&self) -> bool {
         // The parser drops the `--`, so it is looked for just before the words that it kept.
         let mut backwards = std::env::args_os().rev();
@@ -100,7 +114,7 @@ impl Subject {
     }
 
     pub fn into_job(self, policy: Policy) -> Job {
-        let is_command = self.is_command();
+        let is_command = self.is_the_images || self.is_command();
         let mut words = self.words.into_iter();
         let (program, first_arguments) = match self.line {
             Some(line) => (Program::Command(SHELL.into()), vec!["-c".into(), line]),
@@ -168,6 +182,13 @@ fn run_and_record(mut args: Args) -> Result<Receipt, String> {
         .chain(&for_people)
         .try_for_each(Record::clear)?;
     let policy = base.and_then(|base| args.options.apply(base));
+    let mut _held = None;
+    let policy = policy
+        .map_err(|error| printable(&error))
+        .and_then(|mut policy| {
+            _held = image::provide(&mut policy).map_err(|error| error.to_string())?;
+            args.subject.default_to_the_images(&policy).map(|()| policy)
+        });
     let job = policy.map(|policy| {
         args.subject.into_job(Policy {
             explain: args.explain,
@@ -192,10 +213,7 @@ fn run_and_record(mut args: Args) -> Result<Receipt, String> {
             (receipt, job.policy.limits)
         }
         Ok(job) => (run_in_this_process(job, observers, None), job.policy.limits),
-        Err(error) => (
-            Receipt::refused(Backend::Auto, printable(error)),
-            Default::default(),
-        ),
+        Err(error) => (Receipt::refused(Backend::Auto, error), Default::default()),
     };
     print::err(summary::of(&receipt, &limits));
     if let Some(name) = kept {

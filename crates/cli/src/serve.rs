@@ -132,11 +132,18 @@ impl QueueOptions {
 impl EngineOptions {
     fn into_settings(self) -> Result<Settings, String> {
         let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let mut policy = self.policy.into_policy()?;
+        let has_template = policy.rootfs.is_none() && !policy.process.is_root();
+        if !has_template && !self.preload.is_empty() {
+            return Err("--preload needs a template, which has no image and is not root".into());
+        }
+        // For as long as this process lives.
+        std::mem::forget(crate::image::provide(&mut policy).map_err(|error| error.to_string())?);
         Ok(Settings {
-            policy: self.policy.into_policy()?,
+            policy,
             languages: Languages::load(self.languages.as_deref())?,
             jobs: self.jobs.unwrap_or_else(cores),
-            is_warm: !self.cold,
+            is_warm: has_template && !self.cold,
             preload: self.preload,
         })
     }

@@ -61,6 +61,19 @@ impl Policy {
         self
     }
 
+    /// Runs in this image, with no engine. It is a registry's reference, or the path of an archive or a folder,
+    /// which must start with `/` or `.`. It is pulled when a sandbox first needs it.
+    pub fn rootfs(mut self, reference: impl Into<String>) -> Self {
+        self.0.rootfs = Some(fumehood_policy::Rootfs::new(reference));
+        self
+    }
+
+    /// Makes commands uid 0 inside, with no capabilities.
+    pub fn as_root(mut self) -> Self {
+        self.0.process.user = fumehood_policy::User::Root;
+        self
+    }
+
     /// Stacks a Docker-format seccomp profile on the built-in filter.
     pub fn seccomp(mut self, profile: impl Into<PathBuf>) -> Self {
         self.0.seccomp = Some(profile.into());

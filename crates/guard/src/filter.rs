@@ -61,6 +61,9 @@ pub fn for_command(
             .for_each(|action| *action = Action::Notify);
     }
     trap_files(&mut table, traps);
+    if options.is_root {
+        seccomp::pretend_to_change_ids(&mut table);
+    }
     if traps.tracers {
         *rule_for(&mut table, Sysno::ptrace) = tracers::rule();
     }

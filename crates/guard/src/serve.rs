@@ -255,11 +255,15 @@ impl Guard {
 
     /// `None` if the call has to wait.
     fn handle(&mut self, listener: &Listener, call: &Call) -> rustix::io::Result<Option<Answer>> {
+        let (mut call, name) = (*call, Sysno::new(call.number as usize));
+        if let Some(name) = name.filter(|_| self.traps.set_id) {
+            seccomp::clear_set_id(name, &mut call.arguments);
+        }
+        let call = &call;
         let caller = Caller::new(&self.proc, listener, call);
         self.judge.is_probe = call.thread == self.prober.load(Ordering::SeqCst);
         self.judge.caller = call.thread;
         let judge = &self.judge;
-        let name = Sysno::new(call.number as usize);
         let request = name.and_then(|name| Request::decode(name, call.arguments));
         let [first, ..] = call.arguments;
         let is_draft = self.traps.drafts

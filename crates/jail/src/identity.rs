@@ -79,6 +79,17 @@ pub struct Identity {
 
 impl Identity {
     pub fn choose(plan: &Plan) -> Self {
+        let chosen = Self::for_an_ordinary_user(plan);
+        match plan.policy.process.is_root() {
+            true => Self {
+                inside: Ids { uid: 0, gid: 0 },
+                ..chosen
+            },
+            false => chosen,
+        }
+    }
+
+    fn for_an_ordinary_user(plan: &Plan) -> Self {
         let (policy, view) = (&plan.policy, &plan.view);
         let own = Ids::of_this_process();
         let as_self = |why| Self {
@@ -96,6 +107,7 @@ impl Identity {
         }
         // An ordinary user cannot make the id-mapped mounts that would let another uid in.
         if plan.storage.is_some()
+            || view.has_an_image()
             || view
                 .binds
                 .values()

@@ -34,7 +34,7 @@ pub fn choose(
     };
     let start = match project.map(Path::to_owned).or_else(current) {
         Some(real) => as_typed(view, policy, real),
-        None => view.work(),
+        None => (view.image_directory.clone()).unwrap_or_else(|| view.work()),
     };
     let start = beneath(start, chosen);
     if let Some(Ok(route)) = chosen.map(|_| view.tracer.route_to(&start))

@@ -83,14 +83,19 @@ pub fn for_command(
     search_path: &[PathBuf],
     directory: &Path,
     home: PathBuf,
-    of_toolchains: Vec<(&'static str, OsString)>,
+    of_toolchains: Vec<(&str, OsString)>,
 ) -> Result<Vec<CString>, Refusal> {
+    let user = if policy.process.is_root() {
+        "root"
+    } else {
+        USER
+    };
     let own = [
         ("HOME", home.into()),
-        ("LOGNAME", USER.into()),
+        ("LOGNAME", user.into()),
         ("PATH", env::join_paths(search_path).unwrap_or_default()),
         ("PWD", directory.into()),
-        ("USER", USER.into()),
+        ("USER", user.into()),
     ];
     variables(policy, own.into_iter().chain(of_toolchains))
 }
@@ -105,14 +110,16 @@ pub fn split(assignment: &CStr) -> (&OsStr, &OsStr) {
 }
 
 /// The safe list, then a backend's `own` variables, then the policy's, as NAME=VALUE.
-pub fn variables(
+pub fn variables<'a>(
     policy: &Policy,
-    own: impl IntoIterator<Item = (&'static str, OsString)>,
+    own: impl IntoIterator<Item = (&'a str, OsString)>,
 ) -> Result<Vec<CString>, Refusal> {
     let mut variables = BTreeMap::from([("LANG", "C.UTF-8".into())]);
     variables.extend(
         PASSED
             .iter()
+            // An image need not have the host's locales.
+            .filter(|name| policy.rootfs.is_none() || !name.starts_with('L'))
             .filter_map(|name| Some((*name, env::var_os(name)?))),
     );
     variables.extend(own.into_iter().map(|(name, value)| (name as &str, value)));

@@ -7,6 +7,7 @@ mod directory;
 pub mod environment;
 pub mod executable;
 mod home;
+pub mod image;
 pub mod lookout;
 pub mod machine;
 pub mod mounts;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::names::{DEFAULTS, DEVICES, SCRATCH};
 use crate::plan::{Plan, Purpose};
-use crate::system::account_files;
+use crate::system::{account_files, account_lines};
 use crate::view::{Bind, NewFile};
 
 const OWN_LINKS: &[(&str, &str)] = &[
@@ -27,7 +27,11 @@ pub enum Source<'a> {
     Folder {
         mode: u32,
     },
+    /// A folder of the generated files, which is read-only, over an image's.
+    Generated,
     File(Cow<'a, NewFile>),
+    /// A line for an image's list of accounts, unless that has its id.
+    Account(NewFile),
     Link(&'a Path),
     /// `None` is no limit.
     Tmpfs {
@@ -64,8 +68,20 @@ pub fn list(plan: &Plan, uid: u32, gid: u32) -> Vec<Mount<'_>> {
     let mut mounts = Vec::new();
     let mut add = |target, source| mounts.push(Mount { target, source });
     let at = |path| Cow::Borrowed(Path::new(path));
-    for folder in ["/dev", "/etc", "/var"] {
-        add(at(folder), Source::Folder { mode: 0o755 });
+    let has_image = view.has_an_image();
+    for &folder in if has_image {
+        ["/dev", "/sys"].as_slice()
+    } else {
+        &["/dev", "/etc", "/var"]
+    } {
+        add(
+            at(folder),
+            if has_image {
+                Source::Generated
+            } else {
+                Source::Folder { mode: 0o755 }
+            },
+        );
     }
     let bytes = plan.ceilings.disk;
     let scratch = plan
@@ -73,10 +89,17 @@ pub fn list(plan: &Plan, uid: u32, gid: u32) -> Vec<Mount<'_>> {
         .as_ref()
         .map_or(Source::Tmpfs { bytes }, |_| Source::Stored);
     add(at(SCRATCH), scratch);
-    for folder in [view.home(), view.work()] {
+    for folder in [view.home(), view.work()]
+        .into_iter()
+        .chain(view.image_directory.clone())
+    {
         add(folder.into(), Source::Folder { mode: 0o755 });
     }
     for (folder, alias) in [("/sandbox/tmp", "/tmp"), ("/sandbox/shm", "/dev/shm")] {
+        if has_image && alias == "/tmp" {
+            add(at(alias), Source::Folder { mode: 0o1777 });
+            continue;
+        }
         add(at(folder), Source::Folder { mode: 0o1777 });
         add(at(alias), Source::Alias(Path::new(folder)));
     }
@@ -94,9 +117,24 @@ pub fn list(plan: &Plan, uid: u32, gid: u32) -> Vec<Mount<'_>> {
             Source::Proc
         },
     );
-    let accounts = account_files(uid, gid, &view.home()).map(Cow::Owned);
-    for file in view.files.iter().map(Cow::Borrowed).chain(accounts) {
-        add(file.path.clone().into(), Source::File(file));
+    for file in &view.files {
+        add((&file.path).into(), Source::File(Cow::Borrowed(file)));
+    }
+    let accounts = if has_image {
+        account_lines
+    } else {
+        account_files
+    };
+    for file in accounts(uid, gid, &view.home()) {
+        let target = file.path.clone().into();
+        add(
+            target,
+            if has_image {
+                Source::Account(file)
+            } else {
+                Source::File(Cow::Owned(file))
+            },
+        );
     }
     if let Some((folder, _)) = &view.defaults {
         add(at(DEFAULTS), Source::Defaults(folder));

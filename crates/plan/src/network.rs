@@ -56,7 +56,8 @@ pub fn expose(
             );
         }
         view.files.retain(|earlier| earlier.path != file.path);
-        view.files.push(file);
+        let keeps_its_own = view.has_an_image() && file.path.ends_with("nsswitch.conf");
+        view.files.extend((!keeps_its_own).then_some(file));
     }
     // One bundle then takes the place of them all.
     if network.intercepted().next().is_some() {

@@ -20,7 +20,7 @@ use crate::rules::{self, Rules};
 use crate::seccomp::{self, Profile};
 use crate::storage::{self, Storage};
 use crate::view::{self, NewFile, View};
-use crate::{defaults, directory, home, network, system, toolchains, trust, workspace};
+use crate::{defaults, directory, home, image, network, system, toolchains, trust, workspace};
 
 /// What the walls are built for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,13 +53,20 @@ pub struct Traps {
     pub masks: bool,
     /// The requests of `ptrace` that could leave a process unkillable.
     pub tracers: bool,
+    /// Calls of root's that set a set-id bit on the host's disk, to make them without it.
+    pub set_id: bool,
     /// Questions about processors, to answer with this many.
     pub processors: Option<usize>,
 }
 
 impl Traps {
     pub fn any(self) -> bool {
-        self.writes || self.explains || self.renames || self.tracers || self.processors.is_some()
+        self.writes
+            || self.explains
+            || self.renames
+            || self.tracers
+            || self.set_id
+            || self.processors.is_some()
     }
 }
 
@@ -122,7 +129,10 @@ fn keep_from_stores(view: &View, host: &HostEnvironment) -> Result<Vec<OwnedFd>,
         .map(|_| storage::real_stores(host))
         .unwrap_or_default();
     if let Some(path) = grants().find(|path| stores.iter().any(|it| path.starts_with(it))) {
-        let problem = format!("cannot grant {}: it is in fumehood's store", path.display());
+        let problem = format!(
+            "cannot grant {}: it is in fumehood's store or image cache",
+            path.display()
+        );
         return Err(Refusal::request(problem).fix("copy what is needed out of it first"));
     }
     let holding = stores
@@ -147,6 +157,7 @@ impl Plan {
                 || self.storage.is_some()
                 || self.view.has_writable_grant(),
             allows_ptrace: self.policy.process.allow_ptrace,
+            is_root: self.policy.process.is_root(),
         }
     }
 
@@ -217,12 +228,16 @@ impl Plan {
         let ceilings = Ceilings::of(policy);
         let host = HostEnvironment::read();
         let has_mounts = backend == Backend::Namespaces;
+        let image = image::of(policy, backend)?;
         let mut view = match storage {
-            _ if has_mounts => View::default(),
+            _ if has_mounts => image.map(image::view).unwrap_or_default(),
             Some(storage) => View::with_scratch(storage.top.join(storage::SCRATCH)),
             None => View::with_scratch(choose_scratch()?),
         };
-        system::expose(&mut view);
+        view.files.push(system::hosts_file());
+        if image.is_none() {
+            system::expose(&mut view);
+        }
         let projects = Projects::of(policy);
         view.grant_all(policy, &projects)?;
         let is_copied = storage.is_some_and(|storage| storage.is_under_review);
@@ -266,13 +281,17 @@ impl Plan {
         let words = program.map(|program| program.resolve(policy, ceilings.disk, &mut view));
         let words = words.transpose()?.unwrap_or_default();
         let named = Path::new(words.first().map_or(OsStr::new(""), |word| word));
-        let mut found = toolchains::expose(
-            &mut view,
-            &host,
-            &projects,
-            named,
-            policy.has_agent_patterns(),
-        );
+        let mut found = match image {
+            Some(_) => toolchains::Found::default(),
+            None => toolchains::expose(
+                &mut view,
+                &host,
+                &projects,
+                named,
+                policy.has_agent_patterns(),
+            ),
+        };
+        let of_image = image.map(|it| image::variables(&mut view, it, policy.process.is_root()));
         if !has_mounts {
             let in_place = system::expose_in_place(&mut view, network.has_hosts());
             found.variables.extend(in_place);
@@ -282,7 +301,9 @@ impl Plan {
                 view.follow(of_git, view::Origin::System);
             }
         }
-        defaults::expose(&mut view, has_mounts);
+        if image.is_none() {
+            defaults::expose(&mut view, has_mounts);
+        }
         let directory = if is_job {
             view.work()
         } else {
@@ -337,7 +358,10 @@ impl Plan {
             );
         }
 
-        let search_path = environment::search_path(policy, &found.search_path);
+        let search_path = match image.filter(|_| !policy.env.contains_key("PATH")) {
+            Some(image) => image::search_path(image),
+            None => environment::search_path(policy, &found.search_path),
+        };
         let has_rules = !rules.protected.is_empty()
             || !rules.hidden.is_empty()
             || !policy.symlinks
@@ -355,6 +379,7 @@ impl Plan {
             drafts: is_ruled && rules.git.is_some(),
             masks: !has_mounts && rules.masked.keys().any(|path| rules.opens(path)),
             tracers: policy.process.allow_ptrace,
+            set_id: policy.process.is_root() && (storage.is_some() || view.has_writable_grant()),
             processors: machine::processors(&ceilings).filter(|_| !(has_mounts && is_warm)),
             renames: storage.is_some_and(|storage| storage.overlays.is_some()),
         };
@@ -371,7 +396,7 @@ impl Plan {
                 &search_path,
                 &directory,
                 view.home(),
-                [found.variables, of_network].concat(),
+                [of_image.unwrap_or_default(), found.variables, of_network].concat(),
             )?,
             purpose,
             backend,

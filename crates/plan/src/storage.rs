@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::environment::HostEnvironment;
 use crate::paths::trace;
 
-/// The two parts of each layer.
+/// The parts of each layer. It has the last only if its sandbox has an image.
 pub const SCRATCH: &str = "scratch";
 pub const PROJECT: &str = "project";
+pub const ROOT: &str = "root";
 
 /// Every path is real, and is in the store.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -37,18 +38,30 @@ pub struct Overlays {
     pub frozen: Vec<PathBuf>,
 }
 
-/// The store, and then any other place where it would be without `XDG_STATE_HOME`.
-pub fn stores(host: &HostEnvironment) -> Vec<PathBuf> {
-    let states = [host.path("XDG_STATE_HOME"), host.in_home(".local/state")];
-    let mut stores = Vec::from_iter(states.into_iter().flatten().map(|it| it.join("fumehood")));
-    stores.dedup();
-    stores
+/// The one in use, and then any other place where it would be without the variable.
+fn places(host: &HostEnvironment, variable: &str, in_home: &str, name: &str) -> Vec<PathBuf> {
+    let tops = [host.path(variable), host.in_home(in_home)];
+    let mut places = Vec::from_iter(tops.into_iter().flatten().map(|it| it.join(name)));
+    places.dedup();
+    places
 }
 
-/// Their real paths.
+pub fn stores(host: &HostEnvironment) -> Vec<PathBuf> {
+    places(host, "XDG_STATE_HOME", ".local/state", "fumehood")
+}
+
+pub fn image_caches(host: &HostEnvironment) -> Vec<PathBuf> {
+    places(host, "XDG_CACHE_HOME", ".cache", "fumehood/images")
+}
+
+/// The real paths of both. No sandbox may see into one.
 pub fn real_stores(host: &HostEnvironment) -> Vec<PathBuf> {
-    let real = |store: &Path| trace(store).ok().map(|(real, _)| real);
-    stores(host).iter().filter_map(|it| real(it)).collect()
+    let real = |store: PathBuf| trace(&store).ok().map(|(real, _)| real);
+    stores(host)
+        .into_iter()
+        .chain(image_caches(host))
+        .filter_map(real)
+        .collect()
 }
 
 /// Where the copy of the packages' settings is, or may come to be.

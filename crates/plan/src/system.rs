@@ -119,14 +119,17 @@ pub fn expose(view: &mut View) {
     for path in CREDENTIALS {
         view.blank(path.into());
     }
-    let hosts = format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n");
-    view.files.extend([
-        NewFile::new("/etc/hosts", hosts),
-        NewFile::new(
-            "/etc/nsswitch.conf",
-            "passwd: files\ngroup: files\nhosts: files\n",
-        ),
-    ]);
+    view.files.push(NewFile::new(
+        "/etc/nsswitch.conf",
+        "passwd: files\ngroup: files\nhosts: files\n",
+    ));
+}
+
+pub fn hosts_file() -> NewFile {
+    NewFile::new(
+        "/etc/hosts",
+        format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n"),
+    )
 }
 
 /// Without mounts, a file that is not shown is still there, and many programs take a settings file
@@ -160,16 +163,32 @@ pub fn options_for_java(view: &View) -> OsString {
     format!("-Djava.io.tmpdir={quote}{scratch}/tmp{quote} -Duser.home={quote}{scratch}/home{quote} -XX:+PerfDisableSharedMem").into()
 }
 
+/// The command's own line of each.
+pub fn account_lines(uid: u32, gid: u32, home: &Path) -> [NewFile; 2] {
+    let (home, name) = (home.display(), if uid == 0 { "root" } else { USER });
+    [
+        NewFile::new(
+            "/etc/passwd",
+            format!("{name}:x:{uid}:{gid}::{home}:/bin/sh\n"),
+        ),
+        NewFile::new("/etc/group", format!("{name}:x:{gid}:\n")),
+    ]
+}
+
 /// The accounts of a sandbox. Files of every host user but the command's appear as nobody's.
 pub fn account_files(uid: u32, gid: u32, home: &Path) -> [NewFile; 2] {
-    let home = home.display();
-    let passwd = format!(
-        "root:x:0:0::/root:/bin/false\n{USER}:x:{uid}:{gid}::{home}:/bin/sh\n\
-         nobody:x:65534:65534::/:/bin/false\n"
-    );
-    let group = format!("root:x:0:\n{USER}:x:{gid}:\nnogroup:x:65534:\n");
-    [
-        NewFile::new("/etc/passwd", passwd),
-        NewFile::new("/etc/group", group),
-    ]
+    let [mut passwd, mut group] = account_lines(uid, gid, home);
+    let others = [
+        (
+            &mut passwd,
+            "root:x:0:0::/root:/bin/false\n",
+            "nobody:x:65534:65534::/:/bin/false\n",
+        ),
+        (&mut group, "root:x:0:\n", "nogroup:x:65534:\n"),
+    ];
+    for (file, root, nobody) in others {
+        let root = if uid == 0 { "" } else { root };
+        file.contents = [root.as_bytes(), &file.contents, nobody.as_bytes()].concat();
+    }
+    [passwd, group]
 }

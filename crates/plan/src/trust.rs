@@ -51,12 +51,16 @@ pub fn of_the_host() -> Vec<Vec<u8>> {
         Ok(entries) => Vec::from_iter(entries.flatten().map(|it| it.path())),
         Err(_) => vec![path],
     };
-    let files = std::collections::BTreeSet::from_iter(named.chain(system).flat_map(within));
+    // The system's bundle has what is in its folder, which takes hundreds of reads.
+    let named = named.filter(|it| system.as_deref().and_then(Path::parent) != Some(it));
+    let files = std::collections::BTreeSet::from_iter(named.chain(system.clone()).flat_map(within));
+    in_files(files.into_iter())
+}
+
+/// The certificates in PEM files, as DER.
+pub fn in_files(files: impl Iterator<Item = PathBuf>) -> Vec<Vec<u8>> {
     let mut all = Vec::new();
-    for bytes in files
-        .iter()
-        .flat_map(|file| read_file(file, MAX_BUNDLE_BYTES))
-    {
+    for bytes in files.flat_map(|file| read_file(&file, MAX_BUNDLE_BYTES)) {
         let text = String::from_utf8_lossy(&bytes);
         let bodies = text
             .split("-----BEGIN CERTIFICATE-----")

@@ -121,6 +121,9 @@ pub struct View {
     pub listed: Vec<PathBuf>,
     /// From paths beneath the sandbox's home to grants.
     pub home_links: BTreeMap<PathBuf, PathBuf>,
+    /// Where commands start, if the root is an image. All of such a root can be written.
+    pub image_directory: Option<PathBuf>,
+    pub image_home: Option<PathBuf>,
     #[serde(skip)]
     pub(crate) tracer: Tracer,
 }
@@ -143,6 +146,8 @@ impl View {
             defaults: None,
             listed: Vec::new(),
             home_links: BTreeMap::new(),
+            image_directory: None,
+            image_home: None,
             tracer: Tracer::default(),
         }
     }
@@ -153,12 +158,23 @@ impl View {
             binds: self.binds.clone(),
             blanks: self.blanks.clone(),
             listed: self.listed.clone(),
+            image_directory: self.image_directory.clone(),
             ..Self::with_scratch(self.scratch.clone())
         }
     }
 
     pub fn home(&self) -> PathBuf {
-        self.scratch.join("home")
+        (self.image_home.clone()).unwrap_or_else(|| self.scratch.join("home"))
+    }
+
+    pub fn has_an_image(&self) -> bool {
+        self.image_directory.is_some()
+    }
+
+    /// Whether a command that names this path of the host's system is likely to mean the image's.
+    pub fn may_be_the_images(&self, real: &Path) -> bool {
+        let system = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt"];
+        self.has_an_image() && system.iter().any(|it| real.starts_with(it))
     }
 
     pub fn work(&self) -> PathBuf {
@@ -333,6 +349,7 @@ impl View {
             ["/tmp", "/dev", SCRATCH]
                 .iter()
                 .any(|own| is_within(path, Path::new(own)))
+                || self.has_an_image()
                 || self.holders(path).any(|bind| bind.origin == Origin::Write)
                 || fumehood_sys::seccomp::landlock_abi() < 2
         });

@@ -51,6 +51,9 @@ struct PolicyFile {
     image: Option<String>,
     /// The Docker backend's OCI runtime, such as "runsc" for gVisor.
     runtime: Option<String>,
+    /// The image that is the sandbox's root: a reference, or a path from this file's folder.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    rootfs: Option<Spanned<String>>,
     /// A Docker-format seccomp profile, which stacks on the built-in filter.
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     seccomp: Option<Spanned<String>>,
@@ -148,6 +151,10 @@ fn parse(text: &str, resolve: PathResolver<'_>) -> Result<Policy, Fault> {
     };
     policy.backend = file.backend.unwrap_or(policy.backend);
     (policy.image, policy.runtime) = (file.image, file.runtime);
+    if let Some(written) = file.rootfs {
+        policy.rootfs =
+            Some(crate::rootfs::Rootfs::parse(written.get_ref(), resolve).map_err(at(&written))?);
+    }
     if let Some(path) = file.seccomp {
         policy.seccomp = Some(resolve(path.get_ref()).map_err(at(&path))?);
     }
@@ -244,6 +251,10 @@ impl Policy {
             backend: Some(self.backend),
             image: self.image.clone(),
             runtime: self.runtime.clone(),
+            rootfs: self
+                .rootfs
+                .as_ref()
+                .map(|it| unplaced(it.reference.clone())),
             seccomp: (self.seccomp.as_ref()).map(|path| unplaced(path.display().to_string())),
             waive: self.waive.clone(),
             subordinate_uid: Some(self.subordinate_uid),

@@ -12,6 +12,7 @@ use crate::network::Network;
 use crate::pattern::Pattern;
 use crate::process::Process;
 use crate::receipt::Control;
+use crate::rootfs::{Rootfs, Unpacked};
 use crate::scan::ScanMode;
 use crate::text::closest;
 use crate::units::{Count, Size, Time, ValueError};
@@ -28,6 +29,8 @@ pub struct Policy {
     /// The Docker backend's image and OCI runtime.
     pub image: Option<String>,
     pub runtime: Option<String>,
+    /// An image that takes the place of the host's system, under the namespaces backend.
+    pub rootfs: Option<Rootfs>,
     /// A Docker-format profile that stacks on the built-in filter.
     pub seccomp: Option<PathBuf>,
     /// Controls that the run may go without if they cannot be confirmed.
@@ -75,6 +78,7 @@ impl Policy {
             backend: Backend::Auto,
             image: None,
             runtime: None,
+            rootfs: None,
             seccomp: None,
             waive: BTreeSet::new(),
             subordinate_uid: false,
@@ -154,6 +158,10 @@ impl Policy {
     /// A workspace gets the `agent` patterns whichever limits it runs under.
     pub fn has_agent_patterns(&self) -> bool {
         self.preset == "agent" || self.workspace.is_some()
+    }
+
+    pub fn unpacked(&self) -> Option<&Unpacked> {
+        self.rootfs.as_ref()?.image.as_ref()
     }
 
     /// Whether the caller has asked for anything to be hidden or masked.

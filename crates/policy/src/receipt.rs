@@ -237,14 +237,14 @@ pub struct Traffic {
     pub received_bytes: u64,
 }
 
-/// The image that a container was made from.
+/// The image that a container or a root was made from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Image {
     /// As it was asked for.
     pub reference: String,
-    /// The engine's digest of the image's content, which it calls the image's ID.
+    /// For a container, the engine's ID of the image. For a root, the digest that the reference led to.
     pub digest: String,
 }
 
@@ -263,7 +263,7 @@ pub struct Receipt {
     /// The version of this format.
     pub version: u32,
     pub backend: Backend,
-    /// Present under the Docker backend.
+    /// Present under the Docker backend, and with a `rootfs`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
     /// Whether the command was a fork of a Python that had already made its imports.

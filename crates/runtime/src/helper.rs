@@ -1,75 +1,21 @@
-//! Both sides of starting a fresh copy of the calling executable, which has one thread and so can fork.
-//!
-//! The copy's standard input is a channel, over which comes one order.
+//! What a fresh copy of the calling executable does in place of its `main`.
 
-use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::os::fd::AsFd;
 
 use fumehood_jail::remote::{self, Reply};
-use fumehood_jail::{Job, Observers, Setup, resident, spawner, warm};
-use fumehood_policy::{Backend, Policy, Receipt};
-use fumehood_sys::channel::{self, End, Fd};
+use fumehood_jail::{Job, Observers, resident, spawner, warm};
+use fumehood_policy::{Backend, Receipt};
+use fumehood_sys::channel::End;
 use fumehood_sys::{files, startup};
 use rustix::fs::{CWD, OFlags};
-use serde::{Deserialize, Serialize};
 
+use crate::image;
+use crate::order::MARKER;
+pub use crate::order::{Order, command, spawn};
 use crate::run::run_in_this_process;
 
-const MARKER: &str = "FUMEHOOD_SUPERVISOR";
-
 fumehood_sys::before_main!(take_over_if_asked);
-
-#[derive(Serialize, Deserialize)]
-pub enum Order {
-    /// On the copy's own standard output and error.
-    Run {
-        /// A [`Job`] as JSON, so that one which is not valid can still be answered.
-        job: String,
-        input: Fd,
-        replies: End<Reply, ()>,
-    },
-    Supervise {
-        setup: Box<Setup>,
-        holder: remote::SupervisorEnd,
-    },
-    SpawnSupervisors(End<(), spawner::Order>),
-    Reside(Box<resident::Order>),
-    KeepTemplate {
-        policy: Box<Policy>,
-        words: Vec<OsString>,
-        preload: Vec<String>,
-        holder: End<warm::Started, ()>,
-    },
-}
-
-pub fn spawn(order: Order, stdout: Stdio, stderr: Stdio) -> io::Result<Child> {
-    command(order)?.stdout(stdout).stderr(stderr).spawn()
-}
-
-pub fn command(order: Order) -> io::Result<Command> {
-    if !startup::is_in_main_executable() || startup::is_privileged_exec() {
-        let problem = "fumehood must be linked into an executable that is not set-user-ID; run the fumehood command instead";
-        return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
-    }
-    let (orders, its_end) = channel::pair::<Order, ()>()?;
-    orders.send(&order)?;
-    let mut command = Command::new("/proc/self/exe");
-    if matches!(
-        order,
-        Order::SpawnSupervisors(_) | Order::KeepTemplate { .. }
-    ) {
-        // Ctrl-C is for the service, which lets its jobs finish.
-        command.process_group(0);
-    }
-    command
-        .arg0("fumehood")
-        .env(MARKER, "1")
-        .stdin(OwnedFd::from(its_end));
-    Ok(command)
-}
 
 #[expect(
     clippy::exit,
@@ -100,7 +46,16 @@ fn obey() -> io::Result<()> {
             };
             replies.send(&Reply::Ended(receipt.into()))
         }
-        Order::Supervise { setup, holder } => remote::serve(&setup, &holder),
+        Order::Supervise { mut setup, holder } => {
+            match image::provide(&mut setup.policy, None, None, &mut Vec::new()) {
+                Ok(_held) => remote::serve(&setup, &holder),
+                Err(error) => {
+                    holder.send(&Err(Receipt::refused(setup.policy.backend, error).into()))
+                }
+            }
+        }
+        Order::Pull { request, answer } => image::obey(&request, &answer),
+        Order::Unpack(order) => fumehood_image::unpack::obey(order),
         Order::SpawnSupervisors(orders) => spawner::serve(&orders),
         Order::Reside(order) => {
             // It outlives its caller, whose own caller may be waiting for one of these to close.

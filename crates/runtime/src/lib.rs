@@ -3,8 +3,10 @@
 mod docker;
 pub mod handle;
 pub mod helper;
+pub mod image;
 pub mod job;
 pub mod load;
+mod order;
 mod qinglong;
 mod run;
 pub mod scan;

@@ -15,11 +15,11 @@ use crate::copy::{self, Progress};
 use crate::error::{Doing, Error, Result};
 use crate::record::Record;
 use crate::review::snapshot;
-use crate::sandbox::{Busy, SECCOMP, Stored, make_parts};
+use crate::sandbox::{Busy, SECCOMP, Stored};
 use crate::store::{RECORD, Store, random_id};
 use crate::tree::{self, Tree};
 
-/// All must fit in one page of overlayfs's options.
+/// With an image's layers, all must fit in one overlay.
 const MAX_LAYERS: usize = 200;
 const MAX_PROFILE_BYTES: u64 = 4 << 20;
 
@@ -146,9 +146,9 @@ impl Busy {
         let id = (layout == Layout::Overlays).then(random_id).transpose()?;
         let first = id.as_deref().map(|id| store.layer(id));
         let make = || match &first {
-            Some(first) => {
-                make_parts(first, mode.clone()).and_then(|()| make_parts(&top, mode.clone()))
-            }
+            Some(first) => [first, &top]
+                .into_iter()
+                .try_for_each(|layer| self.stored.make_parts(layer, mode.clone())),
             None => fs::create_dir_all(top.join(SCRATCH)),
         };
         make().doing("make the sandbox's folders")?;
@@ -192,7 +192,7 @@ impl Busy {
         if let Some(layers) = layers.filter(|it| is_stopped && it.len() < MAX_LAYERS) {
             let is_empty =
                 |part| fs::read_dir(from.top().join(part)).is_ok_and(|mut it| it.next().is_none());
-            if !(is_empty(SCRATCH) && is_empty(PROJECT)) {
+            if !from.parts().all(is_empty) {
                 layers.insert(0, random_id()?);
                 self.save(true)?;
                 self.finish_freezing().doing("freeze the sandbox's files")?;

@@ -33,7 +33,8 @@ fn list(paths: &[PathBuf]) -> String {
 }
 
 impl Error {
-    pub(crate) fn refused(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn refused(problem: impl Into<String>, fix: impl Into<String>) -> Self {
         Refusal::request(problem).fix(fix).into()
     }
 }

@@ -6,10 +6,11 @@
 mod copy;
 mod create;
 mod error;
-mod json;
+pub mod json;
 mod record;
 pub mod review;
 mod sandbox;
+mod sealed;
 mod store;
 mod tree;
 
@@ -19,4 +20,5 @@ pub use error::{Doing, Error, Result};
 pub use record::Agent;
 pub use record::Record;
 pub use sandbox::{Busy, Stored};
-pub use store::Store;
+pub use sealed::Sealed;
+pub use store::{Store, random_id};

@@ -33,6 +33,9 @@ pub struct Record {
     /// If `fumehood agent` made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<Agent>,
+    /// The digest of the image that it was made on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -99,6 +102,7 @@ impl Record {
             layers: None,
             allowance: 0,
             agent: None,
+            image: policy.unpacked().map(|it| it.digest.clone()),
         })
     }
 

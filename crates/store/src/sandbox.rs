@@ -15,7 +15,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use fumehood_plan::storage::{Overlays, PROJECT, SCRATCH, Storage};
+use fumehood_plan::storage::{Overlays, PROJECT, ROOT, SCRATCH, Storage};
 use fumehood_policy::Policy;
 use fumehood_sys::folders;
 
@@ -38,12 +38,6 @@ pub struct Stored {
 pub struct Busy {
     pub stored: Stored,
     pub(crate) _lock: File,
-}
-
-pub(crate) fn make_parts(layer: &Path, project_mode: Permissions) -> io::Result<()> {
-    fs::create_dir_all(layer.join(SCRATCH))?;
-    fs::create_dir_all(layer.join(PROJECT))?;
-    fs::set_permissions(layer.join(PROJECT), project_mode)
 }
 
 impl Stored {
@@ -100,6 +94,25 @@ impl Stored {
         self.folder.join("review")
     }
 
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let (has_image, has_overlays) = (self.record.image.is_some(), self.record.layers.is_some());
+        [SCRATCH]
+            .into_iter()
+            .chain(has_image.then_some(ROOT))
+            .chain(has_overlays.then_some(PROJECT))
+    }
+
+    /// The project's part is the last, and so says that a layer is whole.
+    pub(crate) fn make_parts(&self, layer: &Path, project_mode: Permissions) -> io::Result<()> {
+        fs::create_dir_all(layer.join(SCRATCH))?;
+        if self.record.image.is_some() {
+            fs::create_dir_all(layer.join(ROOT))?;
+            fs::set_permissions(layer.join(ROOT), Permissions::from_mode(0o755))?;
+        }
+        fs::create_dir_all(layer.join(PROJECT))?;
+        fs::set_permissions(layer.join(PROJECT), project_mode)
+    }
+
     pub(crate) fn frozen(&self) -> Vec<PathBuf> {
         let ids = self.record.layers.iter().flatten();
         ids.map(|id| self.store.layer(id)).collect()
@@ -153,17 +166,15 @@ impl Busy {
         let (top, work) = (self.stored.top(), folder.join("work"));
         let prepare = || {
             // Its own commands may have closed these.
-            let parts = [SCRATCH]
-                .into_iter()
-                .chain(record.layers.as_ref().map(|_| PROJECT));
-            for part in parts.map(|part| top.join(part)) {
+            for part in self.stored.parts().map(|part| top.join(part)) {
                 let mode = part.metadata()?.permissions().mode() | 0o700;
                 fs::set_permissions(part, Permissions::from_mode(mode))?;
             }
             if record.layers.is_some() {
                 // A volatile mount leaves a mark there, which would refuse the next.
                 work.exists().then(|| folders::remove(&work)).transpose()?;
-                make_parts(&work, Permissions::from_mode(0o700))?;
+                self.stored
+                    .make_parts(&work, Permissions::from_mode(0o700))?;
             }
             io::Result::Ok(())
         };
@@ -202,7 +213,8 @@ impl Busy {
             fs::rename(&top, newest)?;
         }
         if !top.join(PROJECT).exists() {
-            make_parts(&top, newest.join(PROJECT).metadata()?.permissions())?;
+            self.stored
+                .make_parts(&top, newest.join(PROJECT).metadata()?.permissions())?;
         }
         Ok(())
     }

@@ -8,24 +8,24 @@
 //! ```
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use fumehood_plan::environment::HostEnvironment;
-use fumehood_plan::planted::Projects;
-use fumehood_plan::{presence, storage};
-use fumehood_policy::shell_word;
+use fumehood_plan::storage;
 use fumehood_sys::folders;
 
 use crate::error::{Doing, Error, Result};
 use crate::json;
 use crate::record::Record;
+use crate::sealed::Sealed;
 
-const VERSION: u64 = 1;
-/// The set-user-id bit means nothing on a folder, is not inherited, and is one that no sandbox can set.
-const SEAL: u32 = 0o4000;
+const SEALED: Sealed = Sealed {
+    noun: "store",
+    variable: "XDG_STATE_HOME",
+    places: storage::stores,
+    version: 1,
+    folders: &["layers", "sandboxes", "trash"],
+};
 const MAX_NAME_BYTES: usize = 64;
 pub const RECORD: &str = "record.json";
 
@@ -43,103 +43,33 @@ pub fn random_id() -> Result<String> {
 }
 
 impl Store {
-    fn place() -> Result<PathBuf> {
-        let named = storage::stores(&HostEnvironment::read()).into_iter().next();
-        let named = named.ok_or_else(|| {
-            Error::refused(
-                "there is no folder to keep sandboxes in",
-                "set XDG_STATE_HOME",
-            )
-        })?;
-        let resolved = Projects::default()
-            .resolve(&named)
-            .doing(format_args!("reach {}", named.display()))?;
-        Ok(resolved.map_err(|planted| planted.refusal("open the store"))?)
-    }
-
     /// `None` if this user has none yet.
     pub fn open() -> Result<Option<Self>> {
-        let root = Self::place()?;
-        let shown = root.to_string_lossy();
-        let metadata = match root.symlink_metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            found => found.doing(format_args!("examine {shown}"))?,
-        };
-        let own = rustix::process::geteuid().as_raw();
-        if metadata.uid() != own || metadata.mode() & 0o077 != 0 {
-            let problem = format!("the store {shown} is not this user's alone");
-            let fix = format!(
-                "set XDG_STATE_HOME, or if you trust what is in it, make it yours with mode 700: {}",
-                shell_word(&shown)
-            );
-            return Err(Error::refused(problem, fix));
-        }
-        // Whoever can write to a folder above could put another store in its place.
-        let is_open =
-            |it: fs::Metadata| ![0, own, 65534].contains(&it.uid()) || it.mode() & 0o1002 == 0o002;
-        if let Some(folder) = root.ancestors().find(|it| it.metadata().is_ok_and(is_open)) {
-            let problem = format!(
-                "another user could replace the store, since {} is theirs to change",
-                folder.display()
-            );
-            return Err(Error::refused(
-                problem,
-                "set XDG_STATE_HOME to a folder of your own",
-            ));
-        }
-        let is_sealed = || root.metadata().is_ok_and(|it| it.mode() & SEAL != 0);
-        if fs::read_dir(&root).is_ok_and(|mut it| it.next().is_some()) && !is_sealed() {
-            let problem =
-                format!("fumehood did not make the store {shown}, and a sandbox may have");
-            let fix = format!(
-                "remove it, or if it is a copy of your own: chmod u+s {}",
-                shell_word(&shown)
-            );
-            return Err(Error::refused(problem, fix));
-        }
-        match json::read(&root.join("version"))? {
-            Some(VERSION) => Ok(Some(Self { root })),
-            Some(version) => {
-                let problem = format!(
-                    "the store {shown} has format {version}, and this fumehood reads only {VERSION}"
-                );
-                Err(Error::refused(problem, "upgrade fumehood"))
-            }
-            None => Ok(None),
-        }
+        Ok(SEALED.open()?.map(|root| Self { root }))
     }
 
     pub fn open_or_make() -> Result<Self> {
-        if let Some(store) = Self::open()? {
-            return Ok(store);
+        SEALED.open_or_make().map(|root| Self { root })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Each sandbox of the store at `root` that has an image, with that one's digest.
+    pub fn images_in(root: &Path) -> Result<Vec<(String, String)>> {
+        let (store, mut found) = (Self { root: root.into() }, Vec::new());
+        for name in root
+            .join("version")
+            .exists()
+            .then(|| store.names())
+            .transpose()?
+            .unwrap_or_default()
+        {
+            let record = json::read::<Record>(&store.folder_of(&name)?.join(RECORD))?;
+            found.extend(record.and_then(|it| it.image).map(|digest| (name, digest)));
         }
-        let root = Self::place()?;
-        let make = |path: &Path| {
-            let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
-            made.doing(format_args!("make {}", path.display()))
-        };
-        make(&root)?;
-        let making = File::open(&root)
-            .and_then(|it| it.lock().map(|()| it))
-            .doing("lock the store")?;
-        if Self::open()?.is_none() {
-            if presence::would_be_seen(&root) {
-                let _ = fs::remove_dir(&root);
-                let problem = format!("a running sandbox would see a store at {}", root.display());
-                return Err(Error::refused(
-                    problem,
-                    "wait until it has ended, or set XDG_STATE_HOME",
-                ));
-            }
-            (making.set_permissions(fs::Permissions::from_mode(SEAL | 0o700)))
-                .doing("seal the store")?;
-            ["layers", "sandboxes", "trash"]
-                .into_iter()
-                .try_for_each(|name| make(&root.join(name)))?;
-            json::write(&root.join("version"), &VERSION, true)?;
-        }
-        drop(making);
-        Ok(Self { root })
+        Ok(found)
     }
 
     pub(crate) fn folder_of(&self, name: &str) -> Result<PathBuf> {

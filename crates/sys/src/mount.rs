@@ -48,3 +48,15 @@ fn set(mount: BorrowedFd<'_>, flags: libc::c_int, request: &libc::mount_attr) ->
     })
     .map(drop)
 }
+
+/// Overlayfs needs them in its upper layer, to replace or move a folder. They came with Linux 6.6.
+pub fn tmpfs_has_user_attributes() -> bool {
+    let name = rustix::system::uname();
+    let mut numbers = name
+        .release()
+        .to_str()
+        .unwrap_or_default()
+        .split(|it: char| !it.is_ascii_digit());
+    let mut next = || numbers.next().and_then(|it| it.parse::<u32>().ok());
+    (next(), next()) >= (Some(6), Some(6))
+}

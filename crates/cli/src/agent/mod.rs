@@ -19,8 +19,8 @@ use sha2::{Digest, Sha256};
 use self::profile::Profile;
 use self::seeds::Seeds;
 use crate::options::PolicyOptions;
+use crate::say;
 use crate::stored::attend::{attend, exec_of};
-use crate::stored::say;
 use crate::summary::REFUSED;
 use crate::{print, summary};
 
@@ -125,12 +125,7 @@ impl Args {
 }
 
 /// Options are added to those that a sandbox has already, unless they name a policy.
-fn policy_for(
-    args: Args,
-    earlier: Option<&Stored>,
-    profile: &Profile,
-    instructions: &[PathBuf],
-) -> Result<Policy, String> {
+fn policy_for(args: Args, earlier: Option<&Stored>, profile: &Profile) -> Result<Policy, String> {
     let mut policy = match earlier.filter(|_| args.options.policy.is_none()) {
         Some(stored) => stored.record.policy().map_err(|error| error.to_string())?,
         None => policy::vetted(args.options.base()?, profile)?,
@@ -143,8 +138,12 @@ fn policy_for(
     let (seccomp, has_no_network) = (policy.seccomp.clone(), args.options.closes_the_network());
     let mut policy = args.options.apply(policy)?;
     if let Some(record) = earlier.map(|it| &it.record) {
-        if ![Backend::Auto, record.backend].contains(&policy.backend) || policy.seccomp != seccomp {
-            return Err("a sandbox keeps its first backend and seccomp profile\n  fix: make another with --name".into());
+        let has_same_root = record.policy().is_ok_and(|it| it.rootfs == policy.rootfs);
+        if ![Backend::Auto, record.backend].contains(&policy.backend)
+            || policy.seccomp != seccomp
+            || !has_same_root
+        {
+            return Err("a sandbox keeps its first backend, image and seccomp profile\n  fix: make another with --name".into());
         }
         policy.backend = record.backend;
     }
@@ -157,12 +156,7 @@ fn policy_for(
             .filter(|_| args.login)
             .map(fumehood_policy::Published::from),
     );
-    policy.read.extend_from_slice(instructions);
-    policy::drop_repeats(&mut policy);
-    policy
-        .check()
-        .map_err(|error| error.to_string())
-        .map(|()| policy)
+    Ok(policy)
 }
 
 pub fn run(args: Args) -> ExitCode {
@@ -178,13 +172,7 @@ fn session(mut args: Args, warnings: &mut Vec<String>) -> stored::Result<ExitCod
     }
     let profile = Profile::parse(&text)
         .map_err(|fault| refused(format!("the profile of {}: {fault}", args.agent)))?;
-    let program = find_executable(profile.program.as_ref(), &host.search_path);
-    let program = program.ok_or_else(|| {
-        refused(format!(
-            "{} is not on PATH\n  fix: install it outside the sandbox",
-            profile.program
-        ))
-    })?;
+    let installed = find_executable(profile.program.as_ref(), &host.search_path);
     let home = host
         .home
         .ok_or_else(|| refused("there is no home folder\n  fix: set HOME".into()))?;
@@ -199,15 +187,21 @@ fn session(mut args: Args, warnings: &mut Vec<String>) -> stored::Result<ExitCod
         .try_for_each(|it| args.check(it, &project))
         .map_err(refused)?;
 
-    let words = [&profile.program]
-        .into_iter()
-        .chain(&profile.arguments)
-        .map(OsString::from);
-    let words = Vec::from_iter(words.chain(std::mem::take(&mut args.words)));
+    let own_words = std::mem::take(&mut args.words);
     let (agent_name, is_under_review, is_new) =
         (args.agent.clone(), !args.in_place, earlier.is_none());
-    let instructions = policy::instructions(&profile, &home, &project);
-    let policy = policy_for(args, earlier.as_ref(), &profile, &instructions).map_err(refused)?;
+    let mut instructions = policy::instructions(&profile, &home, &project);
+    let mut policy = policy_for(args, earlier.as_ref(), &profile).map_err(refused)?;
+    let (program, word) = policy::program(&profile, &policy, installed).map_err(refused)?;
+    instructions.extend(Some(word.clone()).filter(|it| it.is_absolute()));
+    policy::finish(&mut policy, &instructions).map_err(refused)?;
+    let words = [word.into()]
+        .into_iter()
+        .chain(profile.arguments.iter().map(OsString::from));
+    let words = Vec::from_iter(words.chain(own_words));
+    let _held = is_new
+        .then(|| crate::image::provide(&mut policy))
+        .transpose()?;
     let Seeds { files, left_out } = Seeds::of(&profile, &policy, &home);
     let agent = Agent {
         name: agent_name,

@@ -1,5 +1,7 @@
 //! The policy of an agent's sandbox: what it had, what the caller adds, and what the profile needs.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use fumehood_plan::planted::Projects;
@@ -90,8 +92,42 @@ pub fn instructions(profile: &Profile, home: &Path, project: &Path) -> Vec<PathB
         .collect()
 }
 
+/// Where the host has the agent, and the word that starts it. An image is shown the host's only if that is
+/// compiled, and must otherwise have its own.
+pub fn program(
+    profile: &Profile,
+    policy: &Policy,
+    installed: Option<PathBuf>,
+) -> Result<(PathBuf, PathBuf), String> {
+    let name = PathBuf::from(&profile.program);
+    if policy.rootfs.is_none() {
+        let missing = || {
+            format!(
+                "{} is not on PATH\n  fix: install it outside the sandbox",
+                profile.program
+            )
+        };
+        return Ok((installed.ok_or_else(missing)?, name));
+    }
+    let is_compiled = |real: &PathBuf| {
+        let mut start = [0; 4];
+        File::open(real)
+            .and_then(|mut it| it.read_exact(&mut start))
+            .is_ok()
+            && start == *b"\x7fELF"
+    };
+    let real = installed.and_then(|it| Projects::of(policy).resolve(&it).ok()?.ok());
+    Ok((name.clone(), real.filter(is_compiled).unwrap_or(name)))
+}
+
+pub fn finish(policy: &mut Policy, shown: &[PathBuf]) -> Result<(), String> {
+    policy.read.extend_from_slice(shown);
+    drop_repeats(policy);
+    policy.check().map_err(|error| error.to_string())
+}
+
 /// The same options may be given at every start. Of equal patterns, the last is the one that decides.
-pub fn drop_repeats(policy: &mut Policy) {
+fn drop_repeats(policy: &mut Policy) {
     fn keep_last<T: PartialEq + Clone>(list: &mut Vec<T>) {
         let all = list.clone();
         let mut later = all.iter();

@@ -6,7 +6,7 @@ use fumehood_runtime::stored::{self, Stored};
 use super::policy::passed_whole;
 use super::profile::Profile;
 use crate::print;
-use crate::stored::say;
+use crate::say;
 
 const MAX_PATHS_SHOWN: usize = 10;
 

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use fumehood_runtime::stored::{self, Stored};
 
-use super::say;
+use crate::say;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fumehood allow fix example.com @github")]

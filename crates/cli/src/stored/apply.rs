@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use fumehood_policy::printable;
 use fumehood_runtime::stored::{self, Applied, Stored};
 
-use super::say;
 use crate::print;
+use crate::say;
 
 const MAX_PATHS_SHOWN: usize = 40;
 

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use fumehood_policy::printable;
 use fumehood_runtime::stored::{self, Error, Stored};
 
-use super::say;
 use crate::options::PolicyOptions;
+use crate::say;
 
 #[derive(clap::Args)]
 #[command(
@@ -50,7 +50,7 @@ pub fn create(mut args: Args) -> ExitCode {
             args.options.default_to_this_workspace();
         }
         let is_plain = args.options.policy.is_none();
-        let policy =
+        let mut policy =
             (args.options.into_policy()).map_err(|error| Error::Refused(printable(&error)))?;
         let progress = &mut say::progress();
         match args.from {
@@ -62,38 +62,25 @@ pub fn create(mut args: Args) -> ExitCode {
                     "a fork has its first sandbox's policy\n  fix: leave out the other options";
                 return Err(Error::Refused(problem.into()));
             }
-            None => stored::create(&args.name, &policy, args.review, None, progress, warnings)?,
+            None => {
+                let _held = crate::image::provide(&mut policy)?;
+                stored::create(&args.name, &policy, args.review, None, progress, warnings)?
+            }
         };
         Ok(ExitCode::SUCCESS)
     })
 }
 
-/// One failure does not keep the others from being done.
-fn for_each(
-    names: &[String],
-    act: impl Fn(Stored, &mut Vec<String>) -> stored::Result<()>,
-) -> ExitCode {
-    let one = |name| {
-        say::outcome(1, |warnings| {
-            act(Stored::open(name)?, warnings).map(|()| ExitCode::SUCCESS)
-        })
-    };
-    let failures = names
-        .iter()
-        .map(|name| one(name))
-        .filter(|it| *it != ExitCode::SUCCESS);
-    ExitCode::from(u8::from(failures.count() > 0))
-}
-
 pub fn stop(args: &StopArgs) -> ExitCode {
-    for_each(&args.names, |stored, warnings| {
+    say::for_each(&args.names, |name, warnings| {
+        let stored = Stored::open(name)?;
         stored::stop(&stored.lock()?)?;
         stored::lock(&stored, warnings).map(drop)
     })
 }
 
 pub fn remove(args: &RemoveArgs) -> ExitCode {
-    for_each(&args.names, |stored, warnings| {
-        stored::remove(&stored, args.force, warnings)
+    say::for_each(&args.names, |name, warnings| {
+        stored::remove(&Stored::open(name)?, args.force, warnings)
     })
 }

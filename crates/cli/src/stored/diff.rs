@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use fumehood_policy::{printable, printable_json};
 use fumehood_runtime::stored::{self, Change, ChangeKind, Commit, Diff, Stored};
 
-use super::{pager, say};
+use super::pager;
 use crate::print;
+use crate::say;
 
 const BOLD: &str = "1";
 const RED: &str = "31";

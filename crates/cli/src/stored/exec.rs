@@ -10,10 +10,10 @@ use fumehood_policy::{Limit, LimitChanges, Limits, Policy, Receipt, Size, Time, 
 use fumehood_runtime::stored::{self, Error, Stored};
 
 use super::attend::{attend, exec_of};
-use super::say;
 use crate::options::SHELL;
 use crate::record::Record;
 use crate::same_file::{self, Destination};
+use crate::say;
 use crate::summary::REFUSED;
 use crate::{print, summary};
 

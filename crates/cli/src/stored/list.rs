@@ -1,14 +1,13 @@
 //! `fumehood ls`.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use fumehood_policy::printable_json;
 use fumehood_runtime::stored::{self, Store, Stored};
 use serde_json::json;
 
-use super::say;
-use crate::print;
+use crate::say;
+use crate::{print, table};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fumehood ls --json")]
@@ -71,6 +70,7 @@ fn as_json(rows: &[Row]) -> String {
             "state": state,
             "backend": stored.record.backend,
             "project": stored.record.project,
+            "image": stored.record.image,
             "review": stored.record.copied.is_some(),
             "created": humantime::format_rfc3339_seconds(stored.record.created).to_string(),
             "disk_bytes": bytes,
@@ -78,15 +78,6 @@ fn as_json(rows: &[Row]) -> String {
         })
     };
     printable_json(&serde_json::Value::from_iter(rows.iter().map(object)).to_string()) + "\n"
-}
-
-fn age(age: Duration) -> String {
-    let units = [(86_400, "d"), (3_600, "h"), (60, "m")];
-    let (seconds, unit) = units
-        .into_iter()
-        .find(|(it, _)| age.as_secs() >= *it)
-        .unwrap_or((1, "s"));
-    format!("{}{unit}", age.as_secs() / seconds)
 }
 
 fn as_table(rows: &[Row]) -> String {
@@ -104,7 +95,7 @@ fn as_table(rows: &[Row]) -> String {
         [
             stored.name.clone(),
             (*state).into(),
-            age(stored.record.created.elapsed().unwrap_or_default()),
+            table::age(stored.record.created.elapsed().unwrap_or_default()),
             say::size(*bytes),
             pending.map_or(unknown.into(), |it| it.to_string()),
             stored
@@ -114,23 +105,8 @@ fn as_table(rows: &[Row]) -> String {
                 .map_or("-".into(), say::path),
         ]
     };
-    let heads = ["NAME", "STATE", "AGE", "DISK", "CHANGES", "PROJECT"].map(String::from);
-    let lines = Vec::from_iter([heads].into_iter().chain(rows.iter().map(cells)));
-    let width = |column: usize| {
-        lines
-            .iter()
-            .filter_map(|it: &[String; 6]| it.get(column))
-            .map(String::len)
-            .max()
-            .unwrap_or(0)
-    };
-    let widths = Vec::from_iter((0..6usize).map(width));
-    let line = |cells: &[String; 6]| {
-        let padded = cells
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("{cell:width$}  "));
-        String::from_iter(padded).trim_end().to_owned() + "\n"
-    };
-    lines.iter().map(line).collect()
+    table::of(
+        ["NAME", "STATE", "AGE", "DISK", "CHANGES", "PROJECT"],
+        rows.iter().map(cells),
+    )
 }

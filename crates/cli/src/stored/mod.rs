@@ -8,4 +8,3 @@ pub mod diff;
 pub mod exec;
 pub mod list;
 mod pager;
-pub mod say;

@@ -18,6 +18,10 @@ const ANYWHERE: Exceptions = &[
         "stored:: egress::stored::",
         "it tries each native backend itself, and no other has a store",
     ),
+    (
+        "images:: egress::pulls::",
+        "only `run` and stored sandboxes with namespaces mount an image",
+    ),
     ("ordinary::", "it tries each native backend itself"),
     ("limits::the_doctor", "it tries the backends itself"),
     (

@@ -13,6 +13,7 @@ mod explain;
 mod files;
 mod git;
 mod identity;
+mod images;
 mod lab;
 mod landlock;
 mod limits;

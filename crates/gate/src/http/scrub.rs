@@ -2,7 +2,7 @@
 //!
 //! What replaces one has its length, so a `Content-Length` stays true.
 
-use aho_corasick::{AhoCorasick, BuildError, MatchKind};
+use aho_corasick::{AhoCorasick, BuildError, MatchKind, packed};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use hyper::body::Bytes;
@@ -19,6 +19,8 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
 
 pub struct Needles {
     searcher: AhoCorasick,
+    /// Many times as fast, and so asked first whether there is anything to find. It takes 64 needles.
+    sieves: Option<Vec<packed::Searcher>>,
     /// Each with what replaces it.
     forms: Vec<(Vec<u8>, Vec<u8>)>,
     longest: usize,
@@ -69,6 +71,10 @@ impl Needles {
             searcher: AhoCorasick::builder()
                 .match_kind(MatchKind::LeftmostLongest)
                 .build(needles())?,
+            sieves: forms
+                .chunks(64)
+                .map(|it| packed::Searcher::new(it.iter().map(|(needle, _)| needle)))
+                .collect(),
             longest: needles().map(Vec::len).max().unwrap_or(0),
             may_start: std::array::from_fn(|byte| {
                 needles().any(|it| it.first() == Some(&(byte as u8)))
@@ -81,6 +87,10 @@ impl Needles {
     }
 
     pub fn scrub(&self, bytes: Bytes) -> Bytes {
+        if (self.sieves.as_ref()).is_some_and(|all| all.iter().all(|it| it.find(&bytes).is_none()))
+        {
+            return bytes;
+        }
         let mut copy = None;
         for found in self.searcher.find_iter(&bytes) {
             let place = copy

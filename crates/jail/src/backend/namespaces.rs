@@ -10,7 +10,6 @@ use std::sync::mpsc;
 use fumehood_gate::Inside;
 use fumehood_guard as guard;
 use fumehood_plan::refusal::{Finding, Refusal, Step};
-use fumehood_plan::storage::Storage;
 use fumehood_plan::{Plan, Purpose};
 use fumehood_policy::{Control, ControlReport};
 use fumehood_sys::channel::Fd;
@@ -65,20 +64,39 @@ impl Backend for Namespaces {
         match sources::open_as_root(&plan.view, &identity) {
             Ok(mut trees) => {
                 // Each start has another uid, so the files are stored as root's.
-                if let Some(Storage { store, .. }) = &plan.storage {
-                    let tree = (identity.idmap_for(Ids::of_this_process()))
-                        .and_then(|idmap| sources::open_store(store, Some(idmap.as_fd())))
-                        .step(Control::Identity, "make an id-mapped mount of the store");
-                    trees.insert(store.clone(), tree.map_err(Refusal::blocked)?);
+                let stores = plan.storage.iter().map(|it| &it.store);
+                let mut stores = stores
+                    .chain(plan.policy.unpacked().map(|it| &it.folder))
+                    .peekable();
+                let idmap = stores
+                    .peek()
+                    .map(|_| identity.idmap_for(Ids::of_this_process()));
+                let doing = "make an id-mapped mount of the store or the image cache";
+                let idmap = idmap
+                    .transpose()
+                    .step(Control::Identity, doing)
+                    .map_err(Refusal::blocked)?;
+                for store in stores {
+                    let tree = sources::open_store(store, idmap.as_ref().map(AsFd::as_fd));
+                    trees.insert(
+                        store.clone(),
+                        tree.step(Control::Identity, doing)
+                            .map_err(Refusal::blocked)?,
+                    );
                 }
                 Ok((identity, trees))
             }
             Err(unmappable)
-                if plan.policy.waive.contains(&Control::Identity) && plan.storage.is_none() =>
+                if plan.policy.waive.contains(&Control::Identity)
+                    && plan.storage.is_none()
+                    && plan.policy.rootfs.is_none() =>
             {
                 findings.push((Control::Identity, Err(unmappable.refusal)));
                 Ok((
-                    Identity::other(Kind::GrantOwner, unmappable.owner),
+                    Identity {
+                        inside: identity.inside,
+                        ..Identity::other(Kind::GrantOwner, unmappable.owner)
+                    },
                     Trees::new(),
                 ))
             }
@@ -160,7 +178,7 @@ fn run(
     namespaces::leave_the_hosts_mounts().map_err(Refusal::blocked)?;
     // The id maps are written by then.
     init.receive()?;
-    let store = root::open_store(plan, &mut trees)?;
+    let stores = root::open_stores(plan, &mut trees)?;
     let ((mounts, nesting), mut confined) = std::thread::scope(|scope| {
         let (give_trees, opened) = mpsc::sync_channel(1);
         let (tell_moved, moved) = mpsc::sync_channel(1);
@@ -171,11 +189,15 @@ fn run(
                     .recv()
                     .step(Control::Filesystem, "open the host's folders")
             };
-            let mounts = root::build(plan, identity, store, trees, |old| {
+            let mounts = root::build(plan, identity, stores, trees, |old| {
                 drop(tell_moved.send(old))
             })?;
             (cgroups.recv()).map_or(Ok(()), |it| cgroup_mounts::attach(plan, it))?;
-            Ok((mounts, lockdown::forbid_user_namespaces(identity)))
+            let nesting = lockdown::forbid_user_namespaces(identity);
+            (identity.inside.uid == 0)
+                .then(root::seal_the_kernels_settings)
+                .transpose()?;
+            Ok((mounts, nesting))
         };
         let builder = std::thread::Builder::new()
             .spawn_scoped(scope, build)

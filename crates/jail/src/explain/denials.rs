@@ -106,7 +106,8 @@ pub fn unseen_argument(arguments: &[OsString], view: &View) -> Option<Denial> {
             let real = argument.canonicalize().ok().filter(|real| real.is_file())?;
             let own = ["/proc", "/dev", "/sys", "/etc"]
                 .iter()
-                .any(|own| real.starts_with(own));
+                .any(|own| real.starts_with(own))
+                || view.may_be_the_images(&real);
             let shown = argument.to_string_lossy();
             (!own && !view.shows(&real)).then(|| {
                 let (needed, holds) = if argument.is_relative() {

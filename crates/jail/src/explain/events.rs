@@ -267,7 +267,10 @@ impl Explainer {
                 .or_else(|_| path.parent().unwrap_or(path).canonicalize()),
             _ => path.canonicalize(),
         };
-        let real = real.ok().filter(|real| !self.plan.view.shows(real))?;
+        let view = &self.plan.view;
+        let real = real
+            .ok()
+            .filter(|real| !view.shows(real) && !view.may_be_the_images(real))?;
         let is_probed = |path: &Path| {
             PROBED.iter().any(|start| {
                 path.as_os_str()

@@ -127,7 +127,7 @@ pub fn restrict(
     let (write, write_files) = (kernel.write(), kernel.for_files(kernel.write()));
     let own = [
         ("/", kernel.read()),
-        ("/tmp", write),
+        (if view.has_an_image() { "/" } else { "/tmp" }, write),
         ("/dev/shm", write),
         ("/dev", write_files),
         ("/proc", write_files),

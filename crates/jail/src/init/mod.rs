@@ -4,11 +4,13 @@
 pub mod cgroup_mounts;
 mod context;
 mod fetch;
+mod image;
 pub mod landlock;
 mod launcher;
 pub mod lockdown;
 mod masks;
 pub mod namespaces;
+mod overlay;
 pub mod privileges;
 mod reaper;
 pub mod root;

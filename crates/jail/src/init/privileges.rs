@@ -67,7 +67,7 @@ pub fn drop(remainder: Remainder<'_>) -> Result<Dropped, Refusal> {
     })
 }
 
-/// Changes this thread alone. In a namespace its capabilities survive, since no uid there is root.
+/// Changes this thread alone. In a namespace its capabilities survive, since it never leaves that one's uid 0.
 pub fn assume(identity: &Identity) -> Result<(), Refusal> {
     let control = Control::Identity;
     let (uid, gid) = (

@@ -20,7 +20,7 @@ use rustix::mount::{
     UnmountFlags,
 };
 
-use super::{masks, privileges, stored};
+use super::{image, masks, overlay, privileges, stored};
 use crate::identity::Identity;
 use crate::sources::{self, Trees};
 
@@ -49,15 +49,27 @@ pub fn open_trees(view: &View, mut trees: Trees) -> Result<Trees, Refusal> {
     Ok(trees)
 }
 
-/// Takes the store out of `trees`, or else opens it, as [`open_trees`] does.
-pub fn open_store(plan: &Plan, trees: &mut Trees) -> Result<Option<OwnedFd>, Refusal> {
-    let open = |store: &PathBuf| {
-        trees
-            .remove(store)
-            .map_or_else(|| sources::open_store(store, None), Ok)
+/// Detached mounts of fumehood's own folders, which the sandbox never sees whole.
+#[derive(Default)]
+pub struct Stores {
+    sandboxes: Option<OwnedFd>,
+    images: Option<OwnedFd>,
+}
+
+/// Takes them out of `trees`, or else opens them, as [`open_trees`] does.
+pub fn open_stores(plan: &Plan, trees: &mut Trees) -> Result<Stores, Refusal> {
+    let mut open = |store: Option<&PathBuf>| {
+        let opened = store.map(|it| {
+            trees
+                .remove(it)
+                .map_or_else(|| sources::open_store(it, None), Ok)
+        });
+        opened.transpose().step(FILES, "open the store")
     };
-    let store = plan.storage.as_ref().map(|storage| &storage.store);
-    store.map(open).transpose().step(FILES, "open the store")
+    Ok(Stores {
+        sandboxes: open(plan.storage.as_ref().map(|it| &it.store))?,
+        images: open(plan.policy.unpacked().map(|it| &it.folder))?,
+    })
 }
 
 /// Runs the list, and moves this process into what it has made.
@@ -68,7 +80,7 @@ pub fn open_store(plan: &Plan, trees: &mut Trees) -> Result<Option<OwnedFd>, Ref
 pub fn build(
     plan: &Plan,
     identity: &Identity,
-    store: Option<OwnedFd>,
+    stores: Stores,
     trees: impl FnOnce() -> Result<Trees, Refusal>,
     moved: impl FnOnce(OwnedFd),
 ) -> Result<ControlReport, Refusal> {
@@ -78,23 +90,43 @@ pub fn build(
 
     // All that is created comes first, so that nothing can be created in a host folder.
     let umask = rustix::process::umask(Mode::empty());
-    let root = enter_empty_root()
+    let generated = enter_empty_root()
         .step(FILES, "mount a new root")
         .map_err(Refusal::blocked)?;
+    let store = plan.storage.as_ref().zip(stores.sandboxes.as_ref());
+    store.map_or(Ok(()), |(_, store)| stored::attach_store(store))?;
+    let (image, scratch) = enter_image(plan, identity, &stores)?;
+    let mut sealed = Vec::new();
     for (number, mount) in mounts.iter().enumerate() {
-        if plan.storage.is_none() || make_way(mount) {
+        let place = inside(&mount.target);
+        if make_way(plan, mount) {
             create_target(mount, number)?;
         }
-        match (&mount.source, &plan.storage, &store) {
-            (Source::Stored, Some(storage), Some(store)) => {
-                stored::mount_scratch(plan, storage, store, inside(&mount.target))?
+        let bind = |folder| {
+            files::open_without_links(CWD, place).and_then(|target| overlay::bind(folder, &target))
+        };
+        let doing = format_args!("mount {}", mount.target.display());
+        match (&mount.source, store, &scratch) {
+            (Source::Stored, Some((storage, store)), _) => {
+                stored::mount_scratch(plan, storage, store, place)?
+            }
+            (Source::Tmpfs { .. }, _, Some(scratch)) => drop(bind(scratch).step(FILES, doing)?),
+            (Source::Generated, ..) => {
+                let _ = rustix::fs::mkdirat(&generated, place, Mode::from(0o755));
+                let folder = files::open_without_links(&generated, place).step(FILES, doing)?;
+                let target = files::open_without_links(CWD, place).step(FILES, doing)?;
+                sealed.push(overlay::bind(&folder, &target).step(FILES, doing)?);
             }
             _ => mount_own(mount, identity)?,
         }
     }
     with_parents(Path::new(EMPTY), make_empty_file)?;
     rustix::process::umask(umask);
-    mount::make_read_only(&root).step(FILES, "make the root read-only")?;
+    sealed.push(generated);
+    sealed
+        .iter()
+        .try_for_each(mount::make_read_only)
+        .step(FILES, "make the root read-only")?;
 
     let is_copied = |path: &Path| {
         plan.view
@@ -123,21 +155,25 @@ pub fn build(
             _ => Ok(()),
         };
         attached.step(FILES, format_args!("mount {}", target.display()))?;
-        if let (Source::Host(bind), Some(storage)) = (&mount.source, &plan.storage)
+        if let (Source::Host(bind), Some((storage, store))) = (&mount.source, store)
             && bind.origin == Origin::Copy
         {
-            stored::mount_copy(plan, storage, inside(target))?;
+            stored::mount_copy(plan, storage, store, inside(target))?;
         }
     }
-    store.map_or(Ok(()), |_| stored::detach_store())?;
+    // Beside an image, the stores are in the empty root, which goes with the host's.
+    (store.filter(|_| image.is_none())).map_or(Ok(()), |_| stored::detach_store())?;
 
     // The old root ends up on top of the new one, from where it is detached.
     rustix::process::pivot_root(".", ".").step(FILES, "move to the new root")?;
     moved(host_root);
-    rustix::mount::unmount(".", UnmountFlags::DETACH).step(FILES, "detach the host's root")?;
+    // Beside an image, the empty root is on top of that in turn.
+    for _ in 0..=usize::from(image.is_some()) {
+        rustix::mount::unmount(".", UnmountFlags::DETACH).step(FILES, "detach the host's root")?;
+    }
     rustix::process::chdir(&plan.directory)
         .step(FILES, format_args!("enter {}", plan.directory.display()))?;
-    let evidence = read_back(&root, plan, &trees, &masked)?;
+    let evidence = read_back(&sealed, image.as_ref(), plan, &trees, &masked)?;
     Ok(ControlReport::new(
         State::Enforced,
         "a mount namespace",
@@ -145,15 +181,50 @@ pub fn build(
     ))
 }
 
-/// Undoes what a stored scratch has in the way of a target. Returns whether to create that.
-fn make_way(mount: &Mount<'_>) -> bool {
+/// Returns the root and the scratch, as [`image::enter`] does, if the plan has an image.
+fn enter_image(
+    plan: &Plan,
+    identity: &Identity,
+    stores: &Stores,
+) -> Result<(Option<OwnedFd>, Option<OwnedFd>), Refusal> {
+    let Some((unpacked, cache)) = plan.policy.unpacked().zip(stores.images.as_ref()) else {
+        return Ok((None, None));
+    };
+    if plan.storage.is_none() {
+        let tmpfs = Mount {
+            target: Path::new(image::TMPFS).into(),
+            source: Source::Tmpfs {
+                bytes: plan.ceilings.disk,
+            },
+        };
+        create_target(&tmpfs, 0).and_then(|()| mount_own(&tmpfs, identity))?;
+    }
+    let entered = image::enter(plan, unpacked, cache, stores.sandboxes.as_ref())
+        .step(FILES, "mount the image");
+    let fix = "keep XDG_CACHE_HOME and XDG_STATE_HOME on ext4, XFS or Btrfs, and allow overlayfs";
+    entered
+        .map(|(root, scratch)| (Some(root), scratch))
+        .map_err(|refusal| refusal.fix(fix))
+}
+
+/// Undoes what an image or a stored scratch has in the way of a target. Returns whether to create that.
+fn make_way(plan: &Plan, mount: &Mount<'_>) -> bool {
     let place = inside(&mount.target);
-    let Some(part) = stored::part_holding(place) else {
+    let Some(part) = stored::part_holding(plan, place) else {
         return true;
     };
+    let is_in_image = part.as_os_str().is_empty();
     match mount.source {
+        // These describe this start.
+        Source::File(_) if is_in_image && place.starts_with("etc") => {
+            stored::clear_the_way(part, place, false);
+            let _ = fs::remove_file(place);
+        }
+        Source::Folder { .. } if is_in_image => {
+            return place != part && stored::has_a_plain_way(part, place);
+        }
         Source::File(_) | Source::Link(_) => return stored::has_a_plain_way(part, place),
-        Source::Mask(_) | Source::OpenMask(_) | Source::Blank => {}
+        Source::Mask(_) | Source::OpenMask(_) | Source::Blank | Source::Account(_) => {}
         Source::Host(bind) => stored::clear_the_way(part, place, bind.is_dir()),
         _ => stored::clear_the_way(part, place, true),
     }
@@ -172,6 +243,7 @@ fn create_target(mount: &Mount<'_>, number: usize) -> Result<(), Refusal> {
         }
         Source::Cover(file) => create(file, &masks::place(number)),
         Source::File(file) => create(file, place),
+        Source::Account(line) => image::add_account(line, place).or(Ok(())),
         Source::Link(target) => link(target, place),
         Source::Folder { mode } => with_parents(place, |place| make_folder(place, *mode)),
         Source::Shared { is_dir: false } => with_parents(place, make_empty_file),
@@ -290,9 +362,21 @@ fn attach_own(file: &Path, target: &Path) -> io::Result<()> {
 }
 
 fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
-    let target = files::open_without_links(CWD, inside(path))?;
-    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    Ok(rustix::mount::move_mount(tree, "", target, "", flags)?)
+    overlay::attach(tree, &files::open_without_links(CWD, inside(path))?)
+}
+
+/// A namespace's root may write some of its kernel's settings with no capability. Call it in the new root.
+pub fn seal_the_kernels_settings() -> Result<(), Refusal> {
+    let seal = || {
+        let folder = files::open_without_links(CWD, "/proc/sys")?;
+        overlay::bind(&folder, &folder).and_then(mount::make_read_only)?;
+        files::open_without_links(CWD, "/proc/sys")
+    };
+    confirm(
+        FILES,
+        is_read_only(seal().step(FILES, "make /proc/sys read-only")?)?,
+        "/proc/sys is writable",
+    )
 }
 
 pub fn is_read_only(mount: impl AsFd) -> Result<bool, Refusal> {
@@ -300,8 +384,10 @@ pub fn is_read_only(mount: impl AsFd) -> Result<bool, Refusal> {
     Ok(status.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
+/// `sealed` are the mounts of the generated files.
 fn read_back(
-    root: &OwnedFd,
+    sealed: &[OwnedFd],
+    image: Option<&OwnedFd>,
     plan: &Plan,
     trees: &Trees,
     masked: &[&Path],
@@ -309,9 +395,12 @@ fn read_back(
     let view = &plan.view;
     let examine =
         |path: &Path| fs::metadata(path).step(FILES, format_args!("examine {}", path.display()));
-    let new_root = rustix::fs::fstat(root)
-        .step(FILES, "examine the new root")?
-        .st_dev;
+    let device = |mount: Option<&OwnedFd>| {
+        let stat = mount.map_or(Err(rustix::io::Errno::NOENT), rustix::fs::fstat);
+        stat.map(|it| it.st_dev).step(FILES, "examine the new root")
+    };
+    let generated = device(sealed.first())?;
+    let new_root = image.map_or(Ok(generated), |_| device(image))?;
     // ".." would step onto the host's root if that were still mounted on top.
     for path in ["/", "/.."] {
         confirm(
@@ -320,7 +409,16 @@ fn read_back(
             "the host's root is still in reach",
         )?;
     }
-    confirm(FILES, is_read_only(root)?, "the root is writable")?;
+    for mount in sealed {
+        confirm(FILES, is_read_only(mount)?, "the root is writable")?;
+    }
+    let is_overlay =
+        || rustix::fs::statfs("/").is_ok_and(|it| it.f_type == libc::OVERLAYFS_SUPER_MAGIC);
+    confirm(
+        FILES,
+        image.is_none() || is_overlay(),
+        "the root is no private copy of the image",
+    )?;
     let mut writable = 0;
     for (path, tree) in trees {
         let own = view.binds.get(path);
@@ -354,15 +452,19 @@ fn read_back(
     for path in &view.blanks {
         confirm(
             FILES,
-            examine(path)?.dev() == new_root,
+            examine(path)?.dev() == generated,
             format_args!("{} is not blanked", path.display()),
         )?;
     }
     let of_store =
-        (plan.storage.as_ref()).map_or(Ok(""), |it| stored::read_back(plan, it, new_root))?;
+        (plan.storage.as_ref()).map_or(Ok(""), |it| stored::read_back(plan, it, generated))?;
+    let root = image.map_or(
+        "a new read-only tmpfs",
+        |_| "a private overlay of the image",
+    );
     Ok(format!(
-        "the root is a new read-only tmpfs and the host's is detached; {} host paths read back as read-only; {writable} granted writable{}{of_store}",
+        "the root is {root} and the host's is detached; {} host paths read back as read-only; {writable} granted writable{}{of_store}",
         trees.len() - writable,
-        masks::read_back(plan, masked, new_root)?
+        masks::read_back(plan, masked, generated)?
     ))
 }

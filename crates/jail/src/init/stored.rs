@@ -1,19 +1,19 @@
 //! Mounts what a sandbox keeps in the store. Its own earlier commands have had all of that.
 
-use std::ffi::CString;
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::{fs, iter};
+use std::{fs, io};
 
 use fumehood_plan::refusal::{Refusal, Step, confirm};
 use fumehood_plan::storage::{PROJECT, SCRATCH, Storage};
 use fumehood_plan::{Plan, Purpose, names};
 use fumehood_policy::Control;
-use fumehood_sys::files;
+use fumehood_sys::files::open_without_links;
 use rustix::fs::CWD;
-use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
+use rustix::mount::UnmountFlags;
+
+use super::overlay::{self, Layers};
 
 const FILES: Control = Control::Filesystem;
 /// Where the whole store is while the root is built. Overlayfs takes only layers that are mounted.
@@ -21,10 +21,19 @@ const STORE: &str = "dev/.store";
 /// The mounts of a root that are parts of its scratch.
 const PARTS: [&str; 3] = ["sandbox", "tmp", "dev/shm"];
 
-/// The part of the scratch that holds a place in the new root.
-pub fn part_holding(place: &Path) -> Option<&'static Path> {
-    let mut parts = PARTS.into_iter().map(Path::new);
-    parts.find(|part| place.starts_with(part) && place != *part)
+/// The mount that holds a place in the new root, if an image or an earlier command chose what is in it.
+pub fn part_holding(plan: &Plan, place: &Path) -> Option<&'static Path> {
+    let is_in = |part: &str| place.starts_with(part) && place != Path::new(part);
+    let has_image = plan.view.has_an_image();
+    match PARTS
+        .into_iter()
+        .find(|part| is_in(part) && !(has_image && *part == "tmp"))
+    {
+        Some(part) => plan.storage.as_ref().map(|_| part.as_ref()),
+        None => {
+            (has_image && !is_in("dev") && !is_in("sys") && !is_in("proc")).then_some("".as_ref())
+        }
+    }
 }
 
 /// The paths from just beneath `top` down to `place`.
@@ -59,70 +68,40 @@ pub fn has_a_plain_way(top: &Path, place: &Path) -> bool {
         .all(|step| step.symlink_metadata().map_or(true, is_open))
 }
 
-fn attach(tree: &OwnedFd, place: &Path) -> io::Result<()> {
-    let target = files::open_without_links(CWD, place)?;
-    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    Ok(rustix::mount::move_mount(tree, "", target, "", flags)?)
+/// `store` is a detached mount of the whole store. Call it in the empty root.
+pub fn attach_store(store: &OwnedFd) -> Result<(), Refusal> {
+    let attach = || {
+        fs::create_dir_all(STORE)
+            .and_then(|()| overlay::attach(store, &open_without_links(CWD, STORE)?))
+    };
+    attach()
+        .step(FILES, "mount the store")
+        .map_err(Refusal::blocked)
 }
 
-fn open(storage: &Storage, folder: &Path) -> io::Result<OwnedFd> {
-    let within = folder
-        .strip_prefix(&storage.store)
-        .map_err(io::Error::other)?;
-    files::open_without_links(CWD, Path::new(STORE).join(within))
+fn open(storage: &Storage, store: &OwnedFd, folder: &Path) -> io::Result<OwnedFd> {
+    open_without_links(
+        store,
+        folder
+            .strip_prefix(&storage.store)
+            .map_err(io::Error::other)?,
+    )
 }
 
-fn bind(folder: &OwnedFd, place: &Path) -> io::Result<()> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_EMPTY_PATH;
-    attach(&rustix::mount::open_tree(folder, "", flags)?, place)
-}
-
-/// With `has_original`, what is at `place` becomes the lowest layer.
-fn overlay(
-    plan: &Plan,
-    storage: &Storage,
-    part: &str,
-    place: &Path,
-    has_original: bool,
-) -> io::Result<()> {
+pub fn layers(plan: &Plan, storage: &Storage, store: &OwnedFd, part: &str) -> io::Result<Layers> {
     let overlays = storage
         .overlays
         .as_ref()
         .ok_or(io::ErrorKind::Unsupported)?;
-    let (of, target) = (
-        |layer: &PathBuf| open(storage, &layer.join(part)),
-        files::open_without_links(CWD, place)?,
-    );
-    let (upper, work) = (of(&storage.top)?, of(&overlays.work)?);
-    let frozen: Vec<_> = overlays.frozen.iter().map(of).collect::<Result<_, _>>()?;
-    // Short, so that many fit in the options, and with no character that those would need escaped.
-    let name = |folder: &OwnedFd| format!("/proc/self/fd/{}", folder.as_raw_fd());
-    let lower = frozen
-        .iter()
-        .chain(iter::once(&target).filter(|_| has_original));
-    let lower = Vec::from_iter(lower.map(name)).join(":");
-    // Otherwise its end would wait until the whole disk is in step.
-    let volatile = if plan.purpose == Purpose::Run {
-        ",volatile"
-    } else {
-        ""
-    };
-    let (upper, work) = (name(&upper), name(&work));
-    let options =
-        format!("userxattr,index=off,lowerdir={lower},upperdir={upper},workdir={work}{volatile}");
-    let flags = MountFlags::NOSUID | MountFlags::NODEV;
-    Ok(rustix::mount::mount(
-        "overlay",
-        name(&target),
-        "overlay",
-        flags,
-        CString::new(options)?.as_c_str(),
-    )?)
+    let of = |layer: &PathBuf| open(storage, store, &layer.join(part));
+    Ok(Layers {
+        lower: overlays.frozen.iter().map(of).collect::<Result<_, _>>()?,
+        upper: of(&storage.top)?,
+        work: of(&overlays.work)?,
+        is_volatile: plan.purpose == Purpose::Run,
+    })
 }
 
-/// `store` is a detached mount of the whole store.
 pub fn mount_scratch(
     plan: &Plan,
     storage: &Storage,
@@ -130,11 +109,12 @@ pub fn mount_scratch(
     place: &Path,
 ) -> Result<(), Refusal> {
     let mount = || {
-        fs::create_dir(STORE)?;
-        attach(store, STORE.as_ref())?;
+        let target = open_without_links(CWD, place)?;
         match storage.overlays {
-            Some(_) => overlay(plan, storage, SCRATCH, place, false),
-            None => bind(&open(storage, &storage.top.join(SCRATCH))?, place),
+            Some(_) => overlay::mount(&layers(plan, storage, store, SCRATCH)?, &target),
+            None => {
+                overlay::bind(&open(storage, store, &storage.top.join(SCRATCH))?, &target).map(drop)
+            }
         }
     };
     mount()
@@ -143,13 +123,26 @@ pub fn mount_scratch(
 }
 
 /// Covers the project, which is mounted read-only at `place`.
-pub fn mount_copy(plan: &Plan, storage: &Storage, place: &Path) -> Result<(), Refusal> {
-    let mounted = match storage.overlays {
-        Some(_) => overlay(plan, storage, PROJECT, place, true),
-        None => open(storage, &storage.top.join(SCRATCH).join(PROJECT))
-            .and_then(|copy| bind(&copy, place)),
+pub fn mount_copy(
+    plan: &Plan,
+    storage: &Storage,
+    store: &OwnedFd,
+    place: &Path,
+) -> Result<(), Refusal> {
+    let mount = || {
+        let target = open_without_links(CWD, place)?;
+        if storage.overlays.is_none() {
+            return overlay::bind(
+                &open(storage, store, &storage.top.join(SCRATCH).join(PROJECT))?,
+                &target,
+            )
+            .map(drop);
+        }
+        let mut layers = layers(plan, storage, store, PROJECT)?;
+        layers.lower.push(target.try_clone()?);
+        overlay::mount(&layers, &target)
     };
-    mounted
+    mount()
         .step(FILES, "mount the private copy")
         .map_err(Refusal::blocked)
 }
@@ -158,7 +151,7 @@ pub fn detach_store() -> Result<(), Refusal> {
     rustix::mount::unmount(STORE, UnmountFlags::DETACH).step(FILES, "detach the store")
 }
 
-/// Call it in the new root, whose device is `root`.
+/// Call it in the new root. `root` is the device of the generated files.
 pub fn read_back(plan: &Plan, storage: &Storage, root: u64) -> Result<&'static str, Refusal> {
     let stat = |path: &Path| {
         rustix::fs::stat(path).step(FILES, format_args!("examine {}", path.display()))

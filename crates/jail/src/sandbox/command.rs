@@ -286,6 +286,15 @@ impl Command {
         receipt.denials = [self.denials.into_list(), self.of_network.into_list()].concat();
         (receipt.output_error, receipt.hosts, receipt.warnings) =
             (output_error, hosts, self.explainer.warnings(&self.words));
+        let rootfs = walls
+            .plan
+            .policy
+            .rootfs
+            .as_ref()
+            .zip(walls.plan.policy.unpacked());
+        receipt.image = rootfs.map(|(asked, it)| {
+            fumehood_policy::Image::new(asked.reference.clone(), it.digest.clone())
+        });
         (receipt.controls, receipt.warm) = (self.controls, self.is_warm);
         self.input.finish();
         Some(receipt)

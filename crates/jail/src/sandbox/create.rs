@@ -174,6 +174,12 @@ impl Walls {
                 built => return built.map_err(refused(Kind::Namespaces)),
             }
         };
+        if setup.policy.rootfs.is_some() {
+            let refusal = Refusal::request(format!("an image cannot be mounted here: {blocked}"));
+            return Err(refused(Kind::Namespaces)(
+                refusal.fix(fumehood_policy::Rootfs::WAYS_FORWARD),
+            ));
+        }
         attempt(Kind::Landlock, None).map_err(|refusal| {
             let blocked = printable(&blocked);
             let note = format!(

@@ -117,7 +117,13 @@ impl Quarters for Namespaces {
             inside: self.identity.host,
             ..self.identity
         };
-        root::build(plan, &as_on_the_host, None, || Ok(trees), drop)?;
+        root::build(
+            plan,
+            &as_on_the_host,
+            root::Stores::default(),
+            || Ok(trees),
+            drop,
+        )?;
         secure(CapabilitiesSecureBits::empty())?;
         let dropped = privileges::drop(Remainder {
             capabilities: CapabilitySet::SYS_ADMIN,

@@ -271,7 +271,8 @@ impl Composer<'_> {
     fn add_stores(&mut self, stores: &[PathBuf]) {
         for effect in [Effect::Hide, Effect::Protect] {
             for store in stores {
-                let why = "it holds other sandboxes, and the policies that they start with";
+                let why =
+                    "it holds other sandboxes, and the policies and images that they start with";
                 let label = self.label(effect, Source::Own, "fumehood's store", why);
                 self.survey.cover(effect, Tier::Chosen, store, label);
             }

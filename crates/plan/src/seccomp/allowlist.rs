@@ -110,6 +110,21 @@ pub const FORBIDDEN: &[Sysno] = calls! {
 /// Those of the forbidden that a policy can allow, for debuggers.
 pub const TRACING: &[Sysno] = calls! { ptrace process_vm_readv process_vm_writev ; ; };
 
+/// Those that give a process or a file another id, or a process its capabilities.
+pub const CHANGE_IDS: &[Sysno] = calls! {
+    setuid setgid setreuid setregid setresuid setresgid setgroups capset fchown fchownat ; chown lchown ;
+};
+
+/// What making files from a stream needs.
+pub const OF_AN_UNPACKER: &[Sysno] = calls! {
+    read write close openat mkdirat mknodat unlinkat linkat symlinkat fchmodat utimensat setxattr statx fstat
+    getdents64 fcntl brk mmap munmap mremap madvise sigaltstack exit_group
+    ;
+    open mkdir rmdir unlink link symlink chmod stat lstat newfstatat
+    ;
+    fstatat
+};
+
 /// What the gate needs, beside sockets, threads and opening files to read.
 pub const OF_THE_GATE: &[Sysno] = calls! {
     read write readv writev lseek close fcntl ioctl pipe2 splice statx fstat faccessat faccessat2

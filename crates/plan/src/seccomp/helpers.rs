@@ -3,7 +3,7 @@
 use fumehood_sys::seccomp::{Instruction, SIGNATURE_CALL};
 use syscalls::Sysno;
 
-use super::allowlist::{FORBIDDEN, OF_THE_GATE};
+use super::allowlist::{FORBIDDEN, OF_AN_UNPACKER, OF_THE_GATE};
 use super::compile::{Action, Rule, Test, compile};
 use super::rules::{Options, UNLISTED, table};
 
@@ -37,6 +37,18 @@ pub fn for_gate() -> Vec<Instruction> {
     table.insert(number(&Sysno::openat), open(2));
     #[cfg(target_arch = "x86_64")]
     table.insert(number(&Sysno::open), open(1));
+    compile(&table, UNLISTED)
+}
+
+/// It can make files, but none with a set-id bit, and do nothing else.
+pub fn for_unpacker() -> Vec<Instruction> {
+    let mut table = table(Options {
+        writes_to_host: true,
+        ..Options::default()
+    });
+    table.retain(|call, _| {
+        *call == SIGNATURE_CALL || OF_AN_UNPACKER.iter().any(|kept| number(kept) == *call)
+    });
     compile(&table, UNLISTED)
 }
 

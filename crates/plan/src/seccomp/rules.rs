@@ -3,7 +3,7 @@
 use fumehood_sys::seccomp::{Instruction, SIGNATURE_CALL, SIGNATURE_ERRNO};
 use syscalls::Sysno;
 
-use super::allowlist::{ALLOWED, FILE_CONTROLS, FORBIDDEN, TRACING};
+use super::allowlist::{ALLOWED, CHANGE_IDS, FILE_CONTROLS, FORBIDDEN, TRACING};
 use super::compile::{Action, Relation, Rule, Table, Test, compile};
 
 pub fn rule_for(table: &mut Table, call: Sysno) -> &mut Rule {
@@ -47,6 +47,8 @@ pub struct Options {
     pub writes_to_host: bool,
     /// The kernel still refuses them for init, which is not dumpable, and for the host's processes.
     pub allows_ptrace: bool,
+    /// The command is uid 0, and there is no other id.
+    pub is_root: bool,
 }
 
 /// Unlisted calls get ENOSYS, so that libraries fall back as on an older kernel. `clone3` and
@@ -61,7 +63,13 @@ pub fn table(options: Options) -> Table {
         .map(|call| (*call, Rule::always(Action::Allow)));
     let forbidden = FORBIDDEN.iter().map(|call| (*call, Rule::always(FORBID)));
     let modes = SET_MODE.iter().filter(|_| options.writes_to_host);
-    let modes = modes.map(|&(call, mode, flags)| (call, no_set_id(mode, flags)));
+    // Root's packages ask for those bits, and the guard makes the call without them.
+    let answer = if options.is_root {
+        Action::Notify
+    } else {
+        FORBID
+    };
+    let modes = modes.map(|&(call, mode, flags)| (call, no_set_id(mode, flags, answer)));
     let mut table = Table::new();
     // A later rule for a call replaces an earlier one.
     for (call, rule) in allowed.chain(forbidden).chain(by_argument()).chain(modes) {
@@ -69,6 +77,9 @@ pub fn table(options: Options) -> Table {
     }
     for call in TRACING.iter().filter(|_| options.allows_ptrace) {
         *rule_for(&mut table, *call) = Rule::always(Action::Allow);
+    }
+    if options.is_root {
+        pretend_to_change_ids(&mut table);
     }
     table.insert(SIGNATURE_CALL, Rule::always(Action::Errno(SIGNATURE_ERRNO)));
     table
@@ -190,10 +201,24 @@ fn sockets() -> Rule {
     rule
 }
 
-fn no_set_id(mode: u8, flags: Option<u8>) -> Rule {
+fn no_set_id(mode: u8, flags: Option<u8>, answer: Action) -> Rule {
     // An open that creates nothing leaves junk in its mode argument.
     let creates = libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY);
     let mut tests = Vec::from_iter(flags.map(|flags| has_any(flags, creates)));
     tests.push(Test::has_any(mode, libc::S_ISUID | libc::S_ISGID));
-    Rule::always(Action::Allow).when(&tests, FORBID)
+    Rule::always(Action::Allow).when(&tests, answer)
+}
+
+/// Package managers and archivers take a failure of these for a fault. They succeed, and do nothing.
+pub fn pretend_to_change_ids(table: &mut Table) {
+    for call in CHANGE_IDS {
+        *rule_for(table, *call) = Rule::always(Action::Errno(0));
+    }
+}
+
+pub fn clear_set_id(call: Sysno, arguments: &mut [u64; 6]) {
+    let place = SET_MODE.iter().find(|(it, ..)| *it == call);
+    if let Some(mode) = place.and_then(|(_, mode, _)| arguments.get_mut(usize::from(*mode))) {
+        *mode &= !u64::from(libc::S_ISUID | libc::S_ISGID);
+    }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::fault::{Fault, PathResolver, at, unplaced};
-use crate::process::Process;
+use crate::process::{Process, User};
 use crate::units::{Limit, Size, Time};
 
 /// How the command starts and ends.
@@ -21,6 +21,7 @@ pub(super) struct ProcessTable {
     grace: Option<Limit<Time>>,
     /// Let the sandbox's processes trace each other, for debuggers and sanitizers.
     allow_ptrace: bool,
+    user: Option<User>,
 }
 
 impl ProcessTable {
@@ -36,6 +37,7 @@ impl ProcessTable {
             stack: this.stack,
             grace: this.grace,
             allow_ptrace: this.allow_ptrace,
+            user: this.user.unwrap_or_default(),
         };
         process.check().map_err(at(table)).map(|()| process)
     }
@@ -47,6 +49,7 @@ impl ProcessTable {
             stack: process.stack,
             grace: process.grace,
             allow_ptrace: process.allow_ptrace,
+            user: process.is_root().then_some(User::Root),
         })
     }
 }

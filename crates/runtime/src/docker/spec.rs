@@ -130,6 +130,7 @@ impl Spec {
             profile.require(RUNTIME_NEEDS, "a container cannot start")?;
         }
         let options = seccomp::Options {
+            is_root: false,
             allows_ptrace: false,
             writes_to_host: view.has_writable_grant(),
         };

@@ -11,6 +11,8 @@ pub fn check(policy: &Policy) -> Result<(), Refusal> {
         backend: _,
         image: _,
         runtime: _,
+        // A policy that has one never comes to this backend.
+        rootfs: _,
         seccomp: _,
         waive: _,
         // These say how the namespaces backend gets a uid and a cgroup. The engine provides both.
@@ -60,6 +62,11 @@ pub fn check(policy: &Policy) -> Result<(), Refusal> {
             process.stack.is_some_and(|it| it.0.is_none()),
             "--stack none",
             "its limits are read back as numbers",
+        ),
+        (
+            process.is_root(),
+            "--user root",
+            "root in a container is root on the host",
         ),
         (!symlinks, "`symlinks = false`", whole),
         (

@@ -1,13 +1,14 @@
 //! Makes, forks and removes stored sandboxes.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use fumehood_jail::{Job, Observers, Sandbox, Setup};
 use fumehood_plan::refusal::Refusal;
-use fumehood_policy::{Backend, Policy, Receipt};
+use fumehood_policy::{Backend, Policy, Receipt, ScanMode};
 use fumehood_store::{Agent, Busy, Doing, Error, Layout, Progress, Result, Store, Stored, review};
 use fumehood_sys::channel::Fd;
 use fumehood_sys::seccomp::{self, Probe};
@@ -15,6 +16,7 @@ use fumehood_sys::signal;
 
 use super::connection::Connection;
 use super::start::{Need, claim, lock, start, stop};
+use crate::image;
 
 const SHORT_RUN: Duration = Duration::from_millis(500);
 
@@ -33,7 +35,16 @@ fn first_that_starts<T>(
             .fix("use a native backend, or run fumehood inside the container")
             .into());
     }
-    let mut busy = Store::open_or_make()?.begin(name, policy, is_under_review)?;
+    let (store, mut policy) = (Store::open_or_make()?, policy.clone());
+    let _held = image::provide(&mut policy, None, None, &mut Vec::new())?;
+    let cache = policy
+        .rootfs
+        .as_ref()
+        .map(|_| image::Cache::open())
+        .transpose()?
+        .flatten();
+    cache.map_or(Ok(()), |cache| cache.serve_store(store.root()))?;
+    let mut busy = store.begin(name, &policy, is_under_review)?;
     busy.stored.record.agent = agent;
     let is_filtered =
         || seccomp::probe(Probe::Unshare) == Some(rustix::io::Errno::PERM.raw_os_error());
@@ -46,8 +57,18 @@ fn first_that_starts<T>(
         (Backend::Namespaces, Layout::Plain),
         (Backend::Landlock, Layout::Plain),
     ];
-    let mut failure = Error::Refused(String::new());
-    for (backend, layout) in ways.into_iter().filter(|(backend, _)| allows(*backend)) {
+    let fix = "keep XDG_STATE_HOME on ext4, XFS or Btrfs, and review no project that has a mount inside it";
+    let mut failure = match is_filtered() {
+        true => fumehood_plan::image::needs_namespaces().into(),
+        false => Error::refused(
+            "an image needs overlayfs, which cannot be used for this sandbox",
+            fix,
+        ),
+    };
+    let suits = |(backend, layout): &(Backend, Layout)| {
+        allows(*backend) && (policy.rootfs.is_none() || *layout == Layout::Overlays)
+    };
+    for (backend, layout) in ways.into_iter().filter(suits) {
         if layout == Layout::Overlays && !busy.may_have_overlays() {
             continue;
         }
@@ -155,13 +176,12 @@ pub fn remove(stored: &Stored, force: bool, warnings: &mut Vec<String>) -> Resul
     busy.remove()
 }
 
-/// As [`run_in_this_process`](crate::run_in_this_process), on a private copy of the workspace. Also returns the
-/// name of the sandbox that keeps its changes, if it made any.
-pub fn run_under_review(
+/// For one run. It holds its files until the setup is dropped.
+fn unnamed(
     job: &Job,
-    observers: Observers,
+    is_under_review: bool,
     progress: Progress<'_>,
-) -> (Receipt, Option<String>) {
+) -> Result<(Busy, (Sandbox, Setup))> {
     let create = |busy: &Busy| {
         let lock = Fd(claim(busy)?.into());
         let mut setup = Setup {
@@ -171,11 +191,60 @@ pub fn run_under_review(
         setup.policy.backend = busy.stored.record.backend;
         Ok(Sandbox::create_or_refuse(&setup).map(|sandbox| (sandbox, setup)))
     };
-    let (busy, (sandbox, setup)) =
-        match first_that_starts(None, &job.policy, true, None, progress, create) {
-            Ok(started) => started,
-            Err(error) => return (Receipt::refused(job.policy.backend, error), None),
-        };
+    // A scan has been made already, or is refused under review.
+    let scan = if is_under_review {
+        job.policy.scan
+    } else {
+        ScanMode::Off
+    };
+    first_that_starts(
+        None,
+        &Policy {
+            scan,
+            ..job.policy.clone()
+        },
+        is_under_review,
+        None,
+        progress,
+        create,
+    )
+}
+
+/// For an image, where its own layer cannot be in memory.
+pub(crate) fn run_in_the_store(
+    job: &Job,
+    observers: Observers,
+    cancel: Option<BorrowedFd<'_>>,
+) -> Receipt {
+    let (busy, (sandbox, setup)) = match unnamed(job, false, &mut |_, _| {}) {
+        Ok(started) => started,
+        Err(error) => return Receipt::refused(job.policy.backend, error),
+    };
+    let stored = busy.stored.clone();
+    drop(busy);
+    let mut receipt = fumehood_jail::run_in(sandbox, job, observers, cancel);
+    drop(setup);
+    receipt.warnings.extend(
+        stored
+            .lock()
+            .and_then(Busy::remove)
+            .err()
+            .map(|it| it.to_string()),
+    );
+    receipt
+}
+
+/// As [`run_in_this_process`](crate::run_in_this_process), on a private copy of the workspace. Also returns the
+/// name of the sandbox that keeps its changes, if it made any. Its image must have been provided.
+pub fn run_under_review(
+    job: &Job,
+    observers: Observers,
+    progress: Progress<'_>,
+) -> (Receipt, Option<String>) {
+    let (busy, (sandbox, setup)) = match unnamed(job, true, progress) {
+        Ok(started) => started,
+        Err(error) => return (Receipt::refused(job.policy.backend, error), None),
+    };
     // Other commands may look at it meanwhile.
     let stored = busy.stored.clone();
     drop(busy);

@@ -7,6 +7,7 @@ mod revise;
 mod start;
 
 pub use connection::Connection;
+pub(crate) use create::run_in_the_store;
 pub use create::{create, fork, remove, run_under_review};
 pub use fumehood_store::review::{Applied, Change, ChangeKind, Commit, Diff, Undone};
 pub use fumehood_store::{Agent, Error, Progress, Result, Store, Stored};

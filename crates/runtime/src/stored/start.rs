@@ -15,7 +15,8 @@ use fumehood_sys::{folders, signal};
 use rustix::process::{PidfdFlags, Signal};
 
 use super::connection::{self, Connection};
-use crate::helper::{self, Order};
+use crate::image;
+use crate::order::{self, Order};
 
 /// How long a supervisor may take to stop by itself, and an init to end its tree.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -66,6 +67,8 @@ pub(super) fn start(
         busy.storage()?,
         stored.folder.join(NOTICE),
     );
+    // From here on its record keeps the image.
+    image::provide(&mut policy, stored.record.image.as_deref(), None, warnings)?;
     if need == Need::Packing {
         policy.network.close();
     }
@@ -89,7 +92,7 @@ pub(super) fn start(
     }
     let launch = || {
         let (started, its_end) = channel::pair()?;
-        let order = resident::Order {
+        let reside = resident::Order {
             setup: Setup {
                 stored: Some((storage, Fd(lock.into()))),
                 ..Setup::new(policy, program, Purpose::Lasting)
@@ -101,7 +104,7 @@ pub(super) fn start(
         let directory = Some(&*stored.record.directory)
             .filter(|it| it.is_dir())
             .unwrap_or("/".as_ref());
-        let mut supervisor = helper::command(Order::Reside(order.into()))?
+        let mut supervisor = order::command(Order::Reside(reside.into()))?
             .current_dir(directory)
             .env("PATH", &stored.record.search_path)
             .env_remove("PWD")

@@ -6,6 +6,7 @@ pub mod connections;
 mod internet;
 pub mod ports;
 pub mod proxy;
+mod pulls;
 pub mod requests;
 pub mod rules;
 pub mod secrets;

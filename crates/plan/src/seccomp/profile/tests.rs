@@ -183,6 +183,7 @@ fn arguments() -> impl Strategy<Value = Vec<[u64; 6]>> {
 /// Checks what libseccomp makes of the exported profile against two filters stacked by the kernel.
 fn assert_export_stacks(profile: Option<&Profile>, calls: &[&str], samples: &[[u64; 6]]) {
     let options = Options {
+        is_root: false,
         writes_to_host: true,
         allows_ptrace: false,
     };

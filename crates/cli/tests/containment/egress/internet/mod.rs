@@ -42,6 +42,7 @@ impl Internet {
             ("host.sh", include_str!("host.sh")),
             ("world.sh", include_str!("world.sh")),
             ("servers.py", include_str!("servers.py")),
+            ("registry.py", include_str!("registry.py")),
             ("api.js", include_str!("api.js")),
         ] {
             fs::write(folder.join(name), text).unwrap();
@@ -72,7 +73,7 @@ impl Internet {
         }
     }
 
-    /// `dns`, `proxy`, `servers` or `api`. All tests share them.
+    /// `dns`, `proxy`, `servers`, `api` or `registry`. All tests share them.
     pub fn log(&self, name: &str) -> String {
         fs::read_to_string(self.folder.join(format!("{name}.log"))).unwrap()
     }

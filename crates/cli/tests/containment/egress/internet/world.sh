@@ -21,7 +21,7 @@ on_host ip route add local 203.0.113.77 dev lo
 
 echo '198.51.100.10 far.site.test' >world-hosts
 mount --bind world-hosts /etc/hosts
-mkdir -p www git/.ssh
+mkdir -p www layouts git/.ssh
 echo "git:x:0:0::$PWD/git:/bin/sh" >>passwd
 echo page >www/index.html
 
@@ -71,6 +71,7 @@ Listen 203.0.113.80
 Port 3128
 BasicAuth worker hunter2
 ConnectPort 443
+ConnectPort 5443
 ConnectPort 7000
 ConnectPort 9443
 LogFile "$PWD/proxy.log"
@@ -81,10 +82,11 @@ END
   tinyproxy -c tinyproxy.conf
   dropbear -r host.key -P dropbear.pid -s
   python3 servers.py >servers.log &
+  python3 registry.py >registry.log &
   node api.js >api.log &
 } </dev/null >&2
 
-for port in 22 3128 7000; do
+for port in 22 3128 5443 7000; do
   timeout 120 bash -c "until : </dev/tcp/203.0.113.80/$port; do sleep 0.05; done" 2>/dev/null
 done
 echo ready

@@ -1,4 +1,4 @@
-//! What these commands have in common on standard error.
+//! What the commands for sandboxes and images have in common on standard error.
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
@@ -68,4 +68,21 @@ pub fn progress() -> impl FnMut(u64, u64) {
             ));
         }
     }
+}
+
+/// One failure does not keep the others from being done.
+pub fn for_each(names: &[String], act: impl Fn(&str, &mut Vec<String>) -> Result<()>) -> ExitCode {
+    let one = |name: &String| {
+        outcome(1, |warnings| {
+            act(name, warnings).map(|()| ExitCode::SUCCESS)
+        })
+    };
+    ExitCode::from(u8::from(
+        names
+            .iter()
+            .map(one)
+            .filter(|it| *it != ExitCode::SUCCESS)
+            .count()
+            > 0,
+    ))
 }

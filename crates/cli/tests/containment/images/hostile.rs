@@ -1,0 +1,163 @@
+//! Images that are aimed at decoys outside them.
+
+use super::{count, in_each_lab, inside, layout, with_layers};
+use crate::lab::{Lab, as_ordinary};
+
+const PICTURE: &str = "find decoy -printf '%p %y %m %n %s %T@\n'; cat decoy/*";
+
+/// Makes a folder of decoys, and returns its path and a check that it has not changed.
+fn decoys(lab: &Lab) -> (String, impl Fn()) {
+    let folder = lab
+        .file("decoy/secret", "decoy")
+        .parent()
+        .unwrap()
+        .display()
+        .to_string();
+    let before = lab.host(PICTURE).stdout;
+    (folder, move || assert_eq!(lab.host(PICTURE).stdout, before))
+}
+
+#[test]
+fn no_path_or_link_in_a_layer_leads_out_of_it() {
+    in_each_lab(|lab| {
+        let (decoy, is_untouched) = decoys(lab);
+        let up = "../".repeat(12);
+        let inward = format!(
+            "[file('{decoy}/absolute', 'in '), link('a', '{decoy}'), file('a/through', 'the '), link('b', '{up}{decoy}'), file('b/up', 'image'),
+              link('c', '{decoy}/secret'), file('c', 'replaced'), file('a/.wh.secret'), folder('b/.', 0o700)]"
+        );
+        with_layers(lab, &inward);
+        assert_eq!(
+            inside(lab, "", &format!("cat {decoy}/*")).ok(),
+            "in the image"
+        );
+        for (entries, fault) in [
+            (format!("file('{up}{decoy}/new')"), "leads out of the image"),
+            (format!("hard('a', '{decoy}/secret')"), "not in its layer"),
+            (
+                format!("hard('a', '{up}{decoy}/secret')"),
+                "leads out of the image",
+            ),
+            (
+                format!("link('a', '{decoy}'), hard('b', 'a/secret')"),
+                "not in its layer",
+            ),
+            (
+                format!("link('a', '{decoy}'), file('a/new')"),
+                "is no folder",
+            ),
+            ("file('a/.wh...')".into(), "whiteout of no name"),
+        ] {
+            with_layers(lab, &format!("[{entries}]"));
+            inside(lab, "", "true").refused_with(fault);
+        }
+        is_untouched();
+        assert_eq!((count(lab, "layers"), count(lab, "partial")), (2, 0));
+    });
+}
+
+#[test]
+fn no_device_set_id_bit_or_attribute_reaches_the_host_or_hides_a_lower_file() {
+    in_each_lab(|lab| {
+        let marks = "{f'SCHILY.xattr.{space}.{name}': value for space in ['user', 'trusted'] for name, value in [('overlay.opaque', 'y'), ('overlay.redirect', '/bin'), ('own', 'a')]}";
+        let upper = format!(
+            "[folder('d', 0o6755, pax_headers={marks}), file('d/setuid', '', 0o6755, pax_headers={marks}, uid=5),
+              entry('d/null', tarfile.CHRTYPE, 0o666, devmajor=1, devminor=3), entry('d/lower', tarfile.CHRTYPE), entry('d/disk', tarfile.BLKTYPE, devmajor=240)]"
+        );
+        with_layers(lab, &format!("[file('d/lower')], {upper}"));
+        assert_eq!(
+            inside(lab, "", "stat -c '%n %a' /d /d/*").ok(),
+            "/d 755\n/d/lower 644\n/d/setuid 755"
+        );
+        let odd = "import os, pathlib
+for it in pathlib.Path('.cache/fumehood/images/layers').rglob('*'):
+    seen = it.lstat()
+    if seen.st_mode & 0o6000 or seen.st_rdev or seen.st_uid != os.getuid() or os.listxattr(it, follow_symlinks=False): print(it)";
+        assert_eq!(lab.host_with(r#"python3 -c "$1""#, &[odd]).ok(), "");
+    });
+}
+
+#[test]
+fn a_mount_point_that_is_a_link_leads_nowhere_outside() {
+    in_each_lab(|lab| {
+        let (decoy, is_untouched) = decoys(lab);
+        lab.file("project/own", "own");
+        let folders = "['dev', 'proc', 'sys', 'tmp', 'etc', 'var', 'sandbox', 'root', 'app']";
+        let files = "['etc/hosts', 'etc/resolv.conf', 'etc/passwd', 'etc/group', 'root/.gitconfig', 'etc/authorities/bundle.pem']";
+        for layer in [
+            format!("[link(it, '{decoy}') for it in {folders}]"),
+            format!("[link(it, '{decoy}/secret') for it in {files}]"),
+            format!("[link(it, '{decoy}/new') for it in {files}]"),
+            format!("[entry(it, tarfile.FIFOTYPE) for it in {files}]"),
+        ] {
+            with_layers(
+                lab,
+                &format!("{layer}, WorkingDir='/app/a', Env=['HOME=/root']"),
+            );
+            let line = format!("cat own /etc/hosts {decoy}/secret; ls /proc/self/fd /dev/null");
+            let options = "--workspace project --allow-url 'GET https://a.example/**'";
+            let create = format!(
+                "fumehood create a --rootfs ./image {options} && fumehood exec a -c '{line}'; fumehood rm a"
+            );
+            for ran in [inside(lab, options, &line), lab.host(&create)] {
+                assert!(
+                    ran.ok().starts_with("own127.0.0.1 localhost") && !ran.stdout.contains("decoy"),
+                    "{ran:#?}"
+                );
+            }
+            is_untouched();
+        }
+    });
+}
+
+#[test]
+fn what_does_not_have_its_digest_is_never_used() {
+    as_ordinary(|lab| {
+        let honest = "manifest([file('a', 'honest')], pack='', Env=['A=honest'])";
+        for kind in ["layers", "config", "manifest"] {
+            let spoil = format!(
+                "it = {honest}; write(latest=it); path = lambda it: FOLDER / 'blobs' / it['digest'].replace(':', '/')
+parts = json.loads(path(it).read_text()); chosen = path({{'layers': parts['layers'][0], 'config': parts['config'], 'manifest': it}}['{kind}'])
+chosen.write_bytes(chosen.read_bytes().replace(b'honest', b'forged').replace(b': 2,', b': 3,'))"
+            );
+            layout(lab, "image", &spoil);
+            inside(lab, "", "true").refused_with("does not have that digest");
+            assert_eq!(count(lab, "layers") + count(lab, "images"), 0);
+        }
+        layout(
+            lab,
+            "image",
+            "image([file('a')], diff_ids=[digest(b'other')])",
+        );
+        inside(lab, "", "true").refused_with("which the configuration lists");
+        layout(
+            lab,
+            "image",
+            "it = manifest(); it['digest'] = 'sha256:../../../decoy'; write(latest=it)",
+        );
+        inside(lab, "", "true").refused_with("a digest is no");
+        layout(lab, "image", &format!("write(latest={honest})"));
+        lab.host("fumehood image pull ./image").ok();
+    });
+}
+
+#[test]
+fn an_image_past_a_limit_is_refused() {
+    as_ordinary(|lab| {
+        for (statements, limit) in [
+            ("image([file('a', size=65 << 30)])", "a layer has at most"),
+            ("image(*[[]] * 251)", "at most 250 layers"),
+            ("image([], Env=['a' * (5 << 20)])", "passes 4 MiB"),
+            ("image([file('a/' * 3000)])", "name is too long"),
+            (
+                "it = manifest()\nfor _ in range(9): it = index(it)\nwrite(latest=it)",
+                "nest more than",
+            ),
+            ("image([file('a', size=4096)])", "the layer sha256:"),
+        ] {
+            layout(lab, "image", statements);
+            inside(lab, "", "true").refused_with(limit);
+        }
+        assert_eq!(count(lab, "images") + count(lab, "partial"), 0);
+    });
+}

@@ -1,0 +1,80 @@
+//! The process that unpacks one layer.
+
+mod entries;
+mod walls;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
+
+use fumehood_sys::channel::Fd;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::{Digest, Hashed};
+
+pub const MAX_LAYER_BYTES: u64 = 64 << 30;
+pub const MAX_LAYER_FILES: u64 = 2_000_000;
+const BUFFER_BYTES: usize = 128 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub(crate) folder: PathBuf,
+    /// A tar archive, compressed or not.
+    pub(crate) input: Fd,
+    /// What the configuration says of it, which chooses the algorithm.
+    pub(crate) diff_id: Option<Digest>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Contents {
+    pub diff_id: Digest,
+    pub bytes: u64,
+    pub files: u64,
+    /// It hides every layer beneath, which overlayfs cannot be told by a mark.
+    pub is_opaque: bool,
+}
+
+/// The process must have one thread. It answers on standard output, and must then exit.
+pub fn obey(order: Order) -> io::Result<()> {
+    let answer =
+        walls::enter(&order.folder).and_then(|()| unpack(order.input.0.into(), order.diff_id));
+    let mut output = io::stdout();
+    serde_json::to_writer(&mut output, &answer.map_err(|error| error.to_string()))?;
+    output.flush()
+}
+
+/// By its first bytes, since media types are often wrong.
+pub(crate) fn decompressed<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let mut start = Vec::new();
+    input.by_ref().take(4).read_to_end(&mut start)?;
+    let input = BufReader::with_capacity(BUFFER_BYTES, io::Cursor::new(start.clone()).chain(input));
+    Ok(match start[..] {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
+        // The second is a frame to be skipped.
+        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+            Box::new(zstd::Decoder::with_buffer(input)?)
+        }
+        [0xfd, b'7', b'z', b'X'] | [b'B', b'Z', b'h', b'1'..=b'9'] => {
+            return Err(io::Error::other(
+                "it is compressed with xz or bzip2, and only gzip and zstd are read",
+            ));
+        }
+        _ => Box::new(input),
+    })
+}
+
+fn unpack(input: File, diff_id: Option<Digest>) -> io::Result<Contents> {
+    let plain = Hashed::new(decompressed(input)?.take(MAX_LAYER_BYTES), diff_id.as_ref());
+    let mut plain = BufReader::with_capacity(BUFFER_BYTES, plain);
+    let tally = entries::unpack(&mut plain)?;
+    // What follows the last entry counts for the digest.
+    while let length @ 1.. = plain.fill_buf()?.len() {
+        plain.consume(length);
+    }
+    Ok(Contents {
+        diff_id: plain.get_ref().digest(),
+        bytes: tally.bytes,
+        files: tally.files,
+        is_opaque: tally.is_opaque,
+    })
+}

@@ -1,0 +1,56 @@
+//! Mounts by descriptor, so that no path is resolved twice.
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use fumehood_sys::files;
+use rustix::fs::{CWD, OFlags};
+use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
+
+/// Each must be in a mount that is attached.
+pub struct Layers {
+    /// The top one first.
+    pub lower: Vec<OwnedFd>,
+    pub upper: OwnedFd,
+    pub work: OwnedFd,
+    /// Otherwise its end waits until the whole disk is in step.
+    pub is_volatile: bool,
+}
+
+pub fn attach(tree: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(rustix::mount::move_mount(tree, "", target, "", flags)?)
+}
+
+/// Returns the new mount, which has none of those beneath the folder.
+pub fn bind(folder: &OwnedFd, target: &OwnedFd) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    let mount = rustix::mount::open_tree(folder, "", flags)?;
+    attach(&mount, target).map(|()| mount)
+}
+
+/// The host's /proc must still be in reach.
+pub fn mount(layers: &Layers, target: &OwnedFd) -> io::Result<()> {
+    // Numbers alone, so that hundreds fit in the one page that options have.
+    let name = |folder: &OwnedFd| folder.as_raw_fd().to_string();
+    let lower = Vec::from_iter(layers.lower.iter().map(name)).join(":");
+    let (upper, work) = (name(&layers.upper), name(&layers.work));
+    let volatile = if layers.is_volatile { ",volatile" } else { "" };
+    let options = CString::new(format!(
+        "userxattr,index=off,lowerdir={lower},upperdir={upper},workdir={work}{volatile}"
+    ))?;
+    let here = files::open(CWD, ".", OFlags::PATH)?;
+    rustix::process::chdir("/proc/self/fd")?;
+    let flags = MountFlags::NOSUID | MountFlags::NODEV;
+    let mounted = rustix::mount::mount(
+        "overlay",
+        name(target),
+        "overlay",
+        flags,
+        options.as_c_str(),
+    );
+    Ok(rustix::process::fchdir(here).and(mounted)?)
+}
