@@ -201,10 +201,19 @@ impl Judge {
         }
     }
 
+    /// Whether the command chooses what is there, while the host may have something else at that path.
+    pub fn is_private(&self, real: &Path) -> bool {
+        let is_own = self.view.has_an_image()
+            || ["/tmp", "/dev"].iter().any(|it| real.starts_with(it))
+            || is_within(real, &self.view.scratch);
+        self.reach.is_none() && is_own && !self.view.shows(real)
+    }
+
     /// The scratch's own name for a path in it. Any other name could be a host's folder too.
     pub fn in_scratch(&self, real: &Path) -> Option<PathBuf> {
         let scratch = &self.view.scratch;
-        let is_alias = self.reach.is_none() && real.starts_with("/tmp") && !self.view.shows(real);
+        let is_alias =
+            real.starts_with("/tmp") && self.is_private(real) && !self.view.has_an_image();
         match real.strip_prefix("/") {
             Ok(rest) if is_alias => Some(scratch.join(rest)),
             _ => is_within(real, scratch).then(|| real.into()),

@@ -52,6 +52,7 @@ pub(crate) struct Image {
     /// The top one first.
     pub layers: Vec<Digest>,
     pub startup: Startup,
+    pub closed: Vec<PathBuf>,
     pub bytes: u64,
 }
 
@@ -120,6 +121,7 @@ impl Cache {
             folder: self.folder("layers"),
             layers: layers.collect(),
             startup: image.startup,
+            closed: image.closed,
         };
         Ok(Some(Held { image, _lock: lock }))
     }

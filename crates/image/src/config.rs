@@ -14,7 +14,8 @@ pub struct Config {
     os: Option<String>,
     architecture: Option<String>,
     config: Option<Process>,
-    rootfs: Option<Layers>,
+    /// Required, so that no other document passes for a configuration and takes its digest.
+    rootfs: Layers,
 }
 
 #[derive(Default, Deserialize)]
@@ -27,7 +28,7 @@ struct Process {
     working_dir: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Layers {
     diff_ids: Option<Vec<Digest>>,
 }
@@ -61,10 +62,7 @@ impl Config {
 
     /// The digests of its layers, uncompressed.
     pub fn diff_ids(&self) -> &[Digest] {
-        self.rootfs
-            .as_ref()
-            .and_then(|it| it.diff_ids.as_deref())
-            .unwrap_or_default()
+        self.rootfs.diff_ids.as_deref().unwrap_or_default()
     }
 
     /// `accounts` is its /etc/passwd.
@@ -121,10 +119,14 @@ mod tests {
     fn an_image_starts_as_under_docker() {
         let accounts = "root:x:0:0::/root:/bin/sh\nnode:x:1000:1000::/home/node:/bin/sh\n";
         let startup = |process: &str| {
-            Config::parse(format!(r#"{{"config": {process}}}"#).as_bytes(), 0)
-                .unwrap()
-                .startup(accounts)
+            Config::parse(
+                format!(r#"{{"config": {process}, "rootfs": {{}}}}"#).as_bytes(),
+                0,
+            )
+            .unwrap()
+            .startup(accounts)
         };
+        assert!(Config::parse(br#"{"manifests": []}"#, 0).is_err());
         let plain = startup(r#"{"Env": null, "Cmd": null, "User": "", "WorkingDir": ""}"#);
         assert_eq!(
             (plain.home.unwrap(), plain.directory),

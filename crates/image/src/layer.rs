@@ -20,7 +20,7 @@ pub type Unpacker = fn(Order) -> io::Result<Command>;
 pub type Feed<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
 const PIPE_BYTES: usize = 1 << 20;
-const MAX_ANSWER_BYTES: u64 = 4096;
+const MAX_ANSWER_BYTES: u64 = 256 << 10;
 
 #[derive(Clone)]
 pub struct Layer {
@@ -60,7 +60,7 @@ impl Cache {
             digest: None,
             size: None,
         };
-        self.in_a_draft(|draft| unpack(unpacker, draft, &nothing, None, &|_| Ok(())).map(drop))
+        self.in_a_draft(|draft| unpack(unpacker, draft, &nothing, &|_| Ok(())).map(drop))
     }
 
     fn in_a_draft<T>(&self, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
@@ -92,7 +92,7 @@ impl Cache {
             .map(Ok)
             .unwrap_or_else(|| {
                 self.in_a_draft(|draft| {
-                    let layer = unpack(unpacker, draft, blob, diff_id, feed)?;
+                    let layer = unpack(unpacker, draft, blob, feed)?;
                     self.install(draft, &layer).map(|()| layer)
                 })
             })?;
@@ -118,19 +118,12 @@ impl Cache {
     }
 }
 
-fn unpack(
-    unpacker: Unpacker,
-    draft: &Path,
-    blob: &Blob,
-    diff_id: Option<&Digest>,
-    feed: Feed<'_>,
-) -> io::Result<Layer> {
+fn unpack(unpacker: Unpacker, draft: &Path, blob: &Blob, feed: Feed<'_>) -> io::Result<Layer> {
     let (input, pipe) = io::pipe()?;
     let _ = rustix::pipe::fcntl_setpipe_size(&pipe, PIPE_BYTES);
     let order = Order {
         folder: draft.join("tree"),
         input: Fd(input.into()),
-        diff_id: diff_id.cloned(),
     };
     let child = unpacker(order)?
         .stdout(Stdio::piped())

@@ -20,7 +20,7 @@ use crate::layer::{Layer, Unpacker};
 use crate::local::Local;
 use crate::registry::{self, Registry};
 use crate::source::{Blob, Source, fault};
-use crate::unpack::MAX_LAYER_BYTES;
+use crate::unpack::{MAX_CLOSED, MAX_LAYER_BYTES};
 
 /// With a sandbox's own layers, all must fit in one overlay.
 const MAX_LAYERS: usize = 250;
@@ -163,7 +163,13 @@ fn unpack_all(
     let digest = described
         .digest
         .or(layers.first().map(|it| it.digest.clone()));
+    let closed = BTreeSet::from_iter(layers.iter().flat_map(|it| &it.contents.closed));
     let image = Image {
+        closed: closed
+            .iter()
+            .take(MAX_CLOSED)
+            .map(|(_, path)| path.into())
+            .collect(),
         startup: config.startup(&accounts.unwrap_or_default()),
         bytes: layers
             .iter()

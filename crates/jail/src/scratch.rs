@@ -32,7 +32,10 @@ pub fn furnish(plan: &Plan) -> Result<(), Refusal> {
     let (scratch, is_used) = (&plan.view.scratch, plan.storage.is_some());
     for folder in ["home", "work", "tmp", "shm"].map(|name| scratch.join(name)) {
         if is_used {
-            stored::clear_the_way(scratch, &folder, true);
+            stored::clear_the_way(scratch, &folder, true).step(
+                Control::Filesystem,
+                format_args!("make way for {}", folder.display()),
+            )?;
         }
         match rustix::fs::mkdir(&folder, PRIVATE) {
             Err(rustix::io::Errno::EXIST) if is_used => {}

@@ -78,3 +78,9 @@ pub fn variables<'a>(
     }
     variables
 }
+
+/// Of a root whose own layer is in memory.
+pub fn limitation() -> Option<String> {
+    let warning = "before Linux 6.6, a folder of the image cannot be replaced or moved here, though it can in `run` and in a stored sandbox";
+    (!fumehood_sys::mount::tmpfs_has_user_attributes()).then(|| warning.into())
+}

@@ -323,6 +323,11 @@ impl Plan {
             found.warnings,
             std::mem::take(&mut rules.warnings),
             Vec::from_iter(of_copy),
+            Vec::from_iter(
+                image
+                    .filter(|_| storage.is_none())
+                    .and_then(|_| image::limitation()),
+            ),
         ]
         .concat();
         if let Some(Program::Script(script)) = program {

@@ -20,6 +20,8 @@ pub struct Unpacked {
     /// The top one first.
     pub layers: Vec<PathBuf>,
     pub startup: Startup,
+    /// Folders that their owner cannot change, and files that it cannot read. The highest come first.
+    pub closed: Vec<PathBuf>,
 }
 
 /// What an image says about its commands. Paths are absolute, and have no dots.

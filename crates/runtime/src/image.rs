@@ -8,9 +8,10 @@ use std::process::Stdio;
 
 use fumehood_image::Request;
 pub use fumehood_image::{Cache, Held, Listed};
+use fumehood_plan::planted::Projects;
 use fumehood_plan::refusal::Refusal;
-use fumehood_policy::{Backend, Policy};
-use fumehood_store::{Doing, Error, Result};
+use fumehood_policy::{Backend, Policy, Rootfs};
+use fumehood_store::{Doing, Error, Result, Store};
 use fumehood_sys::channel::{self, End};
 use fumehood_sys::seccomp::{self, Probe};
 use rustix::process::{Resource, Rlimit, Signal};
@@ -30,6 +31,16 @@ pub fn provide(
     on_pull: OnPull<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<Option<Held>> {
+    let path = policy
+        .rootfs
+        .as_ref()
+        .filter(|it| it.image.is_none() && pinned.is_none() && Rootfs::is_path(&it.reference));
+    if let Some((path, _)) = path.map(|it| Rootfs::split_path(&it.reference)) {
+        let resolved = Projects::of(policy)
+            .resolve(path.as_ref())
+            .doing(format_args!("reach {path}"))?;
+        resolved.map_err(|planted| planted.refusal(format_args!("read the image {path}")))?;
+    }
     let has_container = policy.image.is_some() || policy.runtime.is_some();
     let Some(rootfs) = policy.rootfs.as_mut().filter(|it| it.image.is_none()) else {
         return Ok(None);
@@ -63,6 +74,17 @@ pub fn provide(
     Ok(Some(held))
 }
 
+/// From now on, no image that a sandbox of `store` has is removed. Call it while `policy`'s is held.
+pub(crate) fn keep_for(store: &Store, policy: &Policy) -> Result<()> {
+    let cache = policy
+        .rootfs
+        .as_ref()
+        .map(|_| Cache::open())
+        .transpose()?
+        .flatten();
+    cache.map_or(Ok(()), |cache| cache.serve_store(store.root()))
+}
+
 /// Asks its source even if the cache has it. Returns its digest.
 pub fn refresh(reference: &str, on_pull: OnPull<'_>, warnings: &mut Vec<String>) -> Result<String> {
     pull(
@@ -84,7 +106,16 @@ fn pull(request: Request, on_pull: OnPull<'_>, warnings: &mut Vec<String>) -> Re
     let ask = || {
         let (answers, answer) = channel::pair()?;
         let screen = on_pull.map_or(Stdio::null(), |_| Stdio::inherit());
-        let mut puller = order::spawn(Order::Pull { request, answer }, Stdio::null(), screen)?;
+        // As in Docker, loopback is never reached through a proxy.
+        let direct = ["NO_PROXY", "no_proxy"]
+            .into_iter()
+            .filter_map(|it| std::env::var(it).ok());
+        let direct = Vec::from_iter(direct.chain(["localhost,127.0.0.0/8,::1".into()])).join(",");
+        let mut puller = (order::command(Order::Pull { request, answer })?)
+            .env("NO_PROXY", direct)
+            .stdout(Stdio::null())
+            .stderr(screen)
+            .spawn()?;
         let answered = answers.receive();
         puller.wait().and(answered)
     };

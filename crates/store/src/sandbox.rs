@@ -25,10 +25,12 @@ use crate::record::Record;
 use crate::store::{RECORD, Store};
 
 pub const SECCOMP: &str = "seccomp.json";
+/// In `work`, it says that this is whole, and that no run has used it.
+const CLEAN: &str = "clean";
 
 #[derive(Debug, Clone)]
 pub struct Stored {
-    pub(crate) store: Store,
+    pub store: Store,
     pub name: String,
     pub folder: PathBuf,
     pub record: Record,
@@ -172,9 +174,14 @@ impl Busy {
             }
             if record.layers.is_some() {
                 // A volatile mount leaves a mark there, which would refuse the next.
-                work.exists().then(|| folders::remove(&work)).transpose()?;
-                self.stored
-                    .make_parts(&work, Permissions::from_mode(0o700))?;
+                if work.exists() && !work.join(CLEAN).exists() {
+                    folders::remove(&work)?;
+                }
+                if !work.exists() {
+                    self.stored
+                        .make_parts(&work, Permissions::from_mode(0o700))?;
+                    File::create(work.join(CLEAN))?;
+                }
             }
             io::Result::Ok(())
         };
@@ -192,6 +199,18 @@ impl Busy {
             is_under_review: record.copied.is_some(),
             allowance: record.allowance,
         })
+    }
+
+    /// The same, for one run.
+    pub fn storage_for_a_run(&self) -> Result<Storage> {
+        let storage = self.storage()?;
+        let mark = storage
+            .overlays
+            .as_ref()
+            .map(|it| fs::remove_file(it.work.join(CLEAN)));
+        mark.transpose()
+            .doing("prepare the sandbox's files")
+            .map(|_| storage)
     }
 
     /// With `is_durable`, it outlasts a loss of power.

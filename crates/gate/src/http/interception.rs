@@ -24,7 +24,7 @@ use super::scrub::Needles;
 
 /// Each has buffers, which no limit of the sandbox counts.
 const MAX_AT_ONCE: usize = 512;
-const READ_BYTES: usize = 128 << 10;
+const BUFFER_BYTES: usize = 128 << 10;
 
 pub struct Interception {
     /// The sandbox's own authority, as DER.
@@ -143,7 +143,7 @@ impl Interception {
             .collect();
         let name = ServerName::try_from(host.to_string()).map_err(|_| None)?;
         let outer = TlsConnector::from(Arc::new(config))
-            .connect(name, BufReader::with_capacity(READ_BYTES, outer))
+            .connect(name, BufReader::with_capacity(BUFFER_BYTES, outer))
             .await?;
 
         let certificate = SingleCertAndKey::from(self.certificates.get(host).ok_or(None)?.clone());
@@ -156,7 +156,12 @@ impl Interception {
         config.alpn_protocols = Vec::from_iter(outer.get_ref().1.alpn_protocol().map(Vec::from));
         config.send_tls13_tickets = 0;
         Ok((
-            started.into_stream(config.into()).await.map_err(|_| None)?,
+            started
+                .into_stream_with(config.into(), |it| {
+                    it.set_buffer_limit(Some(2 * BUFFER_BYTES))
+                })
+                .await
+                .map_err(|_| None)?,
             outer,
         ))
     }

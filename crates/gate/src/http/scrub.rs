@@ -2,7 +2,7 @@
 //!
 //! What replaces one has its length, so a `Content-Length` stays true.
 
-use aho_corasick::{AhoCorasick, BuildError, MatchKind, packed};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError, MatchKind, packed};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use hyper::body::Bytes;
@@ -70,6 +70,7 @@ impl Needles {
         Ok(Self {
             searcher: AhoCorasick::builder()
                 .match_kind(MatchKind::LeftmostLongest)
+                .kind(Some(AhoCorasickKind::ContiguousNFA))
                 .build(needles())?,
             sieves: forms
                 .chunks(64)

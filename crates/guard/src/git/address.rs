@@ -85,7 +85,10 @@ fn judge_path(judge: &Judge, base: &Path, written: &str) -> Judged {
 fn through_fixed_links(judge: &Judge, path: &Path) -> Option<std::path::PathBuf> {
     let (real, links) = fumehood_plan::paths::trace(path).ok()?;
     let is_fixed = |link: &Path| {
-        !judge.may_change(link) && !link.starts_with("/proc") && !link.starts_with("/dev")
+        !judge.may_change(link)
+            && !judge.is_private(link)
+            && !link.starts_with("/proc")
+            && !link.starts_with("/dev")
     };
     // `git clone ../a` stores the current folder, with those words after it.
     let is_replaceable = |folder: &Path| {

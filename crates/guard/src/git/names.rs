@@ -172,7 +172,7 @@ pub fn allow_removal(judge: &Judge, verdict: &Verdict, place: &Place) -> Result<
         Slot::Mark if !verdict.path.is_dir() => {
             match pointer::keeps(judge, &verdict.path, is_new) {
                 Some(why) => why,
-                None => return pointer::untie(&verdict.path),
+                None => return pointer::untie(judge, &verdict.path),
             }
         }
         Slot::Head if !place.folder.ends_with(".git") && holds_git_folders(place) => {
@@ -180,8 +180,11 @@ pub fn allow_removal(judge: &Judge, verdict: &Verdict, place: &Place) -> Result<
         }
         Slot::Judged(Format::Config) if !config::may_go(place, &verdict.path) => config::KEEPS_HASH,
         _ if is_new || is_lock => return Ok(()),
-        _ if place.kind == Kind::Worktree => match pointer::tree_named_in(&place.folder) {
-            Some(tree) if !judge.is_in_write_grant(&tree) && judge.in_scratch(&tree).is_none() => {
+        _ if place.kind == Kind::Worktree => match pointer::tree_named_in(judge, &place.folder) {
+            Some(tree)
+                if !judge.is_in_write_grant(&tree)
+                    && judge.in_scratch(&tree).as_ref() != Some(&tree) =>
+            {
                 "its working tree is outside the sandbox, so git takes it for gone, and would delete its HEAD and index"
             }
             Some(tree) if is_needed && Repository::of_tree(&tree).is_some() => {

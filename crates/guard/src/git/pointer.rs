@@ -136,19 +136,26 @@ pub fn tie(judge: &Judge, place: &Place, new: &[u8]) -> Result<Vec<u8>, String> 
 }
 
 /// Call it before a working tree loses its `.git`, so that no `gitdir` is left to lead there.
-pub fn untie(mark: &Path) -> rustix::io::Result<()> {
+pub fn untie(judge: &Judge, mark: &Path) -> rustix::io::Result<()> {
     let tree = mark.parent();
     match tree.and_then(Repository::of_tree) {
-        Some(it) if tree_named_in(&it.folder).as_deref() == tree => {
+        Some(it) if tree_named_in(judge, &it.folder).as_deref() == tree => {
             rustix::fs::unlink(it.folder.join("gitdir"))
         }
         _ => Ok(()),
     }
 }
 
-pub fn tree_named_in(worktree: &Path) -> Option<PathBuf> {
+/// As it is written, if a link on the way is one that the host does not have.
+pub fn tree_named_in(judge: &Judge, worktree: &Path) -> Option<PathBuf> {
     let mark = pointer_in(&worktree.join("gitdir"), b"")?;
-    Some(trace(mark.parent()?).ok()?.0)
+    let (written, is_private) = (mark.parent()?, |(link, _): &(PathBuf, _)| {
+        judge.is_private(link)
+    });
+    let traced = trace(written)
+        .ok()
+        .filter(|(_, links)| !links.iter().any(is_private));
+    Some(traced.map_or(written.into(), |(real, _)| real))
 }
 
 /// Why a `.git` file must stay, if it must. While it does, its folder cannot be moved or replaced.

@@ -3,6 +3,7 @@
 //! The layer's folder is this process's root, so no path or link leads out of it. No owner, device,
 //! set-id bit or attribute is taken from the archive.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -13,7 +14,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags};
 use tar::{Archive, Entry, EntryType};
 
-use super::{MAX_LAYER_BYTES, MAX_LAYER_FILES};
+use super::{MAX_CLOSED, MAX_LAYER_BYTES, MAX_LAYER_FILES};
 use crate::source::fault;
 
 const WHITEOUT: &[u8] = b".wh.";
@@ -26,6 +27,7 @@ pub struct Tally {
     pub bytes: u64,
     pub files: u64,
     pub is_opaque: bool,
+    pub closed: BTreeSet<(usize, String)>,
 }
 
 struct Unpacker {
@@ -169,6 +171,19 @@ impl Unpacker {
             last_modification: time,
         };
         let target = entry.link_name_bytes().unwrap_or_default().into_owned();
+        let needed = if header.entry_type().is_dir() {
+            Mode::RWXU
+        } else {
+            Mode::RUSR
+        };
+        if let Some(text) = path
+            .to_str()
+            .filter(|it| !mode.contains(needed) && it.len() <= MAX_SHOWN)
+        {
+            let closed = &mut self.tally.closed;
+            closed.insert((path.iter().count(), text.into()));
+            (closed.len() > MAX_CLOSED).then(|| closed.pop_last());
+        }
         match header.entry_type() {
             EntryType::Directory => {
                 self.folders.push((path.into(), times));

@@ -3,6 +3,7 @@
 mod entries;
 mod walls;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use crate::digest::{Digest, Hashed};
 
 pub const MAX_LAYER_BYTES: u64 = 64 << 30;
 pub const MAX_LAYER_FILES: u64 = 2_000_000;
+pub(crate) const MAX_CLOSED: usize = 100;
 const BUFFER_BYTES: usize = 128 << 10;
 
 #[derive(Serialize, Deserialize)]
@@ -21,8 +23,6 @@ pub struct Order {
     pub(crate) folder: PathBuf,
     /// A tar archive, compressed or not.
     pub(crate) input: Fd,
-    /// What the configuration says of it, which chooses the algorithm.
-    pub(crate) diff_id: Option<Digest>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -32,12 +32,13 @@ pub(crate) struct Contents {
     pub files: u64,
     /// It hides every layer beneath, which overlayfs cannot be told by a mark.
     pub is_opaque: bool,
+    /// Some of what is closed to its owner, each after its depth.
+    pub closed: BTreeSet<(usize, String)>,
 }
 
 /// The process must have one thread. It answers on standard output, and must then exit.
 pub fn obey(order: Order) -> io::Result<()> {
-    let answer =
-        walls::enter(&order.folder).and_then(|()| unpack(order.input.0.into(), order.diff_id));
+    let answer = walls::enter(&order.folder).and_then(|()| unpack(order.input.0.into()));
     let mut output = io::stdout();
     serde_json::to_writer(&mut output, &answer.map_err(|error| error.to_string()))?;
     output.flush()
@@ -63,8 +64,8 @@ pub(crate) fn decompressed<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn 
     })
 }
 
-fn unpack(input: File, diff_id: Option<Digest>) -> io::Result<Contents> {
-    let plain = Hashed::new(decompressed(input)?.take(MAX_LAYER_BYTES), diff_id.as_ref());
+fn unpack(input: File) -> io::Result<Contents> {
+    let plain = Hashed::new(decompressed(input)?.take(MAX_LAYER_BYTES), None);
     let mut plain = BufReader::with_capacity(BUFFER_BYTES, plain);
     let tally = entries::unpack(&mut plain)?;
     // What follows the last entry counts for the digest.
@@ -76,5 +77,6 @@ fn unpack(input: File, diff_id: Option<Digest>) -> io::Result<Contents> {
         bytes: tally.bytes,
         files: tally.files,
         is_opaque: tally.is_opaque,
+        closed: tally.closed,
     })
 }

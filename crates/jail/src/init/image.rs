@@ -4,8 +4,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use fumehood_plan::Plan;
@@ -59,7 +59,35 @@ pub fn enter(
     overlay::mount(&layers, &make(ROOT)?)?;
     let root = open_without_links(CWD, ROOT)?;
     rustix::process::fchdir(&root)?;
+    // Root would not be bound by these modes, and has no capability here.
+    let closed = image
+        .closed
+        .iter()
+        .filter(|_| plan.policy.process.is_root());
+    for path in closed.chain(&plan.view.image_home) {
+        let _ = open_to_its_owner(path.strip_prefix("/").unwrap_or(path));
+    }
     Ok((root, scratch))
+}
+
+fn open_to_its_owner(place: &Path) -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::openat2(
+        CWD,
+        place,
+        flags,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH,
+    )?);
+    let found = file.metadata()?;
+    let mode = found.mode() & 0o1777 | if found.is_dir() { 0o700 } else { 0o600 };
+    if mode != found.mode() & 0o1777 {
+        fs::set_permissions(
+            format!("/proc/self/fd/{}", file.as_raw_fd()),
+            fs::Permissions::from_mode(mode),
+        )?;
+    }
+    Ok(())
 }
 
 /// Adds the line, unless one has its id. It is only a convenience, so whatever is in the way stays.

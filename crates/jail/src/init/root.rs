@@ -99,7 +99,10 @@ pub fn build(
     let mut sealed = Vec::new();
     for (number, mount) in mounts.iter().enumerate() {
         let place = inside(&mount.target);
-        if make_way(plan, mount) {
+        if make_way(plan, mount).step(
+            FILES,
+            format_args!("make way for {}", mount.target.display()),
+        )? {
             create_target(mount, number)?;
         }
         let bind = |folder| {
@@ -208,27 +211,27 @@ fn enter_image(
 }
 
 /// Undoes what an image or a stored scratch has in the way of a target. Returns whether to create that.
-fn make_way(plan: &Plan, mount: &Mount<'_>) -> bool {
+fn make_way(plan: &Plan, mount: &Mount<'_>) -> io::Result<bool> {
     let place = inside(&mount.target);
     let Some(part) = stored::part_holding(plan, place) else {
-        return true;
+        return Ok(true);
     };
     let is_in_image = part.as_os_str().is_empty();
     match mount.source {
         // These describe this start.
         Source::File(_) if is_in_image && place.starts_with("etc") => {
-            stored::clear_the_way(part, place, false);
+            stored::clear_the_way(part, place, false)?;
             let _ = fs::remove_file(place);
         }
         Source::Folder { .. } if is_in_image => {
-            return place != part && stored::has_a_plain_way(part, place);
+            return Ok(place != part && stored::has_a_plain_way(part, place));
         }
-        Source::File(_) | Source::Link(_) => return stored::has_a_plain_way(part, place),
+        Source::File(_) | Source::Link(_) => return Ok(stored::has_a_plain_way(part, place)),
         Source::Mask(_) | Source::OpenMask(_) | Source::Blank | Source::Account(_) => {}
-        Source::Host(bind) => stored::clear_the_way(part, place, bind.is_dir()),
-        _ => stored::clear_the_way(part, place, true),
+        Source::Host(bind) => stored::clear_the_way(part, place, bind.is_dir())?,
+        _ => stored::clear_the_way(part, place, true)?,
     }
-    true
+    Ok(true)
 }
 
 fn create_target(mount: &Mount<'_>, number: usize) -> Result<(), Refusal> {

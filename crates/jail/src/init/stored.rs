@@ -44,18 +44,20 @@ fn steps<'a>(top: &'a Path, place: &'a Path) -> Vec<&'a Path> {
 }
 
 /// Removes whatever is no folder on the way to `place`. A link there would lead to the host's files.
-pub fn clear_the_way(top: &Path, place: &Path, is_folder: bool) {
+pub fn clear_the_way(top: &Path, place: &Path, is_folder: bool) -> io::Result<()> {
     for step in steps(top, place) {
-        let Ok(found) = step.symlink_metadata() else {
-            return;
+        let found = match step.symlink_metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            found => found?,
         };
         let mode = found.permissions().mode();
         if found.is_dir() && mode & 0o700 != 0o700 {
-            let _ = fs::set_permissions(step, fs::Permissions::from_mode(mode & 0o1777 | 0o700));
+            fs::set_permissions(step, fs::Permissions::from_mode(mode & 0o1777 | 0o700))?;
         } else if found.is_symlink() || (!found.is_dir() && (is_folder || step != place)) {
-            let _ = fs::remove_file(step);
+            fs::remove_file(step)?;
         }
     }
+    Ok(())
 }
 
 /// Whether a file can be made at `place` without following a link. If not, the command's own choice stays.
@@ -63,9 +65,10 @@ pub fn has_a_plain_way(top: &Path, place: &Path) -> bool {
     let is_open =
         |found: fs::Metadata| found.is_dir() && found.permissions().mode() & 0o300 == 0o300;
     let folders = steps(top, place.parent().unwrap_or(top));
-    folders
-        .iter()
-        .all(|step| step.symlink_metadata().map_or(true, is_open))
+    folders.iter().all(|step| {
+        step.symlink_metadata()
+            .map_or_else(|error| error.kind() == io::ErrorKind::NotFound, is_open)
+    })
 }
 
 /// `store` is a detached mount of the whole store. Call it in the empty root.

@@ -37,13 +37,7 @@ fn first_that_starts<T>(
     }
     let (store, mut policy) = (Store::open_or_make()?, policy.clone());
     let _held = image::provide(&mut policy, None, None, &mut Vec::new())?;
-    let cache = policy
-        .rootfs
-        .as_ref()
-        .map(|_| image::Cache::open())
-        .transpose()?
-        .flatten();
-    cache.map_or(Ok(()), |cache| cache.serve_store(store.root()))?;
+    image::keep_for(&store, &policy)?;
     let mut busy = store.begin(name, &policy, is_under_review)?;
     busy.stored.record.agent = agent;
     let is_filtered =
@@ -185,7 +179,7 @@ fn unnamed(
     let create = |busy: &Busy| {
         let lock = Fd(claim(busy)?.into());
         let mut setup = Setup {
-            stored: Some((busy.storage()?, lock)),
+            stored: Some((busy.storage_for_a_run()?, lock)),
             ..fumehood_jail::setup_for(job)
         };
         setup.policy.backend = busy.stored.record.backend;

@@ -67,8 +67,9 @@ pub(super) fn start(
         busy.storage()?,
         stored.folder.join(NOTICE),
     );
-    // From here on its record keeps the image.
-    image::provide(&mut policy, stored.record.image.as_deref(), None, warnings)?;
+    let _held = image::provide(&mut policy, stored.record.image.as_deref(), None, warnings)?;
+    // The cache may be a new one.
+    image::keep_for(&stored.store, &policy)?;
     if need == Need::Packing {
         policy.network.close();
     }

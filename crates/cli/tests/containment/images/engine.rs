@@ -100,7 +100,10 @@ fn native_only_the_tree_equals_dockers_export_from_a_registry_or_an_archive() {
             );
             assert_eq!(lab.run(&format!("--rootfs {source}")).ok(), "b c /usr/lib");
         }
-        lab.host(&format!("fumehood image pull {name}")).ok();
+        lab.host(&format!(
+            "http_proxy=http://127.0.0.1:1 fumehood image pull {name}"
+        ))
+        .ok();
         lab.run(&format!("--rootfs {name}:absent -- true"))
             .refused_with("ManifestUnknown");
         drop((open, closed));

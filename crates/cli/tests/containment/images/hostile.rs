@@ -161,3 +161,35 @@ fn an_image_past_a_limit_is_refused() {
         assert_eq!(count(lab, "images") + count(lab, "partial"), 0);
     });
 }
+
+#[test]
+fn a_link_that_cannot_be_removed_stops_the_run() {
+    in_each_lab(|lab| {
+        let (decoy, is_untouched) = decoys(lab);
+        // These folders use up the files that a small scratch may have.
+        let refused = (2030..2048).filter(|depth| {
+            let deep = format!("WorkingDir='/a' * {depth}, Env=['HOME=' + '/b' * 2040]");
+            with_layers(lab, &format!("[link('etc', '{decoy}')], {deep}"));
+            inside(lab, "--disk 4m", "true")
+                .stderr
+                .contains("make way for /etc/hosts")
+        });
+        assert!(refused.take(1).count() > 0);
+        is_untouched();
+    });
+}
+
+#[test]
+fn a_link_that_a_command_left_in_an_images_place_is_not_followed() {
+    in_each_lab(|lab| {
+        let (decoy, _) = decoys(lab);
+        lab.host("mkdir -p data/root; cp /bin/busybox data").ok();
+        let run = |line: &str| {
+            lab.run(&format!(
+                "--write data --rootfs data/root/ --cwd data -- ./busybox sh -c '{line}'"
+            ))
+        };
+        run(&format!("rmdir root; ln -s {decoy} root")).ok();
+        run("cat /secret").refused_with("data/root");
+    });
+}

@@ -39,6 +39,8 @@ fn a_sandbox_keeps_its_image_whatever_becomes_of_the_name_or_the_cache() {
             .refused_with("is now another");
         with_layers(lab, "[file('a', 'first')]");
         assert_eq!(lab.host(show).ok(), "first");
+        lab.host("fumehood image prune").ok();
+        assert_eq!(super::count(lab, "layers"), 2);
     });
 }
 

@@ -132,3 +132,47 @@ fn limits_hold_in_an_image_and_no_grant_shows_the_cache() {
             .refused_with("image cache");
     });
 }
+
+#[test]
+fn a_link_that_only_the_sandbox_has_misleads_no_rule_about_git() {
+    in_each_lab(|lab| {
+        with_layers(lab, "[]");
+        let commit = "git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m a";
+        lab.host(&format!(
+            "git init -q project; cd project; {commit}; git worktree add -q ../tree"
+        ))
+        .ok();
+        let home = lab.home.display();
+        let remove = format!("ln -s /sandbox/x {home}/tree; rm -r .git/worktrees/tree");
+        inside(lab, "--workspace project", &remove).failed_with("working tree is outside");
+        for (root, top) in [("--rootfs ./image", "/opt"), ("", "/tmp")] {
+            let add = |address: &str| {
+                let setting = format!(
+                    r#"printf '[remote "a"]\nurl = {address}\n' | cat .git/config - >.git/config.lock; mv .git/config.lock .git/config"#
+                );
+                let line = format!(
+                    "mkdir -p /tmp/x/y/z {top}/d; ln -s /tmp/x/y/z {top}/d/l; chmod 555 {top}/d; {setting}"
+                );
+                lab.inside(&format!("--workspace project {root}"), &line)
+            };
+            add(&format!("{top}/d/l/../../..{home}/project/evil")).failed_with("could run hooks");
+            add("/srv/elsewhere").ok();
+            lab.host("git -C project remote remove a").ok();
+        }
+    });
+}
+
+#[test]
+fn root_is_not_kept_out_of_what_an_image_has_closed_to_its_owner() {
+    in_each_lab(|lab| {
+        with_layers(
+            lab,
+            "[folder('usr/bin', 0o555), file('etc/shadow', 'a', 0), folder('root', 0o550)], Env=['HOME=/root']",
+        );
+        for line in ["touch /usr/bin/new", "cat /etc/shadow"] {
+            inside(lab, "--user root", line).ok();
+            inside(lab, "", line).failed_with("Permission denied");
+        }
+        inside(lab, "", "touch ~/new").ok();
+    });
+}
