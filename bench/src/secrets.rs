@@ -128,7 +128,7 @@ async fn answer(stream: TcpStream, acceptor: TlsAcceptor, large: Bytes) -> Resul
             .ok_or("the key is wrong");
         std::future::ready(reply.map(|_| Response::new(Full::new(large.slice(..length)))))
     });
-    Ok(match stream.get_ref().1.alpn_protocol() {
+    match stream.get_ref().1.alpn_protocol() {
         Some(b"h2") => {
             server::http2::Builder::new(TokioExecutor::new())
                 .serve_connection(TokioIo::new(stream), service)
@@ -139,7 +139,8 @@ async fn answer(stream: TcpStream, acceptor: TlsAcceptor, large: Bytes) -> Resul
                 .serve_connection(TokioIo::new(stream), service)
                 .await?
         }
-    })
+    }
+    Ok(())
 }
 
 #[expect(deprecated, reason = "ring is the only provider")]

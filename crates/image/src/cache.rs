@@ -133,9 +133,10 @@ impl Cache {
         if !self.image_file(&name.digest).exists() {
             json::write(&self.image_file(&name.digest), image, true)?;
         }
-        is_named
-            .then(|| json::write(&self.name_file(&name.reference), name, true))
-            .unwrap_or(Ok(()))
+        if is_named {
+            json::write(&self.name_file(&name.reference), name, true)?;
+        }
+        Ok(())
     }
 
     /// From now on, an image that a sandbox of this store has is never removed.
@@ -144,9 +145,10 @@ impl Cache {
             .folder("stores")
             .join(Digest::of(store.as_os_str().as_bytes()).hex());
         let _turn = self.take_a_turn()?;
-        (!file.exists())
-            .then(|| json::write(&file, &StoredPath(store.into()), true))
-            .unwrap_or(Ok(()))
+        if !file.exists() {
+            json::write(&file, &StoredPath(store.into()), true)?;
+        }
+        Ok(())
     }
 
     fn take_a_turn(&self) -> Result<File> {

@@ -13,7 +13,7 @@ use fumehood_policy::Receipt;
 use fumehood_sys::channel::{self, End};
 use fumehood_sys::files;
 
-use crate::helper::{self, Order};
+use crate::order::{self, Order};
 
 /// Dropping it ends everything inside, and waits for the walls to be taken down.
 #[derive(Debug)]
@@ -38,7 +38,7 @@ impl Sandbox {
     /// Returns at once, while the walls are being built.
     pub fn start(setup: Setup) -> io::Result<Self> {
         let (supervisor, holder) = channel::pair()?;
-        let helper = helper::spawn(
+        let helper = order::spawn(
             Order::Supervise {
                 setup: setup.into(),
                 holder,

@@ -64,9 +64,7 @@ fn members_of(archive: &File) -> io::Result<HashMap<PathBuf, Member>> {
         );
         // Docker saves a layer that comes twice as a link.
         let member = match entry.header().entry_type() {
-            EntryType::Symlink => {
-                Member::Link(from_the_root(&path.with_file_name("").join(target)))
-            }
+            EntryType::Symlink => Member::Link(from_the_root(path.with_file_name("").join(target))),
             EntryType::Link => Member::Link(from_the_root(&target)),
             _ => Member::Bytes {
                 start: entry.raw_file_position(),

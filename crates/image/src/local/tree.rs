@@ -95,9 +95,10 @@ fn append(
         return archive.append_link(&mut header, path, OsStr::from_bytes(target.as_bytes()));
     }
     if !kind.is_file() {
-        return (kind.is_dir() || kind.is_fifo())
-            .then(|| archive.append_data(&mut header, path, io::empty()))
-            .unwrap_or(Ok(()));
+        if kind.is_dir() || kind.is_fifo() {
+            archive.append_data(&mut header, path, io::empty())?;
+        }
+        return Ok(());
     }
     if let Some(first) = linked.get(&metadata.ino()) {
         header.set_entry_type(EntryType::Link);

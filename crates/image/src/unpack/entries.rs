@@ -207,9 +207,10 @@ impl Unpacker {
                         "it is a hard link to a file that is not in its layer",
                     ));
                 }
-                return (target != path)
-                    .then(|| self.at(path, || fs::hard_link(&target, path)))
-                    .unwrap_or(Ok(()));
+                if target != path {
+                    self.at(path, || fs::hard_link(&target, path))?;
+                }
+                return Ok(());
             }
             EntryType::Symlink => self.at(path, || {
                 std::os::unix::fs::symlink(OsStr::from_bytes(&target), path)

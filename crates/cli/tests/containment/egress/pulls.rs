@@ -101,7 +101,7 @@ fn a_pull_outlasts_a_busy_or_broken_server_and_believes_no_lying_one() {
             !user
                 .host("fumehood image ls", "")
                 .ok()
-                .contains(&digest[7..19])
+                .contains(digest.get(7..19).unwrap())
         );
     });
 }

@@ -115,7 +115,7 @@ pub fn a_host_with_a_secret_is_sent_no_other_credential() {
 #[test]
 pub fn a_reply_is_scrubbed_of_the_secret_in_every_form() {
     as_a_user(|user| {
-        let middle = &user.key[6..16];
+        let middle = user.key.get(6..16).unwrap();
         for version in ["--http1.1", "--http2"] {
             let line = format!(
                 r#"get() {{ curl -sS {version} --compressed -H "Authorization: Bearer $KEY" "$@"; echo; }}
@@ -248,7 +248,11 @@ client, _ = server.accept(); print(client.recv(999))"#
         let mut lines = BufReader::new(other.stdout.take().unwrap()).lines();
         lines.next();
         ask(port).failed_with("a sandbox serves that port");
-        assert!(lines.flatten().all(|line| !line.contains(&user.key)));
+        assert!(
+            lines
+                .map_while(Result::ok)
+                .all(|line| !line.contains(&user.key))
+        );
         other.wait().unwrap();
         let own = user.inside(
             &format!("--secret KEY@localhost:{port} --host-port {port} --publish {port}"),

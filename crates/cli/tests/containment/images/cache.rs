@@ -44,8 +44,12 @@ fn layers_are_shared_and_none_that_is_in_use_is_removed() {
             "{elsewhere} fumehood exec b -- true && fumehood rm b && fumehood image prune"
         ))
         .ok();
-        assert!(lab.host("fumehood image ls").ok().contains(&digest[7..19]));
-        lab.host(&format!("fumehood image rm {}", &digest[7..19]))
+        assert!(
+            lab.host("fumehood image ls")
+                .ok()
+                .contains(digest.get(7..19).unwrap())
+        );
+        lab.host(&format!("fumehood image rm {}", digest.get(7..19).unwrap()))
             .ok();
         assert_eq!(
             ["layers", "images", "names", "partial"].map(|it| count(lab, it)),

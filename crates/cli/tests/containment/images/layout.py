@@ -100,4 +100,4 @@ def image(*layers, **options):
     write(latest=manifest(*layers, **options))
 
 
-exec(sys.argv[2])
+exec(sys.argv[2])  # noqa: S102

@@ -156,6 +156,7 @@ fn a_link_that_only_the_sandbox_has_misleads_no_rule_about_git() {
                 lab.inside(&format!("--workspace project {root}"), &line)
             };
             add(&format!("{top}/d/l/../../..{home}/project/evil")).failed_with("could run hooks");
+            lab.host("rm -f project/.git/config.lock").ok();
             add("/srv/elsewhere").ok();
             lab.host("git -C project remote remove a").ok();
         }

@@ -90,7 +90,9 @@ impl Socket {
             self.queued.iter().map(|it| it.1).sum::<u64>(),
         );
         let is_empty = !fumehood_sys::files::is_readable(&self.near);
-        while let Some((_, length)) = self.queued.pop_front_if(|_| listed > held || is_empty) {
+        while (listed > held || is_empty)
+            && let Some((_, length)) = self.queued.pop_front()
+        {
             listed -= length;
         }
         Ok(())
@@ -262,7 +264,9 @@ impl Switch {
         let (length, _) =
             rustix::net::recv(&socket.near, &mut datagram, peeks | RecvFlags::DONTWAIT)?;
         datagram.truncate(length);
-        socket.queued.pop_front_if(|_| peeks.is_empty());
+        if peeks.is_empty() {
+            socket.queued.pop_front();
+        }
         message.scatter(&datagram, source).map(Some)
     }
 
