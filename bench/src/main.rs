@@ -6,6 +6,7 @@
 mod audit;
 mod clean_room;
 mod container;
+mod grading;
 mod heat;
 mod image;
 mod lasting;
@@ -41,6 +42,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("review-large", stored::review_at_ten_times),
     ("latency", service::latency),
     ("service", service::jobs),
+    ("grading", grading::cases_and_output),
     ("audit", audit::typical_project),
 ];
 

@@ -61,9 +61,22 @@ pub fn race_after(
             times.extend((round > 0).then(|| started.elapsed()));
         }
     }
+    report(
+        title,
+        rounds,
+        lanes.into_iter().map(|(name, _, times)| (name, times)),
+    );
+    Ok(())
+}
+
+pub fn report<'a>(
+    title: &str,
+    rounds: usize,
+    lanes: impl Iterator<Item = (&'a str, Vec<Duration>)>,
+) {
     println!("\n{title} ({rounds} rounds)");
     let mut peer = None;
-    for (name, _, mut times) in lanes {
+    for (name, mut times) in lanes {
         times.sort();
         let millis = |percent: usize| {
             times
@@ -77,5 +90,4 @@ pub fn race_after(
             millis(90)
         );
     }
-    Ok(())
 }

@@ -15,21 +15,21 @@ use crate::heat::{Entrant, Heat};
 use crate::processes::{descendants, mebibytes_of};
 use crate::race::{command, succeed};
 
-const SYSTEM_PATH: &str = "/usr/bin:/bin";
+pub const SYSTEM_PATH: &str = "/usr/bin:/bin";
 const LIST_TASKS: &str = r#"import json, human_eval.data as data
 print(json.dumps([f"{it['prompt']}{it['canonical_solution']}\n{it['test']}\ncheck({it['entry_point']})" for it in data.read_problems().values()]))"#;
 const PANDAS: &str = "import pandas
 frame = pandas.DataFrame({'key': [n % 7 for n in range(1000)], 'value': range(1000)})
 print(frame.groupby('key').value.mean().to_string())";
 
-struct Server {
+pub struct Server {
     process: Child,
     url: String,
     http: ureq::Agent,
 }
 
 impl Server {
-    fn start(fumehood: &Path, search_path: &str, options: &[&str]) -> io::Result<Self> {
+    pub fn start(fumehood: &Path, search_path: &str, options: &[&str]) -> io::Result<Self> {
         let mut process = command(fumehood, &["serve", "--listen", "0"])
             .args(options)
             .env("PATH", search_path)
@@ -54,9 +54,15 @@ impl Server {
         })
     }
 
-    fn run(&self, request: &Value, is_warm: bool) -> io::Result<Value> {
+    pub fn run(&self, request: &Value, is_warm: bool) -> io::Result<Value> {
         let sent = self.http.post(&self.url).send(request.to_string());
-        let text = sent.and_then(|mut response| response.body_mut().read_to_string());
+        let text = sent.and_then(|mut response| {
+            response
+                .body_mut()
+                .with_config()
+                .limit(u64::MAX)
+                .read_to_string()
+        });
         let reply: Value = serde_json::from_str(&text.map_err(io::Error::other)?)?;
         let has_succeeded = reply.pointer("/receipt/outcome/code") == Some(&json!(0));
         if has_succeeded && reply.pointer("/receipt/warm").is_some() == is_warm {
