@@ -5,9 +5,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use fumehood_plan::planted::read_text;
-use fumehood_policy::Policy;
-use fumehood_service::{HttpSettings, Languages, QueueSettings, Settings, Work};
+use fumehood_policy::{LimitChanges, Policy, Time};
+use fumehood_service::{
+    Daemon, HttpSettings, Languages, QueueSettings, Settings, TokenSource, Work,
+};
 
 use crate::options::PolicyOptions;
 use crate::print;
@@ -26,8 +27,11 @@ pub struct ServeArgs {
     /// Require the bearer token in this file, in place of FUMEHOOD_TOKEN
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Several tokens, each with a ceiling and a share, from a TOML file that SIGHUP reloads
+    #[arg(long, value_name = "FILE", conflicts_with = "token_file")]
+    tokens: Option<PathBuf>,
     /// Let anyone who can reach the address run code
-    #[arg(long, conflicts_with = "token_file")]
+    #[arg(long, conflicts_with_all = ["token_file", "tokens"])]
     no_token: bool,
     /// A host name by which clients know this server
     #[arg(long, value_name = "NAME")]
@@ -38,6 +42,8 @@ pub struct ServeArgs {
     /// For the Python package, whose server must not outlive it
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
+    #[command(flatten)]
+    daemon: DaemonOptions,
     #[command(flatten)]
     queue: QueueOptions,
     #[command(flatten)]
@@ -50,6 +56,8 @@ pub struct ServeArgs {
 )]
 pub struct WorkerArgs {
     #[command(flatten)]
+    daemon: DaemonOptions,
+    #[command(flatten)]
     queue: QueueOptions,
     #[command(flatten)]
     engine: EngineOptions,
@@ -60,6 +68,13 @@ pub struct WorkerArgs {
 pub struct McpArgs {
     #[command(flatten)]
     engine: EngineOptions,
+}
+
+#[derive(clap::Args)]
+struct DaemonOptions {
+    /// How long accepted jobs have to finish after SIGTERM
+    #[arg(long, value_name = "DUR", default_value = "10m")]
+    drain_timeout: Time,
 }
 
 #[derive(clap::Args)]
@@ -96,6 +111,9 @@ struct EngineOptions {
     /// Add or replace languages, from a TOML file
     #[arg(long, value_name = "FILE")]
     languages: Option<PathBuf>,
+    /// Change the compilers' own ceiling, as in memory=2g
+    #[arg(long, value_name = "NAME=VALUE", value_delimiter = ',')]
+    compile_limit: Vec<String>,
     /// Python modules to import once, ahead of every job
     #[arg(long, value_name = "MODULE", value_delimiter = ',')]
     preload: Vec<String>,
@@ -140,6 +158,7 @@ impl EngineOptions {
         // For as long as this process lives.
         std::mem::forget(crate::image::provide(&mut policy).map_err(|error| error.to_string())?);
         Ok(Settings {
+            compile_limits: limit_changes(&self.compile_limit)?,
             policy,
             languages: Languages::load(self.languages.as_deref())?,
             jobs: self.jobs.unwrap_or_else(cores),
@@ -153,6 +172,7 @@ impl EngineOptions {
         let has_own = self.jobs.is_some()
             || self.languages.is_some()
             || !self.preload.is_empty()
+            || !self.compile_limit.is_empty()
             || self.cold;
         if has_own || self.policy.into_policy()? != Policy::clean() {
             return Err("with --queue no job runs here: give the policy and the options for jobs to each worker".into());
@@ -161,28 +181,42 @@ impl EngineOptions {
     }
 }
 
-fn token(file: Option<PathBuf>) -> Result<Option<String>, String> {
-    let text = match file {
-        Some(path) => {
-            read_text(&path, 4096).map_err(|error| format!("{}: {error}", path.display()))?
+impl DaemonOptions {
+    fn into_daemon(self) -> Daemon {
+        Daemon {
+            log,
+            record: |line| print::err(line),
+            drain_timeout: self.drain_timeout.0,
         }
-        None => match std::env::var_os("FUMEHOOD_TOKEN") {
-            Some(value) => value.to_string_lossy().into(),
-            None => return Ok(None),
-        },
-    };
-    let token = text.trim_start_matches('\u{feff}').trim();
-    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err("the token must be one word of ASCII".into());
     }
-    Ok(Some(token.into()))
+}
+
+fn limit_changes(assignments: &[String]) -> Result<LimitChanges, String> {
+    let pairs = assignments.iter().map(|text| {
+        let (name, value) = text.split_once('=').unwrap_or((text, ""));
+        (name.to_owned(), value.into())
+    });
+    let failed = |error: &dyn std::fmt::Display| format!("--compile-limit: {error}");
+    let changes: LimitChanges = serde_json::from_value(serde_json::Value::Object(pairs.collect()))
+        .map_err(|it| failed(&it))?;
+    let policy = Policy {
+        limits: changes.into(),
+        ..Policy::clean()
+    };
+    policy.check().map(|()| changes).map_err(|it| failed(&it))
 }
 
 pub fn serve(args: ServeArgs) -> ExitCode {
     status(|| {
         let settings = HttpSettings {
             address: args.listen,
-            token: token(args.token_file)?,
+            tokens: (args.tokens.map(TokenSource::Table))
+                .or(args.token_file.map(TokenSource::File))
+                .or_else(|| {
+                    std::env::var_os("FUMEHOOD_TOKEN")
+                        .map(|it| TokenSource::Given(it.to_string_lossy().into()))
+                })
+                .unwrap_or(TokenSource::None),
             is_open: args.no_token,
             names: args.server_name,
             backlog: args.backlog.get(),
@@ -192,7 +226,7 @@ pub fn serve(args: ServeArgs) -> ExitCode {
             Some(queue) => args.engine.refuse_any().map(|()| Work::Queued(queue))?,
             None => Work::Here(args.engine.into_settings()?.into()),
         };
-        fumehood_service::serve(settings, work, log)
+        fumehood_service::serve(settings, work, args.daemon.into_daemon())
     })
 }
 
@@ -202,7 +236,11 @@ pub fn work(args: WorkerArgs) -> ExitCode {
             .queue
             .into_settings()
             .ok_or("a worker needs --queue URL, or FUMEHOOD_QUEUE")?;
-        fumehood_service::work(args.engine.into_settings()?, &queue, log)
+        fumehood_service::work(
+            args.engine.into_settings()?,
+            &queue,
+            args.daemon.into_daemon(),
+        )
     })
 }
 

@@ -23,6 +23,10 @@ pub struct Exec {
     /// Changes to the sandbox's environment. `None` removes a variable.
     pub variables: Vec<(OsString, Option<OsString>)>,
     pub timeout: Option<Duration>,
+    /// For a sandbox's only command: how long it may go on while none of its threads wants a processor.
+    pub idle_timeout: Option<Duration>,
+    /// For the same: it is sent this at a time limit, a moment before the kill.
+    pub stop_signal: Option<i32>,
     /// In bytes, if the policy has none.
     pub output_limit: Option<u64>,
     /// In place of both. `u64::MAX` is none.

@@ -126,6 +126,8 @@ pub enum Exit {
     /// By init, at the supervisor's word or at the deadline.
     Killed,
     Refused(Refusal),
+    /// The template's fork ended before its job came.
+    Lost,
 }
 
 /// A file that the command asked to have back, or why it was skipped.

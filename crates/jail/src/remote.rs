@@ -32,6 +32,8 @@ pub struct Spawn {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Fetched(Fetched),
+    /// The sandbox failed beneath the command.
+    Lost,
     /// The last.
     Ended(Box<Receipt>),
 }
@@ -88,6 +90,8 @@ pub(crate) fn serve_from(
                     (commands.get(&id)).map(|(replies, _)| replies.send(&Reply::Fetched(fetched)));
             }
             Event::Ended(id, receipt) => {
+                let lost = commands.get(&id).filter(|_| sandbox.is_lost());
+                let _ = lost.map(|(replies, _)| replies.send(&Reply::Lost));
                 let _ =
                     (commands.remove(&id)).map(|(replies, _)| replies.send(&Reply::Ended(receipt)));
             }

@@ -263,6 +263,9 @@ pub struct Receipt {
     /// The version of this format.
     pub version: u32,
     pub backend: Backend,
+    /// Present in the service, whose log has the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
     /// Present under the Docker backend, and with a `rootfs`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
@@ -294,6 +297,7 @@ impl Receipt {
         Self {
             version: 1,
             backend,
+            request_id: None,
             image: None,
             warm: false,
             outcome,

@@ -28,6 +28,7 @@ pub struct Sandbox {
 pub struct Process {
     replies: End<(), Reply>,
     is_killed: AtomicBool,
+    is_lost: AtomicBool,
 }
 
 fn lost(what: &str) -> io::Error {
@@ -98,8 +99,13 @@ impl Drop for Sandbox {
 impl Process {
     /// Also returns the supervisor's end.
     pub fn expect() -> io::Result<(Self, End<Reply, ()>)> {
-        let ((replies, its), is_killed) = (channel::pair()?, false.into());
-        Ok((Self { replies, is_killed }, its))
+        let (replies, its) = channel::pair()?;
+        let process = Self {
+            replies,
+            is_killed: false.into(),
+            is_lost: false.into(),
+        };
+        Ok((process, its))
     }
 
     /// There is still a receipt to wait for.
@@ -114,11 +120,17 @@ impl Process {
         self.is_killed.load(Ordering::Relaxed)
     }
 
+    /// Whether the sandbox failed beneath it. That is known once the receipt has come.
+    pub fn is_lost(&self) -> bool {
+        self.is_lost.load(Ordering::Relaxed)
+    }
+
     /// Takes the next reply, and returns the receipt if that is what came.
     pub fn receive(&self, on_fetched: impl FnOnce(Fetched)) -> io::Result<Option<Receipt>> {
         match self.replies.receive()?.ok_or_else(|| lost("receipt"))? {
             Reply::Ended(receipt) => return Ok(Some(*receipt)),
             Reply::Fetched(fetched) => on_fetched(fetched),
+            Reply::Lost => self.is_lost.store(true, Ordering::Relaxed),
         }
         Ok(None)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, PipeWriter, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use fumehood_jail::Fetched;
@@ -19,6 +19,8 @@ const CHUNK_BYTES: usize = 64 << 10;
 
 pub struct Finished {
     pub receipt: Receipt,
+    /// The sandbox failed beneath the job.
+    pub is_lost: bool,
     pub files: BTreeMap<String, Vec<u8>>,
     /// What was asked for and found, but not brought back, with the reason.
     pub skipped: BTreeMap<String, String>,
@@ -28,34 +30,28 @@ pub struct Finished {
 pub fn run(
     sandbox: &Sandbox,
     exec: Exec,
-    mut input: &[u8],
+    input: &[u8],
     most_fetched_bytes: u64,
     cancel: BorrowedFd<'_>,
     mut on_output: impl FnMut(bool, &[u8]),
 ) -> io::Result<Finished> {
-    let [(its_input, stdin), (stdout, output), (stderr, error)] =
-        [io::pipe()?, io::pipe()?, io::pipe()?];
-    rustix::io::ioctl_fionbio(&stdin, true)?;
+    let [(stdout, output), (stderr, error)] = [io::pipe()?, io::pipe()?];
     let streams = Streams {
-        input: Source::Pipe(Fd(its_input.into())),
+        input: Source::holding(input)?,
         output: Fd(output.into()),
         error: Fd(error.into()),
         screen: None,
     };
     let process = sandbox.spawn(exec, streams)?;
-    let (mut stdin, mut cancel) = (Some(stdin), Some(cancel));
+    let mut cancel = Some(cancel);
     let mut pipes = [stdout, stderr].map(|pipe| Some(OwnedFd::from(pipe)));
     let (mut fetched, mut chunk) = (
         FetchedFiles::holding(most_fetched_bytes),
         Vec::with_capacity(CHUNK_BYTES),
     );
     loop {
-        stdin.take_if(|_| input.is_empty());
         let [stdout, stderr] = pipes.each_ref().map(|pipe| pipe.as_ref().map(AsFd::as_fd));
-        let [replied, out, err, cancelled] = wait(
-            [Some(process.as_fd()), stdout, stderr, cancel],
-            stdin.as_ref(),
-        )?;
+        let [replied, out, err, cancelled] = wait([Some(process.as_fd()), stdout, stderr, cancel])?;
         for ((slot, is_ready), is_error) in pipes.iter_mut().zip([out, err]).zip([false, true]) {
             if let Some(pipe) = slot.as_ref().filter(|_| is_ready) {
                 chunk.clear();
@@ -68,12 +64,6 @@ pub fn run(
         if cancel.take_if(|_| cancelled).is_some() {
             process.kill()?;
         }
-        match stdin.as_mut().map(|stdin| stdin.write(input)) {
-            Some(Ok(length)) => input = input.get(length..).unwrap_or_default(),
-            // A program need not read its input.
-            Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => input = &[],
-            _ => {}
-        }
         // All the output was written before the receipt, and is read first.
         if replied
             && !out
@@ -82,6 +72,7 @@ pub fn run(
         {
             return Ok(Finished {
                 receipt,
+                is_lost: process.is_lost(),
                 files: fetched.files,
                 skipped: fetched.skipped,
             });
@@ -89,17 +80,13 @@ pub fn run(
     }
 }
 
-/// Says which of `readable` are, once any is or `writable` has room.
-fn wait<const N: usize>(
-    readable: [Option<BorrowedFd<'_>>; N],
-    writable: Option<&PipeWriter>,
-) -> io::Result<[bool; N]> {
+/// Says which of `readable` are, once any is.
+fn wait<const N: usize>(readable: [Option<BorrowedFd<'_>>; N]) -> io::Result<[bool; N]> {
     let reading = readable
         .into_iter()
         .flatten()
         .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-    let mut polled =
-        Vec::from_iter(reading.chain(writable.map(|pipe| PollFd::new(pipe, PollFlags::OUT))));
+    let mut polled = Vec::from_iter(reading);
     rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None))?;
     let mut ready = polled.iter().map(|polled| !polled.revents().is_empty());
     Ok(readable.map(|fd| fd.is_some() && ready.next() == Some(true)))

@@ -3,18 +3,25 @@
 //! Each front end, `http` or `mcp`, turns a request into a `task`. The `engine` runs tasks in this
 //! process, and the `queue` hands them to workers, each of which has an engine.
 
+mod compare;
 mod engine;
 mod http;
+mod json;
+mod logging;
 mod mcp;
 mod queue;
 mod request;
+mod slots;
 mod stop;
 mod task;
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::SignalKind;
 
 pub use engine::{Languages, Settings};
-pub use http::{HttpSettings, Work};
+pub use http::{HttpSettings, TokenSource, Work};
 pub use queue::QueueSettings;
 
 use engine::Engine;
@@ -23,33 +30,54 @@ use stop::Stop;
 /// Told what an operator should know. The text is not yet safe for a terminal.
 pub type Log = fn(&str);
 
+/// What a server and a worker have in common.
+#[derive(Clone, Copy)]
+pub struct Daemon {
+    pub log: Log,
+    /// Told each line of JSON about a request.
+    pub record: fn(&str),
+    /// How long accepted jobs have to finish, once it is told to stop.
+    pub drain_timeout: Duration,
+}
+
 /// Serves HTTP until told to stop.
-pub fn serve(settings: HttpSettings, work: Work, log: Log) -> Result<(), String> {
-    let listener = settings.listen()?;
+pub fn serve(settings: HttpSettings, work: Work, daemon: Daemon) -> Result<(), String> {
+    let (listener, log) = (settings.listen()?, daemon.log);
+    let _logging = logging::start(daemon.record)?;
+    let has_shares = matches!(settings.tokens, TokenSource::Table(_));
+    let watch =
+        |settings: &HttpSettings| Stop::watch(settings.ends_with_stdin, daemon.drain_timeout);
     match work {
         Work::Here(engine) => with_engine(*engine, log, async |engine| {
-            let stop = Stop::watch(settings.ends_with_stdin)?;
+            let stop = watch(&settings)?;
             http::serve(listener, settings, http::Runner::Here(engine), stop, log).await
         }),
         Work::Queued(queue) => block_on(async {
-            let stop = Stop::watch(settings.ends_with_stdin)?;
-            let front = queue::Front::connect(&queue, log).await?;
-            http::serve(listener, settings, http::Runner::Queued(front), stop, log).await
+            let stop = watch(&settings)?;
+            let (front, upkeep) = queue::Front::start(queue, has_shares, log).await?;
+            tokio::select! {
+                served = http::serve(listener, settings, http::Runner::Queued(front), stop, log) => served,
+                error = upkeep => Err(error),
+            }
         }),
     }
 }
 
 /// Takes jobs from a queue until told to stop.
-pub fn work(settings: Settings, queue: &QueueSettings, log: Log) -> Result<(), String> {
-    with_engine(settings, log, async |engine| {
-        queue::work(engine, queue, Stop::watch(false)?, log).await
+pub fn work(settings: Settings, queue: &QueueSettings, daemon: Daemon) -> Result<(), String> {
+    let _logging = logging::start(daemon.record)?;
+    with_engine(settings, daemon.log, async |engine| {
+        // It has nothing to read again, but a reload that is meant for a server must not end it.
+        stop::take(SignalKind::hangup()).map(drop)?;
+        let stop = Stop::watch(false, daemon.drain_timeout)?;
+        queue::work(engine, queue, stop, daemon.log).await
     })
 }
 
 /// Speaks MCP on the standard streams until the client leaves.
 pub fn mcp(settings: Settings, log: Log) -> Result<(), String> {
     with_engine(settings, log, async |engine| {
-        mcp::serve(engine, Stop::watch(false)?).await
+        mcp::serve(engine, Stop::watch(false, Duration::ZERO)?).await
     })
 }
 

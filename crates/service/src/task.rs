@@ -2,12 +2,15 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
-use fumehood_policy::{LimitChanges, Receipt};
+use fumehood_policy::{LimitChanges, Limits, Outcome, Receipt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::compare::Comparison;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Source {
@@ -33,6 +36,18 @@ pub struct Task {
     pub is_lenient: bool,
     /// A range that the language's version must be in.
     pub version: Option<String>,
+    // A job that version 0.1.0 queued has none of these.
+    #[serde(default)]
+    pub request_id: String,
+    #[serde(default)]
+    pub client: Client,
+    #[serde(default)]
+    pub dialect: Dialect,
+    pub cwd: Option<String>,
+    pub grading: Option<Grading>,
+    /// For Python to run before the code.
+    #[serde(skip)]
+    pub prelude: Option<&'static str>,
     /// Lets the command be fumehood itself. Nothing that arrives from outside can set it.
     #[serde(skip)]
     pub shows_fumehood: bool,
@@ -50,9 +65,107 @@ impl Task {
             compile_limits: LimitChanges::default(),
             is_lenient: false,
             version: None,
+            request_id: String::new(),
+            client: Client::default(),
+            dialect: Dialect::Native,
+            cwd: None,
+            grading: None,
+            prelude: None,
             shows_fumehood: false,
         }
     }
+}
+
+/// The holder of a token. The name is empty where there is just one.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Client {
+    pub name: String,
+    pub share: u32,
+    /// Its own ceilings, which can only lower the server's.
+    pub limits: LimitChanges,
+    pub compile_limits: LimitChanges,
+}
+
+impl Client {
+    pub fn has_ceilings(&self) -> bool {
+        [self.limits, self.compile_limits].map(Limits::from) != [Limits::default(); 2]
+    }
+}
+
+/// Whose names for files and languages, and whose compiler options, a task expects.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Dialect {
+    #[default]
+    Native,
+    Graded,
+    Piston,
+    Fusion,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Grading {
+    pub cases: Vec<Case>,
+    pub compare: Comparison,
+    pub tolerance: f64,
+    pub checker: Option<Checker>,
+    pub stop_at_first_failure: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Case {
+    pub stdin: Data,
+    /// Without it or a checker, any output is accepted.
+    pub expected: Option<Data>,
+    /// In place of the request's.
+    #[schemars(skip_serializing_if = "always")]
+    pub limits: LimitChanges,
+}
+
+/// Keeps a default of eight nulls out of the schema.
+fn always<T>(_: &T) -> bool {
+    true
+}
+
+/// It is given the paths of the input and of the expected answer, and the program's output as its
+/// standard input. It exits with 42 to accept, or 43 to reject.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Checker {
+    pub language: String,
+    pub code: String,
+    #[serde(default)]
+    pub files: BTreeMap<String, Data>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Accepted,
+    WrongAnswer,
+    TimeLimit,
+    MemoryLimit,
+    OutputLimit,
+    RuntimeError,
+    #[default]
+    Skipped,
+}
+
+impl std::fmt::Display for Verdict {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+/// How one case went.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Graded {
+    pub verdict: Verdict,
+    /// `None` if it was skipped.
+    pub stage: Option<Stage>,
+    pub is_truncated: bool,
+    /// What the checker said.
+    pub feedback: Option<String>,
 }
 
 /// A piece of what a program printed.
@@ -63,7 +176,7 @@ pub struct Chunk {
 }
 
 /// One sandbox's part in a task.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stage {
     /// In the order in which it was read.
     pub output: Vec<Chunk>,
@@ -77,6 +190,20 @@ impl Stage {
 
     pub fn stderr(&self) -> String {
         self.text(|chunk| chunk.is_error)
+    }
+
+    /// Keeps the first `most` bytes of each stream. Returns whether there were more.
+    pub fn truncate(&mut self, most: usize) -> bool {
+        let (mut stdout, mut stderr) = (self.stdout(), self.stderr());
+        let is_longer = stdout.len().max(stderr.len()) > most;
+        for text in [&mut stdout, &mut stderr] {
+            text.truncate(text.floor_char_boundary(most));
+            text.shrink_to_fit();
+        }
+        self.output = [(false, stdout), (true, stderr)]
+            .map(|(is_error, text)| Chunk { is_error, text })
+            .into();
+        is_longer
     }
 
     pub fn text(&self, is_wanted: impl Fn(&Chunk) -> bool) -> String {
@@ -101,9 +228,54 @@ pub struct Done {
     pub skipped: BTreeMap<String, String>,
     /// Present if the task named a version.
     pub runtime: Option<Runtime>,
+    /// If there are any, `stages` has the first that failed, or else the last.
+    #[serde(default)]
+    pub cases: Vec<Graded>,
+    /// From when it got its slot.
+    pub took: Option<Duration>,
 }
 
 impl Done {
+    pub fn new(stages: Stages) -> Self {
+        Self {
+            stages,
+            files: BTreeMap::new(),
+            skipped: BTreeMap::new(),
+            runtime: None,
+            cases: Vec::new(),
+            took: None,
+        }
+    }
+
+    pub fn mark_receipts(&mut self, request_id: &str) {
+        let (compile, last) = match &mut self.stages {
+            Stages::Ran { compile, run } => (compile.as_deref_mut(), run),
+            Stages::NotCompiled(stage) => (None, stage),
+        };
+        let cases = self.cases.iter_mut().flat_map(|case| &mut case.stage);
+        for stage in cases.chain(compile).chain([last]) {
+            stage.receipt.request_id = Some(request_id.into());
+        }
+    }
+
+    /// The first verdict that is not `accepted`, if there is one.
+    pub fn verdict(&self) -> Option<Verdict> {
+        let verdicts = || self.cases.iter().map(|case| case.verdict);
+        verdicts()
+            .find(|it| *it != Verdict::Accepted)
+            .or(verdicts().next())
+    }
+
+    /// How it ended, in a word for a metric or a log.
+    pub fn outcome(&self) -> String {
+        match &self.last().receipt.outcome {
+            Outcome::Exited { code: 0 } => "success".into(),
+            Outcome::Limit { limit } => format!("{limit}_limit"),
+            Outcome::Refused { .. } => "refused".into(),
+            _ => "failure".into(),
+        }
+    }
+
     pub fn compile(&self) -> Option<&Stage> {
         match &self.stages {
             Stages::Ran { compile, .. } => compile.as_deref(),

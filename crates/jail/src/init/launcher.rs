@@ -65,6 +65,8 @@ impl Launcher<'_> {
         let moved = exec
             .directory
             .map(|_| ("PWD".into(), Some(directory.clone().into())));
+        // A fork has its environment already, and is sent the changes before an empty word.
+        let for_fork = changed(&[], exec.variables.iter().cloned())?;
         let environment = changed(&plan.environment, moved.into_iter().chain(exec.variables))?;
         let program = exec.words.into_iter().next().unwrap_or_default();
         let terminal = spawn.terminal.as_ref().map(AsFd::as_fd).or(self.terminal);
@@ -79,10 +81,9 @@ impl Launcher<'_> {
             });
         let mut path = None;
         let pid = if let Some(fork) = spawn.fork {
-            let words = arguments
-                .iter()
-                .skip(1)
-                .flat_map(|word| word.as_bytes_with_nul());
+            let words = (for_fork.iter().map(CString::as_c_str).chain([c""]))
+                .chain(arguments.iter().skip(1).map(CString::as_c_str))
+                .flat_map(|word| word.to_bytes_with_nul());
             let sent = channel::send_bytes(&fork.socket, &Vec::from_iter(words.copied()), &streams);
             (sent.ok().and(Pid::from_raw(fork.pid)))
                 .ok_or(Failure::Execution(rustix::io::Errno::PIPE))
@@ -172,6 +173,10 @@ impl Launched {
                 return Exit::Refused(
                     Refusal::request(problem).fix("name a folder that the sandbox has"),
                 );
+            }
+            // Only a fork is not looked for.
+            Failure::Execution(rustix::io::Errno::PIPE) if self.found.is_none() => {
+                return Exit::Lost;
             }
             Failure::Execution(errno) => io::Error::from(errno),
         };

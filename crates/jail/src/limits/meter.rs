@@ -9,6 +9,7 @@ use fumehood_policy::Control;
 use fumehood_sys::files::Ready;
 use fumehood_sys::process::Used;
 
+use super::idle::{self, IdleClock};
 use super::sampler::{self, Sampler};
 use super::stored::StoredFiles;
 use crate::cgroup::Cgroups;
@@ -31,6 +32,7 @@ pub struct Meter {
     /// When the last check was, and how long after it the next is due.
     schedule: Option<(Instant, Duration)>,
     shortage: Option<Instant>,
+    idle: Option<IdleClock>,
     stored: Option<StoredFiles>,
     peak_memory: u64,
     /// What the cgroup and its sockets held together, if that ended the sandbox.
@@ -52,6 +54,7 @@ impl Meter {
             has_filled_the_scratch: false,
             schedule: None,
             shortage: None,
+            idle: None,
             peak_memory: 0,
             excess: None,
             cpu: Duration::ZERO,
@@ -60,10 +63,11 @@ impl Meter {
     }
 
     /// Call it just before each command starts.
-    pub fn start(&mut self) {
+    pub fn start(&mut self, idle_timeout: Option<Duration>) {
         if self.schedule.is_some() {
             return;
         }
+        self.idle = idle_timeout.map(IdleClock::new);
         if self.supervised_memory().is_some() {
             self.sampler.note_hosts_shared_memory();
         }
@@ -152,7 +156,11 @@ impl Meter {
         let of_cpu = (limits.cpu_time)
             .map(|most| (most.saturating_sub(self.cpu) / 64).max(Duration::from_millis(2)));
         let of_sockets = limits.memory.map(|_| sampler::INTERVAL);
-        of_cpu.into_iter().chain(of_sockets).min()
+        let of_idleness = self.idle.as_ref().map(|_| idle::INTERVAL);
+        [of_cpu, of_sockets, of_idleness]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Returns the limit that has been passed, if any.
@@ -185,6 +193,9 @@ impl Meter {
             && self.sampler.sample()?.tasks > most + self.plan.own_tasks
         {
             return Ok(Some(Control::Tasks));
+        }
+        if (self.idle.as_mut()).is_some_and(|it| it.has_run_out(&self.sampler, self.is_paused)) {
+            return Ok(Some(Control::Time));
         }
         let limits = self.plan.ceilings;
         if limits.cpu_time.is_none() && !self.reads_the_tree() {

@@ -23,6 +23,10 @@ use crate::protocol::{Id, Spawn};
 use crate::streams::{DRAIN_GRACE, Input, Output, Screen, Streams, Terminal, Transcript};
 use crate::{findings, limits};
 
+/// How long a command has to act on its stop signal.
+const STOP_PATIENCE: Duration = Duration::from_millis(500);
+const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
+
 /// Who else hears of a command as it runs.
 #[derive(Clone, Default)]
 pub struct Observers {
@@ -49,6 +53,9 @@ pub struct Command {
     /// The later deadline, if there is a grace and it has not begun.
     end_of_grace: Option<OwnedFd>,
     is_in_grace: bool,
+    stop_signal: Option<i32>,
+    /// The limit for which it has been sent that.
+    stopped_for: Option<Control>,
     pub controls: BTreeMap<Control, ControlReport>,
     pub input: Input,
     pub output: Output,
@@ -124,7 +131,11 @@ impl Command {
             )?;
             controls.insert(Control::Time, report);
         }
-        let grace = exec.timeout.zip(plan.policy.process.grace());
+        let stop_signal = (exec.stop_signal).filter(|_| plan.policy.process.grace().is_none());
+        let grace = match stop_signal {
+            Some(_) => Some((exec.timeout.unwrap_or(FOR_EVER), STOP_PATIENCE)),
+            None => exec.timeout.zip(plan.policy.process.grace()),
+        };
         let end_of_grace = grace.map(|(timeout, grace)| {
             let timer = limits::new_timer()?;
             limits::arm(&timer, timeout.saturating_add(grace)).map(|_| timer)
@@ -168,6 +179,8 @@ impl Command {
             deadline,
             end_of_grace,
             is_in_grace: false,
+            stop_signal,
+            stopped_for: None,
         };
         let deadline = (command.end_of_grace.as_ref().or(command.deadline.as_ref()))
             .map(Fd::copy_of)
@@ -197,6 +210,18 @@ impl Command {
         };
         (self.deadline, self.is_in_grace) = (Some(later), true);
         true
+    }
+
+    /// Call it at a time limit. Returns the signal to send, if the kill is to wait for that.
+    pub fn begin_stop(&mut self, limit: Control) -> Option<i32> {
+        let signal = self.stop_signal.take()?;
+        limits::arm(self.end_of_grace.as_ref()?, STOP_PATIENCE).ok()?;
+        (self.deadline, self.stopped_for) = (self.end_of_grace.take(), Some(limit));
+        Some(signal)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopped_for.is_some()
     }
 
     /// Each is readable once its limit is passed.
@@ -301,6 +326,9 @@ impl Command {
     }
 
     fn outcome(&self, walls: &Walls, end: End, cpu: Duration) -> Outcome {
+        if let Some(limit) = self.stopped_for {
+            return Outcome::Limit { limit };
+        }
         let limits = walls.plan.ceilings;
         let is_late = || self.deadline.as_ref().is_some_and(files::is_readable);
         let signaled = |signal: Option<i32>| Outcome::Signaled {

@@ -39,6 +39,7 @@ pub struct Sandbox {
     /// Why init is gone, once it is.
     end: Option<End>,
     is_frozen: bool,
+    has_lost_fork: bool,
     walls: Walls,
 }
 
@@ -77,6 +78,7 @@ impl Sandbox {
             events: VecDeque::new(),
             end: None,
             is_frozen: false,
+            has_lost_fork: false,
         }
     }
 
@@ -91,6 +93,11 @@ impl Sandbox {
             Some(End::Limit(limit)) => Some(limit),
             _ => None,
         }
+    }
+
+    /// Whether init or the template's fork ended unasked, which says nothing about a command.
+    pub fn is_lost(&self) -> bool {
+        self.has_lost_fork || matches!(self.end, Some(End::InitDied(_)))
     }
 
     /// Returns the master side, for a [`Screen`](crate::streams::Screen).
@@ -204,7 +211,7 @@ impl Sandbox {
         if self.is_lasting() {
             self.lookout.check(&self.walls.plan)?;
         }
-        self.walls.meter.start();
+        self.walls.meter.start(exec.idle_timeout);
         let (mut command, spawn) = Command::prepare(&mut self.walls, id, exec, streams, observers)?;
         self.tell(&ToInit::Spawn(spawn.into()));
         let is_relayed = command.input.start().is_ok();
@@ -325,6 +332,7 @@ impl Sandbox {
             self.receive();
         }
         match of_sandbox {
+            Ok(Some(limit @ (Control::Time | Control::Cpu))) if self.stop_gently(limit) => {}
             Ok(Some(limit)) => self.end_all(End::Limit(limit)),
             Err(_) => self.end_all(End::Killed),
             Ok(None) if self.is_frozen || was_paused == self.walls.meter.is_paused => {}
@@ -340,7 +348,11 @@ impl Sandbox {
             let Some(command) = command.filter(|_| !(has_message && limit == Control::Time)) else {
                 continue;
             };
-            if limit == Control::Time && command.begin_grace() {
+            if limit == Control::Time
+                && let Some(signal) = command.begin_stop(limit)
+            {
+                self.signal(id, signal);
+            } else if limit == Control::Time && command.begin_grace() {
                 self.tell(&ToInit::Terminate(id));
             } else {
                 self.cut_short(id, End::Limit(limit));
@@ -352,6 +364,16 @@ impl Sandbox {
         }
         self.events.extend(readable.map(Event::Readable));
         Ok(())
+    }
+
+    /// Returns whether a command has been sent its stop signal, now or earlier.
+    fn stop_gently(&mut self, limit: Control) -> bool {
+        let Some((&id, command)) = self.commands.iter_mut().find(|(_, it)| it.is_running()) else {
+            return false;
+        };
+        let (signal, is_stopping) = (command.begin_stop(limit), command.is_stopping());
+        signal.inspect(|signal| self.signal(id, *signal));
+        is_stopping
     }
 
     fn receive(&mut self) {
@@ -393,7 +415,11 @@ impl Sandbox {
         let Some(command) = self.commands.get(&id) else {
             return;
         };
+        self.has_lost_fork = matches!(exit, Exit::Lost);
         let end = match exit {
+            Exit::Lost => End::Own(Outcome::Refused {
+                reason: "the template's fork ended before its job came".into(),
+            }),
             Exit::Code(code) => End::Own(Outcome::Exited { code }),
             Exit::Signal(signal) => End::Own(Outcome::Signaled { signal }),
             Exit::Refused(refusal) => End::Own(Outcome::Refused {

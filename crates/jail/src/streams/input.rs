@@ -26,6 +26,16 @@ pub enum Source {
     /// Made for this command alone, which can therefore have it.
     Pipe(Fd),
     Shared(Fd),
+    /// A memory file that nobody can change.
+    Sealed(Fd),
+}
+
+impl Source {
+    /// The command can seek in it, and map it.
+    pub fn holding(bytes: &[u8]) -> io::Result<Self> {
+        let file = sealed(|file| file.write_all(bytes).and_then(|()| file.rewind()))?;
+        Ok(Self::Sealed(Fd(file.into())))
+    }
 }
 
 pub enum Input {
@@ -55,6 +65,7 @@ impl Input {
                 return give_pipe(&pipe, command)
                     .map(|()| (Self::Nothing, Stream::Descriptor(pipe)));
             }
+            Source::Sealed(file) => return Ok((Self::Nothing, Stream::Descriptor(file))),
             Source::Shared(source) => File::from(source.0),
         };
         if has_terminal && source.is_terminal() {
@@ -119,15 +130,21 @@ impl Input {
 
 /// What lies before the caller's position was not offered, and is a hole in the copy.
 fn sealed_copy(mut original: &File) -> io::Result<File> {
+    let start = SeekFrom::Start(original.stream_position()?);
+    sealed(|copy| {
+        copy.seek(start)?;
+        io::copy(&mut original, copy)?;
+        copy.seek(start)?;
+        original.seek(start).map(drop)
+    })
+}
+
+fn sealed(fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<File> {
     let mut copy = File::from(rustix::fs::memfd_create(
         "stdin",
         MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
     )?);
-    let start = SeekFrom::Start(original.stream_position()?);
-    copy.seek(start)?;
-    io::copy(&mut original, &mut copy)?;
-    copy.seek(start)?;
-    original.seek(start)?;
+    fill(&mut copy)?;
     rustix::fs::fcntl_add_seals(
         &copy,
         SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL,

@@ -17,4 +17,5 @@ mod quarters;
 mod template;
 
 pub use keeper::{Started, Unusable, keep_template};
+pub use python::JOB_START;
 pub use template::Template;

@@ -13,6 +13,8 @@ use fumehood_plan::view::NewFile;
 use fumehood_plan::{Plan, environment};
 use fumehood_policy::Backend;
 
+/// What each job's Python runs first. A cold one imports it as `sitecustomize`.
+pub const JOB_START: &str = include_str!("job_start.py");
 /// Asks for a fork in the pid namespace that comes after its socket.
 pub const ENTER: &[u8] = b"e";
 /// Asks for a fork whose parent makes a list of calls before it, and one after.
@@ -77,8 +79,9 @@ fn folder(plan: &Plan) -> PathBuf {
     plan.view.scratch.join("template")
 }
 
-pub fn files(plan: &Plan, preload: &[String]) -> [NewFile; 2] {
+pub fn files(plan: &Plan, preload: &[String]) -> [NewFile; 3] {
     [
+        NewFile::new(folder(plan).join("job_start.py"), JOB_START),
         NewFile::new(
             folder(plan).join("sitecustomize.py"),
             include_str!("template.py"),

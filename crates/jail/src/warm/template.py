@@ -24,6 +24,8 @@ import sys
 from importlib.util import find_spec
 from types import FrameType, ModuleType
 
+from job_start import start_job, step_aside
+
 SOCKET = 3
 PID_NAMESPACE = 4
 PARENTS_SOCKET = 5
@@ -50,24 +52,15 @@ mentions: list[tuple[int, str]] = []
 moving_variables: list[str] = []
 
 
-def step_aside(folder: str) -> None:
-    """Undoes how this file came to be imported, and imports any that it stood in front of."""
-    sys.path.remove(folder)
-    sys.path_importer_cache.pop(folder, None)
-    _, _, rest = os.environ.pop("PYTHONPATH").partition(":")
-    if rest:
-        os.environ["PYTHONPATH"] = rest
-    keep_for_ever(sys.modules.pop(__name__))
-    with contextlib.suppress(ImportError):
-        __import__(__name__)
-
-
 def prepare(frames: list[FrameType]) -> dict[str, object]:
     """Returns what to tell the keeper."""
     folder = os.path.dirname(__file__)
     with open(os.path.join(folder, "preload"), encoding="utf-8") as listed:
         chosen = listed.read().split()
+    keep_for_ever(sys.modules[__name__])
+    keep_for_ever(sys.modules.pop("job_start"))
     step_aside(folder)
+    expect_a_file_as_input()
     if scratch != "/sandbox":
         mentions.extend(find_mentions(os.path.basename(scratch)))
     # The first to be registered is the last to run.
@@ -103,6 +96,18 @@ def prepare(frames: list[FrameType]) -> dict[str, object]:
     vars(sys.modules["__main__"]).update(vars(frozen))
     modules = sorted({name.partition(".")[0] for name in sys.modules})
     return {"Ok": {"buffer": ctypes.addressof(buffer), "modules": modules}}
+
+
+def expect_a_file_as_input() -> None:
+    """`sys.stdin` was made for the template's socket, and has noted that it cannot seek."""
+    old, socket, null = sys.stdin, os.dup(0), os.open(os.devnull, os.O_RDONLY)
+    os.dup2(null, 0)
+    new = open(0, encoding=old.encoding, errors=old.errors, newline="\n", closefd=False)  # noqa: SIM115
+    new.buffer.raw.name = "<stdin>"  # type: ignore[attr-defined]
+    sys.stdin = sys.__stdin__ = new  # type: ignore[misc]
+    os.dup2(socket, 0)
+    os.close(socket)
+    os.close(null)
 
 
 def fork_on_request() -> None:
@@ -198,7 +203,10 @@ def await_job() -> None:
         os.close(stream)
     words = (text + b"".join(iter(lambda: sock.recv(4096), b""))).split(b"\0")[:-1]
     sock.close()
-    arguments = [os.fsdecode(word) for word in words[1:]]
+    end = words.index(b"")
+    for name, _, value in (word.partition(b"=") for word in words[:end]):
+        os.environb[name] = value
+    arguments = [os.fsdecode(word) for word in words[end + 2 :]]
     sys.argv += arguments
     getattr(sys, "orig_argv", []).extend(arguments)
 
@@ -261,6 +269,7 @@ try:
     move_to_own_scratch()
     os.write(SOCKET, answer)
     await_job()
+    start_job()
     expect_script(script)
     # Only `atexit` may hold the frame, and through it the script's objects.
     del script

@@ -8,7 +8,11 @@ use std::sync::OnceLock;
 use fumehood_policy::{MAX_POLICY_BYTES, closest};
 use serde::Deserialize;
 
-use crate::task::Error;
+use super::{java, paths};
+use crate::task::{Data, Dialect, Error};
+
+/// How the name ends that Piston gives to a file that has none.
+const UNNAMED: &str = ".code";
 
 /// A command with at least its program.
 #[derive(Debug, Deserialize)]
@@ -42,12 +46,63 @@ pub struct Language {
     pub keep: Vec<String>,
     pub run: Words,
     pub version: Option<Words>,
+    /// Variables for `run`.
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    /// What the runtime says on standard error when it is refused memory.
+    pub out_of_memory: Option<String>,
+    #[serde(default)]
+    graded: Variant,
+    #[serde(default)]
+    piston: Variant,
+    #[serde(default)]
+    fusion: Variant,
     /// A program of its commands that is not installed.
     #[serde(skip)]
     lacks: Option<String>,
     /// `None` once its version command has failed.
     #[serde(skip)]
     pub found_version: OnceLock<Option<semver::Version>>,
+}
+
+/// What differs for one kind of request. With `run` alone there is no compiler.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Variant {
+    /// These come before other languages' names.
+    aliases: Vec<String>,
+    compile: Option<Words>,
+    run: Option<Words>,
+}
+
+pub struct Commands<'a> {
+    pub language: &'a Language,
+    pub compile: Option<&'a Words>,
+    pub run: &'a Words,
+}
+
+pub struct Names {
+    /// The code's.
+    pub file: String,
+    class: Option<String>,
+}
+
+/// A program's limits, in bytes.
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub memory: u64,
+    pub stack: u64,
+}
+
+impl Sizes {
+    /// A runtime needs some memory beside its heap, and must meet the end of its stack before the
+    /// kernel's limits do, so that the program can catch that.
+    fn fill_in(self, text: &str) -> String {
+        let heap = (self.memory / 2).max(self.memory.saturating_sub((48 << 20) + self.memory / 32));
+        let stack = (self.memory / 3 * 2).min(self.stack / 8 * 7).min(1 << 30);
+        text.replace("{heap_mb}", &(heap >> 20).to_string())
+            .replace("{stack_kb}", &(stack >> 10).to_string())
+    }
 }
 
 fn everything() -> Vec<String> {
@@ -94,11 +149,19 @@ impl Languages {
         all.filter(|(_, language)| language.lacks.is_none())
     }
 
-    pub(super) fn find(&self, asked: &str) -> Result<(&str, &Language), Error> {
+    pub(super) fn find(&self, asked: &str, dialect: Dialect) -> Result<(&str, &Language), Error> {
         let asked: String = asked.trim().to_lowercase().chars().take(100).collect();
         let by_alias = || self.0.iter().find(|(_, it)| it.aliases.contains(&asked));
         let names = || self.installed().map(|(name, _)| name);
-        let problem = match self.0.get_key_value(&asked).or_else(by_alias) {
+        let is_called_so = |it: &Language| {
+            it.variant(dialect)
+                .is_some_and(|it| it.aliases.contains(&asked))
+        };
+        let in_dialect = self.0.iter().find(|(_, it)| is_called_so(it));
+        let problem = match in_dialect
+            .or(self.0.get_key_value(&asked))
+            .or_else(by_alias)
+        {
             Some((
                 name,
                 Language {
@@ -135,7 +198,7 @@ fn parse(text: &str) -> Result<BTreeMap<String, Language>, String> {
     })?;
     let checked = |(name, mut language): (String, Language)| {
         language.file =
-            super::paths::relative(&language.file).map_err(|error| format!("{name}: {error}"))?;
+            paths::relative(&language.file).map_err(|error| format!("{name}: {error}"))?;
         language
             .aliases
             .iter_mut()
@@ -153,43 +216,115 @@ impl Language {
             .unwrap_or_default()
     }
 
+    fn variant(&self, dialect: Dialect) -> Option<&Variant> {
+        match dialect {
+            Dialect::Native => None,
+            Dialect::Graded => Some(&self.graded),
+            Dialect::Piston => Some(&self.piston),
+            Dialect::Fusion => Some(&self.fusion),
+        }
+    }
+
+    fn sources<'a>(&self, files: &'a BTreeMap<String, Data>) -> impl Iterator<Item = &'a String> {
+        files.keys().filter(|path| path.ends_with(self.extension()))
+    }
+
+    pub fn commands(&self, dialect: Dialect, files: &BTreeMap<String, Data>) -> Commands<'_> {
+        let (compile, run) = match self
+            .variant(dialect)
+            .map(|it| (it.compile.as_ref(), it.run.as_ref()))
+        {
+            Some((Some(compile), run)) => (Some(compile), run.unwrap_or(&self.run)),
+            // Only the compiler would find any other source.
+            Some((None, Some(run))) if self.sources(files).count() <= 1 => (None, run),
+            _ => (self.compile.as_ref(), &self.run),
+        };
+        Commands {
+            language: self,
+            compile,
+            run,
+        }
+    }
+
+    pub fn is_unnamed(&self, path: &str, dialect: Dialect) -> bool {
+        dialect == Dialect::Piston && path.ends_with(UNNAMED)
+    }
+
+    /// Piston compiles each file that has no name.
+    pub fn name_of_other(&self, path: String, dialect: Dialect) -> String {
+        match self.piston.compile.is_some() && self.is_unnamed(&path, dialect) {
+            true => path + self.extension(),
+            false => path,
+        }
+    }
+
     /// A compiler goes by the extension, so a name that was asked for is given it.
-    pub fn file_for(&self, code: &str, asked: Option<&str>) -> String {
+    pub fn names_for(
+        &self,
+        code: &str,
+        asked: Option<String>,
+        dialect: Dialect,
+        others: &BTreeMap<String, Data>,
+    ) -> Result<Names, Error> {
+        let extension = self.extension();
+        let (public, class) = match (extension == ".java").then(|| java::classes(code)) {
+            Some(classes) => (classes.public, classes.main),
+            None => (None, None),
+        };
         let declared = self.named_after.as_deref().and_then(|start| {
             let rest = code.lines().find_map(|line| line.strip_prefix(start))?;
             let mut words = rest.split(|it: char| !it.is_alphanumeric() && it != '_');
             words.find(|word| !word.is_empty())
         });
-        match (declared, asked) {
-            (None, Some(name)) if self.compile.is_none() || name.ends_with(self.extension()) => {
-                name.into()
+        let file = match (declared.map(String::from).or(public), asked) {
+            (None, Some(name)) if self.compile.is_none() || name.ends_with(extension) => name,
+            (Some(stem), _) | (None, Some(stem)) => stem + extension,
+            // These clients do not know the usual name, and may have given it to another file.
+            (None, None) if matches!(dialect, Dialect::Piston | Dialect::Fusion) => {
+                let numbered = (1..).map(|number| format!("code{number}_{}", self.file));
+                let mut names = [self.file.clone()].into_iter().chain(numbered);
+                names
+                    .find(|name| !others.contains_key(name))
+                    .unwrap_or_default()
             }
-            (Some(stem), _) | (None, Some(stem)) => format!("{stem}{}", self.extension()),
             (None, None) => self.file.clone(),
-        }
+        };
+        Ok(Names {
+            file: paths::relative(&file)?,
+            class,
+        })
     }
 
-    /// Fills in `{file}`, `{stem}`, and `{sources}`: every file with the language's extension.
-    pub fn expand<'a>(
+    /// Fills in the names and the sizes. `{sources}` is every file with the language's extension.
+    pub fn expand(
         &self,
         words: &Words,
-        file: &str,
-        all: impl Iterator<Item = &'a String> + Clone,
+        names: &Names,
+        sizes: Sizes,
+        files: &BTreeMap<String, Data>,
     ) -> Vec<String> {
         let never_an_option =
             |path: &str| format!("{}{path}", if path.starts_with('-') { "./" } else { "" });
-        let name = file.rsplit('/').next().unwrap_or(file);
+        let name = names.file.rsplit('/').next().unwrap_or(&names.file);
         let stem = name.strip_suffix(self.extension()).unwrap_or(name);
         let expand = |word: &String| match word.as_str() {
-            "{sources}" => {
-                let sources = all.clone().filter(|path| path.ends_with(self.extension()));
-                sources.map(|path| never_an_option(path)).collect()
-            }
+            "{sources}" => self
+                .sources(files)
+                .map(|path| never_an_option(path))
+                .collect(),
             _ => vec![
-                word.replace("{stem}", stem)
-                    .replace("{file}", &never_an_option(file)),
+                (sizes.fill_in(word))
+                    .replace("{class}", names.class.as_deref().unwrap_or(stem))
+                    .replace("{stem}", stem)
+                    .replace("{file}", &never_an_option(&names.file)),
             ],
         };
         words.0.iter().flat_map(expand).collect()
+    }
+
+    pub fn variables(&self, sizes: Sizes) -> BTreeMap<String, String> {
+        (self.env.iter())
+            .map(|(name, value)| (name.clone(), sizes.fill_in(value)))
+            .collect()
     }
 }

@@ -1,9 +1,14 @@
 //! Runs tasks in this process's own sandboxes, a fixed number at a time.
 
+mod ceilings;
+mod java;
+mod judge;
 mod languages;
 mod paths;
 mod pool;
 mod printed;
+mod program;
+mod python;
 mod sandboxes;
 mod session;
 mod steps;
@@ -13,14 +18,19 @@ mod warm;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use fumehood_jail::cgroup::ParentCgroup;
-use fumehood_policy::{Backend, Outcome, Policy, Size};
+use fumehood_policy::{Backend, LimitChanges, Outcome, Policy, Size};
 use fumehood_runtime::spawner::Spawner;
-use tokio::sync::{RwLock, Semaphore, oneshot};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use tokio::sync::{Mutex, RwLock, oneshot};
 
 use crate::Log;
-use crate::task::{Done, Error, Runtime, Task};
+use crate::slots::{Slot, Slots};
+use crate::task::{Client, Dialect, Done, Error, Runtime, Task};
+use ceilings::Ceilings;
 pub use languages::Languages;
 use pool::Pool;
 pub use printed::Live;
@@ -31,10 +41,15 @@ use warm::Templates;
 pub const MAX_JOBS: usize = 1024;
 /// Output is held in memory, so it has a limit even if the policy sets none.
 const OUTPUT: Size = Size::mebibytes(16);
+/// How long one trial sandbox answers for readiness.
+const TRIAL_LIFE: Duration = Duration::from_secs(1);
+const TRIAL_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Settings {
     /// The ceiling.
     pub policy: Policy,
+    /// Changes to the compilers' own.
+    pub compile_limits: LimitChanges,
     pub languages: Languages,
     /// How many run at once.
     pub jobs: usize,
@@ -45,7 +60,9 @@ pub struct Settings {
 pub struct Engine {
     pub sandboxes: Sandboxes,
     pub jobs: usize,
-    slots: Arc<Semaphore>,
+    pub slots: Arc<Slots>,
+    /// When the last trial began, and whether it has succeeded.
+    trial: Mutex<Option<(Instant, Shared<BoxFuture<'static, bool>>)>>,
     /// Held for reading by each thread that still has a sandbox to take down.
     busy: Arc<RwLock<()>>,
     cgroup: std::sync::Mutex<Option<ParentCgroup>>,
@@ -77,11 +94,8 @@ impl Engine {
         }
         crate::allow_many_descriptors();
         policy.limits.output.get_or_insert(OUTPUT);
-        // Otherwise what Python printed before a kill would be lost in its buffer.
-        policy
-            .env
-            .entry("PYTHONUNBUFFERED".into())
-            .or_insert(Some("1".into()));
+        // A template's forks inherit it, so it is the same whatever memory a request asks for.
+        policy.process.stack = policy.process.stack.or(ceilings::stack_for(&policy.limits));
         let search_path = policy.env.get("PATH").cloned().flatten().map(Into::into);
         languages.look_for_programs(
             &search_path
@@ -96,6 +110,7 @@ impl Engine {
             } else {
                 2 * jobs + 2
             }),
+            ceilings: Ceilings::new(policy.limits, settings.compile_limits),
             policy,
             languages,
             spawner: Spawner::default(),
@@ -105,7 +120,8 @@ impl Engine {
         let mut engine = Self {
             sandboxes,
             jobs,
-            slots: Arc::new(Semaphore::new(jobs)),
+            slots: Slots::new(jobs),
+            trial: Mutex::default(),
             busy: Arc::default(),
             cgroup: cgroup.into(),
             log,
@@ -119,7 +135,8 @@ impl Engine {
 
     fn try_a_sandbox(&self) -> Result<Backend, String> {
         let (cancel, _never) = io::pipe().map_err(|error| error.to_string())?;
-        let tried = Session::new(&self.sandboxes, cancel.as_fd(), None).command(&["true".into()]);
+        let tried = Session::new(&self.sandboxes, cancel.as_fd(), None)
+            .command(&["true".into()], self.sandboxes.policy.limits);
         let receipt = tried.map_err(|error| error.to_string())?.receipt;
         match receipt.outcome {
             Outcome::Refused { reason } => Err(format!("refused to serve: {reason}")),
@@ -128,7 +145,7 @@ impl Engine {
     }
 
     fn warm_up(&mut self, preload: Vec<String>) -> Result<(), String> {
-        let python = match self.sandboxes.languages.find(PYTHON) {
+        let python = match self.sandboxes.languages.find(PYTHON, Dialect::Native) {
             Ok((_, python)) => python,
             Err(_) if preload.is_empty() => return Ok(()),
             Err(error) => return Err(format!("cannot preload: {error}")),
@@ -163,40 +180,67 @@ impl Engine {
     }
 
     pub fn is_python(&self, language: &str) -> bool {
-        self.sandboxes
-            .languages
-            .find(language)
+        (self.sandboxes.languages.find(language, Dialect::Native))
             .is_ok_and(|(name, _)| name == PYTHON)
+    }
+
+    /// Whether a sandbox can be made. However many ask, one is tried at a time.
+    pub async fn is_ready(self: &Arc<Self>) -> bool {
+        let mut last = self.trial.lock().await;
+        last.take_if(|(began, trial)| {
+            began.elapsed() > TRIAL_LIFE && trial.clone().now_or_never().is_some()
+        });
+        let (_, trial) = last.get_or_insert_with(|| {
+            let (engine, busy) = (self.clone(), self.busy.clone().try_read_owned());
+            let trial = tokio::task::spawn_blocking(move || {
+                busy.is_ok_and(|_busy| engine.try_a_sandbox().is_ok())
+            });
+            (
+                Instant::now(),
+                trial.map(|it| it.unwrap_or_default()).boxed().shared(),
+            )
+        });
+        let trial = trial.clone();
+        drop(last);
+        tokio::time::timeout(TRIAL_PATIENCE, trial)
+            .await
+            .unwrap_or_default()
     }
 
     /// Waits its turn, which no limit counts. Dropping the future kills the job.
     pub async fn run(self: &Arc<Self>, task: Task, live: Option<Live>) -> Result<Done, Error> {
-        self.in_a_slot(live, |session| session.perform(task)).await
+        let client = task.client.clone();
+        let perform = |session: &mut Session<'_>, slot: &Slot| {
+            let started = Instant::now();
+            let done = session.perform(task, slot)?;
+            Ok(Done {
+                took: Some(started.elapsed()),
+                ..done
+            })
+        };
+        self.in_a_slot(&client, live, perform).await
     }
 
-    pub async fn runtimes(self: &Arc<Self>) -> Result<Vec<Runtime>, Error> {
-        self.in_a_slot(None, |session| session.runtimes()).await
+    pub async fn runtimes(self: &Arc<Self>, client: &Client) -> Result<Vec<Runtime>, Error> {
+        self.in_a_slot(client, None, |session, _| session.runtimes())
+            .await
     }
 
     async fn in_a_slot<T: Send + 'static>(
         self: &Arc<Self>,
+        client: &Client,
         live: Option<Live>,
-        work: impl FnOnce(&mut Session<'_>) -> Result<T, Error> + Send + 'static,
+        work: impl FnOnce(&mut Session<'_>, &Slot) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let stopping = || Error::Unavailable("the service is stopping".into());
-        let slot = self
-            .slots
-            .clone()
-            .acquire_owned()
-            .await
-            .map_err(|_| stopping())?;
+        let slot = self.slots.take(client).await;
         let busy = self.busy.clone().try_read_owned().map_err(|_| stopping())?;
         let (cancel, _wanted) = io::pipe().map_err(|error| Error::Failed(error.to_string()))?;
         let (answer, answered) = oneshot::channel();
         let engine = self.clone();
         tokio::task::spawn_blocking(move || {
             let mut session = Session::new(&engine.sandboxes, cancel.as_fd(), live);
-            let _ = answer.send(work(&mut session));
+            let _ = answer.send(work(&mut session, &slot));
             session.replace_sandboxes();
             drop(slot);
             drop(session);
@@ -207,7 +251,6 @@ impl Engine {
 
     /// Leaves no process or cgroup, once the jobs under way have been finished or dropped.
     pub fn finish(&self) {
-        self.slots.close();
         let _idle = self.busy.blocking_write();
         self.sandboxes.pool.clear();
         self.sandboxes.spawner.finish();

@@ -8,6 +8,7 @@ use fumehood_plan::{Program, Purpose};
 use fumehood_policy::{Limits, Policy};
 use fumehood_runtime::spawner::Spawner;
 
+use super::ceilings::Ceilings;
 use super::languages::Languages;
 use super::pool::{Made, Pool, Shape};
 use super::warm::{Lease, Templates};
@@ -18,6 +19,7 @@ pub(super) const PYTHON: &str = "python";
 /// The sandboxes of one policy: those that wait for a job, and the means to make more.
 pub struct Sandboxes {
     pub policy: Policy,
+    pub ceilings: Ceilings,
     pub languages: Languages,
     pub pool: Pool,
     pub spawner: Spawner,

@@ -1,116 +1,170 @@
 //! Checks a task against the ceiling, and turns it into its steps: a version, a compiler, a program.
 
-use fumehood_policy::{LimitChanges, Limits, Outcome, Policy, Size};
+use fumehood_policy::{Limits, Outcome};
 
+use super::ceilings::{Allowance, lower};
+use super::judge::{self, Judge};
 use super::languages::Language;
-use super::sandboxes::PYTHON;
-use super::session::{Files, Session, Step, no_program};
+use super::program::Program;
+use super::python::Buffering;
+use super::session::{Session, Step};
 use super::{paths, version};
-use crate::task::{Done, Error, Runtime, Source, Stage, Stages, Task};
-
-/// Linux takes at least this much, with the environment.
-const MOST_ARGUMENT_BYTES: usize = 120 << 10;
+use crate::slots::Slot;
+use crate::task::{
+    Dialect, Done, Error, Graded, Grading, Runtime, Source, Stage, Stages, Task, Verdict,
+};
 
 impl Session<'_> {
-    pub fn perform(&mut self, task: Task) -> Result<Done, Error> {
-        let limits = self.tighten(task.limits, task.is_lenient)?;
-        let compile_limits = self.tighten(task.compile_limits, task.is_lenient)?;
+    pub fn perform(&mut self, mut task: Task, slot: &Slot) -> Result<Done, Error> {
+        self.is_judging = task.dialect != Dialect::Native;
+        if let Some(grading) = task.grading.take() {
+            return self.grade(task, &grading, slot);
+        }
+        let ceilings = self.sandboxes.ceilings.of(&task.client);
+        let limits = lower(ceilings.program, task.limits, task.is_lenient)?;
+        let compile_limits = lower(ceilings.compiler, task.compile_limits, task.is_lenient)?;
         let fetch = paths::patterns(&task.fetch)?;
-        let (mut runtime, mut compiler, mut may_be_warm) = (None, None, false);
-        let (mut files, mut words) = match task.source {
-            Source::Command(words) => (paths::files(task.files)?, words),
-            Source::Code {
-                language,
-                code,
-                name: asked,
-            } => {
-                let (name, language) = self.sandboxes.languages.find(&language)?;
-                runtime = task
-                    .version
-                    .map(|range| self.runtime_in(&range, name, language))
-                    .transpose()?;
-                let file = language.file_for(code.as_text().unwrap_or_default(), asked.as_deref());
-                let file = paths::relative(&file)?;
-                let files = paths::files(task.files.into_iter().chain([(file.clone(), code)]))?;
-                let expand = |words| language.expand(words, &file, files.keys());
-                compiler = language
-                    .compile
-                    .as_ref()
-                    .map(|words| (expand(words), &language.keep));
-                let words = expand(&language.run);
-                may_be_warm =
-                    name == PYTHON && words.get(1..) == Some(std::slice::from_ref(&language.file));
-                (files, words)
+        let runtime = match (&task.source, &task.version) {
+            (Source::Code { language, .. }, Some(range)) => {
+                let found = self.sandboxes.languages.find(language, task.dialect);
+                let found =
+                    found.and_then(|(name, language)| self.runtime_in(range, name, language));
+                Some(found.map_err(|error| match error {
+                    // Only Piston's clients name a version, and some look for these words.
+                    Error::Invalid(why) => Error::Invalid(format!(
+                        "{language:.100}-{range:.100} runtime is unknown: {why}"
+                    )),
+                    other => other,
+                })?)
             }
+            _ => None,
         };
-        words.extend(task.args);
-        check_words(&words)?;
-
-        let mut compile = None;
-        if let Some((words, keep)) = compiler {
-            let step = Step {
-                words: &words,
-                files: Some(&files),
-                fetch: keep,
-                limits: compile_limits,
-                ..Step::default()
-            };
-            let (stage, made, skipped) = self.step(&step)?;
-            if !stage.receipt.outcome.success() {
+        let mut program = Program::new(
+            self.sandboxes,
+            task.source,
+            task.args,
+            task.files,
+            task.dialect,
+        )?;
+        program.cwd = self.folder(task.cwd)?;
+        let compile = match program.compile(self, Allowance::by_the_clock(compile_limits))? {
+            Some(stage) if !stage.receipt.outcome.success() => {
                 return Ok(Done {
-                    stages: Stages::NotCompiled(stage),
-                    files: Files::new(),
-                    skipped,
                     runtime,
+                    ..Done::new(Stages::NotCompiled(stage))
                 });
             }
-            if let Some((path, why)) = skipped.first_key_value() {
-                return Err(Error::Invalid(format!(
-                    "the compiler's {path} cannot be kept: {why}"
-                )));
-            }
-            files.extend(made);
-            compile = Some(stage.into());
-        }
-        let (run, files, skipped) = self.step(&Step {
-            words: &words,
-            files: Some(&files),
+            stage => stage.map(Box::new),
+        };
+        let ran = self.run(&Step {
             stdin: &task.stdin.0,
             fetch: &fetch,
-            limits,
-            is_the_program: true,
-            may_be_warm,
+            buffering: if self.is_live() {
+                Buffering::Never
+            } else {
+                Buffering::OnceBusy
+            },
+            prelude: task.prelude,
             shows_fumehood: task.shows_fumehood,
+            ..program.step(Allowance::by_the_clock(limits))
         })?;
         Ok(Done {
-            stages: Stages::Ran { compile, run },
-            files,
-            skipped,
+            files: ran.files,
+            skipped: ran.skipped,
             runtime,
+            ..Done::new(Stages::Ran {
+                compile,
+                run: ran.stage,
+            })
         })
     }
 
-    fn tighten(&self, changes: LimitChanges, is_lenient: bool) -> Result<Limits, Error> {
-        let machine = rustix::system::sysinfo();
-        let mut limits = self.sandboxes.policy.limits;
-        let kept = limits.tighten(
-            changes,
-            machine.totalram.saturating_mul(machine.mem_unit.into()),
+    fn grade(&mut self, task: Task, grading: &Grading, slot: &Slot) -> Result<Done, Error> {
+        let ceilings = self.sandboxes.ceilings.of(&task.client);
+        let allow = |ceiling, asked| Allowance::by_processor_time(asked, ceiling);
+        let common = lower(ceilings.program, task.limits, false)?;
+        let allowances = grading.cases.iter().map(|case| {
+            // A case may have more than the request gives the others.
+            lower(ceilings.program, case.limits, false)?;
+            let mut limits = common;
+            limits.apply(case.limits);
+            Ok(allow(&ceilings.program, limits))
+        });
+        let allowances = allowances.collect::<Result<Vec<_>, Error>>()?;
+        let for_compiler = allow(
+            &ceilings.compiler,
+            lower(ceilings.compiler, task.compile_limits, false)?,
         );
-        if !kept.is_empty() && !is_lenient {
-            return Err(Error::Invalid(format!(
-                "a request can only lower this server's limits: {}",
-                kept.join(", ")
-            )));
+        let mut program = Program::new(
+            self.sandboxes,
+            task.source,
+            task.args,
+            task.files,
+            task.dialect,
+        )?;
+        program.cwd = self.folder(task.cwd)?;
+
+        let mut checker = None;
+        if let Some(given) = grading.checker.clone() {
+            let source = Source::Code {
+                language: given.language,
+                code: given.code.into(),
+                name: None,
+            };
+            let arguments = judge::checkers_arguments();
+            let mut own =
+                Program::new(self.sandboxes, source, arguments, given.files, task.dialect)?;
+            let compiled = own.compile(self, allow(&ceilings.compiler, ceilings.compiler))?;
+            if let Some(stage) = compiled.filter(|it| !it.receipt.outcome.success()) {
+                let said: String = stage.text(|_| true).chars().take(4000).collect();
+                return Err(Error::Invalid(format!(
+                    "the checker does not compile: {said}"
+                )));
+            }
+            checker = Some(own);
         }
-        let checked = Policy {
-            limits,
-            ..Policy::clean()
+        let compile = match program.compile(self, for_compiler)? {
+            Some(stage) if !stage.receipt.outcome.success() => {
+                let cases = Vec::from_iter(grading.cases.iter().map(|_| Graded::default()));
+                return Ok(Done {
+                    cases,
+                    ..Done::new(Stages::NotCompiled(stage))
+                });
+            }
+            stage => stage.map(Box::new),
+        };
+        let judge = Judge {
+            grading,
+            program: &program,
+            allowances: &allowances,
+            checker: checker
+                .as_ref()
+                .map(|it| (it, allow(&ceilings.program, ceilings.program))),
+        };
+        let cases = judge.grade(self, slot)?;
+        let decisive = cases
+            .iter()
+            .find(|it| it.verdict != Verdict::Accepted)
+            .or(cases.last());
+        let run = decisive.and_then(|it| it.stage.clone());
+        let run = run.ok_or_else(|| Error::Invalid("`cases` is empty".into()))?;
+        Ok(Done {
+            cases,
+            ..Done::new(Stages::Ran { compile, run })
+        })
+    }
+
+    /// A relative one starts at the workspace, if there is one.
+    fn folder(&self, cwd: Option<String>) -> Result<Option<String>, Error> {
+        let Some(cwd) = cwd else { return Ok(None) };
+        if cwd.contains('\0') || cwd.len() > 4096 {
+            return Err(Error::Invalid("`cwd` is no folder's name".into()));
         }
-        .check();
-        checked
-            .map(|()| limits)
-            .map_err(|error| Error::Invalid(error.to_string()))
+        let workspace = self.sandboxes.policy.workspace.as_ref();
+        let base = workspace
+            .and_then(|it| it.canonicalize().ok())
+            .unwrap_or(".".into());
+        Ok(Some(base.join(cwd).to_string_lossy().into()))
     }
 
     pub fn runtimes(&mut self) -> Result<Vec<Runtime>, Error> {
@@ -133,7 +187,7 @@ impl Session<'_> {
         if language.found_version.get().is_none() {
             let found = match &language.version {
                 Some(words) => {
-                    let stage = self.command(&words.0)?;
+                    let stage = self.command(&words.0, self.sandboxes.ceilings.compiler)?;
                     // A run that was cut short, as when its client left, says nothing of the language.
                     let Outcome::Exited { code } = stage.receipt.outcome else {
                         return Err(Error::Invalid(format!("{name} did not tell its version")));
@@ -160,29 +214,12 @@ impl Session<'_> {
     }
 
     /// For the engine's own commands, which are neither scanned nor expected again.
-    pub fn command(&mut self, words: &[String]) -> Result<Stage, Error> {
+    pub fn command(&mut self, words: &[String], limits: Limits) -> Result<Stage, Error> {
         let step = Step {
-            words,
-            limits: self.sandboxes.policy.limits,
+            words: words.into(),
+            allowance: Allowance::by_the_clock(limits),
             ..Step::default()
         };
-        self.step(&step).map(|(stage, ..)| stage)
+        self.run(&step).map(|ran| ran.stage)
     }
-}
-
-fn check_words(words: &[String]) -> Result<(), Error> {
-    words
-        .first()
-        .filter(|program| !program.is_empty())
-        .ok_or_else(no_program)?;
-    if words.iter().any(|word| word.contains('\0')) {
-        return Err(Error::Invalid("an argument holds a NUL".into()));
-    }
-    if words.iter().map(|word| word.len() + 1).sum::<usize>() > MOST_ARGUMENT_BYTES {
-        let most = Size::Bytes(MOST_ARGUMENT_BYTES as u64);
-        return Err(Error::Invalid(format!(
-            "the arguments are longer than {most}: pass a file"
-        )));
-    }
-    Ok(())
 }

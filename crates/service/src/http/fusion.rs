@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -15,8 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use super::piston::limit;
 use super::problem::Problem;
+use super::record::Recorded;
 use super::server::Shared;
-use crate::task::{Data, Done, Error, Source, Stage, Task};
+use crate::task::{Data, Dialect, Done, Error, Source, Stage, Task};
 
 /// Times are in seconds.
 #[derive(Deserialize, JsonSchema)]
@@ -74,15 +76,22 @@ enum Ending {
     TimeLimitExceeded,
 }
 
-pub async fn run_code(State(server): Shared, body: Body) -> Result<Response, Problem> {
+pub async fn run_code(
+    State(server): Shared,
+    Extension(record): Recorded,
+    body: Body,
+) -> Result<Response, Problem> {
     let answer = async {
-        let (request, place) = server.intake.read::<FusionRequest>(body).await?;
+        let (request, place) = server
+            .intake
+            .read::<FusionRequest>(body, &record.client)
+            .await?;
         let asked_for = request.fetch_files.clone();
-        let reply = match async { server.run(request.into_task()?, None).await }.await {
+        let reply = match async { server.run(request.into_task()?, None, &record).await }.await {
             Err(Error::Invalid(message)) => FusionReply::bare(Verdict::SandboxError, message),
             done => FusionReply::of(&done?, &asked_for),
         };
-        server.intake.reply(reply, place)
+        place.reply(reply)
     };
     answer.await.map_err(|problem| {
         if problem.status == StatusCode::TOO_MANY_REQUESTS || problem.status.is_server_error() {
@@ -95,7 +104,8 @@ pub async fn run_code(State(server): Shared, body: Body) -> Result<Response, Pro
 impl FusionRequest {
     fn into_task(self) -> Result<Task, Error> {
         let decode = |(path, base64): (String, Option<String>)| {
-            let contents = Data::from_base64(&base64?)
+            let base64 = base64.filter(|_| !path.contains("IGNORE_THIS_FILE"))?;
+            let contents = Data::from_base64(&base64)
                 .map_err(|error| Error::Invalid(format!("a file: {error}")));
             Some(contents.map(|contents| (path, contents)))
         };
@@ -120,6 +130,7 @@ impl FusionRequest {
                 ..LimitChanges::default()
             },
             is_lenient: true,
+            dialect: Dialect::Fusion,
             ..Task::new(Source::Code {
                 language: self.language,
                 code: self.code.into(),
@@ -145,7 +156,7 @@ impl FusionReply {
         let (status, message) = match &done.last().receipt.outcome {
             Outcome::Exited { code: 0 } => (Verdict::Success, String::new()),
             Outcome::Refused { reason } => (Verdict::SandboxError, reason.clone()),
-            Outcome::Limit { limit } => {
+            Outcome::Limit { limit } if ![Control::Time, Control::Cpu].contains(limit) => {
                 (Verdict::Failed, format!("the {limit} limit ended the run"))
             }
             _ => (Verdict::Failed, String::new()),

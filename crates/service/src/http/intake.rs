@@ -10,9 +10,13 @@ use fumehood_policy::Size;
 use futures_util::StreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::activity::LAST_PATIENCE;
+use super::budget::{Budget, Held};
 use super::problem::Problem;
+use crate::json::mend_surrogates;
+use crate::stop::Stop;
+use crate::task::Client;
 
 const MAX_BODY_BYTES: usize = 32 << 20;
 const MAX_BYTES_IN_ALL: usize = 1 << 30;
@@ -21,18 +25,22 @@ const MAX_VALUES: usize = 100_000;
 const BYTES_OF_A_VALUE: usize = 128;
 /// A reply this small is never turned away.
 const SMALL_REPLY_BYTES: usize = 256 << 10;
+/// What a line of a stream takes, beside its text.
+const BYTES_OF_A_PIECE: usize = 256;
 const BODY_PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Intake {
-    backlog: usize,
-    places: Arc<Semaphore>,
-    bytes: Arc<Semaphore>,
+    pub places: Arc<Budget>,
+    pub bytes: Arc<Budget>,
+    stop: Stop,
 }
 
 /// Held until the reply has been written.
 pub struct Place {
-    _place: OwnedSemaphorePermit,
-    bytes: OwnedSemaphorePermit,
+    client: String,
+    budget: Arc<Budget>,
+    _place: Held,
+    request_bytes: Held,
 }
 
 fn full() -> Problem {
@@ -74,7 +82,8 @@ fn count_values(json: &str) -> usize {
 
 struct Unsent {
     json: Vec<u8>,
-    _place: Place,
+    _bytes: Held,
+    _place: Arc<Place>,
 }
 
 impl AsRef<[u8]> for Unsent {
@@ -83,78 +92,87 @@ impl AsRef<[u8]> for Unsent {
     }
 }
 
-impl Intake {
+impl Place {
     /// One line of JSON, which keeps the request's place for as long as a slow client leaves it unread.
-    pub fn line(&self, reply: impl Serialize, mut place: Place) -> Result<Bytes, Problem> {
+    fn line(
+        self: &Arc<Self>,
+        value: impl Serialize,
+        cost: fn(usize) -> usize,
+    ) -> Result<Bytes, Problem> {
         let failed = |error: serde_json::Error| {
             Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
         };
-        let mut json = serde_json::to_vec(&reply).map_err(failed)?;
+        let mut json = serde_json::to_vec(&value).map_err(failed)?;
         json.push(b'\n');
-        place
-            .bytes
-            .merge(self.room_for(json.len().saturating_sub(SMALL_REPLY_BYTES))?);
+        json.shrink_to_fit();
+        let bytes = self
+            .budget
+            .take(&self.client, cost(json.len()))
+            .ok_or_else(full)?;
         Ok(Bytes::from_owner(Unsent {
             json,
-            _place: place,
+            _bytes: bytes,
+            _place: self.clone(),
         }))
     }
 
-    pub fn reply(&self, reply: impl Serialize, place: Place) -> Result<Response, Problem> {
+    pub fn piece(self: &Arc<Self>, event: impl Serialize) -> Result<Bytes, Problem> {
+        self.line(event, |length| length + BYTES_OF_A_PIECE)
+    }
+
+    pub fn last_line(self: &Arc<Self>, reply: impl Serialize) -> Result<Bytes, Problem> {
+        self.line(reply, |length| length.saturating_sub(SMALL_REPLY_BYTES))
+    }
+
+    pub fn reply(self: Arc<Self>, reply: impl Serialize) -> Result<Response, Problem> {
         Ok((
             [(header::CONTENT_TYPE, "application/json")],
-            self.line(reply, place)?,
+            self.last_line(reply)?,
         )
             .into_response())
     }
 
-    pub fn new(backlog: usize) -> Self {
-        let backlog = backlog.min(Semaphore::MAX_PERMITS);
+    fn grow(&mut self, bytes: usize) -> Result<(), Problem> {
+        self.request_bytes.grow(bytes).ok_or_else(full)
+    }
+}
+
+impl Intake {
+    pub fn new(backlog: usize, stop: Stop) -> Self {
         Self {
-            backlog,
-            places: Arc::new(Semaphore::new(backlog)),
-            bytes: Arc::new(Semaphore::new(MAX_BYTES_IN_ALL)),
+            places: Budget::new(backlog),
+            bytes: Budget::new(MAX_BYTES_IN_ALL),
+            stop,
         }
     }
 
-    pub fn admitted(&self) -> usize {
-        self.backlog - self.places.available_permits()
-    }
-
-    pub fn admit(&self) -> Result<Place, Problem> {
+    pub fn admit(&self, client: &Client) -> Result<Place, Problem> {
         Ok(Place {
-            _place: self
-                .places
-                .clone()
-                .try_acquire_owned()
-                .map_err(|_| full())?,
-            bytes: self.room_for(0)?,
+            client: client.name.clone(),
+            budget: self.bytes.clone(),
+            _place: self.places.take(&client.name, 1).ok_or_else(full)?,
+            request_bytes: self.bytes.take(&client.name, 0).ok_or_else(full)?,
         })
     }
 
-    fn room_for(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Problem> {
-        let bytes = u32::try_from(bytes).map_err(|_| too_large())?;
-        self.bytes
-            .clone()
-            .try_acquire_many_owned(bytes)
-            .map_err(|_| full())
-    }
-
     /// The content type is not looked at, since some clients send none.
-    pub async fn read<T: DeserializeOwned>(&self, body: Body) -> Result<(T, Place), Problem> {
+    pub async fn read<T: DeserializeOwned>(
+        &self,
+        body: Body,
+        client: &Client,
+    ) -> Result<(T, Arc<Place>), Problem> {
         if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(too_large());
         }
-        let mut place = self.admit()?;
-        let late = |_| {
-            Problem::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "the request's body took too long",
-            )
+        let mut place = self.admit(client)?;
+        let late = tokio::time::timeout(BODY_PATIENCE, async {
+            self.stop.clone().asked().await;
+            tokio::time::sleep(LAST_PATIENCE).await;
+        });
+        let bytes = tokio::select! {
+            bytes = collect(body, &mut place) => bytes?,
+            _ = late => return Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the request's body took too long")),
         };
-        let bytes = tokio::time::timeout(BODY_PATIENCE, self.collect(body, &mut place))
-            .await
-            .map_err(late)??;
         let (text, _, is_broken) = encoding_rs::UTF_8.decode(&bytes);
         if is_broken {
             return Err(malformed("the body is not UTF-8"));
@@ -165,21 +183,25 @@ impl Intake {
                 "a request holds at most {MAX_VALUES} values"
             )));
         }
-        place.bytes.merge(self.room_for(values * BYTES_OF_A_VALUE)?);
+        place.grow(values * BYTES_OF_A_VALUE)?;
+        let text = mend_surrogates(&text);
         let mut parser = serde_json::Deserializer::from_str(&text);
         let value = serde_path_to_error::deserialize(&mut parser).map_err(malformed)?;
-        parser.end().map(|()| (value, place)).map_err(malformed)
+        parser
+            .end()
+            .map(|()| (value, place.into()))
+            .map_err(malformed)
     }
+}
 
-    async fn collect(&self, body: Body, place: &mut Place) -> Result<Vec<u8>, Problem> {
-        let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
-        while let Some(piece) = pieces.next().await.transpose().map_err(malformed)? {
-            if bytes.len() + piece.len() > MAX_BODY_BYTES {
-                return Err(too_large());
-            }
-            place.bytes.merge(self.room_for(piece.len())?);
-            bytes.extend_from_slice(&piece);
+async fn collect(body: Body, place: &mut Place) -> Result<Vec<u8>, Problem> {
+    let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+    while let Some(piece) = pieces.next().await.transpose().map_err(malformed)? {
+        if bytes.len() + piece.len() > MAX_BODY_BYTES {
+            return Err(too_large());
         }
-        Ok(bytes)
+        place.grow(piece.len())?;
+        bytes.extend_from_slice(&piece);
     }
+    Ok(bytes)
 }

@@ -1,26 +1,37 @@
 //! `/metrics`, for Prometheus.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use fumehood_policy::Outcome;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::logging::LOST_LINES;
 use crate::task::Done;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Counters = Family<Vec<(&'static str, String)>, Counter>;
 
+pub struct Levels {
+    pub admitted: usize,
+    pub bytes: usize,
+    pub waiting: usize,
+    pub running: usize,
+}
+
 pub struct Metrics {
     registry: Registry,
     responses: Counters,
     jobs: Counters,
-    admitted: Gauge,
+    verdicts: Counters,
+    lost_lines: Counter,
+    /// In the order of [`Levels`].
+    levels: [Gauge; 4],
     running: Histogram,
     waiting: Histogram,
 }
@@ -32,7 +43,9 @@ impl Metrics {
             registry: Registry::with_prefix("fumehood"),
             responses: Counters::default(),
             jobs: Counters::default(),
-            admitted: Gauge::default(),
+            verdicts: Counters::default(),
+            lost_lines: Counter::default(),
+            levels: Default::default(),
             running: seconds(),
             waiting: seconds(),
         };
@@ -48,10 +61,24 @@ impl Metrics {
             it.jobs.clone(),
         );
         registry.register(
-            "backlog",
-            "Requests that are waiting or running",
-            it.admitted.clone(),
+            "verdicts",
+            "Cases, by verdict and whether warm",
+            it.verdicts.clone(),
         );
+        registry.register(
+            "lost_log_lines",
+            "Lines that the log's reader was too slow for",
+            it.lost_lines.clone(),
+        );
+        let levels = [
+            ("backlog", "Requests that are waiting or running"),
+            ("held_bytes", "Bodies and replies that are held"),
+            ("queue_depth", "Jobs that are waiting for a slot"),
+            ("running", "Slots that are taken"),
+        ];
+        for ((name, help), gauge) in levels.into_iter().zip(&it.levels) {
+            registry.register(name, help, gauge.clone());
+        }
         registry.register(
             "run_seconds",
             "A job's own time, its compiler's included",
@@ -71,35 +98,40 @@ impl Metrics {
             .inc();
     }
 
-    pub fn count_job(&self, done: &Done, in_all: Duration) {
-        let receipt = &done.last().receipt;
-        let outcome = match &receipt.outcome {
-            Outcome::Exited { code: 0 } => "success".into(),
-            Outcome::Limit { limit } => format!("{limit}_limit"),
-            Outcome::Refused { .. } => "refused".into(),
-            _ => "failure".into(),
+    pub fn count_job(&self, done: &Done, took: Duration, waited: Duration) {
+        let count = |counters: &Counters, label, is_warm: bool| {
+            counters
+                .get_or_create(&vec![label, ("warm", is_warm.to_string())])
+                .inc();
         };
-        self.jobs
-            .get_or_create(&vec![
-                ("outcome", outcome),
-                ("warm", receipt.warm.to_string()),
-            ])
-            .inc();
-        let stages = done.compile().into_iter().chain(done.run());
-        let own = Duration::from_millis(
-            stages
-                .map(|stage| stage.receipt.usage.wall_ms)
-                .fold(0, u64::saturating_add),
+        count(
+            &self.jobs,
+            ("outcome", done.outcome()),
+            done.last().receipt.warm,
         );
-        self.running.observe(own.as_secs_f64());
-        self.waiting
-            .observe(in_all.saturating_sub(own).as_secs_f64());
+        for case in &done.cases {
+            let is_warm = case.stage.as_ref().is_some_and(|it| it.receipt.warm);
+            count(
+                &self.verdicts,
+                ("verdict", case.verdict.to_string()),
+                is_warm,
+            );
+        }
+        self.running.observe(took.as_secs_f64());
+        self.waiting.observe(waited.as_secs_f64());
     }
 
-    pub fn render(&self, admitted: usize) -> String {
+    pub fn render(&self, now: Levels) -> String {
         let mut text = String::new();
-        self.admitted
-            .set(i64::try_from(admitted).unwrap_or(i64::MAX));
+        for (gauge, level) in
+            self.levels
+                .iter()
+                .zip([now.admitted, now.bytes, now.waiting, now.running])
+        {
+            gauge.set(i64::try_from(level).unwrap_or(i64::MAX));
+        }
+        self.lost_lines
+            .inc_by(LOST_LINES.swap(0, Ordering::Relaxed));
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
         text
     }

@@ -1,6 +1,9 @@
 //! The HTTP front end: fumehood's own routes, and those of Piston and SandboxFusion.
 
-mod door;
+mod activity;
+mod auth;
+mod budget;
+mod connections;
 mod fusion;
 mod intake;
 mod metrics;
@@ -8,7 +11,9 @@ mod native;
 mod openapi;
 mod piston;
 mod problem;
+mod record;
 mod server;
+mod tokens;
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -17,20 +22,17 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use axum::serve::ListenerExt;
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
+use tokio::signal::unix::SignalKind;
 
-use crate::stop::Stop;
+use crate::stop::{self, Stop};
 use crate::task::{Error, Runtime};
 use crate::{Log, QueueSettings, Settings};
-use intake::Intake;
-use metrics::Metrics;
 use problem::Problem;
+use record::Recorded;
 pub use server::{HttpSettings, Runner};
 use server::{Server, Shared};
-
-/// A client that takes none of its reply for this long is cut off.
-const UNREAD_MILLIS: u32 = 120_000;
+pub use tokens::TokenSource;
 
 /// Where the jobs run.
 pub enum Work {
@@ -47,50 +49,58 @@ pub async fn serve(
 ) -> Result<(), String> {
     let failed = |error: std::io::Error| format!("cannot serve: {error}");
     let listener = tokio::net::TcpListener::from_std(listener).map_err(failed)?;
-    let server = Arc::new(Server {
-        intake: Intake::new(settings.backlog),
-        metrics: Metrics::new(),
-        settings,
-        runner,
-    });
+    let server = Arc::new(Server::new(settings, runner, stop.clone())?);
+    let mut hangups = stop::take(SignalKind::hangup())?;
     let routes = Router::new()
         .route("/v1/run", post(native::run))
         .route("/v1/run/stream", post(native::stream))
         .route("/v1/languages", get(runtimes))
-        .route("/api/v2/runtimes", get(runtimes))
+        .route("/api/v2/runtimes", get(piston::runtimes))
+        .route("/api/v2/packages", get(piston::packages))
         .route("/api/v2/execute", post(piston::execute))
         .route("/run_code", post(fusion::run_code))
+        .route("/v1/ping", get(async || Json("pong")))
         .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
         .route("/metrics", get(measures))
         .route("/openapi.json", get(async || Json(openapi::document())))
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "no such route: see /openapi.json"))
-        .layer(middleware::from_fn_with_state(server.clone(), door::check))
-        .with_state(server);
+        .layer(middleware::from_fn_with_state(server.clone(), auth::check))
+        .with_state(server.clone());
     log(&format!(
         "listening on http://{}",
         listener.local_addr().map_err(failed)?
     ));
-    let listener = listener.tap_io(|stream| {
-        let _ = stream.set_nodelay(true);
-        let _ = rustix::net::sockopt::set_tcp_user_timeout(stream, UNREAD_MILLIS);
-    });
-    let serving = axum::serve(listener, routes).with_graceful_shutdown(stop.clone().asked());
+    let reloading = async {
+        while hangups.recv().await.is_some() {
+            log(&match server.reload_tokens() {
+                Ok(()) => "the tokens were read again".into(),
+                Err(error) => format!("the tokens stay as they were: {error}"),
+            });
+        }
+    };
     tokio::select! {
-        ended = serving => ended.map_err(failed),
-        () = stop.insisted() => Ok(()),
+        () = connections::serve(listener, routes, server.settings.backlog, stop.clone()) => {}
+        () = reloading => {}
+        () = stop.insisted() => {}
     }
+    Ok(())
 }
 
-async fn runtimes(State(server): Shared) -> Result<Json<Vec<Runtime>>, Problem> {
-    let _place = server.intake.admit()?;
-    Ok(Json(match &server.runner {
-        Runner::Here(engine) => engine.runtimes().await?,
-        Runner::Queued(front) => front.runtimes().await?,
-    }))
+async fn runtimes(
+    State(server): Shared,
+    Extension(record): Recorded,
+) -> Result<Json<Vec<Runtime>>, Problem> {
+    server.runtimes(&record.client).await.map(Json)
+}
+
+async fn readiness(State(server): Shared) -> Result<&'static str, Problem> {
+    let obstacle = server.obstacle().await;
+    obstacle.map_or(Ok("ok\n"), |why| Err(Error::Unavailable(why.into()).into()))
 }
 
 async fn measures(State(server): Shared) -> impl IntoResponse {
-    let text = server.metrics.render(server.intake.admitted());
+    let text = server.metrics.render(server.levels());
     ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text)
 }
 

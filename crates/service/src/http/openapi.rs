@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::fusion::{FusionReply, FusionRequest};
 use super::metrics;
 use super::native::Event;
-use super::piston::{PistonReply, PistonRequest};
+use super::piston::{Package, PistonReply, PistonRequest, PistonRuntime};
 use super::problem::Problem;
 use crate::request::{Reply, Request};
 use crate::task::Runtime;
@@ -74,9 +74,12 @@ pub fn document() -> Value {
         "/v1/run": it.post::<Request, Reply>("Run code or a command in a fresh sandbox", JSON),
         "/v1/run/stream": it.post::<Request, Event>("The same, with output as it comes", "application/x-ndjson"),
         "/v1/languages": it.get::<Vec<Runtime>>("The languages that are installed", JSON),
-        "/api/v2/runtimes": it.get::<Vec<Runtime>>("The same, for Piston's clients", JSON),
+        "/api/v2/runtimes": it.get::<Vec<PistonRuntime>>("The same, for Piston's clients", JSON),
+        "/api/v2/packages": it.get::<Vec<Package>>("The same, as Piston's packages", JSON),
         "/api/v2/execute": it.post::<PistonRequest, PistonReply>("Run code, for Piston's clients", JSON),
         "/run_code": it.post::<FusionRequest, FusionReply>("Run code, for SandboxFusion's clients", JSON),
+        "/v1/ping": it.get::<String>("Answers pong, for SandboxFusion's clients", JSON),
+        "/readyz": it.get::<String>("Whether a job could run now. It needs no token", "text/plain"),
         "/healthz": it.get::<String>("Whether jobs are being taken. It needs no token", "text/plain"),
         "/metrics": it.get::<String>("Counts and times, for Prometheus", metrics::CONTENT_TYPE),
     });

@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
+use axum::{Extension, Json};
 use fumehood_policy::{Control, Limit, LimitChanges, Outcome, ValueError};
 use nix::sys::signal::Signal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::problem::Problem;
+use super::record::Recorded;
 use super::server::Shared;
-use crate::task::{Data, Error, Source, Stage, Task};
+use crate::task::{Data, Dialect, Error, Runtime, Source, Stage, Task};
 
 /// Times are in milliseconds and memory in bytes. 0 and -1 mean the server's limit.
 #[derive(Deserialize, JsonSchema)]
@@ -20,7 +22,7 @@ pub struct PistonRequest {
     language: String,
     /// A semver range, or "*".
     version: String,
-    /// The first is the main one.
+    /// The first that is not encoded is the main one.
     files: Vec<PistonFile>,
     stdin: Option<String>,
     args: Option<Vec<String>>,
@@ -36,15 +38,25 @@ pub struct PistonRequest {
 struct PistonFile {
     name: Option<String>,
     content: String,
-    encoding: Option<Encoding>,
+    /// `base64` or `hex`. Any other is taken for `utf8`.
+    encoding: Option<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Encoding {
-    Utf8,
-    Base64,
-    Hex,
+#[derive(Serialize, JsonSchema)]
+pub struct PistonRuntime {
+    language: String,
+    version: String,
+    aliases: Vec<String>,
+    /// The package, if it has another name than the language.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runtime: Option<&'static str>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Package {
+    language: String,
+    language_version: String,
+    installed: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -71,43 +83,99 @@ struct PistonStage {
     memory: u64,
 }
 
-pub async fn execute(State(server): Shared, body: Body) -> Result<Response, Problem> {
-    let (request, place) = server.intake.read::<PistonRequest>(body).await?;
-    let mut done = server.run(request.into_task()?, None).await?;
+/// To Piston, `sh` is Bash.
+fn as_piston_names(
+    Runtime {
+        mut language,
+        version,
+        mut aliases,
+    }: Runtime,
+) -> PistonRuntime {
+    let runtime = match language.as_str() {
+        "c" | "c++" => Some("gcc"),
+        "javascript" => Some("node"),
+        _ => None,
+    };
+    match language.as_str() {
+        "bash" => aliases.push("sh".into()),
+        "sh" if aliases.iter().any(|it| it == "dash") => language = "dash".into(),
+        _ => {}
+    }
+    PistonRuntime {
+        language,
+        version,
+        aliases,
+        runtime,
+    }
+}
+
+pub async fn runtimes(
+    State(server): Shared,
+    Extension(record): Recorded,
+) -> Result<Json<Vec<PistonRuntime>>, Problem> {
+    let all = server.runtimes(&record.client).await?;
+    Ok(Json(all.into_iter().map(as_piston_names).collect()))
+}
+
+pub async fn packages(server: Shared, record: Recorded) -> Result<Json<Vec<Package>>, Problem> {
+    let Json(all) = runtimes(server, record).await?;
+    let by_name = BTreeMap::from_iter(
+        all.into_iter()
+            .map(|it| (it.runtime.map_or(it.language, String::from), it.version)),
+    );
+    let package = |(language, language_version)| Package {
+        language,
+        language_version,
+        installed: true,
+    };
+    Ok(Json(by_name.into_iter().map(package).collect()))
+}
+
+pub async fn execute(
+    State(server): Shared,
+    Extension(record): Recorded,
+    body: Body,
+) -> Result<Response, Problem> {
+    let (request, place) = server
+        .intake
+        .read::<PistonRequest>(body, &record.client)
+        .await?;
+    let mut done = server.run(request.into_task()?, None, &record).await?;
     let runtime = done
         .runtime
         .take()
         .ok_or_else(|| Error::Failed("no version was found".into()))?;
+    let version = runtime.version.clone();
     let reply = PistonReply {
-        language: runtime.language,
-        version: runtime.version,
+        language: as_piston_names(runtime).language,
+        version,
         run: done.last().into(),
         compile: done.compile().map(Into::into),
     };
-    server.intake.reply(reply, place)
+    place.reply(reply)
 }
 
 impl PistonRequest {
     fn into_task(self) -> Result<Task, Error> {
-        let mut given = self.files.into_iter().map(PistonFile::decode);
-        let (name, code) = given
-            .next()
-            .ok_or_else(|| Error::Invalid("files must hold at least one file".into()))??;
-        let mut files = BTreeMap::new();
-        for (file, number) in given.zip(1..) {
-            let (name, contents) = file?;
-            if files
-                .insert(
-                    name.unwrap_or_else(|| format!("file{number}.code")),
-                    contents,
-                )
-                .is_some()
-            {
-                return Err(Error::Invalid(format!(
-                    "files[{number}] has an earlier file's name"
-                )));
+        // Piston refuses a request whose files are all encoded. Version 0.1.0 ran the first.
+        let main = self
+            .files
+            .iter()
+            .position(PistonFile::is_text)
+            .unwrap_or_default();
+        let (mut files, mut name) = (BTreeMap::new(), String::new());
+        for (number, file) in self.files.into_iter().enumerate() {
+            let (path, contents) = file.decode(number)?;
+            if number == main {
+                name.clone_from(&path);
             }
+            // A later file replaces an earlier one of the same name.
+            files.insert(path, contents);
         }
+        let code = files.remove(&name);
+        let code = code.ok_or_else(|| {
+            Error::Invalid("files must include at least one utf8 encoded file".into())
+        })?;
         let mut stdin = self.stdin.unwrap_or_default();
         if !stdin.ends_with('\n') {
             stdin.push('\n');
@@ -123,27 +191,36 @@ impl PistonRequest {
                 self.compile_memory_limit,
             )?,
             version: Some(self.version),
+            dialect: Dialect::Piston,
             ..Task::new(Source::Code {
                 language: self.language,
                 code,
-                name,
+                name: Some(name),
             })
         })
     }
 }
 
 impl PistonFile {
-    fn decode(self) -> Result<(Option<String>, Data), Error> {
-        let contents = match self.encoding {
-            None | Some(Encoding::Utf8) => Ok(self.content.into()),
-            Some(Encoding::Base64) => Data::from_base64(&self.content),
-            Some(Encoding::Hex) => hex::decode(self.content)
+    fn is_text(&self) -> bool {
+        !matches!(self.encoding.as_deref(), Some("base64" | "hex"))
+    }
+
+    fn decode(self, number: usize) -> Result<(String, Data), Error> {
+        let contents = match self.encoding.as_deref() {
+            Some("base64") => Data::from_base64(&self.content),
+            Some("hex") => hex::decode(self.content)
                 .map(Data)
                 .map_err(|error| error.to_string()),
+            _ => Ok(self.content.into()),
         };
         let contents =
             contents.map_err(|error| Error::Invalid(format!("a file's content: {error}")))?;
-        Ok((self.name.filter(|name| !name.is_empty()), contents))
+        let name = self.name.filter(|name| !name.is_empty());
+        Ok((
+            name.unwrap_or_else(|| format!("file{number}.code")),
+            contents,
+        ))
     }
 }
 
@@ -187,26 +264,29 @@ impl From<&Stage> for PistonStage {
                 Some(*code),
                 None,
                 Some("RE"),
-                Some(format!("it exited with status {code}")),
+                Some(format!("Exited with error status {code}")),
             ),
             Outcome::Signaled { signal } => (
                 None,
                 named(*signal),
                 Some("SG"),
-                Some(format!("signal {signal} ended it")),
+                Some(format!("Caught fatal signal {signal}")),
             ),
             Outcome::Limit { limit } => {
-                let status = match limit {
-                    Control::Time | Control::Cpu => "TO",
-                    Control::Output if stderr.len() > stdout.len() => "EL",
-                    Control::Output => "OL",
-                    _ => "SG",
+                let (status, message) = match limit {
+                    Control::Time => ("TO", "Time limit exceeded (wall clock)".into()),
+                    Control::Cpu => ("TO", "Time limit exceeded".into()),
+                    Control::Output if stderr.len() > stdout.len() => {
+                        ("EL", "stderr length exceeded".into())
+                    }
+                    Control::Output => ("OL", "stdout length exceeded".into()),
+                    _ => ("SG", format!("the {limit} limit ended it")),
                 };
                 (
                     None,
                     named(Signal::SIGKILL as i32),
                     Some(status),
-                    Some(format!("the {limit} limit ended it")),
+                    Some(message),
                 )
             }
             Outcome::Refused { reason } => (None, None, Some("XX"), Some(reason.clone())),

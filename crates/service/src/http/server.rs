@@ -1,20 +1,24 @@
 //! What every route shares.
 
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::{Duration, Instant};
 
 use axum::extract::State;
 
 use super::intake::Intake;
-use super::metrics::Metrics;
+use super::metrics::{Levels, Metrics};
+use super::problem::Problem;
+use super::record::Record;
+use super::tokens::{TokenSource, Tokens};
 use crate::engine::{Engine, Live};
 use crate::queue::Front;
-use crate::task::{Done, Error, Task};
+use crate::stop::Stop;
+use crate::task::{Client, Done, Error, Runtime, Task};
 
 pub struct HttpSettings {
     pub address: SocketAddr,
-    pub token: Option<String>,
+    pub tokens: TokenSource,
     /// Lets an address other than loopback go without a token.
     pub is_open: bool,
     /// Names beside `localhost` by which clients know this server.
@@ -34,6 +38,7 @@ pub(super) struct Server {
     pub(super) runner: Runner,
     pub(super) intake: Intake,
     pub(super) metrics: Metrics,
+    tokens: RwLock<Tokens>,
 }
 
 pub(super) type Shared = State<Arc<Server>>;
@@ -41,7 +46,8 @@ pub(super) type Shared = State<Arc<Server>>;
 impl HttpSettings {
     pub(crate) fn listen(&self) -> Result<TcpListener, String> {
         let address = self.address;
-        if !address.ip().to_canonical().is_loopback() && self.token.is_none() && !self.is_open {
+        let has_no_token = self.tokens.load()?.clients().next().is_none();
+        if !address.ip().to_canonical().is_loopback() && has_no_token && !self.is_open {
             return Err(format!(
                 "anyone who can reach {address} could run code here: set FUMEHOOD_TOKEN, or pass --no-token"
             ));
@@ -58,13 +64,91 @@ impl HttpSettings {
 }
 
 impl Server {
-    pub(super) async fn run(&self, task: Task, live: Option<Live>) -> Result<Done, Error> {
+    pub(super) fn new(settings: HttpSettings, runner: Runner, stop: Stop) -> Result<Self, String> {
+        let server = Self {
+            intake: Intake::new(settings.backlog, stop),
+            metrics: Metrics::new(),
+            tokens: settings.tokens.load()?.into(),
+            settings,
+            runner,
+        };
+        server.divide_budgets();
+        Ok(server)
+    }
+
+    /// Requests that have been accepted go on as they were.
+    pub(super) fn reload_tokens(&self) -> Result<(), String> {
+        let tokens = self.settings.tokens.load()?;
+        *self.tokens.write().unwrap_or_else(PoisonError::into_inner) = tokens;
+        self.divide_budgets();
+        Ok(())
+    }
+
+    fn divide_budgets(&self) {
+        let tokens = self.tokens.read().unwrap_or_else(PoisonError::into_inner);
+        self.intake.places.divide_among(tokens.clients());
+        self.intake.bytes.divide_among(tokens.clients());
+    }
+
+    pub(super) fn holder_of(&self, token: Option<&str>) -> Option<Client> {
+        (self.tokens.read().unwrap_or_else(PoisonError::into_inner)).holder(token)
+    }
+
+    pub(super) async fn run(
+        &self,
+        mut task: Task,
+        live: Option<Live>,
+        record: &Record,
+    ) -> Result<Done, Error> {
+        (task.request_id, task.client) = (record.id.clone(), record.client.clone());
         let started = Instant::now();
-        let done = match &self.runner {
+        let mut done = match &self.runner {
             Runner::Here(engine) => engine.run(task, live).await?,
             Runner::Queued(front) => front.run(task, live).await?,
         };
-        self.metrics.count_job(&done, started.elapsed());
+        done.mark_receipts(&record.id);
+        // A worker of version 0.1.0 does not say.
+        let took = done.took.unwrap_or_else(|| {
+            let stages = done.compile().into_iter().chain(done.run());
+            Duration::from_millis(
+                stages
+                    .map(|it| it.receipt.usage.wall_ms)
+                    .fold(0, u64::saturating_add),
+            )
+        });
+        let waited = started.elapsed().saturating_sub(took);
+        self.metrics.count_job(&done, took, waited);
+        record.note(&done, waited);
         Ok(done)
+    }
+
+    pub(super) async fn runtimes(&self, client: &Client) -> Result<Vec<Runtime>, Problem> {
+        let _place = self.intake.admit(client)?;
+        Ok(match &self.runner {
+            Runner::Here(engine) => engine.runtimes(client).await?,
+            Runner::Queued(front) => front.runtimes().await?,
+        })
+    }
+
+    /// Why a job could not run now, if it could not.
+    pub(super) async fn obstacle(&self) -> Option<&'static str> {
+        match &self.runner {
+            _ if self.intake.places.is_spent() => Some("the queue is full"),
+            Runner::Here(engine) => (!engine.is_ready().await).then_some("no sandbox can be made"),
+            Runner::Queued(front) => front.obstacle().await,
+        }
+    }
+
+    pub(super) fn levels(&self) -> Levels {
+        let (waiting, running) = match &self.runner {
+            Runner::Here(engine) => (engine.slots.waiting(), engine.slots.running()),
+            Runner::Queued(front) => front.waiting_and_running(),
+        };
+        Levels {
+            admitted: self.intake.places.in_use(),
+            bytes: self.intake.bytes.in_use(),
+            waiting,
+            running,
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! The MCP front end. Both tools run inside the operator's policy, which no argument can name.
 
 mod render;
-mod stdout;
+mod stdio;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -24,13 +24,8 @@ use crate::request::Request;
 use crate::stop::Stop;
 use crate::task::{Data, Error, Source, Task};
 
-/// With no screen, `plt.show()` leaves its figures open. This follows the code, so no line moves.
-const SAVE_FIGURES: &str = r#"
-
-if "matplotlib.pyplot" in __import__("sys").modules and not __import__("glob").glob("*.png"):
-    for _number in (_pyplot := __import__("sys").modules["matplotlib.pyplot"]).get_fignums():
-        _pyplot.figure(_number).savefig(f"figure-{_number}.png")
-"#;
+const SAVE_FIGURES: &str = include_str!("figures.py");
+const PIPE_BYTES: usize = 64 << 10;
 
 /// Give `path`, or else `files`.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -47,9 +42,9 @@ struct AuditRequest {
 struct Tools(Arc<Engine>);
 
 pub async fn serve(engine: Arc<Engine>, stop: Stop) -> Result<(), String> {
-    let (stdout, mut failures) = stdout::watched();
+    let (library, its_end) = tokio::io::duplex(PIPE_BYTES);
     let talk = async {
-        let session = Tools(engine).serve((tokio::io::stdin(), stdout)).await;
+        let session = Tools(engine).serve(its_end).await;
         let session = session.map_err(|error| format!("no MCP client spoke: {error}"))?;
         session
             .waiting()
@@ -57,16 +52,21 @@ pub async fn serve(engine: Arc<Engine>, stop: Stop) -> Result<(), String> {
             .map(drop)
             .map_err(|error| error.to_string())
     };
-    let ended = tokio::select! {
-        ended = talk => ended,
-        Ok(()) = failures.changed() => Ok(()),
-        () = stop.asked() => Ok(()),
+    let relay = async {
+        match stdio::relay(library).await {
+            // The client has left.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(None),
+            relayed => {
+                relayed.map_err(|error| Some(format!("cannot write standard output: {error}")))
+            }
+        }
     };
-    match &*failures.borrow() {
-        // The client has left.
-        Some(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        Some(error) => Err(format!("cannot write standard output: {error}")),
-        None => ended,
+    tokio::select! {
+        ended = async { tokio::try_join!(relay, async { Ok(talk.await) }) } => match ended {
+            Ok(((), talked)) => talked,
+            Err(failure) => failure.map_or(Ok(()), Err),
+        },
+        () = stop.asked() => Ok(()),
     }
 }
 
@@ -89,11 +89,14 @@ impl Tools {
             Vec::from_iter(self.0.sandboxes.languages.installed().map(|(name, _)| name)).join(", ");
         let mut text = format!(
             "Runs code or a command in a fresh sandbox, and returns its output. Nothing is kept from one call to \
-             the next. Languages: {languages}. Images saved in the working folder, and open matplotlib figures, \
+             the next. Languages: {languages}. Images saved in the working folder, and matplotlib figures, \
              are returned."
         );
         if !policy.network.needs_gate() {
             text += " There is no network.";
+        }
+        if policy.workspace.is_some() {
+            text += " To start in the workspace, set cwd to \".\".";
         }
         let writable = policy
             .workspace
@@ -108,18 +111,19 @@ impl Tools {
 
     async fn run(&self, request: Request) -> Result<CallToolResult, Error> {
         let mut task = request.into_task()?;
-        task.fetch.extend(
-            render::IMAGES
-                .iter()
-                .map(|(extension, _)| format!("*.{extension}")),
-        );
-        if let Source::Code { language, code, .. } = &mut task.source
+        if task.grading.is_none() {
+            task.fetch
+                .extend(render::IMAGES.map(|extension| format!("*.{extension}")));
+        }
+        if let Source::Code { language, code, .. } = &task.source
             && self.0.is_python(language)
-            && code
-                .as_text()
-                .is_some_and(|text| text.contains("plot") || text.contains("seaborn"))
+            && (task.files.values().chain([code]).filter_map(Data::as_text)).any(|text| {
+                ["plot", "pylab", "seaborn", ".hist("]
+                    .iter()
+                    .any(|it| text.contains(it))
+            })
         {
-            code.0.extend(SAVE_FIGURES.bytes());
+            task.prelude = Some(SAVE_FIGURES);
         }
         let given = task.files.clone();
         let mut done = self.0.run(task, None).await?;

@@ -3,15 +3,12 @@
 use fumehood_policy::{Outcome, printable};
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 
-use crate::task::{Data, Done};
+use crate::task::{Data, Done, Verdict};
 
-pub const IMAGES: &[(&str, &str)] = &[
-    ("png", "image/png"),
-    ("jpg", "image/jpeg"),
-    ("jpeg", "image/jpeg"),
-    ("gif", "image/gif"),
-    ("webp", "image/webp"),
-];
+pub const IMAGES: [&str; 5] = ["png", "jpg", "jpeg", "gif", "webp"];
+/// As JSON. The TypeScript SDK stops reading a line at 10 MiB.
+const MAX_RESULT_BYTES: usize = 8 << 20;
+const MAX_CASES: usize = 100;
 const MAX_TEXT_BYTES: usize = 32 << 10;
 const MAX_FILES: usize = 20;
 const MAX_BINARY_BYTES: usize = 3 << 20;
@@ -43,6 +40,18 @@ fn ending(done: &Done) -> String {
         Outcome::Refused { reason } => format!("{who} was not run: {reason}"),
         other => format!("{other:?}"),
     };
+    if let Some(verdict) = done.verdict() {
+        let first = Vec::from_iter(
+            done.cases
+                .iter()
+                .take(MAX_CASES)
+                .map(|it| it.verdict.to_string()),
+        );
+        text = format!(
+            "Verdict: {verdict}. By case: {}.\nThe rest is of the first that failed, or the last. {text}",
+            first.join(", ")
+        );
+    }
     for denial in receipt.denials.iter().take(MAX_DENIALS) {
         let line = format!(
             "Denied: {} {} ({}). Only the user can allow it: {}",
@@ -59,13 +68,38 @@ fn ending(done: &Done) -> String {
     text
 }
 
+/// By its contents, since a model's API refuses an image that is not of the type given.
+fn image_type(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+        [b'G', b'I', b'F', b'8', ..] => Some("image/gif"),
+        [
+            b'R',
+            b'I',
+            b'F',
+            b'F',
+            _,
+            _,
+            _,
+            _,
+            b'W',
+            b'E',
+            b'B',
+            b'P',
+            ..,
+        ] => Some("image/webp"),
+        _ => None,
+    }
+}
+
+fn json_bytes(blocks: &[ContentBlock]) -> usize {
+    serde_json::to_vec(blocks).map_or(usize::MAX, |json| json.len())
+}
+
 fn file(path: &str, data: &Data) -> Vec<ContentBlock> {
     let title = format!("file {}", printable(path));
-    let extension = path.rsplit('.').next().unwrap_or_default();
-    let contents = match (
-        data.as_text(),
-        IMAGES.iter().find(|(known, _)| *known == extension),
-    ) {
+    let contents = match (data.as_text(), image_type(&data.0)) {
         (Some(text), _) => return vec![ContentBlock::text(format!("{title}:\n{}", shorten(text)))],
         _ if data.0.len() > MAX_BINARY_BYTES => {
             return vec![ContentBlock::text(format!(
@@ -73,7 +107,7 @@ fn file(path: &str, data: &Data) -> Vec<ContentBlock> {
                 data.0.len()
             ))];
         }
-        (None, Some((_, kind))) => ContentBlock::image(data.to_base64(), *kind),
+        (None, Some(kind)) => ContentBlock::image(data.to_base64(), kind),
         (None, None) => {
             let name =
                 percent_encoding::utf8_percent_encode(path, percent_encoding::NON_ALPHANUMERIC);
@@ -89,19 +123,27 @@ fn file(path: &str, data: &Data) -> Vec<ContentBlock> {
 /// Each stream is a block of its own, so that a program cannot pass its output off as the verdict.
 pub fn run(done: &Done) -> CallToolResult {
     let last = done.last();
-    let mut blocks = vec![ContentBlock::text(ending(done))];
+    let mut blocks = vec![ContentBlock::text(shorten(&ending(done)))];
     for (name, text) in [("stdout", last.stdout()), ("stderr", last.stderr())] {
         blocks.extend(
             (!text.is_empty()).then(|| ContentBlock::text(format!("{name}:\n{}", shorten(&text)))),
         );
     }
-    blocks.extend(
-        done.files
-            .iter()
-            .take(MAX_FILES)
-            .flat_map(|(path, data)| file(path, data)),
-    );
-    if last.receipt.outcome.success() {
+    let mut room = MAX_RESULT_BYTES.saturating_sub(json_bytes(&blocks));
+    for (path, data) in done.files.iter().take(MAX_FILES) {
+        let own = file(path, data);
+        match room.checked_sub(json_bytes(&own)) {
+            Some(left) => {
+                room = left;
+                blocks.extend(own);
+            }
+            None => blocks.push(ContentBlock::text(format!(
+                "file {} is not returned: the result is full",
+                printable(path)
+            ))),
+        }
+    }
+    if last.receipt.outcome.success() && done.verdict().is_none_or(|it| it == Verdict::Accepted) {
         CallToolResult::success(blocks)
     } else {
         CallToolResult::error(blocks)

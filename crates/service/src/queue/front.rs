@@ -1,33 +1,54 @@
 //! Puts questions to the workers, and waits for the first answer to each.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use async_nats::connection::State;
+use async_nats::RequestErrorKind;
 use async_nats::jetstream::Message;
-use async_nats::jetstream::consumer::pull;
+use async_nats::jetstream::consumer::{Info, pull};
 use axum::body::Bytes;
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
+use tokio::sync::{SetOnce, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::link::{self, ANSWERS, Fault, JOBS, LEASE, LIFETIME, Link, QueueSettings, RETRY};
+use super::connect::{Obstacle, QueueSettings};
+use super::health;
+use super::link::{self, Link, RETRY, SENDING_PATIENCE};
 use super::messages::{Answer, Question};
+use super::streams::{ANSWERS, Fault, JOBS, LEASE, LIFETIME, READY};
 use crate::Log;
 use crate::engine::Live;
+use crate::slots::Slots;
 use crate::task::{Done, Error, Runtime, Task};
 
+const READINESS_PATIENCE: Duration = Duration::from_secs(2);
+/// A slot that is between two jobs is not counted, so the most of this many counts is taken.
+const SLOT_COUNTS: usize = 8;
 /// How often a waiting job is looked for, while the connection lasts.
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 type Waiting = HashMap<String, oneshot::Sender<Answer>>;
 
 pub struct Front {
-    link: Link,
+    /// Set once NATS has been reached.
+    link: SetOnce<Link>,
     name: String,
     waiting: Mutex<Waiting>,
+    /// The stream is first in, first out. So where clients have shares, their jobs wait here, and the
+    /// stream gets just enough to keep the workers busy.
+    slots: Arc<Slots>,
+    /// `None` while the queue fails.
+    load: Mutex<Option<Load>>,
+}
+
+/// Over all front ends.
+#[derive(Clone, Copy)]
+struct Load {
+    waiting: usize,
+    running: usize,
+    free_slots: usize,
 }
 
 /// Withdraws a question whose asker has left.
@@ -44,30 +65,84 @@ impl Drop for Asked {
             && let Ok(runtime) = Handle::try_current()
         {
             let (front, id) = (self.front.clone(), std::mem::take(&mut self.id));
-            runtime.spawn(async move { front.link.withdraw(place, &id).await.ok() });
+            runtime.spawn(async move { front.link.get()?.withdraw(place, &id).await.ok() });
         }
     }
 }
 
 impl Front {
-    pub async fn connect(settings: &QueueSettings, log: Log) -> Result<Arc<Self>, String> {
+    /// Also returns its upkeep, which ends only if the queue turns out to be of no use.
+    pub async fn start(
+        settings: QueueSettings,
+        has_shares: bool,
+        log: Log,
+    ) -> Result<(Arc<Self>, impl Future<Output = String>), String> {
+        let link = match Link::open(&settings, &mut None, log).await {
+            Err(Obstacle::Lasting(why)) => return Err(why),
+            link => link.ok(),
+        };
         let front = Arc::new(Self {
-            link: Link::open(settings, log).await?,
+            link: SetOnce::new_with(link),
             name: link::unique_name(),
             waiting: Mutex::default(),
+            slots: Slots::new(if has_shares { 1 } else { usize::MAX }),
+            load: Mutex::default(),
         });
-        let listener = front.clone();
-        tokio::spawn(async move {
-            loop {
-                let _ = listener.take_answers().await;
-                sleep(RETRY).await;
+        Ok((front.clone(), async move {
+            if !front.link.initialized() {
+                match Link::open_when_up(&settings, log).await {
+                    Ok(link) => drop(front.link.set(link)),
+                    Err(why) => return why,
+                }
             }
-        });
-        Ok(front)
+            let (link, mut counts) = (front.link.wait().await, VecDeque::new());
+            let note = |info: Option<&Info>| {
+                *front.load() = info.map(|it| Load {
+                    waiting: it.num_pending.try_into().unwrap_or(usize::MAX),
+                    running: it.num_ack_pending,
+                    free_slots: it.num_waiting,
+                });
+                if let Some(info) = info.filter(|_| has_shares) {
+                    counts.truncate(SLOT_COUNTS - 1);
+                    counts.push_front(info.num_ack_pending + info.num_waiting);
+                    front
+                        .slots
+                        .resize(counts.iter().max().map_or(1, |most| most + most / 4).max(1));
+                }
+            };
+            tokio::select! {
+                never = front.take_answers(link) => match never {},
+                never = health::watch(link, note) => match never {},
+            }
+        }))
     }
 
     pub fn is_connected(&self) -> bool {
-        self.link.jetstream.client().connection_state() == State::Connected
+        self.link.get().is_some_and(Link::is_connected)
+    }
+
+    /// Why a job could not run now, if it could not.
+    pub async fn obstacle(&self) -> Option<&'static str> {
+        let load = *self.load();
+        let Some((link, load)) = self.link.get().filter(|it| it.is_connected()).zip(load) else {
+            return Some("the queue is out of reach, or has no leader");
+        };
+        let client = link.jetstream.client();
+        let has_worker = match timeout(READINESS_PATIENCE, client.request(READY, "".into())).await {
+            // A worker of version 0.1.0 does not listen for the question.
+            Ok(Err(error)) => error.kind() == RequestErrorKind::NoResponders && load.free_slots > 0,
+            answered => answered.is_ok(),
+        };
+        (!has_worker).then_some("no worker is ready")
+    }
+
+    pub fn waiting_and_running(&self) -> (usize, usize) {
+        let (waiting, running) = self.load().map_or((0, 0), |it| (it.waiting, it.running));
+        (waiting.saturating_add(self.slots.waiting()), running)
+    }
+
+    fn load(&self) -> MutexGuard<'_, Option<Load>> {
+        self.load.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn waiting(&self) -> MutexGuard<'_, Waiting> {
@@ -76,10 +151,13 @@ impl Front {
 
     /// Output crosses the queue with the answer, so `live` gets it all at the end.
     pub async fn run(self: &Arc<Self>, task: Task, live: Option<Live>) -> Result<Done, Error> {
-        let Answer::Done(done) = self.ask(&Question::Run(task.into())).await? else {
+        let is_graded = task.grading.is_some();
+        let slot = timeout(LIFETIME, self.slots.take(&task.client)).await;
+        let _slot = slot.map_err(|_| unanswered())?;
+        let Answer::Done(done) = self.ask(Question::of(task)).await? else {
             return Err(misanswered());
         };
-        for (live, stage) in live.iter().zip(done.run()) {
+        for (live, stage) in live.iter().zip(done.run()).filter(|_| !is_graded) {
             let _ = stage
                 .output
                 .iter()
@@ -89,16 +167,17 @@ impl Front {
     }
 
     pub async fn runtimes(self: &Arc<Self>) -> Result<Vec<Runtime>, Error> {
-        match self.ask(&Question::Runtimes).await? {
+        match self.ask(Question::Runtimes).await? {
             Answer::Runtimes(runtimes) => Ok(runtimes),
             _ => Err(misanswered()),
         }
     }
 
-    async fn ask(self: &Arc<Self>, question: &Question) -> Result<Answer, Error> {
-        let contents = serde_json::to_vec(question)
+    async fn ask(self: &Arc<Self>, question: Question) -> Result<Answer, Error> {
+        let contents = serde_json::to_vec(&question)
             .map_err(|error| Error::Failed(error.to_string()))?
             .into();
+        drop(question);
         let (answer, answered) = oneshot::channel();
         let mut asked = Asked {
             front: self.clone(),
@@ -115,25 +194,26 @@ impl Front {
         match answer {
             Ok(Ok(Answer::Error(error))) => Err(error),
             Ok(Ok(answer)) => Ok(answer),
-            _ => Err(Error::Unavailable(
-                "no worker answered within an hour".into(),
-            )),
+            _ => Err(unanswered()),
         }
     }
 
     /// Sends the job, and sends it again if NATS has lost it, as when it comes back without its store.
     async fn keep_stored(&self, asked: &mut Asked, contents: &Bytes) -> Result<Infallible, Fault> {
         let subject = format!("{}.{}", JOBS.1, self.name);
+        let link = timeout(SENDING_PATIENCE, self.link.wait())
+            .await
+            .map_err(|_| "it is not up")?;
         loop {
-            let mut seen = (self.link.times_connected(), Instant::now());
-            let place = *asked
-                .place
-                .insert(self.link.send(&subject, &asked.id, contents).await?);
+            let mut seen = (link.times_connected(), Instant::now());
+            // Its object is removed when this is dropped, however the wait ends.
+            let sent = link.send(&subject, &asked.id, contents).await?;
+            let place = *asked.place.insert(sent.place);
             loop {
                 sleep(Duration::from_secs(1)).await;
-                let connected = self.link.times_connected();
+                let connected = link.times_connected();
                 if connected != seen.0 || seen.1.elapsed() > CHECK_INTERVAL {
-                    match self.link.holds(place, &asked.id).await {
+                    match link.holds(place, &asked.id).await {
                         Ok(true) => seen = (connected, Instant::now()),
                         Ok(false) => break,
                         Err(_) => {}
@@ -143,7 +223,7 @@ impl Front {
         }
     }
 
-    async fn take_answers(self: &Arc<Self>) -> Result<(), Fault> {
+    async fn take_answers(self: &Arc<Self>, link: &Link) -> Infallible {
         let config = pull::Config {
             durable_name: Some(self.name.clone()),
             filter_subject: format!("{}.{}", ANSWERS.1, self.name),
@@ -151,20 +231,29 @@ impl Front {
             inactive_threshold: Duration::from_secs(60),
             ..pull::Config::default()
         };
-        let consumer = self.link.consumer(ANSWERS.0, config).await?;
+        let mut consumer = None;
         loop {
-            link::pull(&consumer, 256, |message| {
-                drop(tokio::spawn(self.clone().deliver(message)))
-            })
-            .await?;
+            let deliver = |message| drop(tokio::spawn(self.clone().deliver(message)));
+            if let Some(consumer) = &consumer
+                && link::pull(consumer, 256, deliver).await.is_ok()
+            {
+                continue;
+            }
+            // The old one may work again before the cluster can answer this.
+            consumer = link
+                .consumer(ANSWERS.0, config.clone())
+                .await
+                .ok()
+                .or(consumer);
+            sleep(RETRY).await;
         }
     }
 
     async fn deliver(self: Arc<Self>, message: Message) {
-        let id = link::id_of(&message);
+        let (link, id) = (self.link.wait().await, link::id_of(&message));
         if self.waiting().contains_key(id) {
             let contents = tokio::select! {
-                contents = self.link.contents(&message) => contents,
+                contents = link.contents(&message) => contents,
                 never = link::renew_lease(&message) => match never {},
             };
             let Ok(contents) = contents else { return };
@@ -173,8 +262,12 @@ impl Front {
             let _ = asker
                 .map(|asker| asker.send(answer.unwrap_or_else(|| Answer::Error(misanswered()))));
         }
-        self.link.dismiss(&message).await;
+        link.dismiss(&message).await;
     }
+}
+
+fn unanswered() -> Error {
+    Error::Unavailable("no worker answered within an hour".into())
 }
 
 fn misanswered() -> Error {

@@ -3,11 +3,15 @@
 //! A job stays in its stream until a worker has stored the answer, so it runs at least once. The
 //! front end takes the first answer to each job and drops any other, so it is answered once.
 
+mod connect;
 mod front;
+mod health;
 mod link;
 mod messages;
+mod objects;
+mod streams;
 mod worker;
 
+pub use connect::QueueSettings;
 pub use front::Front;
-pub use link::QueueSettings;
 pub use worker::work;

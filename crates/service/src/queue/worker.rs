@@ -3,16 +3,21 @@
 use std::sync::Arc;
 
 use async_nats::jetstream::Message;
-use async_nats::jetstream::consumer::pull;
+use async_nats::jetstream::consumer::PullConsumer;
+use fumehood_policy::printable;
+use futures_util::StreamExt;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::link::{self, ANSWERS, Fault, JOBS, LEASE, Link, QueueSettings, RETRY};
+use super::connect::QueueSettings;
+use super::health;
+use super::link::{self, Link, RETRY, STARTING_PATIENCE};
 use super::messages::{Answer, Question};
+use super::streams::{ANSWERS, Fault, JOBS, LEASE, READY, shared_by_workers};
 use crate::Log;
 use crate::engine::Engine;
 use crate::stop::Stop;
-use crate::task::Error;
+use crate::task::{Client, Done, Error, Task};
 
 /// A job that ends each worker that takes it must not end them all.
 const MAX_DELIVERIES: i64 = 5;
@@ -20,6 +25,8 @@ const MAX_DELIVERIES: i64 = 5;
 struct Worker {
     engine: Arc<Engine>,
     link: Link,
+    /// It is only a name, and so outlasts the consumer's being lost and made again.
+    consumer: PullConsumer,
     stop: Stop,
     log: Log,
 }
@@ -30,12 +37,33 @@ pub async fn work(
     stop: Stop,
     log: Log,
 ) -> Result<(), String> {
-    let link = Link::open(settings, log).await?;
-    let consumer = link.consumer(JOBS.0, shared_by_workers()).await;
-    consumer.map_err(|error| format!("cannot take jobs from the queue: {error}"))?;
+    let reach = async {
+        let link = Link::open_when_up(settings, log).await?;
+        let (started, mut has_said) = (Instant::now(), false);
+        loop {
+            match link.consumer(JOBS.0, shared_by_workers()).await {
+                Ok(consumer) => return Ok((link, consumer)),
+                Err(error)
+                    if (!link.is_in_a_cluster() && link.is_connected())
+                        || started.elapsed() > STARTING_PATIENCE =>
+                {
+                    return Err(format!("cannot take jobs from the queue: {error}"));
+                }
+                Err(error) if !std::mem::replace(&mut has_said, true) => {
+                    log(&format!("cannot take jobs yet: {error}"))
+                }
+                Err(_) => sleep(RETRY).await,
+            }
+        }
+    };
+    let (link, consumer) = tokio::select! {
+        reached = reach => reached?,
+        () = stop.clone().asked() => return Ok(()),
+    };
     let worker = Arc::new(Worker {
         engine,
         link,
+        consumer,
         stop: stop.clone(),
         log,
     });
@@ -43,21 +71,13 @@ pub async fn work(
     log(&format!("taking jobs, {} at a time", worker.engine.jobs));
     tokio::select! {
         _ = slots.join_all() => {}
+        never = health::watch(&worker.link, |_| {}) => match never {},
+        Err(error) = worker.tell_readiness() => return Err(error.to_string()),
         () = stop.insisted() => {}
     }
     // The last acknowledgements may still be in the client's buffer.
     let _ = tokio::time::timeout(LEASE / 10, worker.link.jetstream.client().flush()).await;
     Ok(())
-}
-
-fn shared_by_workers() -> pull::Config {
-    pull::Config {
-        durable_name: Some("workers".into()),
-        ack_wait: LEASE,
-        max_ack_pending: -1,
-        max_waiting: 65_536,
-        ..pull::Config::default()
-    }
 }
 
 impl Worker {
@@ -68,13 +88,9 @@ impl Worker {
     }
 
     async fn take_jobs(&self) -> Result<(), Fault> {
-        let consumer = tokio::select! {
-            found = self.link.consumer(JOBS.0, shared_by_workers()) => found?,
-            () = self.stop.clone().asked() => return Ok(()),
-        };
         while !self.stop.is_asked() {
             let mut taken = None;
-            link::pull(&consumer, 1, |message| taken = Some(message)).await?;
+            link::pull(&self.consumer, 1, |message| taken = Some(message)).await?;
             let Some(message) = taken else { continue };
             let answered = tokio::select! {
                 answered = self.answer(&message) => answered,
@@ -86,6 +102,34 @@ impl Worker {
             }
         }
         Ok(())
+    }
+
+    async fn tell_readiness(&self) -> Result<(), Fault> {
+        let client = self.link.jetstream.client();
+        let mut questions = client.subscribe(READY).await?;
+        while let Some(question) = questions.next().await {
+            if let Some(asker) = question.reply
+                && !self.stop.is_asked()
+                && self.engine.is_ready().await
+            {
+                let _ = client.publish(asker, "".into()).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(&self, task: Task) -> Result<Answer, Error> {
+        let (id, client) = (printable(&task.request_id), printable(&task.client.name));
+        let done = self.engine.run(task, None).await;
+        let ran = done.as_ref().ok();
+        tracing::info!(
+            request_id = id,
+            client = Some(client).filter(|it| !it.is_empty()),
+            outcome = ran.map(Done::outcome),
+            verdict = ran.and_then(Done::verdict).map(|it| it.to_string()),
+            "job"
+        );
+        done.map(|done| Answer::Done(done.into()))
     }
 
     /// Its client may leave, or another worker answer it.
@@ -111,21 +155,25 @@ impl Worker {
             _ if message.info()?.delivered > MAX_DELIVERIES => failed(format!(
                 "{MAX_DELIVERIES} workers took this job, and none finished it"
             )),
-            Some(Ok(Question::Run(task))) => self
+            Some(Ok(Question::Run(task) | Question::RunInFull(task))) => self.run(*task).await,
+            Some(Ok(Question::Runtimes)) => self
                 .engine
-                .run(*task, None)
+                .runtimes(&Client::default())
                 .await
-                .map(|done| Answer::Done(done.into())),
-            Some(Ok(Question::Runtimes)) => self.engine.runtimes().await.map(Answer::Runtimes),
+                .map(Answer::Runtimes),
             Some(Err(error)) => failed(format!("a worker could not read the job: {error}")),
             None => failed("the queue no longer has the job's contents".into()),
         };
         let contents = serde_json::to_vec(&answer.unwrap_or_else(Answer::Error))?.into();
         let front = message.subject.rsplit('.').next().unwrap_or_default();
         let subject = format!("{}.{front}", ANSWERS.1);
-        self.link
+        let sent = self
+            .link
             .send(&subject, link::id_of(message), &contents)
             .await?;
+        if let Some(mut object) = sent.object {
+            object.is_handed_over = !sent.is_duplicate;
+        }
         self.link.dismiss(message).await;
         Ok(())
     }

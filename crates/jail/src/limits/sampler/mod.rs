@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rustix::fs::OFlags;
 use rustix::process::Pid;
 
 use crate::identity::{self, Ids};
@@ -63,6 +64,21 @@ impl Sampler {
                 .is_none_or(|(_, rest)| rest.starts_with(['T', 'Z']))
         };
         self.tree.descendants().all(is_stopped)
+    }
+
+    /// Whether some thread is running, or waiting for a processor.
+    pub fn is_any_runnable(&self) -> bool {
+        let has_runnable_thread = |pid: i32| {
+            let threads = files::open(&self.tree.proc, format!("{pid}/task"), OFlags::RDONLY)?;
+            let is_runnable = |thread: i32| {
+                let stat = files::read(&threads, format!("{thread}/stat")).unwrap_or_default();
+                (stat.rsplit_once(") ")).is_some_and(|(_, rest)| rest.starts_with('R'))
+            };
+            io::Result::Ok((files::numbered_entries(&threads)?.into_iter()).any(is_runnable))
+        };
+        // A process that has just ended was running a moment ago.
+        let mut members = self.tree.members().unwrap_or_default().into_iter();
+        members.any(|pid| has_runnable_thread(pid).unwrap_or(true))
     }
 
     pub fn supervised_tasks(&self, plan: &Plan) -> Option<u64> {

@@ -1,41 +1,53 @@
 //! Who may ask. A web page can send requests to loopback, or rebind its own name to it.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use subtle::ConstantTimeEq;
 
 use super::problem::Problem;
-use super::server::{HttpSettings, Shared};
+use super::record::Record;
+use super::server::{HttpSettings, Server, Shared};
+use crate::task::Client;
 
-pub async fn check(State(server): Shared, request: Request, next: Next) -> Response {
-    let is_public = request.uri().path() == "/healthz";
-    let mut response = match admit(&server.settings, request.headers()) {
+/// Also gives each request its id and its line in the log.
+pub async fn check(State(server): Shared, mut request: Request, next: Next) -> Response {
+    let is_public = ["/healthz", "/readyz"].contains(&request.uri().path());
+    let admitted = admit(&server, request.headers());
+    let record = Arc::new(Record::new(
+        &request,
+        admitted.as_ref().cloned().unwrap_or_default(),
+    ));
+    request.extensions_mut().insert(record.clone());
+    let mut response = match admitted {
         Err(problem) if !is_public => problem.into_response(),
         _ => next.run(request).await,
     };
+    let (status, headers) = (response.status(), response.headers_mut());
     // The request's body may be unread, which ends the connection. A client must not send another on it.
-    if response.status().is_client_error() && response.status() != StatusCode::BAD_REQUEST {
-        response
-            .headers_mut()
-            .insert(header::CONNECTION, HeaderValue::from_static("close"));
+    if status > StatusCode::BAD_REQUEST {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
-    server.metrics.count_response(response.status());
+    if let Ok(id) = HeaderValue::from_str(&record.id) {
+        headers.insert("x-request-id", id);
+    }
+    let _ = record.status.set(status);
+    server.metrics.count_response(status);
     response
 }
 
-fn admit(settings: &HttpSettings, headers: &HeaderMap) -> Result<(), Problem> {
+fn admit(server: &Server, headers: &HeaderMap) -> Result<Client, Problem> {
     let text = |name| {
         headers
             .get(name)
             .map(|value| value.to_str().unwrap_or_default())
     };
     let host = text(header::HOST).unwrap_or_default();
-    if !is_own_name(settings, host) {
+    if !is_own_name(&server.settings, host) {
         let problem =
             "the Host header names another server: start this one with --server-name NAME";
         return Err(Problem::new(StatusCode::FORBIDDEN, problem));
@@ -53,14 +65,12 @@ fn admit(settings: &HttpSettings, headers: &HeaderMap) -> Result<(), Problem> {
     }
     let offered = text(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
     let offered = offered.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let is_right = |token: &String| {
-        offered.is_some_and(|(_, it)| it.trim().as_bytes().ct_eq(token.as_bytes()).into())
-    };
-    if !settings.token.as_ref().is_none_or(is_right) {
-        let problem = "send this server's token, as `Authorization: Bearer TOKEN`";
-        return Err(Problem::new(StatusCode::UNAUTHORIZED, problem));
-    }
-    Ok(())
+    server
+        .holder_of(offered.map(|(_, token)| token))
+        .ok_or_else(|| {
+            let problem = "send this server's token, as `Authorization: Bearer TOKEN`";
+            Problem::new(StatusCode::UNAUTHORIZED, problem)
+        })
 }
 
 /// An address cannot be rebound.

@@ -1,0 +1,101 @@
+//! An amount that clients draw on. Half is set aside for them by share, so none can take it all.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::task::Client;
+
+pub struct Budget {
+    capacity: usize,
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    total: usize,
+    held: BTreeMap<String, usize>,
+    reserved: BTreeMap<String, usize>,
+}
+
+/// Dropping it gives the amount back.
+pub struct Held {
+    budget: Arc<Budget>,
+    client: String,
+    amount: usize,
+}
+
+impl Budget {
+    pub fn new(capacity: usize) -> Arc<Self> {
+        Arc::new(Self {
+            capacity,
+            ledger: Mutex::default(),
+        })
+    }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn divide_among<'a>(&self, clients: impl Iterator<Item = &'a Client> + Clone) {
+        let shares: usize = clients.clone().map(|it| it.share as usize).sum();
+        let half = self.capacity / 2;
+        let least = usize::from(clients.clone().count() <= half);
+        let part =
+            |it: &Client| (half.saturating_mul(it.share as usize) / shares.max(1)).max(least);
+        self.ledger().reserved = clients.map(|it| (it.name.clone(), part(it))).collect();
+    }
+
+    pub fn in_use(&self) -> usize {
+        self.ledger().total
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.in_use() >= self.capacity
+    }
+
+    pub fn take(self: &Arc<Self>, client: &str, amount: usize) -> Option<Held> {
+        let mut held = Held {
+            budget: self.clone(),
+            client: client.into(),
+            amount: 0,
+        };
+        held.grow(amount).map(|()| held)
+    }
+}
+
+impl Held {
+    pub fn grow(&mut self, amount: usize) -> Option<()> {
+        if amount == 0 {
+            return Some(());
+        }
+        let mut ledger = self.budget.ledger();
+        let others = ledger
+            .reserved
+            .iter()
+            .filter(|(name, _)| **name != self.client);
+        let unused = |(name, part): (&String, &usize)| {
+            part.saturating_sub(ledger.held.get(name).copied().unwrap_or(0))
+        };
+        let promised: usize = others.map(unused).sum();
+        (ledger.total.saturating_add(promised).checked_add(amount))
+            .filter(|all| *all <= self.budget.capacity)?;
+        ledger.total += amount;
+        *ledger.held.entry(self.client.clone()).or_default() += amount;
+        self.amount += amount;
+        Some(())
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let mut ledger = self.budget.ledger();
+        ledger.total -= self.amount;
+        if let Some(held) = ledger
+            .held
+            .remove(&self.client)
+            .filter(|held| *held > self.amount)
+        {
+            ledger.held.insert(self.client.clone(), held - self.amount);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The bearer tokens, and whose each one is. No message quotes a token.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use fumehood_plan::planted::read_text;
+use fumehood_policy::{LimitChanges, Limits, Policy};
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+
+use crate::task::Client;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_CLIENTS: usize = 1000;
+const MAX_SHARE: u32 = 1000;
+const MAX_NAME_BYTES: usize = 64;
+
+pub enum TokenSource {
+    None,
+    Given(String),
+    /// A file with one token.
+    File(PathBuf),
+    /// A TOML file with a table for each client.
+    Table(PathBuf),
+}
+
+/// Empty if no token is needed.
+pub struct Tokens(Vec<(String, Client)>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    share: Option<u32>,
+    #[serde(default)]
+    limits: LimitChanges,
+    #[serde(default)]
+    compile_limits: LimitChanges,
+}
+
+impl TokenSource {
+    pub(crate) fn load(&self) -> Result<Tokens, String> {
+        let only = |text: &str| Ok(vec![(one_word(text)?, Client::default())]);
+        let from = |path: &Path, most, parse: &dyn Fn(&str) -> Result<_, String>| {
+            let text = read_text(path, most).map_err(|error| error.to_string());
+            (text.and_then(|text| parse(&text)))
+                .map_err(|error| format!("{}: {error}", path.display()))
+        };
+        let clients = match self {
+            Self::None => Ok(Vec::new()),
+            Self::Given(text) => only(text),
+            Self::File(path) => from(path, 4096, &only),
+            Self::Table(path) => from(path, MAX_FILE_BYTES, &table),
+        };
+        clients.map(Tokens)
+    }
+}
+
+impl Tokens {
+    pub fn clients(&self) -> impl Iterator<Item = &Client> + Clone {
+        self.0.iter().map(|(_, client)| client)
+    }
+
+    pub fn holder(&self, offered: Option<&str>) -> Option<Client> {
+        if self.0.is_empty() {
+            return Some(Client::default());
+        }
+        let offered = offered?.trim().as_bytes();
+        let is_offered = |(token, _): &&(String, Client)| token.as_bytes().ct_eq(offered).into();
+        self.0
+            .iter()
+            .find(is_offered)
+            .map(|(_, client)| client.clone())
+    }
+}
+
+fn one_word(text: &str) -> Result<String, String> {
+    let token = text.trim_start_matches('\u{feff}').trim();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err("the token must be one word of ASCII".into());
+    }
+    Ok(token.into())
+}
+
+fn table(text: &str) -> Result<Vec<(String, Client)>, String> {
+    let line = |at: usize| text.get(..at).unwrap_or_default().matches('\n').count() + 1;
+    let tables: BTreeMap<String, toml::Spanned<toml::Value>> =
+        toml::from_str(text).map_err(|error| {
+            format!(
+                "line {}: {}",
+                line(error.span().map_or(0, |it| it.start)),
+                error.message()
+            )
+        })?;
+    // A file that an editor has just emptied must not open the server to all.
+    if !(1..=MAX_CLIENTS).contains(&tables.len()) {
+        return Err(format!(
+            "it must have from 1 to {MAX_CLIENTS} clients, each as [NAME] and token = \"...\""
+        ));
+    }
+    let mut clients = BTreeMap::new();
+    for (name, value) in tables {
+        let start = value.span().start;
+        let at = |problem| format!("line {}: {problem}", line(start));
+        let (token, client) = client(name, value.into_inner()).map_err(at)?;
+        if let Some(other) = clients.insert(token, client) {
+            return Err(at(format!("{} has the same token", other.name)));
+        }
+    }
+    Ok(clients.into_iter().collect())
+}
+
+fn client(name: String, mut value: toml::Value) -> Result<(String, Client), String> {
+    let Some(toml::Value::String(token)) = value.as_table_mut().and_then(|it| it.remove("token"))
+    else {
+        return Err("a client is a [NAME] with token = \"...\" beneath it".into());
+    };
+    let is_plain = |letter: char| letter.is_alphanumeric() || "-_.@ ".contains(letter);
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(is_plain) {
+        return Err(format!(
+            "a client's name is up to {MAX_NAME_BYTES} letters, digits, spaces and -_.@"
+        ));
+    }
+    let Entry {
+        share,
+        limits,
+        compile_limits,
+    } = value
+        .try_into()
+        .map_err(|error| format!("{name}: {}", error.message()))?;
+    let share = share.unwrap_or(1);
+    if !(1..=MAX_SHARE).contains(&share) {
+        return Err(format!("{name}: a share is from 1 to {MAX_SHARE}"));
+    }
+    for changes in [limits, compile_limits] {
+        let policy = Policy {
+            limits: Limits::from(changes),
+            ..Policy::clean()
+        };
+        policy.check().map_err(|error| format!("{name}: {error}"))?;
+    }
+    Ok((
+        one_word(&token)?,
+        Client {
+            name,
+            share,
+            limits,
+            compile_limits,
+        },
+    ))
+}
