@@ -9,10 +9,13 @@ this process. A `Client` has the same four, for another policy or for a server a
 """
 
 from fumehood._client import Client
-from fumehood._jobs import BatchError, Error, Job, Limits, Result
+from fumehood._jobs import BatchError, Case, CaseResult, Checker, Error, Job, Limits, Result
 
 __all__ = [
     "BatchError",
+    "Case",
+    "CaseResult",
+    "Checker",
     "Client",
     "Error",
     "Job",

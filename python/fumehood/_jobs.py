@@ -21,6 +21,36 @@ class Limits(TypedDict, total=False):
     output: int | str
 
 
+class Case(TypedDict, total=False):
+    """`limits` replace the job's. With no `expected` and no checker, any output is accepted."""
+
+    stdin: str | bytes
+    expected: str | bytes
+    limits: Limits
+
+
+class Checker(TypedDict, total=False):
+    """A program, in Python by default, that exits with 42 to accept an output or 43 to reject it.
+
+    The output is its standard input. Its arguments are the paths of `stdin` and of `expected`.
+    """
+
+    code: str
+    language: str
+    files: Mapping[str, str | bytes]
+
+
+Verdict = Literal[
+    "accepted",
+    "wrong_answer",
+    "time_limit",
+    "memory_limit",
+    "output_limit",
+    "runtime_error",
+    "skipped",
+]
+
+
 class Options(Limits, total=False):
     language: str
     command: Sequence[str]
@@ -29,12 +59,30 @@ class Options(Limits, total=False):
     files: Mapping[str, str | bytes]
     fetch: Sequence[str]
     compile_limits: Limits
+    cwd: str
+    cases: Sequence[Case]
+    compare: Literal["lines", "exact", "tokens", "float"]
+    tolerance: float
+    checker: Checker
+    stop_at_first_failure: bool
 
 
 class Job(Options, total=False):
     """One of a batch: the arguments of `run`, as a dictionary."""
 
     code: str
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    """How one case went. A skipped one has no receipt. `feedback` is what the checker said."""
+
+    verdict: Verdict
+    stdout: str
+    stderr: str
+    receipt: dict[str, Any] | None = field(repr=False)
+    truncated: bool = False
+    feedback: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,11 +96,18 @@ class Result:
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
     skipped: dict[str, str] = field(default_factory=dict)
     compile: Result | None = field(default=None, repr=False)
+    cases: list[CaseResult] = field(default_factory=list, repr=False)
 
     @property
     def ok(self) -> bool:
-        """Whether the program ran, and exited with status 0."""
-        return self.exit_code == 0
+        """Whether the program ran, exited with status 0, and passed any cases."""
+        return self.exit_code == 0 and self.verdict in (None, "accepted")
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """That of the first case that was not accepted, or else "accepted". None without cases."""
+        failed = (case.verdict for case in self.cases if case.verdict != "accepted")
+        return next(failed, "accepted") if self.cases else None
 
     @property
     def exit_code(self) -> int | None:
@@ -87,7 +142,11 @@ def to_request(job: Mapping[str, Any]) -> dict[str, Any]:
     if "code" in request:
         request.setdefault("language", "python")
     request["stdin"] = _encode(request.get("stdin", ""))
-    request["files"] = {str(path): _encode(it) for path, it in request.get("files", {}).items()}
+    request["files"] = _encode_files(request)
+    if "cases" in request:
+        request["cases"] = [_encode_case(case) for case in request["cases"]]
+    if checker := request.get("checker"):
+        request["checker"] = {"language": "python", **checker, "files": _encode_files(checker)}
     return request
 
 
@@ -103,7 +162,19 @@ def to_result(reply: dict[str, Any]) -> Result:
         files={path: _decode(data) for path, data in reply.get("files", {}).items()},
         skipped=reply.get("skipped", {}),
         compile=to_result(reply["compile"]) if "compile" in reply else None,
+        cases=[
+            CaseResult(**{name: case[name] for name in case.keys() & CaseResult.__annotations__})
+            for case in reply.get("cases", ())
+        ],
     )
+
+
+def _encode_files(owner: Mapping[str, Any]) -> dict[str, Any]:
+    return {str(path): _encode(it) for path, it in owner.get("files", {}).items()}
+
+
+def _encode_case(case: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _encode(it) if isinstance(it, bytes) else it for name, it in case.items()}
 
 
 def _encode(data: str | bytes) -> str | dict[str, str]:
