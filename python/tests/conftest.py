@@ -16,7 +16,9 @@ import pytest
 BIN = Path(sys.executable).parent
 FUMEHOOD = str(BIN / "fumehood")
 CARGO = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo")) / "bin"
+DEPLOY = Path(__file__).parents[2] / "deploy"
 PATIENCE = 120
+IS_SOAK = "SOAK" in os.environ
 
 # No test may be led anywhere by the environment, or by a client's default.
 for name in list(os.environ):
@@ -57,6 +59,15 @@ def proc(pid, name):
         return Path(f"/proc/{pid}/{name}").read_text()
     except OSError:
         return ""
+
+
+def parent_of(pid):
+    return int(proc(pid, "stat").rpartition(") ")[2].split()[1])
+
+
+def capped(mebibytes, *more):
+    """The command, with so much memory for itself. An allocation past that ends it."""
+    return "prlimit", f"--data={mebibytes << 20}", *more, FUMEHOOD
 
 
 def is_alive(pid):
@@ -135,6 +146,14 @@ class Server(Process):
 def printed(reply):
     assert reply["receipt"]["outcome"] == {"kind": "exited", "code": 0}, reply
     return reply["stdout"].rstrip("\n")
+
+
+def output_of(*words, **options):
+    ran = subprocess.run(
+        words, capture_output=True, text=True, timeout=PATIENCE * 2, check=False, **options
+    )
+    assert ran.returncode == 0, ran
+    return ran.stdout.strip()
 
 
 def fails_to_start(*words, **options):

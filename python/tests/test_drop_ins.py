@@ -134,3 +134,82 @@ def test_sandbox_fusions_limits_are_lowered_to_the_ceiling(server):
 
     assert [status(64, -1), status(64, 99_999), status(64, 32)] == ["Success", "Success", "Failed"]
     assert status(1200, 99_999) == "Failed"
+
+
+def test_piston_names_files_and_languages_as_piston_does(server):
+    def run(language, *files):
+        files = [{"content": it} if isinstance(it, str) else it for it in files]
+        return server.post(
+            {"language": language, "version": "*", "files": files}, "/api/v2/execute"
+        ).json()
+
+    main = "public static void main(String[] v) { System.out.print(42); }"
+    data = {"name": "main.py", "content": "NDI=", "encoding": "base64"}
+    for language, *files in [
+        ("java", f"class A {{ {main} }}"),
+        ("java", f"package a.b;\npublic final class B {{ {main} }}"),
+        (
+            "java",
+            "public class C extends D {}",
+            {"name": "D.java", "content": f"class D {{ {main} }}"},
+        ),
+        ("sh", "[[ $0 == file0.code ]] && echo -n $((2 ** 5 + 10))"),
+        ("dash", "printf ${BASH_VERSION:-42}"),
+        ("py3", data, {"content": "print(end=open('main.py').read())", "encoding": "other"}),
+        ("node-js", "process.stdout.write('42')"),
+        (
+            "c",
+            '#include <stdio.h>\nint f(); int main() { printf("%d", f()); }',
+            "int f() { return __STDC_VERSION__ - 201070; }",
+        ),
+        (
+            "cpp",
+            '#include <cstdio>\nint main() { int concept = __cplusplus - 201661; printf("%d", concept); }',
+        ),
+        ("rust", 'fn main() { let async = 42; print!("{}", async) }'),
+    ]:
+        assert (reply := run(language, *files))["run"]["stdout"] == "42", reply
+    assert "compile" not in run("java", "?") and run("sh", "")["language"] == "bash"
+    assert run("bash", "exit 3")["run"]["message"] == "Exited with error status 3"
+    assert run("cobol", "")["message"].startswith("cobol-* runtime is unknown")
+    assert "sh" in next(it.aliases for it in piston(server).get_runtimes() if it.language == "bash")
+    assert "gcc" in [it.language for it in piston(server).get_packages()]
+
+
+def test_sandbox_fusion_runs_what_sandbox_fusion_does(server):
+    def files(**texts):
+        return {
+            name.replace("_", "."): base64.b64encode(it.encode()).decode()
+            for name, it in texts.items()
+        }
+
+    assert server.http.get("/v1/ping").json() == "pong"
+    test = "import main\ndef test_it(): assert main.number == 42"
+    included = (
+        '#include "sol.cpp"\nint main() { int requires = f(); return requires - __cplusplus; }'
+    )
+    for language, code, given, status in [
+        (
+            "python",
+            "import main; assert main.number == 42 # \ud83d",
+            files(main_py="number = 42"),
+            "Success",
+        ),
+        ("cpp", included, files(sol_cpp="int f() { return 201703; }"), "Success"),
+        ("pytest", test, files(main_py="number = 42"), "Success"),
+        ("pytest", test, files(main_py="number = 41"), "Failed"),
+    ]:
+        request = json.dumps({"language": language, "code": code, "files": given})
+        assert (reply := server.http.post("/run_code", content=request).json())[
+            "status"
+        ] == status, reply
+    for language, code in (
+        ("bash", "echo >out; sleep 9"),
+        ("python", "open('out', 'w', 1).write('\\n')\nwhile True: pass"),
+    ):
+        late = fusion(server, code, language, run_timeout=1, fetch_files=["out"])
+        assert (late.run_result.status, late.message, late.files) == (
+            "TimeLimitExceeded",
+            "",
+            {"out": "Cg=="},
+        )

@@ -199,4 +199,4 @@ def test_schemathesis_finds_the_document_true(server, tmp_path):
     ran = subprocess.run(
         words, cwd=tmp_path, capture_output=True, text=True, timeout=400, check=False
     )
-    assert ran.returncode == 0 and "Tested: 8" in ran.stdout, ran.stdout
+    assert ran.returncode == 0 and "Tested: 11" in ran.stdout, ran.stdout

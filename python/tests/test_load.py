@@ -11,9 +11,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from conftest import FUMEHOOD, PATIENCE, Server, cannot_run, descendants, eventually, printed, proc
+from conftest import (
+    FUMEHOOD,
+    IS_SOAK,
+    PATIENCE,
+    Server,
+    cannot_run,
+    descendants,
+    eventually,
+    printed,
+    proc,
+)
 
-IS_SOAK = "SOAK" in os.environ
 # Each is bounded, and so harmless should its limit fail.
 FLOODS = [
     ("held = b'x' * (200 << 20); import time; time.sleep(5)", "memory"),

@@ -2,8 +2,12 @@
 
 import asyncio
 import base64
+import contextlib
+import json
+import subprocess
 
-from conftest import FUMEHOOD
+import pytest
+from conftest import FUMEHOOD, capped
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 PRIVILEGED = '{"image": "debian", "runArgs": ["--privileged"]}'
@@ -75,3 +79,102 @@ def test_an_audit_reads_only_what_the_policy_grants(tmp_path):
     _, granted, by_default = talk(["--workspace", tmp_path], by_path, ("audit", {}))
     for result in (inline, granted, by_default):
         assert not result.is_error and "high[privileged" in text(result)
+
+
+def images(result):
+    return [block for block in result.content if block.type == "image"]
+
+
+@pytest.mark.parametrize("options", [["--cold"], ["--preload", "matplotlib.pyplot"]])
+def test_every_chart_comes_back_once_with_its_real_type(options):
+    code = """from __future__ import annotations
+import matplotlib.pyplot as plt
+plt.plot([1]); plt.show(); plt.close()
+plt.plot([2]); plt.savefig('a.png', format='jpeg'); plt.show()
+plt.plot([3])"""
+    _, result = talk(options, python(code))
+    assert [it.mime_type for it in images(result)] == ["image/jpeg", "image/png", "image/png"]
+    assert len({it.data for it in images(result)}) == 3
+
+
+def test_a_job_can_start_in_the_workspace(tmp_path):
+    (tmp_path / "a b").mkdir()
+    (tmp_path / "a b/data").write_text("42")
+    in_c = "#include <unistd.h>\nint main(int n, char **v) { return execlp(v[1], v[1], v[2], (char *) 0); }"
+    _, usual, *moved = talk(
+        ["--workspace", tmp_path],
+        ("run", {"command": ["cat", "a b/data"]}),
+        ("run", {"command": ["cat", "a b/data"], "cwd": "."}),
+        python(
+            "import helper; print(open(helper.name).read())",
+            files={"helper.py": "name = 'data'"},
+            cwd="a b",
+        ),
+        ("run", {"language": "c", "code": in_c, "args": ["cat", "data"], "cwd": "a b"}),
+    )
+    assert usual.is_error and [text(it).split()[-1] for it in moved] == ["42"] * 3
+
+
+def test_cases_are_graded():
+    _, result = talk([], python("print(1)", cases=[{"expected": "1"}, {"expected": "2"}]))
+    assert result.is_error and "accepted, wrong_answer" in text(result)
+
+
+@contextlib.contextmanager
+def bare_session(version):
+    """Yields what sends a message, and what reads a line."""
+    words = [*capped(600), "mcp", "--cold"]
+    with subprocess.Popen(
+        words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
+    ) as server:
+
+        def send(message):
+            print(json.dumps(message), file=server.stdin)
+
+        try:
+            about = {
+                "protocolVersion": version,
+                "capabilities": {},
+                "clientInfo": {"name": "", "version": ""},
+            }
+            send(message("initialize", about, id=0))
+            assert json.loads(server.stdout.readline())["result"]["protocolVersion"] == version
+            send(message("notifications/initialized"))
+            yield send, server.stdout.readline
+        finally:
+            server.terminate()
+
+
+def message(method, params=None, **more):
+    return {"jsonrpc": "2.0", "method": method, "params": params or {}, **more}
+
+
+def call(number, code, language="sh"):
+    return message(
+        "tools/call", {"name": "run", "arguments": {"language": language, "code": code}}, id=number
+    )
+
+
+@pytest.mark.parametrize("version", ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"])
+def test_a_batch_gets_one_line_of_replies(version):
+    with bare_session(version) as (send, read):
+        cancel = message("notifications/cancelled", {"requestId": 3})
+        send([call(1, "echo \ud83d"), message("ping", id="two"), call(3, "sleep 99"), 4])
+        send([cancel])
+        replies = {it["id"]: it for it in json.loads(read())}
+        assert set(replies) == {1, "two", None} and replies[None]["error"]["code"] == -32600
+        assert replies[1]["result"]["content"][1]["text"] == "stdout:\n\ufffd\n"
+        send([])
+        assert json.loads(read())["error"]["code"] == -32600
+
+
+def test_replies_and_unanswered_requests_have_bounds():
+    ten_images = "for n in range(10): open(f'{n}.png', 'wb').write(b'\\x89PNG' + bytes(2_900_000))"
+    with bare_session("2025-03-26") as (send, read):
+        send(call(1, ten_images, "python"))
+        assert 7 << 20 < len(line := read()) < 10 << 20 and line.count("is not returned") == 8
+        send([call(number, ten_images, "python") for number in range(3)])
+        assert len(line := read()) < 10 << 20 and line.count("too large together") == 2
+        for number in range(640):
+            send(call(number, "sleep 99"))
+        assert [json.loads(read())["id"] for _ in range(576)] == list(range(64, 640))

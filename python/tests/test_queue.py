@@ -3,17 +3,21 @@
 import asyncio
 import base64
 import contextlib
+import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import nats_operator
 import pytest
 from conftest import (
     FUMEHOOD,
+    PATIENCE,
     Process,
     Server,
     cannot_run,
@@ -25,8 +29,11 @@ from conftest import (
     proc,
 )
 from test_drop_ins import by_piston, by_run, by_stream
+from test_operating import TOKENS, bearer, jobs_ahead_of_a_polite_client
 
 import fumehood
+
+JOBS = "FUMEHOOD_V1_JOBS"
 
 
 class Cluster(contextlib.ExitStack):
@@ -62,6 +69,14 @@ class Cluster(contextlib.ExitStack):
         return self.enter_context(
             Process([FUMEHOOD, "worker", "--queue", self.url, *options], "taking jobs")
         )
+
+    def ask(self, subject, request, header="From: test"):
+        """One request, in the protocol of NATS itself."""
+        head, body = f"NATS/1.0\r\n{header}\r\n\r\n", json.dumps(request)
+        publish = f"HPUB {subject} reply {len(head)} {len(head + body)}\r\n{head}{body}\r\n"
+        with socket.create_connection(("127.0.0.1", self.port), PATIENCE) as client:
+            client.sendall(f'CONNECT {{"headers": true}}\r\nSUB reply 1\r\n{publish}'.encode())
+            return json.loads(next(line for line in client.makefile() if line.startswith("{")))
 
     def stored(self):
         return httpx.get(f"http://127.0.0.1:{self.monitor}/jsz").json()
@@ -242,3 +257,71 @@ def test_tls_checks_both_sides(cluster, tmp_path):
     refused(cluster, *trust), refused(cluster, "--queue-ca", tmp_path / "other.pem", *own)
     cluster.worker("--cold", *trust, *own)
     assert printed(cluster.front(*trust, *own).run("echo in", "sh")) == "in"
+
+
+def test_a_server_that_starts_before_nats_waits_for_it_and_is_ready_only_with_a_worker(cluster):
+    def readiness():
+        return front.http.get("/readyz").status_code
+
+    front = cluster.front()
+    words = [FUMEHOOD, "worker", "--cold", "--queue", cluster.url]
+    worker = cluster.enter_context(Process(words, "waiting for it"))
+    with ThreadPoolExecutor() as clients:
+        early = clients.submit(front.run, "echo early", "sh")
+        assert readiness() == 503
+        nats = cluster.nats()
+        assert printed(early.result()) == "early"
+    eventually(lambda: readiness() == 200)
+    worker.process.send_signal(signal.SIGHUP)
+    for frozen in (worker, nats):
+        frozen.process.send_signal(signal.SIGSTOP)
+        try:
+            eventually(lambda: readiness() == 503)
+        finally:
+            frozen.process.send_signal(signal.SIGCONT)
+        eventually(lambda: readiness() == 200)
+    assert worker.stop() == 0
+    eventually(lambda: readiness() == 503)
+
+
+def test_a_job_that_the_stream_refuses_is_stored_once_and_then_not_at_all(cluster):
+    cluster.nats()
+    full = {
+        "name": JOBS,
+        "subjects": ["fumehood.v1.jobs.*"],
+        "retention": "workqueue",
+        "max_msg_size": 1,
+    }
+    assert "error" not in cluster.ask(f"$JS.API.STREAM.CREATE.{JOBS}", full)
+    front = cluster.front()
+    with ThreadPoolExecutor() as clients:
+        # That is time for twenty tries.
+        job = clients.submit(front.post, {"command": ["true"], "stdin": "x" * 2_000_000}, timeout=4)
+        sizes = [cluster.stored()["bytes"]]
+        while not job.done():
+            sizes.append(cluster.stored()["bytes"])
+    assert 2_000_000 < max(sizes) < 2_100_000
+    eventually(lambda: cluster.stored()["bytes"] == 0)
+
+
+def test_a_job_that_version_0_1_0_queued_still_runs(cluster):
+    cluster.nats(), cluster.front().stop()
+    job = json.loads((Path(__file__).parent / "released_job.json").read_text())
+    assert cluster.ask("fumehood.v1.jobs.old", job, "Nats-Msg-Id: one")["seq"] == 1
+    cluster.worker()
+    get = "$JS.API.STREAM.MSG.GET.FUMEHOOD_V1_ANSWERS", {"last_by_subj": "fumehood.v1.answers.old"}
+    answer = json.loads(
+        base64.b64decode(eventually(lambda: cluster.ask(*get).get("message"))["data"])
+    )
+    assert answer["Done"]["stages"]["Ran"]["run"]["output"] == [{"is_error": False, "text": "42\n"}]
+
+
+def test_tokens_keep_their_ceilings_and_shares_through_the_queue(cluster, tmp_path):
+    (tmp_path / "tokens.toml").write_text(TOKENS)
+    cluster.nats(), cluster.worker("--cold", "--jobs", 1)
+    front = cluster.front("--tokens", tmp_path / "tokens.toml", "--backlog", 16)
+    refused = front.post(
+        {"command": ["true"], "limits": {"memory": "65m"}}, headers=bearer("polite")
+    )
+    assert "memory = 64MiB" in refused.text
+    assert jobs_ahead_of_a_polite_client(front, {"command": ["sleep", "0.1"]})[3] <= 2

@@ -17,6 +17,7 @@ from conftest import (
     eventually,
     fails_to_start,
     is_alive,
+    parent_of,
     printed,
     proc,
 )
@@ -82,10 +83,6 @@ def warm(backend):
 def cold(backend):
     with Server(*backend[:2], "--cold") as started:
         yield started
-
-
-def parent_of(pid):
-    return int(proc(pid, "stat").rpartition(") ")[2].split()[1])
 
 
 def template_of(server):
