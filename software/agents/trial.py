@@ -103,6 +103,16 @@ class Trial:
             print(f"$ {shlex.join(command)}\n{indented(done)}", file=sys.stderr)
         return done
 
+    def start(self, *command: str) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            ["timeout", "-s", "KILL", str(TIMEOUT_SECONDS), *self.network.enter, *command],
+            cwd=self.project,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+
     def succeed(self, *command: str) -> str:
         """Gives all that the command printed."""
         done = self.run(*command)
