@@ -340,3 +340,15 @@ def test_verdicts_do_not_depend_on_load(load):
     assert tuple(map(verdict, replies)) == expected
     passed = [it["receipt"]["usage"]["wall_ms"] for it in replies if verdict(it) == "accepted"]
     print(load, dict(collections.Counter(expected)), "longest accepted case, in ms:", max(passed))
+
+
+def test_a_library_in_the_place_of_a_program_is_the_submissions_fault(strict):
+    reply = strict.run("package solution", language="go", cases=pairs(("", "")))
+    assert verdicts(reply) == ["runtime_error"]
+
+
+def test_cases_are_refused_where_a_grant_could_join_them(tmp_path):
+    request = {"language": "python", "code": "", "cases": pairs(("", ""))}
+    for grant, status in (("--read", 200), ("--write", 400)):
+        with Server("--cold", grant, tmp_path) as server:
+            assert server.post(request).status_code == status

@@ -1,6 +1,7 @@
 """A program that names all that version 0.1.0 of the package promised."""
 
 import asyncio
+import os
 
 import pytest
 from conftest import Server
@@ -73,3 +74,12 @@ def test_a_job_that_does_not_run_is_an_error():
         fumehood.run_many(["", Job(code="", language="absent")], progress=False)
     assert isinstance(caught.value, Error)
     assert [type(it) for it in caught.value.results] == [Result, Error]
+
+
+def test_a_token_may_come_through_a_pipe():
+    reading, writing = os.pipe()
+    os.write(writing, b"decoy")
+    os.close(writing)
+    with Server("--cold", "--token-file", f"/dev/fd/{reading}", pass_fds=[reading]) as server:
+        assert Client(url=server.url, token="decoy").run("print(1)").ok
+    os.close(reading)

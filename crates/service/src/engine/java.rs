@@ -11,7 +11,11 @@ pub fn classes(code: &str) -> Classes {
     let (mut public, mut main, mut package) = (None, None, String::new());
     let (mut open, mut declared) = (Vec::<Option<&str>>::new(), None);
     let (mut is_public, mut is_in_package, mut before) = (false, false, ["", ""]);
-    for token in tokens(code) {
+    // No class file could have a longer name, and no program nests so deep.
+    for token in tokens(code).filter(|it| it.len() <= 255) {
+        if open.len() > 10_000 {
+            break;
+        }
         match (before, token) {
             (_, "{") => open.push(declared.take()),
             (_, "}") => drop(open.pop()),

@@ -17,6 +17,8 @@ use crate::task::{Case, Data, Error, Graded, Grading, Stage, Verdict};
 
 /// What a reply keeps of its cases' output, in equal parts. All of it is judged.
 const MOST_KEPT_BYTES: usize = 32 << 20;
+/// For each case, so that a thousand stay small.
+const MOST_KEPT_DENIALS: usize = 20;
 const MOST_FEEDBACK_BYTES: usize = 4 << 10;
 /// The ICPC's problem package format chose statuses that no crash gives.
 const ACCEPTED: i32 = 42;
@@ -149,6 +151,8 @@ impl Judge<'_> {
             }
             (None, None, _) => Verdict::Accepted,
         };
+        stage.receipt.denials.truncate(MOST_KEPT_DENIALS);
+        stage.receipt.denials.shrink_to_fit();
         let is_truncated = stage.truncate(MOST_KEPT_BYTES / 2 / grading.cases.len().max(1));
         Ok(Graded {
             verdict,

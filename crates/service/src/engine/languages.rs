@@ -303,8 +303,16 @@ impl Language {
         sizes: Sizes,
         files: &BTreeMap<String, Data>,
     ) -> Vec<String> {
-        let never_an_option =
-            |path: &str| format!("{}{path}", if path.starts_with('-') { "./" } else { "" });
+        let never_an_option = |path: &str| {
+            format!(
+                "{}{path}",
+                if path.starts_with(['-', '@']) {
+                    "./"
+                } else {
+                    ""
+                }
+            )
+        };
         let name = names.file.rsplit('/').next().unwrap_or(&names.file);
         let stem = name.strip_suffix(self.extension()).unwrap_or(name);
         let expand = |word: &String| match word.as_str() {

@@ -134,6 +134,7 @@ impl<'a> Program<'a> {
             word == "." || word.starts_with("./") || (place > 0 && self.files.contains_key(word))
         };
         let own_files = Vec::from_iter(words.iter().enumerate().map(is_own_file));
+        let is_installed = own_files.first() == Some(&false);
         words.extend(self.arguments.iter().cloned());
         Step {
             words,
@@ -143,7 +144,7 @@ impl<'a> Program<'a> {
             allowance: allowance.with_room_for(&self.compiled),
             role: Role::Program,
             may_be_warm: self.may_be_warm && self.cwd.is_none(),
-            is_installed: self.code.is_some(),
+            is_installed,
             ..Step::default()
         }
     }

@@ -80,6 +80,11 @@ impl Session<'_> {
     }
 
     fn grade(&mut self, task: Task, grading: &Grading, slot: &Slot) -> Result<Done, Error> {
+        let policy = &self.sandboxes.policy;
+        if policy.workspace.is_some() || !policy.write.is_empty() {
+            let why = "`cases` needs a server with no writable grant, through which one case could reach the next";
+            return Err(Error::Invalid(why.into()));
+        }
         let ceilings = self.sandboxes.ceilings.of(&task.client);
         let allow = |ceiling, asked| Allowance::by_processor_time(asked, ceiling);
         let common = lower(ceilings.program, task.limits, false)?;

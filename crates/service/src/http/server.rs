@@ -46,7 +46,7 @@ pub(super) type Shared = State<Arc<Server>>;
 impl HttpSettings {
     pub(crate) fn listen(&self) -> Result<TcpListener, String> {
         let address = self.address;
-        let has_no_token = self.tokens.load()?.clients().next().is_none();
+        let has_no_token = matches!(self.tokens, TokenSource::None);
         if !address.ip().to_canonical().is_loopback() && has_no_token && !self.is_open {
             return Err(format!(
                 "anyone who can reach {address} could run code here: set FUMEHOOD_TOKEN, or pass --no-token"

@@ -130,7 +130,7 @@ fn a_pull_uses_mirrors_proxies_and_private_authorities() {
             .ok(),
             "pulled"
         );
-        let mirrors = "FUMEHOOD_MIRRORS=far.site.test:5443=https://gone.site.test,far.site.test:5443=open.site.test:5443";
+        let mirrors = "FUMEHOOD_MIRRORS=far.site.test:5443=https://open.site.test:1,far.site.test:5443=open.site.test:5443";
         assert_eq!(pull(user, mirrors, "far/plain", "").ok(), "pulled");
 
         // This world's resolver knows no Docker Hub.
