@@ -14,9 +14,11 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags};
 use tar::{Archive, Entry, EntryType};
 
-use super::{MAX_CLOSED, MAX_LAYER_BYTES, MAX_LAYER_FILES};
 use crate::source::fault;
 
+pub const MAX_LAYER_BYTES: u64 = 64 << 30;
+const MAX_LAYER_FILES: u64 = 2_000_000;
+pub const MAX_CLOSED: usize = 100;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 const MAX_PATH_BYTES: usize = 4096;

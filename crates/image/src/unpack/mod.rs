@@ -11,11 +11,9 @@ use std::path::PathBuf;
 use fumehood_sys::channel::Fd;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::entries::{MAX_CLOSED, MAX_LAYER_BYTES};
 use crate::digest::{Digest, Hashed};
 
-pub const MAX_LAYER_BYTES: u64 = 64 << 30;
-pub const MAX_LAYER_FILES: u64 = 2_000_000;
-pub(crate) const MAX_CLOSED: usize = 100;
 const BUFFER_BYTES: usize = 128 << 10;
 
 #[derive(Serialize, Deserialize)]
