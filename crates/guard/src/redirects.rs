@@ -9,22 +9,27 @@ use std::path::Path;
 use fumehood_plan::Plan;
 use fumehood_policy::Backend;
 
-/// Each start of a path, with what takes its place in the scratch.
-const STARTS: [(&str, &str); 2] = [
-    ("/dev/shm/", "shm/"),
+/// A start of a path, what takes its place in the scratch, and the length of the rest if that is fixed.
+type Start = (&'static str, &'static str, Option<usize>);
+
+const STARTS: [Start; 4] = [
+    ("/dev/shm/", "shm/", None),
     // PostgreSQL's socket and its lock.
-    ("/tmp/.s.PGSQL.", "tmp/.s.PGSQL."),
+    ("/tmp/.s.PGSQL.", "tmp/.s.PGSQL.", None),
+    // `tmpfile` in musl, and in glibc where no nameless file can be made, as on an older overlayfs.
+    ("/tmp/tmpfile_", "tmp/tmpfile_", Some(6)),
+    ("/tmp/tmpf", "tmp/tmpf", Some(6)),
 ];
 
 #[derive(Default)]
 pub struct Redirects {
     scratch: Vec<u8>,
-    starts: Vec<(&'static str, &'static str)>,
+    starts: Vec<Start>,
 }
 
 impl Redirects {
     pub fn of(plan: &Plan) -> Self {
-        let is_needed = |(start, _): &(&str, _)| {
+        let is_needed = |(start, ..): &Start| {
             plan.backend == Backend::Landlock && !plan.view.is_granted(Path::new(start))
         };
         Self {
@@ -39,16 +44,11 @@ impl Redirects {
             .starts
             .iter()
             .filter(|_| !path.starts_with(&self.scratch));
-        starts.find_map(|(start, own)| {
-            Some(
-                [
-                    &self.scratch,
-                    &b"/"[..],
-                    own.as_bytes(),
-                    path.strip_prefix(start.as_bytes())?,
-                ]
-                .concat(),
-            )
+        starts.find_map(|(start, own, length)| {
+            let rest = path
+                .strip_prefix(start.as_bytes())
+                .filter(|it| length.is_none_or(|length| it.len() == length))?;
+            Some([&self.scratch, &b"/"[..], own.as_bytes(), rest].concat())
         })
     }
 
