@@ -2,8 +2,8 @@
 
 import statistics
 import time
-import tomllib
 
+import tomllib
 from trial import Failure, Trial
 
 ROUNDS = 15
