@@ -11,6 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 /// Whether the end of a piece is held back depends on no more of a secret than this. Otherwise a
 /// command could learn all of it from the delays.
 const TELLING_BYTES: usize = 4;
+const SAMPLE_BYTES: usize = 8;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'_')
@@ -24,6 +25,8 @@ pub struct Needles {
     /// Each with what replaces it.
     forms: Vec<(Vec<u8>, Vec<u8>)>,
     longest: usize,
+    /// Samples this far apart leave no room for a needle that holds none of them whole.
+    stride: Option<usize>,
     may_start: [bool; 256],
     may_follow: [bool; 256],
 }
@@ -77,6 +80,9 @@ impl Needles {
                 .map(|it| packed::Searcher::new(it.iter().map(|(needle, _)| needle)))
                 .collect(),
             longest: needles().map(Vec::len).max().unwrap_or(0),
+            stride: (needles().map(Vec::len).min())
+                .filter(|it| *it >= 2 * SAMPLE_BYTES && needles().all(|it| it.is_ascii()))
+                .map(|shortest| shortest - SAMPLE_BYTES + 1),
             may_start: std::array::from_fn(|byte| {
                 needles().any(|it| it.first() == Some(&(byte as u8)))
             }),
@@ -87,9 +93,25 @@ impl Needles {
         })
     }
 
+    /// Most large downloads are compressed, and samples show that they have no long enough word.
+    /// Only the needles' alphabet is used, since the time taken must not tell a good guess from a bad one.
+    fn has_no_room_in(&self, bytes: &[u8]) -> bool {
+        let may_follow = |byte: &u8| self.may_follow.get(usize::from(*byte)) == Some(&true);
+        let is_word = |sample: &[u8; SAMPLE_BYTES]| {
+            let high_bits = u64::from_ne_bytes([0x80; SAMPLE_BYTES]);
+            u64::from_ne_bytes(*sample) & high_bits == 0 && sample.iter().all(may_follow)
+        };
+        self.stride.is_some_and(|stride| {
+            !bytes
+                .chunks(stride)
+                .filter_map(<[u8]>::first_chunk)
+                .any(is_word)
+        })
+    }
+
     pub fn scrub(&self, bytes: Bytes) -> Bytes {
-        if (self.sieves.as_ref()).is_some_and(|all| all.iter().all(|it| it.find(&bytes).is_none()))
-        {
+        let is_clean = |all: &Vec<packed::Searcher>| all.iter().all(|it| it.find(&bytes).is_none());
+        if self.has_no_room_in(&bytes) || self.sieves.as_ref().is_some_and(is_clean) {
             return bytes;
         }
         let mut copy = None;
@@ -204,6 +226,21 @@ mod tests {
             let passed = String::from_utf8(passed).unwrap();
             prop_assert!(passed.len() == text.len() && passed.starts_with(&(before + "standin0")));
             prop_assert!(forms_of(&value).iter().all(|form| !passed.contains(form)));
+        }
+    }
+
+    #[test]
+    fn a_secret_of_any_length_is_found_at_any_place_in_binary_data() {
+        for length in 8..60 {
+            let value = String::from_iter("sk-decoy.".chars().cycle().take(length));
+            let needles = Needles::new([(value.as_str(), "standin")].into_iter()).unwrap();
+            assert_eq!(needles.has_no_room_in(&[0xff; 200]), length >= 16);
+            for (form, other) in &needles.forms {
+                for (before, after) in (0..length * 2).flat_map(|it| [(it, 0), (it, 9)]) {
+                    let among = |it: &[u8]| [&vec![0xff; before], it, &vec![0; after]].concat();
+                    assert_eq!(needles.scrub(among(form).into()), among(other));
+                }
+            }
         }
     }
 
