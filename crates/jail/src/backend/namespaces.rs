@@ -35,6 +35,8 @@ use crate::protocol::{FromInit, Joined, Ready, SupervisorEnd, ToInit, Walls};
 use crate::sources::{self, Trees};
 
 const PROCESSES: Control = Control::Processes;
+/// The thread that builds the root is the second task of the new pid namespace.
+const BUILDER: Option<Pid> = Pid::from_raw(2);
 
 #[derive(Default)]
 pub struct Namespaces {
@@ -202,7 +204,7 @@ fn run(
         let builder = std::thread::Builder::new()
             .spawn_scoped(scope, build)
             .step(PROCESSES, "start a thread")?;
-        processors::step_aside();
+        BUILDER.into_iter().for_each(processors::move_away);
         let _ = give_trees.send(root::open_trees(&plan.view, trees)?);
         let confined = confine_this_thread(init, outside, network, give_cgroups, &moved);
         let built: Result<_, Refusal> =
