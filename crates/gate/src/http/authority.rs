@@ -9,7 +9,7 @@ use fumehood_policy::{Host, Name};
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-    NameConstraints,
+    NameConstraints, PKCS_ECDSA_P256_SHA256,
 };
 use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::CertifiedKey;
@@ -54,8 +54,13 @@ fn named(name: &str) -> DistinguishedName {
     distinguished
 }
 
+/// As strong as TLS's usual key exchange. The library's default, P-384, adds milliseconds to each start.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
+}
+
 pub fn issue(hosts: &BTreeSet<&Host>) -> Result<Issued, Box<dyn std::error::Error + Send + Sync>> {
-    let (mut own, key) = (CertificateParams::default(), KeyPair::generate()?);
+    let (mut own, key) = (CertificateParams::default(), new_key()?);
     own.distinguished_name = named("fumehood sandbox authority");
     own.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     own.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -70,7 +75,7 @@ pub fn issue(hosts: &BTreeSet<&Host>) -> Result<Issued, Box<dyn std::error::Erro
         leaf.use_authority_key_identifier_extension = true;
         leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let chain = vec![leaf.signed_by(&key, &issuer)?.der().clone()];
         let signer = rustls::crypto::ring::sign::any_ecdsa_type(&PrivateKeyDer::Pkcs8(
             key.serialize_der().into(),
