@@ -31,6 +31,10 @@ pub struct Needles {
     may_follow: [bool; 256],
 }
 
+fn is_in(set: &[bool; 256], byte: &u8) -> bool {
+    set.get(usize::from(*byte)) == Some(&true)
+}
+
 /// In the same order for every value.
 fn forms_of(value: &str) -> Vec<String> {
     let encoded = utf8_percent_encode(value, RESERVED).to_string();
@@ -96,10 +100,10 @@ impl Needles {
     /// Most large downloads are compressed, and samples show that they have no long enough word.
     /// Only the needles' alphabet is used, since the time taken must not tell a good guess from a bad one.
     fn has_no_room_in(&self, bytes: &[u8]) -> bool {
-        let may_follow = |byte: &u8| self.may_follow.get(usize::from(*byte)) == Some(&true);
         let is_word = |sample: &[u8; SAMPLE_BYTES]| {
             let high_bits = u64::from_ne_bytes([0x80; SAMPLE_BYTES]);
-            u64::from_ne_bytes(*sample) & high_bits == 0 && sample.iter().all(may_follow)
+            u64::from_ne_bytes(*sample) & high_bits == 0
+                && sample.iter().all(|it| is_in(&self.may_follow, it))
         };
         self.stride.is_some_and(|stride| {
             !bytes
@@ -139,7 +143,6 @@ impl Needles {
 
     /// How many bytes at the end could be the start of a secret.
     fn doubtful(&self, bytes: &[u8]) -> usize {
-        let is_in = |set: &[bool; 256], byte: &u8| set.get(usize::from(*byte)) == Some(&true);
         let run = bytes
             .iter()
             .rev()
