@@ -14,6 +14,7 @@ use fumehood_sys::folders;
 use crate::copy::{self, Progress};
 use crate::error::{Doing, Error, Result};
 use crate::record::Record;
+use crate::review::manifest::Manifest;
 use crate::review::snapshot;
 use crate::sandbox::{Busy, SECCOMP, Stored};
 use crate::store::{RECORD, Store, random_id};
@@ -209,6 +210,9 @@ impl Busy {
                 |_, _| true,
                 progress,
             )?;
+            if let Some(manifest) = Manifest::read(&from)? {
+                manifest.save(&to, Some(&from))?;
+            }
         }
         fork.save(false)
     }

@@ -9,7 +9,6 @@ use rustix::fs::{Statx, StatxFlags};
 use super::changes::Review;
 use super::dirty::Dirty;
 use super::patch;
-use super::state::Stamp;
 use super::version::{MAX_TEXT_BYTES, Version};
 use crate::json::Name;
 use crate::tree::kind_of;
@@ -30,11 +29,7 @@ impl Review<'_> {
             return Ok(Some((base.clone(), None)));
         }
         let (unchanged, absent) = (Some((ours.clone(), None)), Some((None, None)));
-        let was_copied = self
-            .layers
-            .manifest
-            .as_ref()
-            .map(|it| it.0.contains_key(path));
+        let was_copied = self.layers.manifest.as_ref().map(|it| it.has(path));
         let Some(stat) = stat else {
             let mut above = path.ancestors().skip(1).map(|it| self.host.stat(it));
             let holder = above.find_map(io::Result::transpose).transpose()?;
@@ -69,7 +64,7 @@ impl Review<'_> {
         if let Some(manifest) = &self.layers.manifest {
             let is_restored = self.restored.last_change(&self.project.join(path), stat)
                 != (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec);
-            return !is_restored && manifest.0.get(path) != Some(&Stamp::of(stat));
+            return !is_restored && !manifest.is_original(path, stat);
         }
         let folders = path
             .ancestors()

@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use fumehood_plan::storage::PROJECT;
 use rustix::fs::Statx;
 
-use super::state::{Manifest, Stamp};
+use super::manifest::Manifest;
 use crate::error::{Doing, Result};
-use crate::json;
 use crate::sandbox::Stored;
 use crate::tree::{Tree, is_whiteout, kind_of};
 
@@ -61,7 +60,7 @@ impl Layers {
             .collect::<io::Result<_>>();
         Ok(Self {
             trees: trees.doing("open the private copy")?,
-            manifest: json::read(&Manifest::file(stored))?,
+            manifest: Manifest::read(stored)?,
         })
     }
 
@@ -74,7 +73,7 @@ impl Layers {
     /// Whether it is as the copy began.
     pub fn is_untouched(&self, path: &Path, found: &Found) -> bool {
         match &self.manifest {
-            Some(manifest) => manifest.0.get(path) == Some(&Stamp::of(&found.stat)),
+            Some(manifest) => manifest.is_copy(path, &found.stat),
             None => found.layer + 1 == self.trees.len(),
         }
     }
@@ -159,7 +158,7 @@ impl Layers {
         for path in self
             .manifest
             .iter()
-            .flat_map(|it| it.0.keys())
+            .flat_map(Manifest::paths)
             .filter(|it| is_looked_at(it))
         {
             let mut above = path.ancestors().skip(1);

@@ -15,6 +15,7 @@ mod git;
 mod ignores;
 mod journal;
 mod layers;
+pub(crate) mod manifest;
 mod owner;
 mod patch;
 mod report;

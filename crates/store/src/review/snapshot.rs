@@ -10,11 +10,12 @@ use fumehood_plan::rules::git::Repository;
 
 use super::git;
 use super::ignores;
+use super::manifest::Manifest;
 use super::owner::Owner;
-use super::state::{INDEX, Manifest, Stamp, State};
+use super::state::{INDEX, State};
 use crate::copy::{self, Progress};
 use crate::error::{Doing, Result};
-use crate::json::{self, Name};
+use crate::json::Name;
 use crate::sandbox::Stored;
 use crate::tree::{self, Tree, kind_of};
 
@@ -124,11 +125,11 @@ fn copy_whole(
         let is_wanted = !judge.hides(path)
             && owner.may_read(project, path, stat)
             && (kind.is_file() || kind.is_dir() || kind.is_symlink());
-        manifest
-            .0
-            .extend(is_wanted.then(|| (path.into(), Stamp::of(stat))));
+        if is_wanted {
+            manifest.add(path, stat);
+        }
         is_wanted
     };
     copy::tree(host, Path::new(""), copy, is_wanted, progress)?;
-    json::write(&Manifest::file(stored), &manifest, false)
+    manifest.save(stored, None)
 }

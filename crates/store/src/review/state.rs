@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use fumehood_plan::rules::git::Tracked;
-use rustix::fs::Statx;
 use serde::{Deserialize, Serialize};
 
 use super::version::{Objects, Version};
 use crate::error::Result;
 use crate::json::{self, Name, by_path};
 use crate::sandbox::Stored;
-use crate::tree::kind_of;
 
 /// Git's index, as it was when the copy was taken.
 pub const INDEX: &str = "index";
@@ -39,35 +37,6 @@ pub struct State {
     pub seen_tip: Option<String>,
     /// The sandbox's that the project has been given.
     pub given_tips: Tips,
-}
-
-/// Enough to tell that a file of a plain copy has not changed. One that is made to look so stays behind.
-#[derive(PartialEq, Serialize, Deserialize)]
-pub struct Stamp(u16, u64, i64, u32);
-
-impl Stamp {
-    pub fn of(stat: &Statx) -> Self {
-        let mode = stat.stx_mode & !0o6000;
-        match kind_of(stat).is_dir() {
-            true => Self(mode, 0, 0, 0),
-            false => Self(
-                mode,
-                stat.stx_size,
-                stat.stx_mtime.tv_sec,
-                stat.stx_mtime.tv_nsec,
-            ),
-        }
-    }
-}
-
-/// All that a plain copy began with.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Manifest(#[serde(with = "by_path")] pub BTreeMap<PathBuf, Stamp>);
-
-impl Manifest {
-    pub fn file(stored: &Stored) -> PathBuf {
-        stored.review().join("manifest.json")
-    }
 }
 
 impl State {

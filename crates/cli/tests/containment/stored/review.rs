@@ -40,6 +40,17 @@ fn the_command_may_do_anything_to_its_copy_and_the_project_stays_as_it_is() {
 }
 
 #[test]
+fn a_file_in_the_place_of_one_with_its_size_and_time_is_a_change() {
+    on_each_backend(|lab| {
+        let play = r#"set -e; mkdir -p project/{one,two}; cd project; n=0; for name in a b c d same one/x two/x; do echo $((n += 1)) >$name; done
+            find -type f -exec touch -d @1000 {} +; fumehood create box --review 2>/dev/null
+            fumehood exec box -c 'mv a b; cp -p c d; rm -r two; mv one two'; fumehood create fork --from box 2>/dev/null
+            echo mine >same; fumehood apply fork >/dev/null 2>&1; cat b d two/x same"#;
+        assert_eq!(lab.host(play).ok(), "1\n3\n6\nmine");
+    });
+}
+
+#[test]
 fn a_diff_shows_each_kind_of_change_with_what_would_run_first() {
     on_each_backend(|lab| {
         under_review(lab);
