@@ -6,6 +6,7 @@ import queue
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -167,6 +168,21 @@ def fails_to_start(*words, **options):
     )
     assert ran.returncode == 2, ran
     return ran.stderr
+
+
+@contextlib.contextmanager
+def new_store():
+    """A server takes over the sandboxes that an earlier one left in its store."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        os.chmod(folder, 0o755)
+        yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_store_of_the_user():
+    with new_store() as folder:
+        os.environ["XDG_STATE_HOME"] = folder
+        yield
 
 
 @pytest.fixture(scope="session")

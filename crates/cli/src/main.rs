@@ -108,7 +108,7 @@ enum Action {
         fumehood policy learn --workspace . -- make test"
     )]
     Policy(policy::Action),
-    /// Run code for HTTP clients, each request in a fresh sandbox
+    /// Run code for HTTP clients, in fresh sandboxes or in ones that last
     Serve(Box<serve::ServeArgs>),
     /// Run the jobs that `serve --queue` puts on NATS
     Worker(Box<serve::WorkerArgs>),
@@ -126,6 +126,10 @@ fn main() -> ExitCode {
         std::env::args_os().nth(1).unwrap_or_default(),
         std::env::args_os().skip(1),
     );
+    if first == fumehood_service::FILE_HELPER {
+        return fumehood_service::help_with_files()
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     // Describing every other command's options to the parser would slow each command's start.
     let parsed = match first.to_str() {
         Some("run") => OnlyRun::try_parse_from(rest).map(|only| Action::Run(only.args)),

@@ -1,13 +1,15 @@
 //! `fumehood serve`, `worker` and `mcp`.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use fumehood_policy::{LimitChanges, Policy, Time};
+use fumehood_policy::{Limit, LimitChanges, Policy, Time};
 use fumehood_service::{
-    Daemon, HttpSettings, Languages, QueueSettings, Settings, TokenSource, Work,
+    Daemon, HttpSettings, Languages, QueueSettings, SandboxSettings, Settings, TokenSource, Work,
 };
 
 use crate::options::PolicyOptions;
@@ -47,6 +49,8 @@ pub struct ServeArgs {
     #[command(flatten)]
     queue: QueueOptions,
     #[command(flatten)]
+    sandboxes: SandboxOptions,
+    #[command(flatten)]
     engine: EngineOptions,
 }
 
@@ -59,6 +63,8 @@ pub struct WorkerArgs {
     daemon: DaemonOptions,
     #[command(flatten)]
     queue: QueueOptions,
+    #[command(flatten)]
+    sandboxes: SandboxOptions,
     #[command(flatten)]
     engine: EngineOptions,
 }
@@ -100,6 +106,20 @@ struct QueueOptions {
     /// Its key
     #[arg(long, value_name = "FILE", requires = "queue_cert")]
     queue_key: Option<PathBuf>,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Sandboxes that last")]
+struct SandboxOptions {
+    /// How many there may be [default: 100]
+    #[arg(long, value_name = "N")]
+    max_sandboxes: Option<usize>,
+    /// The longest that one is kept with no request, or none [default: 1h]
+    #[arg(long, value_name = "DUR")]
+    idle_timeout: Option<Limit<Time>>,
+    /// An image that clients may ask for, by NAME or else by REF
+    #[arg(long, value_name = "[NAME=]REF")]
+    sandbox_image: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -168,16 +188,54 @@ impl EngineOptions {
     }
 
     /// A policy that was given and not applied would be worse than none.
-    fn refuse_any(self) -> Result<(), String> {
+    fn refuse_any(self, sandboxes: &SandboxOptions) -> Result<(), String> {
         let has_own = self.jobs.is_some()
             || self.languages.is_some()
             || !self.preload.is_empty()
             || !self.compile_limit.is_empty()
-            || self.cold;
+            || self.cold
+            || *sandboxes != SandboxOptions::default();
         if has_own || self.policy.into_policy()? != Policy::clean() {
             return Err("with --queue no job runs here: give the policy and the options for jobs to each worker".into());
         }
         Ok(())
+    }
+}
+
+impl SandboxOptions {
+    fn into_settings(self, policy: &Policy) -> Result<SandboxSettings, String> {
+        let mut images = BTreeMap::new();
+        for written in &self.sandbox_image {
+            let named = written
+                .split_once('=')
+                .filter(|(name, _)| !name.contains('/'));
+            let (name, reference) = named.unwrap_or((written, written));
+            let rootfs = Some(crate::image::named(reference)?);
+            let mut policy = Policy {
+                rootfs,
+                ..policy.clone()
+            };
+            // For as long as this process lives.
+            std::mem::forget(
+                crate::image::provide(&mut policy).map_err(|error| error.to_string())?,
+            );
+            if policy
+                .rootfs
+                .and_then(|it| images.insert(name.to_owned(), it))
+                .is_some()
+            {
+                return Err(format!("--sandbox-image names {name} twice"));
+            }
+        }
+        let hour = Time(Duration::from_secs(3600));
+        Ok(SandboxSettings {
+            most: self.max_sandboxes.unwrap_or(100),
+            idle_timeout: self
+                .idle_timeout
+                .map_or(Some(hour), |it| it.0)
+                .map(|it| it.0),
+            images,
+        })
     }
 }
 
@@ -223,8 +281,15 @@ pub fn serve(args: ServeArgs) -> ExitCode {
             ends_with_stdin: args.exit_with_stdin,
         };
         let work = match args.queue.into_settings() {
-            Some(queue) => args.engine.refuse_any().map(|()| Work::Queued(queue))?,
-            None => Work::Here(args.engine.into_settings()?.into()),
+            Some(queue) => args
+                .engine
+                .refuse_any(&args.sandboxes)
+                .map(|()| Work::Queued(queue))?,
+            None => {
+                let engine = args.engine.into_settings()?;
+                let sandboxes = args.sandboxes.into_settings(&engine.policy)?;
+                Work::Here(engine.into(), sandboxes)
+            }
         };
         fumehood_service::serve(settings, work, args.daemon.into_daemon())
     })
@@ -236,11 +301,9 @@ pub fn work(args: WorkerArgs) -> ExitCode {
             .queue
             .into_settings()
             .ok_or("a worker needs --queue URL, or FUMEHOOD_QUEUE")?;
-        fumehood_service::work(
-            args.engine.into_settings()?,
-            &queue,
-            args.daemon.into_daemon(),
-        )
+        let engine = args.engine.into_settings()?;
+        let sandboxes = args.sandboxes.into_settings(&engine.policy)?;
+        fumehood_service::work(engine, sandboxes, &queue, args.daemon.into_daemon())
     })
 }
 

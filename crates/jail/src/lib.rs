@@ -28,6 +28,7 @@ mod stack;
 pub mod streams;
 pub mod warm;
 
+pub use init::fetch::send as fetch_files;
 pub use protocol::Fetched;
 pub use run::{Job, run, run_in, setup_for};
 pub use sandbox::{Event, Observers, Sandbox, Setup};

@@ -40,6 +40,10 @@ pub enum Request {
     Freeze,
     Stop,
     Allow(Vec<HostRule>),
+    /// The command is about to be given work.
+    Wake,
+    /// With what the command said, if the work since the last one failed.
+    InterimReceipt(Option<String>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -51,6 +55,8 @@ pub enum Reply {
     /// The command has stopped, by this signal.
     Stopped(i32),
     Ended(Box<Receipt>),
+    /// If the command has ended meanwhile, its last receipt comes in place of this.
+    InterimReceipt(Box<Receipt>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,6 +67,8 @@ pub struct Order {
     /// For a [`Notice`].
     pub notice: Fd,
     pub started: End<Result<(), Refusal>, ()>,
+    /// If it is a server's: a pipe that the server holds open for as long as it wants the sandbox.
+    pub server: Option<Fd>,
 }
 
 /// Which limit has ended a sandbox, and whether a waiting caller learnt of it.
@@ -88,6 +96,7 @@ struct Connection {
 struct Resident<'a> {
     sandbox: Sandbox,
     lock: &'a Fd,
+    server: Option<&'a Fd>,
     connections: Vec<Connection>,
     detached: BTreeMap<Id, File>,
     is_stopped: bool,
@@ -101,13 +110,17 @@ pub fn serve(order: Order) -> io::Result<()> {
         socket,
         notice,
         started,
+        server,
     } = order;
     let (_, lock) = setup.stored.as_ref().ok_or(io::ErrorKind::InvalidInput)?;
     rustix::process::setsid()?;
-    let sandbox = match Sandbox::create_or_refuse(&setup) {
+    let mut sandbox = match Sandbox::create_or_refuse(&setup) {
         Ok(sandbox) => sandbox,
         Err(refusal) => return started.send(&Err(refusal)),
     };
+    if server.is_some() {
+        sandbox.rest_when_quiet();
+    }
     // It must keep no folder from being unmounted.
     rustix::process::chdir("/")?;
     rustix::net::listen(&socket, BACKLOG)?;
@@ -116,6 +129,7 @@ pub fn serve(order: Order) -> io::Result<()> {
     let mut resident = Resident {
         sandbox,
         lock,
+        server: server.as_ref(),
         connections: Vec::new(),
         detached: BTreeMap::new(),
         is_stopped: false,
@@ -165,6 +179,7 @@ impl Resident<'_> {
                 .filter(|(_, it)| !matches!(it.stage, Stage::Killed(_)));
             let (places, mut watched): (Vec<_>, Vec<_>) =
                 open.map(|(place, it)| (place, it.end.as_fd())).unzip();
+            watched.extend(self.server.map(AsFd::as_fd));
             watched.extend((self.connections.len() < MAX_CONNECTIONS).then(|| socket.as_fd()));
             match self.sandbox.wait(&watched)? {
                 Event::Readable(place) => match places.get(place) {
@@ -178,6 +193,7 @@ impl Resident<'_> {
                             .any(|it| it.stage == Stage::Freezing);
                         self.sandbox.set_frozen(is_frozen);
                     }
+                    None if self.server.is_some_and(files::is_readable) => break,
                     None => self.connections.extend(accept(socket)),
                 },
                 Event::Ended(id, receipt) => {
@@ -252,6 +268,15 @@ impl Resident<'_> {
             }
             (Stage::Running(id), Some(Request::Signal(number))) => {
                 self.sandbox.signal(id, number);
+                Stage::Running(id)
+            }
+            (Stage::Running(id), Some(Request::Wake)) => {
+                self.sandbox.wake();
+                Stage::Running(id)
+            }
+            (Stage::Running(id), Some(Request::InterimReceipt(failure))) => {
+                let receipt = self.sandbox.interim_receipt(id, failure.as_deref());
+                let _ = receipt.map(|it| end.send(&Reply::InterimReceipt(it.into())));
                 Stage::Running(id)
             }
             (Stage::Running(id), _) => {

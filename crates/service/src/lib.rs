@@ -1,8 +1,10 @@
 //! Many sandboxed runs behind an API.
 //!
 //! Each front end, `http` or `mcp`, turns a request into a `task`. The `engine` runs tasks in this
-//! process, and the `queue` hands them to workers, each of which has an engine.
+//! process, and the `queue` hands them to workers, each of which has an engine. Beside each engine are the
+//! `sandboxes` that last between requests.
 
+mod budget;
 mod compare;
 mod engine;
 mod http;
@@ -11,6 +13,7 @@ mod logging;
 mod mcp;
 mod queue;
 mod request;
+mod sandboxes;
 mod slots;
 mod stop;
 mod task;
@@ -23,8 +26,10 @@ use tokio::signal::unix::SignalKind;
 pub use engine::{Languages, Settings};
 pub use http::{HttpSettings, TokenSource, Work};
 pub use queue::QueueSettings;
+pub use sandboxes::{FILE_HELPER, SandboxSettings, help_with_files};
 
 use engine::Engine;
+use sandboxes::{Holder, Registry};
 use stop::Stop;
 
 /// Told what an operator should know. The text is not yet safe for a terminal.
@@ -47,11 +52,18 @@ pub fn serve(settings: HttpSettings, work: Work, daemon: Daemon) -> Result<(), S
     let has_shares = matches!(settings.tokens, TokenSource::Table(_));
     let watch =
         |settings: &HttpSettings| Stop::watch(settings.ends_with_stdin, daemon.drain_timeout);
+    let holder = if settings.ends_with_stdin {
+        Holder::Private
+    } else {
+        Holder::Server
+    };
     match work {
-        Work::Here(engine) => with_engine(*engine, log, async |engine| {
-            let stop = watch(&settings)?;
-            http::serve(listener, settings, http::Runner::Here(engine), stop, log).await
-        }),
+        Work::Here(engine, sandboxes) => {
+            with_engine(*engine, sandboxes, holder, log, async |registry| {
+                let stop = watch(&settings)?;
+                http::serve(listener, settings, http::Runner::Here(registry), stop, log).await
+            })
+        }
         Work::Queued(queue) => block_on(async {
             let stop = watch(&settings)?;
             let (front, upkeep) = queue::Front::start(queue, has_shares, log).await?;
@@ -64,30 +76,63 @@ pub fn serve(settings: HttpSettings, work: Work, daemon: Daemon) -> Result<(), S
 }
 
 /// Takes jobs from a queue until told to stop.
-pub fn work(settings: Settings, queue: &QueueSettings, daemon: Daemon) -> Result<(), String> {
+pub fn work(
+    settings: Settings,
+    sandboxes: SandboxSettings,
+    queue: &QueueSettings,
+    daemon: Daemon,
+) -> Result<(), String> {
     let _logging = logging::start(daemon.record)?;
-    with_engine(settings, daemon.log, async |engine| {
-        // It has nothing to read again, but a reload that is meant for a server must not end it.
-        stop::take(SignalKind::hangup()).map(drop)?;
-        let stop = Stop::watch(false, daemon.drain_timeout)?;
-        queue::work(engine, queue, stop, daemon.log).await
-    })
+    with_engine(
+        settings,
+        sandboxes,
+        Holder::Worker,
+        daemon.log,
+        async |registry| {
+            // It has nothing to read again, but a reload that is meant for a server must not end it.
+            stop::take(SignalKind::hangup()).map(drop)?;
+            let stop = Stop::watch(false, daemon.drain_timeout)?;
+            let routes = http::routes_of_a_worker(registry.clone(), stop.clone());
+            queue::work(registry, routes, queue, stop, daemon.log).await
+        },
+    )
 }
 
 /// Speaks MCP on the standard streams until the client leaves.
 pub fn mcp(settings: Settings, log: Log) -> Result<(), String> {
-    with_engine(settings, log, async |engine| {
-        mcp::serve(engine, Stop::watch(false, Duration::ZERO)?).await
-    })
+    let sandboxes = SandboxSettings {
+        most: 1,
+        idle_timeout: None,
+        images: Default::default(),
+    };
+    with_engine(
+        settings,
+        sandboxes,
+        Holder::Private,
+        log,
+        async |registry| {
+            mcp::serve(registry.engine.clone(), Stop::watch(false, Duration::ZERO)?).await
+        },
+    )
 }
 
 fn with_engine(
     settings: Settings,
+    sandboxes: SandboxSettings,
+    holder: Holder,
     log: Log,
-    front_end: impl AsyncFnOnce(Arc<Engine>) -> Result<(), String>,
+    front_end: impl AsyncFnOnce(Arc<Registry>) -> Result<(), String>,
 ) -> Result<(), String> {
     let engine = Engine::start(settings, log)?;
-    let ended = block_on(front_end(engine.clone()));
+    let registry = Registry::start(engine.clone(), sandboxes, holder, log).map_err(|it| it.message);
+    let ended = registry.and_then(|registry| {
+        let ended = block_on(async {
+            tokio::spawn(registry.clone().expire());
+            front_end(registry.clone()).await
+        });
+        registry.finish();
+        ended
+    });
     engine.finish();
     ended
 }

@@ -80,6 +80,9 @@ impl Task {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Client {
     pub name: String,
+    /// Stands for its token, as the owner of sandboxes. It is empty if a request had no valid one.
+    #[serde(skip)]
+    pub key: String,
     pub share: u32,
     /// Its own ceilings, which can only lower the server's.
     pub limits: LimitChanges,

@@ -1,7 +1,7 @@
 //! Finds the files that a job asked to have back.
 //!
-//! The command's whole tree has ended by then, so nothing moves. Each name is opened from its
-//! folder's descriptor without following a link, and only a regular file is handed out.
+//! Each name is opened from its folder's descriptor without following a link. In init the command's
+//! whole tree has ended by then, so nothing moves, and only a regular file is handed out.
 
 use std::io;
 use std::os::fd::OwnedFd;

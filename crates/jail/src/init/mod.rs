@@ -3,7 +3,7 @@
 
 pub mod cgroup_mounts;
 mod context;
-mod fetch;
+pub mod fetch;
 mod image;
 pub mod landlock;
 mod launcher;

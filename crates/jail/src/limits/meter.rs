@@ -22,6 +22,11 @@ const MAX_CPU_DEBT: f64 = 1.0;
 const SHORTAGE_INTERVAL: Duration = Duration::from_millis(2);
 const SHORTAGE_WATCH: Duration = Duration::from_secs(5);
 
+/// A tree that has had no processor time for this long is checked less often, where that is wanted.
+pub const QUIET: Duration = Duration::from_secs(1);
+/// No longer than a large tree can make the wait.
+pub const RESTING_INTERVAL: Duration = sampler::INTERVAL.saturating_mul(10);
+
 pub struct Meter {
     plan: Rc<Plan>,
     pub sampler: Sampler,
@@ -40,6 +45,8 @@ pub struct Meter {
     cpu: Duration,
     /// Seconds of CPU time used beyond the share.
     cpu_debt: f64,
+    /// When it last used the processor, if it is to rest.
+    last_work: Option<Instant>,
 }
 
 impl Meter {
@@ -59,11 +66,34 @@ impl Meter {
             excess: None,
             cpu: Duration::ZERO,
             cpu_debt: 0.0,
+            last_work: None,
         }
+    }
+
+    /// Hundreds of interpreters that wait for a cell would otherwise keep the machine busy with checks.
+    pub fn rest_when_quiet(&mut self) {
+        self.last_work = Some(Instant::now());
+    }
+
+    /// Call it when the tree is about to be given work.
+    pub fn wake(&mut self) {
+        if let Some(last_work) = &mut self.last_work {
+            *last_work = Instant::now();
+            self.schedule = (self.schedule).map(|(last, wait)| (last, wait.min(sampler::INTERVAL)));
+        }
+    }
+
+    /// What the whole sandbox has used so far, while it still runs.
+    pub fn so_far(&mut self) -> Used {
+        if self.cgroups.cpu_time().is_none() {
+            let _ = self.sampler.sample();
+        }
+        self.total(Used::default())
     }
 
     /// Call it just before each command starts.
     pub fn start(&mut self, idle_timeout: Option<Duration>) {
+        self.wake();
         if self.schedule.is_some() {
             return;
         }
@@ -105,7 +135,10 @@ impl Meter {
         let (now, is_idle) = (Instant::now(), !has_commands && self.sampler.is_empty());
         let passed = self.check(now - last)?;
         // Reading a large tree may take no more than a tenth of a core.
-        let least = (now.elapsed() * 10).min(sampler::INTERVAL * 10);
+        let least = match self.last_work.is_some_and(|it| it.elapsed() > QUIET) {
+            true => RESTING_INTERVAL,
+            false => (now.elapsed() * 10).min(RESTING_INTERVAL),
+        };
         self.is_paused &= !is_idle;
         self.schedule = (self.next_check().filter(|_| !is_idle)).map(|wait| (now, wait.max(least)));
         Ok(passed)
@@ -198,7 +231,7 @@ impl Meter {
             return Ok(Some(Control::Time));
         }
         let limits = self.plan.ceilings;
-        if limits.cpu_time.is_none() && !self.reads_the_tree() {
+        if limits.cpu_time.is_none() && !self.reads_the_tree() && self.last_work.is_none() {
             return Ok(None);
         }
         let cpu = match self.cgroups.cpu_time() {
@@ -206,6 +239,9 @@ impl Meter {
             None => self.sampler.sample()?.cpu,
         };
         let used = cpu.saturating_sub(std::mem::replace(&mut self.cpu, cpu));
+        if let Some(last_work) = self.last_work.as_mut().filter(|_| !used.is_zero()) {
+            *last_work = Instant::now();
+        }
         if let Some(cpus) = self.supervised_cpus() {
             let owed = used.as_secs_f64() - elapsed.as_secs_f64() * cpus;
             if self.is_paused && owed > 0.0 && self.cpu_debt > MAX_CPU_DEBT * cpus.max(1.0) {

@@ -8,5 +8,5 @@ mod stored;
 
 pub use evidence::{arm, new_timer};
 pub(crate) use evidence::{confirm_outside, limit_cgroups};
-pub(crate) use meter::Meter;
+pub(crate) use meter::{Meter, QUIET, RESTING_INTERVAL};
 pub(crate) use sampler::Sampler;

@@ -68,6 +68,8 @@ pub struct Command {
     /// The sandbox's counts when it started.
     traffic: Vec<Traffic>,
     refused_forks: u64,
+    /// The whole sandbox's, at its last interim receipt.
+    reported_cpu: Duration,
     /// Why it is being killed.
     pub cut: Option<End>,
     /// Once it has ended, and only its output is left to pass on.
@@ -174,6 +176,7 @@ impl Command {
                 .then(|| walls.meter.cgroups.refused_forks())
                 .flatten()
                 .unwrap_or(0),
+            reported_cpu: Duration::ZERO,
             cut: None,
             ended: None,
             deadline,
@@ -303,14 +306,52 @@ impl Command {
             ..
         } = self.ended.take()?;
         let output_error = self.output.loss(matches!(end, End::Own(_)));
-        let mut receipt = Receipt::new(walls.plan.backend, self.outcome(walls, end, used.cpu));
-        let millis = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
-        (receipt.usage.wall_ms, receipt.usage.cpu_ms) = (millis(wall), millis(used.cpu));
+        let (outcome, last_words) = (self.outcome(walls, end, used.cpu), self.output.last_words());
+        let mut receipt = self.take_receipt(walls, outcome, used, &last_words);
+        receipt.usage.wall_ms = millis(wall);
+        (receipt.output_error, receipt.hosts) = (output_error, hosts);
+        (receipt.controls, receipt.warm) = (self.controls, self.is_warm);
+        self.input.finish();
+        Some(receipt)
+    }
+
+    /// For a command that goes on, of the part of its work since the last such receipt. `failure` is what
+    /// it said if that part failed. `used` and `traffic` are the whole sandbox's so far.
+    pub fn interim_receipt(
+        &mut self,
+        walls: &Walls,
+        failure: Option<&str>,
+        mut used: Used,
+        traffic: &[Traffic],
+    ) -> Receipt {
+        let outcome = Outcome::Exited {
+            code: failure.is_some().into(),
+        };
+        used.cpu = (used.cpu).saturating_sub(std::mem::replace(&mut self.reported_cpu, used.cpu));
+        let mut receipt = self.take_receipt(walls, outcome, used, failure.unwrap_or_default());
+        (receipt.hosts, receipt.controls) =
+            (traffic_since(&self.traffic, traffic), self.controls.clone());
+        self.refused_forks = walls.meter.cgroups.refused_forks().unwrap_or(0);
+        (self.traffic, self.looked_for) = (traffic.into(), Denials::default());
+        receipt
+    }
+
+    /// Moves the denials into it.
+    fn take_receipt(
+        &mut self,
+        walls: &Walls,
+        outcome: Outcome,
+        used: Used,
+        last_words: &str,
+    ) -> Receipt {
+        let mut receipt = Receipt::new(walls.plan.backend, outcome);
+        receipt.usage.cpu_ms = millis(used.cpu);
         receipt.usage.peak_memory_bytes = used.largest_resident_bytes;
-        self.add_quiet_denials(walls, &receipt.outcome);
-        receipt.denials = [self.denials.into_list(), self.of_network.into_list()].concat();
-        (receipt.output_error, receipt.hosts, receipt.warnings) =
-            (output_error, hosts, self.explainer.warnings(&self.words));
+        self.add_quiet_denials(walls, &receipt.outcome, last_words);
+        receipt.denials = [&mut self.denials, &mut self.of_network]
+            .map(|it| std::mem::take(it).into_list())
+            .concat();
+        receipt.warnings = self.explainer.warnings(&self.words);
         let rootfs = walls
             .plan
             .policy
@@ -320,9 +361,7 @@ impl Command {
         receipt.image = rootfs.map(|(asked, it)| {
             fumehood_policy::Image::new(asked.reference.clone(), it.digest.clone())
         });
-        (receipt.controls, receipt.warm) = (self.controls, self.is_warm);
-        self.input.finish();
-        Some(receipt)
+        receipt
     }
 
     fn outcome(&self, walls: &Walls, end: End, cpu: Duration) -> Outcome {
@@ -354,7 +393,7 @@ impl Command {
     }
 
     /// The kernel refuses these without telling anyone but the command.
-    fn add_quiet_denials(&mut self, walls: &Walls, outcome: &Outcome) {
+    fn add_quiet_denials(&mut self, walls: &Walls, outcome: &Outcome, last_words: &str) {
         let (plan, sampler) = (&walls.plan, &walls.meter.sampler);
         let mut found = if outcome.success() {
             Vec::new()
@@ -369,7 +408,7 @@ impl Command {
             // With no cgroup nothing counts a refusal, and a command may give up between two samples.
             let was_full = !outcome.success()
                 && (sampler.most.tasks >= tasks + plan.own_tasks
-                    || symptoms::could_not_fork(&self.output.last_words()));
+                    || symptoms::could_not_fork(last_words));
             let counted = walls.meter.cgroups.refused_forks();
             let refused = counted.map_or(was_full.into(), |all| {
                 all.saturating_sub(self.refused_forks)
@@ -387,7 +426,7 @@ impl Command {
                 found.extend(denials::unseen_argument(arguments, &plan.view));
             }
             let program = self.words.first().cloned().unwrap_or_default();
-            let events = symptoms::find(plan, &self.output.last_words(), program.as_ref());
+            let events = symptoms::find(plan, last_words, program.as_ref());
             for denial in events
                 .into_iter()
                 .filter_map(|it| self.explainer.explain(it))
@@ -410,6 +449,10 @@ impl Command {
             .into_iter()
             .for_each(|denial| self.denials.add(denial));
     }
+}
+
+fn millis(time: Duration) -> u64 {
+    u64::try_from(time.as_millis()).unwrap_or(u64::MAX)
 }
 
 fn slave_of(master: &Fd, owner: Ids) -> std::io::Result<Fd> {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fumehood_plan::lookout::Lookout;
 use fumehood_plan::refusal::Refusal;
 use fumehood_plan::{Plan, Purpose};
-use fumehood_policy::{Control, Denial, HostRule, Outcome, Receipt};
+use fumehood_policy::{Control, Denial, HostRule, Outcome, Receipt, State, Time};
 use fumehood_sys::process::Used;
 use fumehood_sys::{files, signal};
 use rustix::fs::OFlags;
@@ -18,6 +18,7 @@ use rustix::process::Signal;
 use super::command::{Command, End, Observers};
 use super::create::{Setup, Walls};
 use crate::exec::Exec;
+use crate::limits;
 use crate::protocol::{Exit, Fetched, FromInit, Id, ToInit};
 use crate::streams::{DRAIN_GRACE, Streams, Terminal};
 
@@ -113,6 +114,47 @@ impl Sandbox {
 
     pub fn signal(&self, id: Id, number: i32) {
         self.tell(&ToInit::Signal(Some(id), number));
+    }
+
+    /// Checks it less often while it uses no processor time. Later receipts say so.
+    pub fn rest_when_quiet(&mut self) {
+        self.walls.meter.rest_when_quiet();
+        let (quiet, interval) = (Time(limits::QUIET), Time(limits::RESTING_INTERVAL));
+        let is_checked = |control: Control, state| match control {
+            // Its sockets are, even where the kernel keeps the rest.
+            Control::Memory => [State::Enforced, State::Supervised].contains(&state),
+            Control::Tasks | Control::Cpu | Control::Disk => state == State::Supervised,
+            _ => false,
+        };
+        for (control, report) in &mut self.walls.controls {
+            if is_checked(*control, report.state) {
+                report.mechanism +=
+                    &format!("; after {quiet} without work, checks are {interval} apart");
+            }
+        }
+    }
+
+    /// Call it when a running command is about to be given work.
+    pub fn wake(&mut self) {
+        self.walls.meter.wake();
+    }
+
+    /// Of what a running command has done since the last one. `failure` is what it said, if that failed.
+    pub fn interim_receipt(&mut self, id: Id, failure: Option<&str>) -> Option<Receipt> {
+        const MOST_WAITING: usize = 1000;
+        for _ in 0..MOST_WAITING {
+            if self.end.is_some() || !files::is_readable(&self.walls.channel) {
+                break;
+            }
+            self.receive();
+        }
+        let traffic = self.walls.gate.as_mut().map(|gate| {
+            gate.report(Duration::ZERO, &mut |it| tell_all(&mut self.commands, &it));
+            gate.traffic.clone()
+        });
+        let used = self.walls.meter.so_far();
+        let command = self.commands.get_mut(&id).filter(|it| it.is_running())?;
+        Some(command.interim_receipt(&self.walls, failure, used, &traffic.unwrap_or_default()))
     }
 
     /// Returns whether its gate has taken them. Later receipts say that it did.

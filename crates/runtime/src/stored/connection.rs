@@ -57,7 +57,7 @@ fn lost() -> io::Error {
 
 impl Connection {
     /// `None` if no supervisor listens.
-    pub(super) fn open(stored: &Stored) -> Result<Option<Self>> {
+    pub fn open(stored: &Stored) -> Result<Option<Self>> {
         let Ok(socket) = with_address(stored, |socket, address| {
             rustix::net::connect(socket, address)
         }) else {
@@ -152,6 +152,21 @@ impl Connection {
             Some(Reply::Stopped(signal)) => Ok(Err(signal)),
             _ => Err(lost()),
         }
+    }
+
+    /// Call it when the command is about to be given work.
+    pub fn wake(&self) {
+        let _ = self.end.send(&Request::Wake);
+    }
+
+    /// `failure` is what the command said, if its work since the last one failed.
+    pub fn ask_for_interim_receipt(&self, failure: Option<String>) {
+        let _ = self.end.send(&Request::InterimReceipt(failure));
+    }
+
+    /// Takes one message, for a caller that has seen that there is one.
+    pub fn receive(&self) -> io::Result<Reply> {
+        self.end.receive()?.ok_or_else(lost)
     }
 
     pub(super) fn stop(&self) {

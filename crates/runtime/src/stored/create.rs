@@ -21,7 +21,7 @@ use crate::image;
 const SHORT_RUN: Duration = Duration::from_millis(500);
 
 /// Tries each way to hold the sandbox's files, from the best, until one is not blocked.
-fn first_that_starts<T>(
+pub(super) fn first_that_starts<T>(
     name: Option<&str>,
     policy: &Policy,
     is_under_review: bool,

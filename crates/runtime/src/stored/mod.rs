@@ -4,13 +4,14 @@ mod connection;
 mod create;
 mod review;
 mod revise;
+pub mod served;
 mod start;
 
 pub use connection::Connection;
 pub(crate) use create::run_in_the_store;
 pub use create::{create, fork, remove, run_under_review};
 pub use fumehood_store::review::{Applied, Change, ChangeKind, Commit, Diff, Undone};
-pub use fumehood_store::{Agent, Error, Progress, Result, Store, Stored};
+pub use fumehood_store::{Agent, Error, Progress, Result, Store, Stored, json};
 pub use review::{apply, diff, pending, undo};
 pub use revise::{allow, begin_session, end_session};
 pub use start::{connect, lock, stop};

@@ -1,6 +1,8 @@
 //! Starts and stops a stored sandbox. A restart is the same as the first start.
 
 use std::fs::{self, File};
+use std::os::fd::BorrowedFd;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -48,9 +50,19 @@ pub(super) fn claim(busy: &Busy) -> Result<File> {
     Ok(busy.claim(PATIENCE)?.ok_or_else(refusal)?)
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Need {
+/// What a server adds to a sandbox that it starts.
+pub struct Server<'a> {
+    /// The sandbox stops when this pipe's writer has gone.
+    pub pipe: BorrowedFd<'a>,
+    pub parent_cgroup: Option<&'a Path>,
+    /// It is shown even if it belongs to no toolchain.
+    pub program: Option<&'a str>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Need<'a> {
     Commands,
+    Serving(&'a Server<'a>),
     /// It is stopped again at once, and so needs no secret.
     Packing,
 }
@@ -58,7 +70,7 @@ pub(super) enum Need {
 /// Returns once every control is confirmed.
 pub(super) fn start(
     busy: &Busy,
-    need: Need,
+    need: Need<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<std::result::Result<(), Refusal>> {
     let (stored, lock) = (&busy.stored, claim(busy)?);
@@ -70,10 +82,14 @@ pub(super) fn start(
     let _held = image::provide(&mut policy, stored.record.image.as_deref(), None, warnings)?;
     // The cache may be a new one.
     image::keep_for(&stored.store, &policy)?;
-    if need == Need::Packing {
-        policy.network.close();
+    let mut server = None;
+    match need {
+        Need::Commands => {}
+        Need::Serving(it) => server = Some(it),
+        Need::Packing => policy.network.close(),
     }
     let program = (stored.record.agent.as_ref()).and_then(|it| it.program.file_name());
+    let program = program.or(server.and_then(|it| it.program).map(AsRef::as_ref));
     let program = program.map(|name| Program::Command(name.into()));
     let ended = fs::read(&notice)
         .ok()
@@ -96,14 +112,16 @@ pub(super) fn start(
         let reside = resident::Order {
             setup: Setup {
                 stored: Some((storage, Fd(lock.into()))),
+                parent_cgroup: server.and_then(|it| it.parent_cgroup).map(Into::into),
                 ..Setup::new(policy, program, Purpose::Lasting)
             },
             socket: Fd(connection::bind(stored)?),
             notice: Fd(File::create(&notice)?.into()),
             started: its_end,
+            server: server.map(|it| Fd::copy_of(it.pipe)).transpose()?,
         };
         let directory = Some(&*stored.record.directory)
-            .filter(|it| it.is_dir())
+            .filter(|it| it.is_dir() && server.is_none())
             .unwrap_or("/".as_ref());
         let mut supervisor = order::command(Order::Reside(reside.into()))?
             .current_dir(directory)
@@ -123,7 +141,7 @@ pub(super) fn start(
 /// The same, with the sandbox locked already. Also says whether it had to be started.
 pub(super) fn connect_to(
     busy: &Busy,
-    need: Need,
+    need: Need<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<(Connection, bool)> {
     if let Some(connection) = Connection::open(&busy.stored)? {

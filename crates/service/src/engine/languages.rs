@@ -246,6 +246,11 @@ impl Language {
         }
     }
 
+    /// Whether its code can have any name, and makes no other file.
+    pub fn is_named_freely(&self) -> bool {
+        self.compile.is_none() && self.named_after.is_none() && self.extension() != ".java"
+    }
+
     pub fn is_unnamed(&self, path: &str, dialect: Dialect) -> bool {
         dialect == Dialect::Piston && path.ends_with(UNNAMED)
     }

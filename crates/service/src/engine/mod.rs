@@ -9,6 +9,7 @@ mod pool;
 mod printed;
 mod program;
 mod python;
+mod recipe;
 mod sandboxes;
 mod session;
 mod steps;
@@ -31,9 +32,11 @@ use crate::Log;
 use crate::slots::{Slot, Slots};
 use crate::task::{Client, Dialect, Done, Error, Runtime, Task};
 use ceilings::Ceilings;
+pub use ceilings::lower;
 pub use languages::Languages;
 use pool::Pool;
-pub use printed::Live;
+pub use printed::{Decoders, Live, Printed};
+pub use recipe::Recipe;
 use sandboxes::{PYTHON, Sandboxes};
 use session::Session;
 use warm::Templates;
@@ -182,6 +185,16 @@ impl Engine {
     pub fn is_python(&self, language: &str) -> bool {
         (self.sandboxes.languages.find(language, Dialect::Native))
             .is_ok_and(|(name, _)| name == PYTHON)
+    }
+
+    /// The program that runs the language's code, if it is installed.
+    pub fn program_of(&self, language: &str) -> Option<&str> {
+        let (_, language) = self
+            .sandboxes
+            .languages
+            .find(language, Dialect::Native)
+            .ok()?;
+        language.run.0.first().map(String::as_str)
     }
 
     /// Whether a sandbox can be made. However many ask, one is tried at a time.

@@ -9,24 +9,27 @@ use crate::task::Chunk;
 /// Receives a program's output as it comes. The output limit bounds what can pile up in it.
 pub type Live = mpsc::UnboundedSender<Chunk>;
 
-pub struct Printed {
+pub struct Decoders {
     stdout: Decoder,
     stderr: Decoder,
+}
+
+pub struct Printed {
+    decoders: Decoders,
     chunks: Vec<Chunk>,
     live: Option<Live>,
 }
 
-impl Printed {
-    pub fn new(live: Option<Live>) -> Self {
+impl Decoders {
+    pub fn new() -> Self {
         Self {
             stdout: UTF_8.new_decoder_without_bom_handling(),
             stderr: UTF_8.new_decoder_without_bom_handling(),
-            chunks: Vec::new(),
-            live,
         }
     }
 
-    pub fn add(&mut self, is_error: bool, bytes: &[u8], is_last: bool) {
+    /// `None` if that completes no character.
+    pub fn decode(&mut self, is_error: bool, bytes: &[u8], is_last: bool) -> Option<Chunk> {
         let decoder = if is_error {
             &mut self.stderr
         } else {
@@ -38,11 +41,24 @@ impl Printed {
                 .unwrap_or_default(),
         );
         let _ = decoder.decode_to_string(bytes, &mut text, is_last);
-        if text.is_empty() {
-            return;
-        }
         text.shrink_to_fit();
-        let chunk = Chunk { is_error, text };
+        (!text.is_empty()).then_some(Chunk { is_error, text })
+    }
+}
+
+impl Printed {
+    pub fn new(live: Option<Live>) -> Self {
+        Self {
+            decoders: Decoders::new(),
+            chunks: Vec::new(),
+            live,
+        }
+    }
+
+    pub fn add(&mut self, is_error: bool, bytes: &[u8], is_last: bool) {
+        let Some(chunk) = self.decoders.decode(is_error, bytes, is_last) else {
+            return;
+        };
         let _ = self.live.as_ref().map(|live| live.send(chunk.clone()));
         match self.chunks.last_mut() {
             Some(last) if last.is_error == is_error => last.text += &chunk.text,

@@ -77,25 +77,43 @@ impl<'a> Program<'a> {
         check_words(&program.step(Allowance::default()).words).map(|()| program)
     }
 
+    pub fn compiler(&self, limits: &Limits) -> Option<Vec<String>> {
+        let (commands, names) = self.code.as_ref()?;
+        Some((commands.language).expand(commands.compile?, names, self.sizes(limits), &self.files))
+    }
+
+    /// The language's command, without the request's arguments.
+    fn runner(&self, limits: &Limits) -> Vec<String> {
+        let expand = |(commands, names): &(Commands<'_>, Names)| {
+            (commands.language).expand(commands.run, names, self.sizes(limits), &self.files)
+        };
+        self.code.as_ref().map(expand).unwrap_or_default()
+    }
+
+    /// Which of the first words are paths from the working folder.
+    pub fn own_files(&self, limits: &Limits) -> Vec<bool> {
+        let is_own_file = |(place, word): (usize, &String)| {
+            word == "." || word.starts_with("./") || (place > 0 && self.files.contains_key(word))
+        };
+        self.runner(limits)
+            .iter()
+            .enumerate()
+            .map(is_own_file)
+            .collect()
+    }
+
     /// Returns the compiler's stage, if there is a compiler. The program can run if that succeeded.
     pub fn compile(
         &mut self,
         session: &mut Session<'_>,
         allowance: Allowance,
     ) -> Result<Option<Stage>, Error> {
-        let Some((
-            commands @ Commands {
-                compile: Some(words),
-                ..
-            },
-            names,
-        )) = &self.code
+        let (Some(words), Some((commands, _))) = (self.compiler(&allowance.limits), &self.code)
         else {
             return Ok(None);
         };
-        let sizes = self.sizes(&allowance.limits);
         let ran = session.run(&Step {
-            words: commands.language.expand(words, names, sizes, &self.files),
+            words,
             files: Some(&self.files),
             fetch: &commands.language.keep,
             allowance,
@@ -121,19 +139,12 @@ impl<'a> Program<'a> {
     }
 
     pub fn step(&self, allowance: Allowance) -> Step<'_> {
-        let (mut words, mut variables) = (Vec::new(), BTreeMap::new());
-        if let Some((commands, names)) = &self.code {
-            let sizes = self.sizes(&allowance.limits);
-            words = commands
-                .language
-                .expand(commands.run, names, sizes, &self.files);
-            variables = commands.language.variables(sizes);
+        let (mut words, mut variables) = (self.runner(&allowance.limits), BTreeMap::new());
+        if let Some((commands, _)) = &self.code {
+            variables = commands.language.variables(self.sizes(&allowance.limits));
             variables.retain(|name, _| !self.sandboxes.policy.env.contains_key(name));
         }
-        let is_own_file = |(place, word): (usize, &String)| {
-            word == "." || word.starts_with("./") || (place > 0 && self.files.contains_key(word))
-        };
-        let own_files = Vec::from_iter(words.iter().enumerate().map(is_own_file));
+        let own_files = self.own_files(&allowance.limits);
         let is_installed = own_files.first() == Some(&false);
         words.extend(self.arguments.iter().cloned());
         Step {

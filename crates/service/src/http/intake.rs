@@ -7,14 +7,15 @@ use axum::body::{Body, Bytes, HttpBody};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use fumehood_policy::Size;
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::activity::LAST_PATIENCE;
-use super::budget::{Budget, Held};
 use super::problem::Problem;
+use crate::budget::{Budget, Held};
 use crate::json::mend_surrogates;
+use crate::sandboxes::{Fault, Kind};
 use crate::stop::Stop;
 use crate::task::Client;
 
@@ -32,7 +33,7 @@ const BODY_PATIENCE: Duration = Duration::from_secs(120);
 pub struct Intake {
     pub places: Arc<Budget>,
     pub bytes: Arc<Budget>,
-    stop: Stop,
+    pub stop: Stop,
 }
 
 /// Held until the reply has been written.
@@ -58,7 +59,14 @@ fn too_large() -> Problem {
     )
 }
 
-fn malformed(why: impl std::fmt::Display) -> Problem {
+fn too_slow() -> Problem {
+    Problem::new(
+        StatusCode::REQUEST_TIMEOUT,
+        "the request's body took too long",
+    )
+}
+
+pub fn malformed(why: impl std::fmt::Display) -> Problem {
     // The parser quotes what it could not use.
     Problem::new(
         StatusCode::BAD_REQUEST,
@@ -132,6 +140,24 @@ impl Place {
             .into_response())
     }
 
+    pub fn parse<T: DeserializeOwned>(&mut self, json: &[u8]) -> Result<T, Problem> {
+        let (text, _, is_broken) = encoding_rs::UTF_8.decode(json);
+        if is_broken {
+            return Err(malformed("the body is not UTF-8"));
+        }
+        let values = count_values(&text);
+        if values > MAX_VALUES {
+            return Err(malformed(format_args!(
+                "a request holds at most {MAX_VALUES} values"
+            )));
+        }
+        self.grow(values * BYTES_OF_A_VALUE)?;
+        let text = mend_surrogates(&text);
+        let mut parser = serde_json::Deserializer::from_str(&text);
+        let value = serde_path_to_error::deserialize(&mut parser).map_err(malformed)?;
+        parser.end().map(|()| value).map_err(malformed)
+    }
+
     fn grow(&mut self, bytes: usize) -> Result<(), Problem> {
         self.request_bytes.grow(bytes).ok_or_else(full)
     }
@@ -155,12 +181,11 @@ impl Intake {
         })
     }
 
-    /// The content type is not looked at, since some clients send none.
-    pub async fn read<T: DeserializeOwned>(
+    pub async fn read_bytes(
         &self,
         body: Body,
         client: &Client,
-    ) -> Result<(T, Arc<Place>), Problem> {
+    ) -> Result<(Vec<u8>, Place), Problem> {
         if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(too_large());
         }
@@ -169,29 +194,35 @@ impl Intake {
             self.stop.clone().asked().await;
             tokio::time::sleep(LAST_PATIENCE).await;
         });
-        let bytes = tokio::select! {
-            bytes = collect(body, &mut place) => bytes?,
-            _ = late => return Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the request's body took too long")),
-        };
-        let (text, _, is_broken) = encoding_rs::UTF_8.decode(&bytes);
-        if is_broken {
-            return Err(malformed("the body is not UTF-8"));
+        tokio::select! {
+            bytes = collect(body, &mut place) => Ok((bytes?, place)),
+            _ = late => Err(too_slow()),
         }
-        let values = count_values(&text);
-        if values > MAX_VALUES {
-            return Err(malformed(format_args!(
-                "a request holds at most {MAX_VALUES} values"
-            )));
-        }
-        place.grow(values * BYTES_OF_A_VALUE)?;
-        let text = mend_surrogates(&text);
-        let mut parser = serde_json::Deserializer::from_str(&text);
-        let value = serde_path_to_error::deserialize(&mut parser).map_err(malformed)?;
-        parser
-            .end()
-            .map(|()| (value, place.into()))
-            .map_err(malformed)
     }
+
+    /// The content type is not looked at, since some clients send none.
+    pub async fn read<T: DeserializeOwned>(
+        &self,
+        body: Body,
+        client: &Client,
+    ) -> Result<(T, Arc<Place>), Problem> {
+        let (bytes, mut place) = self.read_bytes(body, client).await?;
+        Ok((place.parse(&bytes)?, place.into()))
+    }
+}
+
+/// A body of any size, piece by piece. It fails if the client leaves, or is silent for long.
+pub fn pieces(body: Body) -> impl Stream<Item = Result<Bytes, Fault>> + Send {
+    stream::try_unfold(
+        body.into_data_stream(),
+        async |mut pieces| match tokio::time::timeout(BODY_PATIENCE, pieces.next()).await {
+            Ok(None) => Ok(None),
+            Ok(Some(Ok(piece))) => Ok(Some((piece, pieces))),
+            Ok(Some(Err(_))) | Err(_) => {
+                Err(Kind::Invalid.because("the request's body was cut short"))
+            }
+        },
+    )
 }
 
 async fn collect(body: Body, place: &mut Place) -> Result<Vec<u8>, Problem> {

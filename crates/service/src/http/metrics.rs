@@ -22,6 +22,7 @@ pub struct Levels {
     pub bytes: usize,
     pub waiting: usize,
     pub running: usize,
+    pub sandboxes: usize,
 }
 
 pub struct Metrics {
@@ -31,7 +32,7 @@ pub struct Metrics {
     verdicts: Counters,
     lost_lines: Counter,
     /// In the order of [`Levels`].
-    levels: [Gauge; 4],
+    levels: [Gauge; 5],
     running: Histogram,
     waiting: Histogram,
 }
@@ -75,6 +76,7 @@ impl Metrics {
             ("held_bytes", "Bodies and replies that are held"),
             ("queue_depth", "Jobs that are waiting for a slot"),
             ("running", "Slots that are taken"),
+            ("sandboxes", "Sandboxes that last"),
         ];
         for ((name, help), gauge) in levels.into_iter().zip(&it.levels) {
             registry.register(name, help, gauge.clone());
@@ -123,11 +125,13 @@ impl Metrics {
 
     pub fn render(&self, now: Levels) -> String {
         let mut text = String::new();
-        for (gauge, level) in
-            self.levels
-                .iter()
-                .zip([now.admitted, now.bytes, now.waiting, now.running])
-        {
+        for (gauge, level) in self.levels.iter().zip([
+            now.admitted,
+            now.bytes,
+            now.waiting,
+            now.running,
+            now.sandboxes,
+        ]) {
             gauge.set(i64::try_from(level).unwrap_or(i64::MAX));
         }
         self.lost_lines

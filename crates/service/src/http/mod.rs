@@ -2,41 +2,50 @@
 
 mod activity;
 mod auth;
-mod budget;
+mod call;
 mod connections;
 mod fusion;
 mod intake;
+mod lasting;
+mod lines;
 mod metrics;
 mod native;
 mod openapi;
 mod piston;
 mod problem;
 mod record;
+mod relay;
 mod server;
 mod tokens;
 
 use std::net::TcpListener;
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router, middleware};
 use tokio::signal::unix::SignalKind;
 
+use crate::queue::Caller;
+use crate::sandboxes::{Registry, SandboxSettings};
 use crate::stop::{self, Stop};
 use crate::task::{Error, Runtime};
 use crate::{Log, QueueSettings, Settings};
+use call::Local;
+use intake::Intake;
 use problem::Problem;
-use record::Recorded;
+use record::{Record, Recorded};
+use relay::Relay;
 pub use server::{HttpSettings, Runner};
 use server::{Server, Shared};
 pub use tokens::TokenSource;
 
 /// Where the jobs run.
 pub enum Work {
-    Here(Box<Settings>),
+    Here(Box<Settings>, SandboxSettings),
     Queued(QueueSettings),
 }
 
@@ -64,9 +73,12 @@ pub async fn serve(
         .route("/readyz", get(readiness))
         .route("/metrics", get(measures))
         .route("/openapi.json", get(async || Json(openapi::document())))
+        .with_state(server.clone())
+        .merge(
+            lasting::routes().route_layer(middleware::from_fn_with_state(server.clone(), dispatch)),
+        )
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "no such route: see /openapi.json"))
-        .layer(middleware::from_fn_with_state(server.clone(), auth::check))
-        .with_state(server.clone());
+        .layer(middleware::from_fn_with_state(server.clone(), auth::check));
     log(&format!(
         "listening on http://{}",
         listener.local_addr().map_err(failed)?
@@ -85,6 +97,47 @@ pub async fn serve(
         () = stop.insisted() => {}
     }
     Ok(())
+}
+
+/// Serves a request for a sandbox that lasts here, or else has a worker do so.
+async fn dispatch(
+    State(server): Shared,
+    Extension(record): Recorded,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    match &server.runner {
+        Runner::Here(registry) => {
+            let (registry, intake) = (registry.clone(), server.intake.clone());
+            request.extensions_mut().insert(Local { registry, intake });
+            Ok(next.run(request).await)
+        }
+        Runner::Queued(front) => {
+            let (workers, intake) = (front.workers()?, &*server.intake);
+            Relay {
+                workers,
+                intake,
+                record,
+            }
+            .native(request)
+            .await
+        }
+    }
+}
+
+/// What a worker serves, for callers whom a front end has admitted.
+pub fn routes_of_a_worker(registry: Arc<Registry>, stop: Stop) -> Router {
+    const BACKLOG: usize = 4096;
+    let record = async |Extension(caller): Extension<Caller>, mut request: Request, next: Next| {
+        let record = Arc::new(Record::forwarded(&request, caller));
+        request.extensions_mut().insert(record.clone());
+        let response = next.run(request).await;
+        let _ = record.status.set(response.status());
+        response
+    };
+    let intake = Intake::new(BACKLOG, stop).into();
+    (lasting::routes().layer(middleware::from_fn(record)))
+        .layer(Extension(Local { registry, intake }))
 }
 
 async fn runtimes(

@@ -6,14 +6,18 @@ use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::sandboxes::{Fault, Kind};
 use crate::task::Error;
 
 /// Why a request got no answer.
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Problem {
+pub struct Problem {
     #[serde(skip)]
     pub(super) status: StatusCode,
     pub(super) message: String,
+    /// What went wrong in a sandbox that lasts, for a program to tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) code: Option<Kind>,
 }
 
 impl Problem {
@@ -21,6 +25,7 @@ impl Problem {
         Self {
             status,
             message: message.into(),
+            code: None,
         }
     }
 }
@@ -33,6 +38,29 @@ impl From<Error> for Problem {
             Error::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, error.to_string())
+    }
+}
+
+impl From<Fault> for Problem {
+    fn from(Fault { kind, message }: Fault) -> Self {
+        let status = match kind {
+            Kind::Invalid => StatusCode::BAD_REQUEST,
+            Kind::PermissionDenied => StatusCode::FORBIDDEN,
+            Kind::NoSuchSandbox | Kind::NotFound => StatusCode::NOT_FOUND,
+            Kind::AlreadyExists | Kind::IsADirectory | Kind::NotADirectory | Kind::Stopped => {
+                StatusCode::CONFLICT
+            }
+            Kind::SandboxLost => StatusCode::GONE,
+            Kind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Kind::Full => StatusCode::TOO_MANY_REQUESTS,
+            Kind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+            Kind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self {
+            status,
+            message,
+            code: Some(kind),
+        }
     }
 }
 

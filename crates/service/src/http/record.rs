@@ -7,6 +7,7 @@ use axum::Extension;
 use axum::extract::{MatchedPath, Request};
 use axum::http::{Method, StatusCode};
 
+use crate::queue::Caller;
 use crate::task::{Client, Done};
 
 /// As nginx logs a client that left before its answer.
@@ -56,6 +57,19 @@ impl Record {
             route: request.extensions().get().cloned(),
             job: OnceLock::new(),
         }
+    }
+
+    /// A worker's, with the front end's id.
+    pub fn forwarded(request: &Request, caller: Caller) -> Self {
+        let mut record = Self::new(
+            request,
+            Client {
+                key: caller.key,
+                ..caller.client
+            },
+        );
+        record.id = caller.request_id;
+        record
     }
 
     pub fn note(&self, done: &Done, waited: Duration) {

@@ -11,8 +11,9 @@ use super::metrics::{Levels, Metrics};
 use super::problem::Problem;
 use super::record::Record;
 use super::tokens::{TokenSource, Tokens};
-use crate::engine::{Engine, Live};
+use crate::engine::Live;
 use crate::queue::Front;
+use crate::sandboxes::Registry;
 use crate::stop::Stop;
 use crate::task::{Client, Done, Error, Runtime, Task};
 
@@ -29,14 +30,14 @@ pub struct HttpSettings {
 }
 
 pub enum Runner {
-    Here(Arc<Engine>),
+    Here(Arc<Registry>),
     Queued(Arc<Front>),
 }
 
 pub(super) struct Server {
     pub(super) settings: HttpSettings,
     pub(super) runner: Runner,
-    pub(super) intake: Intake,
+    pub(super) intake: Arc<Intake>,
     pub(super) metrics: Metrics,
     tokens: RwLock<Tokens>,
 }
@@ -66,7 +67,7 @@ impl HttpSettings {
 impl Server {
     pub(super) fn new(settings: HttpSettings, runner: Runner, stop: Stop) -> Result<Self, String> {
         let server = Self {
-            intake: Intake::new(settings.backlog, stop),
+            intake: Intake::new(settings.backlog, stop).into(),
             metrics: Metrics::new(),
             tokens: settings.tokens.load()?.into(),
             settings,
@@ -88,6 +89,10 @@ impl Server {
         let tokens = self.tokens.read().unwrap_or_else(PoisonError::into_inner);
         self.intake.places.divide_among(tokens.clients());
         self.intake.bytes.divide_among(tokens.clients());
+        if let Runner::Here(registry) = &self.runner {
+            registry.places.divide_among(tokens.clients());
+            registry.bytes.divide_among(tokens.clients());
+        }
     }
 
     pub(super) fn holder_of(&self, token: Option<&str>) -> Option<Client> {
@@ -103,7 +108,7 @@ impl Server {
         (task.request_id, task.client) = (record.id.clone(), record.client.clone());
         let started = Instant::now();
         let mut done = match &self.runner {
-            Runner::Here(engine) => engine.run(task, live).await?,
+            Runner::Here(here) => here.engine.run(task, live).await?,
             Runner::Queued(front) => front.run(task, live).await?,
         };
         done.mark_receipts(&record.id);
@@ -125,7 +130,7 @@ impl Server {
     pub(super) async fn runtimes(&self, client: &Client) -> Result<Vec<Runtime>, Problem> {
         let _place = self.intake.admit(client)?;
         Ok(match &self.runner {
-            Runner::Here(engine) => engine.runtimes(client).await?,
+            Runner::Here(here) => here.engine.runtimes(client).await?,
             Runner::Queued(front) => front.runtimes().await?,
         })
     }
@@ -134,14 +139,16 @@ impl Server {
     pub(super) async fn obstacle(&self) -> Option<&'static str> {
         match &self.runner {
             _ if self.intake.places.is_spent() => Some("the queue is full"),
-            Runner::Here(engine) => (!engine.is_ready().await).then_some("no sandbox can be made"),
+            Runner::Here(here) => {
+                (!here.engine.is_ready().await).then_some("no sandbox can be made")
+            }
             Runner::Queued(front) => front.obstacle().await,
         }
     }
 
     pub(super) fn levels(&self) -> Levels {
         let (waiting, running) = match &self.runner {
-            Runner::Here(engine) => (engine.slots.waiting(), engine.slots.running()),
+            Runner::Here(here) => (here.engine.slots.waiting(), here.engine.slots.running()),
             Runner::Queued(front) => front.waiting_and_running(),
         };
         Levels {
@@ -149,6 +156,10 @@ impl Server {
             bytes: self.intake.bytes.in_use(),
             waiting,
             running,
+            sandboxes: match &self.runner {
+                Runner::Here(registry) => registry.places.in_use(),
+                Runner::Queued(front) => front.sandboxes(),
+            },
         }
     }
 }

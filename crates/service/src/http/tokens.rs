@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use fumehood_plan::planted::read_text;
 use fumehood_policy::{LimitChanges, Limits, Policy};
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use crate::task::Client;
@@ -62,15 +63,21 @@ impl Tokens {
 
     pub fn holder(&self, offered: Option<&str>) -> Option<Client> {
         if self.0.is_empty() {
-            return Some(Client::default());
+            return Some(with_key(Client::default(), ""));
         }
         let offered = offered?.trim().as_bytes();
         let is_offered = |(token, _): &&(String, Client)| token.as_bytes().ct_eq(offered).into();
         self.0
             .iter()
             .find(is_offered)
-            .map(|(_, client)| client.clone())
+            .map(|(token, client)| with_key(client.clone(), token))
     }
+}
+
+/// The key is stored and sent to workers, so it must not give the token away.
+fn with_key(client: Client, token: &str) -> Client {
+    let key = hex::encode(Sha256::digest(format!("fumehood's owner {token}")));
+    Client { key, ..client }
 }
 
 fn one_word(text: &str) -> Result<String, String> {
@@ -145,6 +152,7 @@ fn client(name: String, mut value: toml::Value) -> Result<(String, Client), Stri
             share,
             limits,
             compile_limits,
+            ..Client::default()
         },
     ))
 }

@@ -14,9 +14,11 @@ use tokio::sync::{SetOnce, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connect::{Obstacle, QueueSettings};
+use super::forward::Workers;
 use super::health;
 use super::link::{self, Link, RETRY, SENDING_PATIENCE};
 use super::messages::{Answer, Question};
+use super::roster::Roster;
 use super::streams::{ANSWERS, Fault, JOBS, LEASE, LIFETIME, READY};
 use crate::Log;
 use crate::engine::Live;
@@ -41,6 +43,7 @@ pub struct Front {
     slots: Arc<Slots>,
     /// `None` while the queue fails.
     load: Mutex<Option<Load>>,
+    roster: Arc<Roster>,
 }
 
 /// Over all front ends.
@@ -87,6 +90,7 @@ impl Front {
             waiting: Mutex::default(),
             slots: Slots::new(if has_shares { 1 } else { usize::MAX }),
             load: Mutex::default(),
+            roster: Arc::default(),
         });
         Ok((front.clone(), async move {
             if !front.link.initialized() {
@@ -110,11 +114,28 @@ impl Front {
                         .resize(counts.iter().max().map_or(1, |most| most + most / 4).max(1));
                 }
             };
+            let client = link.jetstream.client();
             tokio::select! {
+                never = front.roster.keep(&client, &front.name) => match never {},
                 never = front.take_answers(link) => match never {},
                 never = health::watch(link, note) => match never {},
             }
         }))
+    }
+
+    /// For sandboxes that last.
+    pub fn workers(&self) -> Result<Workers, Error> {
+        let link =
+            (self.link.get()).ok_or_else(|| Error::Unavailable("the queue is not up".into()))?;
+        Ok(Workers {
+            client: link.jetstream.client(),
+            roster: self.roster.clone(),
+        })
+    }
+
+    /// Over all workers.
+    pub fn sandboxes(&self) -> usize {
+        self.roster.sandboxes()
     }
 
     pub fn is_connected(&self) -> bool {

@@ -17,6 +17,10 @@ pub const BUCKET: &str = "fumehood-v1";
 pub const WORKERS: &str = "workers";
 /// Each worker that could run a job answers a request on this.
 pub const READY: &str = "fumehood.v1.ready";
+/// The heartbeats of workers and front ends.
+pub const BEATS: &str = "fumehood.v1.beats";
+/// With a worker's name, where it is asked about its sandboxes.
+pub const SANDBOXES: &str = "fumehood.v1.sandboxes";
 
 /// How long a job, an answer or an object is kept.
 pub const LIFETIME: Duration = Duration::from_secs(3600);

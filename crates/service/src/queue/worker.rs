@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::PullConsumer;
+use axum::Router;
 use fumehood_policy::printable;
 use futures_util::StreamExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use super::attend::Attendant;
 use super::connect::QueueSettings;
 use super::health;
 use super::link::{self, Link, RETRY, STARTING_PATIENCE};
@@ -16,6 +18,7 @@ use super::messages::{Answer, Question};
 use super::streams::{ANSWERS, Fault, JOBS, LEASE, READY, shared_by_workers};
 use crate::Log;
 use crate::engine::Engine;
+use crate::sandboxes::Registry;
 use crate::stop::Stop;
 use crate::task::{Client, Done, Error, Task};
 
@@ -31,8 +34,10 @@ struct Worker {
     log: Log,
 }
 
+/// `routes` serve the registry's sandboxes.
 pub async fn work(
-    engine: Arc<Engine>,
+    registry: Arc<Registry>,
+    routes: Router,
     settings: &QueueSettings,
     stop: Stop,
     log: Log,
@@ -60,8 +65,14 @@ pub async fn work(
         reached = reach => reached?,
         () = stop.clone().asked() => return Ok(()),
     };
+    let attendant = Attendant::new(
+        link.jetstream.client(),
+        registry.clone(),
+        routes,
+        stop.clone(),
+    );
     let worker = Arc::new(Worker {
-        engine,
+        engine: registry.engine.clone(),
         link,
         consumer,
         stop: stop.clone(),
@@ -70,11 +81,13 @@ pub async fn work(
     let slots = JoinSet::from_iter((0..worker.engine.jobs).map(|_| worker.clone().fill_a_slot()));
     log(&format!("taking jobs, {} at a time", worker.engine.jobs));
     tokio::select! {
-        _ = slots.join_all() => {}
+        () = async { slots.join_all().await; attendant.drained().await } => {}
+        never = attendant.attend() => match never {},
         never = health::watch(&worker.link, |_| {}) => match never {},
         Err(error) = worker.tell_readiness() => return Err(error.to_string()),
         () = stop.insisted() => {}
     }
+    attendant.leave().await;
     // The last acknowledgements may still be in the client's buffer.
     let _ = tokio::time::timeout(LEASE / 10, worker.link.jetstream.client().flush()).await;
     Ok(())

@@ -24,6 +24,24 @@ pub struct Held {
     amount: usize,
 }
 
+/// One client's way to a budget.
+#[derive(Clone)]
+pub struct Account {
+    budget: Arc<Budget>,
+    client: String,
+}
+
+impl Account {
+    /// It holds nothing yet.
+    pub fn open(&self) -> Held {
+        Held {
+            budget: self.budget.clone(),
+            client: self.client.clone(),
+            amount: 0,
+        }
+    }
+}
+
 impl Budget {
     pub fn new(capacity: usize) -> Arc<Self> {
         Arc::new(Self {
@@ -53,17 +71,24 @@ impl Budget {
         self.in_use() >= self.capacity
     }
 
-    pub fn take(self: &Arc<Self>, client: &str, amount: usize) -> Option<Held> {
-        let mut held = Held {
+    pub fn account(self: &Arc<Self>, client: &str) -> Account {
+        Account {
             budget: self.clone(),
             client: client.into(),
-            amount: 0,
-        };
+        }
+    }
+
+    pub fn take(self: &Arc<Self>, client: &str, amount: usize) -> Option<Held> {
+        let mut held = self.account(client).open();
         held.grow(amount).map(|()| held)
     }
 }
 
 impl Held {
+    pub fn amount(&self) -> usize {
+        self.amount
+    }
+
     pub fn grow(&mut self, amount: usize) -> Option<()> {
         if amount == 0 {
             return Some(());

@@ -1,0 +1,96 @@
+//! What a route for sandboxes that last is given, on a server and on a worker alike.
+
+use std::sync::Arc;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{FromRequestParts, Query};
+use axum::http::request::Parts;
+use futures_util::{Stream, StreamExt, stream};
+use serde::de::DeserializeOwned;
+
+use super::intake::{Intake, Place, malformed};
+use super::problem::Problem;
+use super::record::Record;
+use crate::sandboxes::{InUse, Kind, Registry};
+use crate::task::Error;
+
+/// The extension that those routes need.
+#[derive(Clone)]
+pub struct Local {
+    pub registry: Arc<Registry>,
+    pub intake: Arc<Intake>,
+}
+
+pub struct Call {
+    pub registry: Arc<Registry>,
+    pub intake: Arc<Intake>,
+    pub record: Arc<Record>,
+}
+
+/// What follows the `?`. A fault in it is a problem like any other.
+pub struct Options<T>(pub T);
+
+impl<S: Sync> FromRequestParts<S> for Call {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let found = parts
+            .extensions
+            .remove()
+            .zip(parts.extensions.get().cloned());
+        let (Local { registry, intake }, record) =
+            found.ok_or_else(|| Error::Failed("this server has no sandboxes".into()))?;
+        Ok(Self {
+            registry,
+            intake,
+            record,
+        })
+    }
+}
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Options<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let Query(options) = Query::try_from_uri(&parts.uri).map_err(malformed)?;
+        Ok(Self(options))
+    }
+}
+
+impl Call {
+    pub fn admit(&self) -> Result<Arc<Place>, Problem> {
+        self.intake.admit(&self.record.client).map(Arc::new)
+    }
+
+    pub async fn read<T: DeserializeOwned>(&self, body: Body) -> Result<(T, Arc<Place>), Problem> {
+        self.intake.read(body, &self.record.client).await
+    }
+
+    /// For a stream that may never end, and so must not hold up a server that is stopping.
+    pub fn until_stopped<S>(&self, lines: S) -> impl Stream<Item = Result<Bytes, Problem>> + use<S>
+    where
+        S: Stream<Item = Result<Bytes, Problem>>,
+    {
+        let start = (Box::pin(lines), self.intake.stop.clone());
+        stream::unfold(Some(start), async |state| {
+            let (mut lines, stop) = state?;
+            tokio::select! {
+                line = lines.next() => Some((line?, Some((lines, stop)))),
+                () = stop.clone().asked() => {
+                    Some((Err(Kind::Unavailable.because("the service is stopping").into()), None))
+                }
+            }
+        })
+    }
+}
+
+/// The sandbox is not idle, and the request keeps its place, while the stream lasts.
+pub fn holding<S: Stream>(
+    sandbox: InUse,
+    place: Arc<Place>,
+    items: S,
+) -> impl Stream<Item = S::Item> + use<S> {
+    items.inspect(move |_| {
+        let _ = (&sandbox, &place);
+    })
+}

@@ -1,0 +1,172 @@
+//! On a front end, passes each request for a sandbox that lasts to the worker that has it.
+
+use std::sync::Arc;
+
+use axum::body::{Body, Bytes};
+use axum::extract::Request;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::response::Response;
+use futures_util::{StreamExt, future};
+use serde_json::Value;
+
+use super::intake::{self, Intake, Place};
+use super::problem::Problem;
+use super::record::Record;
+use super::{lasting, lines};
+use crate::queue::{Caller, Worker, Workers};
+use crate::sandboxes::{Fault, Kind};
+
+/// The others stay here, and the token with them.
+const FORWARDED_HEADERS: &[&str] = &["content-type"];
+const MAX_LIST_BYTES: usize = 256 << 20;
+
+pub struct Relay<'a> {
+    pub workers: Workers,
+    pub intake: &'a Intake,
+    pub record: Arc<Record>,
+}
+
+impl Relay<'_> {
+    async fn send(&self, worker: &Worker, parts: &Parts, body: Body) -> Result<Response, Fault> {
+        let is_forwarded =
+            |(name, _): &(&header::HeaderName, _)| FORWARDED_HEADERS.contains(&name.as_str());
+        let headers = parts.headers.iter().filter(is_forwarded);
+        let mut request = Request::new(body);
+        *request.headers_mut() =
+            HeaderMap::from_iter(headers.map(|(name, value)| (name.clone(), value.clone())));
+        (*request.method_mut(), *request.uri_mut()) = (parts.method.clone(), parts.uri.clone());
+        let caller = Caller {
+            request_id: self.record.id.clone(),
+            key: self.record.client.key.clone(),
+            client: self.record.client.clone(),
+        };
+        worker.forward(request, caller).await
+    }
+
+    /// If the response's body fails, its error holds a [`Fault`].
+    pub async fn to_sandbox(
+        &self,
+        id: &str,
+        parts: &Parts,
+        body: Body,
+    ) -> Result<Response, Problem> {
+        let place = self.intake.admit(&self.record.client)?;
+        let body = match axum::body::HttpBody::size_hint(&body).exact() {
+            Some(0) => body,
+            Some(..=0xffff) => self
+                .intake
+                .read_bytes(body, &self.record.client)
+                .await?
+                .0
+                .into(),
+            _ => Body::from_stream(intake::pieces(body)),
+        };
+        let response = self.send(&self.workers.of(id).await?, parts, body).await?;
+        Ok(response.map(|body| holding(place, body)))
+    }
+
+    /// Tries one worker after another. A sandbox that one of them made and did not tell of expires.
+    pub async fn to_one_with_room(&self, parts: &Parts, body: Bytes) -> Result<Response, Problem> {
+        let mut last = Err(Kind::Unavailable.because("no worker is ready"));
+        for worker in self.workers.for_a_new_sandbox().await? {
+            let answer = self.send(&worker, parts, body.clone().into()).await;
+            let is_busy = |it: &Response| {
+                [
+                    StatusCode::TOO_MANY_REQUESTS,
+                    StatusCode::SERVICE_UNAVAILABLE,
+                ]
+                .contains(&it.status())
+            };
+            match answer {
+                Ok(response) if !is_busy(&response) => return Ok(response),
+                Ok(busy) => last = Ok(busy),
+                Err(_) => {}
+            }
+        }
+        Ok(last?)
+    }
+
+    /// Joins the JSON arrays that the workers give. One that is lost meanwhile has no part in it.
+    pub async fn gather(&self, parts: &Parts) -> Result<Vec<Value>, Problem> {
+        let list = async |worker: Worker| {
+            let response = self.send(&worker, parts, Body::empty()).await?;
+            let json = axum::body::to_bytes(response.into_body(), MAX_LIST_BYTES)
+                .await
+                .map_err(fault_in)?;
+            let refused =
+                |_| Kind::Unavailable.because("a worker did not list its sandboxes: try again");
+            serde_json::from_slice::<Vec<Value>>(&json).map_err(refused)
+        };
+        let lists = future::join_all(self.workers.all().await?.into_iter().map(list)).await;
+        let is_lost =
+            |it: &Result<_, Fault>| it.as_ref().is_err_and(|it| it.kind == Kind::SandboxLost);
+        let lists: Result<Vec<_>, Fault> = lists.into_iter().filter(|it| !is_lost(it)).collect();
+        Ok(lists?.concat())
+    }
+
+    /// For the routes under `/v1/sandboxes`.
+    pub async fn native(&self, request: Request) -> Result<Response, Problem> {
+        let (parts, body) = request.into_parts();
+        let rest = parts
+            .uri
+            .path()
+            .strip_prefix(lasting::ALL)
+            .unwrap_or_default();
+        if let Some(id) = rest.split('/').nth(1) {
+            return self
+                .to_sandbox(id, &parts, body)
+                .await
+                .map(with_a_last_line);
+        }
+        let (bytes, mut place) = self.intake.read_bytes(body, &self.record.client).await?;
+        if parts.method != Method::POST {
+            let mut all = self.gather(&parts).await?;
+            all.sort_by_cached_key(|it| it.get("created").map(Value::to_string));
+            return Arc::new(place).reply(all);
+        }
+        match lasting::sandboxes::SandboxRequest::parse(&bytes, &mut place)?.from {
+            Some(id) => Ok(self
+                .send(&self.workers.of(&id).await?, &parts, bytes.into())
+                .await?),
+            None => self.to_one_with_room(&parts, bytes.into()).await,
+        }
+    }
+}
+
+fn holding(place: Place, body: Body) -> Body {
+    if axum::body::HttpBody::size_hint(&body).exact().is_some() {
+        return body;
+    }
+    Body::from_stream(body.into_data_stream().inspect(move |_| {
+        let _ = &place;
+    }))
+}
+
+pub fn fault_in(error: axum::Error) -> Fault {
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+    let fault = causes.filter_map(|it| it.downcast_ref()).last().cloned();
+    fault.unwrap_or_else(|| Kind::Failed.because("a worker's answer broke off"))
+}
+
+/// A stream whose worker is lost ends by saying so, on a line of its own.
+fn with_a_last_line(response: Response) -> Response {
+    if response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .is_none_or(|it| it != lines::CONTENT_TYPE)
+    {
+        return response;
+    }
+    let mut begun = Vec::new();
+    lines::respond(response.into_body().into_data_stream().map(move |piece| {
+        let piece = piece.map_err(fault_in)?;
+        let end = memchr::memrchr(b'\n', &piece).map(|at| begun.len() + at + 1);
+        begun.extend_from_slice(&piece);
+        let rest = end.map(|end| begun.split_off(end));
+        Ok(rest
+            .map(|rest| std::mem::replace(&mut begun, rest))
+            .unwrap_or_default()
+            .into())
+    }))
+}

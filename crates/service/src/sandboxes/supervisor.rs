@@ -1,0 +1,152 @@
+//! One sandbox's supervisor, which is started again whenever a limit has stopped it.
+
+use std::io::{self, PipeWriter};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use fumehood_plan::Ceilings;
+use fumehood_policy::{LimitChanges, Policy};
+use fumehood_runtime::stored::served::{self, Server};
+use fumehood_runtime::stored::{self, Connection, Stored};
+
+use super::fault::{Fault, Kind, Result};
+use crate::engine::lower;
+
+/// The disk limit can be overshot, and a restart forgives that. This ends the ratchet.
+const MOST_BYTES_PAST_THE_LIMIT: u64 = 1 << 30;
+
+/// What all of one server's sandboxes have in common.
+pub struct Host {
+    pub parent_cgroup: Option<PathBuf>,
+    /// The interpreters' programs.
+    pub python: String,
+    pub node: String,
+    /// Its path, which every sandbox may read.
+    pub fumehood: String,
+}
+
+pub struct Supervisor {
+    pub stored: Stored,
+    /// An error if the server no longer allows what the sandbox was made with.
+    pub policy: Result<Policy>,
+    pub host: Arc<Host>,
+    state: Mutex<State>,
+}
+
+enum State {
+    Stopped,
+    /// It stops when this closes, as it does when the server is killed.
+    Started(#[expect(dead_code, reason = "it is only held open")] PipeWriter),
+    Closed,
+}
+
+impl Host {
+    fn start<T>(
+        &self,
+        policy: &Policy,
+        start: impl FnOnce(&Server<'_>) -> stored::Result<T>,
+    ) -> Result<(T, State)> {
+        let (pipe, writer) = io::pipe()?;
+        let started = start(&Server {
+            pipe: pipe.as_fd(),
+            parent_cgroup: self.parent_cgroup.as_deref(),
+            program: Some(&*self.python).filter(|_| policy.rootfs.is_none()),
+        })?;
+        Ok((started, State::Started(writer)))
+    }
+}
+
+/// What starts, forks or ends the sandbox blocks.
+impl Supervisor {
+    pub fn create(name: &str, policy: Policy, host: Arc<Host>) -> Result<Self> {
+        let (stored, state) = host.start(&policy, |it| served::create(name, &policy, it))?;
+        Ok(Self {
+            state: state.into(),
+            ..Self::of(stored, Ok(policy), host)
+        })
+    }
+
+    pub fn of(stored: Stored, policy: Result<Policy>, host: Arc<Host>) -> Self {
+        Self {
+            stored,
+            policy,
+            host,
+            state: State::Stopped.into(),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn policy(&self) -> Result<&Policy> {
+        self.policy.as_ref().map_err(Fault::clone)
+    }
+
+    /// With the limits that one command or cell asks for.
+    pub fn policy_for_a_command(&self, asked: LimitChanges) -> Result<Policy> {
+        let own = LimitChanges {
+            timeout: asked.timeout,
+            output: asked.output,
+            ..LimitChanges::default()
+        };
+        if serde_json::to_value(own).ok() != serde_json::to_value(asked).ok() {
+            let why = "only `timeout` and `output` are one command's: give the other limits to the sandbox";
+            return Err(Kind::Invalid.because(why));
+        }
+        let mut policy = self.policy()?.clone();
+        policy.limits = lower(policy.limits, own, false)?;
+        Ok(policy)
+    }
+
+    fn check_disk(&self) -> Result<()> {
+        let most = Ceilings::of(self.policy()?).disk.unwrap_or(u64::MAX);
+        match self.stored.bytes_used() > most.saturating_add(MOST_BYTES_PAST_THE_LIMIT) {
+            true => {
+                Err(Kind::TooLarge.because("the sandbox is far past its disk limit: delete it"))
+            }
+            false => Ok(()),
+        }
+    }
+
+    pub fn connect(&self) -> Result<Connection> {
+        let mut state = self.state();
+        let open = match *state {
+            State::Closed => return Err(Fault::no_such_sandbox()),
+            State::Stopped => None,
+            State::Started(_) => Connection::open(&self.stored)?,
+        };
+        if let Some(connection) = open {
+            return Ok(connection);
+        }
+        self.check_disk()?;
+        let policy = self.policy()?;
+        let restart = |server: &Server<'_>| served::restart(&self.stored, policy, server);
+        let connection;
+        (connection, *state) = self.host.start(policy, restart)?;
+        Ok(connection)
+    }
+
+    pub fn fork(&self, name: &str, policy: Policy) -> Result<Self> {
+        self.check_disk()?;
+        let stored = served::fork(&self.stored, name)?;
+        Ok(Self::of(stored, Ok(policy), self.host.clone()))
+    }
+
+    /// Tells it to stop for good, without waiting for that.
+    pub fn close(&self) {
+        *self.state() = State::Closed;
+    }
+
+    /// Returns once none of its processes is left.
+    pub fn stop(&self) -> Result<()> {
+        self.close();
+        Ok(stored::stop(&self.stored.lock()?)?)
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        self.close();
+        Ok(stored::remove(&self.stored, true, &mut Vec::new())?)
+    }
+}
