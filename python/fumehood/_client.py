@@ -176,6 +176,9 @@ class Client:
         return _read(response)
 
 
+default_client = Client()
+
+
 async def _send_async(http: httpx.AsyncClient, body: bytes) -> Result:
     for _ in range(_SECONDS_TO_WAIT_FOR_ROOM):
         try:

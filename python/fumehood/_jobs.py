@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
+from fumehood import _notebook
+
 
 class Limits(TypedDict, total=False):
     """Sizes are bytes or text such as "256m". Times are seconds or text such as "500ms"."""
@@ -87,7 +89,10 @@ class CaseResult:
 
 @dataclass(frozen=True)
 class Result:
-    """How a job ended. If `stage` is "compile", all of this is about the compiler, which failed."""
+    """How a job ended. If `stage` is "compile", all of this is about the compiler, which failed.
+
+    `truncated` says that the start of a background process's output was no longer kept.
+    """
 
     stdout: str
     stderr: str
@@ -97,6 +102,7 @@ class Result:
     skipped: dict[str, str] = field(default_factory=dict)
     compile: Result | None = field(default=None, repr=False)
     cases: list[CaseResult] = field(default_factory=list, repr=False)
+    truncated: bool = field(default=False, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -121,6 +127,9 @@ class Result:
         name: str | None = self.receipt["outcome"].get("limit")
         return name
 
+    def _repr_html_(self) -> str:
+        return _notebook.draw_result(self)
+
 
 class Error(Exception):
     """The job did not run. A program that runs and fails gives a `Result`."""
@@ -141,7 +150,7 @@ def to_request(job: Mapping[str, Any]) -> dict[str, Any]:
     request["limits"] = {name: request.pop(name) for name in Limits.__optional_keys__ & {*request}}
     if "code" in request:
         request.setdefault("language", "python")
-    request["stdin"] = _encode(request.get("stdin", ""))
+    request["stdin"] = encode_data(request.get("stdin", ""))
     request["files"] = _encode_files(request)
     if "cases" in request:
         request["cases"] = [_encode_case(case) for case in request["cases"]]
@@ -170,14 +179,14 @@ def to_result(reply: dict[str, Any]) -> Result:
 
 
 def _encode_files(owner: Mapping[str, Any]) -> dict[str, Any]:
-    return {str(path): _encode(it) for path, it in owner.get("files", {}).items()}
+    return {str(path): encode_data(it) for path, it in owner.get("files", {}).items()}
 
 
 def _encode_case(case: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _encode(it) if isinstance(it, bytes) else it for name, it in case.items()}
+    return {name: encode_data(it) if isinstance(it, bytes) else it for name, it in case.items()}
 
 
-def _encode(data: str | bytes) -> str | dict[str, str]:
+def encode_data(data: str | bytes) -> str | dict[str, str]:
     return data if isinstance(data, str) else {"base64": base64.b64encode(data).decode()}
 
 

@@ -14,6 +14,8 @@ from collections.abc import Iterable, Sequence
 from fumehood._jobs import Error
 
 _READY = "fumehood: listening on "
+# A sandbox ends with its caller, so it need not expire while a notebook's user is away.
+_PRIVATE = ["--listen=0", "--exit-with-stdin", "--idle-timeout=none", "--max-sandboxes=1000"]
 _log = logging.getLogger("fumehood")
 
 
@@ -32,7 +34,7 @@ class LocalServer:
         search_path = [os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]
         own = {"FUMEHOOD_TOKEN": self.token, "FUMEHOOD_QUEUE": "", "PATH": ":".join(search_path)}
         self._process = subprocess.Popen(
-            [_binary(), "serve", "--listen=0", "--exit-with-stdin", *options],
+            [_binary(), "serve", *_PRIVATE, *options],
             env=os.environ | own,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
