@@ -10,7 +10,8 @@ from pathlib import Path
 
 import anyio
 import pytest
-from conftest import IS_SOAK, PATIENCE, cannot_run, descendants, is_alive, output_of
+from conftest import PATIENCE, cannot_run, descendants, is_alive, output_of
+from inspect_ai._util.error import PrerequisiteError
 from inspect_ai.util import (
     OutputLimitExceededError,
     SandboxEnvironmentSpec,
@@ -18,6 +19,7 @@ from inspect_ai.util import (
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
 )
+from inspect_ai.util._sandbox.docker.prereqs import validate_prereqs
 from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 from inspect_ai.util._sandbox.self_check import *
 
@@ -162,7 +164,9 @@ def evaluate(folder, *words):
     apart = ["unshare", "--net", *(["--map-current-user", "--keep-caps"] if os.getuid() else [])]
     if subprocess.run([*apart, "true"], timeout=PATIENCE, check=False).returncode:
         cannot_run("it needs a network namespace")
-    kept = {it: os.environ[it] for it in ("PATH", "XDG_STATE_HOME")}
+    kept = {
+        it: os.environ[it] for it in ("PATH", "XDG_STATE_HOME", "DOCKER_HOST") if it in os.environ
+    }
     kept["DOCKER_CONFIG"] = os.environ.get("DOCKER_CONFIG", str(Path.home() / ".docker"))
     command = [*apart, sys.executable, HERE / "inspect_evaluation.py", *map(str, words)]
     return json.loads(output_of(*command, cwd=folder, env={**kept, "HOME": str(folder)}))
@@ -176,10 +180,18 @@ def test_an_evaluation_finds_the_provider_by_its_name(tmp_path):
         assert "absent: No such file" in answer and answer.endswith(number)
 
 
-@pytest.mark.skipif(not IS_SOAK, reason="it is slow: set SOAK")
+def has_docker_for_inspect():
+    try:
+        anyio.run(validate_prereqs)
+    except PrerequisiteError:
+        return False
+    return True
+
+
+@pytest.mark.skipif("INSPECT_ON_DOCKER" not in os.environ, reason="set INSPECT_ON_DOCKER")
 def test_an_evaluation_gives_the_same_on_docker(tmp_path):
-    if subprocess.run(["docker", "compose", "version"], timeout=PATIENCE, check=False).returncode:
-        cannot_run("it needs Docker with the Compose plugin")
+    if not has_docker_for_inspect():
+        cannot_run("inspect-ai needs Docker Engine 24.0.6 and its Compose plugin 2.21, or later")
     image, compose = f"fumehood-test-{secrets.token_hex(4)}", tmp_path / "compose.yaml"
     service = {
         "image": image,
@@ -191,7 +203,8 @@ def test_an_evaluation_gives_the_same_on_docker(tmp_path):
         "stop_grace_period": "1s",
     }
     compose.write_text(json.dumps({"services": {"default": service}}))
-    programs = "bash python3 base64 cat chmod cp env head id ls mkdir rm tail tee timeout touch"
+    programs = "bash python3 base64 cat chmod cp dirname env head id ls mkdir mktemp mv readlink rm"
+    programs += " stat tail tar tee timeout touch wc"
     output_of(HERE.parents[1] / "scripts/import-test-image", image, *programs.split())
     try:
         on_docker = evaluate(tmp_path, 20, "docker", compose)
