@@ -40,6 +40,8 @@ services:
     command: [fumehood, worker, --policy, strict, --drain-timeout, 60s]
     environment:
       FUMEHOOD_QUEUE: *queue
+      # Sandboxes that last stay here, until the container is removed.
+      XDG_STATE_HOME: /var/tmp/state
     networks: [queue]
     deploy:
       replicas: 2

@@ -9,6 +9,7 @@ mod container;
 mod grading;
 mod heat;
 mod image;
+mod interpreter;
 mod lasting;
 mod network;
 mod processes;
@@ -42,6 +43,8 @@ const GROUPS: &[(&str, Group)] = &[
     ("review-large", stored::review_at_ten_times),
     ("latency", service::latency),
     ("service", service::jobs),
+    ("cells", interpreter::cells),
+    ("idle", interpreter::idle),
     ("grading", grading::cases_and_output),
     ("audit", audit::typical_project),
 ];

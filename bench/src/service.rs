@@ -4,6 +4,7 @@
 //! still has to do falls in the next entrant's time, so each turn starts after a pause.
 
 use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -24,15 +25,19 @@ print(frame.groupby('key').value.mean().to_string())";
 
 pub struct Server {
     process: Child,
-    url: String,
+    pub url: String,
     http: ureq::Agent,
+    _store: tempfile::TempDir,
 }
 
 impl Server {
     pub fn start(fumehood: &Path, search_path: &str, options: &[&str]) -> io::Result<Self> {
+        let store = tempfile::tempdir_in("/var/tmp")?;
+        std::fs::set_permissions(&store, PermissionsExt::from_mode(0o755))?;
         let mut process = command(fumehood, &["serve", "--listen", "0"])
             .args(options)
             .env("PATH", search_path)
+            .env("XDG_STATE_HOME", store.path())
             .stderr(Stdio::piped())
             .spawn()?;
         let said = process
@@ -45,7 +50,8 @@ impl Server {
             .find_map(|line| Some(line.split_once("listening on ")?.1.to_owned()));
         Ok(Self {
             process,
-            url: url.ok_or_else(|| io::Error::other("the server did not start"))? + "/v1/run",
+            url: url.ok_or_else(|| io::Error::other("the server did not start"))?,
+            _store: store,
             http: ureq::Agent::config_builder()
                 .proxy(None)
                 .max_idle_connections_per_host(1024)
@@ -54,8 +60,15 @@ impl Server {
         })
     }
 
-    pub fn run(&self, request: &Value, is_warm: bool) -> io::Result<Value> {
-        let sent = self.http.post(&self.url).send(request.to_string());
+    pub fn pid(&self) -> String {
+        self.process.id().to_string()
+    }
+
+    pub fn post(&self, route: &str, request: &Value) -> io::Result<Value> {
+        let sent = self
+            .http
+            .post(format!("{}{route}", self.url))
+            .send(request.to_string());
         let text = sent.and_then(|mut response| {
             response
                 .body_mut()
@@ -63,7 +76,11 @@ impl Server {
                 .limit(u64::MAX)
                 .read_to_string()
         });
-        let reply: Value = serde_json::from_str(&text.map_err(io::Error::other)?)?;
+        Ok(serde_json::from_str(&text.map_err(io::Error::other)?)?)
+    }
+
+    pub fn run(&self, request: &Value, is_warm: bool) -> io::Result<Value> {
+        let reply = self.post("/v1/run", request)?;
         let has_succeeded = reply.pointer("/receipt/outcome/code") == Some(&json!(0));
         if has_succeeded && reply.pointer("/receipt/warm").is_some() == is_warm {
             return Ok(reply);
@@ -89,10 +106,13 @@ impl Drop for Server {
     }
 }
 
+pub fn python_tools() -> io::Result<PathBuf> {
+    let folder = std::env::var_os("PYTHON_BIN").map(PathBuf::from);
+    folder.ok_or_else(|| io::Error::other("use scripts/bench"))
+}
+
 pub fn jobs(fumehood: &Path) -> io::Result<()> {
-    let tools = PathBuf::from(
-        std::env::var_os("PYTHON_BIN").ok_or_else(|| io::Error::other("use scripts/bench"))?,
-    );
+    let tools = python_tools()?;
     let at_once = std::thread::available_parallelism()?.get();
     human_eval(fumehood, &tools, at_once)?;
     pandas(fumehood, &tools, at_once)
@@ -202,9 +222,7 @@ fn memory(server: &Server, code: &str) -> io::Result<()> {
             .is_ok_and(|it| it.starts_with("python"))
     };
     // Its forks are further down.
-    let template = descendants(&server.process.id().to_string())
-        .into_iter()
-        .find(is_python);
+    let template = descendants(&server.pid()).into_iter().find(is_python);
     let idle = mebibytes_of(&template.unwrap_or_default(), "Rss:")?;
     let report =
         "print(open('/proc/self/smaps_rollup').read().split('Private_Dirty:')[1].split()[0])";

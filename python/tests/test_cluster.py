@@ -1,5 +1,6 @@
 """deploy/compose.yaml, on a current NATS, with one of its containers struck at a time."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -19,6 +20,7 @@ from conftest import (
     output_of,
     printed,
 )
+from served import Served, expect, lines_of, refused
 
 SCRIPTS = DEPLOY.parent / "scripts"
 NODES = ["nats1", "nats2", "nats3"]
@@ -189,3 +191,94 @@ def test_no_job_is_lost_and_work_resumes(deployment, blow, who):
     print(
         f"\n{blow} the {who}: the next job was answered after {resumed:.1f} s, and all after {finished:.1f} s"
     )
+
+
+class Front:
+    def __init__(self, container, url):
+        self.container = container
+        self.http = httpx.Client(
+            base_url=url, headers={"Authorization": "Bearer decoy"}, timeout=PATIENCE
+        )
+
+    def post(self, request, route, **options):
+        return self.http.post(route, json=request, **options)
+
+    def answers(self, box):
+        with contextlib.suppress(httpx.TransportError):
+            return box.at(self).ask("GET").is_success
+
+
+@pytest.fixture(scope="module")
+def fronts(deployment):
+    """Two of them, with three workers."""
+    port, name = free_port(), f"{deployment.name}-second"
+    deployment.compose("up", "-d", "--no-recreate", "--scale", "worker=3")
+    (first,) = deployment.containers("front")
+    deployment.compose("run", "-d", "--name", name, "-p", f"127.0.0.1:{port}:8642", "front")
+    try:
+        eventually(
+            lambda: all("taking jobs" in logs_of(it) for it in deployment.containers("worker"))
+        )
+        yield Front(first, deployment.http.base_url), Front(name, f"http://127.0.0.1:{port}")
+    finally:
+        output_of("docker", "rm", "-f", name)
+
+
+def logs_of(container):
+    return output_of("sh", "-c", 'docker logs "$0" 2>&1', container)
+
+
+def place_on_each_worker(front, workers):
+    """Each worker's container, with a sandbox of its own."""
+    boxes = {}
+
+    def is_each_taken():
+        box = Served(front, idle_timeout="5m")
+        name = box.shell("python3 -c 'import os; print(os.uname().nodename)'")
+        boxes.setdefault(next(it for it in workers if name.startswith(it[:12])), box)
+        return len(boxes) == len(workers)
+
+    eventually(is_each_taken)
+    return boxes
+
+
+@pytest.mark.parametrize("blow", ["kill", "cut off"])
+def test_sandboxes_outlast_a_front_and_a_lost_worker_is_told(deployment, fronts, blow):
+    """One front end and one worker are struck at once, each with a command under way."""
+    (struck_front, front), network = fronts, f"{deployment.name}_queue"
+    boxes = place_on_each_worker(struck_front, deployment.containers("worker"))
+    (struck_worker, lost), (bystander, kept), (_, idle) = boxes.items()
+    idle.value("kept = 1")
+    eventually(lambda: front.answers(idle))
+    words = ["sh", "-c", "echo once >> ran; echo began; sleep 99"]
+    victims = struck_front.container, struck_worker
+    strike, heal = {
+        "kill": (["kill"], ["start"]),
+        "cut off": (["network", "disconnect", network], ["network", "connect", network]),
+    }[blow]
+    with (
+        lost.at(front).stream("/run/stream", command=words) as of_worker,
+        kept.stream("/run/stream", command=words) as of_front,
+    ):
+        of_worker, of_front = lines_of(of_worker), lines_of(of_front)
+        assert next(of_worker) == next(of_front) == {"type": "stdout", "text": "began\n"}
+        struck = time.monotonic()
+        for victim in victims:
+            output_of("docker", *strike, victim)
+        try:
+            assert [it["code"] for it in of_worker] == ["sandbox_lost"]
+            print(
+                f"\n{blow}: the sandbox was reported lost after {time.monotonic() - struck:.1f} s"
+            )
+            if blow == "cut off":
+                assert [it["code"] for it in of_front] == ["unavailable"]
+            refused(lost.at(front).ask("GET"), 410, "sandbox_lost")
+            assert idle.at(front).value("kept") == "1"
+            expect(Served(front).delete(), 204)
+            eventually(lambda: "sleep 99" not in output_of("docker", "top", bystander))
+        finally:
+            for victim in victims:
+                output_of("docker", *heal, victim)
+    for box in lost, kept:
+        eventually(lambda box=box: struck_front.answers(box))
+        assert box.read("ran") == b"once\n"

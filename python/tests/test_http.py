@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -17,8 +18,10 @@ from conftest import (
     eventually,
     fails_to_start,
     is_alive,
+    new_store,
     printed,
 )
+from served import Served
 
 TRUE = {"command": ["true"]}
 
@@ -178,25 +181,39 @@ def test_metrics_count_outcomes(server):
     assert server.metric("run_seconds_count") == server.metric("jobs_total")
 
 
-def test_schemathesis_finds_the_document_true(server, tmp_path):
+def schemathesis(server, folder, *options):
+    """How many operations it tested."""
     # A request that fits the schema may still name no installed language.
-    options = [
-        "--exclude-checks",
-        "positive_data_acceptance",
-        "--seed",
-        "1",
-        "--max-examples",
-        "15",
-    ]
-    words = [
-        BIN / "schemathesis",
-        "run",
-        f"{server.url}/openapi.json",
-        "--phases",
-        "examples,coverage,fuzzing",
-        *options,
-    ]
+    words = [BIN / "schemathesis", "run", f"{server.url}/openapi.json", *options]
+    words += ["--exclude-checks=positive_data_acceptance", "--phases=examples,coverage,fuzzing"]
+    words += ["--seed=1", "--max-examples=15"]
     ran = subprocess.run(
-        words, cwd=tmp_path, capture_output=True, text=True, timeout=400, check=False
+        words, cwd=folder, capture_output=True, text=True, timeout=400, check=False
     )
-    assert ran.returncode == 0 and "Tested: 11" in ran.stdout, ran.stdout
+    assert ran.returncode == 0, ran.stdout
+    return int(re.search(r"Tested: (\d+)", ran.stdout)[1])
+
+
+def test_schemathesis_finds_the_document_true(server, tmp_path):
+    assert schemathesis(server, tmp_path, "--exclude-path-regex=sandboxes") == 11
+
+
+def test_schemathesis_finds_it_true_of_a_real_sandbox(tmp_path):
+    with (
+        new_store() as store,
+        Server(
+            "--timeout=500ms",
+            "--max-sandboxes=1000",
+            "--cold",
+            env=os.environ | {"XDG_STATE_HOME": store},
+        ) as server,
+    ):
+        box = Served(server)
+        box.write("file", b"text"), box.cell("")
+        process = box.start("echo a").rpartition("/")[2]
+        known = f'id = "{box.id}"\n"path.path" = "file"\n"path.context" = "python"\nprocess = "{process}"'
+        (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{known}")
+        ours = "--include-path-regex=sandboxes"
+        assert schemathesis(server, tmp_path, ours, "--exclude-method=DELETE") == 18
+        assert schemathesis(server, tmp_path, "--include-method=DELETE") == 3
+        assert box.ask("GET").status_code == 404

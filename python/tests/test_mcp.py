@@ -4,10 +4,11 @@ import asyncio
 import base64
 import contextlib
 import json
+import os
 import subprocess
 
 import pytest
-from conftest import FUMEHOOD, capped
+from conftest import FUMEHOOD, capped, eventually, new_store, output_of
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 PRIVILEGED = '{"image": "debian", "runArgs": ["--privileged"]}'
@@ -15,7 +16,11 @@ PRIVILEGED = '{"image": "debian", "runArgs": ["--privileged"]}'
 
 def talk(options, *calls):
     async def session():
-        server = StdioServerParameters(command=FUMEHOOD, args=["mcp", *map(str, options)])
+        server = StdioServerParameters(
+            command=FUMEHOOD,
+            args=["mcp", *map(str, options)],
+            env={"XDG_STATE_HOME": os.environ["XDG_STATE_HOME"]},
+        )
         async with stdio_client(server) as streams, ClientSession(*streams) as client:
             await client.initialize()
             tools = {tool.name: tool for tool in (await client.list_tools()).tools}
@@ -42,7 +47,8 @@ def test_code_runs_and_plots_come_back_as_images():
         python(plot + "1 / 0"),
         python("print('a' * 999_999, 'end')"),
     )
-    assert sorted(tools) == ["audit", "run"] and "no network" in tools["run"].description
+    assert sorted(tools) == ["audit", "cell", "list_files", "read_file", "run", "write_file"]
+    assert all("no network" in tools[name].description for name in ("run", "cell"))
     assert not plain.is_error and "hello" in text(plain) and "x,y" in text(plain)
     for result in (shown, saved):
         (image,) = [block for block in result.content if block.type == "image"]
@@ -95,6 +101,60 @@ plt.plot([3])"""
     _, result = talk(options, python(code))
     assert [it.mime_type for it in images(result)] == ["image/jpeg", "image/png", "image/png"]
     assert len({it.data for it in images(result)}) == 3
+
+
+def cell(code, **more):
+    return "cell", {"code": code, **more}
+
+
+def test_the_interpreter_keeps_its_state_and_files_and_returns_charts(monkeypatch):
+    with new_store() as store:
+        monkeypatch.setenv("XDG_STATE_HOME", store)
+        _, _, loaded, chart, saved, listed, late, kept, js, died, restarted = talk(
+            [],
+            ("write_file", {"path": "in/data.csv", "contents": "n\n1\n2\n"}),
+            cell("import pandas; frame = pandas.read_csv('in/data.csv'); int(frame.n.sum())"),
+            cell("frame.plot().figure.savefig('chart.png')"),
+            ("read_file", {"path": "chart.png"}),
+            ("list_files", {"depth": 2}),
+            cell("while True: pass", limits={"timeout": "100ms"}),
+            cell("print(len(frame))"),
+            cell("await 6 * 7", language="javascript"),
+            cell("process.exit(1)", language="javascript"),
+            cell("print(open('in/data.csv').read()); frame", restart=True),
+        )
+        eventually(lambda: os.listdir(f"{store}/fumehood/sandboxes") == [])
+    assert text(loaded) == "Cell 1 finished.\nvalue:\n3" and text(js).endswith("value:\n42")
+    assert [it.mime_type for it in images(chart) + images(saved)] == ["image/png"] * 2
+    assert "/in/data.csv (6 bytes)" in text(listed)
+    assert late.is_error and "variables are kept" in text(late) and text(kept).endswith("2\n")
+    assert died.is_error and "are gone" in died.content[0].text
+    assert restarted.is_error and "NameError" in text(restarted) and "n\n1\n2" in text(restarted)
+
+
+def test_the_file_tools_and_the_interpreter_have_the_policys_walls(tmp_path):
+    project, secret = tmp_path / "project", tmp_path / "secret"
+    output_of("git", "init", "-q", project)
+    secret.write_text("decoy")
+    (project / ".env").write_text("KEY=decoy")
+    (project / "link").symlink_to(secret)
+    hook = ".git/hooks/pre-commit"
+    _, written, *refused = talk(
+        ["--policy", "agent", "--workspace", project],
+        ("write_file", {"path": "notes.txt", "contents": "fine"}),
+        ("write_file", {"path": hook, "contents": "true"}),
+        *[("read_file", {"path": path}) for path in (str(secret), "link", ".env")],
+        cell(f"print(open('{secret}').read())"),
+        cell("", read=[str(secret)]),
+        cell("", limits={"memory": "none"}),
+        ("write_file", {"path": "link", "contents": "changed"}),
+    )
+    assert not written.is_error and (project / "notes.txt").read_text() == "fine"
+    assert not any("decoy" in text(it) for it in refused)
+    assert all(it.is_error for it in refused[:-1])
+    assert not (project / hook).exists() and secret.read_text() == "decoy"
+    _, granted = talk(["--read", secret], ("read_file", {"path": str(secret)}))
+    assert "decoy" in text(granted)
 
 
 def test_a_job_can_start_in_the_workspace(tmp_path):

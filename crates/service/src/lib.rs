@@ -110,9 +110,7 @@ pub fn mcp(settings: Settings, log: Log) -> Result<(), String> {
         sandboxes,
         Holder::Private,
         log,
-        async |registry| {
-            mcp::serve(registry.engine.clone(), Stop::watch(false, Duration::ZERO)?).await
-        },
+        async |registry| mcp::serve(registry, Stop::watch(false, Duration::ZERO)?).await,
     )
 }
 

@@ -145,6 +145,10 @@ impl Place {
         if is_broken {
             return Err(malformed("the body is not UTF-8"));
         }
+        // The parser would take its items for the fields, in order.
+        if text.trim_start().starts_with('[') {
+            return Err(malformed("the body is an array, and not an object"));
+        }
         let values = count_values(&text);
         if values > MAX_VALUES {
             return Err(malformed(format_args!(

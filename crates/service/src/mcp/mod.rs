@@ -1,5 +1,6 @@
-//! The MCP front end. Both tools run inside the operator's policy, which no argument can name.
+//! The MCP front end. Every tool runs inside the operator's policy, which no argument can name.
 
+mod lasting;
 mod render;
 mod stdio;
 
@@ -21,8 +22,10 @@ use serde::de::DeserializeOwned;
 
 use crate::engine::Engine;
 use crate::request::Request;
+use crate::sandboxes::{Fault, Registry};
 use crate::stop::Stop;
 use crate::task::{Data, Error, Source, Task};
+use lasting::Lasting;
 
 const SAVE_FIGURES: &str = include_str!("figures.py");
 const PIPE_BYTES: usize = 64 << 10;
@@ -39,12 +42,19 @@ struct AuditRequest {
     production: bool,
 }
 
-struct Tools(Arc<Engine>);
+struct Tools {
+    engine: Arc<Engine>,
+    lasting: Lasting,
+}
 
-pub async fn serve(engine: Arc<Engine>, stop: Stop) -> Result<(), String> {
+pub async fn serve(registry: Arc<Registry>, stop: Stop) -> Result<(), String> {
     let (library, its_end) = tokio::io::duplex(PIPE_BYTES);
     let talk = async {
-        let session = Tools(engine).serve(its_end).await;
+        let tools = Tools {
+            engine: registry.engine.clone(),
+            lasting: Lasting::new(registry),
+        };
+        let session = tools.serve(its_end).await;
         let session = session.map_err(|error| format!("no MCP client spoke: {error}"))?;
         session
             .waiting()
@@ -84,19 +94,37 @@ fn parse<T: DeserializeOwned>(arguments: Option<JsonObject>) -> Result<T, Error>
 
 impl Tools {
     fn describe_run(&self) -> String {
-        let policy = &self.0.sandboxes.policy;
-        let languages =
-            Vec::from_iter(self.0.sandboxes.languages.installed().map(|(name, _)| name)).join(", ");
+        let policy = &self.engine.sandboxes.policy;
+        let languages = Vec::from_iter(
+            self.engine
+                .sandboxes
+                .languages
+                .installed()
+                .map(|(name, _)| name),
+        )
+        .join(", ");
         let mut text = format!(
             "Runs code or a command in a fresh sandbox, and returns its output. Nothing is kept from one call to \
              the next. Languages: {languages}. Images saved in the working folder, and matplotlib figures, \
              are returned."
         );
-        if !policy.network.needs_gate() {
-            text += " There is no network.";
-        }
         if policy.workspace.is_some() {
             text += " To start in the workspace, set cwd to \".\".";
+        }
+        text + &self.describe_walls()
+    }
+
+    fn describe_cell(&self) -> String {
+        let text = "Runs a cell of Python or JavaScript in an interpreter that keeps its variables and files from \
+                    one call to the next. Returns the output, the value of the last expression, and charts as \
+                    images. Top-level await works, and in Python a line that starts with ! is a shell command.";
+        text.to_owned() + &self.describe_walls()
+    }
+
+    fn describe_walls(&self) -> String {
+        let (policy, mut text) = (&self.engine.sandboxes.policy, String::new());
+        if !policy.network.needs_gate() {
+            text += " There is no network.";
         }
         let writable = policy
             .workspace
@@ -116,7 +144,7 @@ impl Tools {
                 .extend(render::IMAGES.map(|extension| format!("*.{extension}")));
         }
         if let Source::Code { language, code, .. } = &task.source
-            && self.0.is_python(language)
+            && self.engine.is_python(language)
             && (task.files.values().chain([code]).filter_map(Data::as_text)).any(|text| {
                 ["plot", "pylab", "seaborn", ".hist("]
                     .iter()
@@ -126,7 +154,7 @@ impl Tools {
             task.prelude = Some(SAVE_FIGURES);
         }
         let given = task.files.clone();
-        let mut done = self.0.run(task, None).await?;
+        let mut done = self.engine.run(task, None).await?;
         done.files
             .retain(|path, data| given.get(path).is_none_or(|before| before.0 != data.0));
         Ok(render::run(&done))
@@ -135,8 +163,8 @@ impl Tools {
     /// The auditor runs sandboxed too, so it reads no more than the model's own code could.
     async fn audit(&self, request: AuditRequest) -> Result<CallToolResult, Error> {
         let own = std::env::current_exe().map_err(|error| Error::Failed(error.to_string()))?;
-        let project = self.0.sandboxes.policy.workspace.as_ref().or(self
-            .0
+        let project = self.engine.sandboxes.policy.workspace.as_ref().or(self
+            .engine
             .sandboxes
             .policy
             .read
@@ -156,7 +184,7 @@ impl Tools {
             shows_fumehood: true,
             ..Task::new(Source::Command(words))
         };
-        Ok(render::audit(&self.0.run(task, None).await?))
+        Ok(render::audit(&self.engine.run(task, None).await?))
     }
 }
 
@@ -171,22 +199,42 @@ impl ServerHandler for Tools {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let policy = &self.0.sandboxes.policy;
+        let policy = &self.engine.sandboxes.policy;
         let (writes, reaches_out) = (
             policy.workspace.is_some() || !policy.write.is_empty(),
             policy.network.needs_gate(),
         );
         let audit = "Checks a dev container, Compose file or Dockerfile for ways out of the sandbox that it \
                      is meant to be, without running it.";
-        Ok(ListToolsResult::with_all_items(vec![
+        let read = "Reads a file of the interpreter's sandbox. An image comes back as one.";
+        let write = "Writes a file in the interpreter's sandbox, and makes its folders.";
+        let list = "Lists a folder of the interpreter's sandbox.";
+        let reads = || ToolAnnotations::new().read_only(true).open_world(false);
+        let changes = || ToolAnnotations::new().read_only(false).destructive(writes);
+        let mut tools = vec![
             Tool::new("run", self.describe_run(), schema::<Request>()).with_annotations(
                 ToolAnnotations::new()
                     .read_only(!writes && !reaches_out)
                     .open_world(reaches_out),
             ),
-            Tool::new("audit", audit, schema::<AuditRequest>())
-                .with_annotations(ToolAnnotations::new().read_only(true).open_world(false)),
-        ]))
+            Tool::new("audit", audit, schema::<AuditRequest>()).with_annotations(reads()),
+            Tool::new(
+                "cell",
+                self.describe_cell(),
+                schema::<lasting::CellRequest>(),
+            )
+            .with_annotations(changes().open_world(reaches_out)),
+            Tool::new("read_file", read, schema::<lasting::ReadRequest>())
+                .with_annotations(reads()),
+            Tool::new("write_file", write, schema::<lasting::WriteRequest>())
+                .with_annotations(changes().open_world(false)),
+            Tool::new("list_files", list, schema::<lasting::ListRequest>())
+                .with_annotations(reads()),
+        ];
+        if !self.lasting.registry.is_open() {
+            tools.truncate(2);
+        }
+        Ok(ListToolsResult::with_all_items(tools))
     }
 
     async fn call_tool(
@@ -195,11 +243,16 @@ impl ServerHandler for Tools {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let answer = async {
-            match call.name.as_ref() {
-                "run" => self.run(parse(call.arguments)?).await.map(Some),
-                "audit" => self.audit(parse(call.arguments)?).await.map(Some),
-                _ => Ok(None),
-            }
+            let arguments = call.arguments;
+            Ok::<_, Fault>(Some(match call.name.as_ref() {
+                "run" => self.run(parse(arguments)?).await?,
+                "audit" => self.audit(parse(arguments)?).await?,
+                "cell" => self.lasting.cell(parse(arguments)?).await?,
+                "read_file" => self.lasting.read(parse(arguments)?).await?,
+                "write_file" => self.lasting.write(parse(arguments)?).await?,
+                "list_files" => self.lasting.list(parse(arguments)?).await?,
+                _ => return Ok(None),
+            }))
         };
         match context.ct.run_until_cancelled(answer).await {
             Some(Ok(Some(result))) => Ok(result.into()),
@@ -208,7 +261,7 @@ impl ServerHandler for Tools {
                 Ok(CallToolResult::error(vec![ContentBlock::text(error.to_string())]).into())
             }
             Some(Ok(None)) => Err(ErrorData::invalid_params(
-                "the tools are run and audit",
+                "the tools are run, audit, cell, read_file, write_file and list_files",
                 None,
             )),
             None => Err(ErrorData::internal_error("the call was cancelled", None)),

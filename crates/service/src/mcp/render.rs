@@ -1,8 +1,9 @@
 //! A result as a model should see it: short, with what was denied and with pictures as pictures.
 
-use fumehood_policy::{Outcome, printable};
+use fumehood_policy::{Outcome, Receipt, printable};
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 
+use crate::sandboxes::{CellEnd, CellResult};
 use crate::task::{Data, Done, Verdict};
 
 pub const IMAGES: [&str; 5] = ["png", "jpg", "jpeg", "gif", "webp"];
@@ -11,11 +12,11 @@ const MAX_RESULT_BYTES: usize = 8 << 20;
 const MAX_CASES: usize = 100;
 const MAX_TEXT_BYTES: usize = 32 << 10;
 const MAX_FILES: usize = 20;
-const MAX_BINARY_BYTES: usize = 3 << 20;
+pub const MAX_BINARY_BYTES: usize = 3 << 20;
 const MAX_DENIALS: usize = 10;
 
 /// Keeps both ends, since an error comes last.
-fn shorten(text: &str) -> String {
+pub fn shorten(text: &str) -> String {
     let head = text.floor_char_boundary(MAX_TEXT_BYTES / 2);
     let tail = text.ceil_char_boundary(text.len().saturating_sub(MAX_TEXT_BYTES / 2));
     match (text.get(..head), text.get(tail..)) {
@@ -24,6 +25,18 @@ fn shorten(text: &str) -> String {
         }
         _ => text.into(),
     }
+}
+
+/// Each on a new line.
+fn denials(receipt: &Receipt) -> String {
+    let lines = receipt.denials.iter().take(MAX_DENIALS).map(|denial| {
+        let line = format!(
+            "Denied: {} {} ({}). Only the user can allow it: {}",
+            denial.operation, denial.target, denial.rule, denial.fix
+        );
+        format!("\n{}", printable(&line))
+    });
+    lines.collect()
 }
 
 fn ending(done: &Done) -> String {
@@ -52,13 +65,7 @@ fn ending(done: &Done) -> String {
             first.join(", ")
         );
     }
-    for denial in receipt.denials.iter().take(MAX_DENIALS) {
-        let line = format!(
-            "Denied: {} {} ({}). Only the user can allow it: {}",
-            denial.operation, denial.target, denial.rule, denial.fix
-        );
-        text += &format!("\n{}", printable(&line));
-    }
+    text += &denials(receipt);
     for (path, why) in done.skipped.iter().take(MAX_FILES) {
         text += &format!("\nNot returned: {}: {why}", printable(path));
     }
@@ -97,7 +104,7 @@ fn json_bytes(blocks: &[ContentBlock]) -> usize {
     serde_json::to_vec(blocks).map_or(usize::MAX, |json| json.len())
 }
 
-fn file(path: &str, data: &Data) -> Vec<ContentBlock> {
+pub fn file(path: &str, data: &Data) -> Vec<ContentBlock> {
     let title = format!("file {}", printable(path));
     let contents = match (data.as_text(), image_type(&data.0)) {
         (Some(text), _) => return vec![ContentBlock::text(format!("{title}:\n{}", shorten(text)))],
@@ -121,33 +128,110 @@ fn file(path: &str, data: &Data) -> Vec<ContentBlock> {
 }
 
 /// Each stream is a block of its own, so that a program cannot pass its output off as the verdict.
-pub fn run(done: &Done) -> CallToolResult {
-    let last = done.last();
-    let mut blocks = vec![ContentBlock::text(shorten(&ending(done)))];
-    for (name, text) in [("stdout", last.stdout()), ("stderr", last.stderr())] {
+/// An attachment that has no room is named instead.
+fn assemble(
+    is_success: bool,
+    verdict: &str,
+    streams: impl IntoIterator<Item = (&'static str, String)>,
+    attachments: impl Iterator<Item = (String, Vec<ContentBlock>)>,
+) -> CallToolResult {
+    let mut blocks = vec![ContentBlock::text(shorten(verdict))];
+    for (name, text) in streams {
         blocks.extend(
             (!text.is_empty()).then(|| ContentBlock::text(format!("{name}:\n{}", shorten(&text)))),
         );
     }
     let mut room = MAX_RESULT_BYTES.saturating_sub(json_bytes(&blocks));
-    for (path, data) in done.files.iter().take(MAX_FILES) {
-        let own = file(path, data);
+    for (name, own) in attachments.take(MAX_FILES) {
         match room.checked_sub(json_bytes(&own)) {
             Some(left) => {
                 room = left;
                 blocks.extend(own);
             }
             None => blocks.push(ContentBlock::text(format!(
-                "file {} is not returned: the result is full",
-                printable(path)
+                "{name} is not returned: the result is full"
             ))),
         }
     }
-    if last.receipt.outcome.success() && done.verdict().is_none_or(|it| it == Verdict::Accepted) {
+    if is_success {
         CallToolResult::success(blocks)
     } else {
         CallToolResult::error(blocks)
     }
+}
+
+pub fn run(done: &Done) -> CallToolResult {
+    let last = done.last();
+    assemble(
+        last.receipt.outcome.success() && done.verdict().is_none_or(|it| it == Verdict::Accepted),
+        &ending(done),
+        [("stdout", last.stdout()), ("stderr", last.stderr())],
+        (done.files.iter())
+            .map(|(path, data)| (format!("file {}", printable(path)), file(path, data))),
+    )
+}
+
+fn shown(result: &CellResult) -> ContentBlock {
+    let image = ["image/png", "image/jpeg", "image/gif", "image/webp"]
+        .into_iter()
+        .find_map(|kind| {
+            let data = Data::from_base64(&result.text(kind)?).ok()?;
+            let kind = image_type(&data.0)?;
+            Some(match data.0.len() {
+                size if size > MAX_BINARY_BYTES => {
+                    ContentBlock::text(format!("an image is too large to return: {size} bytes"))
+                }
+                _ => ContentBlock::image(data.to_base64(), kind),
+            })
+        });
+    image.unwrap_or_else(|| {
+        let text = ["text/markdown", "text/plain", "text/html"]
+            .into_iter()
+            .find_map(|it| result.text(it));
+        let name = if result.is_main { "value" } else { "shown" };
+        ContentBlock::text(format!("{name}:\n{}", shorten(&text.unwrap_or_default())))
+    })
+}
+
+pub fn cell(
+    end: &CellEnd,
+    [stdout, stderr]: [String; 2],
+    results: &[CellResult],
+) -> CallToolResult {
+    let mut verdict = format!(
+        "Cell {} {}.",
+        end.count,
+        if end.error.is_some() {
+            "failed"
+        } else {
+            "finished"
+        }
+    );
+    if end.is_state_lost {
+        verdict += " The variables of earlier cells are gone, and the files stay.";
+    }
+    verdict += &denials(&end.receipt);
+    let left_out = results.len().saturating_sub(MAX_FILES);
+    if left_out > 0 {
+        verdict += &format!("\nNot returned: the first {left_out} things that it showed");
+    }
+    let error = end
+        .error
+        .as_ref()
+        .map(|it| format!("{}: {}\n{}", it.name, it.value, it.traceback));
+    assemble(
+        error.is_none(),
+        &verdict,
+        [
+            ("stdout", stdout),
+            ("stderr", stderr),
+            ("error", error.unwrap_or_default()),
+        ],
+        results
+            .iter()
+            .skip(left_out)
+            .map(|it| ("something that it showed".into(), vec![shown(it)])),
+    )
 }
 
 pub fn audit(done: &Done) -> CallToolResult {

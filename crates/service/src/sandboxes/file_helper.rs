@@ -10,7 +10,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::OFlags;
+use rustix::fs::{FallocateFlags, OFlags, fallocate};
 use serde::Serialize;
 
 use super::fault::{Fault, Kind, Result};
@@ -127,6 +127,23 @@ fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Frees what it has copied as it goes, so that the disk limit does not count it twice.
+fn pour(mut from: File, mut to: File) -> io::Result<()> {
+    const STEP: u64 = 1 << 20;
+    from.rewind()?;
+    let mut done = 0;
+    while io::copy(&mut (&from).take(STEP), &mut to)? == STEP {
+        let _ = fallocate(
+            &from,
+            FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+            done,
+            STEP,
+        );
+        done += STEP;
+    }
+    Ok(())
+}
+
 impl Helper {
     fn say(&mut self, value: impl Serialize) -> io::Result<()> {
         serde_json::to_writer(&mut self.output, &Result::Ok(value))?;
@@ -204,33 +221,27 @@ impl Helper {
         }
     }
 
-    /// An upload that fails leaves the path as it was.
+    /// The upload has no name until it is whole. So one that fails, or is killed, leaves the path as it was.
     fn write(&mut self, path: &Path, marks_programs: bool) -> io::Result<()> {
         make_parent(path)?;
-        let file = match open(path, File::options().write(true)) {
-            Ok((mut file, _)) => {
-                let name = std::env::temp_dir().join(super::lease::new_name()?);
-                let mut draft = File::create_new(&name)?;
-                fs::remove_file(name)?;
-                self.receive(&mut draft)?;
-                draft.rewind().and_then(|()| file.set_len(0))?;
-                io::copy(&mut draft, &mut file).map(|_| draft)?
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let (mut file, _) =
-                    open(path, File::options().read(true).write(true).create(true))?;
-                if let Err(error) = self.receive(&mut file) {
-                    return path
-                        .canonicalize()
-                        .and_then(fs::remove_file)
-                        .and(Err(error));
-                }
-                file
-            }
-            Err(error) => return Err(error),
-        };
+        match open(path, File::options().write(true)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        let name = std::env::temp_dir().join(super::lease::new_name()?);
+        let mut draft = File::create_new(&name)?;
+        fs::remove_file(name)?;
+        self.receive(&mut draft)?;
         let mut start = [0; 4];
-        file.read_at(&mut start, 0)?;
+        draft.read_at(&mut start, 0)?;
+        pour(
+            draft,
+            open(
+                path,
+                File::options().write(true).create(true).truncate(true),
+            )?
+            .0,
+        )?;
         if marks_programs && (start.starts_with(b"#!") || start == *b"\x7fELF") {
             fs::set_permissions(path, Permissions::from_mode(0o755))?;
         }

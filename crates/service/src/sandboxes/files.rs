@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use fumehood_policy::Outcome;
+use fumehood_plan::Ceilings;
+use fumehood_policy::{Outcome, Size};
 use futures_util::{Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
 
@@ -25,8 +26,6 @@ const MAX_ANSWER_BYTES: usize = 64 << 20;
 const BYTES_OF_AN_ENTRY: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(120);
 const TRANSFER_PATIENCE: Duration = Duration::from_secs(3600);
-/// For a helper to take back an upload that was cut short.
-const CLEANING_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Files {
     supervisor: Arc<Supervisor>,
@@ -38,20 +37,6 @@ struct Answers {
     control: Control,
     output: Output,
     unread: Bytes,
-}
-
-/// A helper's input. One that is dropped before its end is given a moment to clean up.
-struct Upload(Option<(Writer, Answers)>);
-
-impl Drop for Upload {
-    fn drop(&mut self) {
-        if let Some((_, answers)) = self.0.take()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            let wait = async move { answers.control.wait().await };
-            runtime.spawn(tokio::time::timeout(CLEANING_PATIENCE, wait));
-        }
-    }
 }
 
 fn garbled() -> Fault {
@@ -273,6 +258,25 @@ impl Files {
         Ok((entry, bytes))
     }
 
+    /// Refuses a file that could never fit, before the disk limit stops the sandbox for it.
+    pub fn check_size(&self, bytes: u64) -> Result<()> {
+        let Ceilings {
+            disk, file_size, ..
+        } = Ceilings::of(self.supervisor.policy()?);
+        match disk
+            .into_iter()
+            .chain(file_size)
+            .min()
+            .filter(|most| bytes > *most)
+        {
+            Some(most) => Err(Kind::TooLarge.because(format!(
+                "a file of this sandbox holds at most {}",
+                Size::Bytes(most)
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Makes the folders above it. If `contents` fail, the path stays as it was.
     pub async fn write(
         &self,
@@ -283,9 +287,13 @@ impl Files {
             paths: vec![checked(path)?],
             marks_programs: false,
         };
-        let mut upload = Upload(Some(self.ask(&request, Some(TRANSFER_PATIENCE)).await?));
-        let (writer, answers) = upload.0.as_mut().ok_or_else(garbled)?;
-        send(writer, contents).await?;
+        let (writer, mut answers) = self.ask(&request, Some(TRANSFER_PATIENCE)).await?;
+        let mut size = 0;
+        let counted = contents.map(|piece| {
+            size += piece.as_ref().map_or(0, Bytes::len) as u64;
+            self.check_size(size).and(piece)
+        });
+        send(&writer, counted).await?;
         answers.one().await
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use fumehood_policy::Receipt;
 use futures_util::{Stream, StreamExt, stream};
@@ -51,6 +52,8 @@ struct State {
     skipped: u64,
     followers: Vec<mpsc::Sender<ProcessEvent>>,
     end: Option<Result<Arc<Receipt>>>,
+    /// Whether nobody saw it end, and when that was. The least are forgotten first.
+    worth: Option<(bool, Instant)>,
 }
 
 pub struct Processes {
@@ -104,12 +107,13 @@ impl Processes {
         tag: Option<String>,
     ) -> Result<(Arc<Process>, impl Stream<Item = ProcessEvent> + use<>)> {
         let mut next = self.starting.lock().await;
-        let (ended, running): (Vec<_>, Vec<_>) =
+        let (mut ended, running): (Vec<_>, Vec<_>) =
             self.list().into_iter().partition(|it| it.end().is_some());
         if running.len() >= MAX_RUNNING {
             let why = format!("a sandbox runs at most {MAX_RUNNING} processes: end one");
             return Err(Kind::Full.because(why));
         }
+        ended.sort_by_cached_key(|it| it.state().worth);
         for old in ended.iter().rev().skip(MAX_ENDED) {
             self.all().remove(&old.id);
         }
@@ -170,6 +174,8 @@ impl Process {
         let followers = {
             let mut state = self.state();
             (state.end, state.control, state.input) = (Some(end.clone()), None, None);
+            let is_unseen = state.followers.iter().all(mpsc::Sender::is_closed);
+            state.worth = Some((is_unseen, Instant::now()));
             std::mem::take(&mut state.followers)
         };
         for follower in followers {

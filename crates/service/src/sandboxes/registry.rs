@@ -170,10 +170,15 @@ impl Registry {
         ))
     }
 
+    /// Whether its policy allows any.
+    pub fn is_open(&self) -> bool {
+        self.engine.sandboxes.policy.scan == ScanMode::Off
+    }
+
     /// The server's own, lowered to the lease's limits.
     fn policy_for(&self, lease: &Lease) -> Result<Policy> {
         let mut policy = self.engine.sandboxes.policy.clone();
-        if policy.scan != ScanMode::Off {
+        if !self.is_open() {
             let why =
                 "this server scans each job's code, which it cannot do in a sandbox that lasts";
             return Err(Kind::Invalid.because(why));

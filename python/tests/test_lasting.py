@@ -1,0 +1,335 @@
+"""Sandboxes that last: their commands and files, whose they are, and when they go."""
+
+import hashlib
+import os
+import random
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+from conftest import (
+    FUMEHOOD,
+    Server,
+    cannot_run,
+    capped,
+    descendants,
+    eventually,
+    fails_to_start,
+    is_alive,
+    new_store,
+    output_of,
+    printed,
+)
+from served import Served, expect, lines_of, refused
+from test_operating import TOKENS, bearer
+
+EXITED = {"kind": "exited", "code": 0}
+
+
+@pytest.fixture
+def box(each_backend):
+    with Served(each_backend) as made:
+        yield made
+
+
+@pytest.fixture
+def store():
+    with new_store() as folder:
+        yield {"env": os.environ | {"XDG_STATE_HOME": folder}}
+
+
+def stored(store):
+    return list(Path(store["env"]["XDG_STATE_HOME"]).glob("fumehood/sandboxes/*"))
+
+
+def listed(server, **options):
+    return [it["id"] for it in expect(server.http.get("/v1/sandboxes", **options)).json()]
+
+
+def test_commands_share_files_and_a_fork_goes_its_own_way(box):
+    box.shell("echo 1 > file; echo 2 > ~/home")
+    code = "import helper; print(helper.x); open('out.txt', 'w').write(input())"
+    reply = box.run(code, "python", files={"helper.py": "x = 3"}, stdin="4", fetch=["*.txt"])
+    assert printed(reply) == "3" and reply["files"] == {"out.txt": "4"}
+    compiled = box.run('#include <stdlib.h>\nint main() { return system("cat file"); }', "c")
+    assert printed(compiled) == "1"
+    box.value("kept = 1")
+    with box.fork(env={"WHO": "fork"}) as fork:
+        assert fork.shell("cat file ~/home; echo $WHO; echo 5 > file") == "1\n2\nfork"
+        assert fork.cell("kept")["error"]["name"] == "NameError"
+        assert {box.id, fork.id} <= set(listed(box.server))
+    assert box.shell("cat file; echo $WHO; ls -I __pycache__").split() == [
+        "1",
+        "file",
+        "helper.py",
+        "out.txt",
+    ]
+    assert box.value("kept") == "1"
+    refused(fork.ask("GET"), 404, "no_such_sandbox")
+
+
+def test_a_command_streams_and_ends_with_its_client(box):
+    with box.stream("/run/stream", command=["sh", "-c", "echo a; exec sleep 61.1"]) as response:
+        events = lines_of(response)
+        assert next(events) == {"type": "stdout", "text": "a\n"}
+        eventually(lambda: box.server.running("61.1"))
+    eventually(lambda: not box.server.running("61.1"))
+    late = box.run("sleep 60", limits={"timeout": "100ms"})
+    assert late["receipt"]["outcome"] == {"kind": "limit", "limit": "time"}
+
+
+def test_a_process_in_the_background_takes_input_and_signals(box):
+    upper = box.start("tr a-z A-Z")
+    expect(box.ask("POST", f"{upper}/input", content=b"one "), 204)
+    assert box.ask("GET", upper).json()["running"]
+    expect(box.ask("POST", f"{upper}/input?close=true", content="é two".encode()), 204)
+    assert box.follow(upper) == ("ONE é TWO", EXITED)
+    refused(box.ask("POST", f"{upper}/input", content=b"late"), 409, "stopped")
+    trap = box.start("trap 'echo caught; exit' USR1; touch ready; while :; do sleep 0.01; done")
+    eventually(lambda: box.file("GET", "ready").is_success)
+    expect(box.post(f"{trap}/signal", signal=10), 204)
+    assert "caught\n" in box.follow(trap)[0]
+    family = box.start("setsid sleep 61.2 & wait")
+    eventually(lambda: box.server.running("sleep\x0061.2"))
+    refused(box.post(f"{family}/signal", signal=999), 400, "invalid")
+    expect(box.post(f"{family}/signal", signal=9), 204)
+    assert box.follow(family)[1] == {"kind": "signaled", "signal": 9}
+    assert not box.server.running("61.2")
+    assert [it["running"] for it in box.ask("GET", "/processes").json()] == [False] * 3
+
+
+def test_a_follower_gets_all_output_and_a_late_one_is_told_what_it_missed(server):
+    with Served(server) as box:
+        with box.stream("/processes/stream", command=["seq", "300000"]) as response:
+            started, *events, _ = lines_of(response)
+        whole = "".join(it["text"] for it in events)
+        assert whole.split() == [str(n + 1) for n in range(300000)]
+        with box.stream(f"/processes/{started['id']}/output", "GET") as response:
+            _, skipped, *events, _ = lines_of(response)
+        assert "".join(it["text"] for it in events) == whole[skipped["bytes"] :]
+
+
+def test_an_end_that_nobody_saw_is_remembered_longest(server):
+    with Served(server) as box:
+        unseen = box.start("exit 3")
+        eventually(lambda: not box.ask("GET", unseen).json()["running"])
+        for _ in range(20):
+            expect(box.post("/processes/stream", command=["true"]))
+        assert len(box.ask("GET", "/processes").json()) == 17
+        assert box.follow(unseen)[1] == {"kind": "exited", "code": 3}
+
+
+def test_files_are_written_read_listed_and_removed(box):
+    name, data = "a b/é?#%\n.bin", random.Random(1).randbytes(300_000)
+    entry = box.write(name, data)
+    assert entry["size"] == len(data) and box.read(name) == box.read(entry["path"]) == data
+    assert expect(box.ask("PUT", "/files/a b/plain/empty")).json()["size"] == 0
+
+    def names(**options):
+        entries = expect(box.ask("GET", "/files", params=options)).json()
+        return [(it["path"].rpartition("/")[2], it["kind"]) for it in entries]
+
+    assert names() == [("a b", "directory")]
+    assert names(path="a b", depth=2) == [
+        ("plain", "directory"),
+        ("empty", "file"),
+        (name[4:], "file"),
+    ]
+    refused(box.file("GET", "a b"), 409, "is_a_directory")
+    refused(box.file("PUT", f"{name}/below"), 409, "not_a_directory")
+    refused(box.file("GET", "a\0b"), 400, "invalid")
+    refused(box.file("PUT", "/usr/planted"), 403, "permission_denied")
+    box.shell("mkfifo pipe")
+    assert "regular" in refused(box.file("GET", "pipe"), 400, "invalid")
+    expect(box.file("DELETE", "a b"), 204)
+    refused(box.file("GET", name), 404, "not_found")
+
+
+@pytest.mark.parametrize("backend", ["namespaces", "landlock"])
+def test_no_path_or_link_leads_out(backend, store):
+    with new_store() as shown, new_store() as hidden:
+        for folder in shown, hidden:
+            Path(folder, "decoy").write_text("decoy")
+            os.chmod(folder, 0o777), os.chmod(f"{folder}/decoy", 0o666)
+        with Server("--backend", backend, "--write", shown, **store) as server:
+            box, other = Served(server), Served(server)
+            other.write("decoy", b"decoy")
+            (theirs,) = Path(store["env"]["XDG_STATE_HOME"]).rglob("decoy")
+
+            def reach(folder):
+                box.shell(f"ln -sfn {folder} link; ln -sf {folder}/decoy file")
+                ways = [f"{folder}/decoy", f"{'../' * 20}{folder}/decoy", "link/decoy", "file"]
+                asked = [box.file("GET", it) for it in ways]
+                asked += [box.file("PUT", it, content=b"changed") for it in ways]
+                asked += [box.ask("GET", "/files?path=link"), box.file("DELETE", "link/decoy")]
+                return [it.is_success for it in asked]
+
+            assert all(reach(shown)) and not os.listdir(shown)
+            for folder in hidden, theirs.parent:
+                reach(folder)
+                assert (
+                    os.listdir(folder) == ["decoy"] and Path(folder, "decoy").read_text() == "decoy"
+                )
+            with box.fork() as fork:
+                assert all(it.file("GET", "file").content != b"decoy" for it in (box, fork))
+            expect(box.delete(), 204)
+            assert other.read("decoy") == b"decoy"
+
+
+def test_a_file_larger_than_the_servers_memory_is_streamed_both_ways(store):
+    piece = random.Random(2).randbytes(1 << 20)
+    with Server("--cold", program=capped(128), **store) as server, Served(server) as box:
+        assert box.write("large", (piece for _ in range(200)))["size"] == 200 << 20
+        seen = hashlib.sha256()
+        with box.stream("/files/large", "GET") as response:
+            for got in response.iter_bytes():
+                seen.update(got)
+        assert seen.digest() == hashlib.sha256(piece * 200).digest()
+
+
+def test_an_upload_that_is_cut_short_leaves_the_file_as_it_was(server):
+    with Served(server) as box:
+        box.write("old", b"before")
+        for name in "old", "new":
+            with socket.create_connection(("127.0.0.1", server.http.base_url.port)) as client:
+                head = f"PUT /v1/sandboxes/{box.id}/files/{name} HTTP/1.1\r\nHost: localhost\r\n"
+                client.sendall(f"{head}Content-Length: 99\r\n\r\npart".encode())
+                eventually(lambda: server.running("--file-helper"))
+            eventually(lambda: not server.running("--file-helper"))
+        assert box.shell("ls -A; cat old") == "old\nbefore"
+
+
+def test_the_disk_limit_binds_uploads_and_commands_and_room_can_be_made(each_backend):
+    with Served(each_backend, limits={"disk": "8m"}) as box:
+        box.write("small", bytes(5 << 20))
+        box.value("kept = 1")
+        refused(box.file("PUT", "large", content=bytes(20 << 20)), 413, "too_large")
+        assert box.value("kept") == "1"
+        refused(
+            box.file("PUT", "large", content=(bytes(1 << 20) for _ in range(20))), 413, "too_large"
+        )
+        fill = (
+            "for n in $(seq 40); do head -c 1000000 /dev/zero > part$n; sleep 0.02; done; sleep 5"
+        )
+        assert box.run(fill)["receipt"]["outcome"] == {"kind": "limit", "limit": "disk"}
+        assert box.shell("rm part*; ls") == "small"
+
+
+def test_a_request_can_only_tighten_the_ceiling(store):
+    with Server("--memory", "128m", "--idle-timeout", "1m", **store) as server:
+
+        def refusal(**request):
+            return refused(server.post(request, "/v1/sandboxes"), 400, "invalid")
+
+        assert "memory = 128MiB" in refusal(limits={"memory": "256m"})
+        assert "at most 1m" in refusal(idle_timeout="2m") + refusal(idle_timeout="none")
+        assert "--sandbox-image" in refusal(rootfs="/")
+        box = Served(server, limits={"memory": "64m", "timeout": "9s"}, idle_timeout=30)
+        assert box.fork().ask("GET").json()["limits"]["memory"] == "64MiB"
+        assert "memory = 64MiB" in refusal(limits={"memory": "100m"}, **{"from": box.id})
+        for route in "/cell", "/run":
+            response = box.post(route, language="python", code="1", limits={"timeout": "10s"})
+            assert "timeout = 9s" in refused(response, 400, "invalid")
+        for request in {"write": ["/"]}, {"policy": "clean"}:
+            expect(server.post(request, "/v1/sandboxes"), 400)
+    assert "to each worker" in fails_to_start(
+        "serve", "--listen=0", "--queue=nats://127.0.0.1:1", "--max-sandboxes=1"
+    )
+
+
+def test_a_sandbox_runs_in_an_image_that_the_server_lists(store):
+    with new_store() as root, new_store() as cache:
+        for program in "/usr/bin/sh", "/usr/bin/cat":
+            libraries = [it for it in output_of("ldd", program).split() if it.startswith("/")]
+            output_of("cp", "-L", "--parents", program, *libraries, root)
+        Path(root, "mark").write_text("image")
+        store["env"]["XDG_CACHE_HOME"] = cache
+        with Server("--sandbox-image", f"tiny={root}", **store) as server:
+            box = Served(server, rootfs="tiny")
+            box.write("file", b" and file")
+            assert box.fork().shell("cat /mark file") == "image and file"
+            assert box.read("/mark") == b"image" and box.ask("GET").json()["rootfs"] == "tiny"
+            assert "did not start" in box.cell("1")["error"]["value"]
+            refused(Served(server).file("GET", "/mark"), 404, "not_found")
+            assert "use tiny" in refused(
+                server.post({"rootfs": root}, "/v1/sandboxes"), 400, "invalid"
+            )
+
+
+def test_a_sandbox_is_its_tokens_alone_and_no_log_or_path_gives_its_id(tmp_path, store):
+    (tmp_path / "tokens.toml").write_text(TOKENS)
+    with Server("--tokens", tmp_path / "tokens.toml", **store) as server:
+        box = Served(server, headers=bearer("polite"))
+        box.write("file", b"private")
+        thief, guess = (
+            Served(server, box.id, bearer("flood")),
+            Served(server, "0" * 40, box.headers),
+        )
+        for method, route in ("GET", ""), ("GET", "/files/file"), ("POST", "/cell"), ("DELETE", ""):
+            said = [refused(it.ask(method, route), 404, "no_such_sandbox") for it in (thief, guess)]
+            assert said[0] == said[1]
+            expect(Served(server, box.id).ask(method, route), 401)
+        fork = server.post({"from": box.id}, "/v1/sandboxes", headers=thief.headers)
+        refused(fork, 404, "no_such_sandbox")
+        assert listed(server, headers=thief.headers) == [] and listed(
+            server, headers=box.headers
+        ) == [box.id]
+        inside = box.shell("env; pwd; cat /proc/self/mountinfo /proc/self/cgroup")
+        outside = output_of(FUMEHOOD, "ls", **store) + str(stored(store))
+    assert "/v1/sandboxes/{id}/files" in "".join(server.said)
+    assert box.id[8:] not in inside + outside + "".join(server.said)
+
+
+def test_a_full_server_says_so_and_an_idle_sandbox_makes_room(store):
+    with Server("--max-sandboxes", 2, **store) as server:
+        busy, idle = Served(server, idle_timeout="1s"), Served(server, idle_timeout="1s")
+        idle.start("sleep 61.3")
+        assert "--max-sandboxes" in refused(server.post({}, "/v1/sandboxes"), 429, "full")
+        assert server.metric("sandboxes") == 2
+        busy.shell("sleep 1.5")
+        assert listed(server) == [busy.id]
+        eventually(lambda: server.post({}, "/v1/sandboxes").status_code == 201)
+        refused(idle.ask("GET"), 404, "no_such_sandbox")
+        eventually(lambda: len(stored(store)) == 1 and not server.running("61.3"))
+
+
+@pytest.mark.parametrize(
+    ("backend", "ending"), [("namespaces", "kill"), ("landlock", "kill"), ("auto", "terminate")]
+)
+def test_files_outlast_the_server_and_processes_do_not(backend, ending, store):
+    with Server("--backend", backend, **store) as server:
+        box = Served(server, env={"KEPT": "yes"})
+        box.value("x = open('file', 'w').write('here')")
+        box.start("sleep 61.4")
+        eventually(lambda: server.running("sleep\x0061.4"))
+        processes = descendants(server.pid)
+        with Server("--backend", backend, **store) as beside:
+            assert listed(beside) == []
+        getattr(server.process, ending)()
+        eventually(lambda: not any(map(is_alive, processes)))
+    with Server("--backend", backend, "--memory", "100m", **store) as server:
+        box = box.at(server)
+        assert listed(server) == [box.id] and box.shell("cat file; echo $KEPT") == "hereyes"
+        assert box.cell("x")["state_lost"]
+        assert box.ask("GET").json()["limits"]["memory"] == "100MiB"
+        expect(box.delete(), 204)
+    assert stored(store) == []
+
+
+def test_an_ordinary_user_serves_sandboxes(store):
+    if os.getuid() != 0:
+        cannot_run("it needs root, to become another user")
+    home = store["env"]["XDG_STATE_HOME"]
+    os.chown(home, 65534, 65534)
+    program = shutil.copy(FUMEHOOD, home)
+    env = {"PATH": "/usr/bin:/bin", "HOME": home}
+    for backend in "namespaces", "landlock":
+        user = {"user": 65534, "group": 65534, "extra_groups": [], "cwd": "/", "env": env}
+        with (
+            Server("--backend", backend, program=[program], **user) as server,
+            Served(server) as box,
+        ):
+            box.write("file", b"here")
+            with box.fork() as fork:
+                assert fork.value("open('file').read()") == "'here'"
