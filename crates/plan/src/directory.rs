@@ -45,6 +45,19 @@ pub fn choose(
     start
 }
 
+/// Links `name` to the working folder, unless the host's files need that place. Returns the path to use.
+/// An image that has a folder there keeps it, and that is then the working folder.
+pub fn give_name(view: &mut View, directory: PathBuf, name: &Path) -> PathBuf {
+    let mut shown = view.binds.keys().chain(view.links.keys());
+    if shown.any(|it| it.starts_with(name) || name.starts_with(it)) {
+        return directory;
+    }
+    let target = Some(directory).filter(|it| it != Path::new("/"));
+    let target = target.unwrap_or_else(|| view.work());
+    view.links.insert(name.into(), target);
+    name.into()
+}
+
 fn beneath(start: PathBuf, chosen: Option<&Path>) -> PathBuf {
     chosen.map_or(start.clone(), |it| start.join(it).components().collect())
 }

@@ -363,6 +363,11 @@ impl Plan {
             );
         }
 
+        let asked_home = storage.and_then(|it| it.home.as_deref());
+        let directory = match asked_home.filter(|_| has_mounts) {
+            Some(name) => directory::give_name(&mut view, directory, name),
+            None => directory,
+        };
         let search_path = match image.filter(|_| !policy.env.contains_key("PATH")) {
             Some(image) => image::search_path(image),
             None => environment::search_path(policy, &found.search_path),
@@ -400,7 +405,7 @@ impl Plan {
                 policy,
                 &search_path,
                 &directory,
-                view.home(),
+                asked_home.map_or_else(|| view.home(), |_| directory.clone()),
                 [of_image.unwrap_or_default(), found.variables, of_network].concat(),
             )?,
             purpose,

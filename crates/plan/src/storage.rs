@@ -28,6 +28,8 @@ pub struct Storage {
     pub allowance: u64,
     /// Files for its home, by their paths from there. One that exists is left as it is.
     pub seeds: BTreeMap<PathBuf, String>,
+    /// With this, the working folder is the home too, and has this path where that can be.
+    pub home: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -198,6 +198,7 @@ impl Busy {
             }),
             is_under_review: record.copied.is_some(),
             allowance: record.allowance,
+            home: None,
         })
     }
 

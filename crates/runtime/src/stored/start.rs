@@ -57,6 +57,8 @@ pub struct Server<'a> {
     pub parent_cgroup: Option<&'a Path>,
     /// It is shown even if it belongs to no toolchain.
     pub program: Option<&'a str>,
+    /// A path for the working folder, which is then the home too.
+    pub home: Option<&'a Path>,
 }
 
 #[derive(Clone, Copy)]
@@ -88,6 +90,7 @@ pub(super) fn start(
         Need::Serving(it) => server = Some(it),
         Need::Packing => policy.network.close(),
     }
+    storage.home = server.and_then(|it| it.home).map(Into::into);
     let program = (stored.record.agent.as_ref()).and_then(|it| it.program.file_name());
     let program = program.or(server.and_then(|it| it.program).map(AsRef::as_ref));
     let program = program.map(|name| Program::Command(name.into()));

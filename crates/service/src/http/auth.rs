@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use super::e2b::Surface;
 use super::problem::Problem;
 use super::record::Record;
 use super::server::{HttpSettings, Server, Shared};
@@ -17,7 +18,8 @@ use crate::task::Client;
 /// Also gives each request its id and its line in the log.
 pub async fn check(State(server): Shared, mut request: Request, next: Next) -> Response {
     let is_public = ["/healthz", "/readyz"].contains(&request.uri().path());
-    let admitted = admit(&server, request.headers());
+    let surface = Surface::of(request.uri().path());
+    let admitted = admit(&server, request.headers(), surface);
     let record = Arc::new(Record::new(
         &request,
         admitted.as_ref().cloned().unwrap_or_default(),
@@ -27,6 +29,9 @@ pub async fn check(State(server): Shared, mut request: Request, next: Next) -> R
         Err(problem) if !is_public => problem.into_response(),
         _ => next.run(request).await,
     };
+    if let Some(surface) = surface {
+        response = surface.reshape(response);
+    }
     let (status, headers) = (response.status(), response.headers_mut());
     // The request's body may be unread, which ends the connection. A client must not send another on it.
     if status > StatusCode::BAD_REQUEST {
@@ -40,7 +45,11 @@ pub async fn check(State(server): Shared, mut request: Request, next: Next) -> R
     response
 }
 
-fn admit(server: &Server, headers: &HeaderMap) -> Result<Client, Problem> {
+fn admit(
+    server: &Server,
+    headers: &HeaderMap,
+    surface: Option<Surface>,
+) -> Result<Client, Problem> {
     let text = |name| {
         headers
             .get(name)
@@ -65,12 +74,20 @@ fn admit(server: &Server, headers: &HeaderMap) -> Result<Client, Problem> {
     }
     let offered = text(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
     let offered = offered.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    server
-        .holder_of(offered.map(|(_, token)| token))
-        .ok_or_else(|| {
-            let problem = "send this server's token, as `Authorization: Bearer TOKEN`";
-            Problem::new(StatusCode::UNAUTHORIZED, problem)
-        })
+    let bearer = offered.map(|(_, token)| token);
+    let (offered, problem) = match surface {
+        // These routes ask for one sandbox's own credential instead.
+        Some(Surface::Envd | Surface::Rpc) => return Ok(Client::default()),
+        Some(Surface::Control) => (
+            text(HeaderName::from_static("x-api-key")).or(bearer),
+            "set E2B_API_KEY to this server's token",
+        ),
+        None => (
+            bearer,
+            "send this server's token, as `Authorization: Bearer TOKEN`",
+        ),
+    };
+    (server.holder_of(offered)).ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, problem))
 }
 
 /// An address cannot be rebound.

@@ -59,11 +59,11 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Options<T> {
 
 impl Call {
     pub fn admit(&self) -> Result<Arc<Place>, Problem> {
-        self.intake.admit(&self.record.client).map(Arc::new)
+        self.intake.admit(self.record.payer()).map(Arc::new)
     }
 
     pub async fn read<T: DeserializeOwned>(&self, body: Body) -> Result<(T, Arc<Place>), Problem> {
-        self.intake.read(body, &self.record.client).await
+        self.intake.read(body, self.record.payer()).await
     }
 
     /// For a stream that may never end, and so must not hold up a server that is stopping.

@@ -1,9 +1,10 @@
-//! The HTTP front end: fumehood's own routes, and those of Piston and SandboxFusion.
+//! The HTTP front end: fumehood's own routes, and those of E2B, Piston and SandboxFusion.
 
 mod activity;
 mod auth;
 mod call;
 mod connections;
+mod e2b;
 mod fusion;
 mod intake;
 mod lasting;
@@ -22,7 +23,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -35,6 +36,7 @@ use crate::stop::{self, Stop};
 use crate::task::{Error, Runtime};
 use crate::{Log, QueueSettings, Settings};
 use call::Local;
+use e2b::Surface;
 use intake::Intake;
 use problem::Problem;
 use record::{Record, Recorded};
@@ -75,9 +77,10 @@ pub async fn serve(
         .route("/openapi.json", get(async || Json(openapi::document())))
         .with_state(server.clone())
         .merge(
-            lasting::routes().route_layer(middleware::from_fn_with_state(server.clone(), dispatch)),
+            (lasting::routes().merge(e2b::routes()))
+                .route_layer(middleware::from_fn_with_state(server.clone(), dispatch)),
         )
-        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "no such route: see /openapi.json"))
+        .fallback(no_such_route)
         .layer(middleware::from_fn_with_state(server.clone(), auth::check));
     log(&format!(
         "listening on http://{}",
@@ -99,6 +102,13 @@ pub async fn serve(
     Ok(())
 }
 
+async fn no_such_route(uri: Uri) -> Problem {
+    match Surface::of(uri.path()) {
+        Some(_) => e2b::missing_route(uri.path()),
+        None => Problem::new(StatusCode::NOT_FOUND, "no such route: see /openapi.json"),
+    }
+}
+
 /// Serves a request for a sandbox that lasts here, or else has a worker do so.
 async fn dispatch(
     State(server): Shared,
@@ -114,13 +124,15 @@ async fn dispatch(
         }
         Runner::Queued(front) => {
             let (workers, intake) = (front.workers()?, &*server.intake);
-            Relay {
+            let relay = Relay {
                 workers,
                 intake,
                 record,
+            };
+            match Surface::of(request.uri().path()) {
+                Some(surface) => e2b::pass_on(&relay, surface, request).await,
+                None => relay.native(request).await,
             }
-            .native(request)
-            .await
         }
     }
 }
@@ -131,12 +143,17 @@ pub fn routes_of_a_worker(registry: Arc<Registry>, stop: Stop) -> Router {
     let record = async |Extension(caller): Extension<Caller>, mut request: Request, next: Next| {
         let record = Arc::new(Record::forwarded(&request, caller));
         request.extensions_mut().insert(record.clone());
-        let response = next.run(request).await;
+        let surface = Surface::of(request.uri().path());
+        let mut response = next.run(request).await;
+        if let Some(surface) = surface {
+            response = surface.reshape(response);
+        }
         let _ = record.status.set(response.status());
         response
     };
     let intake = Intake::new(BACKLOG, stop).into();
-    (lasting::routes().layer(middleware::from_fn(record)))
+    (lasting::routes().merge(e2b::routes_of_a_worker()))
+        .layer(middleware::from_fn(record))
         .layer(Extension(Local { registry, intake }))
 }
 

@@ -1,8 +1,8 @@
 //! The reply to a request that got no answer.
 
-use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -10,7 +10,7 @@ use crate::sandboxes::{Fault, Kind};
 use crate::task::Error;
 
 /// Why a request got no answer.
-#[derive(Serialize, JsonSchema)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Problem {
     #[serde(skip)]
     pub(super) status: StatusCode,
@@ -71,6 +71,7 @@ impl IntoResponse for Problem {
             StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "1")]),
             _ => None,
         };
-        (self.status, advice, Json(self)).into_response()
+        // The extension is for routes whose clients expect another shape.
+        (self.status, advice, Extension(self.clone()), Json(self)).into_response()
     }
 }

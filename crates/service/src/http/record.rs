@@ -19,6 +19,8 @@ pub type Recorded = Extension<Arc<Record>>;
 pub struct Record {
     pub id: String,
     pub client: Client,
+    /// Whose sandbox it is for, if that sandbox's own credential let it in.
+    pub owner: OnceLock<Client>,
     pub status: OnceLock<StatusCode>,
     started: Instant,
     method: Option<Method>,
@@ -51,6 +53,7 @@ impl Record {
         Self {
             id: nuid::next().to_string(),
             client,
+            owner: OnceLock::new(),
             status: OnceLock::new(),
             started: Instant::now(),
             method: usual.into_iter().find(|it| it == request.method()),
@@ -72,6 +75,11 @@ impl Record {
         record
     }
 
+    /// Whose share it is counted against.
+    pub fn payer(&self) -> &Client {
+        self.owner.get().unwrap_or(&self.client)
+    }
+
     pub fn note(&self, done: &Done, waited: Duration) {
         let _ = self.job.set(Job {
             outcome: done.outcome(),
@@ -88,7 +96,7 @@ impl Drop for Record {
         let job = self.job.get();
         tracing::info!(
             request_id = self.id,
-            client = Some(self.client.name.as_str()).filter(|it| !it.is_empty()),
+            client = Some(self.payer().name.as_str()).filter(|it| !it.is_empty()),
             method = self.method.as_ref().map(Method::as_str),
             route = self.route.as_ref().map(MatchedPath::as_str),
             status = self.status.get().map_or(CLIENT_LEFT, StatusCode::as_u16),

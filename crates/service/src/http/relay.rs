@@ -18,7 +18,16 @@ use crate::queue::{Caller, Worker, Workers};
 use crate::sandboxes::{Fault, Kind};
 
 /// The others stay here, and the token with them.
-const FORWARDED_HEADERS: &[&str] = &["content-type"];
+const FORWARDED_HEADERS: &[&str] = &[
+    "content-type",
+    "content-encoding",
+    "connect-timeout-ms",
+    "e2b-sandbox-id",
+    "fumehood-user",
+    "idempotency-key",
+    "keepalive-ping-interval",
+    "x-access-token",
+];
 const MAX_LIST_BYTES: usize = 256 << 20;
 
 pub struct Relay<'a> {
@@ -28,7 +37,12 @@ pub struct Relay<'a> {
 }
 
 impl Relay<'_> {
-    async fn send(&self, worker: &Worker, parts: &Parts, body: Body) -> Result<Response, Fault> {
+    pub async fn send(
+        &self,
+        worker: &Worker,
+        parts: &Parts,
+        body: Body,
+    ) -> Result<Response, Fault> {
         let is_forwarded =
             |(name, _): &(&header::HeaderName, _)| FORWARDED_HEADERS.contains(&name.as_str());
         let headers = parts.headers.iter().filter(is_forwarded);
@@ -39,7 +53,7 @@ impl Relay<'_> {
         let caller = Caller {
             request_id: self.record.id.clone(),
             key: self.record.client.key.clone(),
-            client: self.record.client.clone(),
+            client: self.record.payer().clone(),
         };
         worker.forward(request, caller).await
     }
@@ -51,12 +65,12 @@ impl Relay<'_> {
         parts: &Parts,
         body: Body,
     ) -> Result<Response, Problem> {
-        let place = self.intake.admit(&self.record.client)?;
+        let place = self.intake.admit(self.record.payer())?;
         let body = match axum::body::HttpBody::size_hint(&body).exact() {
             Some(0) => body,
             Some(..=0xffff) => self
                 .intake
-                .read_bytes(body, &self.record.client)
+                .read_bytes(body, self.record.payer())
                 .await?
                 .0
                 .into(),

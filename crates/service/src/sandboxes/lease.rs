@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use fumehood_policy::LimitChanges;
@@ -87,6 +88,12 @@ pub struct Lease {
     pub env: BTreeMap<String, String>,
     pub limits: LimitChanges,
     pub expiry: Expiry,
+    /// A path for its working folder, which is then its home too.
+    #[serde(default)]
+    pub home: Option<PathBuf>,
+    /// Whether it goes without the network that the server's policy allows.
+    #[serde(default)]
+    pub is_offline: bool,
     /// A front end's own notes.
     pub labels: BTreeMap<String, String>,
 }

@@ -18,14 +18,15 @@ mod run;
 mod sandbox;
 mod supervisor;
 mod watch;
+mod watchers;
 
-pub use child::{Command, Input, Piece, TerminalSize};
+pub use child::{Command, Input, TerminalSize};
 pub use contexts::{Cell, Context};
 pub use fault::{Fault, Kind};
 pub use file_helper::{FILE_HELPER, help_with_files};
 pub use file_protocol::{Change, ChangeKind, Entry, EntryKind};
 pub use kernel::{CellEnd, CellError, CellEvent, CellResult, Language};
-pub use lease::{Expiry, Id};
+pub use lease::{Expiry, Id, random};
 pub use processes::{Process, ProcessEvent};
 pub use registry::{Holder, Registry, SandboxSettings, Wish};
 pub use sandbox::{InUse, Sandbox};

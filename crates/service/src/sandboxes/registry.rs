@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, SystemTime};
 
 use fumehood_plan::Ceilings;
-use fumehood_policy::{LimitChanges, Policy, Rootfs, ScanMode, Time};
+use fumehood_policy::{Control, LimitChanges, Policy, Rootfs, ScanMode, Time};
 use fumehood_runtime::stored::{self, Store, Stored};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
@@ -49,6 +50,8 @@ pub struct Wish {
     pub env: BTreeMap<String, String>,
     pub limits: LimitChanges,
     pub expiry: Option<Expiry>,
+    pub home: Option<PathBuf>,
+    pub is_offline: bool,
     pub labels: BTreeMap<String, String>,
 }
 
@@ -152,7 +155,12 @@ impl Registry {
             .places
             .take(&lease.client, 1)
             .ok_or_else(|| self.full())?;
-        let supervisor = Supervisor::of(stored, self.policy_for(&lease), self.host.clone());
+        let supervisor = Supervisor::of(
+            stored,
+            self.policy_for(&lease),
+            lease.home.clone(),
+            self.host.clone(),
+        );
         let account = self.bytes.account(&lease.client);
         let sandbox = Sandbox::new(lease, supervisor, account, (place, lock), true);
         self.all().insert(sandbox.lease.id.clone(), sandbox);
@@ -180,6 +188,10 @@ impl Registry {
         }
         policy.limits = lower(policy.limits, lease.limits, true)?;
         policy.read.push(self.host.fumehood.clone().into());
+        if lease.is_offline {
+            policy.network.close();
+            policy.waive.remove(&Control::Network);
+        }
         if let Some(name) = &lease.image {
             let unlisted = || {
                 let names = Vec::from_iter(self.settings.images.keys().cloned());
@@ -246,6 +258,8 @@ impl Registry {
             env,
             limits: lower(ceiling, wish.limits, false)?.into(),
             expiry: self.checked(wish.expiry.or(of_parent).unwrap_or(longest))?,
+            home: parent.map_or(wish.home, |it| it.home.clone()),
+            is_offline: wish.is_offline || parent.is_some_and(|it| it.is_offline),
             labels: wish.labels,
         })
     }
@@ -289,7 +303,9 @@ impl Registry {
             }
             let supervisor = match parent {
                 Some(parent) => parent.supervisor.fork(&name, policy),
-                None => Supervisor::create(&name, policy, registry.host.clone()),
+                None => {
+                    Supervisor::create(&name, policy, lease.home.clone(), registry.host.clone())
+                }
             }?;
             let stored = &supervisor.stored;
             let held = lease::hold(stored).map_err(stored::Error::from);
@@ -313,6 +329,13 @@ impl Registry {
             .cloned()
             .map(InUse::of)
             .ok_or_else(Fault::no_such_sandbox)
+    }
+
+    /// For a credential that does not say which sandbox it is for.
+    pub fn find(&self, is_allowed: impl Fn(&Sandbox) -> bool) -> Option<InUse> {
+        let mut all = Vec::from_iter(self.all().values().cloned()).into_iter();
+        all.find(|it| !it.time_left().is_zero() && is_allowed(it))
+            .map(InUse::of)
     }
 
     pub fn has(&self, id: &str) -> bool {

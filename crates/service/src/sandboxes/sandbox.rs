@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use fumehood_plan::Ceilings;
-use fumehood_policy::{LimitChanges, Limits};
+use fumehood_policy::{LimitChanges, Limits, Policy};
 use futures_util::Stream;
 
 use super::child::Command;
@@ -17,6 +17,7 @@ use super::files::Files;
 use super::lease::{Expiry, Lease};
 use super::processes::{Process, ProcessEvent, Processes};
 use super::supervisor::Supervisor;
+use super::watchers::Watchers;
 use crate::budget::{Account, Held};
 use crate::task::Client;
 
@@ -26,6 +27,7 @@ pub struct Sandbox {
     pub files: Files,
     pub contexts: Contexts,
     pub processes: Processes,
+    pub watchers: Watchers,
     pub(super) supervisor: Arc<Supervisor>,
     /// For what its requests make the server hold.
     pub(super) account: Account,
@@ -61,6 +63,7 @@ impl Sandbox {
                 is_taken_over,
             ),
             processes: Processes::new(supervisor.clone()),
+            watchers: Watchers::new(account.clone()),
             usage: Mutex::new(Usage {
                 expiry: lease.expiry,
                 requests: 0,
@@ -79,6 +82,10 @@ impl Sandbox {
 
     pub fn created(&self) -> SystemTime {
         self.supervisor.stored.record.created
+    }
+
+    pub fn policy(&self) -> Result<&Policy> {
+        self.supervisor.policy()
     }
 
     pub fn limits(&self) -> Limits {

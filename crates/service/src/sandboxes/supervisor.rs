@@ -2,7 +2,7 @@
 
 use std::io::{self, PipeWriter};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fumehood_plan::Ceilings;
@@ -31,6 +31,7 @@ pub struct Supervisor {
     /// An error if the server no longer allows what the sandbox was made with.
     pub policy: Result<Policy>,
     pub host: Arc<Host>,
+    home: Option<PathBuf>,
     state: Mutex<State>,
 }
 
@@ -45,6 +46,7 @@ impl Host {
     fn start<T>(
         &self,
         policy: &Policy,
+        home: Option<&Path>,
         start: impl FnOnce(&Server<'_>) -> stored::Result<T>,
     ) -> Result<(T, State)> {
         let (pipe, writer) = io::pipe()?;
@@ -52,6 +54,7 @@ impl Host {
             pipe: pipe.as_fd(),
             parent_cgroup: self.parent_cgroup.as_deref(),
             program: Some(&*self.python).filter(|_| policy.rootfs.is_none()),
+            home,
         })?;
         Ok((started, State::Started(writer)))
     }
@@ -59,19 +62,32 @@ impl Host {
 
 /// What starts, forks or ends the sandbox blocks.
 impl Supervisor {
-    pub fn create(name: &str, policy: Policy, host: Arc<Host>) -> Result<Self> {
-        let (stored, state) = host.start(&policy, |it| served::create(name, &policy, it))?;
+    pub fn create(
+        name: &str,
+        policy: Policy,
+        home: Option<PathBuf>,
+        host: Arc<Host>,
+    ) -> Result<Self> {
+        let (stored, state) = host.start(&policy, home.as_deref(), |it| {
+            served::create(name, &policy, it)
+        })?;
         Ok(Self {
             state: state.into(),
-            ..Self::of(stored, Ok(policy), host)
+            ..Self::of(stored, Ok(policy), home, host)
         })
     }
 
-    pub fn of(stored: Stored, policy: Result<Policy>, host: Arc<Host>) -> Self {
+    pub fn of(
+        stored: Stored,
+        policy: Result<Policy>,
+        home: Option<PathBuf>,
+        host: Arc<Host>,
+    ) -> Self {
         Self {
             stored,
             policy,
             host,
+            home,
             state: State::Stopped.into(),
         }
     }
@@ -124,14 +140,19 @@ impl Supervisor {
         let policy = self.policy()?;
         let restart = |server: &Server<'_>| served::restart(&self.stored, policy, server);
         let connection;
-        (connection, *state) = self.host.start(policy, restart)?;
+        (connection, *state) = self.host.start(policy, self.home.as_deref(), restart)?;
         Ok(connection)
     }
 
     pub fn fork(&self, name: &str, policy: Policy) -> Result<Self> {
         self.check_disk()?;
         let stored = served::fork(&self.stored, name)?;
-        Ok(Self::of(stored, Ok(policy), self.host.clone()))
+        Ok(Self::of(
+            stored,
+            Ok(policy),
+            self.home.clone(),
+            self.host.clone(),
+        ))
     }
 
     /// Tells it to stop for good, without waiting for that.
