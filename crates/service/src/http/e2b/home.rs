@@ -19,7 +19,9 @@ pub fn file(path: &str) -> String {
 /// For a command or a context to start in. `None` is the home.
 pub fn folder(path: Option<&str>) -> Option<String> {
     let folder = path.map(|it| within(it).unwrap_or(it));
-    folder.filter(|it| !it.is_empty()).map(Into::into)
+    folder
+        .filter(|it| !["", ".", "./"].contains(it))
+        .map(Into::into)
 }
 
 /// The reverse of [`folder`].

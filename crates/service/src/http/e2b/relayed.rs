@@ -9,8 +9,8 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Query, Request};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, Method};
-use axum::response::Response;
+use axum::http::{HeaderValue, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -125,7 +125,8 @@ pub async fn pass_on(
         return match id {
             Some(id) => relay.to_sandbox(id, &parts, body).await,
             None if parts.method == Method::POST => create(relay, &parts, body).await,
-            None => list(relay, &parts).await,
+            None if parts.method == Method::GET => list(relay, &parts).await,
+            None => Ok(StatusCode::METHOD_NOT_ALLOWED.into_response()),
         };
     }
     let Owner { id, client } = owner_of(relay, &parts).await?;
