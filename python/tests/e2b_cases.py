@@ -559,7 +559,7 @@ def test_a_sandbox_can_go_without_the_servers_network_and_is_taken_over_as_it_wa
 
 
 def test_a_full_server_and_a_limit_say_so():
-    with serving("--max-sandboxes", 2, "--timeout", "1s", "--file-size", "1m"):
+    with serving("--max-sandboxes", 2, "--timeout", "2s", "--file-size", "1m", "--output", "1m"):
         box = Sandbox.create()
         refusal = box.fork(count=2)[-1]
         assert isinstance(refusal, errors.RateLimitException) and "--max-sandboxes" in str(refusal)
@@ -567,6 +567,8 @@ def test_a_full_server_and_a_limit_say_so():
             Sandbox.create(retries=0)
         with pytest.raises(errors.NotEnoughSpaceException):
             box.files.write("large", bytes(2 << 20))
+        with pytest.raises(e2b.CommandExitException, match="the output limit ended"):
+            shell(box, "head -c 2000000 /dev/zero")
         with pytest.raises(errors.TimeoutException, match="server's time limit"):
             shell(box, "sleep 60")
 

@@ -121,6 +121,15 @@ fn event(event: Value) -> Bytes {
     frame(json!({ "event": event }))
 }
 
+fn printed(is_terminal: bool, is_error: bool, bytes: &[u8]) -> Bytes {
+    let name = match (is_terminal, is_error) {
+        (true, _) => "pty",
+        (_, true) => "stderr",
+        (_, false) => "stdout",
+    };
+    event(json!({ "data": { name: STANDARD.encode(bytes) } }))
+}
+
 fn end_of(outcome: &Outcome) -> Result<Value, Problem> {
     let (code, status) = match outcome {
         Outcome::Exited { code } => (*code, format!("exit status {code}")),
@@ -155,21 +164,19 @@ fn frames<S: Stream<Item = ProcessEvent>>(
     let guest = Arc::new(guest);
     let held = (guest.clone(), place);
     let rest = events.map(move |it| match it {
-        ProcessEvent::Printed(piece) => {
-            let name = match (is_terminal, piece.is_error) {
-                (true, _) => "pty",
-                (_, true) => "stderr",
-                (_, false) => "stdout",
-            };
-            Ok(event(
-                json!({ "data": { name: STANDARD.encode(piece.bytes) } }),
-            ))
-        }
+        ProcessEvent::Printed(it) => Ok(printed(is_terminal, it.is_error, &it.bytes)),
         ProcessEvent::Skipped(_) => Ok(event(json!({ "keepalive": {} }))),
         ProcessEvent::Ended(end) => {
             let (guest, _place) = &held;
             guest.check_alive()?;
-            Ok(event(json!({ "end": end_of(&end?.outcome)? })))
+            let outcome = &end?.outcome;
+            let last = event(json!({ "end": end_of(outcome)? }));
+            let Outcome::Limit { limit } = outcome else {
+                return Ok(last);
+            };
+            // The clients' exception quotes only what was printed.
+            let notice = format!("fumehood: the {limit} limit ended the command\n");
+            Ok([printed(is_terminal, true, notice.as_bytes()), last].concat().into())
         }
     });
     let rest = connect::kept_alive(rest, headers, event(json!({ "keepalive": {} })));
