@@ -185,7 +185,7 @@ def test_commands_run_in_the_foreground_and_the_background(box):
         "/home/user",
         "/home/user",
     ]
-    assert shell(box, "cat; pwd", cwd="/tmp", user="user") == "/tmp"
+    assert shell(box, "test ~sandbox -ef ~ && cat && pwd", cwd="/tmp", user="user") == "/tmp"
     assert len(shell(box, "head -c 3000000 /dev/zero")) == 3_000_000
     with pytest.raises(e2b.CommandExitException) as failed:
         shell(box, "echo out; echo é >&2; exit 3")

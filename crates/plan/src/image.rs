@@ -44,7 +44,7 @@ fn is_covered(path: &Path) -> bool {
 pub fn view(image: &Unpacked) -> View {
     let mut view = View::default();
     let startup = &image.startup;
-    view.image_home = startup.home.clone().filter(|it| !is_covered(it));
+    view.other_home = startup.home.clone().filter(|it| !is_covered(it));
     view.image_directory = Some(
         Some(startup.directory.clone())
             .filter(|it| !is_covered(it))

@@ -234,6 +234,11 @@ impl Plan {
             Some(storage) => View::with_scratch(storage.top.join(storage::SCRATCH)),
             None => View::with_scratch(choose_scratch()?),
         };
+        let asked_home = storage.and_then(|it| it.home.as_deref());
+        if asked_home.is_some() && image.is_none() {
+            // The files that are made for tools must be where `HOME` will lead.
+            view.other_home = Some(view.work());
+        }
         view.files.push(system::hosts_file());
         if image.is_none() {
             system::expose(&mut view);
@@ -363,7 +368,6 @@ impl Plan {
             );
         }
 
-        let asked_home = storage.and_then(|it| it.home.as_deref());
         let directory = match asked_home.filter(|_| has_mounts) {
             Some(name) => directory::give_name(&mut view, directory, name),
             None => directory,

@@ -123,7 +123,8 @@ pub struct View {
     pub home_links: BTreeMap<PathBuf, PathBuf>,
     /// Where commands start, if the root is an image. All of such a root can be written.
     pub image_directory: Option<PathBuf>,
-    pub image_home: Option<PathBuf>,
+    /// The home, if it is not the scratch's own: an image's, or the working folder.
+    pub other_home: Option<PathBuf>,
     #[serde(skip)]
     pub(crate) tracer: Tracer,
 }
@@ -147,7 +148,7 @@ impl View {
             listed: Vec::new(),
             home_links: BTreeMap::new(),
             image_directory: None,
-            image_home: None,
+            other_home: None,
             tracer: Tracer::default(),
         }
     }
@@ -164,7 +165,7 @@ impl View {
     }
 
     pub fn home(&self) -> PathBuf {
-        (self.image_home.clone()).unwrap_or_else(|| self.scratch.join("home"))
+        (self.other_home.clone()).unwrap_or_else(|| self.scratch.join("home"))
     }
 
     pub fn has_an_image(&self) -> bool {

@@ -64,7 +64,7 @@ pub fn enter(
         .closed
         .iter()
         .filter(|_| plan.policy.process.is_root());
-    for path in closed.chain(&plan.view.image_home) {
+    for path in closed.chain(&plan.view.other_home) {
         let _ = open_to_its_owner(path.strip_prefix("/").unwrap_or(path));
     }
     Ok((root, scratch))

@@ -26,6 +26,9 @@ use crate::stop::Stop;
 /// An exchange is remembered until no repeat of its opening could be taken for a new one.
 const MEMORY: Duration = PATIENCE.saturating_add(LEASE).saturating_add(WAIT);
 
+/// Each with when it was last asked for, or else when it ended.
+type Exchanges = HashMap<String, (Option<Arc<Exchange>>, Instant)>;
+
 pub struct Attendant {
     client: Client,
     registry: Arc<Registry>,
@@ -33,8 +36,7 @@ pub struct Attendant {
     stop: Stop,
     name: String,
     started: Instant,
-    /// Each with when it was last asked for, or else when it ended.
-    exchanges: Mutex<HashMap<String, (Option<Arc<Exchange>>, Instant)>>,
+    exchanges: Mutex<Exchanges>,
 }
 
 struct Exchange {
@@ -170,7 +172,7 @@ impl Attendant {
         })
     }
 
-    fn exchanges(&self) -> MutexGuard<'_, HashMap<String, (Option<Arc<Exchange>>, Instant)>> {
+    fn exchanges(&self) -> MutexGuard<'_, Exchanges> {
         self.exchanges
             .lock()
             .unwrap_or_else(PoisonError::into_inner)

@@ -75,7 +75,9 @@ impl Answers {
     async fn end(&self) -> Result<()> {
         let (kind, why) = match self.control.wait().await?.outcome {
             Outcome::Exited { code: 0 } => return Ok(()),
-            Outcome::Limit { limit } if limit == fumehood_policy::Control::Disk => (
+            Outcome::Limit {
+                limit: fumehood_policy::Control::Disk,
+            } => (
                 Kind::TooLarge,
                 "the disk limit has stopped the sandbox".into(),
             ),

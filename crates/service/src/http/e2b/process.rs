@@ -176,7 +176,9 @@ fn frames<S: Stream<Item = ProcessEvent>>(
             };
             // The clients' exception quotes only what was printed.
             let notice = format!("fumehood: the {limit} limit ended the command\n");
-            Ok([printed(is_terminal, true, notice.as_bytes()), last].concat().into())
+            Ok([printed(is_terminal, true, notice.as_bytes()), last]
+                .concat()
+                .into())
         }
     });
     let rest = connect::kept_alive(rest, headers, event(json!({ "keepalive": {} })));
