@@ -234,6 +234,11 @@ impl Plan {
             Some(storage) => View::with_scratch(storage.top.join(storage::SCRATCH)),
             None => View::with_scratch(choose_scratch()?),
         };
+        let asked_home = storage.and_then(|it| it.home.as_deref());
+        if asked_home.is_some() && image.is_none() {
+            // The files that are made for tools must be where `HOME` will lead.
+            view.other_home = Some(view.work());
+        }
         view.files.push(system::hosts_file());
         if image.is_none() {
             system::expose(&mut view);
@@ -363,6 +368,10 @@ impl Plan {
             );
         }
 
+        let directory = match asked_home.filter(|_| has_mounts) {
+            Some(name) => directory::give_name(&mut view, directory, name),
+            None => directory,
+        };
         let search_path = match image.filter(|_| !policy.env.contains_key("PATH")) {
             Some(image) => image::search_path(image),
             None => environment::search_path(policy, &found.search_path),
@@ -400,7 +409,7 @@ impl Plan {
                 policy,
                 &search_path,
                 &directory,
-                view.home(),
+                asked_home.map_or_else(|| view.home(), |_| directory.clone()),
                 [of_image.unwrap_or_default(), found.variables, of_network].concat(),
             )?,
             purpose,
