@@ -5,6 +5,7 @@ cells. It prints the four lists of seconds, as JSON.
 """
 
 import json
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -20,7 +21,7 @@ REST = 0.2
 class Jupyter:
     def first(self) -> None:
         self.manager = KernelManager()
-        self.manager.start_kernel()
+        self.manager.start_kernel(stderr=subprocess.DEVNULL)
         self.client: Any = self.manager.client()
         self.client.start_channels()
         # Asking at once spares it the polling of `wait_for_ready`.

@@ -86,6 +86,18 @@ def test_a_cell_that_will_not_stop_loses_its_interpreter(one):
     assert one.cell("signal")["error"]["name"] == "NameError"
 
 
+def test_a_cell_that_closes_its_streams_is_ended(one):
+    reply = one.cell("import os, time; os.closerange(0, 64); time.sleep(60)")
+    assert reply["state_lost"] and reply["receipt"]["outcome"] == {"kind": "signaled", "signal": 9}
+
+
+def test_a_cell_is_charged_only_for_its_own_time(one):
+    burn = "import time\nend = time.process_time() + 0.3\nwhile time.process_time() < end: pass"
+    assert one.cell(burn)["receipt"]["usage"]["cpu_ms"] >= 280
+    one.run(burn, "python")
+    assert one.cell("1")["receipt"]["usage"]["cpu_ms"] < 280
+
+
 def test_a_dead_interpreter_is_told_once_and_the_files_stay(box):
     box.value("import os; kept = 7; open('file', 'w').write('here')")
     reply = box.cell("os._exit(3)")
@@ -109,6 +121,17 @@ def test_a_cell_past_the_memory_limit_leaves_a_sandbox_that_works(each_backend):
         reply = box.cell(hold(200))
         assert reply["receipt"]["outcome"] == {"kind": "limit", "limit": "memory"}
         assert reply["state_lost"] and box.value("open('file').read()") == "''"
+
+
+def test_a_thread_that_wakes_in_a_quiet_sandbox_is_still_held_to_the_limits(each_backend):
+    later = "import threading; threading.Timer(2, lambda: open('f', 'wb').write(bytes({} << 20))).start()"
+    within, past = (Served(each_backend, limits={"disk": "8m"}) for _ in "12")
+    with within, past:
+        within.value(later.format(1))
+        past.value(later.format(20))
+        interpreters = set(each_backend.running("os.read(0"))
+        eventually(lambda: interpreters - set(each_backend.running("os.read(0")))
+        assert past.cell("")["state_lost"] and not within.cell("")["state_lost"]
 
 
 def test_a_flood_of_output_is_cut_at_the_limit_and_keeps_the_state(one):

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -200,20 +201,52 @@ def test_an_upload_that_is_cut_short_leaves_the_file_as_it_was(server):
         assert box.shell("ls -A; cat old") == "old\nbefore"
 
 
+def test_uploads_to_one_path_are_not_mixed(server):
+    contents = [b"a" * (6 << 20), b"b" * (5 << 20)]
+    with Served(server) as box, ThreadPoolExecutor() as clients:
+        for _ in range(5):
+            list(clients.map(box.write, ["file"] * 2, contents))
+            assert contents.count(box.read("file")) == 1
+
+
+def test_the_working_folder_stays(box):
+    for path in "./", "../work":
+        refused(box.file("DELETE", path), 400, "invalid")
+    box.shell('rm -r "$PWD"')
+    assert box.shell("touch file; ls") == "file"
+
+
 def test_the_disk_limit_binds_uploads_and_commands_and_room_can_be_made(each_backend):
     with Served(each_backend, limits={"disk": "8m"}) as box:
         box.write("small", bytes(5 << 20))
         box.value("kept = 1")
-        refused(box.file("PUT", "large", content=bytes(20 << 20)), 413, "too_large")
-        assert box.value("kept") == "1"
-        refused(
-            box.file("PUT", "large", content=(bytes(1 << 20) for _ in range(20))), 413, "too_large"
-        )
-        fill = (
-            "for n in $(seq 40); do head -c 1000000 /dev/zero > part$n; sleep 0.02; done; sleep 5"
-        )
-        assert box.run(fill)["receipt"]["outcome"] == {"kind": "limit", "limit": "disk"}
-        assert box.shell("rm part*; ls") == "small"
+        for name in "large", "small":
+            refused(box.file("PUT", name, content=bytes(5 << 20)), 413, "too_large")
+        assert box.value("kept") == "1" and len(box.read("small")) == 5 << 20
+        fill = "fallocate -l {} large; sleep 20".format
+        assert box.run(fill("20m"))["receipt"]["outcome"] == {"kind": "limit", "limit": "disk"}
+        assert box.shell("rm large; ls") == "small"
+        # Each restart forgives what was overshot, but only so far.
+        assert box.run(fill("100m"))["receipt"]["outcome"] == {"kind": "limit", "limit": "disk"}
+        assert len(box.read("small")) == 5 << 20
+        refused(box.post("/run", command=["true"]), 413, "too_large")
+        expect(box.file("DELETE", "large"), 204)
+        assert box.shell("ls") == "small"
+
+
+def test_what_waits_in_the_server_is_counted_until_it_has_gone(store):
+    large = "#" * (1 << 20)
+    with Server("--cold", **store) as server:
+        box, before = Served(server), server.metric("held_bytes")
+        process = box.start("sleep 60", stdin=large)
+        with box.stream("/cell/stream", code="import time; print(); time.sleep(60)") as response:
+            lines = lines_of(response)
+            next(lines)
+            with box.stream("/cell/stream", code=large):
+                pass
+            eventually(lambda: 2 <= (server.metric("held_bytes") - before) / len(large) < 2.1)
+        expect(box.post(f"{process}/signal", signal=9), 204)
+        eventually(lambda: server.metric("held_bytes") == before)
 
 
 def test_a_request_can_only_tighten_the_ceiling(store):
@@ -255,6 +288,9 @@ def test_a_sandbox_runs_in_an_image_that_the_server_lists(store):
             assert "use tiny" in refused(
                 server.post({"rootfs": root}, "/v1/sandboxes"), 400, "invalid"
             )
+        os.rename(root, f"{cache}/moved"), os.mkdir(root)
+        with Server("--sandbox-image", f"tiny={cache}/moved", **store) as server:
+            assert "another image" in refused(box.at(server).file("GET", "file"), 400, "invalid")
 
 
 def test_a_sandbox_is_its_tokens_alone_and_no_log_or_path_gives_its_id(tmp_path, store):
@@ -315,6 +351,32 @@ def test_files_outlast_the_server_and_processes_do_not(backend, ending, store):
         assert box.ask("GET").json()["limits"]["memory"] == "100MiB"
         expect(box.delete(), 204)
     assert stored(store) == []
+
+
+def test_a_later_server_takes_over_only_what_it_can_hold_to_its_own_policy(store):
+    own = {"env": store["env"] | {"FUMEHOOD_TOKEN": "decoy-own"}}
+    with new_store() as shown:
+        Path(shown, "decoy").write_text("decoy")
+        with Server("--backend", "namespaces", "--read", shown, **own) as server:
+            box, other = (Served(server, headers=bearer("own")) for _ in "12")
+            assert box.read(f"{shown}/decoy") == b"decoy"
+        with Server("--idle-timeout", "1ms", **store) as stranger:
+            assert stranger.metric("sandboxes") == 0 and "none of this" in stranger.said[0]
+        with Server("--backend", "landlock", **own) as server:
+            for response in (
+                box.at(server).post("/run", command=["true"]),
+                server.post({"from": box.id}, "/v1/sandboxes", headers=box.headers),
+            ):
+                assert "another backend" in refused(response, 400, "invalid")
+        for folder in stored(store):
+            assert (
+                output_of(FUMEHOOD, "exec", folder.name, "--", "cat", f"{shown}/decoy", **store)
+                == "decoy"
+            )
+        with Server("--backend", "namespaces", "--max-sandboxes", 1, **own) as server:
+            for it in box, other:
+                refused(it.at(server).file("GET", f"{shown}/decoy"), 404, "not_found")
+                expect(it.at(server).delete(), 204)
 
 
 def test_an_ordinary_user_serves_sandboxes(store):

@@ -47,7 +47,15 @@ def test_code_runs_and_plots_come_back_as_images():
         python(plot + "1 / 0"),
         python("print('a' * 999_999, 'end')"),
     )
-    assert sorted(tools) == ["audit", "cell", "list_files", "read_file", "run", "write_file"]
+    assert sorted(tools) == [
+        "audit",
+        "cell",
+        "delete_file",
+        "list_files",
+        "read_file",
+        "run",
+        "write_file",
+    ]
     assert all("no network" in tools[name].description for name in ("run", "cell"))
     assert not plain.is_error and "hello" in text(plain) and "x,y" in text(plain)
     for result in (shown, saved):
@@ -110,12 +118,13 @@ def cell(code, **more):
 def test_the_interpreter_keeps_its_state_and_files_and_returns_charts(monkeypatch):
     with new_store() as store:
         monkeypatch.setenv("XDG_STATE_HOME", store)
-        _, _, loaded, chart, saved, listed, late, kept, js, died, restarted = talk(
+        _, _, loaded, chart, saved, _, listed, late, kept, js, died, restarted = talk(
             [],
             ("write_file", {"path": "in/data.csv", "contents": "n\n1\n2\n"}),
             cell("import pandas; frame = pandas.read_csv('in/data.csv'); int(frame.n.sum())"),
             cell("frame.plot().figure.savefig('chart.png')"),
             ("read_file", {"path": "chart.png"}),
+            ("delete_file", {"path": "chart.png"}),
             ("list_files", {"depth": 2}),
             cell("while True: pass", limits={"timeout": "100ms"}),
             cell("print(len(frame))"),
@@ -126,7 +135,7 @@ def test_the_interpreter_keeps_its_state_and_files_and_returns_charts(monkeypatc
         eventually(lambda: os.listdir(f"{store}/fumehood/sandboxes") == [])
     assert text(loaded) == "Cell 1 finished.\nvalue:\n3" and text(js).endswith("value:\n42")
     assert [it.mime_type for it in images(chart) + images(saved)] == ["image/png"] * 2
-    assert "/in/data.csv (6 bytes)" in text(listed)
+    assert "/in/data.csv (6 bytes)" in text(listed) and "chart" not in text(listed)
     assert late.is_error and "variables are kept" in text(late) and text(kept).endswith("2\n")
     assert died.is_error and "are gone" in died.content[0].text
     assert restarted.is_error and "NameError" in text(restarted) and "n\n1\n2" in text(restarted)

@@ -37,7 +37,7 @@ def runs(worker, word):
 def test_any_front_reaches_any_sandbox_and_each_goes_where_there_is_room(cluster):
     cluster.nats("max_payload: 64KB")
     workers = [cluster.keeper("--max-sandboxes", most) for most in (1, 2, 2)]
-    (cluster.folder / "tokens.toml").write_text(TOKENS)
+    (cluster.folder / "tokens.toml").write_text(TOKENS.replace("[polite]", "[polite]\nshare = 9"))
     one, other = (cluster.front("--tokens", cluster.folder / "tokens.toml") for _ in "12")
     boxes = [Served(front, headers=bearer("polite")) for front in (one, other) * 2 + (one,)]
     assert len({it.id[:8] for it in boxes}) == 3
@@ -66,6 +66,16 @@ def test_any_front_reaches_any_sandbox_and_each_goes_where_there_is_room(cluster
     eventually(lambda: not any(runs(it, "62.1") for it in workers))
     said = "".join(line for it in (one, other, *workers) for line in it.said)
     assert "/v1/sandboxes/{id}/cell" in said and not any(it.id[8:] in said for it in boxes)
+
+
+def test_no_token_takes_all_of_a_workers_room(cluster):
+    cluster.nats(), cluster.keeper("--max-sandboxes", 4)
+    (cluster.folder / "tokens.toml").write_text(TOKENS)
+    front = cluster.front("--tokens", cluster.folder / "tokens.toml")
+    made = [
+        front.post({}, "/v1/sandboxes", headers=bearer(it)) for it in ["flood"] * 4 + ["polite"]
+    ]
+    assert [it.status_code for it in made] == [201, 201, 201, 429, 201]
 
 
 def test_a_killed_workers_sandboxes_are_lost_until_it_is_back_and_nothing_runs_again(cluster):

@@ -271,7 +271,7 @@ impl Resident<'_> {
                 Stage::Running(id)
             }
             (Stage::Running(id), Some(Request::Wake)) => {
-                self.sandbox.wake();
+                self.sandbox.wake(id);
                 Stage::Running(id)
             }
             (Stage::Running(id), Some(Request::InterimReceipt(failure))) => {

@@ -15,6 +15,7 @@ struct Ledger {
     total: usize,
     held: BTreeMap<String, usize>,
     reserved: BTreeMap<String, usize>,
+    all_shares: u32,
 }
 
 /// Dropping it gives the amount back.
@@ -31,7 +32,20 @@ pub struct Account {
     client: String,
 }
 
+impl Ledger {
+    fn add(&mut self, held: &mut Held, amount: usize) {
+        self.total += amount;
+        *self.held.entry(held.client.clone()).or_default() += amount;
+        held.amount += amount;
+    }
+}
+
 impl Account {
+    pub fn take(&self, amount: usize) -> Option<Held> {
+        let mut held = self.open();
+        held.grow(amount).map(|()| held)
+    }
+
     /// It holds nothing yet.
     pub fn open(&self) -> Held {
         Held {
@@ -63,6 +77,29 @@ impl Budget {
         self.ledger().reserved = clients.map(|it| (it.name.clone(), part(it))).collect();
     }
 
+    /// The same, on a worker, which knows only the clients that have called and the sum of all shares.
+    pub fn meet(&self, client: &Client) {
+        /// No client can have this name.
+        const UNMET: &str = "?";
+        let (mut ledger, half) = (self.ledger(), self.capacity / 2);
+        if client.all_shares == 0
+            || (ledger.all_shares == client.all_shares
+                && ledger.reserved.contains_key(&client.name))
+        {
+            return;
+        }
+        if std::mem::replace(&mut ledger.all_shares, client.all_shares) != client.all_shares {
+            ledger.reserved = [(UNMET.into(), half)].into();
+        }
+        let unmet = ledger.reserved.entry(UNMET.into()).or_default();
+        let part = half
+            .saturating_mul(client.share as usize)
+            .div_ceil(client.all_shares as usize)
+            .min(*unmet);
+        *unmet -= part;
+        ledger.reserved.insert(client.name.clone(), part);
+    }
+
     pub fn in_use(&self) -> usize {
         self.ledger().total
     }
@@ -79,8 +116,14 @@ impl Budget {
     }
 
     pub fn take(self: &Arc<Self>, client: &str, amount: usize) -> Option<Held> {
+        self.account(client).take(amount)
+    }
+
+    /// For what exists already, whether or not it fits.
+    pub fn overdraw(self: &Arc<Self>, client: &str, amount: usize) -> Held {
         let mut held = self.account(client).open();
-        held.grow(amount).map(|()| held)
+        self.ledger().add(&mut held, amount);
+        held
     }
 }
 
@@ -93,7 +136,8 @@ impl Held {
         if amount == 0 {
             return Some(());
         }
-        let mut ledger = self.budget.ledger();
+        let budget = self.budget.clone();
+        let mut ledger = budget.ledger();
         let others = ledger
             .reserved
             .iter()
@@ -104,9 +148,7 @@ impl Held {
         let promised: usize = others.map(unused).sum();
         (ledger.total.saturating_add(promised).checked_add(amount))
             .filter(|all| *all <= self.budget.capacity)?;
-        ledger.total += amount;
-        *ledger.held.entry(self.client.clone()).or_default() += amount;
-        self.amount += amount;
+        ledger.add(self, amount);
         Some(())
     }
 }

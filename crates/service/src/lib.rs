@@ -18,6 +18,7 @@ mod slots;
 mod stop;
 mod task;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,12 +59,16 @@ pub fn serve(settings: HttpSettings, work: Work, daemon: Daemon) -> Result<(), S
         Holder::Server
     };
     match work {
-        Work::Here(engine, sandboxes) => {
-            with_engine(*engine, sandboxes, holder, log, async |registry| {
+        Work::Here(engine, sandboxes) => with_engine(
+            *engine,
+            sandboxes,
+            (holder, Some(&settings.tokens.load()?.keys())),
+            log,
+            async |registry| {
                 let stop = watch(&settings)?;
                 http::serve(listener, settings, http::Runner::Here(registry), stop, log).await
-            })
-        }
+            },
+        ),
         Work::Queued(queue) => block_on(async {
             let stop = watch(&settings)?;
             let (front, upkeep) = queue::Front::start(queue, has_shares, log).await?;
@@ -86,7 +91,7 @@ pub fn work(
     with_engine(
         settings,
         sandboxes,
-        Holder::Worker,
+        (Holder::Worker, None),
         daemon.log,
         async |registry| {
             // It has nothing to read again, but a reload that is meant for a server must not end it.
@@ -108,7 +113,7 @@ pub fn mcp(settings: Settings, log: Log) -> Result<(), String> {
     with_engine(
         settings,
         sandboxes,
-        Holder::Private,
+        (Holder::Private, None),
         log,
         async |registry| mcp::serve(registry, Stop::watch(false, Duration::ZERO)?).await,
     )
@@ -117,7 +122,7 @@ pub fn mcp(settings: Settings, log: Log) -> Result<(), String> {
 fn with_engine(
     settings: Settings,
     sandboxes: SandboxSettings,
-    holder: Holder,
+    holder: (Holder, Option<&BTreeSet<String>>),
     log: Log,
     front_end: impl AsyncFnOnce(Arc<Registry>) -> Result<(), String>,
 ) -> Result<(), String> {

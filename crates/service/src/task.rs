@@ -84,6 +84,9 @@ pub struct Client {
     #[serde(skip)]
     pub key: String,
     pub share: u32,
+    /// The sum of its own and every other client's.
+    #[serde(default)]
+    pub all_shares: u32,
     /// Its own ceilings, which can only lower the server's.
     pub limits: LimitChanges,
     pub compile_limits: LimitChanges,

@@ -11,6 +11,7 @@ use fumehood_sys::process::Used;
 
 use super::idle::{self, IdleClock};
 use super::sampler::{self, Sampler};
+use super::stillness::Stillness;
 use super::stored::StoredFiles;
 use crate::cgroup::Cgroups;
 
@@ -47,6 +48,8 @@ pub struct Meter {
     cpu_debt: f64,
     /// When it last used the processor, if it is to rest.
     last_work: Option<Instant>,
+    /// Since before the last check, while it rests.
+    stillness: Option<Stillness>,
 }
 
 impl Meter {
@@ -67,6 +70,7 @@ impl Meter {
             cpu: Duration::ZERO,
             cpu_debt: 0.0,
             last_work: None,
+            stillness: None,
         }
     }
 
@@ -78,7 +82,7 @@ impl Meter {
     /// Call it when the tree is about to be given work.
     pub fn wake(&mut self) {
         if let Some(last_work) = &mut self.last_work {
-            *last_work = Instant::now();
+            (*last_work, self.stillness) = (Instant::now(), None);
             self.schedule = (self.schedule).map(|(last, wait)| (last, wait.min(sampler::INTERVAL)));
         }
     }
@@ -132,13 +136,21 @@ impl Meter {
         let Some((last, _)) = self.schedule.filter(|(last, wait)| last.elapsed() >= *wait) else {
             return Ok(None);
         };
+        if self.stillness.as_ref().is_some_and(Stillness::holds) {
+            self.schedule = Some((Instant::now(), RESTING_INTERVAL));
+            return Ok(None);
+        }
+        let is_quiet = |it: &Self| it.last_work.is_some_and(|it| it.elapsed() > QUIET);
+        let stillness =
+            (is_quiet(self) && !self.is_paused).then(|| Stillness::begin(&self.sampler));
         let (now, is_idle) = (Instant::now(), !has_commands && self.sampler.is_empty());
         let passed = self.check(now - last)?;
         // Reading a large tree may take no more than a tenth of a core.
-        let least = match self.last_work.is_some_and(|it| it.elapsed() > QUIET) {
+        let least = match is_quiet(self) {
             true => RESTING_INTERVAL,
             false => (now.elapsed() * 10).min(RESTING_INTERVAL),
         };
+        self.stillness = stillness.flatten().filter(|_| is_quiet(self));
         self.is_paused &= !is_idle;
         self.schedule = (self.next_check().filter(|_| !is_idle)).map(|wait| (now, wait.max(least)));
         Ok(passed)

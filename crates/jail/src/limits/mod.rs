@@ -4,6 +4,7 @@ mod evidence;
 mod idle;
 mod meter;
 mod sampler;
+mod stillness;
 mod stored;
 
 pub use evidence::{arm, new_timer};

@@ -68,8 +68,8 @@ pub struct Command {
     /// The sandbox's counts when it started.
     traffic: Vec<Traffic>,
     refused_forks: u64,
-    /// The whole sandbox's, at its last interim receipt.
-    reported_cpu: Duration,
+    /// The whole sandbox's, when it was last given work.
+    pub earlier_cpu: Duration,
     /// Why it is being killed.
     pub cut: Option<End>,
     /// Once it has ended, and only its output is left to pass on.
@@ -176,7 +176,7 @@ impl Command {
                 .then(|| walls.meter.cgroups.refused_forks())
                 .flatten()
                 .unwrap_or(0),
-            reported_cpu: Duration::ZERO,
+            earlier_cpu: Duration::ZERO,
             cut: None,
             ended: None,
             deadline,
@@ -327,7 +327,7 @@ impl Command {
         let outcome = Outcome::Exited {
             code: failure.is_some().into(),
         };
-        used.cpu = (used.cpu).saturating_sub(std::mem::replace(&mut self.reported_cpu, used.cpu));
+        used.cpu = used.cpu.saturating_sub(self.earlier_cpu);
         let mut receipt = self.take_receipt(walls, outcome, used, failure.unwrap_or_default());
         (receipt.hosts, receipt.controls) =
             (traffic_since(&self.traffic, traffic), self.controls.clone());

@@ -135,8 +135,11 @@ impl Sandbox {
     }
 
     /// Call it when a running command is about to be given work.
-    pub fn wake(&mut self) {
+    pub fn wake(&mut self, id: Id) {
         self.walls.meter.wake();
+        if let Some(command) = self.commands.get_mut(&id) {
+            command.earlier_cpu = self.walls.meter.so_far().cpu;
+        }
     }
 
     /// Of what a running command has done since the last one. `failure` is what it said, if that failed.

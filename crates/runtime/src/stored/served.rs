@@ -6,7 +6,7 @@ use fumehood_store::{Doing, Result, Stored};
 use super::connection::Connection;
 use super::create::first_that_starts;
 pub use super::start::Server;
-use super::start::{Need, claim, connect_to, start};
+use super::start::{Need, claim, connect_to, start, stop};
 
 /// Returns once it is running.
 pub fn create(name: &str, policy: &Policy, server: &Server<'_>) -> Result<Stored> {
@@ -19,6 +19,8 @@ pub fn create(name: &str, policy: &Policy, server: &Server<'_>) -> Result<Stored
 /// `policy` takes the place of the stored one, since the server's ceiling may have changed.
 pub fn restart(stored: &Stored, policy: &Policy, server: &Server<'_>) -> Result<Connection> {
     let mut busy = stored.lock()?;
+    // `fumehood exec` may have started it, under an earlier server's policy.
+    stop(&busy)?;
     busy.stored.record.set_policy(policy)?;
     busy.stored.record.search_path = std::env::var("PATH").unwrap_or_default();
     busy.save(false)?;

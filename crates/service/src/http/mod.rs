@@ -140,7 +140,12 @@ async fn dispatch(
 /// What a worker serves, for callers whom a front end has admitted.
 pub fn routes_of_a_worker(registry: Arc<Registry>, stop: Stop) -> Router {
     const BACKLOG: usize = 4096;
-    let record = async |Extension(caller): Extension<Caller>, mut request: Request, next: Next| {
+    let record = async |Extension(Local { registry, .. }),
+                        Extension(caller): Extension<Caller>,
+                        mut request: Request,
+                        next: Next| {
+        registry.places.meet(&caller.client);
+        registry.bytes.meet(&caller.client);
         let record = Arc::new(Record::forwarded(&request, caller));
         request.extensions_mut().insert(record.clone());
         let surface = Surface::of(request.uri().path());

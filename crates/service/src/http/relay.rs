@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode, header};
@@ -65,16 +65,18 @@ impl Relay<'_> {
         parts: &Parts,
         body: Body,
     ) -> Result<Response, Problem> {
-        let place = self.intake.admit(self.record.payer())?;
-        let body = match axum::body::HttpBody::size_hint(&body).exact() {
-            Some(0) => body,
-            Some(..=0xffff) => self
-                .intake
-                .read_bytes(body, self.record.payer())
-                .await?
-                .0
-                .into(),
-            _ => Body::from_stream(intake::pieces(body)),
+        let payer = self.record.payer();
+        let (body, place) = match body.size_hint().exact() {
+            // A client must be able to make room on a server that is full.
+            Some(0) if parts.method == Method::DELETE => (body, None),
+            Some(..=0xffff) => {
+                let (bytes, place) = self.intake.read_bytes(body, payer).await?;
+                (bytes.into(), Some(place))
+            }
+            _ => (
+                Body::from_stream(intake::pieces(body)),
+                Some(self.intake.admit(payer)?),
+            ),
         };
         let response = self.send(&self.workers.of(id).await?, parts, body).await?;
         Ok(response.map(|body| holding(place, body)))
@@ -148,8 +150,8 @@ impl Relay<'_> {
     }
 }
 
-fn holding(place: Place, body: Body) -> Body {
-    if axum::body::HttpBody::size_hint(&body).exact().is_some() {
+fn holding(place: Option<Place>, body: Body) -> Body {
+    if body.size_hint().exact().is_some() {
         return body;
     }
     Body::from_stream(body.into_data_stream().inspect(move |_| {

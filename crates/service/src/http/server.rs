@@ -151,9 +151,13 @@ impl Server {
             Runner::Here(here) => (here.engine.slots.waiting(), here.engine.slots.running()),
             Runner::Queued(front) => front.waiting_and_running(),
         };
+        let here = match &self.runner {
+            Runner::Here(registry) => Some(registry),
+            Runner::Queued(_) => None,
+        };
         Levels {
             admitted: self.intake.places.in_use(),
-            bytes: self.intake.bytes.in_use(),
+            bytes: self.intake.bytes.in_use() + here.map_or(0, |it| it.bytes.in_use()),
             waiting,
             running,
             sandboxes: match &self.runner {

@@ -1,6 +1,6 @@
 //! The bearer tokens, and whose each one is. No message quotes a token.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use fumehood_plan::planted::read_text;
@@ -52,13 +52,30 @@ impl TokenSource {
             Self::File(path) => from(path, 4096, &only),
             Self::Table(path) => from(path, MAX_FILE_BYTES, &table),
         };
-        clients.map(Tokens)
+        let mut clients: Vec<(String, Client)> = clients?;
+        let all_shares = clients.iter().map(|(_, it)| it.share).sum();
+        clients
+            .iter_mut()
+            .for_each(|(_, it)| it.all_shares = all_shares);
+        Ok(Tokens(clients))
     }
 }
 
 impl Tokens {
     pub fn clients(&self) -> impl Iterator<Item = &Client> + Clone {
         self.0.iter().map(|(_, client)| client)
+    }
+
+    /// Of those who may own a sandbox.
+    pub fn keys(&self) -> BTreeSet<String> {
+        let offered = self
+            .0
+            .iter()
+            .map(|(token, _)| Some(token.as_str()))
+            .chain([None]);
+        offered
+            .filter_map(|token| Some(self.holder(token)?.key))
+            .collect()
     }
 
     pub fn holder(&self, offered: Option<&str>) -> Option<Client> {

@@ -32,7 +32,7 @@ pub struct CellRequest {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ReadRequest {
+pub struct PathRequest {
     /// A relative one starts at the interpreter's working folder.
     path: String,
 }
@@ -114,7 +114,7 @@ impl Lasting {
         Err(Kind::Failed.because("the cell was lost"))
     }
 
-    pub async fn read(&self, ReadRequest { path }: ReadRequest) -> Answer {
+    pub async fn read(&self, PathRequest { path }: PathRequest) -> Answer {
         let (entry, bytes) = self.sandbox().await?.files.read(&path).await?;
         if entry.size > MAX_BINARY_BYTES as u64 {
             let why = format!(
@@ -140,6 +140,11 @@ impl Lasting {
             printable(&entry.path),
             entry.size
         )))
+    }
+
+    pub async fn delete(&self, PathRequest { path }: PathRequest) -> Answer {
+        let entry = self.sandbox().await?.files.remove(&path).await?;
+        Ok(text(format!("{} is deleted", printable(&entry.path))))
     }
 
     pub async fn list(&self, ListRequest { path, depth }: ListRequest) -> Answer {

@@ -209,6 +209,8 @@ impl ServerHandler for Tools {
         let read = "Reads a file of the interpreter's sandbox. An image comes back as one.";
         let write = "Writes a file in the interpreter's sandbox, and makes its folders.";
         let list = "Lists a folder of the interpreter's sandbox.";
+        let delete =
+            "Deletes a file of the interpreter's sandbox, or a folder with all that is in it.";
         let reads = || ToolAnnotations::new().read_only(true).open_world(false);
         let changes = || ToolAnnotations::new().read_only(false).destructive(writes);
         let mut tools = vec![
@@ -224,12 +226,14 @@ impl ServerHandler for Tools {
                 schema::<lasting::CellRequest>(),
             )
             .with_annotations(changes().open_world(reaches_out)),
-            Tool::new("read_file", read, schema::<lasting::ReadRequest>())
+            Tool::new("read_file", read, schema::<lasting::PathRequest>())
                 .with_annotations(reads()),
             Tool::new("write_file", write, schema::<lasting::WriteRequest>())
                 .with_annotations(changes().open_world(false)),
             Tool::new("list_files", list, schema::<lasting::ListRequest>())
                 .with_annotations(reads()),
+            Tool::new("delete_file", delete, schema::<lasting::PathRequest>())
+                .with_annotations(changes().open_world(false)),
         ];
         if !self.lasting.registry.is_open() {
             tools.truncate(2);
@@ -251,6 +255,7 @@ impl ServerHandler for Tools {
                 "read_file" => self.lasting.read(parse(arguments)?).await?,
                 "write_file" => self.lasting.write(parse(arguments)?).await?,
                 "list_files" => self.lasting.list(parse(arguments)?).await?,
+                "delete_file" => self.lasting.delete(parse(arguments)?).await?,
                 _ => return Ok(None),
             }))
         };
@@ -260,10 +265,7 @@ impl ServerHandler for Tools {
             Some(Err(error)) => {
                 Ok(CallToolResult::error(vec![ContentBlock::text(error.to_string())]).into())
             }
-            Some(Ok(None)) => Err(ErrorData::invalid_params(
-                "the tools are run, audit, cell, read_file, write_file and list_files",
-                None,
-            )),
+            Some(Ok(None)) => Err(ErrorData::invalid_params("there is no such tool", None)),
             None => Err(ErrorData::internal_error("the call was cancelled", None)),
         }
     }

@@ -57,6 +57,8 @@ pub struct Command {
     pub timeout: Option<Duration>,
     /// In bytes.
     pub output_limit: Option<u64>,
+    /// It may then run in a sandbox that is far past its disk limit.
+    pub adds_no_files: bool,
 }
 
 /// Some of what a command printed.
@@ -188,7 +190,7 @@ impl Child {
         command.check()?;
         let supervisor = supervisor.clone();
         let send = move || {
-            let connection = supervisor.connect()?;
+            let connection = supervisor.connect(!command.adds_no_files)?;
             Result::Ok((command.send(&connection).map_err(stopped)?, connection))
         };
         let ((input, [output, error]), connection) = tokio::task::spawn_blocking(send).await??;

@@ -17,6 +17,7 @@ use crate::budget::Account;
 
 const MAX_CONTEXTS: usize = 32;
 const MAX_NAME_BYTES: usize = 64;
+const BYTES_OF_A_JOB: usize = 1024;
 
 #[derive(Default)]
 pub struct Cell {
@@ -50,6 +51,7 @@ pub struct Contexts {
 /// The interpreter starts at the first cell, and again at the one after its death.
 async fn serve(
     supervisor: Arc<Supervisor>,
+    language: Language,
     command: impl Fn(&Supervisor) -> Command,
     mut jobs: UnboundedReceiver<Job>,
     mut is_loss_untold: bool,
@@ -72,7 +74,7 @@ async fn serve(
             Some(kernel) => Ok(kernel),
             None => Child::spawn(&supervisor, command(&supervisor))
                 .await
-                .and_then(Kernel::new),
+                .and_then(|child| Kernel::new(child, language)),
         };
         match started {
             Ok(started) => {
@@ -125,6 +127,7 @@ impl Contexts {
         };
         task.spawn(serve(
             self.supervisor.clone(),
+            language,
             command,
             waiting,
             is_state_lost,
@@ -217,6 +220,17 @@ impl Context {
             return Err(Kind::Invalid.because(why));
         }
         let (ceilings, (events, mut heard)) = (Ceilings::of(&policy), mpsc::unbounded_channel());
+        // A cell stays in line even if its client has left.
+        let variables = cell
+            .env
+            .iter()
+            .map(|(name, value)| name.len() + value.len() + BYTES_OF_A_JOB);
+        let held = self
+            .account
+            .take(variables.sum::<usize>() + cell.code.len() + BYTES_OF_A_JOB);
+        let held = held.ok_or_else(|| {
+            Kind::Full.because("the server holds too many cells and replies: try again")
+        })?;
         // If the context has gone, so has the sender, and the stream says that.
         let _ = self.jobs.send(Job {
             code: cell.code,
@@ -226,7 +240,7 @@ impl Context {
                 .output
                 .and_then(|it| it.try_into().ok())
                 .unwrap_or(usize::MAX),
-            held: self.account.open(),
+            held,
             events,
         });
         let mut has_ended = false;

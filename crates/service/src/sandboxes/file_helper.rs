@@ -122,6 +122,9 @@ fn make_folder(path: &Path) -> io::Result<()> {
 
 fn remove(path: &Path) -> io::Result<()> {
     match path.symlink_metadata()?.is_dir() {
+        true if std::env::current_dir()?.starts_with(path.canonicalize()?) => {
+            Err(io::Error::other("the working folder must stay"))
+        }
         true => fs::remove_dir_all(path),
         false => fs::remove_file(path),
     }
@@ -129,7 +132,7 @@ fn remove(path: &Path) -> io::Result<()> {
 
 /// Frees what it has copied as it goes, so that the disk limit does not count it twice.
 fn pour(mut from: File, mut to: File) -> io::Result<()> {
-    const STEP: u64 = 1 << 20;
+    const STEP: u64 = 256 << 10;
     from.rewind()?;
     let mut done = 0;
     while io::copy(&mut (&from).take(STEP), &mut to)? == STEP {
@@ -221,7 +224,7 @@ impl Helper {
         }
     }
 
-    /// The upload has no name until it is whole. So one that fails, or is killed, leaves the path as it was.
+    /// The upload has no name until it is whole. So one that is cut short leaves the path as it was.
     fn write(&mut self, path: &Path, marks_programs: bool) -> io::Result<()> {
         make_parent(path)?;
         match open(path, File::options().write(true)) {
@@ -234,6 +237,9 @@ impl Helper {
         self.receive(&mut draft)?;
         let mut start = [0; 4];
         draft.read_at(&mut start, 0)?;
+        // Two uploads to one file must not be mixed.
+        let turn = File::open(std::env::temp_dir())?;
+        turn.lock()?;
         pour(
             draft,
             open(

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use fumehood_plan::Ceilings;
-use fumehood_policy::{Outcome, Size};
+use fumehood_policy::Outcome;
 use futures_util::{Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
 
@@ -23,6 +22,8 @@ const MAX_PATH_BYTES: usize = 4095;
 const MAX_LINE_BYTES: usize = 64 << 10;
 /// For all that is kept of one answer.
 const MAX_ANSWER_BYTES: usize = 64 << 20;
+/// A smaller upload is not worth adding up all of the files for.
+const UNMEASURED_BYTES: u64 = 256 << 10;
 const BYTES_OF_AN_ENTRY: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(120);
 const TRANSFER_PATIENCE: Duration = Duration::from_secs(3600);
@@ -178,6 +179,10 @@ impl Files {
             words: vec![self.supervisor.host.fumehood.clone(), FILE_HELPER.into()],
             input: Input::Open,
             timeout,
+            adds_no_files: matches!(
+                request,
+                Request::Read(_) | Request::Stat(_) | Request::List { .. } | Request::Remove(_)
+            ),
             ..Command::default()
         };
         let Child {
@@ -260,23 +265,11 @@ impl Files {
         Ok((entry, bytes))
     }
 
-    /// Refuses a file that could never fit, before the disk limit stops the sandbox for it.
-    pub fn check_size(&self, bytes: u64) -> Result<()> {
-        let Ceilings {
-            disk, file_size, ..
-        } = Ceilings::of(self.supervisor.policy()?);
-        match disk
-            .into_iter()
-            .chain(file_size)
-            .min()
-            .filter(|most| bytes > *most)
-        {
-            Some(most) => Err(Kind::TooLarge.because(format!(
-                "a file of this sandbox holds at most {}",
-                Size::Bytes(most)
-            ))),
-            None => Ok(()),
-        }
+    /// The size of the largest upload. A file that it replaces stays until it is whole.
+    async fn room(&self) -> Result<u64> {
+        let supervisor = self.supervisor.clone();
+        let room = tokio::task::spawn_blocking(move || supervisor.room()).await??;
+        Ok(room.map_or(u64::MAX, |it| it.try_into().unwrap_or(0)))
     }
 
     /// Makes the folders above it. If `contents` fail, the path stays as it was.
@@ -290,11 +283,26 @@ impl Files {
             marks_programs: false,
         };
         let (writer, mut answers) = self.ask(&request, Some(TRANSFER_PATIENCE)).await?;
-        let mut size = 0;
-        let counted = contents.map(|piece| {
-            size += piece.as_ref().map_or(0, Bytes::len) as u64;
-            self.check_size(size).and(piece)
-        });
+        // It is refused before the disk limit would stop the whole sandbox.
+        let counted = stream::try_unfold(
+            (Box::pin(contents), 0, None),
+            async |(mut pieces, size, mut room)| {
+                let Some(piece) = pieces.next().await.transpose()? else {
+                    return Ok(None);
+                };
+                let size = size + piece.len() as u64;
+                if size > UNMEASURED_BYTES && room.is_none() {
+                    room = Some(self.room().await?);
+                }
+                match room.filter(|room| size + 2 * UNMEASURED_BYTES > *room) {
+                    Some(room) => Err(Kind::TooLarge.because(format!(
+                        "the file does not fit in the {} KiB that the disk limit leaves",
+                        room >> 10
+                    ))),
+                    None => Ok(Some((piece, (pieces, size, room)))),
+                }
+            },
+        );
         send(&writer, counted).await?;
         answers.one().await
     }

@@ -21,11 +21,19 @@ use crate::engine::Decoders;
 use crate::json::mend_surrogates;
 use crate::task::Chunk;
 
-const PYTHON: [&str; 3] = [
+const PYTHON: &str = concat!(
     include_str!("kernels/kernel.py"),
+    "\0",
     include_str!("kernels/display.py"),
+    "\0",
     include_str!("kernels/magics.py"),
-];
+);
+/// Takes that text from standard input, which is quicker than from the arguments.
+const PYTHON_LOADER: &str = "import os, sys
+text, size = b'', int(sys.argv[1])
+while len(text) < size: text += os.read(0, size - len(text)) or sys.exit()
+text, *sys.argv[1:] = text.decode().split('\\0')
+exec(text)";
 const JAVASCRIPT: &str = include_str!("kernels/kernel.js");
 
 /// After an interrupt: the wait for a second one, and from that for the kill.
@@ -63,8 +71,9 @@ impl Language {
     }
 
     pub(super) fn words(self, host: &Host) -> Vec<String> {
+        let size = PYTHON.len().to_string();
         let words = match self {
-            Self::Python => [&[&*host.python, "-c"][..], &PYTHON].concat(),
+            Self::Python => vec![&*host.python, "-c", PYTHON_LOADER, &size],
             Self::JavaScript => vec![&*host.node, "-e", JAVASCRIPT],
         };
         words.into_iter().map(Into::into).collect()
@@ -146,6 +155,8 @@ struct Bundle<'a> {
 pub struct Kernel {
     child: Child,
     mark: String,
+    /// What it must read before its first cell.
+    unsent: &'static str,
     /// Of standard output and error.
     frames: [Frames; 2],
 }
@@ -283,12 +294,17 @@ fn death(receipt: &Receipt) -> CellError {
 }
 
 impl Kernel {
-    pub fn new(child: Child) -> Result<Self> {
+    pub fn new(child: Child, language: Language) -> Result<Self> {
         let mark = random(16)?;
         Ok(Self {
             child,
             frames: [Frames::new(&mark), Frames::new(&mark)],
             mark,
+            unsent: if language == Language::Python {
+                PYTHON
+            } else {
+                ""
+            },
         })
     }
 
@@ -330,12 +346,7 @@ impl Kernel {
         });
         let ended = match has_answered {
             true => self.child.control.interim_receipt(last_words).await,
-            false => self
-                .child
-                .control
-                .wait()
-                .await
-                .map(|receipt| (receipt, true)),
+            false => self.end().await.map(|receipt| (receipt, true)),
         };
         let lives = ended.as_ref().is_ok_and(|(_, has_ended)| !has_ended);
         let end = ended.map(|(mut receipt, has_ended)| {
@@ -365,6 +376,16 @@ impl Kernel {
         lives.then_some(self)
     }
 
+    /// One that has closed its streams may still be running, with nobody to time it.
+    async fn end(&self) -> Result<Receipt> {
+        let control = &self.child.control;
+        tokio::select! {
+            receipt = control.wait() => return receipt,
+            () = sleep(PATIENCE[0]) => control.kill(),
+        }
+        control.wait().await
+    }
+
     /// Returns whether the kernel has said that the cell is done. If not, it has ended.
     async fn attend(&mut self, progress: &mut Progress, count: u64) -> bool {
         let Child {
@@ -380,7 +401,10 @@ impl Kernel {
             ..
         } = &mut progress.job;
         let request = serde_json::json!({ "mark": self.mark, "code": std::mem::take(code), "count": count, "env": env });
-        let (request, events) = (format!("{request}\n"), events.clone());
+        let (request, events) = (
+            format!("{}{request}\n", std::mem::take(&mut self.unsent)),
+            events.clone(),
+        );
         let mut sending =
             std::pin::pin!(async { input.as_ref()?.write(request.as_bytes()).await.ok() });
         let mut alarm = timeout.and_then(|it| Instant::now().checked_add(it));

@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use super::child::{Child, Command, Control, Input, Output, Piece, TerminalSize, Writer};
 use super::fault::{Kind, Result};
 use super::supervisor::Supervisor;
+use crate::budget::{Account, Held};
 
 const MAX_RUNNING: usize = 64;
 const MAX_ENDED: usize = 16;
@@ -58,6 +59,7 @@ struct State {
 
 pub struct Processes {
     supervisor: Arc<Supervisor>,
+    account: Account,
     all: Mutex<BTreeMap<u32, Arc<Process>>>,
     /// The next id. It is held while one starts.
     starting: tokio::sync::Mutex<u32>,
@@ -87,9 +89,10 @@ fn shown(command: &Command) -> Command {
 }
 
 impl Processes {
-    pub(super) fn new(supervisor: Arc<Supervisor>) -> Self {
+    pub(super) fn new(supervisor: Arc<Supervisor>, account: Account) -> Self {
         Self {
             supervisor,
+            account,
             all: Mutex::default(),
             starting: FIRST_ID.into(),
         }
@@ -117,6 +120,17 @@ impl Processes {
         for old in ended.iter().rev().skip(MAX_ENDED) {
             self.all().remove(&old.id);
         }
+        // It is in the server's memory, and no limit of the sandbox counts it.
+        let held = self
+            .account
+            .take(if let Input::Holding(bytes) = &command.input {
+                bytes.len()
+            } else {
+                0
+            });
+        let held = held.ok_or_else(|| {
+            Kind::Full.because("the server holds too much input: write it as the process runs")
+        })?;
         let listed = shown(&Command {
             env,
             ..shown(&command)
@@ -141,7 +155,7 @@ impl Processes {
         *next = next.checked_add(1).unwrap_or(FIRST_ID);
         let events = process.follow(false)?;
         self.all().insert(process.id, process.clone());
-        tokio::spawn(process.clone().pass_on(output, control));
+        tokio::spawn(process.clone().pass_on(output, control, held));
         Ok((process, events))
     }
 
@@ -162,7 +176,7 @@ impl Process {
     }
 
     /// A slow follower holds the process up, as a pipe would. With none, only the end is kept.
-    async fn pass_on(self: Arc<Self>, mut output: Output, control: Arc<Control>) {
+    async fn pass_on(self: Arc<Self>, mut output: Output, control: Arc<Control>, input: Held) {
         while let Some(piece) = output.next().await {
             let followers = self.state().keep(&piece);
             for follower in followers {
@@ -170,7 +184,7 @@ impl Process {
             }
         }
         let end = control.wait().await.map(Arc::new);
-        drop(control);
+        drop((control, input));
         let followers = {
             let mut state = self.state();
             (state.end, state.control, state.input) = (Some(end.clone()), None, None);

@@ -78,12 +78,26 @@ fn size_of(map: &BTreeMap<String, String>) -> usize {
         .sum()
 }
 
+/// Its files are made for one backend and one image.
+fn check_unchanged(stored: &Stored, policy: Policy) -> Result<Policy> {
+    let before = stored.record.policy()?;
+    let image = |it: &Policy| it.rootfs.as_ref().map(|it| it.reference.clone());
+    let changed = match () {
+        () if before.backend != policy.backend => "backend",
+        () if image(&before) != image(&policy) => "image",
+        () => return Ok(policy),
+    };
+    Err(Kind::Invalid.because(format!(
+        "the sandbox was made with another {changed} than the server now has: delete it"
+    )))
+}
+
 impl Registry {
-    /// Takes over the sandboxes that a server of its kind has left.
+    /// Takes over the sandboxes that a server of its kind has left, and that are of these owners if any are given.
     pub fn start(
         engine: Arc<Engine>,
         settings: SandboxSettings,
-        holder: Holder,
+        (holder, owners): (Holder, Option<&BTreeSet<String>>),
         log: Log,
     ) -> Result<Arc<Self>> {
         let program = |language| engine.program_of(language);
@@ -106,20 +120,20 @@ impl Registry {
             settings,
             log,
         };
-        if let Err(error) = registry.take_over() {
+        if let Err(error) = registry.take_over(owners) {
             log(&format!("no earlier sandbox is taken over: {error}"));
         }
         Ok(registry.into())
     }
 
-    fn take_over(&self) -> stored::Result<()> {
+    fn take_over(&self, owners: Option<&BTreeSet<String>>) -> stored::Result<()> {
         let Some(store) = Store::open()? else {
             return Ok(());
         };
         for name in store.names()?.iter().filter(|it| lease::is_served(it)) {
             let taken = Stored::in_store(&store, name)
                 .map_err(Fault::from)
-                .and_then(|it| self.adopt(it));
+                .and_then(|it| self.adopt(it, owners));
             if let Err(fault) =
                 taken.or_else(|it| (it.kind == Kind::NoSuchSandbox).then_some(()).ok_or(it))
             {
@@ -129,7 +143,7 @@ impl Registry {
         Ok(())
     }
 
-    fn adopt(&self, stored: Stored) -> Result<()> {
+    fn adopt(&self, stored: Stored, owners: Option<&BTreeSet<String>>) -> Result<()> {
         let is_old = stored
             .record
             .created
@@ -139,9 +153,17 @@ impl Registry {
         let is_wanted = lease.as_ref().map_or(is_old, |it| {
             [self.holder, Holder::Private].contains(&it.holder)
         });
+        let owner = lease
+            .as_ref()
+            .filter(|it| it.holder == Holder::Server)
+            .map(|it| &it.owner);
+        let is_foreign = owner.zip(owners).is_some_and(|(it, all)| !all.contains(it));
         let Some(lock) = is_wanted.then(|| lease::hold(&stored).ok()).flatten() else {
             return Ok(());
         };
+        if is_foreign {
+            return Err(Kind::Invalid.because("none of this server's tokens made it"));
+        }
         let Some(mut lease) = lease.filter(|it| it.holder != Holder::Private) else {
             return Ok(stored::remove(&stored, true, &mut Vec::new())?);
         };
@@ -151,16 +173,11 @@ impl Registry {
                 Expiry::At(end) => Expiry::At(end.min(SystemTime::now() + most)),
             };
         }
-        let place = self
-            .places
-            .take(&lease.client, 1)
-            .ok_or_else(|| self.full())?;
-        let supervisor = Supervisor::of(
-            stored,
-            self.policy_for(&lease),
-            lease.home.clone(),
-            self.host.clone(),
-        );
+        let place = self.places.overdraw(&lease.client, 1);
+        let policy = self
+            .policy_for(&lease)
+            .and_then(|it| check_unchanged(&stored, it));
+        let supervisor = Supervisor::of(stored, policy, lease.home.clone(), self.host.clone());
         let account = self.bytes.account(&lease.client);
         let sandbox = Sandbox::new(lease, supervisor, account, (place, lock), true);
         self.all().insert(sandbox.lease.id.clone(), sandbox);

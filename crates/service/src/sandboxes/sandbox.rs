@@ -62,7 +62,7 @@ impl Sandbox {
                 lease.env.clone(),
                 is_taken_over,
             ),
-            processes: Processes::new(supervisor.clone()),
+            processes: Processes::new(supervisor.clone(), account.clone()),
             watchers: Watchers::new(account.clone()),
             usage: Mutex::new(Usage {
                 expiry: lease.expiry,

@@ -3,6 +3,7 @@
 use std::io::{self, PipeWriter};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fumehood_plan::Ceilings;
@@ -13,8 +14,9 @@ use fumehood_runtime::stored::{self, Connection, Stored};
 use super::fault::{Fault, Kind, Result};
 use crate::engine::lower;
 
-/// The disk limit can be overshot, and a restart forgives that. This ends the ratchet.
-const MOST_BYTES_PAST_THE_LIMIT: u64 = 1 << 30;
+/// The disk limit can be overshot, and a restart forgives that. So that this cannot go on, a sandbox that is past
+/// it by as much again, within these bounds, can only have its files read and removed.
+const SLACK: [u64; 2] = [64 << 20, 1 << 30];
 
 /// What all of one server's sandboxes have in common.
 pub struct Host {
@@ -33,6 +35,8 @@ pub struct Supervisor {
     pub host: Arc<Host>,
     home: Option<PathBuf>,
     state: Mutex<State>,
+    /// Whether it was past its slack when last measured.
+    is_overfull: AtomicBool,
 }
 
 enum State {
@@ -54,7 +58,8 @@ impl Host {
             pipe: pipe.as_fd(),
             parent_cgroup: self.parent_cgroup.as_deref(),
             program: Some(&*self.python).filter(|_| policy.rootfs.is_none()),
-            home,
+            // Tools would fill a project with their caches.
+            home: home.filter(|_| policy.workspace.is_none()),
         })?;
         Ok((started, State::Started(writer)))
     }
@@ -89,6 +94,7 @@ impl Supervisor {
             host,
             home,
             state: State::Stopped.into(),
+            is_overfull: false.into(),
         }
     }
 
@@ -116,27 +122,40 @@ impl Supervisor {
         Ok(policy)
     }
 
+    /// How many more bytes its disk limit allows, which is negative past that. `None` if it has none.
+    pub fn room(&self) -> Result<Option<i128>> {
+        let most = Ceilings::of(self.policy()?).disk;
+        Ok(most.map(|most| i128::from(most) - i128::from(self.stored.bytes_used())))
+    }
+
     fn check_disk(&self) -> Result<()> {
-        let most = Ceilings::of(self.policy()?).disk.unwrap_or(u64::MAX);
-        match self.stored.bytes_used() > most.saturating_add(MOST_BYTES_PAST_THE_LIMIT) {
-            true => {
-                Err(Kind::TooLarge.because("the sandbox is far past its disk limit: delete it"))
-            }
+        let [least, most] = SLACK;
+        let slack = Ceilings::of(self.policy()?)
+            .disk
+            .unwrap_or(most)
+            .clamp(least, most);
+        let is_overfull = self.room()?.is_some_and(|room| -room > slack.into());
+        self.is_overfull.store(is_overfull, Ordering::Relaxed);
+        match is_overfull {
+            true => Err(Kind::TooLarge.because("the sandbox is far past its disk limit: until some are deleted, its files can only be read")),
             false => Ok(()),
         }
     }
 
-    pub fn connect(&self) -> Result<Connection> {
+    pub fn connect(&self, may_write: bool) -> Result<Connection> {
         let mut state = self.state();
         let open = match *state {
             State::Closed => return Err(Fault::no_such_sandbox()),
             State::Stopped => None,
             State::Started(_) => Connection::open(&self.stored)?,
         };
+        if open.is_none() || (may_write && self.is_overfull.load(Ordering::Relaxed)) {
+            self.check_disk()
+                .or_else(|fault| if may_write { Err(fault) } else { Ok(()) })?;
+        }
         if let Some(connection) = open {
             return Ok(connection);
         }
-        self.check_disk()?;
         let policy = self.policy()?;
         let restart = |server: &Server<'_>| served::restart(&self.stored, policy, server);
         let connection;

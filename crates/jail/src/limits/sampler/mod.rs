@@ -52,6 +52,10 @@ impl Sampler {
         &self.tree.proc
     }
 
+    pub fn members(&self) -> io::Result<Vec<i32>> {
+        self.tree.members()
+    }
+
     /// Whether nothing but init is left.
     pub fn is_empty(&self) -> bool {
         self.tree.members().is_ok_and(|members| members.len() <= 1)

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
@@ -56,7 +56,6 @@ pub async fn write(
     body: Body,
 ) -> Result<Response, Problem> {
     let place = call.admit()?;
-    sandbox.files.check_size(body.size_hint().lower())?;
     place.reply(sandbox.files.write(&name, intake::pieces(body)).await?)
 }
 
