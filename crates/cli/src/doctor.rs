@@ -7,6 +7,11 @@ use fumehood_policy::{Backend, printable};
 
 use crate::{apparmor, print};
 
+const DYNAMIC: &str = "
+This executable is linked dynamically, so it starts more slowly and may not run inside an image.
+For a static one, install a wheel, or run `cargo install --locked --path crates/cli` in a clone.
+";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Print JSON
@@ -40,6 +45,9 @@ pub fn run(args: &Args) -> ExitCode {
         print::out(
             describe(&receipt, ready) + &apparmor::advice(receipt.backend).unwrap_or_default(),
         );
+        if !cfg!(target_feature = "crt-static") {
+            print::out(DYNAMIC);
+        }
     }
     if ready {
         ExitCode::SUCCESS
