@@ -54,7 +54,9 @@ fn obey() -> io::Result<()> {
                 }
             }
         }
+        #[cfg(feature = "images")]
         Order::Pull { request, answer } => image::obey(&request, &answer),
+        #[cfg(feature = "images")]
         Order::Unpack(order) => fumehood_image::unpack::obey(order),
         Order::SpawnSupervisors(orders) => spawner::serve(&orders),
         Order::Reside(order) => {

@@ -3,6 +3,7 @@
 mod docker;
 pub mod handle;
 pub mod helper;
+#[cfg_attr(not(feature = "images"), path = "no_image.rs")]
 pub mod image;
 pub mod job;
 pub mod load;

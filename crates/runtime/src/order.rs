@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub const MARKER: &str = "FUMEHOOD_SUPERVISOR";
 
+#[cfg(feature = "images")]
 #[derive(Serialize, Deserialize)]
 pub struct Pulled {
     pub digest: Result<String, String>,
@@ -44,10 +45,12 @@ pub enum Order {
         preload: Vec<String>,
         holder: End<warm::Started, ()>,
     },
+    #[cfg(feature = "images")]
     Pull {
         request: fumehood_image::Request,
         answer: End<Pulled, ()>,
     },
+    #[cfg(feature = "images")]
     Unpack(fumehood_image::unpack::Order),
 }
 
@@ -78,6 +81,7 @@ pub fn command(order: Order) -> io::Result<Command> {
 }
 
 /// With none of the caller's environment.
+#[cfg(feature = "images")]
 pub fn bare_command(order: Order) -> io::Result<Command> {
     let mut command = command(order)?;
     command.env_clear().env(MARKER, "1");
