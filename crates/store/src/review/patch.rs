@@ -21,7 +21,7 @@ pub fn is_text(bytes: &[u8]) -> bool {
     !bytes.contains(&0)
 }
 
-/// One character for each byte that is not UTF-8, so that no two texts come to look the same.
+/// With an escape for each byte that is not UTF-8.
 fn as_text(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -32,8 +32,8 @@ fn as_text(bytes: &[u8]) -> String {
 }
 
 pub fn between(old: &[u8], new: &[u8]) -> Patch {
-    let (old, new) = (as_text(old), as_text(new));
-    let [old, new] = [&old, &new].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+    // Lines are compared as bytes, since two that differ can be shown alike.
+    let [old, new] = [old, new].map(|it| Vec::from_iter(it.split_inclusive(|it| *it == b'\n')));
     let (diff, mut patch) = (
         TextDiff::configure()
             .timeout(PATIENCE)
@@ -45,7 +45,7 @@ pub fn between(old: &[u8], new: &[u8]) -> Patch {
         for change in hunk.iter_changes() {
             patch.insertions += usize::from(change.tag() == ChangeTag::Insert);
             patch.deletions += usize::from(change.tag() == ChangeTag::Delete);
-            let line = change.value();
+            let line = as_text(change.value());
             let shown =
                 Vec::from_iter(line.trim_end_matches('\n').split('\t').map(printable)).join("\t");
             let end = if line.ends_with('\n') {
@@ -92,6 +92,7 @@ mod tests {
             (wanted, 2, 1)
         );
         assert_eq!(between(b"\xfe\n", b"\xff\n").insertions, 1);
+        assert_eq!(between(b"\\xff\n", b"\xff\n").insertions, 1);
     }
 
     #[test]
