@@ -129,7 +129,8 @@ pub fn describe(
             } => {
                 let layers = layers.iter().flatten().map(Descriptor::blob).collect();
                 return Ok(Description {
-                    digest,
+                    // Named after its top layer, it could take the place of a bare tree of files.
+                    digest: Some(digest.unwrap_or_else(|| Digest::of(&top))),
                     config: Some(source.read(&config.blob())?),
                     layers,
                 });

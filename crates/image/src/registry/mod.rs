@@ -1,6 +1,7 @@
 //! Images in a registry.
 
 mod credentials;
+mod realm;
 mod retry;
 mod settings;
 
@@ -12,6 +13,7 @@ use futures_util::StreamExt;
 use oci_client::client::{
     BlobResponse, Certificate, CertificateEncoding, ClientConfig, ClientProtocol,
 };
+use oci_client::errors::OciDistributionError;
 use oci_client::manifest as media;
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
@@ -24,6 +26,7 @@ use crate::manifest;
 use crate::source::{Blob, Description, Source, check_size, verified};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+const USER_AGENT: &str = concat!("fumehood/", env!("CARGO_PKG_VERSION"));
 const MEDIA_TYPES: [&str; 4] = [
     media::OCI_IMAGE_INDEX_MEDIA_TYPE,
     media::OCI_IMAGE_MEDIA_TYPE,
@@ -87,7 +90,11 @@ impl Registry {
             }
             let auth = credentials::find(&endpoint.host, warnings)?;
             let mut registry = Self::at(&endpoint, image.clone(), auth).doing("start a client")?;
-            match patiently(!endpoint.may_fall_back, || registry.ask_for_the_top()) {
+            let asked = patiently(!endpoint.may_fall_back, || {
+                registry.guard_the_login(&endpoint, warnings)?;
+                registry.ask_for_the_top()
+            });
+            match asked {
                 Ok(top) => {
                     registry.top = top;
                     return Ok(registry);
@@ -130,7 +137,7 @@ impl Registry {
                 .collect(),
             connect_timeout: Some(PATIENCE),
             read_timeout: Some(2 * PATIENCE),
-            user_agent: concat!("fumehood/", env!("CARGO_PKG_VERSION")),
+            user_agent: USER_AGENT,
             ..ClientConfig::default()
         };
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -144,6 +151,26 @@ impl Registry {
             top: Vec::new(),
             runtime,
         })
+    }
+
+    fn guard_the_login(
+        &mut self,
+        endpoint: &Endpoint,
+        warnings: &mut Vec<String>,
+    ) -> std::result::Result<(), Failure> {
+        if self.auth == RegistryAuth::Anonymous {
+            return Ok(());
+        }
+        let client = reqwest::Client::builder()
+            .user_agent(USER_AGENT)
+            .timeout(2 * PATIENCE)
+            .connect_timeout(PATIENCE);
+        let objection = self.runtime.block_on(realm::objection(endpoint, client));
+        if let Some(why) = objection.map_err(OciDistributionError::from)? {
+            warnings.push(format!("{endpoint} is not sent your login, since {why}"));
+            self.auth = RegistryAuth::Anonymous;
+        }
+        Ok(())
     }
 
     fn log_in(&self) -> std::result::Result<(), Failure> {

@@ -14,7 +14,7 @@ use rustls::RootCertStore;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::source::{MAX_DOCUMENT_BYTES, parse};
+use crate::source::{MAX_DOCUMENT_BYTES, fault};
 
 const MIRRORS: &str = "FUMEHOOD_MIRRORS";
 
@@ -48,7 +48,13 @@ pub fn read_json<T: DeserializeOwned + Default>(file: &Path) -> Result<T> {
             Ok(T::default())
         }
         Ok(text) if text.trim_start_matches('\u{feff}').trim().is_empty() => Ok(T::default()),
-        text => text.and_then(|it| parse("it", it.as_bytes())),
+        // The parser's own message would quote a value, which may be a login.
+        text => text.and_then(|it| {
+            serde_json::from_str(it.trim_start_matches('\u{feff}')).map_err(|error| {
+                let (line, column) = (error.line(), error.column());
+                fault(format!("it is not valid at line {line}, column {column}"))
+            })
+        }),
     };
     parsed.doing(format_args!("read {}", file.display()))
 }
@@ -92,6 +98,12 @@ impl Settings {
                 .iter()
                 .map(|url| ("docker.io".into(), url.clone())),
         );
+        if settings.mirrors.iter().any(|(_, url)| url.contains('@')) {
+            return Err(Error::refused(
+                "a mirror's URL holds a login",
+                "take that out, and log in to the mirror with `docker login`",
+            ));
+        }
         Ok(settings)
     }
 

@@ -162,6 +162,19 @@ impl Unpacker {
     }
 
     fn create(&mut self, entry: &mut Entry<'_, impl Read>, path: &Path) -> io::Result<()> {
+        let is_sparse = |it: tar::PaxExtension<'_>| it.key_bytes().starts_with(b"GNU.sparse.");
+        let kind = match entry.header().entry_type() {
+            // The oldest format has no kind for a folder.
+            EntryType::Regular if entry.path_bytes().ends_with(b"/") => EntryType::Directory,
+            EntryType::Regular
+                if (entry.pax_extensions()?).is_some_and(|it| it.flatten().any(is_sparse)) =>
+            {
+                return Err(fault(
+                    "it is a sparse file in PAX form: archive it without --sparse",
+                ));
+            }
+            kind => kind,
+        };
         let header = entry.header();
         let mode = Mode::from(header.mode()? & 0o1777);
         let time = Timespec {
@@ -173,7 +186,7 @@ impl Unpacker {
             last_modification: time,
         };
         let target = entry.link_name_bytes().unwrap_or_default().into_owned();
-        let needed = if header.entry_type().is_dir() {
+        let needed = if kind.is_dir() {
             Mode::RWXU
         } else {
             Mode::RUSR
@@ -186,7 +199,7 @@ impl Unpacker {
             closed.insert((path.iter().count(), text.into()));
             (closed.len() > MAX_CLOSED).then(|| closed.pop_last());
         }
-        match header.entry_type() {
+        match kind {
             EntryType::Directory => {
                 self.folders.push((path.into(), times));
                 return self.at(path, || make_folder(path, mode));

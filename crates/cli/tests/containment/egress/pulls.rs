@@ -75,6 +75,46 @@ fn a_pull_logs_in_as_docker_would_and_a_redirect_gets_no_credential() {
 }
 
 #[test]
+fn a_login_goes_to_no_strangers_realm_and_into_no_message() {
+    as_a_user(|user| {
+        publish(user);
+        let log_in = |host: &str| {
+            let login = LOGIN
+                .replace("basic", host)
+                .replace("credHelpers", "unused");
+            user.lab.file(".docker/config.json", &login);
+            pull(user, "", &format!("{host}/plain"), "")
+        };
+        let has_sent_it = || {
+            let log = user.internet.log("registry");
+            (log.lines()).any(|it| {
+                it.starts_with("login") && it.contains(&user.lab.name()) && it.contains("Basic")
+            })
+        };
+        for host in ["moved", "careless"] {
+            let ran = log_in(host);
+            assert!(
+                ran.stderr.contains("is not sent your login") && !has_sent_it(),
+                "{ran:#?}"
+            );
+        }
+        assert!(log_in("token").ok() == "pulled" && has_sent_it());
+
+        user.lab.file(
+            ".docker/config.json",
+            r#"{"auths": {"a.test": "decoy-password"}}"#,
+        );
+        let mirror =
+            "FUMEHOOD_MIRRORS=open.site.test:5443=https://me:decoy-password@open.site.test:5443";
+        for (before, said) in [("", "line 1, column"), (mirror, "holds a login")] {
+            let ran = pull(user, before, "open/plain", "");
+            ran.refused_with(said);
+            assert!(!format!("{ran:?}").contains("decoy-password"), "{ran:#?}");
+        }
+    });
+}
+
+#[test]
 fn a_pull_outlasts_a_busy_or_broken_server_and_believes_no_lying_one() {
     as_a_user(|user| {
         let digest = publish(user);

@@ -193,3 +193,28 @@ fn a_link_that_a_command_left_in_an_images_place_is_not_followed() {
         run("cat /secret").refused_with("data/root");
     });
 }
+
+#[test]
+fn an_image_cannot_take_the_place_of_a_bare_tree_that_it_has_on_top() {
+    as_ordinary(|lab| {
+        let statements = "image(busybox()); own = manifest([file('planted')], busybox(), pack='')
+(FOLDER / 'index.json').write_bytes((FOLDER / 'blobs' / own['digest'].replace(':', '/')).read_bytes())
+Path('bare.tar').write_bytes(archive(busybox()))";
+        layout(lab, "image", statements);
+        inside(lab, "", "ls /planted").ok();
+        (lab.inside("--rootfs ./bare.tar", "ls /planted")).failed_with("No such file");
+    });
+}
+
+#[test]
+fn the_oldest_form_of_a_folder_is_read_and_a_sparse_file_is_not_misread() {
+    as_ordinary(|lab| {
+        with_layers(
+            lab,
+            "[entry('old/', tarfile.AREGTYPE), file('old/a', 'in it')]",
+        );
+        assert_eq!(inside(lab, "", "cat /old/a").ok(), "in it");
+        with_layers(lab, "[file('a', pax_headers={'GNU.sparse.major': '1'})]");
+        inside(lab, "", "true").refused_with("without --sparse");
+    });
+}

@@ -39,6 +39,10 @@ class Registry(http.server.BaseHTTPRequestHandler):
         os.write(1, f"{host} {self.path} {sent} {self.headers['range']}\n".encode())
         if host == "login":
             return self.reply(200, b'{"token": "decoy-token"}') if sent == BASIC else self.reply(401)
+        if host == "moved" and self.path == "/v2/":
+            return self.reply(307, location="https://token.site.test:5443/v2/")
+        if host == "careless" and self.path == "/v2/":
+            return self.fail(401, "UNAUTHORIZED", www_authenticate=REALM.replace("https", "http"))
         if host == "token" and sent != "Bearer decoy-token":
             return self.fail(401, "UNAUTHORIZED", www_authenticate=REALM)
         if host == "basic" and sent != BASIC:
