@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
-use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
 
 use super::scrub::{Needles, Scrubber};
@@ -88,6 +88,13 @@ pub fn scrubbed(response: Response<Incoming>, needles: Rc<Needles>) -> Option<Re
             .map(|it| it.as_bytes().to_ascii_lowercase());
         Vec::from_iter(values.filter(|it| !matches!(&it[..], b"" | b"identity"))).join(&b',')
     };
+    // gRPC and Connect compress each message, and say so in a header of their own.
+    if ["grpc-encoding", "connect-content-encoding"]
+        .into_iter()
+        .any(|name| !codings(HeaderName::from_static(name)).is_empty())
+    {
+        return None;
+    }
     let decoder = match (
         &codings(header::CONTENT_ENCODING)[..],
         &codings(header::TRANSFER_ENCODING)[..],

@@ -12,6 +12,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 /// command could learn all of it from the delays.
 const TELLING_BYTES: usize = 4;
 const SAMPLE_BYTES: usize = 8;
+/// A shorter part of a secret could be guessed, or turn up by chance.
+const LEAST_PART_BYTES: usize = 12;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'_')
@@ -41,6 +43,7 @@ fn forms_of(value: &str) -> Vec<String> {
     let in_json = value.replace('\\', "\\\\").replace('"', "\\\"");
     let mut forms = vec![value.into(), encoded, in_json.replace('/', "\\/"), in_json];
     forms.push(value.bytes().map(|it| format!("{it:02x}")).collect());
+    forms.push(value.bytes().map(|it| format!("{it:02X}")).collect());
     for (engine, offset) in [STANDARD_NO_PAD, URL_SAFE_NO_PAD]
         .iter()
         .flat_map(|it| [(it, 0), (it, 1), (it, 2)])
@@ -60,11 +63,24 @@ fn forms_of(value: &str) -> Vec<String> {
     forms
 }
 
+/// Servers escape punctuation in too many ways to list, and each leaves what is between as it was.
+fn plain_parts_of(value: &str) -> impl Iterator<Item = String> {
+    let parts = value.split(|it: char| !it.is_ascii_alphanumeric() && !"-_.".contains(it));
+    parts
+        .filter(|it| it.len() >= LEAST_PART_BYTES)
+        .map(Into::into)
+}
+
 impl Needles {
     /// Takes each value with its stand-in.
     pub fn new<'a>(secrets: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self, BuildError> {
-        let pairs = secrets
-            .flat_map(|(value, stand_in)| forms_of(value).into_iter().zip(forms_of(stand_in)));
+        let pairs = secrets.flat_map(|(value, stand_in)| {
+            let parts = plain_parts_of(value).map(move |it| (it, stand_in.into()));
+            forms_of(value)
+                .into_iter()
+                .zip(forms_of(stand_in))
+                .chain(parts)
+        });
         let fit = |(form, other): (String, String)| {
             let other = other.bytes().cycle().take(form.len()).collect();
             (form.into_bytes(), other)
@@ -245,6 +261,24 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn no_way_of_escaping_punctuation_lets_a_secret_through() {
+        let needles = Needles::new([("a/decoy0123456789+b=", "standin")].into_iter()).unwrap();
+        for echo in [
+            "a%2fdecoy0123456789%2bb%3d",
+            "a/decoy0123456789%2Bb%3D",
+            r"a/decoy0123456789\u002Bb\u003d",
+        ] {
+            let wanted = echo.replace("decoy0123456789", "standinstandins");
+            assert_eq!(needles.scrub(echo.into()), wanted);
+        }
+        let hex = "612F6465636F79303132333435363738392B623D";
+        assert_eq!(
+            needles.scrub(hex.into()),
+            "7374616E64696E7374616E64696E7374616E6469"
+        );
     }
 
     #[test]

@@ -141,13 +141,15 @@ pub fn what_cannot_be_searched_is_not_passed_on() {
             let ran = user.inside(SECRET, &line);
             assert!(ran.code != 0 && ran.stdout == "<", "{ran:#?}");
         }
-        let line = format!("get --compressed {API}/echo/brotli");
-        assert!(user.host(&line, "").ok().contains(&user.key));
-        let ran = user.inside(SECRET, &line);
-        assert!(
-            ran.ok().starts_with("fumehood: the server compressed"),
-            "{ran:#?}"
-        );
+        for route in ["brotli", "grpc | gzip -dcf"] {
+            let line = format!("get --compressed {API}/echo/{route}");
+            assert!(user.host(&line, "").ok().contains(&user.key));
+            let ran = user.inside(SECRET, &line);
+            assert!(
+                ran.ok().starts_with("fumehood: the server compressed"),
+                "{ran:#?}"
+            );
+        }
     });
 }
 

@@ -25,8 +25,8 @@ async function trickle(response, bytes) {
   }
 }
 
-const compressed = (name, pack) => (response, key) =>
-  response.writeHead(200, { "content-encoding": name }).end(pack(`<${key}>`));
+const compressed = (name, pack, header = "content-encoding") => (response, key) =>
+  response.writeHead(200, { [header]: name }).end(pack(`<${key}>`));
 
 const ECHOES = {
   plain: (response, key) => response.end(`<${key}>`),
@@ -35,6 +35,7 @@ const ECHOES = {
   gzip: compressed("gzip", zlib.gzipSync),
   deflate: compressed("deflate", zlib.deflateSync),
   brotli: compressed("br", zlib.brotliCompressSync),
+  grpc: compressed("gzip", zlib.gzipSync, "grpc-encoding"),
   header: (response, key) => response.writeHead(200, { "x-said": `<${key}>`, [`x-${key}`]: "1" }).end(),
   trailer(response, key) {
     response.writeHead(200, { trailer: "x-said" }).write("a");
