@@ -32,6 +32,8 @@ def test_cells_keep_their_variables_in_each_language_and_context(box):
     assert (first["stdout"], first["stderr"], first["value"]) == ("out\n", "err\n", "42")
     assert first["results"] == [{"text/plain": "42"}] and not first["state_lost"]
     assert first["receipt"]["controls"]["filesystem"]["state"] == "enforced"
+    timed = box.cell("", context="other", limits={"timeout": "9s"})["receipt"]["controls"]["time"]
+    assert (timed["state"], timed["evidence"]) == ("supervised", "the limit is 9s")
     assert box.value("import asyncio; await asyncio.sleep(0, x)") == "6"
     assert box.value("const x = await Promise.resolve('js')", language="js") is None
     assert box.value("x", language="javascript") == "'js'"
@@ -206,3 +208,13 @@ def test_pip_installs_into_the_sandbox_where_the_policy_has_network(tmp_path, on
         assert one.cell(install)["error"]["name"] == "ModuleNotFoundError"
         with Served(online) as other:
             assert other.cell("import decoy")["error"]["name"] == "ModuleNotFoundError"
+
+
+def test_no_cell_runs_once_the_host_has_replaced_a_hidden_file(tmp_path):
+    (tmp_path / ".env").write_text("old")
+    with Server("--workspace", tmp_path) as server, Served(server) as box:
+        read = f"open('{tmp_path}/.env').read()"
+        assert box.cell(read)["error"]["name"] == "PermissionError"
+        (tmp_path / "new").write_text("decoy")
+        (tmp_path / "new").rename(tmp_path / ".env")
+        assert "is not hidden" in refused(box.post("/cell", code=read), 403, "permission_denied")

@@ -154,6 +154,7 @@ def test_no_job_is_lost_and_work_resumes(deployment, blow, who):
     release, workers = f"/usr/{blow}-{who}", deployment.containers("worker")
 
     def holder():
+        assert not held.done(), held.result()
         return next((it for it in workers if release in output_of("docker", "top", it)), None)
 
     leader = eventually(deployment.leader)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import submissions
@@ -14,6 +15,7 @@ from conftest import (
     FUMEHOOD,
     IS_SOAK,
     Server,
+    cannot_run,
     descendants,
     eventually,
     is_alive,
@@ -352,3 +354,26 @@ def test_cases_are_refused_where_a_grant_could_join_them(tmp_path):
     for grant, status in (("--read", 200), ("--write", 400)):
         with Server("--cold", grant, tmp_path) as server:
             assert server.post(request).status_code == status
+
+
+def test_a_machine_that_is_short_of_memory_gives_no_verdict():
+    lines = (line.split(":") for line in proc("self", "cgroup").splitlines())
+    own = next((path for _, kind, path in lines if kind == "memory"), None)
+    if own is None or os.geteuid():
+        cannot_run("it needs root, and cgroup v1")
+    small = Path(f"/sys/fs/cgroup/memory{own}/small-{os.getpid()}")
+    small.mkdir()
+    try:
+        for name in ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes"):
+            if (small / name).exists():
+                (small / name).write_text("200m")
+        program = ("sh", "-c", f'echo 0 >{small}/cgroup.procs; exec "$@"', "sh", FUMEHOOD)
+        with Server("--memory", "1g", "--jobs", 1, program=program) as server:
+            job = {"language": "python", "code": "b'x' * 300_000_000", "cases": pairs(("", ""))}
+            assert "short of memory" in server.post(job).text
+            limited = server.post(job | {"limits": {"memory": "64m"}}).json()
+            assert verdicts(limited) == ["memory_limit"]
+    finally:
+        eventually(lambda: not any(it.read_text() for it in small.glob("**/cgroup.procs")))
+        for folder in sorted(small.glob("**/"), reverse=True):
+            folder.rmdir()

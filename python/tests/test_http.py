@@ -217,3 +217,19 @@ def test_schemathesis_finds_it_true_of_a_real_sandbox(tmp_path):
         assert schemathesis(server, tmp_path, ours, "--exclude-method=DELETE") == 18
         assert schemathesis(server, tmp_path, "--include-method=DELETE") == 3
         assert box.ask("GET").status_code == 404
+
+
+def test_a_file_of_credentials_that_jobs_could_reach_is_refused(tmp_path):
+    shared, token = tmp_path / "shared", tmp_path / "token"
+    shared.mkdir()
+    token.write_text("decoy")
+    (shared / "link").symlink_to(token)
+    queue = ("worker", "--queue", "nats://127.0.0.1:1", "--queue-creds", token)
+    for words in (
+        ("serve", "--listen", 0, "--token-file", token, "--read", tmp_path),
+        ("serve", "--listen", 0, "--token-file", shared / "link", "--write", shared),
+        (*queue, "--workspace", tmp_path),
+    ):
+        assert "keep it outside the grants" in fails_to_start(*words)
+    with Server("--token-file", token, "--write", shared) as server:
+        assert server.post({"language": "sh", "code": ":"}).status_code == 401

@@ -1,11 +1,13 @@
 """Many clients create, use, fork and abandon sandboxes. SOAK=1 gives the counts in docs/benchmarks.md."""
 
+import copy
 import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import pytest
 from conftest import IS_SOAK, Server, descendants, eventually, new_store
 from served import Served, expect
@@ -79,6 +81,12 @@ def test_no_client_sees_anothers_data_and_nothing_is_left(backend, tmp_path):
             return len(pipes), len(descendants(server.pid)), len(cgroups()), files
 
         def client(number):
+            # A pool that threads share closes connections under one another.
+            caller = copy.copy(server)
+            with httpx.Client(base_url=server.url, timeout=server.http.timeout) as caller.http:
+                play(caller, number)
+
+        def play(server, number):
             headers, chance, own = bearer(number), random.Random(number), set()
             for turn in range(ROUNDS if number % 10 else max(ROUNDS, 2)):
                 if number % 10:

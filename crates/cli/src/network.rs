@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU16;
 
+use fumehood_policy::Secret;
 use fumehood_policy::{Network, Published};
 use fumehood_runtime::load::resolve_path;
 
@@ -45,6 +46,11 @@ fn port(text: &str) -> Result<NonZeroU16, &'static str> {
 impl NetworkOptions {
     pub fn closes(&self) -> bool {
         matches!(self.network, Some(Extent::None))
+    }
+
+    pub fn places(&self, name: &str) -> bool {
+        let mut all = self.secret.iter().flat_map(|it| it.parse::<Secret>());
+        all.any(|it| it.name == name)
     }
 
     pub fn apply(self, network: &mut Network) -> Result<(), String> {

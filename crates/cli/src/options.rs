@@ -6,7 +6,7 @@ use fumehood_policy::{
     Backend, Control, Count, Cpus, Limit, LimitChanges, PRESETS, Pattern, Policy, ScanMode, Size,
     Time,
 };
-use fumehood_runtime::load::{load_policy, resolve_path};
+use fumehood_runtime::load::{check_may_place_secrets, load_policy, resolve_path};
 
 use crate::network::NetworkOptions;
 use crate::process::ProcessOptions;
@@ -119,6 +119,10 @@ impl PolicyOptions {
         self.network.closes()
     }
 
+    pub fn places_the_secret(&self, name: &str) -> bool {
+        self.network.places(name)
+    }
+
     /// The policy that the other options change.
     pub fn base(&self) -> Result<Policy, String> {
         match &self.policy {
@@ -157,6 +161,7 @@ impl PolicyOptions {
     }
 
     pub fn apply(self, mut policy: Policy) -> Result<Policy, String> {
+        let has_secrets_of_a_file = self.policy.is_some() && !policy.network.secrets.is_empty();
         if let Some(folder) = self.workspace {
             let found = resolve_path(Path::new("."), &folder);
             policy.workspace = Some(found.map_err(|error| format!("--workspace: {error}"))?);
@@ -221,6 +226,9 @@ impl PolicyOptions {
             file_size,
             output,
         });
+        if has_secrets_of_a_file {
+            check_may_place_secrets(&policy)?;
+        }
         policy.check().map_err(|error| error.to_string())?;
         Ok(policy)
     }

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use fumehood_plan::paths::trace;
 use fumehood_policy::{Limit, LimitChanges, Policy, Time};
 use fumehood_service::{
     Daemon, HttpSettings, Languages, QueueSettings, SandboxSettings, Settings, TokenSource, Work,
@@ -157,6 +158,10 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 impl QueueOptions {
+    fn credentials(&self) -> Vec<PathBuf> {
+        Vec::from_iter(self.queue_creds.iter().chain(&self.queue_key).cloned())
+    }
+
     fn into_settings(self) -> Option<QueueSettings> {
         Some(QueueSettings {
             url: self.queue.filter(|url| !url.is_empty())?,
@@ -264,8 +269,33 @@ fn limit_changes(assignments: &[String]) -> Result<LimitChanges, String> {
     policy.check().map(|()| changes).map_err(|it| failed(&it))
 }
 
+/// Refuses a file of the service's own credentials that a job could read, or lead elsewhere.
+fn keep_from_jobs(files: &[PathBuf], policy: &Policy) -> Result<(), String> {
+    let written = || policy.write.iter().chain(&policy.workspace);
+    let is_in = |path: &Path, grants: &mut dyn Iterator<Item = &PathBuf>| {
+        grants
+            .flat_map(|it| it.canonicalize())
+            .any(|it| path.starts_with(it))
+    };
+    let is_in_reach = |file: &&PathBuf| {
+        std::path::absolute(file)
+            .and_then(|it| trace(&it))
+            .is_ok_and(|(real, links)| {
+                is_in(&real, &mut written().chain(&policy.read))
+                    || links.iter().any(|(link, _)| is_in(link, &mut written()))
+            })
+    };
+    files.iter().find(is_in_reach).map_or(Ok(()), |file| {
+        Err(format!(
+            "jobs could reach {}, which holds the service's credentials: keep it outside the grants",
+            file.display()
+        ))
+    })
+}
+
 pub fn serve(args: ServeArgs) -> ExitCode {
     status(|| {
+        let token_files = Vec::from_iter(args.tokens.iter().chain(&args.token_file).cloned());
         let settings = HttpSettings {
             address: args.listen,
             tokens: (args.tokens.map(TokenSource::Table))
@@ -287,6 +317,7 @@ pub fn serve(args: ServeArgs) -> ExitCode {
                 .map(|()| Work::Queued(queue))?,
             None => {
                 let engine = args.engine.into_settings()?;
+                keep_from_jobs(&token_files, &engine.policy)?;
                 let sandboxes = args.sandboxes.into_settings(&engine.policy)?;
                 Work::Here(engine.into(), sandboxes)
             }
@@ -297,11 +328,13 @@ pub fn serve(args: ServeArgs) -> ExitCode {
 
 pub fn work(args: WorkerArgs) -> ExitCode {
     status(|| {
+        let credentials = args.queue.credentials();
         let queue = args
             .queue
             .into_settings()
             .ok_or("a worker needs --queue URL, or FUMEHOOD_QUEUE")?;
         let engine = args.engine.into_settings()?;
+        keep_from_jobs(&credentials, &engine.policy)?;
         let sandboxes = args.sandboxes.into_settings(&engine.policy)?;
         fumehood_service::work(engine, sandboxes, &queue, args.daemon.into_daemon())
     })

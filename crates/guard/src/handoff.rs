@@ -6,6 +6,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
+use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
@@ -36,8 +37,13 @@ impl Drop for Held {
 }
 
 pub fn give(listener: &Listener, call: &Call, file: OwnedFd, close_on_exec: bool) {
-    // Otherwise a signal could end the caller's wait early, or the answer would wake it elsewhere.
-    if !listener.switches_directly {
+    // One step is quicker before Linux 6.6, but the caller then goes on while this copy is still open.
+    let may_be_run = || {
+        let writes =
+            fcntl_getfl(&file).is_ok_and(|it| it.intersects(OFlags::WRONLY | OFlags::RDWR));
+        writes && fstat(&file).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file())
+    };
+    if !listener.holds_callers || !(listener.switches_directly || may_be_run()) {
         return listener.answer(
             call,
             Answer::Descriptor {
@@ -47,7 +53,11 @@ pub fn give(listener: &Listener, call: &Call, file: OwnedFd, close_on_exec: bool
         );
     }
     let processor = sched_getcpu();
-    let held = [None, Pid::from_raw(call.thread)].map(|thread| Held::on(processor, thread));
+    let held = [None, Pid::from_raw(call.thread)].map(|thread| {
+        listener
+            .switches_directly
+            .then(|| Held::on(processor, thread))
+    });
     let added = listener.add(call, file.as_fd(), None, close_on_exec);
     // The caller's `close` must be the last, or a program that it has just written could not run.
     drop((file, held));

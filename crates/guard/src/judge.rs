@@ -49,6 +49,8 @@ pub struct Judge {
     pub is_probe: bool,
     /// The folders above the grants. The rules go by path, so these must keep theirs.
     above_grants: HashSet<(u64, u64)>,
+    /// A read grant's mount falls off if the host replaces what it is on.
+    has_nested_read_grants: bool,
     /// The last thread to write in a git folder.
     last_in_git: Cell<i32>,
     /// Writes come in runs in one folder.
@@ -86,6 +88,7 @@ impl Judge {
             turns: Turns::new(&plan.presence)?,
             canary: plan.view.scratch.join(CANARY),
             above_grants,
+            has_nested_read_grants: plan.view.nested_read_grants().next().is_some(),
             without_links: Vec::from_iter(
                 plan.view
                     .grants()
@@ -241,7 +244,10 @@ impl Judge {
             }
             None => matcher.at(&path),
         };
-        let is_outside = (self.reach.as_ref()).is_some_and(|reach| !reach.may_change(&path));
+        let is_outside = match &self.reach {
+            Some(reach) => !reach.may_change(&path),
+            None => self.has_nested_read_grants && self.view.has_lost_its_mount(&path),
+        };
         let unreachable = self.rules.hides(&path).or(is_outside.then_some(OUTSIDE));
         let mut verdict = Verdict {
             path,
@@ -314,7 +320,9 @@ impl Judge {
         let matcher = &self.rules.protected;
         let in_git_folder = (self.rules.git.as_ref().filter(|_| verdict.place.is_some()))
             .map(|git| git.labels.folder);
-        in_git_folder.or_else(|| matcher.label_named_beneath(&matcher.at(&verdict.path)))
+        in_git_folder
+            .or_else(|| matcher.label_named_beneath(&matcher.at(&verdict.path)))
+            .or_else(|| self.rules.carried_from_beneath(&verdict.path))
     }
 
     fn forbids_link_at(&self, path: &Path) -> bool {

@@ -318,10 +318,19 @@ fn mapped_ids(file: &str) -> Vec<Range<u32>> {
     map.lines().filter_map(extent).collect()
 }
 
+/// Containers share the host's uids and not its pids, so each pid namespace starts at a place of its own.
+fn offset_of_this_process() -> u32 {
+    const BITS: u32 = 27;
+    let namespace = rustix::fs::stat("/proc/self/ns/pid").map_or(0, |it| it.st_ino as u32);
+    // Fibonacci hashing keeps the places of consecutive namespaces far apart.
+    let start = namespace.wrapping_mul(0x9e37_79b9) >> (u32::BITS - BITS);
+    (start + std::process::id()) % (1 << BITS)
+}
+
 fn spare_id(file: &str) -> Option<u32> {
     let mapped = mapped_ids(file);
     // A rootless container has only the low 65,536 ids, and the one below nobody is unassigned.
-    [DEDICATED_BASE + std::process::id(), NOBODY - 1]
+    [DEDICATED_BASE + offset_of_this_process(), NOBODY - 1]
         .into_iter()
         .find(|id| mapped.iter().any(|extent| extent.contains(id)))
 }

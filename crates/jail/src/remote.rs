@@ -90,7 +90,7 @@ pub(crate) fn serve_from(
                     (commands.get(&id)).map(|(replies, _)| replies.send(&Reply::Fetched(fetched)));
             }
             Event::Ended(id, receipt) => {
-                let lost = commands.get(&id).filter(|_| sandbox.is_lost());
+                let lost = commands.get(&id).filter(|_| sandbox.is_lost(&receipt));
                 let _ = lost.map(|(replies, _)| replies.send(&Reply::Lost));
                 let _ =
                     (commands.remove(&id)).map(|(replies, _)| replies.send(&Reply::Ended(receipt)));

@@ -50,8 +50,10 @@ pub enum Request {
 pub enum Reply {
     /// The master side.
     Terminal(Fd),
-    /// It is frozen or widened, or the detached command has been sent to init.
+    /// It is frozen, widened or awake, or the detached command has been sent to init.
     Done,
+    /// The command must be given no work.
+    Refused(Refusal),
     /// The command has stopped, by this signal.
     Stopped(i32),
     Ended(Box<Receipt>),
@@ -271,7 +273,8 @@ impl Resident<'_> {
                 Stage::Running(id)
             }
             (Stage::Running(id), Some(Request::Wake)) => {
-                self.sandbox.wake(id);
+                let woken = self.sandbox.wake(id);
+                let _ = end.send(&woken.map_or_else(Reply::Refused, |()| Reply::Done));
                 Stage::Running(id)
             }
             (Stage::Running(id), Some(Request::InterimReceipt(failure))) => {

@@ -1,4 +1,4 @@
-//! Notices a secret that the user has put within reach of a sandbox since it started.
+//! Notices what the user has put within reach of a sandbox since it started.
 
 use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::environment::HostEnvironment;
-use crate::plan::Plan;
+use crate::plan::{Plan, Purpose};
 use crate::refusal::Refusal;
 use crate::rules::{self, Rules};
 use crate::storage::PROJECT;
@@ -14,15 +14,34 @@ use crate::storage::PROJECT;
 /// A file system's clock may be this far behind.
 const TICK: Duration = Duration::from_millis(20);
 
-#[derive(Default)]
+/// A file system may give a new file the number of one that has gone.
+type Identity = (u64, u64, Option<SystemTime>);
+
+fn identity(it: &Metadata) -> Identity {
+    (it.dev(), it.ino(), it.created().ok())
+}
+
 pub struct Lookout {
+    /// What has a blank mounted over it.
+    blanked: Vec<(PathBuf, Identity)>,
     /// From the last look at the project that found nothing new.
     latest: Option<Rules>,
 }
 
 impl Lookout {
+    pub fn of(plan: &Plan) -> Self {
+        let blanks = plan.view.blanks.iter();
+        let blanked = blanks
+            .filter(|_| plan.purpose == Purpose::Lasting)
+            .filter_map(|path| Some((path.clone(), identity(&path.symlink_metadata().ok()?))));
+        Self {
+            blanked: blanked.collect(),
+            latest: None,
+        }
+    }
+
     pub fn check(&mut self, plan: &Plan) -> Result<(), Refusal> {
-        let Some(path) = replaced(plan).or(self.added(plan)?) else {
+        let Some(path) = self.replaced(plan).or(self.added(plan)?) else {
             return Ok(());
         };
         let problem = format!(
@@ -31,6 +50,20 @@ impl Lookout {
         );
         Err(Refusal::request(problem)
             .fix("stop the sandbox, and its next start will hide the file"))
+    }
+
+    /// A mask falls off a file that the host replaces, unless an overlay lies between them.
+    fn replaced(&self, plan: &Plan) -> Option<PathBuf> {
+        let copy = plan.view.private_copy();
+        let masked = (plan.rules.masked.iter())
+            .filter(|(path, _)| !copy.is_some_and(|copy| path.starts_with(copy)))
+            .map(|(path, hidden)| (path, identity(hidden)));
+        let mut all = masked.chain(self.blanked.iter().map(|(path, it)| (path, *it)));
+        all.find(|(path, then)| {
+            path.symlink_metadata()
+                .is_ok_and(|now| identity(&now) != *then)
+        })
+        .map(|(path, _)| path.clone())
     }
 
     /// Only beneath an overlay. Elsewhere a new file may be the sandbox's own.
@@ -85,19 +118,4 @@ fn has_changed(folder: &Path, since: SystemTime) -> bool {
     !folder
         .symlink_metadata()
         .is_ok_and(|it| (it.ctime(), it.ctime_nsec()) < since)
-}
-
-/// A mask falls off a file that the host replaces, unless an overlay lies between them.
-fn replaced(plan: &Plan) -> Option<PathBuf> {
-    let identity = |it: &Metadata| (it.dev(), it.ino(), it.created().ok());
-    let found = plan.rules.masked.iter().find(|(path, hidden)| {
-        !plan
-            .view
-            .private_copy()
-            .is_some_and(|copy| path.starts_with(copy))
-            && path
-                .symlink_metadata()
-                .is_ok_and(|now| identity(&now) != identity(hidden))
-    });
-    found.map(|(path, _)| path.clone())
 }

@@ -89,6 +89,15 @@ pub fn check_secret_files(
             );
             return Err(Refusal::request(problem).fix("keep it outside the project and the grants"));
         }
+        let both =
+            rustix::fs::fstat(std::io::stdin()).and_then(|it| Ok((it, rustix::fs::stat(&*file)?)));
+        if both.is_ok_and(|(input, it)| (input.st_dev, input.st_ino) == (it.st_dev, it.st_ino)) {
+            let problem =
+                format!("the file that holds {name} is also the command's standard input");
+            return Err(
+                Refusal::request(problem).fix("name the file itself, and do not redirect from it")
+            );
+        }
     }
     Ok(())
 }

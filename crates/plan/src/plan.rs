@@ -323,6 +323,10 @@ impl Plan {
             .clone()
             .or_else(|| std::env::current_dir().ok())
             .unwrap_or_default();
+        if policy.keep_cache {
+            let kept = workspace::keep_cache(&mut view, &host, workspace.as_deref(), is_copied);
+            found.variables.extend(kept?);
+        }
         let (mut rules, for_git) = rules::compose(policy, &view, &host, project)?;
         let warnings = [
             found.warnings,
@@ -349,14 +353,6 @@ impl Plan {
         }
         let named = policy.read.iter().chain(&policy.write);
         home::link_grants(&mut view, &host, named.chain(&policy.workspace));
-        // Granted late, so that no pattern reaches into it.
-        if policy.keep_cache {
-            found.variables.extend(workspace::keep_cache(
-                &mut view,
-                &host,
-                workspace.as_deref(),
-            )?);
-        }
         view.settle();
         if let Some(path) = view.binds.keys().find(|path| rules.hides(path).is_some()) {
             let problem = format!(
@@ -379,7 +375,7 @@ impl Plan {
         let has_rules = !rules.protected.is_empty()
             || !rules.hidden.is_empty()
             || !policy.symlinks
-            || !view.movable_holders().is_empty();
+            || view.nested_read_grants().next().is_some();
         let is_ruled = has_rules && view.has_writable_grant();
         // In namespaces no guard can serve a template's fork, so a job runs cold where there is a FIFO.
         let is_warm = matches!(purpose, Purpose::WarmJob | Purpose::Template);

@@ -81,11 +81,14 @@ impl Judge {
             let (real, _) = trace(&project.join(&inside)).ok()?;
             Some([real.strip_prefix(project).ok()?.into(), inside])
         });
+        // The user may put a secret there later.
+        let has_a_secrets_name = |real: &Path| self.rules.secret_names.label_at(real).is_some();
         let is_barred = |stop: &PathBuf| {
             let real = project.join(stop);
             self.rules.hidden_beneath(&real).is_some()
                 || (self.view.is_writable(&real) && self.objection(stop).is_some())
                 || self.hides(stop)
+                || has_a_secrets_name(&real)
         };
         match reached {
             None => Some("it is a link that leaves the project".into()),
@@ -94,6 +97,9 @@ impl Judge {
             }
             Some(stops) if stops.iter().any(is_barred) => {
                 Some("it is a link to what is hidden or protected".into())
+            }
+            Some(_) if has_a_secrets_name(&real) => {
+                Some("it is a link with the name of a secret".into())
             }
             Some(_) => self.explain(redirects),
         }

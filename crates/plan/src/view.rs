@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fumehood_policy::{Policy, shell_word};
+use rustix::fs::StatVfsMountFlags;
 use rustix::fs::{FileType, Stat};
 use serde::{Deserialize, Serialize};
 
@@ -125,6 +126,8 @@ pub struct View {
     pub image_directory: Option<PathBuf>,
     /// The home, if it is not the scratch's own: an image's, or the working folder.
     pub other_home: Option<PathBuf>,
+    /// The grant of `keep_cache`.
+    pub kept_cache: Option<PathBuf>,
     #[serde(skip)]
     pub(crate) tracer: Tracer,
 }
@@ -149,6 +152,7 @@ impl View {
             home_links: BTreeMap::new(),
             image_directory: None,
             other_home: None,
+            kept_cache: None,
             tracer: Tracer::default(),
         }
     }
@@ -337,6 +341,23 @@ impl View {
         above
             .filter(|folder| !self.binds.contains_key(*folder) && self.is_writable(folder))
             .collect()
+    }
+
+    /// Those whose mount is all that keeps a write grant from reaching into them.
+    pub fn nested_read_grants(&self) -> impl Iterator<Item = &PathBuf> {
+        let is_nested = |path: &Path| path.parent().is_some_and(|it| self.is_writable(it));
+        (self.grants())
+            .filter(move |(path, bind)| bind.origin == Origin::Read && is_nested(path))
+            .map(|(path, _)| path)
+    }
+
+    /// Asked inside the sandbox: whether a path is in a read grant that is no longer mounted read-only.
+    pub fn has_lost_its_mount(&self, real: &Path) -> bool {
+        let is_read_only = |path: &Path| {
+            rustix::fs::statvfs(path).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
+        };
+        let mut holding = self.nested_read_grants().filter(|it| is_within(real, it));
+        holding.any(|it| !self.is_writable(real) && !is_read_only(it))
     }
 
     /// A read-only mount does not stop a write to a FIFO, and Landlock allows it beneath any folder that

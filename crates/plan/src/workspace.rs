@@ -95,6 +95,7 @@ pub fn keep_cache(
     view: &mut View,
     host: &HostEnvironment,
     workspace: Option<&Path>,
+    is_under_review: bool,
 ) -> Result<Vec<(&'static str, OsString)>, Refusal> {
     let workspace = workspace.ok_or_else(|| {
         Refusal::request("caches are kept for a workspace, and there is none").fix("--workspace .")
@@ -110,7 +111,9 @@ pub fn keep_cache(
         .take(16)
         .map(|byte| format!("{byte:02x}"))
         .collect();
-    let folder = caches.join("fumehood/workspaces").join(name);
+    // A cache holds programs and settings. From under review, none may reach a run that can write to the project.
+    let ending = if is_under_review { "-review" } else { "" };
+    let folder = caches.join("fumehood/workspaces").join(name + ending);
     let made = DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -120,6 +123,7 @@ pub fn keep_cache(
             .fix("set XDG_CACHE_HOME")
     })?;
     view.grant_named(&Projects::default(), &folder, true, &[])?;
+    view.kept_cache = folder.canonicalize().ok();
     Ok(CACHES
         .iter()
         .map(|(variable, name)| (*variable, folder.join(name).into()))

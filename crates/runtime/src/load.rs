@@ -28,20 +28,28 @@ fn load_file(path: &Path) -> Result<Policy, String> {
     let folder = file.parent().unwrap_or(&file);
     let policy = Policy::from_toml(&text, &|written| resolve_path(folder, Path::new(written)))
         .map_err(|error| format!("{}:{error}", path.display()))?;
-    if !policy.network.secrets.is_empty()
-        && file
-            .canonicalize()
-            .is_ok_and(|real| Projects::of(&policy).hold(&real))
-    {
-        return Err(format!(
-            "{} is in a project, so it cannot choose where a secret goes: give --secret on the command line, or keep the policy in ~/.config/fumehood",
-            path.display()
-        ));
-    }
-    Ok(Policy {
+    let policy = Policy {
         file: Some(file),
         ..policy
-    })
+    };
+    if !policy.network.secrets.is_empty() {
+        check_may_place_secrets(&policy)?;
+    }
+    Ok(policy)
+}
+
+/// For a policy whose file has a secret. Call it again once grants have been added.
+pub fn check_may_place_secrets(policy: &Policy) -> Result<(), String> {
+    // Its own folder is no project for having it.
+    let mut grants = policy.clone();
+    let file = grants.file.take().and_then(|it| it.canonicalize().ok());
+    match file.filter(|it| Projects::of(&grants).hold(it)) {
+        Some(file) => Err(format!(
+            "{} is in a project, so it cannot choose where a secret goes: give --secret on the command line, or keep the policy in ~/.config/fumehood",
+            file.display()
+        )),
+        None => Ok(()),
+    }
 }
 
 /// An existing path, with `~` for the home folder, and a relative one taken from `base`.

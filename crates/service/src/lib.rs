@@ -50,6 +50,8 @@ pub struct Daemon {
 pub fn serve(settings: HttpSettings, work: Work, daemon: Daemon) -> Result<(), String> {
     let (listener, log) = (settings.listen()?, daemon.log);
     let _logging = logging::start(daemon.record)?;
+    // Once, since it may come through a pipe.
+    let tokens = settings.tokens.load()?;
     let has_shares = matches!(settings.tokens, TokenSource::Table(_));
     let watch =
         |settings: &HttpSettings| Stop::watch(settings.ends_with_stdin, daemon.drain_timeout);
@@ -62,18 +64,26 @@ pub fn serve(settings: HttpSettings, work: Work, daemon: Daemon) -> Result<(), S
         Work::Here(engine, sandboxes) => with_engine(
             *engine,
             sandboxes,
-            (holder, Some(&settings.tokens.load()?.keys())),
+            (holder, Some(&tokens.keys())),
             log,
             async |registry| {
                 let stop = watch(&settings)?;
-                http::serve(listener, settings, http::Runner::Here(registry), stop, log).await
+                http::serve(
+                    listener,
+                    settings,
+                    tokens,
+                    http::Runner::Here(registry),
+                    stop,
+                    log,
+                )
+                .await
             },
         ),
         Work::Queued(queue) => block_on(async {
             let stop = watch(&settings)?;
             let (front, upkeep) = queue::Front::start(queue, has_shares, log).await?;
             tokio::select! {
-                served = http::serve(listener, settings, http::Runner::Queued(front), stop, log) => served,
+                served = http::serve(listener, settings, tokens, http::Runner::Queued(front), stop, log) => served,
                 error = upkeep => Err(error),
             }
         }),

@@ -48,6 +48,9 @@ pub struct Agent {
     pub instructions: Vec<PathBuf>,
     /// Files for its home, by their paths from there.
     pub seeds: BTreeMap<PathBuf, String>,
+    /// By a key's name, a digest of the URL that was set for it.
+    #[serde(default)]
+    pub base_urls: BTreeMap<String, String>,
 }
 
 /// Returns the policy as a file, and each granted path with where it leads.

@@ -35,14 +35,14 @@ pub fn bytes_used(path: &Path) -> u64 {
             let Ok(stat) = rustix::fs::statat(&opened, &name, AtFlags::SYMLINK_NOFOLLOW) else {
                 continue;
             };
-            let mut share = 0;
+            let mut share = (stat.st_blocks * 512).unsigned_abs();
             if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
                 folders.push((
                     start.clone(),
                     folder.join(OsStr::from_bytes(name.as_bytes())),
                 ));
             } else {
-                share = (stat.st_blocks * 512 / (stat.st_nlink as i64).max(1)).unsigned_abs();
+                share /= (stat.st_nlink as i64).max(1).unsigned_abs();
             }
             bytes += share.max(LEAST_FILE_BYTES);
         }

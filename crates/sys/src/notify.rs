@@ -39,12 +39,15 @@ pub struct Listener {
     descriptor: OwnedFd,
     /// From Linux 6.6: a call and its answer each wake the other side on the same processor.
     pub switches_directly: bool,
+    /// From Linux 5.19: once its call has been received, only a fatal signal ends a caller's wait.
+    pub holds_callers: bool,
 }
 
 fn errno(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
+/// Of one that was made with [`Listener::FLAGS`].
 impl From<OwnedFd> for Listener {
     fn from(descriptor: OwnedFd) -> Self {
         let (number, request) = (descriptor.as_raw_fd(), SET_FLAGS as libc::Ioctl);
@@ -53,6 +56,7 @@ impl From<OwnedFd> for Listener {
         Self {
             descriptor,
             switches_directly: set == 0,
+            holds_callers: true,
         }
     }
 }
@@ -65,14 +69,20 @@ impl Listener {
     /// Filters this thread and its future children.
     pub fn install(program: &[Instruction]) -> io::Result<Self> {
         // Before Linux 5.19, a signal can make a caller repeat a call that has been carried out.
-        let descriptor = match crate::seccomp::install_with(program, Self::FLAGS) {
+        let installed = crate::seccomp::install_with(program, Self::FLAGS);
+        let holds_callers = installed.is_ok();
+        let descriptor = match installed {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
                 crate::seccomp::install_with(program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)
             }
             installed => installed,
         }?;
         // SAFETY: with NEW_LISTENER the call returns a new descriptor, which nothing else owns.
-        Ok(unsafe { OwnedFd::from_raw_fd(descriptor) }.into())
+        let descriptor = unsafe { OwnedFd::from_raw_fd(descriptor) };
+        Ok(Self {
+            holds_callers,
+            ..descriptor.into()
+        })
     }
 
     /// Whether any process still has the filter.

@@ -126,9 +126,26 @@ impl Args {
 
 /// Options are added to those that a sandbox has already, unless they name a policy.
 fn policy_for(args: Args, earlier: Option<&Stored>, profile: &Profile) -> Result<Policy, String> {
-    let mut policy = match earlier.filter(|_| args.options.policy.is_none()) {
-        Some(stored) => stored.record.policy().map_err(|error| error.to_string())?,
-        None => policy::vetted(args.options.base()?, profile)?,
+    let (mut policy, of_the_file) = match earlier.filter(|_| args.options.policy.is_none()) {
+        Some(stored) => {
+            let mut policy = stored.record.policy().map_err(|error| error.to_string())?;
+            // A key that is placed again has only its new hosts.
+            (policy.network.secrets).retain(|it| !args.options.places_the_secret(&it.name));
+            if let Some(agent) = stored
+                .record
+                .agent
+                .as_ref()
+                .filter(|_| !args.options.closes_the_network())
+            {
+                policy::check_base_urls(&policy, profile, &agent.base_urls)?;
+            }
+            (policy, Vec::new())
+        }
+        None => {
+            let policy = args.options.base()?;
+            let passed = policy::passed_whole(&policy, profile);
+            (policy, passed)
+        }
     };
     let of_last_time = earlier
         .and_then(|it| it.record.agent.as_ref())
@@ -137,6 +154,7 @@ fn policy_for(args: Args, earlier: Option<&Stored>, profile: &Profile) -> Result
     policy::add_profile(&mut policy, profile)?;
     let (seccomp, has_no_network) = (policy.seccomp.clone(), args.options.closes_the_network());
     let mut policy = args.options.apply(policy)?;
+    policy::vet(&policy, &of_the_file)?;
     if let Some(record) = earlier.map(|it| &it.record) {
         let has_same_root = record.policy().is_ok_and(|it| it.rootfs == policy.rootfs);
         if ![Backend::Auto, record.backend].contains(&policy.backend)
@@ -208,6 +226,7 @@ fn session(mut args: Args, warnings: &mut Vec<String>) -> stored::Result<ExitCod
         program,
         instructions,
         seeds: files,
+        base_urls: policy::base_urls(&profile),
     };
     let mut stored = match earlier {
         Some(stored) => stored,

@@ -1,27 +1,61 @@
 //! The policy of an agent's sandbox: what it had, what the caller adds, and what the profile needs.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use fumehood_plan::planted::Projects;
 use fumehood_policy::{Policy, Secret, shell_word};
+use sha2::{Digest, Sha256};
 
 use super::profile::Profile;
 
 /// A project's policy could otherwise bring a key inside, and allow a host of its own choice.
-pub fn vetted(policy: Policy, profile: &Profile) -> Result<Policy, String> {
-    let real = policy.file.as_ref().and_then(|it| it.canonicalize().ok());
-    match (
-        real.filter(|it| Projects::of(&policy).hold(it)),
-        passed_whole(&policy, profile).first(),
-    ) {
-        (Some(file), Some(name)) => Err(format!(
+/// `of_the_file` are those that it passes whole.
+pub fn vet(policy: &Policy, of_the_file: &[&str]) -> Result<(), String> {
+    let file = policy.file.as_ref().and_then(|it| it.canonicalize().ok());
+    match (of_the_file.first()).zip(file.filter(|it| Projects::of(policy).hold(it))) {
+        Some((name, file)) => Err(format!(
             "{} is in a project, so it cannot bring {name} inside\n  fix: take that out of its `env`",
             file.display()
         )),
-        _ => Ok(policy),
+        None => Ok(()),
     }
+}
+
+/// By a key's name, a digest of the URL that the caller has set for its API. The URL may hold a password.
+pub fn base_urls(profile: &Profile) -> BTreeMap<String, String> {
+    let digests = profile.secrets.iter().filter_map(|key| {
+        let url = std::env::var_os(key.base_url.as_ref()?).filter(|it| !it.is_empty())?;
+        Some((
+            key.name.clone(),
+            format!("{:x}", Sha256::digest(url.as_encoded_bytes())),
+        ))
+    });
+    digests.collect()
+}
+
+/// With another URL the caller has most likely set another key, which the old host must not be sent.
+pub fn check_base_urls(
+    policy: &Policy,
+    profile: &Profile,
+    earlier: &BTreeMap<String, String>,
+) -> Result<(), String> {
+    let now = base_urls(profile);
+    let moved = profile.secrets.iter().find_map(|key| {
+        let secret = policy
+            .network
+            .secrets
+            .iter()
+            .find(|it| it.name == key.name)?;
+        (now.get(&key.name) != earlier.get(&key.name)).then_some((secret, key.base_url.as_ref()?))
+    });
+    moved.map_or(Ok(()), |(Secret { name, endpoint }, variable)| {
+        Err(format!(
+            "{variable} has changed since the last session, so {name} may not be meant for {endpoint}\n  fix: name its host with --secret {name}@HOST"
+        ))
+    })
 }
 
 /// The profile's keys whose real values enter the sandbox.

@@ -48,7 +48,7 @@ fn list(title: &str, paths: &[PathBuf]) {
 }
 
 fn is_agreed(plan: &Applied, may_ask: bool) -> bool {
-    list("changed since the last diff", &plan.unseen);
+    list("not shown by the last diff", &plan.unseen);
     if plan.unseen.is_empty()
         || !may_ask
         || !io::stdin().is_terminal()

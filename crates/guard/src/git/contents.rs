@@ -100,6 +100,10 @@ pub fn commit(
         }
         // Git would read and write the files that it lists, through any link that is there by then.
         Slot::Judged(Format::Conflicts) => Cow::default(),
+        // A shared index is named by its checksum, and git uses none of its extensions.
+        Slot::Judged(Format::Index) if path.ends_with("index") && old.as_deref() != Some(bytes) => {
+            index::without_caches(place, bytes).map_err(deny)?.into()
+        }
         _ => bytes.into(),
     };
     judge.outcome(verdict, put(entry, like, &stored))?;

@@ -38,7 +38,6 @@ const ANY_VALUE: &[&str] = &[
     "core.whitespace",
     "diff.algorithm",
     "diff.renames",
-    "extensions.refstorage",
     "extensions.relativeworktrees",
     "extensions.worktreeconfig",
     "fetch.prune",
@@ -86,6 +85,8 @@ pub fn with_any_value(entry: &Entry) -> bool {
         || (entry.is_among(&["submodule.*.update"])
             && is_one_of(&["checkout", "merge", "none", "rebase"]))
         || (entry.is_among(&["core.repositoryformatversion"]) && is_one_of(&["0", "1"]))
+        // After `://` it names a folder for git to write in.
+        || (entry.is_among(&["extensions.refstorage"]) && is_one_of(&["files", "reftable"]))
         || (entry.is_among(&["index.sparse"]) && is_one_of(&["false"]))
 }
 

@@ -54,6 +54,11 @@ pub fn judge(
     Ok(())
 }
 
+pub fn without_caches(place: &Place, bytes: &[u8]) -> Result<Vec<u8>, String> {
+    let hash = Repository::in_folder(place.folder.clone(), None).hash();
+    Ok(index::without_caches(bytes, hash)?)
+}
+
 /// The paths that differ, each with whether it is new.
 fn changes<'a>(old: Option<&'a State>, new: &'a State) -> Vec<(&'a [u8], bool)> {
     let entries = |state: &'a State| {

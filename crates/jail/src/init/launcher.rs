@@ -104,15 +104,11 @@ impl Launcher<'_> {
                 layer: self.layer,
                 filter: plan.profile.as_ref().map(Profile::program),
             };
-            match self.start(spawn.id, &program, reports) {
-                // An earlier command may have removed the working folder, and then none could make it again.
-                Err(Failure::Directory(_))
-                    if plan.storage.is_some() && std::fs::create_dir(plan.view.work()).is_ok() =>
-                {
-                    self.start(spawn.id, &program, reports)
-                }
-                started => started,
+            // An earlier command may have removed the working folder, and then none could make it again.
+            if plan.storage.is_some() && !directory.exists() {
+                let _ = std::fs::create_dir(plan.view.work());
             }
+            self.start(spawn.id, &program, reports)
         };
         Ok(Launched {
             pid,

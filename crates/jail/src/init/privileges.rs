@@ -54,6 +54,11 @@ pub fn drop(remainder: Remainder<'_>) -> Result<Dropped, Refusal> {
     // Each step is tried whatever the others do, so that a waiver gives up only what failed.
     let steps = [
         lower(control, Resource::Core, core_dumps::LIMIT).map(|_| ()),
+        // A real-time task is outside a cgroup's quota, and would run before the supervisor.
+        match rustix::process::getrlimit(Resource::Rtprio).maximum {
+            Some(0) => Ok(()),
+            _ => lower(Control::Cpu, Resource::Rtprio, 0).map(|_| ()),
+        },
         // The supervisor counts the whole tree's time. This still holds while it is stopped.
         cpu_time.map_or(Ok(()), |most| {
             lower(Control::Cpu, Resource::Cpu, most.as_secs() + 2).map(|_| ())
@@ -88,6 +93,7 @@ pub fn lowered_limits() -> Vec<(u32, u64)> {
         Resource::Cpu,
         Resource::Fsize,
         Resource::Nproc,
+        Resource::Rtprio,
     ];
     let lowered = resources.into_iter().filter_map(|resource| {
         let Rlimit { current, maximum } = rustix::process::getrlimit(resource);

@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fumehood_plan::refusal::{Refusal, Step};
 use fumehood_policy::Control;
@@ -26,6 +26,8 @@ use super::fetch;
 use super::launcher::Launched;
 use crate::protocol::{Exit, FromInit, Id, Ready, Spawn, ToInit};
 
+/// A killed process cannot be reaped until its tracer has waited for it, which another command may never do.
+const TRACER_PATIENCE: Duration = Duration::from_millis(200);
 /// A stopped process can be woken by a timer that it set, so a pause is renewed this often.
 const PAUSE_RENEWAL: Duration = Duration::from_millis(20);
 
@@ -50,6 +52,18 @@ pub struct Reaper<'a> {
     fetch: Vec<String>,
     is_paused: bool,
     is_over: bool,
+}
+
+/// Returns whether it was reaped in time.
+fn reap_by(pid: Pid, deadline: Option<Instant>) -> io::Result<bool> {
+    let options = deadline.map_or(WaitOptions::empty(), |_| WaitOptions::NOHANG);
+    while rustix::process::waitpid(Some(pid), options)?.is_none() {
+        if deadline.is_some_and(|it| it <= Instant::now()) {
+            return Ok(false);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(true)
 }
 
 fn exit_of(status: i32) -> Exit {
@@ -312,10 +326,12 @@ impl<'a> Reaper<'a> {
 
     /// Ends all that is not beneath a listed subreaper. What a walk misses comes to init as an orphan.
     fn kill_strays(&self) -> io::Result<()> {
+        let mut held = Vec::new();
+        let deadline = (self.init.plan.traps.tracers).then(|| Instant::now() + TRACER_PATIENCE);
         loop {
             let mut strays =
                 tree::children(&self.tree.proc, rustix::process::getpid().as_raw_pid())?;
-            strays.retain(|pid| !self.init.subreapers().contains_key(pid));
+            strays.retain(|pid| !self.init.subreapers().contains_key(pid) && !held.contains(pid));
             if strays.is_empty() {
                 return Ok(());
             }
@@ -328,7 +344,9 @@ impl<'a> Reaper<'a> {
                 let _ = rustix::process::kill_process(pid, Signal::KILL);
             }
             for stray in strays.into_iter().filter_map(Pid::from_raw) {
-                rustix::process::waitpid(Some(stray), WaitOptions::empty())?;
+                if !reap_by(stray, deadline)? {
+                    held.push(stray.as_raw_pid());
+                }
             }
         }
     }

@@ -72,10 +72,10 @@ impl Sandbox {
 
     fn within(walls: Walls) -> Self {
         Self {
+            lookout: Lookout::of(&walls.plan),
             walls,
             commands: BTreeMap::new(),
             next_id: 0,
-            lookout: Lookout::default(),
             events: VecDeque::new(),
             end: None,
             is_frozen: false,
@@ -96,9 +96,18 @@ impl Sandbox {
         }
     }
 
-    /// Whether init or the template's fork ended unasked, which says nothing about a command.
-    pub fn is_lost(&self) -> bool {
-        self.has_lost_fork || matches!(self.end, Some(End::InitDied(_)))
+    /// Whether init or the template's fork ended unasked, or the kernel ran out of memory well short of the
+    /// sandbox's limit. None of these says anything about the command.
+    pub fn is_lost(&self, receipt: &Receipt) -> bool {
+        let is_far_beneath = |most: u64| receipt.usage.peak_memory_bytes < most / 4 * 3;
+        let was_starved = matches!(
+            receipt.outcome,
+            Outcome::Limit {
+                limit: Control::Memory
+            }
+        ) && self.plan().ceilings.memory.is_none_or(is_far_beneath)
+            && self.walls.meter.cgroups.ran_out_of_memory();
+        was_starved || self.has_lost_fork || matches!(self.end, Some(End::InitDied(_)))
     }
 
     /// Returns the master side, for a [`Screen`](crate::streams::Screen).
@@ -134,12 +143,14 @@ impl Sandbox {
         }
     }
 
-    /// Call it when a running command is about to be given work.
-    pub fn wake(&mut self, id: Id) {
+    /// Call it when a running command is about to be given work. It refuses when a new command would be.
+    pub fn wake(&mut self, id: Id) -> Result<(), Refusal> {
+        self.lookout.check(&self.walls.plan)?;
         self.walls.meter.wake();
         if let Some(command) = self.commands.get_mut(&id) {
             command.earlier_cpu = self.walls.meter.so_far().cpu;
         }
+        Ok(())
     }
 
     /// Of what a running command has done since the last one. `failure` is what it said, if that failed.

@@ -126,7 +126,11 @@ impl Composer<'_> {
 
     /// The granted folders that are not inside another, and that an effect matters in.
     fn outermost_grants(&self, effect: Effect) -> Vec<PathBuf> {
-        (self.view).outermost_grants(|origin| effect == Effect::Hide || origin == Origin::Write)
+        let mut grants = (self.view)
+            .outermost_grants(|origin| effect == Effect::Hide || origin == Origin::Write);
+        // Packages have files with the names of secrets and of settings.
+        grants.retain(|it| Some(it) != self.view.kept_cache.as_ref());
+        grants
     }
 
     fn add_pattern(
@@ -313,8 +317,12 @@ impl Composer<'_> {
         };
         let none = BTreeSet::new();
         let repositories = git.as_ref().map_or(&none, |git| &git.repositories);
-        let (indexed, spared) =
-            exempt::apply(&mut self.survey.masked, default_pattern, repositories);
+        let (indexed, spared) = exempt::apply(
+            &mut self.survey.masked,
+            default_pattern,
+            &self.survey.relabelled,
+            repositories,
+        );
         for path in spared {
             let why = "a package manager would obey it outside the sandbox";
             let label = self.label(
@@ -351,8 +359,10 @@ impl Composer<'_> {
         let mut rules = Rules {
             labels: self.labels,
             protected: self.survey.protect,
+            secret_names: self.survey.hide,
             masked,
             hidden,
+            carriers: self.survey.carriers,
             linked: self.survey.linked,
             listed: self.survey.listed,
             warnings: self.warnings,

@@ -23,6 +23,7 @@ const MAX_EXAMINED_BYTES: u64 = 4 << 20;
 pub fn apply<'a>(
     masked: &mut BTreeMap<PathBuf, (usize, Metadata)>,
     default_pattern: impl Fn(usize) -> Option<&'a str>,
+    relabelled: &BTreeSet<PathBuf>,
     repositories: &BTreeSet<Repository>,
 ) -> (bool, Vec<PathBuf>) {
     let (mut exempt, mut settings) = (BTreeSet::new(), BTreeSet::new());
@@ -36,7 +37,9 @@ pub fn apply<'a>(
         let contents = pattern.and_then(|_| read_file(path, MAX_EXAMINED_BYTES).ok());
         let may_be_pem =
             (path.extension()).is_some_and(|ending| ending == "pem" || ending == "key");
-        let judged = pattern.zip(contents.as_deref());
+        // What is harmless depends on the pattern, which a link could otherwise choose.
+        let has_own_label = !path.ancestors().any(|it| relabelled.contains(it));
+        let judged = pattern.filter(|_| has_own_label).zip(contents.as_deref());
         let kind =
             judged.and_then(|(pattern, contents)| harmless::kind_of(path, pattern, contents));
         settings.extend((kind == Some(Kind::Settings)).then(|| path.clone()));

@@ -13,9 +13,14 @@ use super::table::Effect;
 use crate::paths::trace;
 use crate::view::View;
 
+/// With `bin`, either makes a folder one of Python's virtual environments.
+const ENVIRONMENT_MARKS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
+/// The other files at the top of one.
+const ENVIRONMENT_FILES: [&str; 4] = ["lib64", ".gitignore", ".lock", "CACHEDIR.TAG"];
+
 pub struct Survey<'a> {
     view: &'a View,
-    hide: Matcher,
+    pub hide: Matcher,
     pub protect: Matcher,
     /// The label for host sockets, if they are to be hidden.
     pub sockets: Option<usize>,
@@ -25,6 +30,10 @@ pub struct Survey<'a> {
     pub masked: BTreeMap<PathBuf, (usize, Metadata)>,
     pub links_to_hidden: BTreeMap<PathBuf, usize>,
     pub linked: HashMap<(u64, u64), usize>,
+    /// The links, hard or not, from which a rule reaches another path.
+    pub carriers: BTreeMap<PathBuf, usize>,
+    /// Where a link's rule may have taken the place of another.
+    pub relabelled: BTreeSet<PathBuf>,
     /// Entries named `.git` or `HEAD`.
     pub git_marks: BTreeSet<PathBuf>,
     pub listed: Vec<(PathBuf, SystemTime)>,
@@ -39,6 +48,11 @@ struct Place {
     protect: Position,
 }
 
+fn is_an_environment(folder: &Path) -> bool {
+    let has = |name| folder.join(name).exists();
+    ENVIRONMENT_MARKS.into_iter().any(has) && has("bin")
+}
+
 impl<'a> Survey<'a> {
     pub fn new(view: &'a View, empty: Matcher) -> Self {
         Self {
@@ -51,6 +65,8 @@ impl<'a> Survey<'a> {
             masked: BTreeMap::new(),
             links_to_hidden: BTreeMap::new(),
             linked: HashMap::new(),
+            carriers: BTreeMap::new(),
+            relabelled: BTreeSet::new(),
             git_marks: BTreeSet::new(),
             listed: Vec::new(),
             pending: BTreeSet::new(),
@@ -116,6 +132,12 @@ impl<'a> Survey<'a> {
         }
         // A link in a project may lead anywhere, and must not take the system's files away.
         if self.view.is_granted(&real) || !self.view.is_granted(&link) {
+            let carried = named(&self.hide, &hide).or(named(&self.protect, &protect));
+            self.carriers.extend(carried.map(|label| (link, label)));
+            let (new, own) = (self.hide.label(&hide), self.hide.label_at(&real));
+            if new.is_some() && (real.is_dir() || own.is_some_and(|own| Some(own) != new)) {
+                self.relabelled.insert(real.clone());
+            }
             self.hide.add_alias(&hide, &real);
             self.protect.add_alias(&protect, &real);
             self.pending.insert(real);
@@ -219,6 +241,7 @@ impl<'a> Survey<'a> {
             let may_hide = hidden.or(self.hide.label_beneath(&place.hide)).is_some();
             let may_protect = self.protect.label_beneath(&place.protect).is_some()
                 && !self.hide.is_lifted(&place.hide);
+            let is_named_env = path.ends_with(".env");
             match hidden {
                 Some(label)
                     if !self.hide.may_lift_beneath(&place.hide)
@@ -227,12 +250,20 @@ impl<'a> Survey<'a> {
                     self.mask(path, label)
                 }
                 // Python's virtual environments are often named `.env`.
-                Some(_)
-                    if path.ends_with(".env")
-                        && ["pyvenv.cfg", "conda-meta"]
-                            .iter()
-                            .any(|it| path.join(it).exists())
-                        && path.join("bin").exists() => {}
+                Some(_) if is_named_env && is_an_environment(&path) => {
+                    self.visit_what_is_foreign(&path, &place, folders)
+                }
+                // It must not be made to pass for one in a later run.
+                Some(label)
+                    if is_named_env
+                        && fs::read_dir(&path).is_ok_and(|mut it| it.next().is_some()) =>
+                {
+                    for name in ENVIRONMENT_MARKS.into_iter().chain(["bin"]) {
+                        self.protect
+                            .add(Tier::Found, &path.join(name), None, Some(label));
+                    }
+                    folders.push((path, place))
+                }
                 _ if may_hide || may_protect || names_a_protected_path => {
                     folders.push((path, place))
                 }
@@ -248,6 +279,27 @@ impl<'a> Survey<'a> {
             && metadata.nlink() > 1
         {
             self.linked.insert((metadata.dev(), metadata.ino()), label);
+            self.carriers.insert(path, label);
+        }
+    }
+
+    /// The files at the top of a virtual environment that are not its own.
+    fn visit_what_is_foreign(
+        &mut self,
+        folder: &Path,
+        above: &Place,
+        folders: &mut Vec<(PathBuf, Place)>,
+    ) {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let is_own = (ENVIRONMENT_MARKS.iter().chain(&ENVIRONMENT_FILES)).any(|it| name == *it);
+            if let Some(kind) = entry.file_type().ok().filter(|it| !it.is_dir() && !is_own) {
+                let place = Place {
+                    hide: self.hide.step(&above.hide, &name),
+                    protect: self.protect.step(&above.protect, &name),
+                };
+                self.visit(entry.path(), kind, place, folders);
+            }
         }
     }
 

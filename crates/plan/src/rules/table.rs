@@ -42,10 +42,14 @@ pub struct Label {
 pub struct Rules {
     pub labels: Vec<Label>,
     pub protected: Matcher,
+    /// What the next run would hide, if it existed.
+    pub(crate) secret_names: Matcher,
     /// What gets a mount over it.
     pub masked: BTreeMap<PathBuf, Metadata>,
     /// The masked paths and the links to them. Moved, they would escape the next run's patterns.
     pub hidden: BTreeMap<PathBuf, usize>,
+    /// The links, hard or not, from which a rule reaches another path.
+    pub(super) carriers: BTreeMap<PathBuf, usize>,
     /// Protected files that have another name, by device and inode.
     pub linked: HashMap<(u64, u64), usize>,
     /// Where a file system ignores case, a name has other spellings, so these two go by inode.
@@ -71,6 +75,12 @@ pub(super) fn by_inode(known: &HashMap<(u64, u64), usize>, path: &Path) -> Optio
     known
         .get(&(!known.is_empty()).then(|| inode(path))??)
         .copied()
+}
+
+fn first_beneath(labels: &BTreeMap<PathBuf, usize>, folder: &Path) -> Option<usize> {
+    let mut later = labels.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
+    let (path, label) = later.next()?;
+    path.starts_with(folder).then_some(*label)
 }
 
 impl Rules {
@@ -103,13 +113,16 @@ impl Rules {
 
     /// The first hidden path beneath a folder.
     pub fn hidden_beneath(&self, folder: &Path) -> Option<usize> {
-        let mut later = self
-            .hidden
-            .range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
-        later
-            .next()
-            .filter(|(path, _)| path.starts_with(folder))
-            .map(|(_, label)| *label)
-            .or_else(|| by_inode(&self.above_those, folder))
+        first_beneath(&self.hidden, folder).or_else(|| by_inode(&self.above_those, folder))
+    }
+
+    /// A rule that the next run would lose if it could not see into a folder.
+    pub fn carried_from_beneath(&self, folder: &Path) -> Option<usize> {
+        let mut masked = self.masked.iter();
+        let has_other_names = |(path, it): &(&PathBuf, &Metadata)| {
+            it.is_file() && it.nlink() > 1 && path.starts_with(folder)
+        };
+        first_beneath(&self.carriers, folder)
+            .or_else(|| self.hides(masked.find(has_other_names)?.0))
     }
 }

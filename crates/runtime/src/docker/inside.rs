@@ -85,24 +85,32 @@ pub fn look_around(
     ];
     if spec.ceilings.disk.is_some() && (shares_the_kernel || spec.flavor.is_podman()) {
         findings.push((Control::Disk, mounts.confirm_room(spec).map(evidence)));
+    } else if spec.ceilings.disk.is_some() {
+        let found = mounts
+            .confirm_room(spec)
+            .map_or_else(|_| unconfirmed(), evidence);
+        findings.push((Control::Disk, Ok(found)));
     }
-    if shares_the_kernel {
-        let quota = (spec.nano_cpus()).map(|nanos| nanos / NANO_CPUS_IN_A_QUOTA);
-        // The kernel rounds memory down to a page, and an engine may round a quota.
-        let limits = [
-            (
-                Control::Memory,
-                spec.ceilings.memory,
-                LEAST_SHARE,
-                ["memory.max", "memory.limit_in_bytes"],
-            ),
-            (Control::Tasks, spec.tasks(), 1, ["pids.max"; 2]),
-            (Control::Cpu, quota, 2, ["cpu.max", "cpu.cfs_quota_us"]),
-        ];
-        for (control, most, grain, names) in limits {
-            let seen = (names.into_iter()).find_map(|name| Some((name, *rows(name).first()?)));
-            findings.extend(most.map(|most| (control, confirm_limit(control, most, grain, seen))));
-        }
+    let quota = (spec.nano_cpus()).map(|nanos| nanos / NANO_CPUS_IN_A_QUOTA);
+    // The kernel rounds memory down to a page, and an engine may round a quota.
+    let limits = [
+        (
+            Control::Memory,
+            spec.ceilings.memory,
+            LEAST_SHARE,
+            ["memory.max", "memory.limit_in_bytes"],
+        ),
+        (Control::Tasks, spec.tasks(), 1, ["pids.max"; 2]),
+        (Control::Cpu, quota, 2, ["cpu.max", "cpu.cfs_quota_us"]),
+    ];
+    for (control, most, grain, names) in limits {
+        let seen = (names.into_iter()).find_map(|name| Some((name, *rows(name).first()?)));
+        let judged = most.map(|most| match confirm_limit(control, most, grain, seen) {
+            // Its own kernel need not show the limits that the host has on it.
+            Err(_) if !shares_the_kernel => Ok(unconfirmed()),
+            found => found,
+        });
+        findings.extend(judged.map(|it| (control, it)));
     }
     Ok(findings)
 }
@@ -122,6 +130,11 @@ fn confirm_limit(
     confirm(control, holds, format_args!("{said}, not {most}"))
         .map_err(|refusal| refusal.fix(CGROUP_FIX))?;
     Ok(evidence(said))
+}
+
+fn unconfirmed() -> ControlReport {
+    evidence("it could not be read back inside")
+        .missing(["a runtime that ignores the engine's limit"])
 }
 
 /// More evidence of a mechanism that the engine has named.

@@ -154,7 +154,7 @@ impl Connection {
         }
     }
 
-    /// Call it when the command is about to be given work.
+    /// Call it when the command is about to be given work, and then receive the answer.
     pub fn wake(&self) {
         let _ = self.end.send(&Request::Wake);
     }

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use fumehood_jail::Job;
 use fumehood_jail::exec::{Exec, JobFiles};
 use fumehood_plan::Program;
-use fumehood_policy::{Control, Outcome, Receipt, ScanMode, State};
+use fumehood_policy::{Control, Outcome, Receipt, ScanMode};
 use fumehood_runtime::job::{self, Finished};
 use fumehood_runtime::scan;
 use fumehood_sys::files::is_readable;
 use rustix::process::Signal;
 
-use super::ceilings::{Allowance, bytes};
+use super::ceilings::Allowance;
 use super::pool::{Made, Shape};
 use super::printed::{Live, Printed};
 use super::python::{self, Buffering};
@@ -160,12 +160,6 @@ impl<'a> Session<'a> {
         let (receipt, limits) = (&ran.stage.receipt, step.allowance.limits);
         let is_late =
             |most: fumehood_policy::Time| u128::from(receipt.usage.wall_ms) >= most.0.as_millis();
-        let is_enforced = |control| {
-            receipt
-                .controls
-                .get(&control)
-                .is_some_and(|it| it.state == State::Enforced)
-        };
         let could_not_start = || {
             let mut denials = receipt.denials.iter();
             denials.any(|it| it.operation == "execute" && step.words.first() == Some(&it.target))
@@ -192,13 +186,7 @@ impl<'a> Session<'a> {
             }
             Outcome::Limit {
                 limit: Control::Memory,
-            } if is_enforced(Control::Memory)
-                && limits
-                    .memory
-                    .is_none_or(|most| receipt.usage.peak_memory_bytes < bytes(most) / 4 * 3) =>
-            {
-                "the machine is short of memory".into()
-            }
+            } if ran.is_lost => "the machine is short of memory".into(),
             _ => return None,
         })
     }

@@ -54,13 +54,14 @@ pub enum Work {
 pub async fn serve(
     listener: TcpListener,
     settings: HttpSettings,
+    tokens: tokens::Tokens,
     runner: Runner,
     stop: Stop,
     log: Log,
 ) -> Result<(), String> {
     let failed = |error: std::io::Error| format!("cannot serve: {error}");
     let listener = tokio::net::TcpListener::from_std(listener).map_err(failed)?;
-    let server = Arc::new(Server::new(settings, runner, stop.clone())?);
+    let server = Arc::new(Server::new(settings, tokens, runner, stop.clone()));
     let mut hangups = stop::take(SignalKind::hangup())?;
     let routes = Router::new()
         .route("/v1/run", post(native::run))
@@ -140,12 +141,18 @@ async fn dispatch(
 /// What a worker serves, for callers whom a front end has admitted.
 pub fn routes_of_a_worker(registry: Arc<Registry>, stop: Stop) -> Router {
     const BACKLOG: usize = 4096;
-    let record = async |Extension(Local { registry, .. }),
+    let record = async |Extension(Local { registry, intake }),
                         Extension(caller): Extension<Caller>,
                         mut request: Request,
                         next: Next| {
-        registry.places.meet(&caller.client);
-        registry.bytes.meet(&caller.client);
+        for budget in [
+            &registry.places,
+            &registry.bytes,
+            &intake.places,
+            &intake.bytes,
+        ] {
+            budget.meet(&caller.client);
+        }
         let record = Arc::new(Record::forwarded(&request, caller));
         request.extensions_mut().insert(record.clone());
         let surface = Surface::of(request.uri().path());

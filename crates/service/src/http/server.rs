@@ -65,16 +65,16 @@ impl HttpSettings {
 }
 
 impl Server {
-    pub(super) fn new(settings: HttpSettings, runner: Runner, stop: Stop) -> Result<Self, String> {
+    pub(super) fn new(settings: HttpSettings, tokens: Tokens, runner: Runner, stop: Stop) -> Self {
         let server = Self {
             intake: Intake::new(settings.backlog, stop).into(),
             metrics: Metrics::new(),
-            tokens: settings.tokens.load()?.into(),
+            tokens: tokens.into(),
             settings,
             runner,
         };
         server.divide_budgets();
-        Ok(server)
+        server
     }
 
     /// Requests that have been accepted go on as they were.

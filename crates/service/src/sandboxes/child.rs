@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use axum::body::Bytes;
@@ -79,6 +80,8 @@ pub struct Control {
     connection: Connection,
     /// A copy of its socket, which only tells when that can be read.
     watched: Receiver,
+    /// The last receipt, if it came in place of another answer.
+    early: OnceLock<Receipt>,
 }
 
 pub struct Writer(Sender);
@@ -209,6 +212,7 @@ impl Child {
             control: Control {
                 connection,
                 watched,
+                early: OnceLock::new(),
             },
             input: input.map(writer).transpose()?,
             output: Output([reader(output)?, reader(error)?]),
@@ -226,23 +230,43 @@ impl Control {
         let _ = self.connection.kill();
     }
 
-    pub fn wake(&self) {
+    /// Fails if it must be given no more work.
+    pub async fn wake(&self) -> Result<()> {
         self.connection.wake();
+        loop {
+            match self.next_reply().await? {
+                Reply::Done => return Ok(()),
+                Reply::Refused(why) => return Err(Kind::PermissionDenied.because(why.to_string())),
+                Reply::Ended(receipt) => {
+                    let _ = self.early.set(*receipt);
+                    return Ok(());
+                }
+                _ => {}
+            }
+        }
     }
 
-    /// Also says whether it is the last.
-    async fn next_receipt(&self) -> Result<(Receipt, bool)> {
+    async fn next_reply(&self) -> Result<Reply> {
         let receive = || match files::is_readable(&self.connection) {
             true => self.connection.receive(),
             false => Err(io::ErrorKind::WouldBlock.into()),
         };
         loop {
             self.watched.readable().await?;
-            let reply = match self.watched.try_io(receive) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
-                reply => reply.map_err(stopped)?,
-            };
-            match reply {
+            match self.watched.try_io(receive) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                reply => return reply.map_err(stopped),
+            }
+        }
+    }
+
+    /// Also says whether it is the last.
+    async fn next_receipt(&self) -> Result<(Receipt, bool)> {
+        if let Some(receipt) = self.early.get() {
+            return Ok((receipt.clone(), true));
+        }
+        loop {
+            match self.next_reply().await? {
                 Reply::Ended(receipt) => return Ok((*receipt, true)),
                 Reply::InterimReceipt(receipt) => return Ok((*receipt, false)),
                 _ => {}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fumehood_policy::{Control, Outcome, Receipt};
+use fumehood_policy::{Control, ControlReport, Outcome, Receipt, State, Time};
 use rustix::process::Signal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,7 @@ const JAVASCRIPT: &str = include_str!("kernels/kernel.js");
 
 /// After an interrupt: the wait for a second one, and from that for the kill.
 const PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
+const WAKING_PATIENCE: Duration = Duration::from_secs(60);
 /// An error is told even when the output has no more room.
 const MOST_SPARE_BYTES: usize = 256 << 10;
 const BYTES_OF_AN_EVENT: usize = 128;
@@ -150,6 +151,21 @@ struct Message {
 struct Bundle<'a> {
     #[serde(borrow)]
     data: &'a RawValue,
+}
+
+/// The server keeps these for each cell, so the interpreter's own receipt does not have them.
+fn limits_of(job: &Job) -> impl Iterator<Item = (Control, ControlReport)> {
+    let time = job.timeout.map(|it| (Control::Time, Time(it).to_string()));
+    let bytes = Some(job.output_limit).filter(|it| *it != usize::MAX);
+    let output = bytes.map(|it| (Control::Output, format!("{it} bytes")));
+    time.into_iter().chain(output).map(|(control, limit)| {
+        let mechanism = "the server interrupts the cell, and kills its interpreter if it goes on";
+        let evidence = format!("the limit is {limit}");
+        (
+            control,
+            ControlReport::new(State::Supervised, mechanism, evidence),
+        )
+    })
 }
 
 pub struct Kernel {
@@ -320,6 +336,15 @@ impl Kernel {
     /// Returns the kernel, if it lives on.
     pub async fn run(mut self, job: Job, count: u64, was_state_lost: bool) -> Option<Self> {
         let (started, events) = (Instant::now(), job.events.clone());
+        match tokio::time::timeout(WAKING_PATIENCE, self.child.control.wake()).await {
+            Ok(Ok(())) => {}
+            failed => {
+                let silent = || Kind::Stopped.because("the sandbox does not answer");
+                let fault = failed.ok().and_then(Result::err).unwrap_or_else(silent);
+                let _ = events.send(CellEvent::Ended(Err(fault)));
+                return None;
+            }
+        }
         let mut progress = Progress {
             job,
             decoders: Decoders::new(),
@@ -363,6 +388,7 @@ impl Kernel {
                 None if has_ended => Some(death(&receipt)),
                 None => said,
             };
+            receipt.controls.extend(limits_of(&job));
             receipt.usage.wall_ms = started.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
             Box::new(CellEnd {
                 count,
@@ -409,7 +435,6 @@ impl Kernel {
             std::pin::pin!(async { input.as_ref()?.write(request.as_bytes()).await.ok() });
         let mut alarm = timeout.and_then(|it| Instant::now().checked_add(it));
         let (mut is_sent, mut interrupts) = (false, 0);
-        control.wake();
         while progress.is_done != [true; 2] {
             tokio::select! {
                 biased;

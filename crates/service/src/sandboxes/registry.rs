@@ -67,6 +67,8 @@ pub struct Registry {
     all: Mutex<HashMap<Id, Arc<Sandbox>>>,
     /// Bounds how many are being made at once.
     making: Arc<Semaphore>,
+    /// The same for forks, by client, since one can take seconds.
+    forking: Mutex<HashMap<String, Arc<Semaphore>>>,
     /// Held for reading while one is made or removed. It is true once the server has finished.
     is_finished: RwLock<bool>,
     log: Log,
@@ -115,6 +117,7 @@ impl Registry {
             host: host.into(),
             all: Mutex::default(),
             making: Semaphore::new(engine.jobs.max(2)).into(),
+            forking: Mutex::default(),
             is_finished: false.into(),
             engine,
             settings,
@@ -302,6 +305,12 @@ impl Registry {
         }
     }
 
+    fn turns_to_fork(&self, client: &Client) -> Arc<Semaphore> {
+        let mut all = self.forking.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = || Semaphore::new(self.engine.jobs.max(2)).into();
+        all.entry(client.name.clone()).or_insert_with(new).clone()
+    }
+
     /// Returns once its walls are confirmed, or for a fork once its files are copied.
     pub async fn create(self: &Arc<Self>, client: &Client, wish: Wish) -> Result<InUse> {
         let (parent, registry) = (wish.from.clone(), self.clone());
@@ -312,7 +321,11 @@ impl Registry {
             .places
             .take(&client.name, 1)
             .ok_or_else(|| self.full())?;
-        let turn = self.making.clone().acquire_owned().await;
+        let turns = match parent {
+            Some(_) => self.turns_to_fork(client),
+            None => self.making.clone(),
+        };
+        let turn = turns.acquire_owned().await;
         // It is listed even if the client has left meanwhile, and so expires like any other.
         let make = move || {
             let (_turn, name) = (turn, lease::new_name()?);

@@ -259,8 +259,17 @@ fn take_pack(git: &Git, pack: &Path) -> io::Result<()> {
         .map(drop)
 }
 
+/// With a file named `HEAD`, and the right branches beside that, a folder would be a repository to git.
 pub fn reference_for(stored: &Stored, branch: &str) -> String {
-    format!("refs/fumehood/{}/{branch}", stored.name)
+    let parts = branch.split('/').map(|part| {
+        let mark = if part.eq_ignore_ascii_case("HEAD") {
+            "+"
+        } else {
+            ""
+        };
+        format!("/{mark}{part}")
+    });
+    format!("refs/fumehood/{}{}", stored.name, String::from_iter(parts))
 }
 
 /// Adds the fetched commits to the project, under references of their own.

@@ -80,16 +80,9 @@ pub fn diff(busy: &Busy, named: &[PathBuf]) -> Result<Diff> {
     let mut unshown = HashSet::new();
     for new in shown.iter().filter(|it| !sources.contains(&it.path)) {
         let mut change = describe(&review, renames.get(&*new.path).unwrap_or(new), new, &risks)?;
-        let is_small = matches!(
-            new.theirs,
-            Some(Version::File {
-                size: ..=MAX_TEXT_BYTES,
-                ..
-            })
-        );
-        // A running sandbox may have swapped it since it was hashed.
-        let is_swapped = change.is_binary && is_small && review.new_bytes(new).is_none();
-        unshown.extend((is_swapped || change.patch.len() > room).then(|| new.path.clone()));
+        // A script still runs with a NUL byte in it, or with megabytes of padding.
+        let is_unread = change.is_binary && matches!(new.theirs, Some(Version::File { .. }));
+        unshown.extend((is_unread || change.patch.len() > room).then(|| new.path.clone()));
         match room.checked_sub(change.patch.len()) {
             Some(left) => room = left,
             None => (change.patch, change.is_binary) = (String::new(), true),
@@ -189,7 +182,8 @@ fn only_committed(
             path,
         });
     }
-    Ok((Some(forward.to), changes))
+    let is_read = |it: &Change| !it.is_binary || it.new_mode.is_none();
+    Ok((changes.iter().all(is_read).then_some(forward.to), changes))
 }
 
 fn kind_between(before: Option<&Version>, after: Option<&Version>) -> ChangeKind {

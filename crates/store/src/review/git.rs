@@ -184,8 +184,10 @@ impl Git {
                 .replace('\\', "\\\\")
                 .replace('"', "\\\"");
             command.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", format!("\"{quoted}\""));
-        } else if let Some(tree) = self.folder.parent() {
-            command.env("GIT_WORK_TREE", tree).current_dir(tree);
+        } else {
+            // Git must not see the project's files. It would pass them to the user's filters, which would
+            // start among what the sandbox wrote.
+            command.env("GIT_WORK_TREE", "/");
         }
         if let Some((uid, gid)) = self.owner {
             command.uid(uid).gid(gid);

@@ -116,6 +116,9 @@ pub fn a_secrets_file_is_read_as_it_was_saved_and_is_never_shown() {
                 "{ran:#?}"
             );
         }
+        let from_input =
+            format!("fumehood run {SECRET} --secret-file KEY=/dev/stdin -- cat <project/token");
+        user.lab.host(&from_input).refused_with("standard input");
         user.lab
             .file("project/token", &format!("{0}\n{0}", user.key));
         let ran = user.inside(&options, "true");
@@ -134,7 +137,6 @@ pub fn a_projects_policy_cannot_name_a_secrets_host() {
         let policy = "version = 1\n[network]\nsecrets = ['KEY@api.site.test:9443']\n";
         user.lab.file("project/policy.toml", policy);
         user.lab.file(".config/fumehood/policy.toml", policy);
-        user.lab.host("git init -q project").ok();
         let line = format!("get {API}");
         user.inside("--workspace project --policy project/policy.toml", &line)
             .refused_with("secret");

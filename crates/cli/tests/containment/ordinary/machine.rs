@@ -69,3 +69,27 @@ fn native_only_java_sizes_its_heap_from_the_limit() {
         assert_eq!(lab.inside("--memory none", line).ok(), lab.host(line).ok());
     });
 }
+
+#[test]
+fn a_program_that_was_just_written_runs() {
+    const LOOP: &str = r##"import os
+for _ in range(100):
+    file = os.open("program", os.O_WRONLY | os.O_CREAT, 0o755); os.write(file, b"#!/bin/true"); os.close(file)
+    os.waitpid(os.posix_spawn("program", ["program"], {}), 0)
+print("all ran")"##;
+    on_each_backend(|lab| {
+        lab.file("project/loop.py", LOOP);
+        assert_eq!(super::here(lab, "w -- python3 loop.py").ok(), "all ran");
+    });
+}
+
+#[test]
+fn runs_with_the_same_pid_in_two_containers_have_different_uids() {
+    crate::lab::as_root(|lab| {
+        let line = r#"run() { unshare --pid --fork --mount-proc fumehood run --backend landlock -c "id -u; $1"; }
+            mkfifo go; run 'exec cat' <go | { exec 3>go; head -1; run : 3>&-; }"#;
+        let ran = lab.host(line);
+        let uids = Vec::from_iter(ran.ok().lines());
+        assert!(uids.len() == 2 && uids[0] != uids[1], "{ran:#?}");
+    });
+}

@@ -3,6 +3,7 @@
 mod etc;
 mod hints;
 mod machine;
+mod next_run;
 mod process;
 mod secrets;
 mod stand_ins;

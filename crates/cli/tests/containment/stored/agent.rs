@@ -289,3 +289,29 @@ fn an_agent_has_the_terminal_with_resize_suspend_and_interrupt() {
         screen.press("echo status=$?\n", "status=3");
     });
 }
+
+#[test]
+fn a_key_for_another_url_is_not_sent_to_the_last_sessions_host() {
+    on_each_backend(|lab| {
+        install(lab);
+        let session = |url: &str, options: &str| {
+            here(
+                lab,
+                &format!(
+                    "HELPER_KEY=decoy-key HELPER_URL={url} fumehood agent helper {options} -- :"
+                ),
+            )
+        };
+        session("", "").ok();
+        session("https://mine.example", "").refused_with("may not be meant for api.example");
+        for options in ["--secret HELPER_KEY@mine.example", ""] {
+            let ran = session("https://mine.example", options);
+            let has = |text| ran.stderr.contains(text);
+            assert!(
+                ran.code == 0 && !has("HELPER_KEY for api.example"),
+                "{ran:#?}"
+            );
+        }
+        session("", "").refused_with("may not be meant for mine.example");
+    });
+}

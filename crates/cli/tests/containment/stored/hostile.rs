@@ -1,6 +1,6 @@
 //! What a stored sandbox leaves behind is read by fumehood, by git, by a restart and by the user.
 
-use super::{PROJECT, here, on_each_backend, under_review};
+use super::{PROJECT, here, on_each_backend, under_review, with_namespaces};
 use crate::lab::as_root;
 
 #[test]
@@ -302,5 +302,96 @@ fn root_copies_and_replaces_no_file_that_is_closed_to_the_projects_owner() {
         .ok();
         let play = "x 'cat open; ! cat closed; echo forged >closed' 2>/dev/null; fumehood apply box --force >/dev/null; cat closed";
         assert_eq!(here(lab, play).ok(), "decoy\ndecoy");
+    });
+}
+
+#[test]
+fn apply_runs_none_of_the_users_filters_on_what_it_brings() {
+    on_each_backend(|lab| {
+        // Git filters a file that is as new as its index, to see whether it has changed.
+        let line = format!(
+            r#"{PROJECT}; echo '. src/a' >run; git config filter.f.clean 'sh run'; touch -d tomorrow docs/c; git add docs/c; fumehood create box --review
+            x "echo 1 >>src/deep/b; git commit -qam second; echo 'touch $HOME/ran; cat' >src/a; echo 'docs/c filter=f' >.gitattributes"
+            fumehood apply box >/dev/null; git log -1 --format=%s; ls ~; git status >/dev/null; ls ~"#
+        );
+        lab.host("mkdir project").ok();
+        let ran = here(lab, &format!("cd ..; {line}"));
+        assert_eq!(ran.ok(), "second\nproject\nproject\nran");
+    });
+}
+
+#[test]
+fn apply_makes_no_repository_of_branches_and_no_link_for_a_later_secret() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let line = r#"x 'git checkout -q --detach; git commit -q --allow-empty -m second; git branch objects/a; git branch refs/a
+                ln -s ../later.env docs/notes; ln -s docs/c prod.env; ln -s c docs/fine'
+            fumehood apply box >/dev/null; git status --short; git for-each-ref --format='%(refname:lstrip=3)' refs/fumehood"#;
+        assert_eq!(
+            here(lab, line).ok(),
+            "?? docs/fine\n+HEAD\nobjects/a\nrefs/a"
+        );
+    });
+}
+
+#[test]
+fn apply_names_a_file_whose_contents_the_diff_did_not_show() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let line = r#"x 'printf ": #\0\nrun\n" >>src/a; echo run >>docs/c'; fumehood diff box >/dev/null; fumehood apply box >/dev/null"#;
+        assert_eq!(
+            here(lab, line).stderr,
+            "fumehood: not shown by the last diff:\n  src/a\n"
+        );
+    });
+}
+
+#[test]
+fn a_cache_from_under_review_reaches_no_run_that_can_write_to_the_project() {
+    on_each_backend(|lab| {
+        lab.host(PROJECT).ok();
+        let line = r#"k() { fumehood run --workspace . --keep-cache "$@" 2>/dev/null; }; look='ls $CARGO_HOME || echo none'
+            k --review -c 'mkdir -p $CARGO_HOME; touch $CARGO_HOME/config.toml'; k --review -c "$look"; k -c "$look""#;
+        assert_eq!(here(lab, line).ok(), "config.toml\nnone");
+    });
+}
+
+#[test]
+fn a_read_grant_in_a_write_grant_holds_when_the_host_replaces_it() {
+    on_each_backend(|lab| {
+        let line = r#"mkdir -p project/sub; cd project; touch conf free; fumehood create box --write . --read conf --read sub
+            sed -i d conf free; rmdir sub; mkdir sub
+            fumehood exec box -c "cd $PWD; for file in conf sub/new free; do echo x >>\$file; done" 2>/dev/null; grep -rl x ."#;
+        assert_eq!(lab.host(line).ok(), "./free");
+    });
+}
+
+#[test]
+fn a_tracer_that_never_waits_delays_no_other_commands_timeout() {
+    const TRACER: &str = r#"import ctypes, os, time
+while not os.path.exists("pid"): time.sleep(0.01)
+print(ctypes.CDLL(None).ptrace(0x4206, int(open("pid").read()), 0, 0), flush=True)
+time.sleep(100)
+print("outlasted it")"#;
+    with_namespaces(|lab| {
+        let line = r#"fumehood create box --allow-ptrace; exec 3< <(exec fumehood exec box -- python3 -c "$1"); tracer=$!
+            fumehood exec box --timeout 5s -- python3 -c 'import ctypes, os, time; ctypes.CDLL(None).prctl(0x59616d61, ctypes.c_long(-1))
+print(os.getpid(), file=open("new", "w"), flush=True); os.rename("new", "pid"); time.sleep(100)'
+            echo $?; kill $tracer; cat <&3"#;
+        assert_eq!(lab.host_with(line, &[TRACER]).ok(), "124\n0");
+    });
+}
+
+#[test]
+fn two_sandboxes_can_each_have_the_same_abstract_socket() {
+    const BIND: &str = r#"import socket, sys, time
+server = socket.socket(socket.AF_UNIX); server.bind("\0" + sys.argv[1]); print("bound", flush=True); time.sleep(int(sys.argv[2]))"#;
+    on_each_backend(|lab| {
+        let line = r#"fumehood create one; fumehood create other; exec 3< <(exec fumehood exec one -- python3 -c "$1" $2 60); read <&3
+            for box in one other; do fumehood exec $box -- python3 -c "$1" $2 0 || echo taken; done; fumehood stop one"#;
+        assert_eq!(
+            lab.host_with(line, &[BIND, &lab.name()]).ok(),
+            "taken\nbound"
+        );
     });
 }

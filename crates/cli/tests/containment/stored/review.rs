@@ -106,7 +106,7 @@ fn apply_brings_what_is_named_or_all_but_the_ignored_and_undo_spares_later_edits
             ran.ok(),
             "applied 3 changes\nleft out 2 ignored files\ndocs\nn\nsrc"
         );
-        assert_eq!(ran.stderr, "fumehood: changed since the last diff:\n  n\n");
+        assert_eq!(ran.stderr, "fumehood: not shown by the last diff:\n  n\n");
         let ran = here(
             lab,
             "echo mine >>n; fumehood undo box || cat n; git status --short",

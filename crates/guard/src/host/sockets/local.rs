@@ -32,9 +32,10 @@ impl Names {
         let sockets = view.grants().filter(|(_, bind)| bind.kind().is_socket());
         Self {
             granted: sockets.map(|(_, bind)| bind.inode).collect(),
+            // Of the whole path, since every stored sandbox's ends alike.
             prefix: format!(
-                "{}/",
-                view.scratch.file_name().unwrap_or_default().display()
+                "{:.32x}/",
+                Sha256::digest(view.scratch.as_os_str().as_encoded_bytes())
             ),
             ..Self::default()
         }

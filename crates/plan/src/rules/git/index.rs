@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use gix_index::State;
 use gix_index::hash::Kind;
+use sha1::{Digest, Sha1};
+use sha2::Sha256;
 
 use super::file::{MAX_INDEX_BYTES, read_file};
 use super::repository::Repository;
@@ -18,9 +20,12 @@ const STAT_BYTES: usize = 40;
 const LENGTH_MASK: u16 = 0xfff;
 const HAS_MORE_FLAGS: u16 = 0x4000;
 
-/// Extensions that hold no entry and no offset of one. Through a table of offsets, git would read
-/// other entries than those that were judged.
-const HARMLESS_EXTENSIONS: &[&[u8; 4]] = &[b"TREE", b"REUC", b"UNTR", b"FSMN", b"link", b"sdir"];
+/// None of these holds an entry or says where entries are.
+const KEPT_EXTENSIONS: [&[u8; 4]; 3] = [b"REUC", b"link", b"sdir"];
+/// Git believes these. Forged, they would put a file in the user's commit, or keep one out of `git status`.
+const CACHES: [&[u8; 4]; 3] = [b"TREE", b"UNTR", b"FSMN"];
+const MAX_EXTENSIONS: usize = 16;
+const MALFORMED: &str = "it is not in a form that git writes";
 
 /// Every part of these repositories' indexes that can be read. A split index has several. An earlier
 /// run could have left any number, so those past a total size are left out.
@@ -91,21 +96,24 @@ pub fn read(bytes: &[u8], hash: Kind) -> Option<State> {
 /// Reads an index that a command wrote. Git checks a path when it adds one, but trusts those that it
 /// finds there, and would read or write a file wherever one leads.
 pub fn read_strictly(bytes: &[u8], hash: Kind) -> Result<State, String> {
-    let malformed = || "it is not in a form that git writes".to_owned();
-    let end = end_of_entries(bytes, hash).ok_or_else(malformed)?;
-    let (entries, mut rest) = bytes.split_at_checked(end).ok_or_else(malformed)?;
-    while rest.len() != hash.len_in_bytes() {
-        let (&[a, b, c, d, size @ ..], after) =
-            rest.split_first_chunk::<8>().ok_or_else(malformed)?;
-        if !HARMLESS_EXTENSIONS.contains(&&[a, b, c, d]) {
-            return Err(format!(
-                "it has the extension {}",
-                [a, b, c, d].escape_ascii()
-            ));
-        }
-        rest = (after.get(u32::from_be_bytes(size) as usize..)).ok_or_else(malformed)?;
+    let (entries, extensions) = split(bytes, hash)?;
+    if let Some((name, _)) = (extensions.iter())
+        .find(|(name, _)| ![KEPT_EXTENSIONS, CACHES].as_flattened().contains(&name))
+    {
+        return Err(format!("it has the extension {}", name.escape_ascii()));
     }
-    let state = decode(entries, hash).ok_or_else(malformed)?;
+    // Git looks for this extension from the end, and it can lead to other entries than these.
+    let has_a_way_round = |whole: &[u8]| {
+        let starts = [Kind::Sha1, hash].map(|it| hash.len_in_bytes() + it.len_in_bytes() + 12);
+        let mut places = starts
+            .iter()
+            .filter_map(|it| whole.get(whole.len().checked_sub(*it)?..));
+        places.any(|it| it.starts_with(b"EOIE"))
+    };
+    if has_a_way_round(bytes) || has_a_way_round(&unsealed_without_caches(bytes, hash)?) {
+        return Err(MALFORMED.into());
+    }
+    let state = decode(entries, hash).ok_or(MALFORMED)?;
     for entry in state.entries() {
         let path = entry.path(&state);
         if entry.mode.is_sparse() {
@@ -123,6 +131,54 @@ pub fn read_strictly(bytes: &[u8], hash: Kind) -> Result<State, String> {
         }
     }
     Ok(state)
+}
+
+/// An extension's name, and all of its bytes.
+type Extension<'a> = ([u8; 4], &'a [u8]);
+
+/// Returns all up to the end of the entries, and then the extensions.
+fn split(bytes: &[u8], hash: Kind) -> Result<(&[u8], Vec<Extension<'_>>), &'static str> {
+    let end = end_of_entries(bytes, hash).ok_or(MALFORMED)?;
+    let (entries, mut rest) = bytes.split_at_checked(end).ok_or(MALFORMED)?;
+    let mut extensions = Vec::new();
+    while rest.len() != hash.len_in_bytes() {
+        let head = rest
+            .first_chunk::<8>()
+            .filter(|_| extensions.len() < MAX_EXTENSIONS);
+        let &[a, b, c, d, size @ ..] = head.ok_or(MALFORMED)?;
+        let whole;
+        (whole, rest) = rest
+            .split_at_checked(8 + u32::from_be_bytes(size) as usize)
+            .ok_or(MALFORMED)?;
+        extensions.push(([a, b, c, d], whole));
+    }
+    Ok((entries, extensions))
+}
+
+/// With zeroes for its checksum.
+fn unsealed_without_caches(bytes: &[u8], hash: Kind) -> Result<Vec<u8>, &'static str> {
+    let (entries, extensions) = split(bytes, hash)?;
+    let kept = extensions
+        .iter()
+        .filter(|(name, _)| !CACHES.contains(&name));
+    let null = hash.null();
+    let parts = [entries].into_iter().chain(kept.map(|(_, whole)| *whole));
+    Ok(Vec::from_iter(parts.chain([null.as_bytes()])).concat())
+}
+
+/// The same index, for which git must work out again what it had cached.
+pub fn without_caches(bytes: &[u8], hash: Kind) -> Result<Vec<u8>, &'static str> {
+    let mut whole = unsealed_without_caches(bytes, hash)?;
+    if whole.len() == bytes.len() {
+        return Ok(bytes.into());
+    }
+    whole.truncate(whole.len() - hash.len_in_bytes());
+    let checksum = match hash {
+        Kind::Sha1 => Sha1::digest(&whole).to_vec(),
+        _ => Sha256::digest(&whole).to_vec(),
+    };
+    whole.extend(checksum);
+    Ok(whole)
 }
 
 /// The extensions are left out, since the library recurses into some without a limit.
@@ -217,6 +273,11 @@ mod tests {
         assert!(read(index(b"..a", 2, b"")).is_err());
         assert!(read(index(b"a", 1, b"IEOT\0\0\0\x01x")).is_err());
         assert!(read(index(b"a", 1, b"TREE\0\0\0\x09x")).is_err());
+        let holding = |name: &[u8]| [b"REUC\0\0\0\x20", name, b"\0\0\0\x18", &[0; 24]].concat();
+        assert_eq!(read(index(b"a", 1, &holding(b"else"))), Ok(()));
+        for after in [&b""[..], b"TREE\0\0\0\x01x"] {
+            assert!(read(index(b"a", 1, &[&holding(b"EOIE"), after].concat())).is_err());
+        }
     }
 
     proptest! {

@@ -219,6 +219,8 @@ fn slot(folder: &Path, kind: Kind, text: &[&str], names: &[&OsStr]) -> Slot {
         ["reftable", "tables.list"] => Slot::Judged(Format::Tables),
         ["config.lock" | "config.worktree.lock" | "MERGE_RR.lock"]
         | ["reftable", "tables.list.lock"] => Slot::Lock,
+        // Git only tells the user what one of these says.
+        [name] if name.ends_with("~pid.lock") && !name.starts_with("sharedindex") => Slot::File,
         [name] if name.starts_with("sharedindex.") => Slot::Judged(Format::Index),
         [name] if starts_with_any(name, &["index.", "next-index-", "sharedindex_"]) => Slot::Lock,
         [name] if TREES.contains(&name) => Slot::Folder,

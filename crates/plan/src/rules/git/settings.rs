@@ -67,7 +67,7 @@ impl Settings {
         repository: Option<&Repository>,
     ) -> Result<Self, Refusal> {
         let system = match host.path("GIT_CONFIG_SYSTEM") {
-            _ if env::var_os("GIT_CONFIG_NOSYSTEM").is_some() => Vec::new(),
+            _ if env::var("GIT_CONFIG_NOSYSTEM").is_ok_and(is_true) => Vec::new(),
             Some(file) => vec![file],
             None => SYSTEM_FILES.iter().map(PathBuf::from).collect(),
         };
@@ -139,8 +139,25 @@ pub fn path_in(value: &[u8], host: &HostEnvironment) -> Option<PathBuf> {
     let path = Path::new(OsStr::from_bytes(value));
     match path.strip_prefix("~") {
         Ok(rest) => Some(host.home.as_ref()?.join(rest)),
-        Err(_) => (!value.is_empty()).then(|| path.into()),
+        Err(_) => in_anothers_home(path).or((!value.is_empty()).then(|| path.into())),
     }
+}
+
+/// For a path that starts with `~NAME`.
+fn in_anothers_home(path: &Path) -> Option<PathBuf> {
+    let mut parts = path.iter();
+    let user = parts.next()?.to_str()?.strip_prefix('~')?;
+    let accounts = std::fs::read_to_string("/etc/passwd").ok()?;
+    let account = accounts
+        .lines()
+        .find(|it| it.split(':').next() == Some(user))?;
+    Some(Path::new(account.split(':').nth(5)?).join(parts))
+}
+
+/// As git reads a Boolean.
+fn is_true(text: String) -> bool {
+    ["true", "yes", "on"].contains(&text.to_lowercase().as_str())
+        || text.parse().is_ok_and(|it: i64| it != 0)
 }
 
 impl Reader<'_> {

@@ -1,0 +1,110 @@
+//! What one run does in a workspace lifts no rule for the next.
+
+use super::{REPOSITORY, here};
+use crate::lab::as_root;
+use crate::landlock::on_each_backend;
+
+/// Whether `second` still works after `first`: when `first` is done by the user, and when by a run.
+fn each_way(before: &str, first: &str, second: &str) {
+    on_each_backend(|lab| {
+        let works = |by: &str| {
+            lab.host("chmod -R u+rwx project; rm -rf project");
+            let line = format!(
+                "{before}; {by} -c '{first}' || :; w -c '{second}' >/dev/null && echo works || :"
+            );
+            here(lab, &line).ok() == "works"
+        };
+        // No folder is closed to root.
+        assert!((lab.uid == 0 || works("sh")) && !works("w"));
+    });
+}
+
+#[test]
+fn a_folder_that_holds_a_ruled_link_cannot_be_closed() {
+    let links = "mkdir -p a/b c/d shared; echo decoy >local; ln -s ../../local a/b/.env; ln -s ../../shared c/d/.vscode";
+    each_way(
+        links,
+        "chmod 0 a; chmod 0 c",
+        "cat local || echo >shared/tasks.json",
+    );
+}
+
+#[test]
+fn a_folder_of_secrets_cannot_be_made_to_pass_for_a_virtual_environment() {
+    let secrets = "mkdir -p .env/live; echo decoy | tee .env/live/key >.env/key";
+    each_way(
+        secrets,
+        "touch .env/pyvenv.cfg .env/bin",
+        "cat .env/live/key",
+    );
+    on_each_backend(|lab| {
+        let line = format!(
+            "{secrets}; touch .env/pyvenv.cfg .env/bin; w -c 'cat .env/pyvenv.cfg && ! cat .env/key'"
+        );
+        here(lab, &line).ok();
+    });
+}
+
+#[test]
+fn a_link_makes_no_secret_harmless() {
+    on_each_backend(|lab| {
+        let line = "mkdir .ssh gym.env; echo 'import os' | tee .ssh/a.py >gym.env/a.py
+            w -c 'ln -s .ssh/a.py b.env'; w -c 'cat .ssh/a.py gym.env/a.py || :'";
+        assert_eq!(here(lab, line).ok(), "import os");
+    });
+}
+
+#[test]
+fn a_link_into_the_kept_cache_shows_no_later_secret() {
+    on_each_backend(|lab| {
+        let line = "w --keep-cache -c 'echo >$CARGO_HOME.a; echo kept >$CARGO_HOME.env; ln -s $CARGO_HOME.a .env'; echo decoy >.env
+            w --keep-cache -c 'cat $CARGO_HOME.env $CARGO_HOME.a || :'";
+        assert_eq!(here(lab, line).ok(), "kept");
+    });
+}
+
+#[test]
+fn a_forged_cache_in_the_index_puts_nothing_in_the_users_commit() {
+    const FORGE: &str = r#"import hashlib, os, sys
+old, new = map(bytes.fromhex, sys.argv[1:])
+index = open(".git/index", "rb").read()[:-20].replace(old, new)
+open("index", "wb").write(index + hashlib.sha1(index).digest())
+os.rename("index", ".git/index")"#;
+    on_each_backend(|lab| {
+        lab.file("project/forge.py", FORGE);
+        let line = format!(
+            r#"{REPOSITORY}; mkdir .vscode; echo 1 | tee a >.vscode/tasks.json; touch -d yesterday .vscode/*; git add .; git commit -qm first
+            forge='tree=$(printf "100644 blob $(echo 2 | git hash-object -w --stdin)\ttasks.json" | git mktree); python3 forge.py $(git rev-parse @:.vscode) $tree'
+            for by in w sh; do $by -c "$forge"; git fsck --no-dangling; echo >>a; git commit -qam next; git show @:.vscode/tasks.json; done"#
+        );
+        assert_eq!(here(lab, &line).ok(), "1\n2");
+    });
+}
+
+#[test]
+fn references_stay_in_the_git_folder() {
+    on_each_backend(|lab| {
+        let set = |value| {
+            here(
+                lab,
+                &format!(
+                    "{REPOSITORY}; w -c 'git config -f .git/config extensions.refStorage {value}'"
+                ),
+            )
+        };
+        set("files://../elsewhere").failed_with("extensions.refstorage");
+        set("files").ok();
+    });
+}
+
+#[test]
+fn hooks_are_protected_however_the_settings_name_them() {
+    // Others may not enter root's home.
+    as_root(|lab| {
+        let line = format!(
+            r#"{REPOSITORY}; export GIT_CONFIG_SYSTEM=~/system; git config --system core.hooksPath "~root/$(realpath --relative-to ~root .)/hooks"
+            for ignored in 0 1; do GIT_CONFIG_NOSYSTEM=$ignored w -c 'mkdir -p hooks && echo >hooks/pre-commit && echo written || echo denied'; done"#
+        );
+        assert_eq!(here(lab, &line).ok(), "denied\nwritten");
+    });
+}
