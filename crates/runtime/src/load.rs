@@ -43,7 +43,11 @@ pub fn check_may_place_secrets(policy: &Policy) -> Result<(), String> {
     // Its own folder is no project for having it.
     let mut grants = policy.clone();
     let file = grants.file.take().and_then(|it| it.canonicalize().ok());
-    match file.filter(|it| Projects::of(&grants).hold(it)) {
+    // No grant lets a run write there.
+    let settings =
+        std::env::home_dir().and_then(|it| Some(it.canonicalize().ok()?.join(".config/fumehood")));
+    let is_own = |file: &Path| settings.is_some_and(|it| file.starts_with(it));
+    match file.filter(|it| !is_own(it) && Projects::of(&grants).hold(it)) {
         Some(file) => Err(format!(
             "{} is in a project, so it cannot choose where a secret goes: give --secret on the command line, or keep the policy in ~/.config/fumehood",
             file.display()

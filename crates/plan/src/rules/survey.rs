@@ -1,6 +1,7 @@
 //! The walk through the grants. It enters only folders in which a rule could hold.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::fs::{self, FileType, Metadata};
 use std::io;
 use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
@@ -15,8 +16,12 @@ use crate::view::View;
 
 /// With `bin`, either makes a folder one of Python's virtual environments.
 const ENVIRONMENT_MARKS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
-/// The other files at the top of one.
-const ENVIRONMENT_FILES: [&str; 4] = ["lib64", ".gitignore", ".lock", "CACHEDIR.TAG"];
+/// The other files that tools leave at the top of one.
+const ENVIRONMENT_FILES: &str =
+    ".Python .gitignore .gitkeep .lock .messages.txt .nonadmin CACHEDIR.TAG pip-selfcheck.json";
+/// Its folders. Conda also has some with `conda` in their names.
+const ENVIRONMENT_FOLDERS: &str = "bin compiler_compat doc etc include lib lib64 libexec local man mkspecs \
+    phrasebooks plugins qml resources sbin share shell src ssl translations var";
 
 pub struct Survey<'a> {
     view: &'a View,
@@ -46,6 +51,15 @@ pub struct Survey<'a> {
 struct Place {
     hide: Position,
     protect: Position,
+}
+
+fn is_among(names: &str, name: &OsStr) -> bool {
+    names.split(' ').any(|it| name == it)
+}
+
+fn may_hold_a_secret(folder: &Path) -> bool {
+    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.any(|it| !is_among(ENVIRONMENT_FILES, &it.file_name()))
 }
 
 fn is_an_environment(folder: &Path) -> bool {
@@ -254,10 +268,7 @@ impl<'a> Survey<'a> {
                     self.visit_what_is_foreign(&path, &place, folders)
                 }
                 // It must not be made to pass for one in a later run.
-                Some(label)
-                    if is_named_env
-                        && fs::read_dir(&path).is_ok_and(|mut it| it.next().is_some()) =>
-                {
+                Some(label) if is_named_env && may_hold_a_secret(&path) => {
                     for name in ENVIRONMENT_MARKS.into_iter().chain(["bin"]) {
                         self.protect
                             .add(Tier::Found, &path.join(name), None, Some(label));
@@ -283,7 +294,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// The files at the top of a virtual environment that are not its own.
+    /// What is at the top of a virtual environment and is not its own.
     fn visit_what_is_foreign(
         &mut self,
         folder: &Path,
@@ -292,8 +303,11 @@ impl<'a> Survey<'a> {
     ) {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             let name = entry.file_name();
-            let is_own = (ENVIRONMENT_MARKS.iter().chain(&ENVIRONMENT_FILES)).any(|it| name == *it);
-            if let Some(kind) = entry.file_type().ok().filter(|it| !it.is_dir() && !is_own) {
+            let is_own = is_among(ENVIRONMENT_FILES, &name)
+                || is_among(ENVIRONMENT_FOLDERS, &name)
+                || name == "pyvenv.cfg"
+                || name.to_string_lossy().contains("conda");
+            if let Some(kind) = entry.file_type().ok().filter(|_| !is_own) {
                 let place = Place {
                     hide: self.hide.step(&above.hide, &name),
                     protect: self.protect.step(&above.protect, &name),

@@ -1,10 +1,13 @@
 //! Moves the user's branch to a sandbox's commit, and back.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use fumehood_sys::files;
+use rustix::fs::{CWD, OFlags};
 use serde::{Deserialize, Serialize};
 
 use super::git::Git;
@@ -95,7 +98,14 @@ impl Move {
                 "it has moved since, or is no longer checked out",
             ));
         }
+        let index = project.join(".git/index");
+        let written = index.metadata().and_then(|it| it.modified());
         git.run(&["read-tree", "-m", "-i", from, to])?;
+        // Git has seen no file, so it must go on doubting those that were as new as the old index.
+        if let Ok(written) = written {
+            files::open(CWD, &index, OFlags::RDONLY | OFlags::NOFOLLOW)
+                .and_then(|it| File::from(it).set_modified(written))?;
+        }
         let message = if is_forward {
             "fumehood apply"
         } else {

@@ -22,8 +22,9 @@ const LIMITS: [(Resource, u64); 2] = [(Resource::Data, 2 << 30), (Resource::Cpu,
 /// The name under which the newest stash counts as a branch.
 const STASH: &str = "+stash";
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
-/// No program that a setting names is run, and nothing is fetched.
-const SETTINGS: [&str; 5] = [
+/// No program that a setting names is run, nothing is fetched, and a sparse checkout stays as it is.
+const SETTINGS: [&str; 6] = [
+    "sparse.expectFilesOutsideOfPatterns=true",
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "protocol.allow=never",

@@ -142,7 +142,7 @@ pub fn a_projects_policy_cannot_name_a_secrets_host() {
             .refused_with("secret");
         assert_eq!(
             user.inside(
-                "--workspace project --policy .config/fumehood/policy.toml",
+                "--workspace project --write .config --policy .config/fumehood/policy.toml",
                 &line
             )
             .ok(),

@@ -39,9 +39,11 @@ fn a_folder_of_secrets_cannot_be_made_to_pass_for_a_virtual_environment() {
     );
     on_each_backend(|lab| {
         let line = format!(
-            "{secrets}; touch .env/pyvenv.cfg .env/bin; w -c 'cat .env/pyvenv.cfg && ! cat .env/key'"
+            "{secrets}; touch .env/pyvenv.cfg .env/bin; w -c 'cat .env/pyvenv.cfg && ! cat .env/key && ! cat .env/live/key'"
         );
         here(lab, &line).ok();
+        let placeholder = "rm -r .env; mkdir .env; touch .env/.gitkeep; w -c 'mkdir .env/bin; touch .env/pyvenv.cfg'";
+        here(lab, placeholder).ok();
     });
 }
 

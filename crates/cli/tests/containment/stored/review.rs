@@ -312,3 +312,16 @@ fn an_apply_that_fills_the_disk_or_is_killed_is_taken_back() {
         assert!(ran.stderr.contains("No space left"));
     });
 }
+
+#[test]
+fn apply_leaves_the_index_right_about_what_is_left_out_or_was_just_edited() {
+    on_each_backend(|lab| {
+        lab.host(PROJECT).ok();
+        // The host has a file of that name too. Only its time in the index could tell git of the edit.
+        let line = r#"mkdir etc; echo a >etc/passwd; git add etc; git commit -qm second; git sparse-checkout set src docs
+            git config core.trustctime false; fumehood create box --review; x 'echo 1 >>src/a; git commit -qam third'
+            touch -d @1000 docs/c; git add docs/c; echo d >docs/c; touch -d @1000 docs/c .git/index
+            fumehood apply box >/dev/null; git log -1 --format=%s; git status --short"#;
+        assert_eq!(here(lab, line).ok(), "third\n M docs/c");
+    });
+}
