@@ -1,6 +1,7 @@
 //! One intercepted connection: the command's on one side, and one to the server on the other.
 
 use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
@@ -8,12 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fumehood_policy::{Denial, Endpoint};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::client::conn as client;
 use hyper::server::conn as server;
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
-use hyper::{Request, Response, StatusCode};
+use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -27,6 +28,7 @@ use crate::ledger::{Ledger, Tally};
 use crate::published;
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(30);
+const DRAINING_PATIENCE: Duration = Duration::from_secs(2);
 const TLS_HANDSHAKE: u8 = 22;
 const WINDOW_BYTES: u32 = 2 << 20;
 const SEND_BUFFER_BYTES: usize = 128 << 10;
@@ -42,6 +44,11 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisThread {
     fn execute(&self, task: F) {
         tokio::task::spawn_local(task);
     }
+}
+
+/// To answer sooner would reset the stream, and some clients then lose the answer.
+async fn drain(mut body: Incoming) {
+    while let Some(Ok(_)) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {}
 }
 
 pub struct Session {
@@ -224,6 +231,9 @@ impl Session {
         if let Err(denial) = terms.prepare(&mut request) {
             let text = format!("fumehood denied {}: {}\n", denial.target, denial.rule);
             self.ledger.deny(denial);
+            if request.version() == Version::HTTP_2 {
+                let _ = tokio::time::timeout(DRAINING_PATIENCE, drain(request.into_body())).await;
+            }
             return Ok(reply::own(StatusCode::FORBIDDEN, text));
         }
         let of_command =

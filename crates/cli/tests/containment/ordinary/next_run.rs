@@ -31,11 +31,11 @@ fn a_folder_that_holds_a_ruled_link_cannot_be_closed() {
 
 #[test]
 fn a_folder_of_secrets_cannot_be_made_to_pass_for_a_virtual_environment() {
-    let secrets = "mkdir -p .env/live; echo decoy | tee .env/live/key >.env/key";
+    let secrets = "mkdir -p .env/live .env/etc; echo decoy | tee .env/{live,etc}/key >.env/key";
     each_way(
         secrets,
         "touch .env/pyvenv.cfg .env/bin",
-        "cat .env/live/key",
+        "cat .env/etc/key",
     );
     on_each_backend(|lab| {
         let line = format!(

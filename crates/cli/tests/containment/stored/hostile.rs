@@ -272,7 +272,7 @@ fn what_only_a_commit_holds_is_shown_before_the_branch_moves() {
         );
         assert!(
             ran.stderr
-                .contains("since the last diff:\n  .git/refs/heads/main"),
+                .contains("by the last diff:\n  .git/refs/heads/main"),
             "{ran:#?}"
         );
     });

@@ -34,7 +34,7 @@ impl Names {
             granted: sockets.map(|(_, bind)| bind.inode).collect(),
             // Of the whole path, since every stored sandbox's ends alike.
             prefix: format!(
-                "{:.32x}/",
+                "fumehood-{:.24x}/",
                 Sha256::digest(view.scratch.as_os_str().as_encoded_bytes())
             ),
             ..Self::default()
