@@ -83,3 +83,9 @@ def test_a_token_may_come_through_a_pipe():
     with Server("--cold", "--token-file", f"/dev/fd/{reading}", pass_fds=[reading]) as server:
         assert Client(url=server.url, token="decoy").run("print(1)").ok
     os.close(reading)
+
+
+def test_a_server_with_no_home_first_says_where_it_listens():
+    with Server("--cold", env={"PATH": "/usr/bin:/bin"}) as server:
+        assert server.said[0] == server.greeting
+        assert "XDG_STATE_HOME" in server.post({}, "/v1/sandboxes").text

@@ -44,6 +44,9 @@ impl Sealed {
 
     /// Returns its real path, or `None` if this user has none yet.
     pub fn open(&self) -> Result<Option<PathBuf>> {
+        if (self.places)(&HostEnvironment::read()).is_empty() {
+            return Ok(None);
+        }
         let (root, Self { noun, variable, .. }) = (self.place()?, self);
         let shown = root.to_string_lossy();
         let metadata = match root.symlink_metadata() {
