@@ -5,6 +5,7 @@ import contextlib
 import functools
 import http.server
 import json
+import os
 import socket
 import threading
 import zipfile
@@ -218,3 +219,12 @@ def test_no_cell_runs_once_the_host_has_replaced_a_hidden_file(tmp_path):
         (tmp_path / "new").write_text("decoy")
         (tmp_path / "new").rename(tmp_path / ".env")
         assert "is not hidden" in refused(box.post("/cell", code=read), 403, "permission_denied")
+
+
+def test_no_request_gives_a_secrets_variable_a_value():
+    env = os.environ | {"KEY": "decoy-key"}
+    with Server("--secret", "KEY@api.test", "--cold", env=env) as server, Served(server) as box:
+        named = {"env": {"KEY": "own"}}
+        for response in server.post(named, "/v1/sandboxes"), box.post("/cell", code="", **named):
+            assert "KEY is a secret" in refused(response, 400, "invalid")
+        assert box.value("import os; os.environ['OTHER']", env={"OTHER": "own"}) == "'own'"

@@ -2,8 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use fumehood_policy::Secret;
-use fumehood_policy::{Network, Published};
+use fumehood_policy::{Network, Published, Secret};
 use fumehood_runtime::load::resolve_path;
 
 #[derive(clap::Args)]

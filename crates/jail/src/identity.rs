@@ -97,7 +97,7 @@ impl Identity {
             ..Self::other(Kind::Own(why), own)
         };
         if own.uid == 0 {
-            let spare = spare_id("uid_map").zip(spare_id("gid_map"));
+            let spare = spare_ids();
             return spare.map_or(as_self(None), |(uid, gid)| {
                 Self::other(Kind::Dedicated, Ids { uid, gid })
             });
@@ -164,7 +164,7 @@ impl Identity {
                 bind.origin == Origin::System || (bind.is_public() && is_reachable(path))
             })
         };
-        match (owners.next(), spare_id("uid_map").zip(spare_id("gid_map"))) {
+        match (owners.next(), spare_ids()) {
             (Some(owner), _) if has_scratch && owner.uid != 0 => as_is(Kind::GrantOwner, owner),
             (None, Some((uid, gid))) if has_scratch && suits_anyone() => {
                 if policy.network.has_hosts() {
@@ -327,12 +327,15 @@ fn offset_of_this_process() -> u32 {
     (start + std::process::id()) % (1 << BITS)
 }
 
-fn spare_id(file: &str) -> Option<u32> {
-    let mapped = mapped_ids(file);
+/// A uid and a gid.
+fn spare_ids() -> Option<(u32, u32)> {
     // A rootless container has only the low 65,536 ids, and the one below nobody is unassigned.
-    [DEDICATED_BASE + offset_of_this_process(), NOBODY - 1]
-        .into_iter()
-        .find(|id| mapped.iter().any(|extent| extent.contains(id)))
+    let wanted = [DEDICATED_BASE + offset_of_this_process(), NOBODY - 1];
+    let first_in = |file| {
+        let mapped = mapped_ids(file);
+        (wanted.into_iter()).find(|id| mapped.iter().any(|extent| extent.contains(id)))
+    };
+    first_in("uid_map").zip(first_in("gid_map"))
 }
 
 fn swap_map(mapped: &[Range<u32>], owner: u32, host: u32) -> String {

@@ -6,8 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fumehood_policy::{Policy, shell_word};
-use rustix::fs::StatVfsMountFlags;
-use rustix::fs::{FileType, Stat};
+use rustix::fs::{FileType, Stat, StatVfsMountFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::names::SCRATCH;

@@ -27,27 +27,24 @@ pub struct Sealed {
 }
 
 impl Sealed {
-    fn place(&self) -> Result<PathBuf> {
-        let Self { noun, variable, .. } = self;
-        let named = (self.places)(&HostEnvironment::read()).into_iter().next();
-        let named = named.ok_or_else(|| {
-            Error::refused(
-                format!("there is no folder to keep the {noun} in"),
-                format!("set {variable}"),
-            )
-        })?;
+    /// `None` if the environment names no folder for it.
+    fn place(&self) -> Result<Option<PathBuf>> {
+        let Some(named) = (self.places)(&HostEnvironment::read()).into_iter().next() else {
+            return Ok(None);
+        };
         let resolved = Projects::default()
             .resolve(&named)
             .doing(format_args!("reach {}", named.display()))?;
-        Ok(resolved.map_err(|planted| planted.refusal(format_args!("open the {noun}")))?)
+        let real =
+            resolved.map_err(|planted| planted.refusal(format_args!("open the {}", self.noun)))?;
+        Ok(Some(real))
     }
 
     /// Returns its real path, or `None` if this user has none yet.
     pub fn open(&self) -> Result<Option<PathBuf>> {
-        if (self.places)(&HostEnvironment::read()).is_empty() {
+        let (Some(root), Self { noun, variable, .. }) = (self.place()?, self) else {
             return Ok(None);
-        }
-        let (root, Self { noun, variable, .. }) = (self.place()?, self);
+        };
         let shown = root.to_string_lossy();
         let metadata = match root.symlink_metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -107,7 +104,13 @@ impl Sealed {
         if let Some(root) = self.open()? {
             return Ok(root);
         }
-        let (root, Self { noun, variable, .. }) = (self.place()?, self);
+        let Self { noun, variable, .. } = self;
+        let root = self.place()?.ok_or_else(|| {
+            Error::refused(
+                format!("there is no folder to keep the {noun} in"),
+                format!("set {variable}"),
+            )
+        })?;
         let make = |path: &Path| {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
             made.doing(format_args!("make {}", path.display()))

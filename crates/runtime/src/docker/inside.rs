@@ -83,13 +83,10 @@ pub fn look_around(
         (Control::Filesystem, read_only.map(evidence)),
         (Control::Network, confirm_routes(&rows("net/route"))),
     ];
-    if spec.ceilings.disk.is_some() && (shares_the_kernel || spec.flavor.is_podman()) {
-        findings.push((Control::Disk, mounts.confirm_room(spec).map(evidence)));
-    } else if spec.ceilings.disk.is_some() {
-        let found = mounts
-            .confirm_room(spec)
-            .map_or_else(|_| unconfirmed(), evidence);
-        findings.push((Control::Disk, Ok(found)));
+    if spec.ceilings.disk.is_some() {
+        let must_show = shares_the_kernel || spec.flavor.is_podman();
+        let found = mounts.confirm_room(spec).map(evidence);
+        findings.push((Control::Disk, unless_unseen(found, must_show)));
     }
     let quota = (spec.nano_cpus()).map(|nanos| nanos / NANO_CPUS_IN_A_QUOTA);
     // The kernel rounds memory down to a page, and an engine may round a quota.
@@ -105,12 +102,8 @@ pub fn look_around(
     ];
     for (control, most, grain, names) in limits {
         let seen = (names.into_iter()).find_map(|name| Some((name, *rows(name).first()?)));
-        let judged = most.map(|most| match confirm_limit(control, most, grain, seen) {
-            // Its own kernel need not show the limits that the host has on it.
-            Err(_) if !shares_the_kernel => Ok(unconfirmed()),
-            found => found,
-        });
-        findings.extend(judged.map(|it| (control, it)));
+        let found = most.map(|most| confirm_limit(control, most, grain, seen));
+        findings.extend(found.map(|it| (control, unless_unseen(it, shares_the_kernel))));
     }
     Ok(findings)
 }
@@ -132,9 +125,16 @@ fn confirm_limit(
     Ok(evidence(said))
 }
 
-fn unconfirmed() -> ControlReport {
-    evidence("it could not be read back inside")
-        .missing(["a runtime that ignores the engine's limit"])
+/// A runtime with a kernel of its own need not show the limits that the host has on it.
+fn unless_unseen(
+    found: Result<ControlReport, Refusal>,
+    must_show: bool,
+) -> Result<ControlReport, Refusal> {
+    match found {
+        Err(_) if !must_show => Ok(evidence("it could not be read back inside")
+            .missing(["a runtime that ignores the engine's limit"])),
+        found => found,
+    }
 }
 
 /// More evidence of a mechanism that the engine has named.

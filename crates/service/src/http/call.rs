@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Query};
+use axum::http::header;
 use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
 
@@ -13,6 +15,8 @@ use super::problem::Problem;
 use super::record::Record;
 use crate::sandboxes::{InUse, Kind, Registry};
 use crate::task::Error;
+
+pub const BYTES: &str = "application/octet-stream";
 
 /// The extension that those routes need.
 #[derive(Clone)]
@@ -93,4 +97,16 @@ pub fn holding<S: Stream>(
     items.inspect(move |_| {
         let _ = (&sandbox, &place);
     })
+}
+
+/// One of the sandbox's files, streamed.
+pub async fn download(sandbox: InUse, place: Arc<Place>, path: &str) -> Result<Response, Problem> {
+    let (entry, bytes) = sandbox.files.read(path).await?;
+    // A browser must not take what a sandbox wrote for one of this server's pages.
+    let headers = [
+        (header::CONTENT_TYPE, BYTES.into()),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
+        (header::CONTENT_LENGTH, entry.size.to_string()),
+    ];
+    Ok((headers, Body::from_stream(holding(sandbox, place, bytes))).into_response())
 }

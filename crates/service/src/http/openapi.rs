@@ -8,9 +8,9 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::call::BYTES;
 use super::fusion::{FusionReply, FusionRequest};
 use super::lasting::cells::{CellLine, CellReply, CellRequest, ContextReply};
-use super::lasting::files::CONTENT_TYPE as BYTES;
 use super::lasting::processes::{ProcessLine, ProcessReply, ProcessRequest, SignalRequest};
 use super::lasting::sandboxes::{SandboxReply, SandboxRequest};
 use super::lines::{CONTENT_TYPE as LINES, Event};

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::body::Bytes;
 use fumehood_jail::exec::Exec;
 use fumehood_jail::resident::Reply;
 use fumehood_jail::streams::{Screen, Source, Streams};
-use fumehood_policy::{Receipt, check_variable_name};
+use fumehood_policy::{Policy, Receipt, check_variable_name};
 use fumehood_runtime::handle::Running;
 use fumehood_runtime::stored::Connection;
 use fumehood_sys::channel::Fd;
@@ -343,5 +342,15 @@ impl Output {
             *(if is_error { &mut *error } else { &mut *output }) = None;
         }
         None
+    }
+}
+
+pub fn check_no_secret(policy: &Policy, env: &BTreeMap<String, String>) -> Result<()> {
+    let mut names = policy.network.secrets.iter().map(|it| &it.name);
+    match names.find(|name| env.contains_key(*name)) {
+        Some(name) => Err(Kind::Invalid.because(format!(
+            "{name} is a secret, whose value may not enter the sandbox"
+        ))),
+        None => Ok(()),
     }
 }

@@ -9,7 +9,7 @@ use futures_util::{Stream, stream};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 
-use super::child::{Child, Command, Input, check_variables};
+use super::child::{Child, Command, Input, check_no_secret, check_variables};
 use super::fault::{Kind, Result};
 use super::kernel::{CellEvent, Job, Kernel, Language};
 use super::supervisor::Supervisor;
@@ -210,15 +210,7 @@ impl Context {
     pub fn run(&self, cell: Cell) -> Result<impl Stream<Item = CellEvent> + use<>> {
         check_variables(&cell.env)?;
         let policy = self.supervisor.policy_for_a_command(cell.limits)?;
-        if let Some(secret) =
-            (policy.network.secrets.iter()).find(|it| cell.env.contains_key(&it.name))
-        {
-            let why = format!(
-                "{} is a secret, whose value may not enter the sandbox",
-                secret.name
-            );
-            return Err(Kind::Invalid.because(why));
-        }
+        check_no_secret(&policy, &cell.env)?;
         let (ceilings, (events, mut heard)) = (Ceilings::of(&policy), mpsc::unbounded_channel());
         // A cell stays in line even if its client has left.
         let variables = cell

@@ -12,7 +12,7 @@ use fumehood_runtime::stored::{self, Store, Stored};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::child::check_variables;
+use super::child::{check_no_secret, check_variables};
 use super::fault::{Fault, Kind, Result};
 pub use super::lease::Holder;
 use super::lease::{self, Expiry, Id, Lease};
@@ -263,14 +263,7 @@ impl Registry {
             return Err(Kind::Invalid
                 .because("a sandbox has at most 256 KiB of variables, and 64 KiB of metadata"));
         }
-        let mut secrets = self.engine.sandboxes.policy.network.secrets.iter();
-        if let Some(secret) = secrets.find(|it| env.contains_key(&it.name)) {
-            let why = format!(
-                "{} is a secret, whose value may not enter the sandbox",
-                secret.name
-            );
-            return Err(Kind::Invalid.because(why));
-        }
+        check_no_secret(&self.engine.sandboxes.policy, &env)?;
         let of_parent = wish.from.as_ref().map(|it| it.expiry());
         let longest = Expiry::Idle(self.settings.idle_timeout.unwrap_or(Duration::MAX));
         Ok(Lease {

@@ -21,11 +21,11 @@ fn each_way(before: &str, first: &str, second: &str) {
 
 #[test]
 fn a_folder_that_holds_a_ruled_link_cannot_be_closed() {
-    let links = "mkdir -p a/b c/d shared; echo decoy >local; ln -s ../../local a/b/.env; ln -s ../../shared c/d/.vscode";
+    let links = "mkdir -p a/b c/d common; echo decoy >local; ln -s ../../local a/b/.env; ln -s ../../common c/d/.vscode";
     each_way(
         links,
         "chmod 0 a; chmod 0 c",
-        "cat local || echo >shared/tasks.json",
+        "cat local || echo >common/tasks.json",
     );
 }
 

@@ -110,7 +110,9 @@ pub fn read_strictly(bytes: &[u8], hash: Kind) -> Result<State, String> {
             .filter_map(|it| whole.get(whole.len().checked_sub(*it)?..));
         places.any(|it| it.starts_with(b"EOIE"))
     };
-    if has_a_way_round(bytes) || has_a_way_round(&unsealed_without_caches(bytes, hash)?) {
+    if has_a_way_round(bytes)
+        || has_a_way_round(&unsealed_without_caches(entries, &extensions, hash))
+    {
         return Err(MALFORMED.into());
     }
     let state = decode(entries, hash).ok_or(MALFORMED)?;
@@ -156,19 +158,19 @@ fn split(bytes: &[u8], hash: Kind) -> Result<(&[u8], Vec<Extension<'_>>), &'stat
 }
 
 /// With zeroes for its checksum.
-fn unsealed_without_caches(bytes: &[u8], hash: Kind) -> Result<Vec<u8>, &'static str> {
-    let (entries, extensions) = split(bytes, hash)?;
+fn unsealed_without_caches(entries: &[u8], extensions: &[Extension<'_>], hash: Kind) -> Vec<u8> {
     let kept = extensions
         .iter()
         .filter(|(name, _)| !CACHES.contains(&name));
     let null = hash.null();
     let parts = [entries].into_iter().chain(kept.map(|(_, whole)| *whole));
-    Ok(Vec::from_iter(parts.chain([null.as_bytes()])).concat())
+    Vec::from_iter(parts.chain([null.as_bytes()])).concat()
 }
 
 /// The same index, for which git must work out again what it had cached.
 pub fn without_caches(bytes: &[u8], hash: Kind) -> Result<Vec<u8>, &'static str> {
-    let mut whole = unsealed_without_caches(bytes, hash)?;
+    let (entries, extensions) = split(bytes, hash)?;
+    let mut whole = unsealed_without_caches(entries, &extensions, hash);
     if whole.len() == bytes.len() {
         return Ok(bytes.into());
     }

@@ -1,8 +1,8 @@
 //! `/files`: downloads and uploads.
 
 use axum::body::Body;
-use axum::http::{HeaderMap, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::HeaderMap;
+use axum::response::Response;
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 
@@ -10,12 +10,11 @@ use super::access::{FileQuery, Guest, text};
 use super::home;
 use super::surface::unsupported;
 use super::upload::{Form, Pieces, inflated};
-use crate::http::call::{Options, holding};
+use crate::http::call::{self, BYTES, Options};
 use crate::http::intake::{self, malformed};
 use crate::http::problem::Problem;
 use crate::sandboxes::Sandbox;
 
-const BYTES: &str = "application/octet-stream";
 const MAX_FILES: usize = 1000;
 
 fn no_path() -> Problem {
@@ -27,14 +26,7 @@ pub async fn download(
     Options(query): Options<FileQuery>,
 ) -> Result<Response, Problem> {
     let (place, path) = (call.admit()?, query.path.ok_or_else(no_path)?);
-    let (entry, bytes) = sandbox.files.read(&home::file(&path)).await?;
-    // A browser must not take what a sandbox wrote for one of this server's pages.
-    let headers = [
-        (header::CONTENT_TYPE, BYTES.into()),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
-        (header::CONTENT_LENGTH, entry.size.to_string()),
-    ];
-    Ok((headers, Body::from_stream(holding(sandbox, place, bytes))).into_response())
+    call::download(sandbox, place, &home::file(&path)).await
 }
 
 async fn write(

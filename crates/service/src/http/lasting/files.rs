@@ -3,16 +3,14 @@
 use std::num::NonZeroU32;
 
 use axum::body::Body;
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::StatusCode;
+use axum::response::Response;
 use serde::Deserialize;
 
 use super::named::Named;
-use crate::http::call::{Options, holding};
+use crate::http::call::{Options, download};
 use crate::http::intake;
 use crate::http::problem::Problem;
-
-pub const CONTENT_TYPE: &str = "application/octet-stream";
 
 #[derive(Deserialize)]
 pub struct Listing {
@@ -36,15 +34,7 @@ pub async fn read(
         name,
     }: Named,
 ) -> Result<Response, Problem> {
-    let place = call.admit()?;
-    let (entry, bytes) = sandbox.files.read(&name).await?;
-    // A browser must not take what a sandbox wrote for one of this server's pages.
-    let headers = [
-        (header::CONTENT_TYPE, CONTENT_TYPE.into()),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
-        (header::CONTENT_LENGTH, entry.size.to_string()),
-    ];
-    Ok((headers, Body::from_stream(holding(sandbox, place, bytes))).into_response())
+    download(sandbox, call.admit()?, &name).await
 }
 
 pub async fn write(

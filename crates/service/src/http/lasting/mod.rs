@@ -1,7 +1,7 @@
 //! `/v1/sandboxes`: sandboxes that last between requests.
 
 pub mod cells;
-pub mod files;
+mod files;
 mod named;
 pub mod processes;
 pub mod sandboxes;
