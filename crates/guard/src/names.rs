@@ -1,6 +1,6 @@
 //! Making, removing and moving names, on the command's behalf.
 
-use rustix::fs::{AtFlags, FileType, Mode, RenameFlags, Timespec, Timestamps, UTIME_OMIT};
+use rustix::fs::{AtFlags, FileType, Mode, RenameFlags};
 use rustix::io::{Errno, Result};
 
 use crate::caller::Caller;
@@ -81,17 +81,7 @@ pub fn make(judge: &Judge, caller: &Caller<'_>, at: At, kind: Kind) -> Result<()
 pub fn mark_link(judge: &Judge, verdict: &Verdict) {
     let mark = || {
         let entry = Entry::at(&verdict.path)?;
-        let stat = entry.stat()?;
-        let times = Timestamps {
-            last_access: Timespec {
-                tv_sec: 0,
-                tv_nsec: UTIME_OMIT,
-            },
-            last_modification: Timespec {
-                tv_sec: stat.st_mtime,
-                tv_nsec: planted::marked(stat.st_mtime_nsec as i64),
-            },
-        };
+        let times = planted::marked_times(&entry.stat()?);
         rustix::fs::utimensat(
             &entry.folder,
             &entry.name,

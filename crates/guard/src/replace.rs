@@ -4,13 +4,11 @@
 use std::fs::File;
 use std::io;
 
+use fumehood_plan::names::TEMPORARY;
 use rustix::fs::{AtFlags, Mode, OFlags, Stat, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
 use crate::resolve::Entry;
-
-/// No command may write to a file with this name, in this run or another.
-pub const TEMPORARY: &str = ".fumehood-new";
 
 pub fn errno(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)

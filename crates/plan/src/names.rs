@@ -16,3 +16,6 @@ pub const DEVICES: &[&str] = &[
 
 /// Where the copy of the packages' settings is mounted.
 pub const DEFAULTS: &str = "/etc/.defaults";
+
+/// The guard and `apply` write a file under this name, and then rename it. No command may write to it.
+pub const TEMPORARY: &str = ".fumehood-new";

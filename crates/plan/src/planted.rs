@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, io};
 
 use fumehood_policy::{Matcher, Pattern, Policy, Size, Tier, agent, shell_word};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, Stat, Timespec, Timestamps, UTIME_OMIT};
 
 use crate::paths::trace;
 use crate::refusal::Refusal;
@@ -34,8 +34,22 @@ const SYSTEM: &[&str] = &[
     "/usr/local/bin",
 ];
 
-pub fn marked(nanoseconds: i64) -> i64 {
+fn marked(nanoseconds: i64) -> i64 {
     nanoseconds - nanoseconds % MILLISECOND + MARK_NANOSECONDS
+}
+
+/// The times to give a link, so that a later run knows that a command made it.
+pub fn marked_times(link: &Stat) -> Timestamps {
+    Timestamps {
+        last_access: Timespec {
+            tv_sec: 0,
+            tv_nsec: UTIME_OMIT,
+        },
+        last_modification: Timespec {
+            tv_sec: link.st_mtime,
+            tv_nsec: marked(link.st_mtime_nsec as i64),
+        },
+    }
 }
 
 #[derive(Debug)]

@@ -7,16 +7,14 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use fumehood_plan::names::TEMPORARY;
 use fumehood_plan::planted;
-use rustix::fs::{AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, Uid};
+use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
 
 use super::version::{Objects, Version};
 use crate::error::{Doing, Result};
 use crate::tree::Tree;
-
-/// The guard lets no command use this name either.
-const TEMPORARY: &str = ".fumehood-new";
 
 pub struct Step<'a> {
     pub path: &'a Path,
@@ -151,15 +149,6 @@ fn give_away(folder: &OwnedFd, name: &OsStr) -> rustix::io::Result<()> {
 /// As the guard does, so that a later run does not take the link for the user's.
 fn mark_as_a_commands(folder: &OwnedFd) -> rustix::io::Result<()> {
     let stat = rustix::fs::statat(folder, TEMPORARY, AtFlags::SYMLINK_NOFOLLOW)?;
-    let times = Timestamps {
-        last_access: Timespec {
-            tv_sec: 0,
-            tv_nsec: UTIME_OMIT,
-        },
-        last_modification: Timespec {
-            tv_sec: stat.st_mtime,
-            tv_nsec: planted::marked(stat.st_mtime_nsec as i64),
-        },
-    };
+    let times = planted::marked_times(&stat);
     rustix::fs::utimensat(folder, TEMPORARY, &times, AtFlags::SYMLINK_NOFOLLOW)
 }
