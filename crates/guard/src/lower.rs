@@ -6,9 +6,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::SystemTime;
 
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, StatxFlags, Timespec, Timestamps};
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 
+use crate::replace::times_of;
 use crate::resolve::Entry;
 
 /// Each level holds two descriptors.
@@ -68,15 +69,7 @@ fn move_tree(from: Place<'_>, to: Place<'_>, depth: usize) -> Result<()> {
         .map(|name| OsStr::from_bytes(name.as_bytes()))
         .filter(|name| *name != "." && *name != "..")
         .try_for_each(|name| move_tree((&old, name), (&new, name), depth + 1));
-    let time = |tv_sec, nanoseconds| Timespec {
-        tv_sec,
-        tv_nsec: nanoseconds as _,
-    };
-    let times = Timestamps {
-        last_access: time(stat.st_atime, stat.st_atime_nsec),
-        last_modification: time(stat.st_mtime, stat.st_mtime_nsec),
-    };
     rustix::fs::fchmod(&new, Mode::from(stat.st_mode & 0o1777))?;
-    rustix::fs::futimens(&new, &times)?;
+    rustix::fs::futimens(&new, &times_of(&stat))?;
     moved.and_then(|()| rustix::fs::unlinkat(from.0, from.1, AtFlags::REMOVEDIR))
 }

@@ -14,6 +14,17 @@ pub fn errno(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
+pub fn times_of(stat: &Stat) -> Timestamps {
+    let time = |tv_sec, nanoseconds| Timespec {
+        tv_sec,
+        tv_nsec: nanoseconds as _,
+    };
+    Timestamps {
+        last_access: time(stat.st_atime, stat.st_atime_nsec),
+        last_modification: time(stat.st_mtime, stat.st_mtime_nsec),
+    }
+}
+
 /// The new file gets the mode and times of `like`, or else what any new file would.
 pub fn replace(
     entry: &Entry,
@@ -39,15 +50,7 @@ pub fn replace(
         rustix::fs::fchmod(&file, Mode::from(mode & 0o777 | 0o400))?;
         if let Some(like) = like {
             // Git compares the index's own time with those in it.
-            let time = |tv_sec, nanoseconds| Timespec {
-                tv_sec,
-                tv_nsec: nanoseconds as _,
-            };
-            let times = Timestamps {
-                last_access: time(like.st_atime, like.st_atime_nsec),
-                last_modification: time(like.st_mtime, like.st_mtime_nsec),
-            };
-            rustix::fs::futimens(&file, &times)?;
+            rustix::fs::futimens(&file, &times_of(like))?;
         }
         rustix::fs::renameat(folder, TEMPORARY, folder, &entry.name)
     };
