@@ -112,17 +112,7 @@ impl Answers {
         self.next().await?.ok_or_else(garbled)
     }
 
-    /// Ends with an error if there are fewer.
-    fn take(&mut self, size: u64) -> impl Stream<Item = Result<Bytes>> {
-        stream::try_unfold((self, size), async |(answers, left)| {
-            Ok(answers
-                .piece(left)
-                .await?
-                .map(|(bytes, left)| (bytes, (answers, left))))
-        })
-    }
-
-    /// Also returns how many are then left.
+    /// The next of `left` bytes, and how many are then left. It is an error if there are fewer.
     async fn piece(&mut self, left: u64) -> Result<Option<(Bytes, u64)>> {
         if left == 0 {
             return Ok(None);
@@ -373,9 +363,10 @@ impl Files {
                 &mut held,
                 most.saturating_add(path.len() + why + BYTES_OF_AN_ENTRY),
             )?;
-            let (mut pieces, mut bytes) = (pin!(answers.take(length)), Vec::new());
-            while let Some(piece) = pieces.next().await.transpose()? {
+            let (mut left, mut bytes) = (length, Vec::new());
+            while let Some((piece, rest)) = answers.piece(left).await? {
                 bytes.extend_from_slice(&piece);
+                left = rest;
             }
             all.insert(path, size.map(|_| Data(bytes)));
         }
