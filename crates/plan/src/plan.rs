@@ -107,10 +107,7 @@ pub struct Plan {
 
 /// A name that nobody could have prepared. All have the same length.
 fn random_name() -> Result<String, Refusal> {
-    let mut random = [0; 8];
-    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
-        .step(Control::Filesystem, "name the scratch")?;
-    Ok(format!("{:016x}", u64::from_ne_bytes(random)))
+    fumehood_sys::random::name().step(Control::Filesystem, "name the scratch")
 }
 
 fn choose_scratch() -> Result<PathBuf, Refusal> {

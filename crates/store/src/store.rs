@@ -12,7 +12,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use fumehood_plan::storage;
-use fumehood_sys::folders;
+use fumehood_sys::{folders, random};
 
 use crate::error::{Doing, Error, Result};
 use crate::json;
@@ -36,10 +36,7 @@ pub struct Store {
 }
 
 pub fn random_id() -> Result<String> {
-    let mut random = [0; 8];
-    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
-        .doing("choose a name")?;
-    Ok(format!("{:016x}", u64::from_ne_bytes(random)))
+    random::name().doing("choose a name")
 }
 
 impl Store {

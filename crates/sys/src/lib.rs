@@ -13,6 +13,7 @@ pub mod net;
 pub mod notify;
 pub mod process;
 pub mod processors;
+pub mod random;
 pub mod raw;
 pub mod seccomp;
 pub mod segment;

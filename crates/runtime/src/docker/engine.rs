@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fumehood_plan::refusal::{Refusal, Step};
 use fumehood_policy::{Control, Time, shell_word};
-use fumehood_sys::files;
+use fumehood_sys::{files, random};
 use rustix::fs::MemfdFlags;
 use rustix::process::{Pid, PidfdFlags};
 use serde::de::DeserializeOwned;
@@ -189,13 +189,7 @@ impl Container {
     }
 
     fn reserve() -> io::Result<Self> {
-        let mut random = [0; 8];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-        let name = format!(
-            "fumehood-{}-{:016x}",
-            std::process::id(),
-            u64::from_ne_bytes(random)
-        );
+        let name = format!("fumehood-{}-{}", std::process::id(), random::name()?);
         let (watched, lifeline) = io::pipe()?;
         let janitor = client::command("/bin/sh".as_ref())
             .args(["-c", JANITOR, "fumehood-janitor", &name])
