@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use fumehood_plan::environment::HostEnvironment;
 use fumehood_plan::planted::{Projects, read_text};
-use fumehood_policy::{MAX_POLICY_BYTES, closest};
+use fumehood_policy::{MAX_POLICY_BYTES, closest, toml_problem};
 use serde::Deserialize;
 
 const VERSION: u32 = 1;
@@ -96,16 +96,7 @@ pub fn text_of(name: &str, host: &HostEnvironment) -> Result<String, String> {
 
 impl Profile {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let profile: Self = toml::from_str(text).map_err(|error| {
-            let before = text
-                .get(..error.span().map_or(0, |it| it.start))
-                .unwrap_or_default();
-            format!(
-                "line {}: {}",
-                before.matches('\n').count() + 1,
-                error.message()
-            )
-        })?;
+        let profile: Self = toml::from_str(text).map_err(|error| toml_problem(text, &error))?;
         if profile.version != VERSION {
             return Err(format!("this fumehood reads only `version = {VERSION}`"));
         }

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use fumehood_policy::{MAX_POLICY_BYTES, closest};
+use fumehood_policy::{MAX_POLICY_BYTES, closest, toml_problem};
 use serde::Deserialize;
 
 use super::{java, paths};
@@ -185,17 +185,8 @@ impl Languages {
 }
 
 fn parse(text: &str) -> Result<BTreeMap<String, Language>, String> {
-    let table: BTreeMap<String, Language> = toml::from_str(text).map_err(|error| {
-        let before = error
-            .span()
-            .and_then(|span| text.get(..span.start))
-            .unwrap_or_default();
-        format!(
-            "line {}: {}",
-            before.matches('\n').count() + 1,
-            error.message()
-        )
-    })?;
+    let table: BTreeMap<String, Language> =
+        toml::from_str(text).map_err(|error| toml_problem(text, &error))?;
     let checked = |(name, mut language): (String, Language)| {
         language.file =
             paths::relative(&language.file).map_err(|error| format!("{name}: {error}"))?;
