@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsStr};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -15,26 +15,72 @@ use crate::files;
 /// What an empty file is charged, as in a tmpfs whose inodes are limited.
 const LEAST_FILE_BYTES: u64 = 1024;
 
+/// What a tree counts as if it cannot be walked.
+pub const HUGE: u64 = u64::MAX / 2;
+
+pub struct Usage {
+    pub bytes: u64,
+    /// Whether a folder was left out because its mode closes it.
+    pub is_partial: bool,
+}
+
+pub fn bytes_used(path: &Path) -> u64 {
+    usage(path).bytes
+}
+
+pub fn usage(path: &Path) -> Usage {
+    walk(path, |from, name| {
+        files::open(from, name, OFlags::DIRECTORY | OFlags::NOFOLLOW)
+    })
+}
+
+/// Opens each closed folder to its owner for as long as the walk takes. `None` if one is closed again
+/// meanwhile, or they are too many.
+pub fn bytes_used_in_closed_folders_too(path: &Path) -> Option<u64> {
+    let mut opened = Vec::new();
+    let usage = walk(path, |from, name| {
+        let folder = Rc::new(files::open_without_links(from, name)?);
+        let mode = rustix::fs::fstat(&folder)?.st_mode;
+        let is_folder = FileType::from_raw_mode(mode) == FileType::Directory;
+        if is_folder && mode & 0o500 != 0o500 && set_mode(&folder, mode | 0o500).is_ok() {
+            opened.push((folder.clone(), mode));
+        }
+        files::open(&folder, ".", OFlags::RDONLY)
+    });
+    for (folder, mode) in opened {
+        if rustix::fs::fstat(&folder).is_ok_and(|now| now.st_mode == mode | 0o500) {
+            let _ = set_mode(&folder, mode);
+        }
+    }
+    Some(usage.bytes).filter(|bytes| !usage.is_partial && *bytes < HUGE)
+}
+
 /// Folders can be nested past the longest path, so the walk goes on from a descriptor whenever a path
 /// grows long. If it runs out of those, the tree counts as huge.
-pub fn bytes_used(path: &Path) -> u64 {
+fn walk(path: &Path, mut open: impl FnMut(BorrowedFd<'_>, &Path) -> io::Result<OwnedFd>) -> Usage {
     const LONG_PATH_BYTES: usize = 2048;
-    let (mut bytes, mut folders) = (0, vec![(None::<Rc<OwnedFd>>, path.to_owned())]);
+    let (mut bytes, mut is_partial) = (0, false);
+    let mut folders = vec![(None::<Rc<OwnedFd>>, path.to_owned())];
     while let Some((mut start, mut folder)) = folders.pop() {
-        let from = start.as_deref().map_or(CWD, AsFd::as_fd);
-        let opened = files::open(from, &folder, OFlags::DIRECTORY | OFlags::NOFOLLOW);
+        let opened = open(start.as_deref().map_or(CWD, AsFd::as_fd), &folder);
         let (names, opened) = match opened.and_then(|opened| Ok((names_in(&opened)?, opened))) {
             Ok((names, opened)) => (names, Rc::new(opened)),
-            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => return u64::MAX / 2,
-            Err(_) => continue,
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                bytes = HUGE;
+                break;
+            }
+            Err(error) => {
+                is_partial |= error.raw_os_error() == Some(libc::EACCES);
+                continue;
+            }
         };
         if folder.as_os_str().len() > LONG_PATH_BYTES {
             (start, folder) = (Some(opened.clone()), PathBuf::new());
         }
         for name in names {
-            let Ok(stat) = rustix::fs::statat(&opened, &name, AtFlags::SYMLINK_NOFOLLOW) else {
-                continue;
-            };
+            let stat = rustix::fs::statat(&opened, &name, AtFlags::SYMLINK_NOFOLLOW);
+            is_partial |= matches!(stat, Err(Errno::ACCESS));
+            let Ok(stat) = stat else { continue };
             let mut share = (stat.st_blocks * 512).unsigned_abs();
             if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
                 folders.push((
@@ -47,7 +93,13 @@ pub fn bytes_used(path: &Path) -> u64 {
             bytes += share.max(LEAST_FILE_BYTES);
         }
     }
-    bytes
+    Usage { bytes, is_partial }
+}
+
+/// Through a descriptor, since someone may be able to put a link in a folder's place.
+fn set_mode(folder: &OwnedFd, mode: u32) -> rustix::io::Result<()> {
+    let path = format!("/proc/self/fd/{}", folder.as_raw_fd());
+    rustix::fs::chmod(path, Mode::from_raw_mode(mode))
 }
 
 /// Its maker may have closed its folders, or nested them deeper than any stack or descriptor
@@ -94,7 +146,6 @@ fn unlink(folder: &OwnedFd, name: &CString) -> io::Result<bool> {
     }
 }
 
-/// Through a descriptor, since someone may be able to put a link in a folder's place.
 fn open_up(parent: impl AsFd, name: impl rustix::path::Arg) -> io::Result<OwnedFd> {
     let folder = files::open(
         parent,
@@ -102,10 +153,7 @@ fn open_up(parent: impl AsFd, name: impl rustix::path::Arg) -> io::Result<OwnedF
         OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW,
     )?;
     if rustix::fs::fstat(&folder)?.st_mode & 0o700 != 0o700 {
-        rustix::fs::chmod(
-            format!("/proc/self/fd/{}", folder.as_raw_fd()),
-            Mode::from(0o700),
-        )?;
+        set_mode(&folder, 0o700)?;
     }
     files::open(folder, ".", OFlags::RDONLY)
 }

@@ -15,10 +15,8 @@ use fumehood_plan::Plan;
 use fumehood_plan::refusal::{Finding, Refusal, Step, confirm, off};
 use fumehood_sys::files;
 
-const UNSEEN_ON_DISK: [&str; 2] = [
-    "folders that the command has made unreadable",
-    "unlinked files, past what a readable process has open or mapped",
-];
+const UNSEEN_ON_DISK: [&str; 1] =
+    ["unlinked files, past what a readable process has open or mapped"];
 const UNSEEN_SOCKETS: &str = "sockets that no readable process has open";
 
 /// What the readings of /proc cannot show.

@@ -1,6 +1,7 @@
 //! The limits on a whole sandbox, as the supervisor keeps them.
 
 mod evidence;
+mod folder;
 mod idle;
 mod meter;
 mod sampler;

@@ -3,12 +3,13 @@
 //! They may be many, so they are added up at once only when the disk has lost enough room for the limit
 //! to have been passed. Something else may have made room, so any other change is looked into as time allows.
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use fumehood_plan::storage::Storage;
 use fumehood_policy::{ControlReport, State, Time};
-use fumehood_sys::folders;
 
+use super::folder::{Folder, free_bytes};
 use super::sampler;
 
 /// A reading is trusted for this many times as long as it took.
@@ -21,7 +22,8 @@ struct Reading {
 }
 
 pub struct StoredFiles {
-    storage: Storage,
+    top: PathBuf,
+    counted: Vec<Folder>,
     most: u64,
     last: Option<Reading>,
 }
@@ -29,15 +31,11 @@ pub struct StoredFiles {
 impl StoredFiles {
     pub fn new(storage: &Storage, limit: u64) -> Self {
         Self {
-            storage: storage.clone(),
+            top: storage.top.clone(),
+            counted: storage.counted.iter().cloned().map(Folder::new).collect(),
             most: limit.saturating_add(storage.allowance),
             last: None,
         }
-    }
-
-    fn free(&self) -> Option<u64> {
-        let disk = rustix::fs::statvfs(&self.storage.top).ok()?;
-        Some(disk.f_bfree.saturating_mul(disk.f_frsize))
     }
 
     /// `None` if the disk cannot be read.
@@ -48,26 +46,24 @@ impl StoredFiles {
         );
         let evidence = format!(
             "{} bytes are free; the limit is {}",
-            self.free()?,
+            free_bytes(&self.top)?,
             self.most
         );
         Some(ControlReport::new(State::Supervised, mechanism, evidence))
     }
 
     pub fn are_too_large(&mut self, unlinked: impl FnOnce() -> u64) -> bool {
-        let (now, free) = (Instant::now(), self.free().unwrap_or(0));
+        let (now, free) = (Instant::now(), free_bytes(&self.top).unwrap_or(0));
         let is_surely_within = |last: &Reading| {
             let most_now = last.used.saturating_add(last.free.saturating_sub(free));
             most_now <= self.most && (free == last.free || now < last.trusted_until)
         };
-        if self.last.as_ref().is_some_and(is_surely_within) {
+        if self.last.as_ref().is_some_and(is_surely_within)
+            && !self.counted.iter().any(Folder::is_in_doubt)
+        {
             return false;
         }
-        let named = self
-            .storage
-            .counted
-            .iter()
-            .map(|it| folders::bytes_used(it));
+        let named = self.counted.iter().map(Folder::bytes_used);
         let used = named.fold(unlinked(), u64::saturating_add);
         let trusted_until = now + now.elapsed() * TRUST;
         self.last = Some(Reading {

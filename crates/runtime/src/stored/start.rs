@@ -104,7 +104,7 @@ pub(super) fn start(
             let used = storage
                 .counted
                 .iter()
-                .map(|it| folders::bytes_used(it))
+                .filter_map(|it| folders::bytes_used_in_closed_folders_too(it))
                 .fold(ROOM_TO_CLEAN_UP, u64::saturating_add);
             let most = fumehood_plan::Ceilings::of(&policy).disk.unwrap_or(0);
             storage.allowance = storage.allowance.max(used.saturating_sub(most));

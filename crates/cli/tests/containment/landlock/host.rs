@@ -232,6 +232,17 @@ fn the_scratch_stays_closed_and_holds_no_set_user_id_file() {
 }
 
 #[test]
+fn the_scratch_is_measured_in_closed_folders_which_stay_closed() {
+    let fill =
+        "mkdir -p a/b; exec >a/b/file; chmod 400 a/b; chmod 0 a; head -c 4M /dev/zero; sleep 1
+        for try in 1 2 3 4 5; do [ $(stat -c %a a) = 0 ] && exit; sleep 0.1; done; false";
+    as_everyone(|lab| {
+        lab.inside("--disk 2m", fill).ended_by("disk", 137);
+        lab.inside("--disk 5m", fill).ok();
+    });
+}
+
+#[test]
 fn the_scratch_is_measured_past_the_longest_path() {
     const BURY: &str = r#"import os, time
 for level in range(25):

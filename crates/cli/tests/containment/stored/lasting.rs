@@ -151,6 +151,21 @@ fn the_disk_limit_covers_all_commands_and_leaves_room_to_clean_up() {
 }
 
 #[test]
+fn the_disk_limit_covers_closed_folders() {
+    on_each_backend(|lab| {
+        let fill = |name: &str, limit: &str| {
+            lab.host(&format!(
+                "fumehood create {name} --disk {limit} && fumehood exec {name} --receipt $RECEIPT -c 'mkdir a; exec >a/file; chmod 0 a; head -c 9M /dev/zero; sleep 1'"
+            ))
+        };
+        fill("twin", "10m").ok();
+        fill("box", "2m").ended_by("disk", 137);
+        lab.host("fumehood exec box -c 'sleep 0.3; chmod 700 a; rm a/file'")
+            .ok();
+    });
+}
+
+#[test]
 fn the_memory_limit_covers_all_commands_together() {
     on_each_backend(|lab| {
         let hold = |seconds| {

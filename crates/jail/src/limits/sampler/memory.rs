@@ -7,7 +7,6 @@ use rustix::fs::CWD;
 use super::holdings::{Holdings, Look, Unlinked, live_thread};
 use super::state::{Sampler, Scratch};
 use fumehood_sys::files::{self, number_after};
-use fumehood_sys::folders;
 
 const MEMORY_FILE: &[u8] = b"/memfd:";
 /// What /proc calls an anonymous shared mapping, and a System V segment.
@@ -153,9 +152,9 @@ impl Sampler {
                 scratch.f_blocks.saturating_sub(scratch.f_bfree) * scratch.f_frsize
             }),
             Scratch::Folder(folder) => {
-                let (files, place) = (holdings.unlinked.values(), folder.as_os_str());
+                let (files, place) = (holdings.unlinked.values(), folder.path.as_os_str());
                 let unlinked = files.filter(|file| file.path.starts_with(place.as_encoded_bytes()));
-                folders::bytes_used(folder).saturating_add(sum(unlinked))
+                folder.bytes_used().saturating_add(sum(unlinked))
             }
         }
     }
@@ -164,7 +163,7 @@ impl Sampler {
         match &self.scratch {
             _ if self.is_stored => 0,
             Scratch::Folder(folder)
-                if rustix::fs::statfs(folder)
+                if rustix::fs::statfs(&folder.path)
                     .is_ok_and(|system| system.f_type != libc::TMPFS_MAGIC) =>
             {
                 0

@@ -14,6 +14,7 @@ use rustix::fs::OFlags;
 use rustix::process::Pid;
 
 use crate::identity::{self, Ids};
+use crate::limits::folder::Folder;
 use crate::sockets::Sockets;
 use fumehood_plan::Plan;
 use fumehood_sys::files::{self, stat_field};
@@ -44,7 +45,11 @@ impl Sampler {
         Ok(Self {
             owner,
             supervises_tasks,
-            ..Self::new(Tree::beneath(init)?, Scratch::Folder(scratch), "self")?
+            ..Self::new(
+                Tree::beneath(init)?,
+                Scratch::Folder(Folder::new(scratch)),
+                "self",
+            )?
         })
     }
 

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use fumehood_sys::tree::Tree;
 
 use crate::identity::Ids;
+use crate::limits::folder::Folder;
 use crate::sockets::Sockets;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -18,7 +18,7 @@ pub struct Sample {
 
 pub(super) enum Scratch {
     Mount(OwnedFd),
-    Folder(PathBuf),
+    Folder(Folder),
 }
 
 pub struct Sampler {
