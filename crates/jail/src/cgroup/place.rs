@@ -57,7 +57,9 @@ impl Placement {
         let version = if unified { Version::V2 } else { Version::V1 };
         let groups = memberships(membership).filter_map(|(names, path)| {
             let here = |wanted: &&str| unified || names.split(',').any(|name| name == *wanted);
-            let controllers = ["memory", "pids", "cpuacct"].into_iter().filter(here);
+            let controllers = ["memory", "pids", "cpu", "cpuacct"]
+                .into_iter()
+                .filter(here);
             let path = beneath(&Path::new(MOUNT).join(names), path).filter(|_| path.contains(name));
             Group::observe(path?, version, controllers.collect())
         });

@@ -192,6 +192,11 @@ impl Cgroups {
         key.map_or_else(|| text.trim().parse().ok(), |key| number_after(&text, key))
     }
 
+    /// A file's name starts with that of its controller.
+    pub fn read(&self, name: &str) -> Option<String> {
+        files::read(&self.with(name.split('.').next()?)?.dir, name).ok()
+    }
+
     pub fn refused_forks(&self) -> Option<u64> {
         self.count("pids", ["pids.events"; 2], Some("max"))
     }

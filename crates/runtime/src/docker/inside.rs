@@ -6,9 +6,9 @@ use fumehood_sys::files;
 
 use super::flavor::SUBSCRIPTIONS;
 use super::gate::{Gate, with_path};
-use super::inspect::CGROUP_FIX;
+use super::limits;
 use super::mounts::Mounts;
-use super::spec::{LEAST_SHARE, Spec};
+use super::spec::Spec;
 
 /// Prints each row of three files, after the file's name.
 const READ_PROC: &str = r#"for _file in status mounts net/route; do while IFS= read -r _row; do printf '%s %s\n' "$_file" "$_row"; done <"/proc/self/$_file"; done"#;
@@ -16,10 +16,9 @@ const READ_PROC: &str = r#"for _file in status mounts net/route; do while IFS= r
 /// Prints the first row of each limit of the container's cgroup. In v1 that is at the top of each
 /// hierarchy. In v2 it is at the path that the kernel gives, which is `/` in a cgroup namespace.
 const READ_CGROUP: &str = r#"while IFS=: read -r _ _file _row; do [ -n "$_file" ] || _own=$_row; done </proc/self/cgroup; for _file in "$_own/memory.max" "$_own/pids.max" "$_own/cpu.max" memory/memory.limit_in_bytes pids/pids.max cpu/cpu.cfs_quota_us; do [ -r "/sys/fs/cgroup/$_file" ] && read -r _row <"/sys/fs/cgroup/$_file" && echo "${_file##*/} $_row"; done"#;
-/// Engines share out the processor in periods of 100 ms, and a quota is in microseconds of each.
-const NANO_CPUS_IN_A_QUOTA: u64 = 10_000;
+const OWN_KERNEL_FIX: &str = "gVisor neither shows no_new_privs nor can run our filter, and has a wall of its own instead: give it --waive privileges,syscalls, and no --oci-seccomp";
 
-/// A runtime with a kernel of its own keeps limits outside it, so those are then the engine's word.
+/// A runtime with a kernel of its own keeps its limits outside that, and so they are not read here.
 pub fn look_around(
     gate: &mut Gate,
     spec: &Spec,
@@ -56,7 +55,10 @@ pub fn look_around(
     let shown = |control, key: &str, wanted: &str| {
         let seen = files::word_after(&status, &format!("{key}:")).unwrap_or("missing");
         let said = format!("inside, {key} is {seen}");
-        let fix = "use a runtime that applies the container's settings; gVisor needs --oci-seccomp";
+        let fix = match key {
+            "NoNewPrivs" | "Seccomp" if !shares_the_kernel => OWN_KERNEL_FIX,
+            _ => "use a runtime that applies the container's settings",
+        };
         let report = confirm(
             control,
             seen == wanted,
@@ -84,57 +86,20 @@ pub fn look_around(
         (Control::Network, confirm_routes(&rows("net/route"))),
     ];
     if spec.ceilings.disk.is_some() {
-        let must_show = shares_the_kernel || spec.flavor.is_podman();
-        let found = mounts.confirm_room(spec).map(evidence);
-        findings.push((Control::Disk, unless_unseen(found, must_show)));
+        let found = if shares_the_kernel || spec.flavor.is_podman() {
+            mounts.confirm_room(spec).map(evidence)
+        } else {
+            let unseen = ["the number of files, which count only as memory"];
+            (mounts.confirm_sizes(spec)).map(|it| evidence(it).missing(unseen))
+        };
+        findings.push((Control::Disk, found));
     }
-    let quota = (spec.nano_cpus()).map(|nanos| nanos / NANO_CPUS_IN_A_QUOTA);
-    // The kernel rounds memory down to a page, and an engine may round a quota.
-    let limits = [
-        (
-            Control::Memory,
-            spec.ceilings.memory,
-            LEAST_SHARE,
-            ["memory.max", "memory.limit_in_bytes"],
-        ),
-        (Control::Tasks, spec.tasks(), 1, ["pids.max"; 2]),
-        (Control::Cpu, quota, 2, ["cpu.max", "cpu.cfs_quota_us"]),
-    ];
-    for (control, most, grain, names) in limits {
-        let seen = (names.into_iter()).find_map(|name| Some((name, *rows(name).first()?)));
-        let found = most.map(|most| confirm_limit(control, most, grain, seen));
-        findings.extend(found.map(|it| (control, unless_unseen(it, shares_the_kernel))));
+    if shares_the_kernel {
+        findings.extend(limits::confirm(spec, "inside", |name| {
+            rows(name).first().map(|row| (*row).into())
+        }));
     }
     Ok(findings)
-}
-
-/// An engine with no cgroups to give may still list the limits that it was asked for.
-fn confirm_limit(
-    control: Control,
-    most: u64,
-    grain: u64,
-    seen: Option<(&str, &str)>,
-) -> Result<ControlReport, Refusal> {
-    let (name, row) = seen.unwrap_or(("the cgroup's limit", "missing"));
-    let value = row.split(' ').next().unwrap_or(row);
-    let short_by = value.parse().ok().and_then(|value| most.checked_sub(value));
-    let said = format!("inside, {name} is {value}");
-    let holds = short_by.is_some_and(|short_by| short_by < grain);
-    confirm(control, holds, format_args!("{said}, not {most}"))
-        .map_err(|refusal| refusal.fix(CGROUP_FIX))?;
-    Ok(evidence(said))
-}
-
-/// A runtime with a kernel of its own need not show the limits that the host has on it.
-fn unless_unseen(
-    found: Result<ControlReport, Refusal>,
-    must_show: bool,
-) -> Result<ControlReport, Refusal> {
-    match found {
-        Err(_) if !must_show => Ok(evidence("it could not be read back inside")
-            .missing(["a runtime that ignores the engine's limit"])),
-        found => found,
-    }
 }
 
 /// More evidence of a mechanism that the engine has named.

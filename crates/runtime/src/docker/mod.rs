@@ -10,6 +10,7 @@ mod gate;
 mod grants;
 mod inside;
 mod inspect;
+mod limits;
 mod mounts;
 mod outside;
 mod spec;
@@ -79,6 +80,9 @@ fn supervise(
         grants::confirm_unchanged(&spec.view, &spec.mounts, pid)?;
     }
     findings.extend(outside::confirm_user(&spec, &running, local_pid));
+    if !created.shares_the_kernel() {
+        findings.extend(outside::confirm_limits(&spec, &cgroups));
+    }
     let mut output = Output::new(spec.ceilings.output, transcript, false)
         .step(Control::Output, "prepare the relays")?;
     gate.furnish(&spec)?;

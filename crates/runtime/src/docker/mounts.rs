@@ -10,6 +10,8 @@ use super::flavor::{Flavor, SUBSCRIPTIONS};
 use super::grants::{SCRATCH, SHARED_MEMORY};
 use super::spec::{LEAST_SHARE, Spec};
 
+const OPTIONS_FIX: &str = "use an engine and a runtime that apply a mount's options";
+
 const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 /// What Podman mounts in every container. It does not list these, nor what `mounts.conf` adds.
 const PODMAN_FILES: &[&str] = &[
@@ -104,34 +106,51 @@ impl<'a> Mounts<'a> {
     }
 
     pub fn confirm_room(&self, spec: &Spec) -> Result<String, Refusal> {
-        const FIX: &str = "use an engine and a runtime that apply a mount's options";
-        let room = spec.room();
-        let mut evidence = Vec::new();
-        // The kernel rounds a size up to a page.
-        for (path, key, most, grain) in [
-            (SCRATCH, "size", room.scratch, LEAST_SHARE),
-            (SCRATCH, "nr_inodes", room.inodes, 1),
-            (SHARED_MEMORY, "size", room.shared, 1),
-        ] {
+        let sizes = self.confirm_sizes(spec)?;
+        let inodes = self.confirm_number(SCRATCH, "nr_inodes", spec.room().inodes, 1)?;
+        for path in [SCRATCH, SHARED_MEMORY] {
             let options = self.options(path);
-            let seen = number(options, key)
-                .filter(|seen| seen.checked_sub(most).is_some_and(|over| over < grain));
             confirm(
                 Control::Disk,
-                seen.is_some() && has(options, "nosuid") && has(options, "nodev"),
+                has(options, "nosuid") && has(options, "nodev"),
                 format_args!(
-                    "inside, {path} is mounted with {options:?}, and needs nosuid, nodev and {key}={most}"
+                    "inside, {path} is mounted with {options:?}, and needs nosuid and nodev"
                 ),
             )
-            .map_err(|refusal| refusal.fix(FIX))?;
-            evidence.extend(seen.map(|seen| format!("{path} has {key}={seen}")));
+            .map_err(|refusal| refusal.fix(OPTIONS_FIX))?;
         }
         confirm(
             Control::Disk,
             spec.flavor != Flavor::RootlessDocker || has(self.options("/dev"), "ro"),
             "inside, the command could fill /dev",
         )
-        .map_err(|refusal| refusal.fix(FIX))?;
-        Ok(format!("inside, {}", evidence.join(", ")))
+        .map_err(|refusal| refusal.fix(OPTIONS_FIX))?;
+        Ok(format!("{sizes}, {inodes}"))
+    }
+
+    /// All that a runtime with a kernel of its own need show.
+    pub fn confirm_sizes(&self, spec: &Spec) -> Result<String, Refusal> {
+        // The kernel rounds a size up to a page.
+        let scratch = self.confirm_number(SCRATCH, "size", spec.room().scratch, LEAST_SHARE)?;
+        let shared = self.confirm_number(SHARED_MEMORY, "size", spec.room().shared, 1)?;
+        Ok(format!("inside, {scratch}, {shared}"))
+    }
+
+    fn confirm_number(
+        &self,
+        path: &str,
+        key: &str,
+        most: u64,
+        grain: u64,
+    ) -> Result<String, Refusal> {
+        let options = self.options(path);
+        let seen = number(options, key)
+            .filter(|seen| seen.checked_sub(most).is_some_and(|over| over < grain));
+        seen.map(|seen| format!("{path} has {key}={seen}"))
+            .ok_or_else(|| {
+                let problem =
+                    format!("inside, {path} is mounted with {options:?}, and needs {key}={most}");
+                Refusal::of(Control::Disk, problem).fix(OPTIONS_FIX)
+            })
     }
 }

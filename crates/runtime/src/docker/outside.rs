@@ -8,6 +8,7 @@ use fumehood_sys::files;
 
 use super::flavor::Flavor;
 use super::inspect::ContainerFacts;
+use super::limits;
 use super::spec::Spec;
 
 fn read(pid: i32, name: &str) -> String {
@@ -40,6 +41,17 @@ pub fn confirm_user(spec: &Spec, running: &ContainerFacts, pid: Option<i32>) -> 
         .map(|()| ControlReport::new(State::Enforced, "", said))
         .map_err(|refusal| refusal.fix("use a rootless engine only as the user who runs it"));
     Some((control, report))
+}
+
+/// For a runtime with a kernel of its own, which the host's cgroup holds as a whole.
+pub fn confirm_limits(spec: &Spec, cgroups: &Cgroups) -> Vec<Finding> {
+    let mut findings = limits::confirm(spec, "on this machine", |name| cgroups.read(name));
+    if spec.tasks().is_some() {
+        let report = ControlReport::new(State::Enforced, "", "it counts the runtime's tasks");
+        let unseen = ["tasks that the runtime's own kernel runs without one of the host's"];
+        findings.push((Control::Tasks, Ok(report.missing(unseen))));
+    }
+    findings
 }
 
 /// What depends on the supervisor, and on its being on the engine's machine.

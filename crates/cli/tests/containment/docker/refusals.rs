@@ -76,6 +76,18 @@ fn a_limit_that_the_engine_drops_or_only_claims_stops_the_run() {
                 with_fault(lab, dropped, &lie, limits)
                     .refused_with(&format!("{unconfirmed}: inside"));
                 assert_eq!(with_fault(lab, "--nothing", &lie, limits).ok(), "ran");
+
+                // Under a runtime with a kernel of its own, the limits are read from outside.
+                let lie = format!(r#"{lie}; /Runtime":/s/: ".*"/: "runsc"/"#);
+                with_fault(lab, dropped, &lie, limits)
+                    .refused_with(&format!("{unconfirmed}: on this machine"));
+                let held = with_fault(lab, "--nothing", &lie, limits);
+                assert!(
+                    held.ok() == "ran"
+                        && held
+                            .control(control, "evidence")
+                            .contains("on this machine")
+                );
             }
         });
     });
