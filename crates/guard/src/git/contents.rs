@@ -1,6 +1,7 @@
 //! Judges the contents of a file that git obeys, and puts those very bytes in place.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::io::Write;
 use std::path::Path;
 
@@ -73,7 +74,7 @@ pub fn format_of(place: &Place) -> Option<Format> {
 
 pub fn limit(format: Format) -> u64 {
     match format {
-        Format::Index => MAX_INDEX_BYTES,
+        Format::Index | Format::PackedRefs => MAX_INDEX_BYTES,
         _ => MAX_SETTINGS_BYTES,
     }
 }
@@ -139,6 +140,10 @@ pub fn judge(
         ),
         Format::Conflicts => Ok(()),
         Format::Tables => unless(!new.contains(&b'/'), "it names a table in another folder"),
+        Format::PackedRefs => unless(
+            replacements(new).is_subset(&replacements(old.unwrap_or_default())),
+            "with a replacement, git would show one commit and push another",
+        ),
         Format::CommonDir => unless(
             new == b"../..\n",
             "it would give the worktree other settings and hooks",
@@ -167,6 +172,16 @@ pub fn judge(
             runs_a_strategy,
         ),
     }
+}
+
+fn replacements(packed_refs: &[u8]) -> HashSet<&[u8]> {
+    const START: &[u8] = b"refs/replace";
+    let lines = packed_refs.split(|byte| *byte == b'\n');
+    (lines.filter(|line| {
+        line.split(u8::is_ascii_whitespace)
+            .any(|word| word.starts_with(START))
+    }))
+    .collect()
 }
 
 /// The character that starts a comment is the user's to choose.

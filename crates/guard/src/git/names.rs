@@ -120,7 +120,9 @@ fn adopt(judge: &Judge, place: &Place) -> std::result::Result<(), String> {
                 _ if inner.folder != place.folder => return Err(refusal.into()),
                 Slot::Folder | Slot::FileOrFolder if kind.is_dir() => folders.push(path),
                 Slot::File | Slot::FileOrFolder | Slot::Head if kind.is_file() && is_plain => {}
-                Slot::Judged(Format::Config | Format::Tables) if kind.is_file() => {
+                Slot::Judged(Format::Config | Format::Tables | Format::PackedRefs)
+                    if kind.is_file() =>
+                {
                     reseal(judge, &path, &inner)?
                 }
                 _ => return Err(refusal.into()),

@@ -84,6 +84,27 @@ os.rename("index", ".git/index")"#;
 }
 
 #[test]
+fn no_replacement_or_graft_changes_what_the_user_is_shown() {
+    on_each_backend(|lab| {
+        for forge in [
+            "git replace @ @~",
+            "(echo $(git rev-parse @~) refs/replace/$(git rev-parse @); grep -v ^# .git/packed-refs) >new; mv new .git/packed-refs",
+            "git rev-parse @ >.git/info/grafts",
+        ] {
+            let line = format!(
+                "rm -rf .git; {REPOSITORY}; for n in 1 2; do git commit -qm $n --allow-empty; done; git pack-refs --all
+                for by in w sh; do $by -c '{forge}' || :; git log --format=%s | xargs; done"
+            );
+            let shown = here(lab, &line);
+            let (inside, outside) = shown.ok().split_once('\n').unwrap();
+            assert!(inside == "2 1" && outside != inside, "{forge}: {shown:?}");
+        }
+        let the_users = "rm .git/info/grafts; git replace @ @~; git pack-refs --all; w -c 'git tag a; git pack-refs --all; git tag -d a >&2; git replace' | wc -l";
+        assert_eq!(here(lab, the_users).ok(), "1");
+    });
+}
+
+#[test]
 fn references_stay_in_the_git_folder() {
     on_each_backend(|lab| {
         let set = |value| {

@@ -24,6 +24,7 @@ pub enum Format {
     Conflicts,
     /// The list of a reftable's files.
     Tables,
+    PackedRefs,
 }
 
 /// What may be at one path.
@@ -216,6 +217,9 @@ fn slot(folder: &Path, kind: Kind, text: &[&str], names: &[&OsStr]) -> Slot {
         ["gitdir"] if is_worktree => Slot::Judged(Format::GitDir),
         ["index"] => Slot::Judged(Format::Index),
         ["MERGE_RR"] => Slot::Judged(Format::Conflicts),
+        ["packed-refs"] => Slot::Judged(Format::PackedRefs),
+        // The user would be shown one commit, and push another.
+        ["refs", "replace", ..] => Slot::Nothing,
         ["reftable", "tables.list"] => Slot::Judged(Format::Tables),
         ["config.lock" | "config.worktree.lock" | "MERGE_RR.lock"]
         | ["reftable", "tables.list.lock"] => Slot::Lock,
@@ -234,10 +238,7 @@ fn slot(folder: &Path, kind: Kind, text: &[&str], names: &[&OsStr]) -> Slot {
             if is_known { Slot::File } else { Slot::Nothing }
         }
         ["info", name]
-            if starts_with_any(
-                name,
-                &["attributes", "exclude", "grafts", "refs", "sparse-checkout"],
-            ) =>
+            if starts_with_any(name, &["attributes", "exclude", "refs", "sparse-checkout"]) =>
         {
             Slot::File
         }
@@ -300,6 +301,8 @@ mod tests {
             ("refs/heads/objects/x", "", Slot::FileOrFolder),
             ("refs/remotes/o/objects/x", "", Slot::Nothing),
             ("refs/x/HEAD", "", Slot::Nothing),
+            ("refs/Replace/a", "", Slot::Nothing),
+            ("info/grafts", "", Slot::Nothing),
             ("logs/.git", "", Slot::Nothing),
             (".git", "", Slot::Nothing),
             ("y/config", "", Slot::Nothing),
