@@ -60,8 +60,12 @@ fn ending(done: &Done) -> String {
                 .take(MAX_CASES)
                 .map(|it| it.verdict.to_string()),
         );
+        let more = match done.cases.len() - first.len() {
+            0 => String::new(),
+            more => format!(", and {more} more"),
+        };
         text = format!(
-            "Verdict: {verdict}. By case: {}.\nThe rest is of the first that failed, or the last. {text}",
+            "Verdict: {verdict}. By case: {}{more}.\nThe rest is of the first that failed, or the last. {text}",
             first.join(", ")
         );
     }
