@@ -185,6 +185,12 @@ impl Cache {
             )
             .or_else(|_| folders::remove(&layer));
         }
+        // A pull that was cut short may have left the draft of a record.
+        for file in [self.entries("names")?, self.entries("images")?].concat() {
+            if file.extension().is_some() {
+                let _ = fs::remove_file(file);
+            }
+        }
         let freed = folders::bytes_used(&self.folder("partial"));
         self.clear_partial()?;
         Ok(freed.saturating_sub(folders::bytes_used(&self.folder("partial"))))

@@ -74,6 +74,10 @@ pub fn pull(request: &Request, unpacker: Unpacker, warnings: &mut Vec<String>) -
     }
     lock.lock_shared().doing("lock the image cache")?;
     cache.try_unpacking(unpacker).map_err(|error| {
+        if error.kind() == io::ErrorKind::StorageFull {
+            let problem = format!("cannot write to the image cache: {error}");
+            return Error::refused(problem, "free some space, as with `fumehood image prune`");
+        }
         let problem =
             format!("an image is unpacked in a user namespace, and none can be used here: {error}");
         Error::refused(problem, Rootfs::WAYS_FORWARD)

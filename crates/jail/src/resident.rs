@@ -126,7 +126,11 @@ pub fn serve(order: Order) -> io::Result<()> {
     // It must keep no folder from being unmounted.
     rustix::process::chdir("/")?;
     rustix::net::listen(&socket, BACKLOG)?;
-    started.send(&Ok(()))?;
+    if let Err(error) = started.send(&Ok(())) {
+        // The caller has died. The sandbox takes a while to end, and nobody must connect meanwhile.
+        drop(socket);
+        return Err(error);
+    }
     drop(started);
     let mut resident = Resident {
         sandbox,

@@ -34,8 +34,10 @@ impl Store {
     /// The sandbox exists for others once its record is saved.
     fn reserve(&self, name: &str, record: Record) -> Result<Busy> {
         let folder = self.folder_of(name)?;
-        let _ = fs::create_dir(&folder);
-        let lock = File::open(&folder).doing(format_args!("make {}", folder.display()))?;
+        // A sweep takes a folder that has no record and is not locked.
+        let _unlisted = self.lock_layers(true)?;
+        let lock = (fs::create_dir_all(&folder).and_then(|()| File::open(&folder)))
+            .doing(format_args!("make {}", folder.display()))?;
         if lock.try_lock().is_err() || folder.join(RECORD).exists() {
             let fix = format!("choose another name, or remove it with `fumehood rm {name}`");
             return Err(Error::refused(

@@ -142,6 +142,13 @@ impl Stored {
         opened.doing("open the sandbox's lock")
     }
 
+    /// Whether a fork of it is under way or was cut short. Locking it waits for that, or finishes it.
+    pub fn is_freezing(&self) -> bool {
+        let newest = self.record.layers.iter().flatten().next();
+        newest
+            .is_some_and(|id| !self.store.layer(id).exists() || !self.top().join(PROJECT).exists())
+    }
+
     pub fn is_running(&self) -> bool {
         self.open_lock()
             .is_ok_and(|lock| lock.try_lock_shared().is_err())

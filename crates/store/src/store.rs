@@ -132,9 +132,20 @@ impl Store {
             .doing(format_args!("remove {}", folder.display()))
     }
 
-    /// Removes the layers that no sandbox has, and whatever else was discarded.
-    pub(crate) fn sweep(&self) -> Result<()> {
+    /// Removes half-made sandboxes, the layers that no sandbox has, and whatever else was discarded.
+    pub fn sweep(&self) -> Result<()> {
         let lock = self.lock_layers(false)?;
+        for name in self.names_in("sandboxes")? {
+            let folder = self.root.join("sandboxes").join(name);
+            let is_half_made = || matches!(folder.join(RECORD).try_exists(), Ok(false));
+            // Its maker holds the lock, and may have saved the record just before letting go.
+            if is_half_made()
+                && let Some(_held) = File::open(&folder).ok().filter(|it| it.try_lock().is_ok())
+                && is_half_made()
+            {
+                let _ = self.discard(&folder);
+            }
+        }
         let mut unused = self.names_in("layers")?;
         for name in self.names()? {
             match json::read::<Record>(&self.folder_of(&name)?.join(RECORD)) {

@@ -81,6 +81,13 @@ pub fn stop(args: &StopArgs) -> ExitCode {
 
 pub fn remove(args: &RemoveArgs) -> ExitCode {
     say::for_each(&args.names, |name, warnings| {
-        stored::remove(&Stored::open(name)?, args.force, warnings)
+        let opened = Stored::open(name);
+        // An earlier `rm` or `create` of it may have been cut short.
+        if matches!(opened, Err(Error::Missing(_)))
+            && let Some(store) = stored::Store::open()?
+        {
+            store.sweep()?;
+        }
+        stored::remove(&opened?, args.force, warnings)
     })
 }

@@ -126,7 +126,7 @@ impl Backend for Namespaces {
         let forked =
             early.and_then(|early| early.fork(libc::CLONE_NEWPID, cgroups.birthplace(), main));
         let init = forked.step(PROCESSES, "create a user namespace").map_err(|refusal| {
-            refusal.blocked().fix("allow user namespaces: see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone, and the seccomp profile of any container around fumehood; or use --backend landlock")
+            refusal.blocked().fix("allow user namespaces: see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone, the seccomp profile of any container around fumehood, and on Ubuntu the AppArmor profile that `fumehood doctor` describes; or use --backend landlock")
         })?;
         if let Err(refusal) = identity.write_maps(init.pid()) {
             init.kill();

@@ -49,7 +49,7 @@ fn identify(control: Control, kind: &str) -> Result<String, Refusal> {
 pub fn leave_the_hosts_mounts() -> Result<(), Refusal> {
     let kinds = libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
     let apparmor = |refusal: Refusal| {
-        refusal.fix("this host lets a user namespace be made but not used; on Ubuntu, give fumehood an AppArmor profile with `userns,`")
+        refusal.fix("this host lets a user namespace be made but not used; on Ubuntu, add the AppArmor profile that `fumehood doctor` describes")
     };
     process::unshare(kinds)
         .step(Control::Processes, "create namespaces")

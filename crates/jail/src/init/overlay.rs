@@ -5,7 +5,8 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use fumehood_sys::files;
-use rustix::fs::{CWD, OFlags};
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::io::Errno;
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
 
 /// Each must be in a mount that is attached.
@@ -52,5 +53,10 @@ pub fn mount(layers: &Layers, target: &OwnedFd) -> io::Result<()> {
         flags,
         options.as_c_str(),
     );
-    Ok(rustix::process::fchdir(here).and(mounted)?)
+    rustix::process::fchdir(here).and(mounted)?;
+    // If overlayfs cannot make this folder, as on a full disk, it mounts read-only and reports success.
+    match rustix::fs::mkdirat(&layers.work, "work", Mode::empty()) {
+        Err(Errno::EXIST) => Ok(()),
+        made => Err(made.err().unwrap_or(Errno::ROFS).into()),
+    }
 }

@@ -50,7 +50,8 @@ pub(super) fn bind(stored: &Stored) -> io::Result<OwnedFd> {
 }
 
 fn lost() -> io::Error {
-    io::Error::other(
+    io::Error::new(
+        io::ErrorKind::BrokenPipe,
         "the sandbox's supervisor has ended, or is of another version; `fumehood stop` ends it",
     )
 }

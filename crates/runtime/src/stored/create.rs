@@ -114,7 +114,10 @@ pub fn create(
     )?;
     warnings.extend(differences(&busy.stored));
     review::keep_dirty_files(&busy.stored);
-    busy.save(true).map(|()| busy.stored)
+    match busy.save(true) {
+        Ok(()) => Ok(busy.stored),
+        Err(error) => stop(&busy).and_then(|()| busy.remove()).and(Err(error)),
+    }
 }
 
 /// The fork starts at its first command.

@@ -9,7 +9,7 @@ use fumehood_jail::exec::Exec;
 use fumehood_jail::streams::{Source, Streams};
 use fumehood_plan::refusal::Refusal;
 use fumehood_store::review::{self, Applied, Diff, Undone};
-use fumehood_store::{Busy, Doing, Result, Stored};
+use fumehood_store::{Busy, Doing, Error, Result, Stored};
 use fumehood_sys::channel::Fd;
 use rustix::fs::MemfdFlags;
 
@@ -20,8 +20,10 @@ use crate::handle::Running;
 const PACKING_PATIENCE: Duration = Duration::from_secs(600);
 const MAX_PACK_BYTES: u64 = 2 << 30;
 
-/// A failure is only a warning, since the files can be reviewed without the commits.
-fn fetch_commits(busy: &Busy, warnings: &mut Vec<String>) {
+/// A failure is only a warning, since the files can be reviewed without the commits. One that another
+/// try could avoid is returned instead.
+fn fetch_commits(busy: &Busy, warnings: &mut Vec<String>) -> Result<()> {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, StorageFull, UnexpectedEof};
     let mut of_start = Vec::new();
     let mut export = |words: &[&str], input: File, output: File| {
         let (connection, was_stopped) = connect_to(busy, Need::Packing, &mut of_start)?;
@@ -60,12 +62,16 @@ fn fetch_commits(busy: &Busy, warnings: &mut Vec<String>) {
         let ran = run().doing("pack the sandbox's commits");
         was_stopped.then(|| stop(busy)).transpose().and(ran)
     };
-    warnings.extend(
-        review::fetch(busy, &mut export)
-            .err()
-            .map(|it| it.to_string()),
-    );
+    let passing = [BrokenPipe, ConnectionReset, StorageFull, UnexpectedEof];
+    let fetched = match review::fetch(busy, &mut export) {
+        Err(Error::Io(error)) if passing.contains(&error.kind()) => Err(error.into()),
+        other => {
+            warnings.extend(other.err().map(|it| it.to_string()));
+            Ok(())
+        }
+    };
     warnings.append(&mut of_start);
+    fetched
 }
 
 /// Takes each from the current folder if that is in the project, and otherwise from the project's top.
@@ -110,7 +116,7 @@ fn within_project(stored: &Stored, named: &[PathBuf]) -> Result<Vec<PathBuf>> {
 
 /// How many changes would be lost with it. `None` if it is not under review.
 pub fn pending(stored: &Stored, warnings: &mut Vec<String>) -> Result<Option<usize>> {
-    review::needs_recovery(stored)
+    (review::needs_recovery(stored) || stored.is_freezing())
         .then(|| lock(stored, warnings))
         .transpose()?;
     stored
@@ -123,7 +129,8 @@ pub fn pending(stored: &Stored, warnings: &mut Vec<String>) -> Result<Option<usi
 pub fn diff(stored: &Stored, named: &[PathBuf]) -> Result<Diff> {
     let mut warnings = Vec::new();
     let (busy, named) = (lock(stored, &mut warnings)?, within_project(stored, named)?);
-    fetch_commits(&busy, &mut warnings);
+    let fetched = fetch_commits(&busy, &mut warnings);
+    warnings.extend(fetched.err().map(|it| it.to_string()));
     let mut diff = review::diff(&busy, &named)?;
     diff.warnings.append(&mut warnings);
     Ok(diff)
@@ -138,7 +145,7 @@ pub fn apply(
 ) -> Result<Option<Applied>> {
     let mut warnings = Vec::new();
     let (busy, named) = (lock(stored, &mut warnings)?, within_project(stored, named)?);
-    fetch_commits(&busy, &mut warnings);
+    fetch_commits(&busy, &mut warnings)?;
     let frozen = Connection::open(stored)?
         .map(Connection::freeze)
         .transpose()

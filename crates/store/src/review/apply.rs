@@ -178,12 +178,11 @@ impl Prepared<'_> {
                 .doing("give the project the sandbox's commits")?;
             self.state.given_tips.extend(self.tips);
         }
-        if self
-            .journal
-            .branch
-            .take_if(|it| it.check(&project).is_err())
-            .is_some()
-        {
+        if let Some(Err(why)) = self.journal.branch.as_ref().map(|it| it.check(&project)) {
+            if why.kind() == std::io::ErrorKind::StorageFull {
+                return Err(why).doing("move the branch");
+            }
+            self.journal.branch = None;
             self.plan.moved_branch = None;
             self.plan.warnings.push("your branch stays where it is, since you have staged other changes to the same files".into());
         }

@@ -39,7 +39,8 @@ impl Review<'_> {
                         (it.stx_ctime.tv_sec, it.stx_ctime.tv_nsec) > self.since
                     }));
             let blob = (may_have_gone && !is_deleted)
-                .then(|| self.blob(path, ours))
+                .then(|| self.blob_given_room(path, ours))
+                .transpose()?
                 .flatten();
             return Ok(blob.or(absent));
         };
@@ -52,9 +53,9 @@ impl Review<'_> {
         let is_users_own = is_deleted && was_copied.is_none() && (is_new || is_moved);
         Ok(match kind_of(stat).is_dir() {
             true if is_users_own => absent,
-            false if has_changed || is_moved => {
-                self.blob(path, ours).or(absent.filter(|_| is_users_own))
-            }
+            false if has_changed || is_moved => self
+                .blob_given_room(path, ours)?
+                .or(absent.filter(|_| is_users_own)),
             _ => unchanged,
         })
     }
@@ -80,6 +81,15 @@ impl Review<'_> {
                     && changed != (written.tv_sec, written.tv_nsec)
                     && !self.state.bases.contains_key(path)
             })
+    }
+
+    /// A base that a full disk hides must not pass for a conflict.
+    fn blob_given_room(&self, path: &Path, ours: &Option<Version>) -> io::Result<Option<Base>> {
+        let blob = self.blob(path, ours);
+        match blob.is_none().then(|| self.quarantine()) {
+            Some(Err(error)) if error.kind() == io::ErrorKind::StorageFull => Err(error),
+            _ => Ok(blob),
+        }
     }
 
     /// What the file held when the copy was taken, if git tracks it. Git keeps no mode but the execute bit.

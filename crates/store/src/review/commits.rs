@@ -20,7 +20,12 @@ use super::state::Tips;
 use crate::error::{Doing, Result};
 use crate::json;
 use crate::sandbox::{Busy, Stored};
+use crate::tree::Tree;
 
+/// While this exists the project may hold the draft of a pack.
+const GIVING: &str = "giving";
+/// The index is the last, since git finds a pack by it.
+const PACK_FILES: [&str; 3] = ["pack", "rev", "idx"];
 const MAX_COMMITS: usize = 10_000;
 const LINK: &[u8] = b"120000";
 const SUBMODULE: &[u8] = b"160000";
@@ -272,10 +277,62 @@ pub fn reference_for(stored: &Stored, branch: &str) -> String {
     format!("refs/fumehood/{}{}", stored.name, String::from_iter(parts))
 }
 
+fn draft(stored: &Stored, extension: &str) -> PathBuf {
+    format!(".git/objects/.fumehood-new-{}.{extension}", stored.name).into()
+}
+
+/// Git leaves its own temporary files behind when it fails, so it is given names that can be found again.
+fn give_pack(stored: &Stored, project: &Path, git: &Git) -> io::Result<()> {
+    let (tree, pack) = (Tree::of_project(project)?, in_quarantine(stored, "pack"));
+    let Ok((packs, _)) = tree.parent(".git/objects/pack/any".as_ref()) else {
+        // The objects are behind a link, which only git may follow.
+        return take_pack(git, &pack);
+    };
+    let named = project.join(draft(stored, "pack"));
+    let words = [
+        OsStr::new("index-pack"),
+        "--strict".as_ref(),
+        "--stdin".as_ref(),
+        named.as_os_str(),
+    ];
+    let printed = String::from_utf8_lossy(&git.feed(&words, File::open(pack)?)?).into_owned();
+    let id = printed.split_whitespace().nth(1).filter(|it| is_id(it));
+    let id = id.ok_or(io::ErrorKind::InvalidData)?;
+    for extension in PACK_FILES {
+        let path = draft(stored, extension);
+        let (folder, name) = tree.parent(&path)?;
+        match rustix::fs::renameat(folder, name, &packs, format!("pack-{id}.{extension}")) {
+            // An older git writes none.
+            Err(rustix::io::Errno::NOENT) if extension == "rev" => {}
+            renamed => renamed?,
+        }
+    }
+    Ok(())
+}
+
+pub fn has_drafts(stored: &Stored) -> bool {
+    stored.folder.join(GIVING).exists()
+}
+
+pub fn remove_drafts(stored: &Stored) {
+    let project = stored.record.project.as_deref();
+    if let Some(tree) = project.and_then(|it| Tree::of_project(it).ok()) {
+        for path in PACK_FILES.map(|it| draft(stored, it)) {
+            if let Ok((folder, name)) = tree.parent(&path) {
+                let _ = rustix::fs::unlinkat(folder, name, rustix::fs::AtFlags::empty());
+            }
+        }
+    }
+    let _ = fs::remove_file(stored.folder.join(GIVING));
+}
+
 /// Adds the fetched commits to the project, under references of their own.
 pub fn give(stored: &Stored, project: &Path, tips: &Tips) -> io::Result<()> {
     let git = Git::of_project(project)?;
-    take_pack(&git, &in_quarantine(stored, "pack"))?;
+    File::create(stored.folder.join(GIVING))?;
+    let given = give_pack(stored, project, &git);
+    remove_drafts(stored);
+    given?;
     let update = |(branch, id)| {
         format!(
             "update {}\0{id}\0\0",

@@ -147,7 +147,10 @@ impl Git {
             {
                 fs::write(folder.join("shallow"), shallow)?;
             }
-            fs::write(folder.join("HEAD"), "ref: refs/heads/none\n")?;
+            // It says that the rest is there, so it must never be half written.
+            let draft = folder.join(crate::store::random_id().map_err(io::Error::other)?);
+            fs::write(&draft, "ref: refs/heads/none\n")?;
+            fs::rename(draft, folder.join("HEAD"))?;
         }
         Ok(Self {
             folder,
@@ -190,6 +193,8 @@ impl Git {
             // start among what the sandbox wrote.
             command.env("GIT_WORK_TREE", "/");
         }
+        // If it were killed with fumehood's group, it would leave its locks in the project.
+        command.process_group(0);
         if let Some((uid, gid)) = self.owner {
             command.uid(uid).gid(gid);
         }
@@ -233,9 +238,18 @@ impl Git {
         }
         let complaint =
             String::from_iter(String::from_utf8_lossy(&complaint).trim().chars().take(500));
-        Err(io::Error::other(format!(
-            "git said: {}",
-            printable(&complaint)
-        )))
+        let said = format!("git said: {}", printable(&complaint));
+        if complaint.is_empty() || !self.is_full() {
+            return Err(io::Error::other(said));
+        }
+        let said = format!("{said}; {}", io::Error::from(rustix::io::Errno::NOSPC));
+        Err(io::Error::new(io::ErrorKind::StorageFull, said))
+    }
+
+    /// Git often leaves that cause out. It has removed its locks by now, so a little may be free.
+    fn is_full(&self) -> bool {
+        rustix::fs::statvfs(&self.folder).is_ok_and(|it| {
+            (it.f_blocks > 0 && it.f_bavail < 16) || (it.f_files > 0 && it.f_favail < 16)
+        })
     }
 }

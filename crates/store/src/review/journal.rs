@@ -8,6 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::branch::Move;
+use super::commits;
 use super::report::Undone;
 use super::restored::{Moment, Restored};
 use super::state::{self, State};
@@ -153,13 +154,17 @@ impl Journal {
             .extend((!is_folder).then_some(path));
         }
         pause().doing("move the branch back")?;
-        let moved = self
-            .branch
-            .as_ref()
-            .and_then(|it| Some((it, it.make(project, false).err()?)));
-        undone
-            .warnings
-            .extend(moved.map(|(it, why)| format!("{} was not moved back: {why}", it.branch)));
+        if let Some(moved) = &self.branch
+            && let Err(why) = moved.make(project, false)
+        {
+            // The journal stays, so the next command tries again.
+            if why.kind() == io::ErrorKind::StorageFull {
+                return Err(why).doing("move the branch back");
+            }
+            undone
+                .warnings
+                .push(format!("{} was not moved back: {why}", moved.branch));
+        }
         sync(project)?;
         state.save(stored, true)?;
         (pause().and_then(|()| fs::remove_file(stored.folder.join(UNFINISHED)))).doing("finish")?;
@@ -186,11 +191,14 @@ fn tidy(stored: &Stored) -> Result<()> {
 }
 
 pub fn needs_recovery(stored: &Stored) -> bool {
-    stored.folder.join(UNFINISHED).exists()
+    stored.folder.join(UNFINISHED).exists() || commits::has_drafts(stored)
 }
 
 /// Takes back an `apply` that was cut short, or finishes an `undo`. `None` if there was neither.
 pub fn recover(busy: &Busy) -> Result<Option<Undone>> {
+    if commits::has_drafts(&busy.stored) {
+        commits::remove_drafts(&busy.stored);
+    }
     let journal = json::read::<Journal>(&busy.stored.folder.join(UNFINISHED))?;
     let recover = |journal: Journal| journal.take_back(&busy.stored, &mut || Ok(()));
     Ok(journal.map(recover).transpose()?.map(|(undone, _)| undone))
