@@ -203,6 +203,11 @@ impl Container {
             || self.agent.is_some() && !self.is_image_only
     }
 
+    /// An agent or a firewall shows that it is meant to hold code that is not trusted.
+    pub fn is_sandbox(&self) -> bool {
+        self.is_workplace() && (self.agent.is_some() || self.firewall.mode == Mode::Strict)
+    }
+
     pub fn is_one_off(&self) -> bool {
         self.launch.as_ref().is_some_and(|launch| launch.is_one_off)
     }

@@ -72,3 +72,22 @@ pub enum Tracking {
     /// This `!` line brings the file back.
     Reincluded(Span),
 }
+
+impl Project {
+    /// The containers that a report gives the five answers for: those that people or agents work
+    /// in or, without any, all.
+    pub fn answered(&self) -> impl Iterator<Item = &Container> {
+        let rank = |container: &Container| {
+            (
+                container.is_inspected,
+                container.is_workplace(),
+                container.agent.is_some() && container.is_image_only,
+                !container.is_image_only && !container.is_one_off(),
+            )
+        };
+        let best = self.containers.iter().map(rank).max();
+        self.containers.iter().filter(move |container| {
+            best.is_some_and(|best| rank(container) == best || !best.0 && container.is_workplace())
+        })
+    }
+}

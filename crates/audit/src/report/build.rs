@@ -74,7 +74,6 @@ impl Builder<'_> {
         }
     }
 
-    /// For the containers that people or agents work in or, without any, for all.
     fn answers(&self, project: &Project) -> Vec<Answers> {
         let of = |name: &str, location, answers: [&model::Answer; 5]| {
             let [
@@ -94,19 +93,8 @@ impl Builder<'_> {
                 run_code_on_host,
             }
         };
-        let rank = |container: &Container| {
-            (
-                container.is_inspected,
-                container.is_workplace(),
-                container.agent.is_some() && container.is_image_only,
-                !container.is_image_only && !container.is_one_off(),
-            )
-        };
-        let best = project.containers.iter().map(rank).max();
-        let chosen = project.containers.iter().filter(|container| {
-            best.is_some_and(|best| rank(container) == best || !best.0 && container.is_workplace())
-        });
-        let mut all: Vec<_> = chosen
+        let mut all: Vec<_> = project
+            .answered()
             .map(|container| {
                 let model::Answers {
                     root,
@@ -229,10 +217,11 @@ impl Report {
         let errors = not_analysed.iter().filter(|gap| gap.error).count();
         let is_unread = |container: &Container| {
             container.is_workplace() && egress::describe(container).0 == Mode::NotAnalysed
+                || container.is_image_only && container.agent.is_some()
         };
         let is_whole = errors == 0
             && project.gaps.iter().all(|gap| gap.step != EVERY_STEP)
-            && !project.containers.iter().any(is_unread);
+            && !project.answered().any(is_unread);
         let summary = Summary {
             risk: match judged.findings.iter().map(|finding| finding.severity).max() {
                 Some(Severity::Critical | Severity::High) => "high",

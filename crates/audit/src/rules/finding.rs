@@ -141,6 +141,8 @@ pub struct Rule {
 pub enum Check {
     Container(fn(&Container, &mut Findings<'_>)),
     Project(fn(&mut Findings<'_>)),
+    /// Is given the findings of the rules before it, and may raise them.
+    Last(fn(&mut [Finding], &mut Findings<'_>)),
 }
 
 #[derive(Clone, Debug)]

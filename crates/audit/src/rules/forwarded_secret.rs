@@ -11,7 +11,7 @@ pub const RULE: Rule = Rule {
     title: "A secret of the host is passed into the container",
     why: "Every process in the container can read it, including agents and packages' install \
           scripts.",
-    when: "An agent's own key is low, since it needs one.",
+    when: "An agent needs its own key, so that is rated lower than other secrets.",
     fix: "Pass a token made for this container with the least access that works, and restrict \
           outbound traffic.",
     stricter_in_production: true,

@@ -71,6 +71,7 @@ mod unofficial_image;
 mod unpinned_feature;
 mod unpinned_image;
 mod unpinned_package;
+mod unreported_access;
 mod unsafe_variable;
 mod unverified_download;
 mod vulnerable_dependency;
@@ -174,6 +175,7 @@ pub static ALL: &[Rule] = &[
     secret_build_argument::RULE,
     codespaces_secret::RULE,
     unsafe_variable::RULE,
+    unreported_access::RULE,
 ];
 
 pub fn find(id: &str) -> Option<&'static Rule> {
@@ -196,6 +198,7 @@ fn check(project: &Project, options: &Options) -> Vec<finding::Finding> {
                 .iter()
                 .for_each(|container| check(container, &mut findings)),
             Check::Project(check) => check(&mut findings),
+            Check::Last(check) => check(&mut all, &mut findings),
         }
         all.append(&mut findings.found);
     }

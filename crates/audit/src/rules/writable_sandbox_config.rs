@@ -1,6 +1,6 @@
 use super::finding::{Check, Findings, Rule};
 use crate::analysis::exposure;
-use crate::model::{Container, Mode, Severity};
+use crate::model::{Container, Severity};
 use crate::source::Span;
 
 pub const RULE: Rule = Rule {
@@ -9,7 +9,7 @@ pub const RULE: Rule = Rule {
     title: "The sandbox's own configuration is writable from inside",
     why: "The host acts on these files later: it rebuilds the container from them and runs git \
           hooks. Code inside can widen its sandbox, or get out of it.",
-    when: "Without an agent or a firewall, this is reported only with `--pedantic`.",
+    when: "With an agent or a firewall, this is high.",
     fix: "Mount `.devcontainer`, `.git/config` and `.git/hooks` again, read-only, over the \
           workspace.",
     stricter_in_production: true,
@@ -18,10 +18,6 @@ pub const RULE: Rule = Rule {
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
     if !container.is_workplace() {
-        return;
-    }
-    let is_sandbox = container.agent.is_some() || container.firewall.mode == Mode::Strict;
-    if !is_sandbox && !findings.options.pedantic {
         return;
     }
     let mut writable = exposure::writable_configuration(container);
@@ -34,7 +30,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             .collect();
         findings
             .add(
-                Severity::Low.raised_if(is_sandbox),
+                Severity::Medium.raised_if(container.is_sandbox()),
                 *mount,
                 format!(
                     "the container can edit {}, which the host acts on",

@@ -218,7 +218,7 @@ fn an_agents_own_settings_and_aliases_are_weighed_by_the_answers() {
 fn a_host_path_is_judged_by_what_it_is_and_whether_it_is_writable() {
     for (mount, rule, expected) in [
         ("~/.gitconfig:/a", "host-path", Some("high")),
-        ("~/.cache/uv:/a", "host-path", Some("medium")),
+        ("~/.cache/uv:/a", "host-path", Some("high")),
         ("/srv/data:/a", "host-path", Some("low")),
         ("/srv/data:/a:ro", "host-path", Some("info")),
         ("/etc/localtime:/a:ro", "host-path", None),

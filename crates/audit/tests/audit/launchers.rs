@@ -144,7 +144,7 @@ fn the_chosen_folder_is_the_workspace_and_what_the_launcher_runs_from_it_is_the_
         "cd \"$1\"\n[ -f .boxrc ] && . ./.boxrc\ndocker run -it -v \"$PWD:/work\" box",
     );
     assert_eq!(report.answer(HOST), "yes run.sh:2 run.sh:3");
-    assert_eq!(report.of("writable-sandbox-config"), ["medium run.sh:3"]);
+    assert_eq!(report.of("writable-sandbox-config"), ["high run.sh:3"]);
 }
 
 #[test]

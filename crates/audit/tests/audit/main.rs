@@ -14,6 +14,7 @@ mod online;
 mod osv_mock;
 mod project;
 mod proxies;
+mod rating;
 mod reports;
 mod resolution;
 mod root;

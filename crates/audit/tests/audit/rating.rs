@@ -1,0 +1,56 @@
+//! The rating is never milder than the five answers.
+
+use fumehood_audit::Severity;
+
+use crate::project::{CREDENTIALS, DEVCONTAINER, HOST, Project};
+use crate::rules::{files, fixtures};
+
+#[test]
+fn a_way_onto_the_host_is_medium_and_in_a_sandbox_high() {
+    for (more, worst) in [
+        ("", Severity::Medium),
+        (
+            r#", "postCreateCommand": "npm i -g @openai/codex@1""#,
+            Severity::High,
+        ),
+    ] {
+        let text = format!(r#"{{ "image": "debian:99", "remoteUser": "nobody"{more} }}"#);
+        let project = Project::new(&[(DEVCONTAINER, &text)]);
+        assert_eq!(project.json().verdict(HOST), "yes");
+        assert_eq!(project.audit().worst(), Some(worst));
+    }
+}
+
+#[test]
+fn a_mild_finding_for_the_cause_is_raised_and_not_repeated() {
+    let script = "docker run -it --network none -u 9 \\\n -e OPENAI_API_KEY node:99 codex";
+    let report = Project::new(&[("run.sh", script)]).json();
+    assert_eq!(report.verdict(CREDENTIALS), "yes");
+    assert_eq!(report.of("forwarded-secret"), ["medium run.sh:2"]);
+    assert!(report.of("unreported-access").is_empty());
+}
+
+#[test]
+fn no_fixture_is_low_if_it_reaches_the_host_or_its_credentials() {
+    for (id, fixture) in fixtures() {
+        for marks in [" *-!", " *+"] {
+            let project = Project::new(&[]);
+            for (path, text) in files(&fixture, marks).0 {
+                project.write(&path, text);
+            }
+            let report = project.json();
+            let mut answers = report.list("answers").iter();
+            if answers.any(|of| of[HOST]["answer"] == "yes" || of[CREDENTIALS]["answer"] == "yes") {
+                let risk = &report.0["summary"]["risk"];
+                assert!(risk == "medium" || risk == "high", "{id} is {risk}");
+            }
+        }
+    }
+}
+
+#[test]
+fn an_agents_image_that_nothing_starts_is_not_rated_low() {
+    let image = "FROM node:99\nRUN npm i -g @openai/codex@1\nUSER node\n";
+    let report = Project::new(&[("Dockerfile", image)]).json();
+    assert_eq!(report.0["summary"]["risk"], "unknown");
+}
