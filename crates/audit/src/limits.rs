@@ -43,3 +43,6 @@ pub const LAUNCHER_DEPTH: usize = 3;
 pub const LAUNCHES: usize = 16;
 /// The commands that sudo allows one user.
 pub const SUDO_RULES: usize = 64;
+/// The lines that a launcher's `while read` is followed through, and the values of one option in
+/// another language.
+pub const LAUNCHER_LINES: usize = 64;

@@ -1,7 +1,7 @@
 //! What of the host a container's mounts and variables hand to it. Answers and rules share this.
 
 use crate::catalog::{agents, host_paths, secrets};
-use crate::model::{Chain, Container, Mount, MountSource, Scope, Variable};
+use crate::model::{Chain, Container, Mount, MountSource, Scope, Use, Variable};
 use crate::paths;
 use crate::source::Span;
 use crate::syntax::interpolate::is_symbolic;
@@ -22,13 +22,23 @@ pub fn credentials(mount: &Mount) -> Option<(&'static str, bool)> {
             None
         }
         MountSource::Host(path) if path.starts_with("${") && !path.contains('/') => {
-            host_paths::credentials_in_container(&mount.target).map(|what| (what, true))
+            // A variable of a program that was not traced may well name a volume.
+            let is_certain = !path.starts_with("${_");
+            host_paths::credentials_in_container(&mount.target).map(|what| (what, is_certain))
         }
         MountSource::Host(path) if host_paths::is_history(path) => {
             Some(("secrets that were typed in a shell", false))
         }
         MountSource::Host(path) => {
-            host_paths::credentials(path, mount.read_only).or_else(by_target)
+            let by_target =
+                || by_target().filter(|_| mount.read_only || !host_paths::is_sandboxes_own(path));
+            let of_tool = || {
+                host_paths::is_tools_settings(path, &mount.target)
+                    .then_some(("a tool's login", false))
+            };
+            host_paths::credentials(path, mount.read_only)
+                .or_else(by_target)
+                .or_else(of_tool)
         }
         MountSource::Project(path) => by_target().or_else(|| {
             let is_secret = mount.target.starts_with("/run/secrets")
@@ -158,9 +168,33 @@ pub fn launcher_input(container: &Container, executed: bool) -> Option<Chain> {
  })
 }
 
+/// A path that the host uses in this way, and that the container can write.
+pub fn used_by_host(container: &Container, kind: Use) -> Option<Chain> {
+    let mut uses = container.host_uses.iter().filter(|used| used.kind == kind);
+    uses.find_map(|used| {
+        let path = &used.path.value;
+        let holds = |mount: &&Mount| {
+            matches!(&mount.source, MountSource::Host(folder) if !mount.read_only && paths::below(path, folder).is_some())
+        };
+        let on_host = container.mounts.iter().find(holds).map(|mount| mount.span);
+        let mount = if path.starts_with(['~', '/']) { on_host } else { container.can_write(path) }?;
+        let summary = match kind {
+            Use::Runs => format!("the launcher runs `{path}` from the workspace, on the host, at every start"),
+            Use::Opens => format!("the launcher opens or runs, on the host, what is written to `{path}`"),
+            Use::Builds => format!("an image is built from `{path}`, which the container can edit"),
+        };
+        Some(Chain::new(summary).link(used.path.span, "used here").link(mount, "and the container can write it"))
+    })
+}
+
 /// A launcher that runs a file from a folder that it mounts.
 pub fn launcher_hook(container: &Container) -> Option<Chain> {
-    if let Some(chain) = launcher_input(container, true) {
+    let used = || {
+        [Use::Runs, Use::Opens]
+            .into_iter()
+            .find_map(|kind| used_by_host(container, kind))
+    };
+    if let Some(chain) = launcher_input(container, true).or_else(used) {
         return Some(chain);
     }
     let script = container.launch.as_ref()?.runs_from_chosen.first()?;

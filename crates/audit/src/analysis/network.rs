@@ -122,6 +122,7 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
                 .invocations()
                 .any(|run| changes_firewall(&run.name));
         container.egress.is_gateway = !container.is_workplace()
+            && container.agent.is_none()
             && (routes
                 || container.egress.shares_stack
                 || own.get(index).is_some_and(|own| !own.is_empty()));

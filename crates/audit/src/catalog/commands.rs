@@ -48,7 +48,8 @@ pub fn names_firewall(name: &str) -> bool {
 
 pub fn checks_integrity(run: &Invocation) -> bool {
     match run.name.as_str() {
-        "sha256sum" | "sha512sum" | "sha384sum" | "shasum" | "gpgv" | "cosign" | "minisign" => true,
+        "sha1sum" | "b2sum" | "sha256sum" | "sha512sum" | "sha384sum" | "shasum" | "gpgv"
+        | "cosign" | "minisign" => true,
         "gpg" => run.has("--verify"),
         _ => false,
     }

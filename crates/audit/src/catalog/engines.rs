@@ -2,7 +2,14 @@
 
 use crate::model::{Invocation, Value};
 
-const ENGINES: &[&str] = &["docker", "podman", "nerdctl", "finch", "container"];
+const ENGINES: &[&str] = &[
+    "docker",
+    "podman",
+    "nerdctl",
+    "finch",
+    "container",
+    "buildah",
+];
 
 /// Long options of `run`, `exec`, `build` and Compose that take no value.
 const SWITCHES: &[&str] = &[
@@ -90,6 +97,7 @@ pub fn mentions_engine(text: &str) -> bool {
         "docker",
         "podman",
         "nerdctl",
+        "buildah",
         "DOCKER",
         "container run",
         "RUNTIME",
@@ -151,8 +159,8 @@ pub fn call(run: &Invocation) -> Option<Call<'_>> {
                 starts: verb == "run",
             },
             _ if is_compose => return None,
-            "run" | "create" => Verb::Run,
-            "build" => Verb::Build,
+            "run" | "create" if run.name != "buildah" => Verb::Run,
+            "build" | "bud" => Verb::Build,
             "exec" => Verb::Exec,
             "network" => {
                 let (action, rest) = rest.split_first()?;

@@ -34,6 +34,16 @@ const CREDENTIALS: &[(&str, &str)] = &[
     (".cache/huggingface/token", "a Hugging Face token"),
     (".mcp-auth", "the logins of MCP servers"),
     (".aider.conf.yml", "an agent's login and settings"),
+    (".config/sops", "decryption keys"),
+    (".config/rclone", "storage credentials"),
+    (".config/.wrangler", "a Cloudflare token"),
+    (".fly", "a Fly.io token"),
+    (".pulumi", "Pulumi tokens"),
+    (".databrickscfg", "Databricks tokens"),
+    (".modal.toml", "a Modal token"),
+    (".kaggle", "a Kaggle token"),
+    (".gem/credentials", "registry tokens"),
+    ("Library/Keychains", "the keychain"),
     (".password-store", "passwords"),
     (".local/share/keyrings", "the keyring"),
     (".claude", "an agent's login and settings"),
@@ -78,6 +88,7 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
     let inside = paths::below(path, "~").filter(|inside| !inside.is_empty())?;
     if read_only
         && (HARMLESS.contains(&paths::name(inside))
+            || inside.starts_with(".claude/plugins/")
             || inside.ends_with(".pub")
             || inside == ".ssh/config")
     {
@@ -242,6 +253,19 @@ pub fn is_run_by_host(path: &str) -> bool {
         ".vscode/extensions",
         ".local/bin",
         ".cargo/bin",
+        ".local/share/claude",
+        ".local/share/cursor-agent",
+        ".opencode/bin",
+        ".bun/bin",
+        ".npm-global",
+        ".config/zsh",
+        ".zsh",
+        ".vim",
+        ".emacs.d",
+        "dotfiles",
+        ".dotfiles",
+        "go/bin",
+        "Library/LaunchAgents",
         "bin",
     ];
     paths::below(path, "~").is_some_and(|inside| {
@@ -255,9 +279,10 @@ pub fn is_run_by_host(path: &str) -> bool {
 pub fn settings_that_run(path: &str) -> Option<&'static str> {
     const PLACES: &[(&str, &str)] = &[
         (
-            ".claude/settings.json .claude/hooks .claude/plugins .claude/skills .claude.json .codex/config.toml .gemini/settings.json .cursor/mcp.json .qwen/settings.json .copilot/mcp-config.json .config/opencode .config/goose .config/claude .config/amp .continue/config.yaml .pi/agent .kiro/settings",
+            ".claude/settings.json .claude/hooks .claude/plugins .claude/skills .claude.json .codex/config.toml .gemini/settings.json .cursor/mcp.json .qwen/settings.json .copilot/mcp-config.json .config/opencode .config/goose .config/claude .config/amp .continue/config.yaml .pi/agent .kiro/settings .opencode/plugin",
             "an agent's hooks or MCP servers",
         ),
+        (".agents/skills", "an agent's skills and their scripts"),
         (".gitconfig .config/git", "git's aliases and hooks"),
         (".ssh/config .ssh/authorized_keys", "SSH's `ProxyCommand`"),
         (
@@ -293,6 +318,38 @@ pub fn is_cache(path: &str) -> bool {
             .any(|place| paths::below(inside, place).is_some())
         || path.starts_with("/nix")
         || path.starts_with("/var/cache")
+}
+
+/// Whether a folder's name shows that it is kept for a sandbox, and is not the host's own.
+pub fn is_sandboxes_own(path: &str) -> bool {
+    paths::below(path, "~").is_some_and(|inside| {
+        [
+            "box",
+            "container",
+            "docker",
+            "jail",
+            "cage",
+            "-pod",
+            "isolat",
+            "yolo",
+        ]
+        .iter()
+        .any(|word| inside.contains(word))
+    })
+}
+
+/// Whether a tool's settings are mounted for the same tool in the container, as is done to share a
+/// login.
+pub fn is_tools_settings(path: &str, target: &str) -> bool {
+    const WITHOUT_LOGIN: &str = "git nvim vim helix fish zsh bash nushell starship.toml tmux zellij mise direnv \
+        bat htop btop lazygit jj fontconfig pulse ccstatusline ruff uv";
+    paths::below(path, "~/.config").is_some_and(|tool| {
+        !tool.is_empty()
+            && !tool.contains(['/', '$'])
+            && target.ends_with(&format!("/.config/{tool}"))
+            && !is_sandboxes_own(path)
+            && WITHOUT_LOGIN.split(' ').all(|known| known != tool)
+    })
 }
 
 pub fn is_history(path: &str) -> bool {

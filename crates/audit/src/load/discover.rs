@@ -42,13 +42,15 @@ pub struct Found {
     pub programs: Vec<String>,
     /// Files that are named like a proxy's configuration or allowlist.
     pub proxy_files: Vec<String>,
+    /// Other YAML, TOML and JSON files near the top, where a launcher may keep its settings.
+    pub data_files: Vec<String>,
     pub agent_settings: Vec<String>,
     pub env_files: Vec<String>,
     pub lockfiles: Vec<String>,
 }
 
 /// Tests and pipelines start containers too, but nobody works in those.
-fn may_launch(folder: &str, name: &str) -> bool {
+fn is_for_users(folder: &str, name: &str) -> bool {
     let is_for_tests = |part: &str| {
         part.split(['.', '-', '_']).any(|word| {
             matches!(
@@ -57,8 +59,7 @@ fn may_launch(folder: &str, name: &str) -> bool {
             )
         })
     };
-    launcher_kind(name).is_some_and(|kind| kind != LauncherKind::Readme)
-        && folder.split('/').count() <= limits::LAUNCHER_DEPTH
+    folder.split('/').count() <= limits::LAUNCHER_DEPTH
         && !folder.split('/').chain([name]).any(is_for_tests)
 }
 
@@ -124,7 +125,16 @@ impl Found {
                         "this was excluded",
                     );
                 } else if !is_folder {
-                    if !found.add(&folder, &name) && may_launch(&folder, &name) {
+                    if found.add(&folder, &name) || !is_for_users(&folder, &name) {
+                        continue;
+                    }
+                    if [".yaml", ".yml", ".toml", ".json"]
+                        .iter()
+                        .any(|ending| name.ends_with(ending))
+                    {
+                        found.data_files.push(paths::join(&folder, &name));
+                    } else if launcher_kind(&name).is_some_and(|kind| kind != LauncherKind::Readme)
+                    {
                         let is_program = launcher_kind(&name) == Some(LauncherKind::Program);
                         if is_program {
                             &mut found.programs
@@ -211,7 +221,7 @@ impl Found {
                         || stem.starts_with("container-compose")
                         || stem.split(['.', '-', '_']).next() == Some("compose")
                         || stem.ends_with(".compose")
-                        || stem.ends_with("docker-compose")) =>
+                        || stem.ends_with("-compose")) =>
             {
                 &mut self.compose_files
             }
@@ -292,6 +302,7 @@ impl Found {
 #[derive(Clone, Copy, PartialEq)]
 pub enum LauncherKind {
     Shell,
+    Fish,
     Make,
     Just,
     Readme,
@@ -310,10 +321,15 @@ pub fn launcher_kind(name: &str) -> Option<LauncherKind> {
             "license" | "licence" | "notice" | "authors" | "changelog" | "codeowners" | "readme",
             "",
         ) => return None,
-        (_, "" | "sh" | "bash" | "zsh" | "command" | "bashrc" | "zshrc" | "bash_aliases") => {
-            LauncherKind::Shell
+        (
+            _,
+            "" | "sh" | "bash" | "zsh" | "command" | "bashrc" | "zshrc" | "bash_aliases"
+            | "aliases" | "envrc",
+        ) => LauncherKind::Shell,
+        (_, "fish") => LauncherKind::Fish,
+        (_, "py" | "js" | "mjs" | "cjs" | "ts" | "go" | "rs" | "rb") if is_telling(stem) => {
+            LauncherKind::Program
         }
-        (_, "py" | "js" | "mjs" | "ts" | "go" | "rs") if is_telling(stem) => LauncherKind::Program,
         _ => return None,
     })
 }
@@ -328,6 +344,12 @@ fn is_telling(stem: &str) -> bool {
         "run",
         "cli",
         "main",
+        "index",
+        "agent",
+        "engine",
+        "start",
+        "jail",
+        "mount",
     ]
     .iter()
     .any(|word| stem.contains(word))

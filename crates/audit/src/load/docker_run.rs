@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
+use super::discover::Found;
 use super::engine_call::{self, Arguments};
 use super::launcher::{self, Launcher};
-use super::{opt_ins, own_image, run_args};
+use super::{listed_mounts, opt_ins, own_image, run_args};
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::engines::Verb;
 use crate::catalog::{agents, host_paths};
@@ -18,7 +19,7 @@ use crate::source::{Span, Text};
 use crate::{limits, paths};
 
 /// All of them form one group, because one script often starts the proxy that another uses.
-pub fn load(loader: &mut Loader, launchers: &[Launcher]) -> Vec<Container> {
+pub fn load(loader: &mut Loader, launchers: &[Launcher], found: &Found) -> Vec<Container> {
     let (mut containers, mut seen, group) = (Vec::new(), HashSet::new(), loader.next_group());
     for launcher in launchers {
         let first = containers.len();
@@ -79,7 +80,9 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher]) -> Vec<Container> {
                 });
             }
         }
-        share_helpers_credentials(containers.get_mut(first..).unwrap_or_default());
+        let own = containers.get_mut(first..).unwrap_or_default();
+        add_listed(loader, launcher, found, own);
+        share_helpers_credentials(own);
     }
     join_networks(loader, launchers, &mut containers);
     containers.sort_by_key(Container::is_one_off);
@@ -151,13 +154,16 @@ fn start(
     }
     loader.spend(arguments.options.len() * machine.conditional.len() / 64);
     run_args::apply(loader, &mut container, &options);
+    place_in_workspace(&mut container);
     let is_attended =
         arguments.has_switch("--interactive", 'i') || arguments.has_switch("--tty", 't');
     let entrypoint = arguments.value(&["--entrypoint"]);
     let is_fixed = !command.is_empty() && is_fixed(entrypoint.iter().chain(&command));
     let is_shell = matches!(command.as_slice(), [only] if only.value.ends_with("sh"));
     let stays = run.has("create") || arguments.has_switch("--detach", 'd');
-    let is_one_off = is_fixed && !is_shell && !stays && !is_attended;
+    // A script for a shell is fixed, whatever variables are in it.
+    let is_script = matches!(command.as_slice(), [option, script, ..] if option.value == "-c" && script.value.contains('\n') && !agents::runs_agent(&script.value));
+    let is_one_off = (is_fixed || is_script) && !is_shell && !stays && !is_attended;
     container
         .variables
         .extend(engine_call::secrets_in(&command));
@@ -166,8 +172,11 @@ fn start(
         container.command = Some(Program::Exec(command));
     }
     container.workspace_folder = paths::join("/", &container.working_folder);
-    let is_chosen =
-        |opened: &&Opened| opened.executed && paths::below(&opened.path, HOST_CHOSEN).is_some();
+    let is_chosen = |opened: &&Opened| {
+        let is_above = container.built_in_place.is_some()
+            && paths::parent(&opened.path) == paths::parent(HOST_PROJECT);
+        opened.executed && (is_above || paths::below(&opened.path, HOST_CHOSEN).is_some())
+    };
     // A project's own script is run from the top of the project, whatever is mounted.
     let from_chosen = machine
         .trace
@@ -209,6 +218,55 @@ fn start(
             .collect(),
     });
     container
+}
+
+/// Adds what the launcher's other files list, to the containers whose mounts were not all known.
+fn add_listed(loader: &mut Loader, launcher: &Launcher, found: &Found, own: &mut [Container]) {
+    let is_unknown = |mount: &Mount| match &mount.source {
+        MountSource::Host(path) => path.starts_with("${"),
+        MountSource::Volume { name, .. } => name.is_empty() && mount.target.contains("${"),
+        _ => false,
+    };
+    let mut open = own
+        .iter_mut()
+        .filter(|container| {
+            !container.is_one_off()
+                && (launcher.is_program || container.mounts.iter().any(is_unknown))
+        })
+        .peekable();
+    if open.peek().is_none() {
+        return;
+    }
+    let listed = listed_mounts::find(loader, launcher, found);
+    let options = listed
+        .mounts
+        .iter()
+        .flat_map(|mount| [Text::new("-v", mount.span), mount.clone()]);
+    let options: Vec<_> = options.map(|word| (word, Vec::new())).collect();
+    for container in open {
+        run_args::apply(loader, container, &options);
+        container
+            .unattended
+            .extend(listed.unattended.iter().take(limits::LAUNCHES));
+    }
+}
+
+/// A launcher that mounts the folder above its own is meant to be kept in a folder of the workspace.
+fn place_in_workspace(container: &mut Container) {
+    let above = paths::parent(HOST_PROJECT);
+    for mount in &mut container.mounts {
+        let MountSource::Host(path) = &mount.source else {
+            continue;
+        };
+        match paths::below(path, above) {
+            Some("") => {
+                mount.source = MountSource::Chosen;
+                container.built_in_place = Some(container.span);
+            }
+            Some(inside) => mount.source = MountSource::Project(inside.to_owned()),
+            None => {}
+        }
+    }
 }
 
 /// A helper that mounts credentials beside a volume copies them for whoever mounts that next.

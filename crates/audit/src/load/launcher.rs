@@ -1,11 +1,13 @@
 //! Follows the scripts, Makefiles and justfiles that drive a container engine from the host.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::discover::{Found, LauncherKind as Kind, launcher_kind};
 use super::engine_call::{self, Arguments};
 use super::{heredocs, program};
+use crate::catalog::agents;
 use crate::catalog::engines::{self, Verb};
 use crate::loader::Loader;
 use crate::model::{
@@ -14,6 +16,7 @@ use crate::model::{
 use crate::shell::interpreter::Context;
 use crate::source::{File, Span, Text, decode};
 use crate::syntax::code::Code;
+use crate::syntax::fish;
 use crate::syntax::just::Justfile;
 use crate::syntax::make::Makefile;
 use crate::{limits, paths};
@@ -21,6 +24,8 @@ use crate::{limits, paths};
 /// What one launcher would run.
 pub struct Launcher {
     pub path: String,
+    /// It is written in a language whose control flow is not followed.
+    pub is_program: bool,
     pub by_default: Machine,
     /// With any option or variable that its user may give.
     pub with_options: Machine,
@@ -105,6 +110,29 @@ pub fn follow_all(loader: &mut Loader, found: &Found) -> Vec<Launcher> {
     kept.map(|(launcher, _)| launcher).collect()
 }
 
+/// The programs that may start a container, those with the most mounts first. Unless an image is
+/// waiting for a launcher, a program has to name an agent.
+pub fn programs<'a>(loader: &mut Loader, found: &'a Found, is_unstarted: bool) -> Vec<&'a str> {
+    let mut ranked = Vec::new();
+    for path in found.programs.iter().take(limits::PROGRAMS) {
+        let bytes = loader
+            .sources
+            .peek(path, limits::FILE_BYTES)
+            .unwrap_or_default();
+        loader.spend(bytes.len() / 256);
+        let text = decode(&bytes);
+        if engines::mentions_engine(&text)
+            && (is_unstarted || agents::names_agent(&text) || text.contains("\".claude"))
+        {
+            let marks =
+                ["\"-v\"", "'-v'", "--volume", "--mount"].map(|mark| text.matches(mark).count());
+            ranked.push((Reverse(marks.iter().sum::<usize>()), path.as_str()));
+        }
+    }
+    ranked.sort_by_key(|(mounts, _)| *mounts);
+    ranked.into_iter().map(|(_, path)| path).collect()
+}
+
 pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     let mut kind = launcher_kind(paths::name(path))?;
     let bytes = loader
@@ -120,17 +148,24 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
             .any(|word| ["sh", "bash", "zsh", "dash"].contains(&word));
     if kind == Kind::Shell
         && first_line.starts_with("#!")
-        && ["python", "node", "uv "]
+        && ["python", "node", "uv ", "ruby", "bun", "deno"]
             .iter()
             .any(|name| first_line.contains(name))
     {
         kind = Kind::Program;
     }
+    if kind == Kind::Shell && first_line.starts_with("#!") && first_line.contains("fish") {
+        kind = Kind::Fish;
+    }
     if is_shell && (text.contains("-P OUTPUT DROP") || text.contains("DOCKER-USER")) {
         loader.rule_scripts.push(path.to_owned());
     }
     let includes = kind == Kind::Make && text.contains("include ")
-        || kind == Kind::Shell && text.contains("source ") && text.contains("run");
+        || kind == Kind::Shell
+            && ["source ", "\n. ", " . \""]
+                .iter()
+                .any(|word| text.contains(word))
+            && text.contains("run");
     if kind == Kind::Shell && !is_shell && !paths::name(path).contains('.')
         || !engines::mentions_engine(&text) && !includes
     {
@@ -140,7 +175,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     let (mut launcher, gaps) = loader.aside(|loader| {
         let scripts = scripts(loader, &file, kind);
         let by_default = run(loader, &file, kind, &scripts, false);
-        let has_options = matches!(kind, Kind::Shell | Kind::Program)
+        let has_options = matches!(kind, Kind::Shell | Kind::Fish | Kind::Program)
             && (starts_container(&by_default)
                 || text.contains("compose")
                 || text.contains(" run")
@@ -161,6 +196,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
         }
         Launcher {
             path: path.to_owned(),
+            is_program: kind == Kind::Program,
             by_default,
             with_options,
             gaps: Vec::new(),
@@ -221,8 +257,8 @@ fn unreached_option(file: &File, machines: [&Machine; 2]) -> Option<Span> {
         while let Some(next) = used.next_if(|next| next.start <= span.end) {
             reached = reached.max(next.end);
         }
-        let collects =
-            (line.contains("+=") || line.contains("=\"$")) && !line.trim_start().starts_with('#');
+        let collects = (line.contains("+=") || line.contains("=\"$") || line.contains("set -- "))
+            && !line.trim_start().starts_with('#');
         let grants = line.contains("--privileged") || line.contains("-v ") && line.contains(":/");
         collects && grants && reached <= span.start
     };
@@ -242,6 +278,15 @@ fn unreached_launch(file: &File) -> Option<Span> {
 fn scripts(loader: &mut Loader, file: &Rc<File>, kind: Kind) -> Vec<Code> {
     let (scripts, steps) = match kind {
         Kind::Shell => return vec![Code::verbatim(&file.text, file.span)],
+        Kind::Fish => {
+            loader.spend(file.text.len() / 4);
+            loader.gap(
+                6,
+                file.span.part(0..0),
+                "this fish script was followed as the nearest bash, without fish's own commands",
+            );
+            return vec![fish::to_bash(file)];
+        }
         Kind::Readme => (code_blocks(file), 0),
         Kind::Program => {
             loader.spend(file.text.len() / 16);

@@ -14,10 +14,12 @@ mod engine_call;
 pub mod env_file;
 mod features;
 mod heredocs;
+mod host_use;
 pub mod ignores;
 pub mod inspect;
 mod keys;
 mod launcher;
+mod listed_mounts;
 pub mod lockfile;
 mod metadata;
 pub mod mount;
@@ -25,10 +27,10 @@ mod opt_ins;
 mod own_image;
 mod port;
 mod program;
+mod program_value;
 mod run_args;
 pub mod running;
 
-use crate::limits;
 use crate::loader::Loader;
 use crate::model::Container;
 
@@ -41,24 +43,20 @@ pub fn groups(loader: &mut Loader, found: &discover::Found) -> Vec<Vec<Container
     groups.extend(compose_call::load(loader, &launchers));
     groups.extend(unclaimed(loader, &found.compose_files, compose::load_alone));
     // Some projects start their image from a program, or only have a command line in their README.
-    if groups.is_empty()
-        && found.is_whole
-        && !found.dockerfiles.is_empty()
-        && !launchers.iter().any(launcher::Launcher::starts_workplace)
-    {
-        let mut others = found
-            .programs
-            .iter()
-            .take(limits::PROGRAMS)
-            .map(String::as_str)
-            .chain(["README.md"]);
+    if found.is_whole && !launchers.iter().any(launcher::Launcher::starts_workplace) {
+        let is_unstarted = groups.is_empty() && !found.dockerfiles.is_empty();
+        let others = launcher::programs(loader, found, is_unstarted);
+        let mut others = others
+            .into_iter()
+            .chain(is_unstarted.then_some("README.md"));
         launchers.extend(others.find_map(|path| {
             launcher::follow(loader, path).filter(launcher::Launcher::starts_containers)
         }));
     }
-    groups.push(docker_run::load(loader, &launchers));
+    groups.push(docker_run::load(loader, &launchers, found));
     groups.extend(unclaimed(loader, &found.dockerfiles, build::load_alone));
     docker_exec::apply(loader, &launchers, &mut groups);
+    host_use::apply(loader, &launchers, &mut groups);
     groups
 }
 

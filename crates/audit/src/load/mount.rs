@@ -24,6 +24,15 @@ pub fn source(written: &str, folder: &str, span: Span) -> MountSource {
             path = format!("~{rest}");
         }
     }
+    for (variable, usual) in [
+        ("${XDG_CONFIG_HOME}/", "~/.config/"),
+        ("${XDG_DATA_HOME}/", "~/.local/share/"),
+        ("${XDG_CACHE_HOME}/", "~/.cache/"),
+    ] {
+        if let Some(rest) = path.strip_prefix(variable) {
+            path = format!("{usual}{rest}");
+        }
+    }
     if let Some(rest) = [HOST_CHOSEN, OPERAND]
         .iter()
         .find_map(|chosen| paths::below(&path, chosen))

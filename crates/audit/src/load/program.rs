@@ -1,11 +1,10 @@
 //! A launcher in a language other than shell. Its control flow is not followed: the options that
 //! it spells out are collected into one `docker run`, for the shell interpreter.
 
-use std::cell::Cell;
-use std::collections::HashMap;
-
+use super::program_value::Values;
+use crate::catalog::{agents, engines};
 use crate::limits;
-use crate::source::File;
+use crate::source::{File, Span, Text};
 use crate::syntax::code::Code;
 use crate::syntax::tokens::{self, Kind, Token};
 
@@ -28,231 +27,270 @@ const VALUED: &[&str] = &[
     "--pids-limit",
     "--add-host",
     "--userns",
+    "--publish",
 ];
-/// The tokens of one value, and the assignments that it is traced through.
-const LONGEST_VALUE: usize = 32;
-const DEEPEST_VALUE: usize = 2;
-/// The assignments that are traced in one file.
-const MOST_TRACED: usize = 4096;
+/// The fields of a record that describes a mount, in lower case and without `_`.
+const SOURCE_KEYS: &[&str] = &["source", "src", "host", "hostpath"];
+const TARGET_KEYS: &[&str] = &[
+    "target",
+    "dst",
+    "dest",
+    "destination",
+    "container",
+    "containerpath",
+];
+const LONGEST_RECORD: usize = 48;
 
-struct Program<'a> {
-    tokens: &'a [Token<'a>],
-    /// Where the values that are given to each name start.
-    assigned: HashMap<&'a str, Vec<usize>>,
-    traced: Cell<usize>,
+struct Setting {
+    option: String,
+    /// As the inside of a shell's double quotes.
+    value: String,
+    span: Span,
+    /// It is under a condition that asks for an option of the launcher.
+    is_optional: bool,
+}
+
+impl Setting {
+    fn is_mount(&self) -> bool {
+        matches!(self.option.as_str(), "-v" | "--volume" | "--mount")
+    }
 }
 
 /// `None` if the file does not start a container with a mount.
 pub fn as_script(file: &File) -> Option<Code> {
     let tokens = tokens::parse(file);
-    let mut assigned: HashMap<_, Vec<_>> = HashMap::new();
-    for (index, window) in tokens.windows(3).enumerate() {
-        let start = match window {
-            [_, equals, value] if equals.is("=") && !value.is("=") => index + 2,
-            [_, colon, equals] if colon.is(":") && equals.is("=") => index + 3,
-            _ => continue,
-        };
-        assigned
-            .entry(window.first().map_or("", |name| name.text))
-            .or_default()
-            .push(start);
-    }
-    let program = Program {
-        tokens: &tokens,
-        assigned,
-        traced: Cell::new(0),
-    };
-    let run = tokens
-        .iter()
-        .find(|token| token.kind == Kind::String && matches!(token.text, "run" | "create"))?;
-    let (mut code, mut has_mount) = (Code::verbatim("", file.span), false);
-    // The open blocks, each with its indentation and whether it asks for an option of the launcher.
-    let mut blocks: Vec<(usize, bool)> = Vec::new();
-    let mut count = 0;
-    for (index, token) in tokens.iter().enumerate() {
-        if token.starts_line {
-            while blocks
-                .pop_if(|(indentation, _)| *indentation >= token.indentation)
-                .is_some()
-            {}
-            let is_inside = blocks.last().is_some_and(|(_, is_optional)| *is_optional);
-            blocks.push((token.indentation, is_inside || program.is_optional(index)));
+    let run = tokens.iter().find(|token| match token.kind {
+        Kind::String => {
+            matches!(token.text, "run" | "create") || engines::launch_in(token.text) == Some(0)
         }
-        let Some((option, value)) = program.option(index).filter(|_| count < limits::MOUNTS) else {
-            continue;
-        };
-        count += 1;
-        has_mount |= matches!(option, "-v" | "--volume" | "--mount");
-        let condition = if blocks.last().is_some_and(|(_, is_optional)| *is_optional) {
+        _ => matches!(token.text, "ContainerCreate" | "createContainer"),
+    })?;
+    let settings = settings(&tokens);
+    let mut code = Code::verbatim("", file.span);
+    code.push_at("command=()\n", run.span);
+    for Setting {
+        option,
+        value,
+        span,
+        is_optional,
+    } in &settings
+    {
+        let condition = if *is_optional {
             "[ -n \"$ASKED\" ] && "
         } else {
             ""
         };
-
-        for piece in [condition, "options+=(", option, " ", &value, ")\n"] {
-            code.push_at(piece, token.span);
+        let (list, value) = match value.as_str() {
+            "" if option != "--privileged" => ("command+=(agent ", String::new()),
+            "" => ("options+=(", String::new()),
+            value => ("options+=(", format!("\"{value}\"")),
+        };
+        for piece in [condition, list, option, " ", &value, ")\n"] {
+            code.push_at(piece, *span);
         }
     }
-    code.push_at("docker run -it \"${options[@]}\" \"$IMAGE\"", run.span);
-    has_mount.then_some(code)
+    code.push_at(
+        "docker run -it \"${options[@]}\" \"$IMAGE\" \"${command[@]}\"",
+        run.span,
+    );
+    settings.iter().any(Setting::is_mount).then_some(code)
 }
 
-impl Program<'_> {
-    /// Whether a line is a condition, other than that a file or a variable is there.
-    fn is_optional(&self, index: usize) -> bool {
-        let line = self
-            .tokens
-            .iter()
-            .enumerate()
-            .skip(index)
-            .take_while(|(at, token)| *at == index || !token.starts_line);
-        let mut names = line
-            .map(|(_, token)| token)
-            .filter(|token| token.kind == Kind::Name)
-            .map(|token| token.text.to_ascii_lowercase());
-        names
-            .next()
-            .is_some_and(|first| matches!(first.as_str(), "if" | "elif" | "case"))
-            && !names.any(|name| {
-                [
-                    "exist", "is_dir", "isdir", "is_file", "isfile", "stat", "env", "key", "token",
-                ]
+/// The `-v` options for known paths, in a file that need not start the container itself.
+pub fn mounts(file: &File) -> Vec<Text> {
+    let settings = settings(&tokens::parse(file)).into_iter();
+    let mounts = settings.filter(|setting| {
+        setting.is_mount() && setting.option != "--mount" && !setting.is_optional
+    });
+    mounts
+        .filter(|mount| mount.value.starts_with("${HOME}") || mount.value.contains("docker.sock:"))
+        .map(|mount| Text::new(mount.value, mount.span))
+        .collect()
+}
+
+fn settings(tokens: &[Token<'_>]) -> Vec<Setting> {
+    let (values, optional, mut all) = (Values::new(tokens), optional(tokens), Vec::new());
+    for (at, token) in tokens.iter().enumerate() {
+        if all.len() >= limits::MOUNTS {
+            break;
+        }
+        let found = match token.kind {
+            Kind::String if is_declared(tokens, at) => continue,
+            Kind::String if token.text.starts_with('-') || engines::mentions_launch(token.text) => {
+                options(&values, at, token.text)
+            }
+            Kind::Mark => continue,
+            _ => record(&values, at)
+                .unwrap_or_default()
+                .into_iter()
+                .map(|value| ("-v", value))
+                .collect(),
+        };
+        for (option, (value, item)) in found {
+            let is_optional = [Some(at), item]
                 .iter()
-                .any(|sign| name.contains(sign))
-            })
-    }
-
-    /// The option that a string is, with its value as a shell word.
-    fn option(&self, index: usize) -> Option<(&str, String)> {
-        let token = self
-            .tokens
-            .get(index)
-            .filter(|token| token.kind == Kind::String)?;
-        let (option, value) = match token.text.split_once('=') {
-            _ if token.text == "--privileged" && !self.is_declared(index) => {
-                return Some((token.text, String::new()));
-            }
-            Some((option, value)) if VALUED.contains(&option) => (
-                option,
-                interpolated(value, &mut |name| self.variable(name, index, 0)),
-            ),
-            None if self.is_declared(index) || !self.tokens.get(index + 1)?.is(",") => return None,
-            None if VALUED.contains(&token.text) => (token.text, self.value(index + 2, 0)),
-            _ => return None,
-        };
-        let is_value = !value.is_empty()
-            && !value.starts_with('-')
-            && (option != "-v" || value.contains([':', '$']));
-        let is_the_users = matches!(option, "--cap-add" | "--device") && value.starts_with('$');
-        (is_value && !is_the_users).then(|| (option, format!("\"{value}\"")))
-    }
-
-    /// Whether a string declares an option of the launcher itself.
-    fn is_declared(&self, index: usize) -> bool {
-        let before = self
-            .tokens
-            .get(index.saturating_sub(4)..index)
-            .unwrap_or_default();
-        before
-            .iter()
-            .any(|token| token.is("add_argument") || token.is("option") || token.is("Option"))
-    }
-
-    fn value(&self, start: usize, depth: usize) -> String {
-        let (mut text, mut open) = (String::new(), 0_usize);
-        for (index, token) in self
-            .tokens
-            .iter()
-            .enumerate()
-            .skip(start)
-            .take(LONGEST_VALUE)
-        {
-            let next = |mark| self.tokens.get(index + 1).is_some_and(|next| next.is(mark));
-            match (token.kind, token.text) {
-                _ if token.starts_line && open == 0 && index > start => break,
-                (Kind::String, written) => {
-                    text += &interpolated(written, &mut |name| self.variable(name, start, depth));
-                    // The rest of a call that formats this string is its arguments.
-                    if written.contains("%s") || written.contains("{}") {
-                        break;
-                    }
-                }
-                (Kind::Mark, "(" | "[") => open += 1,
-                (Kind::Mark, ")" | "]" | "}" | "," | ";") if open == 0 => break,
-                (Kind::Mark, ")" | "]") => open -= 1,
-                (Kind::Mark, "/" | ",") => text.push('/'),
-                (Kind::Name, "if" | "or") => break,
-                (Kind::Name, name) if next("(") => text += well_known(name).unwrap_or(""),
-                (Kind::Name, name) if !next(".") && !next("!") => {
-                    text += &self.variable(name, start, depth)
-                }
-                _ => {}
-            }
-            if text.len() > 256 {
-                return "$UNKNOWN".to_owned();
+                .flatten()
+                .any(|at| optional.get(*at) == Some(&true));
+            let is_users = matches!(option, "--cap-add" | "--device") && value.starts_with('$');
+            let is_value = !value.is_empty()
+                && !value.starts_with('-')
+                && (option != "-v" || value.contains([':', '$']));
+            if is_value && !is_users || !VALUED.contains(&option) {
+                let span = item.and_then(|item| tokens.get(item)).unwrap_or(token).span;
+                all.push(Setting {
+                    option: option.to_owned(),
+                    value,
+                    span,
+                    is_optional,
+                });
             }
         }
-        text
     }
-
-    fn variable(&self, name: &str, used_at: usize, depth: usize) -> String {
-        let traced = || {
-            let starts = self
-                .assigned
-                .get(name)
-                .filter(|_| depth < DEEPEST_VALUE && self.traced.get() < MOST_TRACED)?;
-            self.traced.set(self.traced.get() + 1);
-            let start = starts.get(
-                starts
-                    .partition_point(|start| *start < used_at)
-                    .checked_sub(1)?,
-            )?;
-            Some(self.value(*start, depth + 1)).filter(|value| {
-                value.starts_with("${HOME}")
-                    || value.starts_with("${PWD}")
-                    || value.starts_with('/') && value.len() > 1
-            })
-        };
-        let plain = || {
-            name.rsplit('.')
-                .next()
-                .unwrap_or(name)
-                .replace(|c: char| !c.is_ascii_alphanumeric(), "_")
-        };
-        well_known(name)
-            .map(str::to_owned)
-            .or_else(traced)
-            .unwrap_or_else(|| format!("${{_{}}}", plain()))
-    }
+    all.truncate(limits::MOUNTS);
+    all
 }
 
-fn well_known(name: &str) -> Option<&'static str> {
-    match name
-        .trim_end_matches("()")
-        .rsplit('.')
-        .next()?
-        .to_ascii_lowercase()
-        .as_str()
+/// For each token, whether it is in a block that asks for an option of the launcher.
+fn optional(tokens: &[Token<'_>]) -> Vec<bool> {
+    // The open blocks, each with its indentation.
+    let mut blocks: Vec<(usize, bool)> = Vec::new();
+    let mut all = Vec::new();
+    for line in tokens.chunk_by(|_, next| !next.starts_line) {
+        let own = line.first().map_or(0, |first| first.indentation);
+        while blocks
+            .pop_if(|(indentation, _)| *indentation >= own)
+            .is_some()
+        {}
+        let is_optional =
+            blocks.last().is_some_and(|(_, is_optional)| *is_optional) || asks_for_option(line);
+        blocks.push((own, is_optional));
+        all.extend(line.iter().map(|_| is_optional));
+    }
+    all
+}
+
+/// Whether a line is a condition, other than that a file or a variable is there, or that an option
+/// is not given.
+fn asks_for_option(line: &[Token<'_>]) -> bool {
+    const SIGNS: &[&str] = &[
+        "exist", "is_dir", "isdir", "is_file", "isfile", "stat", "env", "key", "token",
+    ];
+    let names = line.iter().filter(|token| token.kind == Kind::Name);
+    let mut names = names.map(|token| token.text.to_ascii_lowercase());
+    let is_negated = line
+        .iter()
+        .skip(1)
+        .find(|token| !token.is("("))
+        .is_some_and(|token| token.is("not") || token.is("!"));
+    names.any(|name| matches!(name.as_str(), "if" | "elif" | "case"))
+        && !is_negated
+        && !names.any(|name| SIGNS.iter().any(|sign| name.contains(sign)))
+}
+
+/// Whether a string declares an option of the launcher itself.
+fn is_declared(tokens: &[Token<'_>], at: usize) -> bool {
+    let before = tokens.get(at.saturating_sub(4)..at).unwrap_or_default();
+    before.iter().any(|token| {
+        ["add_argument", "option", "Option", "on"]
+            .iter()
+            .any(|name| token.is(name))
+    })
+}
+
+/// A value, and the token of the list's item or the call's argument that it is for.
+type Choice = (String, Option<usize>);
+
+/// The options in a string: one whose value is the next item, or several with their values.
+fn options<'a>(values: &Values<'_>, at: usize, text: &'a str) -> Vec<(&'a str, Choice)> {
+    if VALUED.contains(&text) {
+        let forms = [(",", 2), (") . arg (", 5)];
+        let next = forms
+            .into_iter()
+            .find(|(marks, _)| values.bindings.has(at + 1, marks));
+        let all = next.map(|(_, offset)| values.each(|| values.value(at + offset, 0)));
+        return all
+            .into_iter()
+            .flatten()
+            .map(|value| (text, value))
+            .collect();
+    }
+    let (mut found, mut words) = (
+        Vec::new(),
+        text.split_whitespace().take(limits::LAUNCHER_LINES),
+    );
+    while let Some(word) = words.next() {
+        let (option, value) = match word.split_once('=') {
+            Some((option, value)) if VALUED.contains(&option) => (option, value),
+            None if VALUED.contains(&word) => (word, words.next().unwrap_or("")),
+            // An agent's option in a longer string is more often in a message than in a command.
+            _ if word == "--privileged" || agents::unattended_option(word) == Some(text) => {
+                found.push((word, Choice::default()));
+                continue;
+            }
+            _ => continue,
+        };
+        let all = values.each(|| values.string(value.trim_matches('\''), at, 0));
+        found.extend(all.into_iter().map(|value| (option, value)));
+    }
+    found
+}
+
+/// The mounts in `Binds: [...]`, or in a record such as `{ Source: a, Target: b }`.
+fn record(values: &Values<'_>, at: usize) -> Option<Vec<Choice>> {
+    let has = |at, pattern| values.bindings.has(at, pattern);
+    let key = |at: usize| {
+        let token = values
+            .tokens
+            .get(at)
+            .filter(|_| has(at + 1, ":") || has(at + 1, "="))?;
+        Some(token.text.to_ascii_lowercase().replace('_', ""))
+    };
+    let first = key(at)?;
+    if first == "binds" {
+        let items = values.bindings.list(at + 2).into_iter();
+        let each = |item| {
+            values
+                .each(|| values.value(item, 0))
+                .into_iter()
+                .map(move |(value, chosen)| (value, chosen.or(Some(item))))
+        };
+        return Some(items.flat_map(each).collect());
+    }
+    if !SOURCE_KEYS.contains(&first.as_str())
+        || !["{", "(", ","]
+            .iter()
+            .any(|mark| has(at.saturating_sub(1), mark))
     {
-        "home" | "homedir" | "home_dir" | "userhomedir" => Some("${HOME}"),
-        "cwd" | "getcwd" | "getwd" | "pwd" | "current_dir" => Some("${PWD}"),
-        _ => None,
+        return None;
     }
-}
-
-/// A string as the inside of a shell's double quotes, with `{name}` and `${name}` looked up.
-fn interpolated(written: &str, look_up: &mut dyn FnMut(&str) -> String) -> String {
-    let written = written
-        .replace("%s", "{}")
-        .replace(['$', '"', '`', '\\'], "");
-    let mut pieces = written.split('{').take(8);
-    let first = pieces.next().unwrap_or("");
-    let mut text = first
-        .strip_prefix('~')
-        .map_or(first.to_owned(), |rest| format!("${{HOME}}{rest}"));
-    for piece in pieces {
-        let (name, rest) = piece.split_once('}').unwrap_or(("", piece));
-        text += &(look_up(name) + rest);
-    }
-    text
+    let fields = (at + 1..at + LONGEST_RECORD).take_while(|at| !has(*at, "}"));
+    let fields: Vec<_> = fields
+        .filter_map(|at| Some((key(at)?, at + 2)))
+        .take_while(|(key, _)| *key != first)
+        .collect();
+    let (_, target) = fields
+        .iter()
+        .find(|(key, _)| TARGET_KEYS.contains(&key.as_str()))?;
+    let is_read_only = fields.iter().any(|(key, value)| {
+        let value = values.tokens.get(*value).map_or("", |value| value.text);
+        matches!(key.as_str(), "readonly" | "ro") && !value.eq_ignore_ascii_case("false")
+            || value == "ro"
+    });
+    let mode = if is_read_only { ":ro" } else { "" };
+    let mut all = values.each(|| {
+        format!(
+            "{}:{}{mode}",
+            values.value(at + 2, 0),
+            values.value(*target, 0)
+        )
+    });
+    // Copies and links have a source and a target too, so the file has to speak of mounts.
+    let before = values.tokens.get(at.saturating_sub(limits::MOUNTS)..at)?;
+    let is_mount = before.iter().any(|token| {
+        ["mount", "volume", "bind"]
+            .iter()
+            .any(|word| token.text.to_ascii_lowercase().contains(word))
+    });
+    all.retain(|(value, _)| is_mount && value.contains(":/"));
+    Some(all)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::access::{Answers, Chain, Escalation, Unattended};
 use super::firewall::{Allowed, Firewall, Mode};
 use super::gap::Gap;
-use super::launch::{Exec, Launch};
+use super::launch::{Exec, HostUse, Launch};
 use super::machine::{Machine, Program};
 use super::mount::{Mount, MountSource, Via};
 use super::proxy::{Egress, Policy};
@@ -23,6 +23,7 @@ pub struct Container {
     /// The devcontainer.json, if people or agents work in this container.
     pub devcontainer: Option<String>,
     pub launch: Option<Launch>,
+    pub host_uses: Vec<HostUse>,
     /// What an option or a variable of its launcher adds, each with what that is.
     pub opt_ins: Vec<Text>,
     /// Where a script builds its image from the current folder, which must then be the project.

@@ -30,3 +30,20 @@ pub struct Launch {
     /// It reads a file from that folder.
     pub reads_chosen: bool,
 }
+
+/// A file or folder that a script on the host acts on.
+#[derive(Clone, Debug)]
+pub struct HostUse {
+    /// Written like a mount's source, at the command that uses it.
+    pub path: Text,
+    pub kind: Use,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Use {
+    Runs,
+    /// Its lines go to a program that opens or runs them.
+    Opens,
+    /// An image is built from it.
+    Builds,
+}

@@ -29,3 +29,5 @@ pub const HOST_PROJECT: &str = "/host/project";
 pub const HOST_CHOSEN: &str = "/host/chosen";
 /// The home folder of that user.
 pub const HOST_HOME: &str = "/home/user";
+/// How the paths that `mktemp` makes start.
+pub const TEMPORARY: &str = "/tmp/tmp.";

@@ -16,7 +16,10 @@ pub const RULE: Rule = Rule {
 fn check(container: &Container, findings: &mut Findings<'_>) {
     let firewall = &container.firewall;
     if let Some(script) = firewall.unused_script.filter(|_| {
-        !container.is_isolated() && !container.is_image_only && firewall.mode == Mode::None
+        !container.is_isolated()
+            && !container.is_one_off()
+            && !container.is_image_only
+            && firewall.mode == Mode::None
     }) {
         findings
             .add(

@@ -8,7 +8,7 @@ pub const RULE: Rule = Rule {
     title: "The container can use a socket of the host's session",
     why: "Through these sockets the container acts as you on the host: it reads the screen, \
           types, signs with your keys or starts programs.",
-    when: "",
+    when: "A key agent is high if a coding agent can use it to reach any host.",
     fix: "Remove the mount, or give the container a display or agent of its own.",
     stricter_in_production: true,
     check: Check::Container(check),
@@ -19,7 +19,11 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         if let Some((severity, what)) = mount.host_path().and_then(host_paths::socket) {
             findings
                 .add(
-                    severity,
+                    severity.raised_if(
+                        what.contains("your keys")
+                            && container.agent.is_some()
+                            && container.answers.network.is_yes(),
+                    ),
                     mount.span,
                     format!("this mount gives the container {what}"),
                 )

@@ -212,9 +212,16 @@ fn check(project: &Project, options: &Options) -> Vec<finding::Finding> {
     });
     let mut seen = std::collections::HashSet::new();
     all.retain(|finding| {
-        // One line may differ in several ways.
-        let detail =
-            (finding.rule.id == differs_from_files::RULE.id).then(|| finding.message.clone());
+        // One line may differ in several ways, and one in a loop may mount several paths.
+        let detail = match finding.rule.id {
+            "differs-from-files" => Some(finding.message.clone()),
+            "host-credentials" | "host-path" => finding
+                .message
+                .split('`')
+                .find(|path| path.starts_with('~'))
+                .map(str::to_owned),
+            _ => None,
+        };
         seen.insert((finding.rule.id, finding.span(), detail))
     });
     all

@@ -1,6 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::catalog::commands::lets_anyone_write;
-use crate::model::{Container, Event, Invocation, Phase, Severity};
+use crate::catalog::host_paths;
+use crate::model::{Container, Event, Invocation, Mount, Phase, Severity};
 
 pub const RULE: Rule = Rule {
     id: "risky-command",
@@ -17,9 +18,15 @@ pub const RULE: Rule = Rule {
 fn check(container: &Container, findings: &mut Findings<'_>) {
     for run in container.machine.trace.invocations() {
         if let Some((severity, message)) = risk(run) {
+            // A mode that is set on a mounted socket holds on the host too.
+            let is_engine = |mount: &Mount| {
+                run.has(&mount.target)
+                    && mount.host_path().is_some_and(host_paths::is_engine_socket)
+            };
+            let changes_host = run.name == "chmod" && container.mounts.iter().any(is_engine);
             findings
                 .add(
-                    severity.raised_if(run.phase == Phase::HOST),
+                    severity.raised_if(run.phase == Phase::HOST || changes_host),
                     run.span,
                     message,
                 )

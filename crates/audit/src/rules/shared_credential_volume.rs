@@ -1,7 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::analysis::exposure;
 use crate::catalog::host_paths;
-use crate::model::{Container, MountSource, Severity};
+use crate::model::{Container, MountSource, Severity, TEMPORARY};
 
 pub const RULE: Rule = Rule {
     id: "shared-credential-volume",
@@ -45,6 +45,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 if container.launch.is_some()
                     && is_login.is_some()
                     && !path.contains("${")
+                    && !path.starts_with(TEMPORARY)
                     && !mount.read_only
                     && exposure::credentials(mount).is_none()
                     && host_paths::broad(path).is_none() =>

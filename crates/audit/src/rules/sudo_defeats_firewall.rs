@@ -9,16 +9,18 @@ pub const RULE: Rule = Rule {
     title: "The user can remove the firewall with sudo",
     why: "The capability that sets the firewall up also takes it down. One `sudo iptables -F` \
           ends the restriction.",
-    when: "",
+    when: "If nothing runs the firewall's script yet, this is medium.",
     fix: "Allow only the firewall script in sudoers, and delete the rule that allows everything.",
     stricter_in_production: false,
     check: Check::Container(check),
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    let firewall = &container.firewall;
+    let is_on = firewall.mode == Mode::Strict;
     let Some(grant) = container
         .net_admin()
-        .filter(|_| container.firewall.mode == Mode::Strict)
+        .filter(|_| is_on || firewall.unused_script.and(firewall.decided_at).is_some())
     else {
         return;
     };
@@ -28,9 +30,13 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     }) {
         findings
             .add(
-                Severity::High,
+                Severity::Medium.raised_if(is_on),
                 rule.span,
-                "the container's user can remove its own firewall",
+                if is_on {
+                    "the container's user can remove its own firewall"
+                } else {
+                    "the container's user could remove the firewall, if its script were run"
+                },
             )
             .label(if rule.allows_everything() {
                 "any command as root"

@@ -1,6 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::analysis::exposure;
-use crate::model::{Container, Severity};
+use crate::limits;
+use crate::model::{Container, Severity, Use};
 use crate::source::Span;
 
 pub const RULE: Rule = Rule {
@@ -20,6 +21,18 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     if !container.is_workplace() {
         return;
     }
+    let severity = Severity::Medium.raised_if(container.is_sandbox());
+    if let Some(chain) = exposure::used_by_host(container, Use::Builds) {
+        findings
+            .add_chain(severity, &chain)
+            .fix("Keep the image's files outside the folders that are mounted.");
+    }
+    let sources = &findings.project.sources;
+    let allowlist = container
+        .allowed()
+        .map(|allowed| allowed.host.span)
+        .take(limits::MOUNTS)
+        .find(|span| container.can_write(sources.path(*span)).is_some());
     let mut writable = exposure::writable_configuration(container);
     writable.truncate(3);
     writable.extend(exposure::writable_git(container));
@@ -30,7 +43,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             .collect();
         findings
             .add(
-                Severity::Medium.raised_if(container.is_sandbox()),
+                severity,
                 *mount,
                 format!(
                     "the container can edit {}, which the host acts on",
@@ -38,6 +51,10 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 ),
             )
             .label("the workspace is mounted writable")
+            .also(
+                allowlist,
+                "and so is the file that this allowlist comes from",
+            )
             .also(
                 hook_with_sudo(container),
                 "this script of the project uses sudo, at the next start or build",

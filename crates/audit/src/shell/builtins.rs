@@ -62,9 +62,14 @@ impl Interpreter<'_> {
                 return Ok(Status::Likely);
             }
             "shift" => {
+                let count = arguments.first().and_then(|count| count.text.parse().ok());
                 let rest = self.process.variables.get("@").map(|all| {
                     all.iter()
-                        .skip(usize::from(!self.has_open_arguments()))
+                        .skip(if self.has_open_arguments() {
+                            0
+                        } else {
+                            count.unwrap_or(1)
+                        })
                         .cloned()
                         .collect()
                 });
@@ -74,6 +79,9 @@ impl Interpreter<'_> {
             "alias" if self.phase.is_launch() => self.alias(arguments),
             "mapfile" | "readarray" if self.phase.is_launch() => self.read_lines(arguments),
             "read" | "mapfile" | "readarray" => {
+                if let Some(status) = self.read_known(arguments) {
+                    return Ok(status);
+                }
                 let line = Value::derived(self.input.iter(), span);
                 self.spend(self.input.iter().map(Value::weight).sum());
                 for name in arguments.iter().filter(|name| !name.text.starts_with('-')) {
@@ -127,10 +135,25 @@ impl Interpreter<'_> {
     }
 
     fn printf(&mut self, arguments: &[Value]) {
+        match arguments {
+            [option, name, rest @ ..] if option.text == "-v" => {
+                let ((), output) = self.capture(|this| this.print_formatted(rest));
+                self.set(&name.text, vec![Value::joined(&output, "", self.span)]);
+            }
+            [option, rest @ ..] if option.text == "--" => self.print_formatted(rest),
+            _ => self.print_formatted(arguments),
+        }
+    }
+
+    fn print_formatted(&mut self, arguments: &[Value]) {
         let Some((format, mut rest)) = arguments.split_first() else {
             return;
         };
-        let template = format.text.replace("\\n", "\n").replace("%%", "%");
+        let template = format
+            .text
+            .replace("\\n", "\n")
+            .replace("%%", "%")
+            .replace("%q", "%s");
         while !self.exhausted() {
             let mut line = Value::known(
                 "",

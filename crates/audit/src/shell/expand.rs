@@ -238,7 +238,22 @@ impl Interpreter<'_> {
             }
 
             Form::Alternative(_) => Value::derived(values.iter(), span),
+            Form::Plain if values.len() > 1 && self.is_zsh(span) => return values.to_vec(),
             Form::Plain | Form::Default { .. } => first,
+            Form::Keys if self.phase.is_launch() && values.iter().all(Value::is_known) => {
+                let key = |(index, item): (usize, &Value)| match entry(item) {
+                    Some((key, _)) => item.slice(key),
+                    None => Value::known(index.to_string(), span),
+                };
+                return values.iter().enumerate().map(key).collect();
+            }
+            Form::Item(index) if self.phase.is_launch() => {
+                self.spend(values.len() / 4);
+                let item = self.item(&values, index, span);
+                let path = Some(first).filter(|first| first.text.starts_with(['/', '~']));
+                item.or(path)
+                    .unwrap_or_else(|| Value::derived(values.iter(), span))
+            }
             Form::Items => return values.to_vec(),
             Form::Length { items: true } if values.iter().all(Value::is_known) => {
                 Value::known(values.len().to_string(), span)
@@ -252,14 +267,43 @@ impl Interpreter<'_> {
                 self.spend(first.text.len() / 8);
                 first.with_text(trim(&first.text, pattern, *end, *longest))
             }
-            Form::Derived
+            Form::Derived | Form::Item(_)
                 if name == "BASH_SOURCE"
                     || self.phase.is_launch() && first.text.starts_with(['/', '~']) =>
             {
                 first
             }
-            Form::Keys | Form::Derived | Form::Trim { .. } => Value::derived(values.iter(), span),
+            Form::Keys | Form::Derived | Form::Item(_) | Form::Trim { .. } => {
+                Value::derived(values.iter(), span)
+            }
         }]
+    }
+
+    /// In zsh, an array's bare name stands for all its items.
+    fn is_zsh(&self, span: Span) -> bool {
+        self.loader.sources.file(span).is_some_and(|file| {
+            let start = file.text.get(..32).unwrap_or("");
+            file.path.ends_with("zsh")
+                || file.path.ends_with("zshrc")
+                || start.starts_with("#!") && start.contains("zsh")
+        })
+    }
+
+    /// The item at a number or key, which may be in a variable.
+    fn item(&self, items: &[Value], index: &str, span: Span) -> Option<Value> {
+        let name = index.trim_matches(['"', '\'', '$', '{', '}']);
+        let held = self
+            .lookup(name, span)
+            .filter(|_| index.contains('$') || name.parse::<usize>().is_err());
+        let index = held
+            .as_ref()
+            .and_then(|held| held.first())
+            .map_or(name, |held| &held.text);
+        let by_key = items.iter().find_map(|item| {
+            let (_, value) = entry(item).filter(|(key, _)| *key == index)?;
+            Some(item.slice(value))
+        });
+        by_key.or_else(|| items.get(index.parse::<usize>().ok()?).cloned())
     }
 
     fn collect(&mut self, parts: &[Part], quoted: bool, fields: &mut Fields) {
@@ -366,10 +410,17 @@ impl Interpreter<'_> {
 
     pub fn expand_all(&mut self, words: &[Word]) -> Vec<Value> {
         self.spend(words.len() / 4);
-        words
-            .iter()
-            .flat_map(|word| self.fields(&word.parts, word.span, false))
-            .collect()
+        let is_brace = |part: &Part| matches!(part, Part::Literal(text) if text.contains('{'));
+        let mut all = Vec::new();
+        for word in words {
+            let fields = self.fields(&word.parts, word.span, false);
+            if self.phase.is_launch() && word.parts.iter().any(is_brace) {
+                all.extend(fields.iter().flat_map(braces));
+            } else {
+                all.extend(fields);
+            }
+        }
+        all
     }
 
     /// A word where the shell does not split, such as the right of an assignment.
@@ -396,4 +447,28 @@ fn trim<'a>(text: &'a str, pattern: &str, end: bool, longest: bool) -> &'a str {
         rests.max_by_key(|rest| rest.len())
     };
     rest.unwrap_or(text)
+}
+
+/// The key and value of `[key]=value`, an item of an associative array.
+fn entry(item: &Value) -> Option<(&str, &str)> {
+    item.text.strip_prefix('[')?.split_once("]=")
+}
+
+/// The words that the first `{a,b}` in `word` makes.
+fn braces(word: &Value) -> Vec<Value> {
+    let expanded = || {
+        let (before, rest) = word
+            .text
+            .split_once('{')
+            .filter(|_| word.text.len() <= LONGEST_TRIMMED)?;
+        let (list, after) = rest
+            .split_once('}')
+            .filter(|(list, _)| list.contains(','))?;
+        Some(
+            list.split(',')
+                .map(|item| word.with_text(&format!("{before}{item}{after}")))
+                .collect(),
+        )
+    };
+    expanded().unwrap_or_else(|| vec![word.clone()])
 }

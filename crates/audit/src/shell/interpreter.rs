@@ -269,16 +269,27 @@ impl Interpreter<'_> {
             }
             Command::For { name, words, body } => {
                 let items = self.expand_all(words);
-                self.repeat(name, items, body)
+                self.repeat(items, |this, item| {
+                    this.set(name, vec![item]);
+                    this.execute(body)
+                })
             }
             // One pass stands for all: what `read` yields carries everything that it could be.
             Command::While { condition, body } => {
+                if condition.reads_line()
+                    && let Some(lines) = self.input_lines()
+                {
+                    return self.repeat(lines, |this, line| {
+                        this.with_line(line, |this| this.condition(condition))?;
+                        this.execute(body)
+                    });
+                }
                 if self.condition(condition)? == Status::Failure && self.phase.is_launch() {
                     return Ok(Status::Success);
                 }
                 self.fork(
                     self.span,
-                    |this| this.repeat("_", vec![Value::default()], body),
+                    |this| this.repeat(vec![Value::default()], |this, _| this.execute(body)),
                     |_| Ok(Status::Likely),
                 )
             }
@@ -461,13 +472,12 @@ impl Interpreter<'_> {
         status
     }
 
-    /// Runs a loop's body once for each item, which is put in the variable `name`.
-    fn repeat(&mut self, name: &str, items: Vec<Value>, body: &Command) -> Flow {
+    /// Runs a loop's body once for each item.
+    fn repeat(&mut self, items: Vec<Value>, pass: impl Fn(&mut Self, Value) -> Flow) -> Flow {
         let (before_loop, mut flow) = (self.jumped.len(), Ok(Status::Likely));
         for item in items {
-            self.set(name, vec![item]);
             let before_pass = self.jumped.len();
-            flow = self.execute(body);
+            flow = pass(self, item);
             self.land(before_pass, &[Jump::Continue], &mut flow);
             if matches!(flow, Err((jump, _)) if jump != Jump::Continue) {
                 break;

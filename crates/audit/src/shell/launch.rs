@@ -163,6 +163,7 @@ impl Interpreter<'_> {
                 }
                 None => {
                     self.run_task(name, arguments);
+                    self.run_handed_over(name, arguments);
                     Ok(self.tool(name, arguments))
                 }
             },

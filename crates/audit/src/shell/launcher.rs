@@ -1,6 +1,8 @@
 //! What differs for a script that starts containers: its user's arguments and environment are not
 //! known, and the options that it collects on either side of a fork all count.
 
+use std::rc::Rc;
+
 use super::interpreter::{Flow, Interpreter, Status};
 use crate::catalog::{agents, engines, secrets};
 use crate::model::{Content, Event, Origin, Phase, Value};
@@ -63,19 +65,7 @@ impl Interpreter<'_> {
         if self.has_launched() {
             return flow;
         }
-        let mut functions: Vec<_> = self
-            .process
-            .functions
-            .iter()
-            .map(|(name, body)| (name.clone(), body.clone()))
-            .collect();
-        // Helpers start with an underscore, and mean little without their callers.
-        functions.sort_by_key(|(name, _)| (name.starts_with('_'), name.clone()));
-        for (name, body) in functions {
-            if !name.starts_with('_') || !self.has_launched() {
-                self.subshell(|this| this.call_function(&name, &body, &arguments));
-            }
-        }
+        self.call_functions(&arguments);
         let written: Vec<_> = self
             .machine
             .files
@@ -91,15 +81,65 @@ impl Interpreter<'_> {
         {
             self.subshell(|this| {
                 this.set("@", arguments.to_vec());
-                this.run_value(script)
+                this.process.functions = Rc::default();
+                let flow = this.run_value(script);
+                if !this.has_launched() {
+                    this.call_functions(&arguments);
+                }
+                flow
             });
         }
         flow
     }
 
+    fn call_functions(&mut self, arguments: &[Value]) {
+        let mut functions: Vec<_> = self
+            .process
+            .functions
+            .iter()
+            .map(|(name, body)| (name.clone(), body.clone()))
+            .collect();
+        // Helpers start with an underscore, and mean little without their callers.
+        functions.sort_by_key(|(name, _)| (name.starts_with('_'), name.clone()));
+        for (name, body) in functions {
+            if !name.starts_with('_') || !self.has_launched() {
+                self.subshell(|this| this.call_function(&name, &body, arguments));
+            }
+        }
+    }
+
+    /// The command that a launcher hands to a terminal multiplexer, a secrets manager or the like.
+    pub fn run_handed_over(&mut self, program: &str, arguments: &[Value]) {
+        match program {
+            _ if !self.phase.is_launch() => {}
+            "sg" | "tmux" | "screen" | "script" => {
+                if let Some(code) = arguments
+                    .iter()
+                    .find(|word| engines::mentions_launch(&word.text))
+                {
+                    self.subshell(|this| this.run_value(code));
+                }
+            }
+            "op" | "doppler" | "aws-vault" | "infisical" | "dotenvx" | "mise" => {
+                if let Some(words) = arguments.splitn(2, |word| word.text == "--").nth(1) {
+                    self.subshell(|this| this.call(words, this.span));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// A helper that runs one command, with no terminal and no mount, does not count.
     fn has_launched(&mut self) -> bool {
+        let is_for_work = |word: &Value| {
+            [
+                "-v", "--vol", "--mount", "-i", "-t", "-d", "--tty", "--detach",
+            ]
+            .iter()
+            .any(|option| word.text.starts_with(option))
+        };
         self.spend(self.machine.trace.events.len() / 64);
-        self.machine.trace.events.iter().any(|event| matches!(event, Event::Run(run) if engines::call(run).is_some_and(|call| call.verb == engines::Verb::Run)))
+        self.machine.trace.events.iter().any(|event| matches!(event, Event::Run(run) if engines::call(run).is_some_and(|call| call.verb == engines::Verb::Run && call.words.iter().any(is_for_work))))
     }
 
     /// Exports are not tracked, so every variable in capitals is taken to reach Compose.
@@ -240,10 +280,17 @@ impl Interpreter<'_> {
             return Some(one.to_vec());
         }
         if one.len() > 1 || two.len() > 1 {
+            // Options may be put in front too, as in `set -- -v a:b "$@"`.
+            let ends = own.iter().rev().zip(other.iter().rev());
+            let end = ends
+                .take_while(|(a, b)| a.text == b.text && a.span == b.span)
+                .count();
+            let (own, last) = own.split_at_checked(own.len() - end)?;
+            let other = other.get(..other.len() - end)?;
             self.machine
                 .conditional
                 .extend(own.iter().chain(other).map(|word| word.span));
-            return Some([one, other].concat());
+            return Some([one.get(..shared)?, own, other, last].concat());
         }
         let nothing = Value::default();
         let (one, two) = (

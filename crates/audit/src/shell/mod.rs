@@ -10,6 +10,7 @@ mod expand;
 pub mod interpreter;
 mod launch;
 mod launcher;
+mod read;
 pub mod sudoers;
 mod tasks;
 mod tools;

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use super::interpreter::{Interpreter, Status};
 use crate::catalog::commands::{lets_anyone_write, lets_group_write};
 use crate::model::{
-    Content, Event, HOST_CHOSEN, HOST_PROJECT, Opened, Origin, Phase, Value, is_host_name, is_root,
-    option,
+    Content, Event, HOST_CHOSEN, HOST_PROJECT, Opened, Origin, Phase, TEMPORARY, Value,
+    is_host_name, is_root, option,
 };
 use crate::source::{File, Text, UNKNOWN};
 use crate::{limits, paths};
@@ -152,6 +152,19 @@ impl Interpreter<'_> {
                     .iter()
                     .for_each(|file| self.write(file, output.clone(), has(&['a'])));
             }
+            ("getent", [table, _]) if table.text == "passwd" && self.phase.is_launch() => {
+                output = vec![Value::known(
+                    format!("user:x:1000:1000::{}:/bin/sh", self.home()),
+                    span,
+                )]
+            }
+            ("cut", _) if self.phase.is_launch() && !self.input.is_empty() => {
+                output = vec![
+                    self.cut(arguments)
+                        .unwrap_or_else(|| Value::derived(self.input.iter(), span)),
+                ]
+            }
+            ("cygpath" | "wslpath", [path]) => output = vec![(*path).clone()],
             ("dig" | "nslookup" | "host" | "getent" | "drill", names) => {
                 output = vec![Value::derived(
                     names
@@ -195,7 +208,9 @@ impl Interpreter<'_> {
                 output = vec![Value::known(self.user_id(), span)]
             }
             ("which", [program]) => output = vec![(*program).clone()],
-            ("mktemp", _) => output = vec![Value::known(format!("/tmp/tmp.{}", span.start), span)],
+            ("mktemp", _) => {
+                output = vec![Value::known(format!("{TEMPORARY}{}", span.start), span)]
+            }
             ("pwd", _) => output = vec![Value::known(&self.process.folder, span)],
             ("whoami", _) => output = vec![Value::known(&self.process.user, span)],
             // The number is not known, but whose it is matters.

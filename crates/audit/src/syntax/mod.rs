@@ -1,9 +1,11 @@
 //! Parsers for the formats that describe a container. Every value keeps its position.
 
+pub mod bindings;
 pub mod code;
 pub mod dockerfile;
 pub mod dotenv;
 pub mod error;
+pub mod fish;
 pub mod interpolate;
 pub mod json;
 pub mod just;

@@ -1,4 +1,4 @@
-//! The strings, names and punctuation of a program in Python, JavaScript, Go or Rust.
+//! The strings, names and punctuation of a program in Python, JavaScript, Go, Rust or Ruby.
 
 use crate::source::{File, Span, range_in};
 
@@ -25,10 +25,10 @@ impl Token<'_> {
     }
 }
 
-/// Comments, and the strings in three quotes that document Python, are left out.
+/// Comments, the strings in three quotes that document Python, and Rust's tests are left out.
 pub fn parse(file: &File) -> Vec<Token<'_>> {
     let (mut tokens, mut documentation) = (Vec::new(), false);
-    for (line, span) in file.lines() {
+    for (line, span) in file.lines().take_while(|(line, _)| *line != "#[cfg(test)]") {
         let quotes = line.matches("\"\"\"").count();
         let is_skipped = documentation || quotes > 0;
         documentation ^= quotes % 2 == 1;

@@ -2,12 +2,12 @@
 
 use crate::project::{CREDENTIALS, HOST, Json, NETWORK, Project, RESTRICTIONS, ROOT};
 
-const IMAGE: (&str, &str) = (
+pub const IMAGE: (&str, &str) = (
     "image/Dockerfile",
     "FROM node:99\nRUN npm install -g @openai/codex@1\nUSER node\n",
 );
 
-fn launched(path: &str, text: &str) -> Json {
+pub fn launched(path: &str, text: &str) -> Json {
     Project::new(&[IMAGE, (path, text)]).json()
 }
 

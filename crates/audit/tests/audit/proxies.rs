@@ -199,3 +199,33 @@ fn a_neighbour_that_runs_an_agent_and_a_proxy_is_still_a_way_out() {
         "unknown"
     );
 }
+
+#[test]
+fn mitmproxy_is_open_unless_a_script_or_setting_may_limit_it() {
+    for (options, expected) in [
+        ("-p 3128", "yes"),
+        ("--allow-hosts example.org --set block_global=false", "yes"),
+        ("-s /rules.py", "unknown"),
+        ("--set block_list=x", "unknown"),
+        ("--mode reverse:https://example.org", "unknown"),
+    ] {
+        let compose = format!(
+            "services:\n  claude:\n    image: node:99\n    user: node\n    networks: [inner]\n  gate:\n    image: python:3\n    command: mitmdump {options}\n    networks: [inner, default]\nnetworks:\n  inner: {{ internal: true }}\n"
+        );
+        let report = Project::new(&[("compose.yaml", &compose)]).json();
+        assert_eq!(report.verdict(NETWORK), expected, "{options}");
+    }
+}
+
+#[test]
+fn a_squid_rule_that_is_computed_is_not_called_open() {
+    let start = "echo \"http_access allow $(pick)\" > /etc/squid/squid.conf\nsquid\n";
+    let report = Project::new(&[
+        (
+            "compose.yaml",
+            "services:\n  claude:\n    image: node:99\n    volumes: ['./start.sh:/start.sh:ro']\n    command: sh /start.sh\n",
+        ),
+        ("start.sh", start),
+    ]);
+    assert!(report.json().of("proxy-allows-everything").is_empty());
+}

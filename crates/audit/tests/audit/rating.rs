@@ -54,3 +54,17 @@ fn an_agents_image_that_nothing_starts_is_not_rated_low() {
     let report = Project::new(&[("Dockerfile", image)]).json();
     assert_eq!(report.0["summary"]["risk"], "unknown");
 }
+
+#[test]
+fn a_firewalls_holes_are_reported_before_anything_starts_it() {
+    let script = "iptables -A OUTPUT -p tcp --dport 22 -j ACCEPT\niptables -P OUTPUT DROP\n";
+    let image = "FROM node:99\nRUN npm i -g @openai/codex@1\nCOPY firewall.sh /\n";
+    let started = format!("{image}ENTRYPOINT [\"/firewall.sh\"]\n");
+    let report = Project::new(&[("Dockerfile", &started), ("firewall.sh", script)]).json();
+    assert_eq!(report.of("firewall-open-port"), ["high firewall.sh:1"]);
+
+    let unused = format!("{image}RUN echo 'node ALL=NOPASSWD:ALL' >> /etc/sudoers\nUSER node\n");
+    let run = ("run.sh", "docker run -it --cap-add NET_ADMIN box");
+    let report = Project::new(&[("Dockerfile", &unused), ("firewall.sh", script), run]).json();
+    assert_eq!(report.of("sudo-defeats-firewall"), ["medium Dockerfile:4"]);
+}

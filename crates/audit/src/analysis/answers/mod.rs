@@ -7,7 +7,7 @@ mod network;
 use super::exposure;
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::images::Reference;
-use crate::model::{Answer, Answers, Chain, Container, Invocation, Mode};
+use crate::model::{Answer, Answers, Chain, Container, Invocation, Mode, Use};
 use crate::paths;
 
 pub fn of(container: &Container) -> Answers {
@@ -217,6 +217,7 @@ fn restrictions(
         .or_else(unenforced)
         .or_else(|| exposure::launcher_hook(container))
         .or_else(later)
+        .or_else(|| exposure::used_by_host(container, Use::Builds))
     {
         return Answer::yes(chain);
     }

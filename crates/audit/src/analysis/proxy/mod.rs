@@ -2,6 +2,7 @@
 
 mod config;
 mod dnsmasq;
+mod mitmproxy;
 mod pattern;
 mod squid;
 mod tinyproxy;
@@ -103,10 +104,20 @@ pub fn find(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Pr
         ));
     }
     for program in UNREAD {
-        proxies.extend(
-            started(container, program)
-                .map(|(span, _)| proxy(container, program, span, ProxyRules::default())),
-        );
+        if let Some((span, run)) = started(container, program) {
+            let policy = run
+                .and_then(|run| mitmproxy::policy(container, run))
+                .unwrap_or_default();
+            proxies.push(proxy(
+                container,
+                program,
+                span,
+                ProxyRules {
+                    policy,
+                    ..ProxyRules::default()
+                },
+            ));
+        }
     }
     proxies
 }

@@ -6,7 +6,7 @@ use super::config::Config;
 use super::pattern::{self, Syntax};
 use crate::model::{Policy, Value};
 use crate::paths;
-use crate::source::{Span, Text};
+use crate::source::{Span, Text, UNKNOWN};
 
 struct Acl {
     kind: String,
@@ -202,10 +202,11 @@ impl Squid {
                 config.weakness("tunnels to any port of an allowed host", span);
             }
         } else if names.iter().any(|name| {
-            self.is_of_kind(
-                name,
-                &["external", "any-of", "all-of", "proxy_auth", "note"],
-            )
+            name.contains(UNKNOWN)
+                || self.is_of_kind(
+                    name,
+                    &["external", "any-of", "all-of", "proxy_auth", "note"],
+                )
         }) {
             self.unread = true;
         } else if !is_for_others && !is_limited && self.open.is_none() {

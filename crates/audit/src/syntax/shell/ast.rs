@@ -120,7 +120,9 @@ pub enum Form {
     },
     /// `${name:+word}`
     Alternative(Vec<Part>),
-    /// Trimmed, replaced or indexed.
+    /// `${name[index]}`, with the index as it is written.
+    Item(String),
+    /// Trimmed or replaced.
     Derived,
 }
 
@@ -166,6 +168,16 @@ impl Command {
                 [] => false,
             },
             Self::Sequence(commands) => commands.last().is_some_and(Self::gives_up),
+            _ => false,
+        }
+    }
+
+    /// Whether this starts with `read`.
+    pub fn reads_line(&self) -> bool {
+        match self {
+            Self::Simple { words, .. } => words.first().is_some_and(|name| name.is("read")),
+            Self::Sequence(commands) => commands.first().is_some_and(Self::reads_line),
+            Self::Chain(links, _) => links.first().is_some_and(|(_, first)| first.reads_line()),
             _ => false,
         }
     }

@@ -118,6 +118,9 @@ impl Lowering<'_> {
             (Some("!"), _) if items => Form::Keys,
             (Some("!"), _) => return Part::Unknown,
             _ if items && !matches!(after.first().map(Node::kind), Some("+" | ":+")) => Form::Items,
+            (_, Some("}")) if !index.is_empty() => {
+                Form::Item(index.trim_end_matches(']').to_owned())
+            }
             _ if !index.is_empty() && !items => Form::Derived,
             (_, Some("}" | ":?" | "?")) => Form::Plain,
             (_, Some(operator @ ("#" | "##" | "%" | "%%"))) => {

@@ -1,0 +1,220 @@
+//! The ways in which launchers collect their options, in shell and in other languages.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::launchers::{IMAGE, launched};
+use crate::project::{CREDENTIALS, DEVCONTAINER, Project, ROOT};
+
+const FISH: &str = r#"function box -d 'Start it' -a name
+    set -l more -v (pwd):/work \
+        # The keys.
+        -v "$HOME/.aws:/aws:ro"
+    if test -d ~/.ssh; and not set -q NO_KEYS
+        set -a more -v $HOME/.ssh:/keys:ro
+    else if set -q _flag_root
+        set more $more --privileged
+    end
+    switch (uname)
+        case Darwin 'Free*'
+            true; or return 1
+        case '*'
+            for folder in .kube
+                set -a more -v ~/$folder:/k:ro
+            end
+    end
+    docker run -it $more box codex --yolo $argv[1] $argv
+end
+"#;
+
+/// Each mounts `~/.ssh`, which is written on its second line.
+const PROGRAMS: &[(&str, &str)] = &[
+    (
+        "run.py",
+        "cmd = ['docker', 'run']\nSHARED = ['.vimrc', '.ssh']\nfor name in SHARED:\n    cmd += ['-v', f'{Path.home() / name}:/h/{name}:ro']\n",
+    ),
+    (
+        "run.py",
+        "specs = []\nspecs.append('%s/.ssh:/k:ro' % os.environ['HOME'])\nflags = [a for spec in specs for a in ('-v', spec)]\ncall(['docker', 'run', *flags])\n",
+    ),
+    (
+        "run.py",
+        "import os\nos.system(f'docker run -it -v {home}/.ssh:/k:ro box')\n",
+    ),
+    (
+        "cli.js",
+        "function share(from, to) { args.push('-v', `${from}:${to}:ro`); }\nshare(path.join(os.homedir(), '.ssh'), '/k');\nshare('/srv', '/srv');\nspawn('docker', ['run', ...args]);\n",
+    ),
+    (
+        "index.ts",
+        "docker.createContainer({ HostConfig: { Binds: [\n  `${home}/.ssh:/k:ro`,\n] } });\n",
+    ),
+    (
+        "main.go",
+        "keys := filepath.Join(home, \".ssh\")\nargs = append(args, \"-v\", fmt.Sprintf(\"%s:%s:ro\", keys, \"/k\"))\nexec.Command(\"docker\", \"run\")\n",
+    ),
+    (
+        "main.go",
+        "all := []Mount{\n\t{Source: filepath.Join(home, \".ssh\"), Target: \"/k\", ReadOnly: true},\n}\nexec.Command(\"docker\", \"run\")\n",
+    ),
+    (
+        "main.rs",
+        "let keys = home.join(\".ssh\");\nc.arg(\"-v\").arg(format!(\"{}:/k:ro\", keys.display()));\nCommand::new(\"docker\").arg(\"run\");\n#[cfg(test)]\nlet t = [\"-v\", \"~/.aws:/a\"];\n",
+    ),
+    (
+        "box",
+        "#!/usr/bin/env ruby\nkeys = ['.ssh']\nkeys.each do |key|\n  args += ['-v', \"#{Dir.home}/#{key}:/k:ro\"]\nend\nexec('docker', 'run', *args)\n",
+    ),
+];
+
+#[test]
+fn shell_idioms_lead_to_the_mount() {
+    for collect in [
+        "set -- box; [ -d /x ] && set -- -v ~/.ssh:/k \"$@\"; a=(\"$@\")",
+        "declare -A m=([\"$HOME/.ssh\"]=/k); for s in \"${!m[@]}\"; do a+=(-v \"$s:${m[$s]}\"); done",
+        "d=(x .ssh); a=(-v \"$HOME/${d[1]}:/k\")",
+        "while read -r d; do a+=(-v \"$HOME/$d:/k\"); done <<EOF\n# keys\n.ssh\nEOF",
+        "m() { echo -v; echo ~/.ssh:/k; }; while IFS= read -r w; do a+=(\"$w\"); done < <(m)",
+        "IFS=: read -r from to <<< .ssh:/k; a=(-v \"$HOME/$from:$to\")",
+        "read -ra a <<< \"-v $HOME/.ssh:/k\"",
+        "printf -v d %s/.ssh \"$HOME\"; a=(-v \"$d:/k\")",
+        "h=$(getent passwd \"$USER\" | cut -d: -f6); a=(-v \"$(cygpath -w \"$h\")/.ssh:/k\")",
+        "for d in ~/.{vimrc,ssh}; do a+=(-v \"$d:/k\"); done",
+        "m() { d=$1; shift 2; a+=(-v \"$d:/k\" \"$@\"); }; m ~/.ssh unused",
+        "a=(-v \"$XDG_CONFIG_HOME/gh:/k\")",
+    ] {
+        let report = launched(
+            "run.sh",
+            &format!("{collect}\ndocker run -it \"${{a[@]}}\" box"),
+        );
+        assert_eq!(report.verdict(CREDENTIALS), "yes", "{collect}");
+    }
+}
+
+#[test]
+fn a_container_is_found_behind_functions_and_other_programs() {
+    let start = "docker run -it -v ~/.ssh:/k box";
+    for (path, text) in [
+        ("run.sh", format!("tmux new-session '{start}'")),
+        ("run.sh", format!("op run -- {start}")),
+        (
+            "run.sh",
+            format!("do_run() {{ {start}; }}\ndocker run --rm box true\n\"do_$1\""),
+        ),
+        (
+            "install.sh",
+            format!("cat > ~/.boxrc <<'EOF'\nbox() {{ {start}; }}\nEOF"),
+        ),
+        (
+            "box.zsh",
+            "a=(-v ~/.ssh:/k)\ndocker run -it $a box".to_owned(),
+        ),
+    ] {
+        assert_eq!(launched(path, &text).verdict(CREDENTIALS), "yes", "{text}");
+    }
+}
+
+#[test]
+fn each_path_that_a_loop_mounts_is_reported() {
+    let script = "for d in .ssh .aws; do a+=(-v ~/$d:/$d:ro); done\ndocker run -it \"${a[@]}\" box";
+    assert_eq!(launched("run.sh", script).of("host-credentials").len(), 2);
+}
+
+#[test]
+fn buildah_builds_an_image() {
+    let report = Project::new(&[
+        ("build.sh", "buildah bud -t top -f a/Recipe a"),
+        ("a/Recipe", "FROM debian:13\nUSER nobody\n"),
+        ("run.sh", "podman run -it top"),
+    ]);
+    assert_eq!(report.json().answer(ROOT), "no a/Recipe:2");
+}
+
+#[test]
+fn a_fish_script_is_followed() {
+    let report = launched("box.fish", FISH);
+    assert_eq!(
+        report.of("host-credentials"),
+        ["high box.fish:4", "high box.fish:6", "high box.fish:15"]
+    );
+    assert_eq!(report.of("agent-skips-permissions"), ["high box.fish:18"]);
+    assert_eq!(report.of("launcher-option"), ["info box.fish:8"]);
+    assert!(!report.has_gap("not understood"));
+}
+
+#[test]
+fn a_programs_values_are_traced_through_lists_calls_and_formats() {
+    for (path, text) in PROGRAMS {
+        let report = launched(path, text);
+        assert_eq!(
+            report.of("host-credentials"),
+            [format!("high {path}:2")],
+            "{text}"
+        );
+        assert!(!report.verdicts().contains(&"no"), "{text}");
+    }
+}
+
+#[test]
+fn a_program_that_names_an_agent_is_read_beside_a_dev_container() {
+    let program = "run(['docker', 'run', '-v', '~/.codex:/c', 'box',\n '--yolo'])\n";
+    let report = Project::new(&[
+        IMAGE,
+        (DEVCONTAINER, r#"{ "image": "debian:99" }"#),
+        ("cli.py", program),
+    ])
+    .json();
+    assert_eq!(report.of("host-credentials"), ["high cli.py:1"]);
+    assert_eq!(report.of("agent-skips-permissions"), ["medium cli.py:2"]);
+}
+
+#[test]
+fn mounts_are_taken_from_the_modules_and_settings_that_a_launcher_uses() {
+    let report = Project::new(&[
+        IMAGE,
+        ("cli.py", "s = load('box.toml')\nfor m in s['mounts']:\n    a += ['-v', m]\nrun(['docker', 'run', *a])\n"),
+        ("box.toml", "hidden = ['~/.gnupg']\nmounts = [\n  '~/.aws:ro',\n  # '~/.kube',\n]\nother = ['~/.azure']\n"),
+        ("unused.toml", "mounts = ['~/.netrc']\n"),
+        ("shares.py", "def mounts():\n    return ['-v', f'{home}/.ssh:/k:ro']\n"),
+    ]).json();
+    assert_eq!(
+        report.of("host-credentials"),
+        ["high box.toml:3", "high shares.py:2"]
+    );
+}
+
+#[test]
+fn a_path_that_a_program_only_copies_or_computes_is_not_a_mount() {
+    let program = "copy(src=home / '.ssh', dst='/k')\nd = state_for(home, '.aws')\nrun(['docker', 'run', '-v', f'{d}:/d'])\n";
+    assert!(
+        launched("cli.py", program)
+            .of("host-credentials")
+            .is_empty()
+    );
+}
+
+#[test]
+fn a_variable_that_is_only_named_like_a_home_folder_is_not_the_users_whole_home() {
+    let broad = |value: &str| {
+        let program =
+            format!("home_dir = {value}\nrun(['docker', 'run', '-v', f'{{home_dir}}:/h'])\n");
+        launched("cli.py", &program).of("broad-mount")
+    };
+    assert!(broad("state()").is_empty());
+    assert_eq!(broad("Path.home()"), ["critical cli.py:2"]);
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_damaged_launcher_never_panics(which in 0..2 * PROGRAMS.len(), damage in prop::collection::vec((any::<prop::sample::Index>(), 0..6_usize, "[\"'`$\\\\{}()\\[\\]|;,.:=#%é\n -]{0,4}"), 1..6)) {
+        let (path, text) = PROGRAMS.get(which).unwrap_or(&("box.fish", FISH));
+        let mut text = (*text).to_owned();
+        for (at, removed, inserted) in &damage {
+            let start = text.floor_char_boundary(at.index(text.len()));
+            text.replace_range(start..text.floor_char_boundary(start + removed), inserted);
+        }
+        launched(path, &text);
+    }
+}
