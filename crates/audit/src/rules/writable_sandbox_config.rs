@@ -1,6 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::analysis::exposure;
-use crate::model::{Container, Mode, Severity};
+use crate::limits;
+use crate::model::{Container, Severity, Use};
 use crate::source::Span;
 
 pub const RULE: Rule = Rule {
@@ -9,7 +10,7 @@ pub const RULE: Rule = Rule {
     title: "The sandbox's own configuration is writable from inside",
     why: "The host acts on these files later: it rebuilds the container from them and runs git \
           hooks. Code inside can widen its sandbox, or get out of it.",
-    when: "Without an agent or a firewall, this is reported only with `--pedantic`.",
+    when: "With an agent or a firewall, this is high.",
     fix: "Mount `.devcontainer`, `.git/config` and `.git/hooks` again, read-only, over the \
           workspace.",
     stricter_in_production: true,
@@ -20,10 +21,18 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     if !container.is_workplace() {
         return;
     }
-    let is_sandbox = container.agent.is_some() || container.firewall.mode == Mode::Strict;
-    if !is_sandbox && !findings.options.pedantic {
-        return;
+    let severity = Severity::Medium.raised_if(container.is_sandbox());
+    if let Some(chain) = exposure::used_by_host(container, Use::Builds) {
+        findings
+            .add_chain(severity, &chain)
+            .fix("Keep the image's files outside the folders that are mounted.");
     }
+    let sources = &findings.project.sources;
+    let allowlist = container
+        .allowed()
+        .map(|allowed| allowed.host.span)
+        .take(limits::MOUNTS)
+        .find(|span| container.can_write(sources.path(*span)).is_some());
     let mut writable = exposure::writable_configuration(container);
     writable.truncate(3);
     writable.extend(exposure::writable_git(container));
@@ -34,7 +43,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             .collect();
         findings
             .add(
-                Severity::Low.raised_if(is_sandbox),
+                severity,
                 *mount,
                 format!(
                     "the container can edit {}, which the host acts on",
@@ -42,6 +51,10 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 ),
             )
             .label("the workspace is mounted writable")
+            .also(
+                allowlist,
+                "and so is the file that this allowlist comes from",
+            )
             .also(
                 hook_with_sudo(container),
                 "this script of the project uses sudo, at the next start or build",

@@ -2,12 +2,12 @@
 
 use crate::project::{CREDENTIALS, HOST, Json, NETWORK, Project, RESTRICTIONS, ROOT};
 
-const IMAGE: (&str, &str) = (
+pub const IMAGE: (&str, &str) = (
     "image/Dockerfile",
     "FROM node:99\nRUN npm install -g @openai/codex@1\nUSER node\n",
 );
 
-fn launched(path: &str, text: &str) -> Json {
+pub fn launched(path: &str, text: &str) -> Json {
     Project::new(&[IMAGE, (path, text)]).json()
 }
 
@@ -144,7 +144,7 @@ fn the_chosen_folder_is_the_workspace_and_what_the_launcher_runs_from_it_is_the_
         "cd \"$1\"\n[ -f .boxrc ] && . ./.boxrc\ndocker run -it -v \"$PWD:/work\" box",
     );
     assert_eq!(report.answer(HOST), "yes run.sh:2 run.sh:3");
-    assert_eq!(report.of("writable-sandbox-config"), ["medium run.sh:3"]);
+    assert_eq!(report.of("writable-sandbox-config"), ["high run.sh:3"]);
 }
 
 #[test]
