@@ -60,21 +60,26 @@ impl Stored {
 
     /// Waits for other commands, and reads the record again.
     pub fn lock(&self) -> Result<Busy> {
+        let busy = self.lock_to_remove()?;
+        busy.finish_freezing()
+            .doing("finish a fork that was cut short")?;
+        Ok(busy)
+    }
+
+    /// Leaves a fork of it unfinished, which a full disk may have no room for.
+    pub fn lock_to_remove(&self) -> Result<Busy> {
         let lock = File::open(&self.folder).map_err(|_| Error::Missing(self.name.clone()))?;
         lock.lock().doing("lock the sandbox")?;
         let stored = Self::in_store(&self.store, &self.name)?;
         let inode = |it: fs::Metadata| std::os::unix::fs::MetadataExt::ino(&it);
         if lock.metadata().map(inode).ok() != stored.folder.metadata().map(inode).ok() {
             // It was removed meanwhile, and another has its name.
-            return stored.lock();
+            return stored.lock_to_remove();
         }
-        let busy = Busy {
+        Ok(Busy {
             stored,
             _lock: lock,
-        };
-        busy.finish_freezing()
-            .doing("finish a fork that was cut short")?;
-        Ok(busy)
+        })
     }
 
     pub fn policy(&self) -> Result<Policy> {

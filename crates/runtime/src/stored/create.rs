@@ -142,8 +142,8 @@ pub fn fork(
 pub fn remove(stored: &Stored, force: bool, warnings: &mut Vec<String>) -> Result<()> {
     // Without its project, an apply cannot be taken back.
     let is_gone = force && stored.record.check_grants().is_err();
-    let busy = if is_gone {
-        stored.lock()
+    let busy = if is_gone || (force && stored.is_freezing()) {
+        stored.lock_to_remove()
     } else {
         lock(stored, warnings)
     }?;
