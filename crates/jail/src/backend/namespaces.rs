@@ -205,6 +205,8 @@ fn run(
             .spawn_scoped(scope, build)
             .step(PROCESSES, "start a thread")?;
         BUILDER.into_iter().for_each(processors::move_away);
+        let network = namespaces::OwnNetwork::identify(network);
+        // From here the root may move at any moment, and this thread must use no path until it has.
         let _ = give_trees.send(root::open_trees(&plan.view, trees)?);
         let confined = confine_this_thread(init, outside, network, give_cgroups, &moved);
         let built: Result<_, Refusal> =
@@ -291,7 +293,7 @@ struct Confined {
 fn confine_this_thread(
     init: &Init<'_>,
     outside: &namespaces::Identities,
-    network: Network,
+    network: namespaces::OwnNetwork,
     give_cgroups: mpsc::SyncSender<cgroup_mounts::Detached>,
     moved: &mpsc::Receiver<OwnedFd>,
 ) -> Result<Confined, Refusal> {

@@ -69,12 +69,26 @@ pub fn hide_the_hosts_cgroups() -> Result<(), Refusal> {
     process::unshare(libc::CLONE_NEWCGROUP).step(Control::Processes, "create a cgroup namespace")
 }
 
-pub fn confirm_network(outside: &Identities, made: Network) -> Result<ControlReport, Refusal> {
-    let control = Control::Network;
+/// A network namespace that init is in.
+pub struct OwnNetwork {
+    made: Network,
+    identity: Result<String, Refusal>,
+}
+
+impl OwnNetwork {
+    /// Call it before the root can move. A lookup that is under way when the host's is detached finds no /proc.
+    pub fn identify(made: Network) -> Self {
+        let identity = identify(Control::Network, "net");
+        Self { made, identity }
+    }
+}
+
+pub fn confirm_network(outside: &Identities, own: OwnNetwork) -> Result<ControlReport, Refusal> {
+    let (control, made) = (Control::Network, own.made);
     (made.created)
         .step(control, "create a network namespace")
         .map_err(|refusal| refusal.fix("raise the sysctl user.max_net_namespaces, or allow it in the container around fumehood"))?;
-    let inside = identify(control, "net")?;
+    let inside = own.identity?;
     confirm(
         control,
         inside != outside.network,
