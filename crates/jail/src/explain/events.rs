@@ -327,6 +327,11 @@ impl Explainer {
                 "which lets the command leave files outside the project",
                 "programs outside the sandbox may run what is left there",
             ))
+        } else if operation == Operation::Write && self.plan.policy.preset.starts_with("qinglong") {
+            Some((
+                "which lets a script take over other tasks, or the panel",
+                "the panel and its tasks run or obey what is there",
+            ))
         } else {
             None
         };

@@ -54,6 +54,35 @@ fn the_binary_needs_no_library_of_its_image() {
 }
 
 #[test]
+fn the_walls_hold_on_a_musl_system_with_and_without_namespaces() {
+    // As on Alpine, /bin and /lib are folders of their own, and there is no glibc.
+    const SYSTEM: &str = r#"set -e; mkdir -p root/{bin,etc,lib,usr/bin,home/project}; mkdir -m 1777 root/tmp
+        cp /bin/busybox root/bin; for name in sh cat ls head; do ln -s busybox root/bin/$name; done
+        cp -L /lib/ld-musl-* root/lib; cp -L ../bin/plain-fumehood root/bin/fumehood
+        echo 'root:x:0:0::/root:/bin/sh' >root/etc/passwd; echo decoy | tee root/home/secret >root/home/project/.env
+        chown -R 4321 root/home
+        printf '#include <pwd.h>\n#include <stdio.h>\n#include <unistd.h>\nint main() { puts(getpwuid(getuid()) ? "known" : "unknown"); }' |
+            musl-gcc -xc - -o root/usr/bin/me
+        image=$(tar -C root -c . | docker import -); trap 'docker rmi $image >/dev/null' EXIT
+        for options in '' '--security-opt seccomp=unconfined --security-opt systempaths=unconfined'; do
+            docker run --rm --network none --user 4321:4321 -w /home/project $options $image sh -c "$1"
+        done"#;
+    const CHECKS: &str = r#"try() { for options in "" "$2"; do fumehood run --workspace . $options -c "$1" >/dev/null 2>&1; printf "$? "; done; }
+        fumehood doctor | head -1; try 'cat ../secret' '--read ../secret'; try 'cat .env' '--hide !.env'; fumehood run -- me"#;
+    with_engine(|| {
+        if engine().is_podman || engine().is_rootless {
+            return cannot_run("it needs the default settings of a rootful Docker");
+        }
+        as_root(|lab| {
+            assert_eq!(
+                lab.host_with(SYSTEM, &[CHECKS]).ok(),
+                "backend: landlock\n1 0 1 0 known\nbackend: namespaces\n1 0 1 0 known"
+            );
+        });
+    });
+}
+
+#[test]
 fn the_service_runs_warm_jobs_with_no_privilege() {
     const ASK: &str = r#"fumehood serve --jobs 1 2>/dev/null & until curl -so /dev/null localhost:8642/healthz; do sleep 0.1; done
         echo decoy >secret

@@ -31,6 +31,13 @@ except PermissionError: print("PermissionError")'
             3,
             "{ran:#?}"
         );
+        assert_eq!(
+            ran.stderr
+                .matches("task_after.sh, which lets a script take over")
+                .count(),
+            3,
+            "{ran:#?}"
+        );
     });
 }
 
