@@ -160,12 +160,27 @@ pub fn launcher_input(container: &Container, executed: bool) -> Option<Chain> {
         .iter()
         .filter(|(_, runs)| *runs == executed);
     inputs.find_map(|(file, _)| {
-  let holds = |mount: &&Mount| matches!(&mount.source, MountSource::Host(folder) if paths::below(&file.value, folder).is_some());
-  let mount = container.mounts.iter().filter(holds).find(|mount| !mount.read_only)?;
-  let verb = if executed { "runs" } else { "reads" };
-  let summary = format!("the launcher {verb} `{}`, on the host, at every start", file.value);
-  Some(Chain::new(summary).link(file.span, "used here").link(mount.span, "and the container can write it"))
- })
+        let mount = writable_on_host(container, &file.value)?;
+        let verb = if executed { "runs" } else { "reads" };
+        let summary = format!(
+            "the launcher {verb} `{}`, on the host, at every start",
+            file.value
+        );
+        Some(
+            Chain::new(summary)
+                .link(file.span, "used here")
+                .link(mount, "and the container can write it"),
+        )
+    })
+}
+
+/// The mount through which the container can change this path of the host.
+fn writable_on_host(container: &Container, path: &str) -> Option<Span> {
+    let holds = |mount: &&Mount| match &mount.source {
+        MountSource::Host(folder) => !mount.read_only && paths::below(path, folder).is_some(),
+        _ => false,
+    };
+    container.mounts.iter().find(holds).map(|mount| mount.span)
 }
 
 /// A path that the host uses in this way, and that the container can write.
@@ -173,17 +188,25 @@ pub fn used_by_host(container: &Container, kind: Use) -> Option<Chain> {
     let mut uses = container.host_uses.iter().filter(|used| used.kind == kind);
     uses.find_map(|used| {
         let path = &used.path.value;
-        let holds = |mount: &&Mount| {
-            matches!(&mount.source, MountSource::Host(folder) if !mount.read_only && paths::below(path, folder).is_some())
-        };
-        let on_host = container.mounts.iter().find(holds).map(|mount| mount.span);
-        let mount = if path.starts_with(['~', '/']) { on_host } else { container.can_write(path) }?;
+        let mount = if path.starts_with(['~', '/']) {
+            writable_on_host(container, path)
+        } else {
+            container.can_write(path)
+        }?;
         let summary = match kind {
-            Use::Runs => format!("the launcher runs `{path}` from the workspace, on the host, at every start"),
-            Use::Opens => format!("the launcher opens or runs, on the host, what is written to `{path}`"),
+            Use::Runs => format!(
+                "the launcher runs `{path}` from the workspace, on the host, at every start"
+            ),
+            Use::Opens => {
+                format!("the launcher opens or runs, on the host, what is written to `{path}`")
+            }
             Use::Builds => format!("an image is built from `{path}`, which the container can edit"),
         };
-        Some(Chain::new(summary).link(used.path.span, "used here").link(mount, "and the container can write it"))
+        Some(
+            Chain::new(summary)
+                .link(used.path.span, "used here")
+                .link(mount, "and the container can write it"),
+        )
     })
 }
 

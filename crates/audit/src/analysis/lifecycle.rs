@@ -12,7 +12,7 @@ use crate::model::{
     is_root,
 };
 use crate::shell::interpreter::Context;
-use crate::source::Text;
+use crate::source::{Text, UNKNOWN};
 use crate::syntax::code::Code;
 use crate::{limits, paths};
 
@@ -231,5 +231,32 @@ fn working_user(container: &Container) -> Option<Text> {
             _ => {}
         }
     }
-    replaced.or(last).cloned()
+    replaced.or(last).cloned().or_else(|| ssh_user(container))
+}
+
+/// The one account that gets an SSH key, in a container whose last step is to serve SSH.
+fn ssh_user(container: &Container) -> Option<Text> {
+    let runs = || container.machine.trace.invocations();
+    runs()
+        .filter(|run| run.phase == Phase::Entrypoint)
+        .last()
+        .filter(|run| run.name == "sshd" && run.has("-D"))?;
+    let words = || runs().flat_map(|run| &run.arguments);
+    let admits_root = |text: &str| text.contains("PermitRootLogin yes");
+    let mut written = container.machine.files.written_chunks();
+    if words().any(|word| admits_root(&word.text)) || written.any(|chunk| admits_root(&chunk.text))
+    {
+        return None;
+    }
+    let mounts = container
+        .mounts
+        .iter()
+        .map(|mount| (mount.target.as_str(), mount.span));
+    let mut homes = words()
+        .map(|word| (word.text.as_str(), word.span))
+        .chain(mounts)
+        .filter_map(|(path, span)| Some((path.strip_suffix("/.ssh/authorized_keys")?, span)));
+    let (home, span) = homes.next()?;
+    let is_plain = paths::parent(home) == "/home" && !home.contains([UNKNOWN, '$']);
+    (is_plain && homes.all(|(other, _)| other == home)).then(|| Text::new(paths::name(home), span))
 }

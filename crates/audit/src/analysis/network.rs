@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::exposure;
 use crate::catalog::commands::{changes_firewall, writes_files};
 use crate::catalog::images::Reference;
 use crate::loader::Loader;
@@ -46,12 +47,13 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
         .iter_mut()
         .map(|container| std::mem::take(&mut container.egress.proxies))
         .collect();
+    let held: Vec<_> = group.iter().map(held_by).collect();
     for index in 0..group.len() {
         let Some(container) = group.get(index) else {
             continue;
         };
         let (mut proxies, mut gateways, mut edits) = (Vec::new(), Vec::new(), Vec::new());
-        let mut inherited = Vec::new();
+        let (mut inherited, mut nearby) = (Vec::new(), None);
         // Only a container that is meant to be confined is worth a look at all its neighbours.
         let is_confined =
             container.is_workplace() || container.is_isolated() || container.is_filtered();
@@ -61,9 +63,9 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
             index..index + 1
         };
         loader.spend(others.len());
-        for (other, its_proxies) in others
+        for ((other, its_proxies), its_credentials) in others
             .filter(|_| !loader.exhausted())
-            .filter_map(|other| group.get(other).zip(own.get(other)))
+            .filter_map(|other| group.get(other).zip(own.get(other)).zip(held.get(other)))
         {
             let is_self = std::ptr::eq(other, container);
             if !is_self && !is_neighbour(container, other) {
@@ -87,6 +89,9 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
                         .cloned(),
                 );
             }
+            let is_unread = |proxy: &Proxy| matches!(proxy.rules.policy, Policy::Unread);
+            let is_unread_proxy = its_proxies.iter().any(is_unread);
+            let known_gateways = gateways.len();
             let is_database = other
                 .base
                 .as_ref()
@@ -99,6 +104,10 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
             {
                 gateways.push(Text::new(&other.name, other.span));
             }
+            if !is_self && nearby.is_none() && (is_unread_proxy || gateways.len() > known_gateways)
+            {
+                nearby.clone_from(its_credentials);
+            }
         }
         loader.spend(proxies.iter().map(|proxy| proxy.rules.allowed.len()).sum());
         edits.extend(sudo_edits(container));
@@ -107,6 +116,7 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
             continue;
         };
         container.gaps.append(&mut inherited);
+        container.credentials_nearby = container.credentials_nearby.take().or(nearby);
         let egress = &mut container.egress;
         (
             egress.proxies,
@@ -128,6 +138,25 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
                 || own.get(index).is_some_and(|own| !own.is_empty()));
         note_unread(loader, container);
     }
+}
+
+/// The host's credentials in a neighbour whose rules were not read.
+fn held_by(neighbour: &Container) -> Option<Chain> {
+    let mounted = neighbour
+        .mounts
+        .iter()
+        .find(|mount| exposure::credentials(mount).is_some_and(|(_, certain)| certain));
+    let passed = || {
+        exposure::forwarded(neighbour)
+            .next()
+            .map(|(variable, _)| variable.name.span)
+    };
+    let span = mounted.map(|mount| mount.span).or_else(passed)?;
+    let summary = format!(
+        "it can reach `{}`, which has the host's credentials, and what that gives out was not read",
+        neighbour.name
+    );
+    Some(Chain::new(summary).link(span, "the neighbour gets them here"))
 }
 
 fn is_neighbour(container: &Container, other: &Container) -> bool {
@@ -373,11 +402,14 @@ fn sudo_edits(container: &Container) -> Vec<Chain> {
                 .link(input.span, "read here")
         })
     });
-    let again = firewall.reopens.filter(|_| container.is_filtered()).map(|(rule, opens)| {
- Chain::new("the user can run the firewall's script again, which opens the firewall until it ends")
-  .link(opens, "everything is accepted from here")
-  .link(rule, "sudo allows the script")
-});
+    let reopens = firewall.reopens.filter(|_| container.is_filtered());
+    let again = reopens.map(|(rule, opens)| {
+        let summary =
+            "the user can run the firewall's script again, which opens the firewall until it ends";
+        Chain::new(summary)
+            .link(opens, "everything is accepted from here")
+            .link(rule, "sudo allows the script")
+    });
     helpers.chain(lists).chain(again).collect()
 }
 

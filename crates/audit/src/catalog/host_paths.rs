@@ -42,6 +42,15 @@ const CREDENTIALS: &[(&str, &str)] = &[
     (".databrickscfg", "Databricks tokens"),
     (".modal.toml", "a Modal token"),
     (".kaggle", "a Kaggle token"),
+    (".radicle", "Radicle keys"),
+    (".config/solana", "wallet keys"),
+    (".foundry/keystores", "wallet keys"),
+    (".config/stripe", "Stripe keys"),
+    (".config/acli", "an Atlassian login"),
+    (".sentryclirc", "a Sentry token"),
+    (".composer/auth.json", "registry passwords"),
+    (".config/composer/auth.json", "registry passwords"),
+    (".my.cnf", "database passwords"),
     (".gem/credentials", "registry tokens"),
     ("Library/Keychains", "the keychain"),
     (".password-store", "passwords"),
@@ -80,6 +89,7 @@ const HARMLESS: &[&str] = &[
     "hooks",
     "rules",
     "settings.json",
+    "keybindings.json",
     "config.yml",
 ];
 
@@ -92,6 +102,10 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
             || inside.ends_with(".pub")
             || inside == ".ssh/config")
     {
+        return None;
+    }
+    // What can be planted in these is reported as that, and they hold no login.
+    if matches!(inside, ".claude/skills" | ".claude/hooks") {
         return None;
     }
     let known = CREDENTIALS
@@ -342,11 +356,27 @@ pub fn is_sandboxes_own(path: &str) -> bool {
 /// login.
 pub fn is_tools_settings(path: &str, target: &str) -> bool {
     const WITHOUT_LOGIN: &str = "git nvim vim helix fish zsh bash nushell starship.toml tmux zellij mise direnv \
-        bat htop btop lazygit jj fontconfig pulse ccstatusline ruff uv";
-    paths::below(path, "~/.config").is_some_and(|tool| {
+        bat htop btop lazygit jj fontconfig pulse ccstatusline ruff uv agents fonts terminfo \
+        vscode vscode-server ollama ccache asdf sdkman volta deno fzf tmuxp config";
+    let Some(inside) = paths::below(path, "~") else {
+        return false;
+    };
+    // Beside `.config`, files such as `.inputrc` and `.p10k.zsh` outnumber the folders.
+    let is_folder = |tool: &&str| {
+        !tool.contains(['.', '_'])
+            && !["rc", "config", "ignore", "attributes", "message"]
+                .iter()
+                .any(|ending| tool.ends_with(ending))
+            && !is_cache(path)
+            && !is_run_by_host(path)
+    };
+    let tool = inside
+        .strip_prefix(".config/")
+        .or(inside.strip_prefix('.').filter(is_folder));
+    tool.is_some_and(|tool| {
         !tool.is_empty()
             && !tool.contains(['/', '$'])
-            && target.ends_with(&format!("/.config/{tool}"))
+            && target.ends_with(&format!("/{inside}"))
             && !is_sandboxes_own(path)
             && WITHOUT_LOGIN.split(' ').all(|known| known != tool)
     })

@@ -140,6 +140,7 @@ const VENDORS: &[&str] = &[
     "google/",
     "oven/",
     "denoland/",
+    "hexpm/",
     "pgvector/",
     "postgis/",
     "timescale/",

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::discover;
 use crate::catalog::commands::lets_anyone_write;
 use crate::catalog::features::Effect;
 use crate::catalog::images::Reference;
 use crate::catalog::secrets;
 use crate::loader::Loader;
 use crate::model::{
-    Container, Content, FileSystem, Machine, Phase, Program, Recipe, Scope, SudoRule, Value,
-    Variable, Via,
+    Container, Content, EVERY_STEP, FileSystem, Machine, Phase, Program, Recipe, Scope, SudoRule,
+    Value, Variable, Via,
 };
 use crate::shell::interpreter::Context;
 use crate::source::{File, Text};
@@ -171,7 +172,22 @@ pub fn apply(loader: &mut Loader, container: &mut Container, build: Build) {
     {
         loader.gap(8, span, "what is put in this template's place was not read");
     }
-    if let Some(instructions) = loader.checked(dockerfile::parse(file)) {
+    let parsed = dockerfile::parse(file);
+    let instructions = if discover::is_template(&file.path) {
+        // A template need not be a valid Dockerfile until it is filled in.
+        let (step, reason) = match parsed {
+            Ok(_) => (8, "what is filled in to this template was not read"),
+            Err(_) => (
+                EVERY_STEP,
+                "this template could not be read as a Dockerfile",
+            ),
+        };
+        loader.gap(step, file.span.part(0..0), reason);
+        parsed.ok()
+    } else {
+        loader.checked(parsed)
+    };
+    if let Some(instructions) = instructions {
         follow(loader, container, &build, &instructions);
     }
 }
@@ -202,7 +218,7 @@ pub fn follow(
                 let name = words.get(2).map(|name| name.value.to_lowercase());
                 stages.extend(words.first().map(|image| Stage {
                     name,
-                    from: builder.expand(image),
+                    from: builder.base_image(image),
                     instructions,
                 }));
             }
@@ -314,6 +330,17 @@ impl Builder<'_> {
     fn expand(&self, word: &Text) -> Text {
         let lookup = |name: &str| self.environment.get(name).map(|text| text.value.clone());
         Text::new(expand(&unquote(&word.value), &lookup).value, word.span)
+    }
+
+    /// A template's placeholder is an image that is not known.
+    fn base_image(&self, word: &Text) -> Text {
+        let image = self.expand(word);
+        if image.value.contains(['{', '%']) && !is_symbolic(&image.value)
+            || image.value.starts_with('@')
+        {
+            return Text::new("${...}", image.span);
+        }
+        image
     }
 
     fn apply(&mut self, container: &mut Container, instruction: &Instruction) {

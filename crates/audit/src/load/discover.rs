@@ -35,6 +35,8 @@ pub struct Found {
     pub devcontainers: Vec<String>,
     pub compose_files: Vec<String>,
     pub dockerfiles: Vec<String>,
+    /// Dockerfiles that a launcher fills in.
+    pub templates: Vec<String>,
     pub firewall_scripts: Vec<String>,
     /// Files that may start containers from the host.
     pub launchers: Vec<String>,
@@ -61,6 +63,12 @@ fn is_for_users(folder: &str, name: &str) -> bool {
     };
     folder.split('/').count() <= limits::LAUNCHER_DEPTH
         && !folder.split('/').chain([name]).any(is_for_tests)
+}
+
+pub fn is_template(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, ending)| {
+        ["j2", "jinja", "tmpl", "tpl", "template", "in"].contains(&ending)
+    })
 }
 
 impl Found {
@@ -177,34 +185,30 @@ impl Found {
         let lower = name.to_ascii_lowercase();
         let (stem, ending) = lower.rsplit_once('.').unwrap_or((&lower, ""));
         let is_dockerfile = |word: &str| matches!(word, "dockerfile" | "containerfile");
-        let is_about_one = [
-            "dockerignore",
-            "md",
-            "txt",
-            "j2",
-            "jinja",
-            "tmpl",
-            "tpl",
-            "template",
-            "in",
-            "bak",
-            "orig",
-            "py",
-            "go",
-            "rs",
-            "js",
-            "ts",
-            "rb",
-            "sh",
-            "json",
-            "yml",
-            "yaml",
-            "html",
-            "svg",
-            "png",
-            "snap",
-        ]
-        .contains(&ending);
+        let is_template = is_template(&lower);
+        let is_about_one = is_template
+            || [
+                "dockerignore",
+                "md",
+                "txt",
+                "bak",
+                "orig",
+                "py",
+                "go",
+                "rs",
+                "js",
+                "ts",
+                "rb",
+                "sh",
+                "json",
+                "yml",
+                "yaml",
+                "html",
+                "svg",
+                "png",
+                "snap",
+            ]
+            .contains(&ending);
         let is_variant = paths::name(folder) == ".devcontainer"
             && (stem.starts_with("devcontainer-") || stem.starts_with("devcontainer."))
             && !["lock", "feature", "template", "schema"]
@@ -241,8 +245,12 @@ impl Found {
             {
                 &mut self.dockerfiles
             }
+            _ if is_template && stem.split(['.', '-', '_']).any(is_dockerfile) => {
+                &mut self.templates
+            }
             _ if agents::is_settings_file(folder, &lower)
-                && folder.split('/').count() <= limits::LAUNCHER_DEPTH =>
+                && (folder.split('/').count() <= limits::LAUNCHER_DEPTH
+                    || paths::below(folder, ".devcontainer").is_some()) =>
             {
                 &mut self.agent_settings
             }

@@ -10,7 +10,7 @@ use crate::catalog::engines::{self, Verb};
 use crate::catalog::{agents, host_paths};
 use crate::limits;
 use crate::loader::Loader;
-use crate::model::{Container, Exec, Program, Unattended};
+use crate::model::{Chain, Container, Exec, Invocation, Program, Unattended};
 use crate::source::Text;
 
 pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Container>]) {
@@ -141,8 +141,12 @@ fn hand_over(loader: &mut Loader, launcher: &Launcher, groups: &mut [Vec<Contain
         }
     }
     let gaps = loader.take_recent();
+    let nearby = reads.first().and_then(|read| sent_in(launcher, read));
     for container in groups.iter_mut().flatten() {
         loader.spend(1);
+        if container.credentials_nearby.is_none() {
+            container.credentials_nearby.clone_from(&nearby);
+        }
         if container
             .launch
             .as_ref()
@@ -153,4 +157,25 @@ fn hand_over(loader: &mut Loader, launcher: &Launcher, groups: &mut [Vec<Contain
             container.gaps.extend(gaps.iter().cloned());
         }
     }
+}
+
+/// A script that reads credentials, and then runs a command in a container or copies to one.
+fn sent_in(launcher: &Launcher, read: &Text) -> Option<Chain> {
+    let enters = |run: &&Invocation| match engines::call(run) {
+        Some(call) => matches!(call.verb, Verb::Exec | Verb::InService { .. }),
+        None => {
+            matches!(run.name.as_str(), "docker" | "podman" | "devcontainer")
+                && (run.has("cp") || run.has("exec"))
+        }
+    };
+    let run = launcher.by_default.trace.invocations().find(enters)?;
+    let summary = format!(
+        "a script on the host reads {}, and may hand that to this container or one that it reaches",
+        read.value
+    );
+    Some(
+        Chain::new(summary)
+            .link(read.span, "read here")
+            .link(run.span, "and a container is entered here"),
+    )
 }

@@ -90,8 +90,10 @@ impl Arguments {
             } else if stops && !arguments.operands.is_empty() {
                 arguments.operands.push(word(sources, first).0);
             } else if is_option {
-                let value = rest.first().filter(|_| {
-                    engines::takes_value(&first.text)
+                // Only `build` gives `--ssh` a value.
+                let is_switch = stops && first.text == "--ssh";
+                let value = rest.first().filter(|next| {
+                    engines::takes_value(&first.text) && !is_switch && !is_another_option(next)
                         || !stops && matches!(first.text.as_str(), "-t" | "-d")
                 });
                 words = rest.get(usize::from(value.is_some())..).unwrap_or_default();
@@ -147,6 +149,12 @@ impl Arguments {
                 || !name.starts_with("--") && engines::is_switch(name) && name.contains(letter)
         })
     }
+}
+
+/// An option that is not in the table may be a switch, so it must not swallow the next.
+fn is_another_option(word: &Value) -> bool {
+    let name = word.text.trim_start_matches('-');
+    name.len() < word.text.len() && name.starts_with(|c: char| c.is_ascii_alphabetic())
 }
 
 /// Whether a word that is wholly unknown is more likely options than the image.

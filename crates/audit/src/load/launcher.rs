@@ -11,7 +11,8 @@ use crate::catalog::agents;
 use crate::catalog::engines::{self, Verb};
 use crate::loader::Loader;
 use crate::model::{
-    EVERY_STEP, Gap, HOST_CHOSEN, HOST_PROJECT, Machine, Phase, Place, Program, Recipe, Scope,
+    EVERY_STEP, Gap, HOST_CHOSEN, HOST_PROJECT, Machine, PROGRAM_GAP, Phase, Place, Program,
+    Recipe, Scope,
 };
 use crate::shell::interpreter::Context;
 use crate::source::{File, Span, Text, decode};
@@ -292,7 +293,7 @@ fn scripts(loader: &mut Loader, file: &Rc<File>, kind: Kind) -> Vec<Code> {
             loader.spend(file.text.len() / 16);
             let script = program::as_script(file);
             if script.is_some() {
-                loader.gap(EVERY_STEP, file.span.part(0..0), "this launcher is not a shell script, so only the options that it spells out were read");
+                loader.gap(EVERY_STEP, file.span.part(0..0), PROGRAM_GAP);
             }
             return Vec::from_iter(script);
         }

@@ -37,14 +37,21 @@ use crate::model::Container;
 /// The containers, in groups that start together. Dev containers claim their Compose files and
 /// Dockerfiles first, then Compose files and launchers do, and what is left stands alone.
 pub fn groups(loader: &mut Loader, found: &discover::Found) -> Vec<Vec<Container>> {
-    loader.dockerfiles.clone_from(&found.dockerfiles);
+    // A template is audited only for an image that is run, and only if there is nothing better.
+    loader
+        .dockerfiles
+        .clone_from(if found.dockerfiles.is_empty() {
+            &found.templates
+        } else {
+            &found.dockerfiles
+        });
     let mut launchers = launcher::follow_all(loader, found);
     let mut groups = unclaimed(loader, &found.devcontainers, devcontainer::load);
     groups.extend(compose_call::load(loader, &launchers));
     groups.extend(unclaimed(loader, &found.compose_files, compose::load_alone));
     // Some projects start their image from a program, or only have a command line in their README.
     if found.is_whole && !launchers.iter().any(launcher::Launcher::starts_workplace) {
-        let is_unstarted = groups.is_empty() && !found.dockerfiles.is_empty();
+        let is_unstarted = groups.is_empty() && !loader.dockerfiles.is_empty();
         let others = launcher::programs(loader, found, is_unstarted);
         let mut others = others
             .into_iter()

@@ -3,10 +3,10 @@
 
 use super::program_value::Values;
 use crate::catalog::{agents, engines};
-use crate::limits;
 use crate::source::{File, Span, Text};
 use crate::syntax::code::Code;
 use crate::syntax::tokens::{self, Kind, Token};
+use crate::{limits, paths};
 
 const VALUED: &[&str] = &[
     "-v",
@@ -65,8 +65,13 @@ pub fn as_script(file: &File) -> Option<Code> {
         }
         _ => matches!(token.text, "ContainerCreate" | "createContainer"),
     })?;
-    let settings = settings(&tokens);
+    let values = Values::new(&tokens);
+    let settings = settings(&values);
     let mut code = Code::verbatim("", file.span);
+    for dockerfile in dockerfiles_in_home(&values) {
+        let folder = paths::parent(&dockerfile.value);
+        code.push_at(&format!("docker build \"{folder}\"\n"), dockerfile.span);
+    }
     code.push_at("command=()\n", run.span);
     for Setting {
         option,
@@ -98,7 +103,8 @@ pub fn as_script(file: &File) -> Option<Code> {
 
 /// The `-v` options for known paths, in a file that need not start the container itself.
 pub fn mounts(file: &File) -> Vec<Text> {
-    let settings = settings(&tokens::parse(file)).into_iter();
+    let tokens = tokens::parse(file);
+    let settings = settings(&Values::new(&tokens)).into_iter();
     let mounts = settings.filter(|setting| {
         setting.is_mount() && setting.option != "--mount" && !setting.is_optional
     });
@@ -108,8 +114,49 @@ pub fn mounts(file: &File) -> Vec<Text> {
         .collect()
 }
 
-fn settings(tokens: &[Token<'_>]) -> Vec<Setting> {
-    let (values, optional, mut all) = (Values::new(tokens), optional(tokens), Vec::new());
+/// The Dockerfiles in a home folder that a program builds from, other than those that it writes.
+fn dockerfiles_in_home(values: &Values<'_>) -> Vec<Text> {
+    let tokens = values.tokens;
+    let is_string = |token: &Token<'_>| token.kind == Kind::String;
+    if !tokens
+        .iter()
+        .any(|token| is_string(token) && token.text == "build")
+    {
+        return Vec::new();
+    }
+    let is_dockerfile = |(_, token): &(usize, &Token<'_>)| {
+        let name = paths::name(token.text);
+        is_string(token) && (name.starts_with("Dockerfile") || name.starts_with("Containerfile"))
+    };
+    let in_home = |(at, token): (usize, &Token<'_>)| {
+        let first = at.saturating_sub(LONGEST_RECORD);
+        let start = (first..=at).rfind(|at| {
+            tokens.get(*at).is_some_and(|token| token.starts_line)
+                || ["=", "[", "return"]
+                    .iter()
+                    .any(|mark| values.bindings.has(at.saturating_sub(1), mark))
+        })?;
+        let mut near = tokens
+            .iter()
+            .skip(start)
+            .take(at - start + LONGEST_RECORD / 3);
+        let is_written = near.any(|token| {
+            token.text.contains("write")
+                || token.text.contains("Write")
+                || is_string(token) && token.text == "w"
+        });
+        let (path, _) = values.each(|| values.value(start, 0)).into_iter().next()?;
+        let is_whole = path.ends_with(paths::name(token.text)) && !path.contains("${_");
+        (path.starts_with("${HOME}/") && is_whole && !is_written)
+            .then(|| Text::new(path, token.span))
+    };
+    let named = tokens.iter().enumerate().filter(is_dockerfile);
+    named.take(limits::LAUNCHES).filter_map(in_home).collect()
+}
+
+fn settings(values: &Values<'_>) -> Vec<Setting> {
+    let tokens = values.tokens;
+    let (optional, mut all) = (optional(tokens), Vec::new());
     for (at, token) in tokens.iter().enumerate() {
         if all.len() >= limits::MOUNTS {
             break;
@@ -117,10 +164,10 @@ fn settings(tokens: &[Token<'_>]) -> Vec<Setting> {
         let found = match token.kind {
             Kind::String if is_declared(tokens, at) => continue,
             Kind::String if token.text.starts_with('-') || engines::mentions_launch(token.text) => {
-                options(&values, at, token.text)
+                options(values, at, token.text)
             }
             Kind::Mark => continue,
-            _ => record(&values, at)
+            _ => record(values, at)
                 .unwrap_or_default()
                 .into_iter()
                 .map(|value| ("-v", value))

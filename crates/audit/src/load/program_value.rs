@@ -76,6 +76,9 @@ impl<'a> Values<'a> {
             match (token.kind, token.text) {
                 _ if token.starts_line && open == 0 && at > start => break,
                 (Kind::String, "HOME") => text += "${HOME}",
+                (Kind::String, name) if name.starts_with("XDG_") && well_known(name).is_some() => {
+                    text += well_known(name).unwrap_or("")
+                }
                 (Kind::String, written) => {
                     text += &self.string(written, at, depth);
                     // The rest of a call that formats this string is its arguments.
@@ -238,6 +241,9 @@ impl<'a> Values<'a> {
 fn well_known(name: &str) -> Option<&'static str> {
     match name.to_ascii_lowercase().as_str() {
         "home" | "homedir" | "home_dir" | "userhomedir" => Some("${HOME}"),
+        "xdg_config_home" => Some("${HOME}/.config"),
+        "xdg_data_home" => Some("${HOME}/.local/share"),
+        "xdg_cache_home" => Some("${HOME}/.cache"),
         "cwd" | "getcwd" | "getwd" | "pwd" | "current_dir" => Some("${PWD}"),
         _ => None,
     }

@@ -4,7 +4,7 @@ use super::{engine_call, env_file, mount, port};
 use crate::catalog::engines;
 use crate::loader::Loader;
 use crate::model::{
-    Container, Grant, HOST_CHOSEN, HOST_PROJECT, Network, Port, Program, Scope, Via,
+    Container, Grant, HOST_CHOSEN, HOST_PROJECT, MountSource, Network, Port, Program, Scope, Via,
 };
 use crate::paths;
 use crate::source::Text;
@@ -149,6 +149,13 @@ fn option(
         "--use-api-socket" => container
             .mounts
             .push(mount::docker_socket(span, &Via::Project)),
+        // Apple's `container` forwards the host's SSH agent.
+        "--ssh" if is_true(value) => container.mounts.push(mount::new(
+            MountSource::Host("${SSH_AUTH_SOCK}".to_owned()),
+            "/run/host-services/ssh-auth.sock",
+            false,
+            span,
+        )),
         "--volumes-from" => loader.gap(6, span, "the mounts of another container are not known"),
         "--env" | "-e" => container.variables.push(engine_call::variable(
             text,

@@ -64,6 +64,8 @@ pub struct Container {
     pub copied_secrets: Vec<Text>,
     /// The host's credentials that a launcher reads or copies for it, each with what they are.
     pub copied_credentials: Vec<Text>,
+    /// How the host's credentials get to a container that may be this one, or that serves it.
+    pub credentials_nearby: Option<Chain>,
     /// The env files that are passed in, each at the place that names it.
     pub env_files: Vec<Text>,
     pub variables: Vec<Variable>,
@@ -381,6 +383,18 @@ impl Container {
             .collect()
     }
 
+    /// A dev container has to hold its project. If no other mount does, one whose place is a
+    /// variable is the repository, at the path that it has on the host.
+    fn mirrors_project(&self, mount: &Mount) -> bool {
+        let holds_project = |other: &Mount| match &other.source {
+            MountSource::Project(path) => {
+                paths::below(&self.workspace, path).is_some() || path.ends_with("..")
+            }
+            _ => false,
+        };
+        self.is_dev() && mount.target.starts_with("/${") && !self.mounts.iter().any(holds_project)
+    }
+
     /// The mount through which the container can change this project path.
     pub fn can_write(&self, project_path: &str) -> Option<Span> {
         self.mounts.iter().find_map(|mount| {
@@ -393,6 +407,7 @@ impl Container {
                 {
                     ""
                 }
+                MountSource::Chosen if self.mirrors_project(mount) => "",
                 // Whatever the user chooses is a repository, but it need not be this one.
                 MountSource::Chosen if project_path.starts_with(".git/") => "",
                 _ => return None,

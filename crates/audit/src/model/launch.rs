@@ -3,6 +3,10 @@
 use super::machine::Program;
 use crate::source::{Span, Text};
 
+/// Why a launcher in another language gets no answer of "no".
+pub const PROGRAM_GAP: &str =
+    "this launcher is not a shell script, so only the options that it spells out were read";
+
 /// A command that the host runs in the started container.
 #[derive(Clone, Debug)]
 pub struct Exec {
@@ -22,6 +26,8 @@ pub struct Launch {
     pub is_one_off: bool,
     /// It gives its user a terminal in the project's own image.
     pub is_session: bool,
+    /// It is a program in one file, and nothing in that could limit the network.
+    pub ignores_network: bool,
 
     /// Files in the user's chosen folder that the launcher runs.
     pub runs_from_chosen: Vec<Text>,

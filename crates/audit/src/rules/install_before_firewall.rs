@@ -1,6 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::catalog::commands;
-use crate::model::{Container, Event, Severity};
+use crate::model::{Container, Event, Hook, Phase, Severity};
+use crate::paths;
 
 pub const RULE: Rule = Rule {
     id: "install-before-firewall",
@@ -8,7 +9,7 @@ pub const RULE: Rule = Rule {
     title: "Packages are installed before the firewall is up",
     why: "Their install scripts run with the container's credentials while outbound traffic is \
           still open.",
-    when: "",
+    when: "This is high if it happens at every start, from a manifest that an agent can edit.",
     fix: "Start the firewall first, or install with scripts turned off.",
     stricter_in_production: true,
     check: Check::Container(check),
@@ -31,17 +32,36 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     {
         let Event::Run(run) = event else { continue };
         let is_harmless = run.has("--ignore-scripts") || scripts_off && run.name.ends_with("npm");
-        if run.phase.is_live() && !is_harmless && commands::install(run).is_some() {
+        if let Some(install) =
+            commands::install(run).filter(|_| run.phase.is_live() && !is_harmless)
+        {
+            let recurs = matches!(run.phase, Phase::Entrypoint | Phase::Hook(Hook::PostStart));
+            // These tools take no package after `install`, so what follows is an option's value.
+            let is_manifest = install.packages.is_empty()
+                || matches!(run.name.as_str(), "poetry" | "bundle" | "pdm" | "composer")
+                    && run.has("install");
+            let holder = container
+                .mounts
+                .iter()
+                .filter(|mount| paths::below(&run.folder, &mount.target).is_some())
+                .max_by_key(|mount| mount.target.len());
+            let editable = holder.filter(|mount| {
+                !mount.read_only && recurs && is_manifest && container.agent.is_some()
+            });
             findings
                 .add(
-                    Severity::Medium,
+                    Severity::Medium.raised_if(editable.is_some()),
                     run.span,
                     format!(
                         "`{}` installs packages before the firewall exists",
                         run.name
                     ),
                 )
-                .also(firewall.decided_at, "which is closed later, here");
+                .also(firewall.decided_at, "which is closed later, here")
+                .also(
+                    editable.map(|mount| mount.span),
+                    "and an agent can edit what is installed",
+                );
             return;
         }
     }

@@ -46,6 +46,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                     && is_login.is_some()
                     && !path.contains("${")
                     && !path.starts_with(TEMPORARY)
+                    && !path.starts_with("/run/")
                     && !mount.read_only
                     && exposure::credentials(mount).is_none()
                     && host_paths::broad(path).is_none() =>

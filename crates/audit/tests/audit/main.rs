@@ -4,6 +4,7 @@
 
 mod answers;
 mod baseline;
+mod designs;
 mod firewall;
 mod fixes;
 mod host_use;

@@ -229,3 +229,21 @@ fn a_squid_rule_that_is_computed_is_not_called_open() {
     ]);
     assert!(report.json().of("proxy-allows-everything").is_empty());
 }
+
+#[test]
+fn a_port_that_is_filtered_by_server_name_may_be_allowed_whole() {
+    for (port, last, expected) in [
+        ("tls", "terminate", "no"),
+        ("3128", "terminate", "yes"),
+        ("tls", "splice", "yes"),
+    ] {
+        let config = format!(
+            "http_port 3128\nhttps_port 3130 intercept ssl-bump name=tls\nacl names ssl::server_name .a.org\nacl entry myportname {port}\nssl_bump splice names\nssl_bump {last} all\nhttp_access allow entry\nhttp_access deny all\n"
+        );
+        assert_eq!(
+            sidecar("squid", &config, "", "").verdict(NETWORK),
+            expected,
+            "{port} {last}"
+        );
+    }
+}

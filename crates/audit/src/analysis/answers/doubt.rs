@@ -1,6 +1,6 @@
 //! What keeps an answer from being "no".
 
-use crate::model::{Answer, Chain, Container, EVERY_STEP, Place};
+use crate::model::{Answer, Chain, Container, EVERY_STEP, PROGRAM_GAP, Place};
 
 /// The first thing that was not analysed and that one of these steps depends on.
 pub fn in_steps(container: &Container, steps: &[u8]) -> Option<Answer> {
@@ -32,4 +32,14 @@ pub fn about_settings(container: &Container, steps: &[u8]) -> Option<Answer> {
     (container.is_image_only || container.is_one_off())
         .then(unstarted)
         .or_else(|| in_steps(container, steps))
+}
+
+/// Whether all that went unread is a program that has nothing to say about the network.
+pub fn spares_network(container: &Container) -> bool {
+    let mut unread = container.gaps.iter().filter(|gap| gap.step == EVERY_STEP);
+    container
+        .launch
+        .as_ref()
+        .is_some_and(|launch| launch.ignores_network && !launch.is_one_off)
+        && unread.all(|gap| gap.reason == PROGRAM_GAP)
 }

@@ -272,6 +272,7 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
         .or(built_in)
         .or(in_image)
         .or(unnamed)
+        .or_else(|| container.credentials_nearby.clone())
         .map(Answer::unknown);
     doubt
         .or_else(|| possible_control(container, root))

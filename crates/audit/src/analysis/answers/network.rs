@@ -7,7 +7,9 @@ use crate::source::UNKNOWN;
 pub fn reaches_any_host(container: &Container, root: &Answer, lifted: Option<&Chain>) -> Answer {
     let firewall = &container.firewall;
     if let Some(chain) = direct_route(container) {
-        return doubt::about_settings(container, &[]).unwrap_or_else(|| Answer::yes(chain));
+        return doubt::about_settings(container, &[])
+            .filter(|_| !doubt::spares_network(container))
+            .unwrap_or_else(|| Answer::yes(chain));
     }
     let through = |summary: &str, chain: &Chain| {
         Chain::new(format!("{summary}: {}", chain.summary)).then(chain)

@@ -1,12 +1,12 @@
 //! squid.conf: the first `http_access` line whose ACLs all match decides.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::config::Config;
 use super::pattern::{self, Syntax};
 use crate::model::{Policy, Value};
-use crate::paths;
 use crate::source::{Span, Text, UNKNOWN};
+use crate::{limits, paths};
 
 struct Acl {
     kind: String,
@@ -31,6 +31,8 @@ struct Squid {
     /// Where other destinations are refused: for every request, and for `CONNECT`.
     limited: Option<Span>,
     tunnels_limited: Option<Span>,
+    /// The names and numbers of the ports where every connection goes through `ssl_bump`.
+    bumped_ports: HashSet<String>,
     limits_ports: bool,
     open: Option<Text>,
     unread: bool,
@@ -67,6 +69,14 @@ pub fn read(config: &mut Config<'_>, lines: &[Value]) -> Policy {
             ["ssl_bump", "terminate", "all"] if !spliced.contains(&"all") => {
                 squid.tunnels_limited = Some(line.span);
                 spliced.drain(..).for_each(|name| squid.allow(config, name));
+            }
+            ["https_port", port, options @ ..] if options.contains(&"ssl-bump") => {
+                let name = options
+                    .iter()
+                    .find_map(|option| option.strip_prefix("name="));
+                squid
+                    .bumped_ports
+                    .extend(name.into_iter().chain([*port]).map(str::to_owned));
             }
             ["http_port", port, ..]
                 if config.container.is_workplace()
@@ -167,6 +177,18 @@ impl Squid {
             .is_some_and(|acl| kinds.contains(&acl.kind.as_str()))
     }
 
+    /// Whether an ACL matches only connections to ports that go through `ssl_bump`.
+    fn is_bumped(&self, name: &str) -> bool {
+        self.acls.get(name).is_some_and(|acl| {
+            matches!(acl.kind.as_str(), "myportname" | "myport" | "localport")
+                && (1..=limits::FIREWALL_PORTS).contains(&acl.entries.len())
+                && acl
+                    .entries
+                    .iter()
+                    .all(|port| self.bumped_ports.contains(&port.text))
+        })
+    }
+
     fn allow(&mut self, config: &mut Config<'_>, name: &str) {
         let Some((acl, syntax)) = self
             .acls
@@ -186,7 +208,9 @@ impl Squid {
 
     fn allow_line(&mut self, config: &mut Config<'_>, names: &[&str], span: Span) {
         let is_tunnel = names.iter().any(|name| {
-            name.eq_ignore_ascii_case("CONNECT") || self.is_of_kind(name, &["at_step"])
+            name.eq_ignore_ascii_case("CONNECT")
+                || self.is_of_kind(name, &["at_step"])
+                || self.is_bumped(name)
         });
         // Only its own container is a sidecar's localhost.
         let is_for_others = names.contains(&"manager")
