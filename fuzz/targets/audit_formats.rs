@@ -34,7 +34,15 @@ const FILES: &[(&str, &str)] = &[
     ("run.sh", ""),
     ("Makefile", ""),
     ("justfile", ""),
+    ("run.fish", ""),
     ("run.py", ""),
+    ("run.js", ""),
+    ("run.go", ""),
+    ("run.rs", ""),
+    ("run.rb", ""),
+    ("mounts.py", ""),
+    ("box.yaml", ""),
+    ("Dockerfile.in", ""),
     ("yarn.lock", ""),
     ("pnpm-lock.yaml", ""),
     ("requirements.txt", ""),
@@ -45,6 +53,11 @@ const FILES: &[(&str, &str)] = &[
     ("baseline.json", ""),
 ];
 
+/// Files that are read only if a program is the launcher.
+const OF_PROGRAMS: &str = "run.py run.js run.go run.rs run.rb mounts.py box.yaml Dockerfile.in";
+/// Starts the container if the input is a file that such a program reads.
+const PROGRAM: &str = "call(['docker', 'run', '-v', '/a:/a', load('box.yaml').mounts])";
+
 libfuzzer_sys::fuzz_target!(|input: &str| {
     let Some((name, text)) = input.split_once('\n') else {
         return;
@@ -53,10 +66,17 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
         return;
     }
     let project = tempfile::tempdir().unwrap();
+    let is_of_program = OF_PROGRAMS.split(' ').any(|path| path == name);
     for (path, usual) in FILES {
-        let text = if *path == name { text } else { usual };
-        // A program is taken for a launcher only if nothing else starts the image.
-        if !text.is_empty() && (name, *path) != ("run.py", "compose.yaml") {
+        let text = match *path {
+            _ if *path == name => text,
+            // A program is taken for a launcher only if nothing else starts the image.
+            "compose.yaml" if is_of_program => "",
+            "Dockerfile" if name == "Dockerfile.in" => "",
+            "run.py" if is_of_program && !name.starts_with("run.") => PROGRAM,
+            _ => usual,
+        };
+        if !text.is_empty() {
             std::fs::write(project.path().join(path), text).unwrap();
         }
     }
