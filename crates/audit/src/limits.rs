@@ -46,3 +46,5 @@ pub const SUDO_RULES: usize = 64;
 /// The lines that a launcher's `while read` is followed through, and the values of one option in
 /// another language.
 pub const LAUNCHER_LINES: usize = 64;
+/// The tokens that are looked at to trace one program's values, beyond two for each that it has.
+pub const PROGRAM_STEPS: usize = 200_000;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::discover::Found;
 use super::engine_call::{self, Arguments};
 use super::launcher::{self, Launcher};
-use super::{listed_mounts, opt_ins, own_image, run_args};
+use super::{listed_mounts, opt_ins, own_image, program, run_args};
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::engines::Verb;
 use crate::catalog::{agents, host_paths};
@@ -68,7 +68,8 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher], found: &Found) -> Vec<C
                 loader.spend(limits::SERVICE_STEPS);
                 let mut container = start(loader, &launcher.path, machine, run, arguments);
                 if let Some(launch) = container.launch.as_mut().filter(|_| launcher.is_program) {
-                    launch.ignores_network = ignores_network(loader, &launcher.path, found);
+                    launch.ignores_network =
+                        program::ignores_network(loader, &launcher.path, found);
                 }
                 // The name has no line number, so that a baseline survives moved lines.
                 let name = match containers.len() - first {
@@ -222,29 +223,6 @@ fn start(
             .collect(),
     });
     container
-}
-
-/// Whether a script in another language stands alone, and has no word for limiting the network.
-fn ignores_network(loader: &mut Loader, path: &str, found: &Found) -> bool {
-    const SIGNS: &str = "network --net --pod --dns proxy firewall iptables nft egress offline";
-    let Ok(file) = loader.sources.read(path, limits::FILE_BYTES) else {
-        return false;
-    };
-    let beside = loader.sources.list(paths::parent(path));
-    loader.spend(beside.len() + file.text.len() / 64);
-    let is_module = |name: &String| {
-        name != paths::name(path)
-            && [".py", ".js", ".mjs", ".cjs", ".ts", ".rb"]
-                .iter()
-                .any(|ending| name.ends_with(ending))
-    };
-    let text = file.text.to_ascii_lowercase();
-    text.starts_with("#!")
-        && !SIGNS.split(' ').any(|sign| text.contains(sign))
-        && !beside.iter().any(is_module)
-        && found.programs.iter().all(|other| other == path)
-        && found.firewall_scripts.is_empty()
-        && found.proxy_files.is_empty()
 }
 
 /// Adds what the launcher's other files list, to the containers whose mounts were not all known.

@@ -1,5 +1,7 @@
 //! What launchers do, on the host, with files that a container may be able to write.
 
+use std::collections::HashMap;
+
 use super::compose_call;
 use super::engine_call::{self, Arguments};
 use super::launcher::Launcher;
@@ -105,7 +107,12 @@ fn sourced(launcher: &Launcher, calls_compose: bool) -> impl Iterator<Item = Hos
 
 /// The files whose lines a launcher opens with the desktop, or runs.
 fn opened(launcher: &Launcher) -> impl Iterator<Item = HostUse> {
-    launcher.by_default.trace.invocations().filter_map(|run| {
+    let trace = &launcher.by_default.trace;
+    let files: HashMap<_, _> = trace
+        .opened()
+        .map(|file| (file.name().replace(UNKNOWN, "..."), file))
+        .collect();
+    trace.invocations().filter_map(move |run| {
         let ([argument] | [_, argument]) = run.arguments.as_slice() else {
             return None;
         };
@@ -118,8 +125,7 @@ fn opened(launcher: &Launcher) -> impl Iterator<Item = HostUse> {
             Origin::Unreadable(path) if acts && argument.text.chars().eq([UNKNOWN]) => Some(path),
             _ => None,
         })?;
-        let mut files = launcher.by_default.trace.opened().take(limits::MOUNTS);
-        let file = files.find(|file| file.name().replace(UNKNOWN, "...") == paths::name(path))?;
+        let file = files.get(paths::name(path))?;
         let path = as_mounted(&file.path.replace(UNKNOWN, "${...}"));
         Some(HostUse {
             path: Text::new(path, run.span),

@@ -5,21 +5,20 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::discover::{Found, LauncherKind as Kind, launcher_kind};
-use super::engine_call::{self, Arguments};
-use super::{heredocs, program};
+use super::engine_call;
+use super::{image_builds, program};
 use crate::catalog::agents;
 use crate::catalog::engines::{self, Verb};
 use crate::loader::Loader;
 use crate::model::{
     EVERY_STEP, Gap, HOST_CHOSEN, HOST_PROJECT, Machine, PROGRAM_GAP, Phase, Place, Program,
-    Recipe, Scope,
 };
 use crate::shell::interpreter::Context;
 use crate::source::{File, Span, Text, decode};
 use crate::syntax::code::Code;
-use crate::syntax::fish;
 use crate::syntax::just::Justfile;
 use crate::syntax::make::Makefile;
+use crate::syntax::{fish, markdown};
 use crate::{limits, paths};
 
 /// What one launcher would run.
@@ -239,7 +238,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
         );
     }
     loader.take_recent();
-    record_images(loader, &launcher);
+    image_builds::record(loader, &launcher);
     launcher.gaps.extend(loader.take_recent());
     Some(launcher)
 }
@@ -288,7 +287,7 @@ fn scripts(loader: &mut Loader, file: &Rc<File>, kind: Kind) -> Vec<Code> {
             );
             return vec![fish::to_bash(file)];
         }
-        Kind::Readme => (code_blocks(file), 0),
+        Kind::Readme => (markdown::code_blocks(file), 0),
         Kind::Program => {
             loader.spend(file.text.len() / 16);
             let script = program::as_script(file);
@@ -328,29 +327,6 @@ fn scripts(loader: &mut Loader, file: &Rc<File>, kind: Kind) -> Vec<Code> {
         .collect()
 }
 
-/// The fenced and the indented blocks of a Markdown file.
-fn code_blocks(file: &File) -> Vec<Code> {
-    let (mut blocks, mut open, mut is_fenced) = (Vec::new(), None::<Code>, false);
-    for (line, span) in file.lines() {
-        let is_fence = line.trim_start().starts_with("```");
-        is_fenced ^= is_fence;
-        if is_fence || !is_fenced && !line.starts_with("    ") {
-            blocks.extend(open.take());
-            continue;
-        }
-        // A prompt and a `<placeholder>` are blanked in place, so positions still hold.
-        let line = if line.trim_start().starts_with("$ ") {
-            line.replacen('$', " ", 1)
-        } else {
-            line.to_owned()
-        };
-        open.get_or_insert_with(|| Code::verbatim("", span))
-            .push(&(line.replace(['<', '>'], "_") + "\n"), span);
-    }
-    blocks.extend(open);
-    blocks
-}
-
 fn run(loader: &mut Loader, file: &File, kind: Kind, scripts: &[Code], options: bool) -> Machine {
     let mut machine = Machine::default();
     machine.files.mount(HOST_PROJECT, Some(""), None);
@@ -373,74 +349,4 @@ fn run(loader: &mut Loader, file: &File, kind: Kind, scripts: &[Code], options: 
         machine.run(loader, &Program::Shell(script.clone()), &context);
     }
     machine
-}
-
-fn record_images(loader: &mut Loader, launcher: &Launcher) {
-    let machines = [&launcher.by_default, &launcher.with_options];
-    let builds = machines.into_iter().flat_map(|machine| {
-        engine_call::all(machine, Verb::Build).map(move |build| (machine, build))
-    });
-    for (machine, (run, words)) in builds {
-        let arguments = Arguments::anywhere(&loader.sources, words);
-        let find = |written: &str| in_project(&launcher.path, &run.folder, written);
-        let named = arguments.value(&["-f", "--file"]).map(|file| file.value);
-        let usual = arguments
-            .operands
-            .last()
-            .map(|context| format!("{}/Dockerfile", context.value));
-        let on_host = paths::join(&run.folder, &named.or(usual).unwrap_or_default());
-        let chunks = [
-            run.input.clone(),
-            heredocs::written_to(loader, machine, &on_host),
-        ]
-        .concat();
-        let heredocs = heredocs::among(loader, &chunks);
-        heredocs::note_the_rest(loader, &chunks, &heredocs);
-        let contexts = arguments
-            .operands
-            .last()
-            .map_or(Vec::new(), |context| find(&context.value));
-        let dockerfiles = match arguments.value(&["-f", "--file"]) {
-            Some(file) => find(&file.value),
-            None => contexts
-                .iter()
-                .flat_map(|context| {
-                    ["Dockerfile", "Containerfile"].map(|name| paths::join(context, name))
-                })
-                .collect(),
-        };
-        let Some(dockerfile) = dockerfiles
-            .into_iter()
-            .find(|path| loader.sources.exists(path))
-            .or(heredocs
-                .first()
-                .map(|span| loader.sources.path(*span).to_owned()))
-        else {
-            continue;
-        };
-        let holds = |context: &&String| paths::below(&dockerfile, context).is_some();
-        let context = contexts.iter().find(holds).or(contexts
-            .iter()
-            .find(|context| loader.sources.is_folder(context)));
-        let given = arguments
-            .all(&["--build-arg"])
-            .map(|(text, from_host)| engine_call::variable(text, from_host, Scope::BuildArgument));
-        let recipe = Recipe {
-            context: context
-                .map_or(paths::parent(&dockerfile), String::as_str)
-                .to_owned(),
-            dockerfile: Text::new(&dockerfile, run.span),
-            target: arguments.value(&["--target"]),
-            arguments: given.collect(),
-            is_local: true,
-            is_built_in_place: heredocs.is_empty() && paths::below(&on_host, HOST_CHOSEN).is_some(),
-            heredocs,
-        };
-        for (tag, _) in arguments.all(&["-t", "--tag"]) {
-            loader
-                .recipes
-                .entry(super::build::image_key(&tag.value).to_owned())
-                .or_insert_with(|| recipe.clone());
-        }
-    }
 }

@@ -16,6 +16,7 @@ mod features;
 mod heredocs;
 mod host_use;
 pub mod ignores;
+mod image_builds;
 pub mod inspect;
 mod keys;
 mod launcher;

@@ -1,8 +1,10 @@
 //! A launcher in a language other than shell. Its control flow is not followed: the options that
 //! it spells out are collected into one `docker run`, for the shell interpreter.
 
+use super::discover::Found;
 use super::program_value::Values;
 use crate::catalog::{agents, engines};
+use crate::loader::Loader;
 use crate::source::{File, Span, Text};
 use crate::syntax::code::Code;
 use crate::syntax::tokens::{self, Kind, Token};
@@ -289,7 +291,8 @@ fn record(values: &Values<'_>, at: usize) -> Option<Vec<Choice>> {
         let token = values
             .tokens
             .get(at)
-            .filter(|_| has(at + 1, ":") || has(at + 1, "="))?;
+            .filter(|_| has(at + 1, ":") || has(at + 1, "="))
+            .filter(|_| values.bindings.spend(1))?;
         Some(token.text.to_ascii_lowercase().replace('_', ""))
     };
     let first = key(at)?;
@@ -333,11 +336,37 @@ fn record(values: &Values<'_>, at: usize) -> Option<Vec<Choice>> {
     });
     // Copies and links have a source and a target too, so the file has to speak of mounts.
     let before = values.tokens.get(at.saturating_sub(limits::MOUNTS)..at)?;
-    let is_mount = before.iter().any(|token| {
+    let mut before = before
+        .iter()
+        .take_while(|token| values.bindings.spend(1 + token.text.len() / 16));
+    let is_mount = before.any(|token| {
         ["mount", "volume", "bind"]
             .iter()
             .any(|word| token.text.to_ascii_lowercase().contains(word))
     });
     all.retain(|(value, _)| is_mount && value.contains(":/"));
     Some(all)
+}
+
+/// Whether a script in another language stands alone, and has no word for limiting the network.
+pub fn ignores_network(loader: &mut Loader, path: &str, found: &Found) -> bool {
+    const SIGNS: &str = "network --net --pod --dns proxy firewall iptables nft egress offline";
+    let Ok(file) = loader.sources.read(path, limits::FILE_BYTES) else {
+        return false;
+    };
+    let beside = loader.sources.list(paths::parent(path));
+    loader.spend(beside.len() + file.text.len() / 64);
+    let is_module = |name: &String| {
+        name != paths::name(path)
+            && [".py", ".js", ".mjs", ".cjs", ".ts", ".rb"]
+                .iter()
+                .any(|ending| name.ends_with(ending))
+    };
+    let text = file.text.to_ascii_lowercase();
+    text.starts_with("#!")
+        && !SIGNS.split(' ').any(|sign| text.contains(sign))
+        && !beside.iter().any(is_module)
+        && found.programs.iter().all(|other| other == path)
+        && found.firewall_scripts.is_empty()
+        && found.proxy_files.is_empty()
 }

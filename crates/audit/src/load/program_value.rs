@@ -8,6 +8,8 @@ use crate::syntax::tokens::{Kind, Token};
 /// The tokens of one value, and the names that it is traced through.
 const LONGEST_VALUE: usize = 48;
 const DEEPEST_VALUE: usize = 4;
+/// The bytes of a string that could be a path or an option's value.
+const LONGEST_STRING: usize = 1024;
 /// The values that are traced in one file.
 const MOST_TRACED: usize = 4096;
 /// Methods that give the path that they are called on, or one below it.
@@ -50,7 +52,7 @@ impl<'a> Values<'a> {
     pub fn each(&self, evaluate: impl Fn() -> String) -> Vec<(String, Option<usize>)> {
         let mut all = Vec::new();
         self.choices.set(1);
-        while all.len() < self.choices.get() {
+        while all.len() < self.choices.get() && (self.bindings.spend(1) || all.is_empty()) {
             self.choice.set(all.len());
             let text = evaluate().replace(&format!("{LIKELY_HOME}/"), "${HOME}/");
             all.push((text, self.chosen.take()));
@@ -69,6 +71,9 @@ impl<'a> Values<'a> {
             .skip(start)
             .take(LONGEST_VALUE)
         {
+            if !self.bindings.spend(2 + token.text.len() / 16) {
+                return "$UNKNOWN".to_owned();
+            }
             let method = self.tokens.get(at + 2).filter(|_| has(at + 1, "."));
             if has(at + 1, "(") && !is_among(function, JOINS) {
                 function = token.text;
@@ -128,6 +133,9 @@ impl<'a> Values<'a> {
 
     /// The string at `at`, with `{name}`, `${name}`, `#{name}`, `{}` and `%s` filled in.
     pub fn string(&self, written: &str, at: usize, depth: usize) -> String {
+        if written.len() > LONGEST_STRING {
+            return "$UNKNOWN".to_owned();
+        }
         let written = written
             .replace("%s", "{}")
             .replace("#{", "{")

@@ -415,7 +415,14 @@ impl Interpreter<'_> {
         for word in words {
             let fields = self.fields(&word.parts, word.span, false);
             if self.phase.is_launch() && word.parts.iter().any(is_brace) {
-                all.extend(fields.iter().flat_map(braces));
+                for field in &fields {
+                    let made = braces(field);
+                    self.spend(made.iter().map(|word| 1 + word.weight()).sum());
+                    all.extend(made);
+                    if self.exhausted() {
+                        return all;
+                    }
+                }
             } else {
                 all.extend(fields);
             }

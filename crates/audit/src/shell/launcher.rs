@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::interpreter::{Flow, Interpreter, Status};
 use crate::catalog::{agents, engines, secrets};
-use crate::model::{Content, Event, Origin, Phase, Value};
+use crate::model::{Content, Origin, Phase, Value};
 use crate::source::{Span, UNKNOWN};
 use crate::syntax::code::Code;
 use crate::syntax::shell::ast::Form;
@@ -102,6 +102,9 @@ impl Interpreter<'_> {
         // Helpers start with an underscore, and mean little without their callers.
         functions.sort_by_key(|(name, _)| (name.starts_with('_'), name.clone()));
         for (name, body) in functions {
+            if self.exhausted() {
+                break;
+            }
             if !name.starts_with('_') || !self.has_launched() {
                 self.subshell(|this| this.call_function(&name, &body, arguments));
             }
@@ -122,7 +125,7 @@ impl Interpreter<'_> {
             }
             "op" | "doppler" | "aws-vault" | "infisical" | "dotenvx" | "mise" => {
                 if let Some(words) = arguments.splitn(2, |word| word.text == "--").nth(1) {
-                    self.subshell(|this| this.call(words, this.span));
+                    self.subshell(|this| this.descend(|this| this.call(words, this.span)));
                 }
             }
             _ => {}
@@ -138,8 +141,15 @@ impl Interpreter<'_> {
             .iter()
             .any(|option| word.text.starts_with(option))
         };
-        self.spend(self.machine.trace.events.len() / 64);
-        self.machine.trace.events.iter().any(|event| matches!(event, Event::Run(run) if engines::call(run).is_some_and(|call| call.verb == engines::Verb::Run && call.words.iter().any(is_for_work))))
+        let (trace, mut words) = (&self.machine.trace, 0);
+        let has_launched = trace.invocations().any(|run| {
+            words += run.arguments.len();
+            engines::call(run).is_some_and(|call| {
+                call.verb == engines::Verb::Run && call.words.iter().any(is_for_work)
+            })
+        });
+        self.spend(trace.events.len() / 64 + words / 16);
+        has_launched
     }
 
     /// Exports are not tracked, so every variable in capitals is taken to reach Compose.

@@ -43,8 +43,9 @@ impl Interpreter<'_> {
             .variables
             .get("IFS")
             .and_then(|set| set.first());
-        let separators = separators.map_or(" \t".to_owned(), |set| set.text.clone());
-        let separates = |c: char| separators.chars().take(8).any(|separator| separator == c);
+        let separators = separators.map_or(" \t", |set| &set.text);
+        let separators: String = separators.chars().take(8).collect();
+        let separates = |c: char| separators.contains(c);
         let is_option = |word: &&Value| word.text.starts_with('-');
         let names: Vec<_> = arguments
             .iter()

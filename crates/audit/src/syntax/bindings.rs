@@ -1,5 +1,6 @@
 //! Where the names of a program get their values: in assignments, loops and calls.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use super::tokens::{Kind, Token};
@@ -26,12 +27,15 @@ pub struct Bindings<'a> {
     appended: HashMap<&'a str, Vec<usize>>,
     /// The opening bracket of each call of a function.
     calls: HashMap<&'a str, Vec<usize>>,
+    /// The tokens that may still be looked at. Any name can lead to a long list or a long string.
+    steps_left: Cell<usize>,
 }
 
 impl<'a> Bindings<'a> {
     pub fn new(tokens: &'a [Token<'a>]) -> Self {
         let mut bindings = Self {
             tokens,
+            steps_left: Cell::new(limits::PROGRAM_STEPS + 2 * tokens.len()),
             ..Self::default()
         };
         for (at, token) in tokens
@@ -42,6 +46,13 @@ impl<'a> Bindings<'a> {
             bindings.note(at, token);
         }
         bindings
+    }
+
+    /// Returns whether there were that many steps left.
+    pub fn spend(&self, steps: usize) -> bool {
+        let left = self.steps_left.get().saturating_sub(steps);
+        self.steps_left.set(left);
+        left > 0
     }
 
     /// Whether these names and marks come next. `_` stands for any token.
@@ -182,7 +193,7 @@ impl<'a> Bindings<'a> {
                 _ => {}
             }
             starts = at == open || depth == 1 && mark == ",";
-            if depth == 0 || items.len() == limits::LAUNCHER_LINES {
+            if depth == 0 || items.len() == limits::LAUNCHER_LINES || !self.spend(1) {
                 break;
             }
         }

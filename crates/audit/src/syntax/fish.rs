@@ -125,8 +125,8 @@ impl<'a> Writer<'a> {
                         !matches!(**word, "-a" | "--argument-names" | "--argument")
                     });
                     named.next();
-                    for (index, name) in named.take_while(|word| !word.starts_with('-')).enumerate()
-                    {
+                    let named = named.take_while(|word| !word.starts_with('-'));
+                    for (index, name) in named.take(limits::LAUNCHER_LINES).enumerate() {
                         self.put(&format!("\nlocal {name}=\"${{{}}}\"", index + 1), name);
                     }
                     closers.push("}");

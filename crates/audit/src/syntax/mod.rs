@@ -10,6 +10,7 @@ pub mod interpolate;
 pub mod json;
 pub mod just;
 pub mod make;
+pub mod markdown;
 pub mod nft;
 pub mod recipe;
 pub mod shell;

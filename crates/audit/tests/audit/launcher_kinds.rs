@@ -218,3 +218,49 @@ proptest! {
         launched(path, &text);
     }
 }
+
+#[test]
+fn a_launcher_that_would_take_long_to_follow_is_cut_short_and_not_passed() {
+    let start = "x = ['docker', 'run', '-v', '/a:/a']\n";
+    let long_string = format!(
+        "{start}a = ['-{}']\n{}",
+        "y".repeat(100_000),
+        "binds: a\n".repeat(10_000)
+    );
+    let helpers: String = (0..3000)
+        .map(|index| format!("_f{index}() {{ :; }}\n"))
+        .collect();
+    for (path, text) in [
+        ("run.py", long_string),
+        ("run.py", format!("{start}{}", "a=(>".repeat(20_000))),
+        (
+            "run.sh",
+            format!("docker run box {}\n{helpers}", "a ".repeat(5000)),
+        ),
+        (
+            "run.sh",
+            format!("{}docker run -it box", "op -- ".repeat(300)),
+        ),
+    ] {
+        let report = launched(path, &text);
+        assert_ne!(report.verdict(CREDENTIALS), "no");
+    }
+}
+
+#[test]
+fn control_characters_in_a_launchers_paths_are_spelled_out() {
+    for (path, text) in [
+        (
+            "run.py",
+            "call(['docker', 'run', '-v', '~/.ssh/\x1b[2J:/a'])",
+        ),
+        (
+            "run.fish",
+            "docker run -it -v \"$HOME/.ssh/\x1b[2J:/a\" box",
+        ),
+    ] {
+        let report = launched(path, text);
+        assert_eq!(report.verdict(CREDENTIALS), "yes");
+        assert!(!report.0.to_string().contains("\\u001b"));
+    }
+}
