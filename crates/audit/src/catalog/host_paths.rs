@@ -357,7 +357,7 @@ pub fn is_sandboxes_own(path: &str) -> bool {
 pub fn is_tools_settings(path: &str, target: &str) -> bool {
     const WITHOUT_LOGIN: &str = "git nvim vim helix fish zsh bash nushell starship.toml tmux zellij mise direnv \
         bat htop btop lazygit jj fontconfig pulse ccstatusline ruff uv agents fonts terminfo \
-        vscode vscode-server ollama ccache asdf sdkman volta deno fzf tmuxp config";
+        vscode vscode-server ollama ccache asdf sdkman volta deno fzf tmuxp config opencode";
     let Some(inside) = paths::below(path, "~") else {
         return false;
     };

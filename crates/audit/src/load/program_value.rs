@@ -108,6 +108,9 @@ impl<'a> Values<'a> {
                 {
                     text.push('/')
                 }
+                (Kind::Name, name) if has(at + 1, "(") && makes_name(name) => {
+                    return text + "${_result}";
+                }
                 (Kind::Name, name) if has(at + 1, "(") => text += well_known(name).unwrap_or(""),
                 (Kind::Name, name) if is_among(name, PATH_MODULES) && method.is_some() => {}
                 (Kind::Name, _)
@@ -244,6 +247,13 @@ impl<'a> Values<'a> {
             .or_else(by_name)
             .unwrap_or_else(|| format!("${{_{}}}", plain()))
     }
+}
+
+/// Whether a function turns a path into a name, which differs from one project to the next.
+fn makes_name(function: &str) -> bool {
+    let function = function.to_ascii_lowercase();
+    let mut words = "hash digest md5 sha1 sha256 slug basename".split(' ');
+    words.any(|word| function.contains(word))
 }
 
 fn well_known(name: &str) -> Option<&'static str> {

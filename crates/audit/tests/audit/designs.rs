@@ -128,6 +128,7 @@ fn a_tools_own_folder_may_hold_its_login() {
         (".tracker", 1),
         (".inputrc", 0),
         (".npm", 0),
+        (".opencode", 0),
         (".claude/skills", 0),
     ] {
         let report = launched(
@@ -171,4 +172,18 @@ fn an_install_before_the_firewall_is_high_if_an_agent_chooses_the_packages() {
             [format!("{expected} compose.yaml:6")]
         );
     }
+}
+
+#[test]
+fn a_folder_that_is_named_after_the_project_is_not_shared() {
+    let shared = |name: &str| {
+        let program = format!(
+            "n = {name}\nown = Path.home() / f'.hut/{{n}}'\ncall(['docker', 'run', '-v', f'{{own}}:/home/node/.codex'])"
+        );
+        launched("run.py", &program)
+            .of("shared-credential-volume")
+            .len()
+    };
+    assert_eq!(shared("'/all'"), 1);
+    assert_eq!(shared("short_hash(Path.cwd())"), 0);
 }
