@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::discover::Found;
 use super::engine_call::{self, Arguments};
 use super::launcher::{self, Launcher};
-use super::{listed_mounts, opt_ins, own_image, run_args};
+use super::{listed_mounts, opt_ins, own_image, program, run_args};
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::engines::Verb;
 use crate::catalog::{agents, host_paths};
@@ -66,7 +66,11 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher], found: &Found) -> Vec<C
                 }
                 places.insert(run.span);
                 loader.spend(limits::SERVICE_STEPS);
-                let container = start(loader, &launcher.path, machine, run, arguments);
+                let mut container = start(loader, &launcher.path, machine, run, arguments);
+                if let Some(launch) = container.launch.as_mut().filter(|_| launcher.is_program) {
+                    launch.ignores_network =
+                        program::ignores_network(loader, &launcher.path, found);
+                }
                 // The name has no line number, so that a baseline survives moved lines.
                 let name = match containers.len() - first {
                     0 => launcher.path.clone(),
@@ -208,6 +212,7 @@ fn start(
 
         is_one_off,
         is_session: is_own && is_attended,
+        ignores_network: false,
 
         reads_chosen: machine
             .trace

@@ -1,12 +1,14 @@
 //! A launcher in a language other than shell. Its control flow is not followed: the options that
 //! it spells out are collected into one `docker run`, for the shell interpreter.
 
+use super::discover::Found;
 use super::program_value::Values;
 use crate::catalog::{agents, engines};
-use crate::limits;
+use crate::loader::Loader;
 use crate::source::{File, Span, Text};
 use crate::syntax::code::Code;
 use crate::syntax::tokens::{self, Kind, Token};
+use crate::{limits, paths};
 
 const VALUED: &[&str] = &[
     "-v",
@@ -65,8 +67,13 @@ pub fn as_script(file: &File) -> Option<Code> {
         }
         _ => matches!(token.text, "ContainerCreate" | "createContainer"),
     })?;
-    let settings = settings(&tokens);
+    let values = Values::new(&tokens);
+    let settings = settings(&values);
     let mut code = Code::verbatim("", file.span);
+    for dockerfile in dockerfiles_in_home(&values) {
+        let folder = paths::parent(&dockerfile.value);
+        code.push_at(&format!("docker build \"{folder}\"\n"), dockerfile.span);
+    }
     code.push_at("command=()\n", run.span);
     for Setting {
         option,
@@ -98,7 +105,8 @@ pub fn as_script(file: &File) -> Option<Code> {
 
 /// The `-v` options for known paths, in a file that need not start the container itself.
 pub fn mounts(file: &File) -> Vec<Text> {
-    let settings = settings(&tokens::parse(file)).into_iter();
+    let tokens = tokens::parse(file);
+    let settings = settings(&Values::new(&tokens)).into_iter();
     let mounts = settings.filter(|setting| {
         setting.is_mount() && setting.option != "--mount" && !setting.is_optional
     });
@@ -108,8 +116,49 @@ pub fn mounts(file: &File) -> Vec<Text> {
         .collect()
 }
 
-fn settings(tokens: &[Token<'_>]) -> Vec<Setting> {
-    let (values, optional, mut all) = (Values::new(tokens), optional(tokens), Vec::new());
+/// The Dockerfiles in a home folder that a program builds from, other than those that it writes.
+fn dockerfiles_in_home(values: &Values<'_>) -> Vec<Text> {
+    let tokens = values.tokens;
+    let is_string = |token: &Token<'_>| token.kind == Kind::String;
+    if !tokens
+        .iter()
+        .any(|token| is_string(token) && token.text == "build")
+    {
+        return Vec::new();
+    }
+    let is_dockerfile = |(_, token): &(usize, &Token<'_>)| {
+        let name = paths::name(token.text);
+        is_string(token) && (name.starts_with("Dockerfile") || name.starts_with("Containerfile"))
+    };
+    let in_home = |(at, token): (usize, &Token<'_>)| {
+        let first = at.saturating_sub(LONGEST_RECORD);
+        let start = (first..=at).rfind(|at| {
+            tokens.get(*at).is_some_and(|token| token.starts_line)
+                || ["=", "[", "return"]
+                    .iter()
+                    .any(|mark| values.bindings.has(at.saturating_sub(1), mark))
+        })?;
+        let mut near = tokens
+            .iter()
+            .skip(start)
+            .take(at - start + LONGEST_RECORD / 3);
+        let is_written = near.any(|token| {
+            token.text.contains("write")
+                || token.text.contains("Write")
+                || is_string(token) && token.text == "w"
+        });
+        let (path, _) = values.each(|| values.value(start, 0)).into_iter().next()?;
+        let is_whole = path.ends_with(paths::name(token.text)) && !path.contains("${_");
+        (path.starts_with("${HOME}/") && is_whole && !is_written)
+            .then(|| Text::new(path, token.span))
+    };
+    let named = tokens.iter().enumerate().filter(is_dockerfile);
+    named.take(limits::LAUNCHES).filter_map(in_home).collect()
+}
+
+fn settings(values: &Values<'_>) -> Vec<Setting> {
+    let tokens = values.tokens;
+    let (optional, mut all) = (optional(tokens), Vec::new());
     for (at, token) in tokens.iter().enumerate() {
         if all.len() >= limits::MOUNTS {
             break;
@@ -117,10 +166,10 @@ fn settings(tokens: &[Token<'_>]) -> Vec<Setting> {
         let found = match token.kind {
             Kind::String if is_declared(tokens, at) => continue,
             Kind::String if token.text.starts_with('-') || engines::mentions_launch(token.text) => {
-                options(&values, at, token.text)
+                options(values, at, token.text)
             }
             Kind::Mark => continue,
-            _ => record(&values, at)
+            _ => record(values, at)
                 .unwrap_or_default()
                 .into_iter()
                 .map(|value| ("-v", value))
@@ -242,7 +291,8 @@ fn record(values: &Values<'_>, at: usize) -> Option<Vec<Choice>> {
         let token = values
             .tokens
             .get(at)
-            .filter(|_| has(at + 1, ":") || has(at + 1, "="))?;
+            .filter(|_| has(at + 1, ":") || has(at + 1, "="))
+            .filter(|_| values.bindings.spend(1))?;
         Some(token.text.to_ascii_lowercase().replace('_', ""))
     };
     let first = key(at)?;
@@ -286,11 +336,37 @@ fn record(values: &Values<'_>, at: usize) -> Option<Vec<Choice>> {
     });
     // Copies and links have a source and a target too, so the file has to speak of mounts.
     let before = values.tokens.get(at.saturating_sub(limits::MOUNTS)..at)?;
-    let is_mount = before.iter().any(|token| {
+    let mut before = before
+        .iter()
+        .take_while(|token| values.bindings.spend(1 + token.text.len() / 16));
+    let is_mount = before.any(|token| {
         ["mount", "volume", "bind"]
             .iter()
             .any(|word| token.text.to_ascii_lowercase().contains(word))
     });
     all.retain(|(value, _)| is_mount && value.contains(":/"));
     Some(all)
+}
+
+/// Whether a script in another language stands alone, and has no word for limiting the network.
+pub fn ignores_network(loader: &mut Loader, path: &str, found: &Found) -> bool {
+    const SIGNS: &str = "network --net --pod --dns proxy firewall iptables nft egress offline";
+    let Ok(file) = loader.sources.read(path, limits::FILE_BYTES) else {
+        return false;
+    };
+    let beside = loader.sources.list(paths::parent(path));
+    loader.spend(beside.len() + file.text.len() / 64);
+    let is_module = |name: &String| {
+        name != paths::name(path)
+            && [".py", ".js", ".mjs", ".cjs", ".ts", ".rb"]
+                .iter()
+                .any(|ending| name.ends_with(ending))
+    };
+    let text = file.text.to_ascii_lowercase();
+    text.starts_with("#!")
+        && !SIGNS.split(' ').any(|sign| text.contains(sign))
+        && !beside.iter().any(is_module)
+        && found.programs.iter().all(|other| other == path)
+        && found.firewall_scripts.is_empty()
+        && found.proxy_files.is_empty()
 }

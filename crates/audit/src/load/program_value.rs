@@ -8,6 +8,8 @@ use crate::syntax::tokens::{Kind, Token};
 /// The tokens of one value, and the names that it is traced through.
 const LONGEST_VALUE: usize = 48;
 const DEEPEST_VALUE: usize = 4;
+/// The bytes of a string that could be a path or an option's value.
+const LONGEST_STRING: usize = 1024;
 /// The values that are traced in one file.
 const MOST_TRACED: usize = 4096;
 /// Methods that give the path that they are called on, or one below it.
@@ -50,7 +52,7 @@ impl<'a> Values<'a> {
     pub fn each(&self, evaluate: impl Fn() -> String) -> Vec<(String, Option<usize>)> {
         let mut all = Vec::new();
         self.choices.set(1);
-        while all.len() < self.choices.get() {
+        while all.len() < self.choices.get() && (self.bindings.spend(1) || all.is_empty()) {
             self.choice.set(all.len());
             let text = evaluate().replace(&format!("{LIKELY_HOME}/"), "${HOME}/");
             all.push((text, self.chosen.take()));
@@ -69,6 +71,9 @@ impl<'a> Values<'a> {
             .skip(start)
             .take(LONGEST_VALUE)
         {
+            if !self.bindings.spend(2 + token.text.len() / 16) {
+                return "$UNKNOWN".to_owned();
+            }
             let method = self.tokens.get(at + 2).filter(|_| has(at + 1, "."));
             if has(at + 1, "(") && !is_among(function, JOINS) {
                 function = token.text;
@@ -76,6 +81,9 @@ impl<'a> Values<'a> {
             match (token.kind, token.text) {
                 _ if token.starts_line && open == 0 && at > start => break,
                 (Kind::String, "HOME") => text += "${HOME}",
+                (Kind::String, name) if name.starts_with("XDG_") && well_known(name).is_some() => {
+                    text += well_known(name).unwrap_or("")
+                }
                 (Kind::String, written) => {
                     text += &self.string(written, at, depth);
                     // The rest of a call that formats this string is its arguments.
@@ -99,6 +107,9 @@ impl<'a> Values<'a> {
                     if !text.is_empty() && !text.ends_with([':', '=']) =>
                 {
                     text.push('/')
+                }
+                (Kind::Name, name) if has(at + 1, "(") && makes_name(name) => {
+                    return text + "${_result}";
                 }
                 (Kind::Name, name) if has(at + 1, "(") => text += well_known(name).unwrap_or(""),
                 (Kind::Name, name) if is_among(name, PATH_MODULES) && method.is_some() => {}
@@ -125,6 +136,9 @@ impl<'a> Values<'a> {
 
     /// The string at `at`, with `{name}`, `${name}`, `#{name}`, `{}` and `%s` filled in.
     pub fn string(&self, written: &str, at: usize, depth: usize) -> String {
+        if written.len() > LONGEST_STRING {
+            return "$UNKNOWN".to_owned();
+        }
         let written = written
             .replace("%s", "{}")
             .replace("#{", "{")
@@ -235,9 +249,19 @@ impl<'a> Values<'a> {
     }
 }
 
+/// Whether a function turns a path into a name, which differs from one project to the next.
+fn makes_name(function: &str) -> bool {
+    let function = function.to_ascii_lowercase();
+    let mut words = "hash digest md5 sha1 sha256 slug basename".split(' ');
+    words.any(|word| function.contains(word))
+}
+
 fn well_known(name: &str) -> Option<&'static str> {
     match name.to_ascii_lowercase().as_str() {
         "home" | "homedir" | "home_dir" | "userhomedir" => Some("${HOME}"),
+        "xdg_config_home" => Some("${HOME}/.config"),
+        "xdg_data_home" => Some("${HOME}/.local/share"),
+        "xdg_cache_home" => Some("${HOME}/.cache"),
         "cwd" | "getcwd" | "getwd" | "pwd" | "current_dir" => Some("${PWD}"),
         _ => None,
     }
