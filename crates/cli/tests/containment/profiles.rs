@@ -37,7 +37,8 @@ pub fn a_denylist_binds_the_whole_tree_down_to_a_calls_arguments() {
             ("", "enforced")
         );
         let mechanism = ran.control("syscalls", "mechanism");
-        assert!(mechanism.contains("profile.json") && mechanism.contains("no call named mkdri"));
+        let (known, unknown) = mechanism.split_once("no call named").unwrap();
+        assert!(known.contains("profile.json") && unknown.ends_with(" mkdri)"));
     });
 }
 

@@ -74,7 +74,8 @@ fn the_root_is_writable_private_bounded_and_gone_after_the_run() {
         for _ in 0..2 {
             assert_eq!(inside(lab, "", change).ok(), "firstmore\nkept");
         }
-        let fill = "head -c 3000000 /dev/zero >/opt/large";
+        // Before Linux 6.6 the limit is sampled, and would miss a command that ends at once.
+        let fill = "head -c 3000000 /dev/zero >/opt/large && sleep 1";
         inside(lab, "--disk 2m", fill).failed_with("");
         inside(lab, "--disk 8m", fill).ok();
         assert_eq!(

@@ -164,6 +164,8 @@ impl Profile {
             128 + libc::SIGSYS,
             128 + libc::SIGSEGV,
             128 + libc::SIGABRT,
+            // On aarch64 glibc's last resort is a breakpoint.
+            128 + libc::SIGTRAP,
         ];
         if !obstacles.is_empty() && failed_to_load.contains(&status) {
             let fix = format!("allow {obstacles}, which most programs call as they start");
