@@ -28,27 +28,40 @@ pub fn bytes_used(path: &Path) -> u64 {
     usage(path).bytes
 }
 
+/// Where a path starts: at a folder, or else as any other does.
+type Start = Option<Rc<OwnedFd>>;
+
+fn at(start: &Start) -> BorrowedFd<'_> {
+    start.as_deref().map_or(CWD, AsFd::as_fd)
+}
+
 pub fn usage(path: &Path) -> Usage {
-    walk(path, |from, name| {
-        files::open(from, name, OFlags::DIRECTORY | OFlags::NOFOLLOW)
+    walk(path, |start, name| {
+        files::open(at(start), name, OFlags::DIRECTORY | OFlags::NOFOLLOW)
     })
 }
 
-/// Opens each closed folder to its owner for as long as the walk takes. `None` if one is closed again
-/// meanwhile, or they are too many.
+/// Opens each closed folder to its owner for as long as the walk takes. `None` if one is closed again meanwhile.
 pub fn bytes_used_in_closed_folders_too(path: &Path) -> Option<u64> {
     let mut opened = Vec::new();
-    let usage = walk(path, |from, name| {
-        let folder = Rc::new(files::open_without_links(from, name)?);
-        let mode = rustix::fs::fstat(&folder)?.st_mode;
-        let is_folder = FileType::from_raw_mode(mode) == FileType::Directory;
-        if is_folder && mode & 0o500 != 0o500 && set_mode(&folder, mode | 0o500).is_ok() {
-            opened.push((folder.clone(), mode));
+    let usage = walk(path, |start, name| {
+        let folder = files::open_without_links(at(start), name)?;
+        let stat = rustix::fs::fstat(&folder)?;
+        let is_folder = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
+        if is_folder
+            && stat.st_mode & 0o500 != 0o500
+            && set_mode(&folder, stat.st_mode | 0o500).is_ok()
+        {
+            opened.push((start.clone(), name.to_owned(), stat.st_ino, stat.st_mode));
         }
         files::open(&folder, ".", OFlags::RDONLY)
     });
-    for (folder, mode) in opened {
-        if rustix::fs::fstat(&folder).is_ok_and(|now| now.st_mode == mode | 0o500) {
+    // The innermost first, while they can be reached. One that has changed since is left as it is.
+    for (start, name, inode, mode) in opened.into_iter().rev() {
+        if let Ok(folder) = files::open_without_links(at(&start), &name)
+            && rustix::fs::fstat(&folder)
+                .is_ok_and(|it| (it.st_ino, it.st_mode) == (inode, mode | 0o500))
+        {
             let _ = set_mode(&folder, mode);
         }
     }
@@ -57,12 +70,12 @@ pub fn bytes_used_in_closed_folders_too(path: &Path) -> Option<u64> {
 
 /// Folders can be nested past the longest path, so the walk goes on from a descriptor whenever a path
 /// grows long. If it runs out of those, the tree counts as huge.
-fn walk(path: &Path, mut open: impl FnMut(BorrowedFd<'_>, &Path) -> io::Result<OwnedFd>) -> Usage {
+fn walk(path: &Path, mut open: impl FnMut(&Start, &Path) -> io::Result<OwnedFd>) -> Usage {
     const LONG_PATH_BYTES: usize = 2048;
     let (mut bytes, mut is_partial) = (0, false);
-    let mut folders = vec![(None::<Rc<OwnedFd>>, path.to_owned())];
+    let mut folders = vec![(None, path.to_owned())];
     while let Some((mut start, mut folder)) = folders.pop() {
-        let opened = open(start.as_deref().map_or(CWD, AsFd::as_fd), &folder);
+        let opened = open(&start, &folder);
         let (names, opened) = match opened.and_then(|opened| Ok((names_in(&opened)?, opened))) {
             Ok((names, opened)) => (names, Rc::new(opened)),
             Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {

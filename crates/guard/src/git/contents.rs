@@ -15,7 +15,9 @@ use crate::replace::replace;
 use crate::resolve::Entry;
 use fumehood_plan::rules::git::config::parse_strictly;
 use fumehood_plan::rules::git::layout::{Format, Place, Slot};
-use fumehood_plan::rules::git::{MAX_INDEX_BYTES, MAX_SETTINGS_BYTES, read_file};
+use fumehood_plan::rules::git::{
+    MAX_INDEX_BYTES, MAX_POINTER_BYTES, MAX_SETTINGS_BYTES, read_file,
+};
 
 /// Any other name is that of a program.
 const STRATEGIES: &[&str] = &[
@@ -141,7 +143,8 @@ pub fn judge(
         Format::Conflicts => Ok(()),
         Format::Tables => unless(!new.contains(&b'/'), "it names a table in another folder"),
         Format::PackedRefs => unless(
-            replacements(new).is_subset(&replacements(old.unwrap_or_default())),
+            (replacements(new).difference(&replacements(old.unwrap_or_default())))
+                .all(|line| is_loose_already(place, line)),
             "with a replacement, git would show one commit and push another",
         ),
         Format::CommonDir => unless(
@@ -182,6 +185,23 @@ fn replacements(packed_refs: &[u8]) -> HashSet<&[u8]> {
             .any(|word| word.starts_with(START))
     }))
     .collect()
+}
+
+/// `git gc` packs the user's own replacements, which no command can have written.
+fn is_loose_already(place: &Place, line: &[u8]) -> bool {
+    let parts = str::from_utf8(line)
+        .ok()
+        .and_then(|it| it.split_once(" refs/replace/"));
+    parts.is_some_and(|(id, name)| {
+        let loose = || {
+            read_file(
+                &place.folder.join("refs/replace").join(name),
+                MAX_POINTER_BYTES,
+            )
+        };
+        name.bytes().all(|it| it.is_ascii_hexdigit())
+            && loose().is_ok_and(|it| it.trim_ascii_end() == id.as_bytes())
+    })
 }
 
 /// The character that starts a comment is the user's to choose.

@@ -1,22 +1,29 @@
 //! Measures a folder on the host again and again, with what the command has closed inside it.
 //!
 //! A closed folder can be measured only by opening it for a moment, which the command could notice. So that is
-//! done only if one stays closed, and the disk has lost room since it was last done.
+//! done only if one stays closed, and then only when its contents may have changed.
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use fumehood_sys::folders;
 
-/// The most that closed folders can gain unseen.
+/// The most that closed folders can gain or lose before they are opened again.
 const STEP_BYTES: u64 = 1 << 20;
+/// A measure is trusted for this many times as long as it took.
+pub const TRUST: u32 = 50;
+/// They are opened now and then in any case, since empty files may take no room that the disk reports.
+const LEAST_TRUST: Duration = Duration::from_secs(2);
 /// Only a command that means to can spoil so many measures in a row.
 const TRIES: usize = 8;
 
 #[derive(Clone, Copy)]
 struct Closed {
-    /// What was in them when they were last opened.
+    /// What was in them, and what was beside them, when they were last opened.
     bytes: u64,
+    beside: u64,
+    trusted_until: Instant,
     free: u64,
     /// Room that was freed does not count against it, since anyone may have freed that.
     room_lost: u64,
@@ -33,9 +40,9 @@ impl Folder {
         Self { path, closed }
     }
 
-    /// Whether the last measure has left out a closed folder that the next one will open.
+    /// Whether the next measure would open a closed folder, even if the disk has not changed.
     pub fn is_in_doubt(&self) -> bool {
-        (self.closed.get()).is_some_and(|closed| closed.room_lost > STEP_BYTES)
+        (self.closed.get()).is_some_and(|closed| closed.trusted_until <= Instant::now())
     }
 
     pub fn bytes_used(&self) -> u64 {
@@ -46,25 +53,33 @@ impl Folder {
     }
 
     fn closed_beside(&self, seen: u64) -> Closed {
-        let free = free_bytes(&self.path).unwrap_or(0);
-        let (bytes, room_lost) = match self.closed.get() {
-            None => (0, u64::MAX),
-            Some(last) => {
-                let lost = last.free.saturating_sub(free);
-                match last.room_lost.saturating_add(lost) {
-                    lost @ ..=STEP_BYTES => (last.bytes, lost),
-                    _ => {
-                        let measure = |_| folders::bytes_used_in_closed_folders_too(&self.path);
-                        let all = (0..TRIES).find_map(measure).unwrap_or(folders::HUGE);
-                        (all.saturating_sub(seen), 0)
-                    }
-                }
-            }
-        };
-        Closed {
-            bytes,
+        let (now, free) = (Instant::now(), free_bytes(&self.path).unwrap_or(0));
+        let unopened = Closed {
+            bytes: 0,
+            beside: seen,
+            trusted_until: now,
             free,
-            room_lost,
+            room_lost: 0,
+        };
+        let Some(last) = self.closed.get() else {
+            return unopened;
+        };
+        let room_lost = (last.room_lost).saturating_add(last.free.saturating_sub(free));
+        // What has come into view may have been in one of them.
+        let uncovered = seen.saturating_sub(last.beside);
+        if room_lost.max(uncovered) <= STEP_BYTES && now < last.trusted_until {
+            return Closed {
+                free,
+                room_lost,
+                ..last
+            };
+        }
+        let measure = |_| folders::bytes_used_in_closed_folders_too(&self.path);
+        let all = (0..TRIES).find_map(measure).unwrap_or(folders::HUGE);
+        Closed {
+            bytes: all.saturating_sub(seen),
+            trusted_until: now + LEAST_TRUST.max(now.elapsed() * TRUST),
+            ..unopened
         }
     }
 }

@@ -9,11 +9,8 @@ use std::time::Instant;
 use fumehood_plan::storage::Storage;
 use fumehood_policy::{ControlReport, State, Time};
 
-use super::folder::{Folder, free_bytes};
+use super::folder::{Folder, TRUST, free_bytes};
 use super::sampler;
-
-/// A reading is trusted for this many times as long as it took.
-const TRUST: u32 = 50;
 
 struct Reading {
     trusted_until: Instant,

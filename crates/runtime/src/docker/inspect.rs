@@ -69,7 +69,7 @@ impl ContainerFacts {
     pub fn shares_the_kernel(&self) -> bool {
         let runtime = at(&self.settings, self.runtime_path()).as_str();
         let mut words = runtime.unwrap_or_default().split(['/', '.']);
-        words.any(|word| ["runc", "crun"].contains(&word))
+        words.any(|word| ["runc", "crun", "youki", "nvidia", "sysbox-runc"].contains(&word))
     }
 }
 

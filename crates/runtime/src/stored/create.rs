@@ -142,11 +142,11 @@ pub fn fork(
 pub fn remove(stored: &Stored, force: bool, warnings: &mut Vec<String>) -> Result<()> {
     // Without its project, an apply cannot be taken back.
     let is_gone = force && stored.record.check_grants().is_err();
-    let busy = if is_gone || (force && stored.is_freezing()) {
-        stored.lock_to_remove()
-    } else {
-        lock(stored, warnings)
-    }?;
+    let mut busy = stored.lock_to_remove()?;
+    if !(is_gone || (force && busy.stored.is_freezing())) {
+        drop(busy);
+        busy = lock(stored, warnings)?;
+    }
     let name = &stored.name;
     let check = || match (!force && stored.record.copied.is_some())
         .then(|| review::pending(&busy.stored))

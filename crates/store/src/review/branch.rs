@@ -5,12 +5,15 @@ use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use fumehood_sys::files;
 use rustix::fs::{CWD, OFlags};
 use serde::{Deserialize, Serialize};
 
 use super::git::Git;
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A forward move of the user's branch.
 #[derive(Clone, Serialize, Deserialize)]
@@ -90,6 +93,11 @@ impl Move {
         } else {
             (&self.to, &self.from)
         };
+        // The git of an `apply` that was killed may still be at work.
+        let started = Instant::now();
+        while project.join(".git/index.lock").exists() && started.elapsed() < LOCK_PATIENCE {
+            std::thread::sleep(Duration::from_millis(10));
+        }
         let now = git.line(&["rev-parse", "--verify", &self.branch])?;
         if git.line(&["symbolic-ref", "-q", "HEAD"]).ok().as_ref() != Some(&self.branch)
             || ![from, to].contains(&&now)

@@ -192,9 +192,9 @@ impl Git {
             // Git must not see the project's files. It would pass them to the user's filters, which would
             // start among what the sandbox wrote.
             command.env("GIT_WORK_TREE", "/");
+            // If it were killed with fumehood's group, it would leave its locks in the project.
+            command.process_group(0);
         }
-        // If it were killed with fumehood's group, it would leave its locks in the project.
-        command.process_group(0);
         if let Some((uid, gid)) = self.owner {
             command.uid(uid).gid(gid);
         }

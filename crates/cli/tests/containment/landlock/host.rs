@@ -239,6 +239,10 @@ fn the_scratch_is_measured_in_closed_folders_which_stay_closed() {
     as_everyone(|lab| {
         lab.inside("--disk 2m", fill).ended_by("disk", 137);
         lab.inside("--disk 5m", fill).ok();
+        let reopen = "mkdir a b; head -c 4M /dev/zero >a/file; chmod 0 a b; sleep 0.5; chmod 700 a; sleep 0.5";
+        lab.inside("--disk 5m", reopen).ok();
+        let many = "ulimit -n 64; fumehood run --disk 5m -c 'mkdir -m 0 $(seq 200); sleep 0.5'";
+        lab.host(many).ok();
     });
 }
 

@@ -99,8 +99,8 @@ fn no_replacement_or_graft_changes_what_the_user_is_shown() {
             let (inside, outside) = shown.ok().split_once('\n').unwrap();
             assert!(inside == "2 1" && outside != inside, "{forge}: {shown:?}");
         }
-        let the_users = "rm .git/info/grafts; git replace @ @~; git pack-refs --all; w -c 'git tag a; git pack-refs --all; git tag -d a >&2; git replace' | wc -l";
-        assert_eq!(here(lab, the_users).ok(), "1");
+        let the_users = "rm .git/info/grafts; git replace @ @~; git pack-refs --all; git replace @~ $(git commit-tree -m 3 @^{tree}); w -c 'set -e; git tag a; git gc -q; git tag -d a >&2; git replace' | wc -l";
+        assert_eq!(here(lab, the_users).ok(), "2");
     });
 }
 

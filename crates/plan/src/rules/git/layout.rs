@@ -88,7 +88,6 @@ const FILES: &[&str] = &[
     "gc.pid",
     "locked",
     "packed-refs",
-    "packed-refs.new",
     "rebased-patches",
     "shallow",
 ];
@@ -103,6 +102,7 @@ const OTHER_NAMES: &[&str] = &[
     "index",
     "info",
     "modules",
+    "packed-refs.new",
     "remotes",
     "worktrees",
 ];
@@ -222,6 +222,7 @@ fn slot(folder: &Path, kind: Kind, text: &[&str], names: &[&OsStr]) -> Slot {
         ["refs", "replace", ..] => Slot::Nothing,
         ["reftable", "tables.list"] => Slot::Judged(Format::Tables),
         ["config.lock" | "config.worktree.lock" | "MERGE_RR.lock"]
+        | ["packed-refs.lock" | "packed-refs.new"]
         | ["reftable", "tables.list.lock"] => Slot::Lock,
         // Git only tells the user what one of these says.
         [name] if name.ends_with("~pid.lock") && !name.starts_with("sharedindex") => Slot::File,
@@ -311,6 +312,7 @@ mod tests {
             ("objects/info/alternates", "", Slot::Nothing),
             ("hooks/pre-commit", "", Slot::Hook),
             ("ORIG_HEAD.lock", "", Slot::File),
+            ("packed-refs.new", "", Slot::Lock),
             ("modules/a/b/config", "modules/a/b", config),
             ("modules/a/b/hooks/x", "modules/a/b", Slot::Hook),
             (
