@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::compose;
 use super::compose_model::{DEFAULT_NAMES, Source};
-use super::launcher::{self, Launcher};
-use super::{engine_call, heredocs, opt_ins};
+use super::launcher::Launcher;
+use super::{engine_call, heredocs, launcher_paths, opt_ins};
 use crate::catalog::{engines, secrets};
 use crate::loader::Loader;
 use crate::model::{
@@ -154,7 +154,7 @@ fn sources(
 ) -> Vec<Source> {
     let named = named_files(run);
     let find = |loader: &mut Loader, written: &str| {
-        let candidates = launcher::in_project(&launcher.path, &run.folder, written);
+        let candidates = launcher_paths::in_project(&launcher.path, &run.folder, written);
         if let Some(path) = candidates.iter().find(|path| loader.sources.exists(path)) {
             return Some(Source::at(path));
         }

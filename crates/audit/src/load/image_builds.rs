@@ -2,21 +2,20 @@
 
 use super::engine_call::{self, Arguments};
 use super::heredocs;
-use super::launcher::{Launcher, in_project};
+use super::launcher_paths::in_project;
 use crate::catalog::engines::Verb;
 use crate::loader::Loader;
-use crate::model::{HOST_CHOSEN, Recipe, Scope};
+use crate::model::{HOST_CHOSEN, Machine, Recipe, Scope};
 use crate::paths;
 use crate::source::Text;
 
-pub fn record(loader: &mut Loader, launcher: &Launcher) {
-    let machines = [&launcher.by_default, &launcher.with_options];
+pub fn record(loader: &mut Loader, launcher: &str, machines: [&Machine; 2]) {
     let builds = machines.into_iter().flat_map(|machine| {
         engine_call::all(machine, Verb::Build).map(move |build| (machine, build))
     });
     for (machine, (run, words)) in builds {
         let arguments = Arguments::anywhere(&loader.sources, words);
-        let find = |written: &str| in_project(&launcher.path, &run.folder, written);
+        let find = |written: &str| in_project(launcher, &run.folder, written);
         let named = arguments.value(&["-f", "--file"]).map(|file| file.value);
         let usual = arguments
             .operands

@@ -54,18 +54,6 @@ impl Launcher {
     }
 }
 
-/// The project's paths that a launcher may mean by `written`: from its own folder, or from the top.
-pub fn in_project(launcher: &str, folder: &str, written: &str) -> Vec<String> {
-    let path = paths::join(folder, written);
-    let beside =
-        paths::below(&path, HOST_CHOSEN).map(|rest| paths::join(paths::parent(launcher), rest));
-    let from_top = paths::below(&path, HOST_PROJECT).or(paths::below(&path, HOST_CHOSEN));
-    beside
-        .into_iter()
-        .chain(from_top.map(str::to_owned))
-        .collect()
-}
-
 pub fn starts_container(machine: &Machine) -> bool {
     engine_call::all(machine, Verb::Run).next().is_some()
 }
@@ -238,7 +226,8 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
         );
     }
     loader.take_recent();
-    image_builds::record(loader, &launcher);
+    let machines = [&launcher.by_default, &launcher.with_options];
+    image_builds::record(loader, &launcher.path, machines);
     launcher.gaps.extend(loader.take_recent());
     Some(launcher)
 }

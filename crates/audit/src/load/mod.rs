@@ -20,6 +20,7 @@ mod image_builds;
 pub mod inspect;
 mod keys;
 mod launcher;
+mod launcher_paths;
 mod listed_mounts;
 pub mod lockfile;
 mod metadata;

@@ -1,0 +1,16 @@
+//! Where a path that a launcher names is in the project.
+
+use crate::model::{HOST_CHOSEN, HOST_PROJECT};
+use crate::paths;
+
+/// The project's paths that a launcher may mean by `written`: from its own folder, or from the top.
+pub fn in_project(launcher: &str, folder: &str, written: &str) -> Vec<String> {
+    let path = paths::join(folder, written);
+    let beside =
+        paths::below(&path, HOST_CHOSEN).map(|rest| paths::join(paths::parent(launcher), rest));
+    let from_top = paths::below(&path, HOST_PROJECT).or(paths::below(&path, HOST_CHOSEN));
+    beside
+        .into_iter()
+        .chain(from_top.map(str::to_owned))
+        .collect()
+}
