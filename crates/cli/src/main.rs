@@ -1,5 +1,7 @@
 //! The `fumehood` command line: arguments in, text and an exit status out.
 
+#![cfg_attr(all(target_env = "gnu", not(test)), no_main)]
+
 mod agent;
 mod apparmor;
 mod audit;
@@ -121,6 +123,9 @@ enum Action {
     Man,
 }
 
+#[cfg(all(target_env = "gnu", not(test)))]
+fumehood_sys::lean_main!(main);
+
 fn main() -> ExitCode {
     let (first, rest) = (
         std::env::args_os().nth(1).unwrap_or_default(),
@@ -143,6 +148,8 @@ fn main() -> ExitCode {
         Err(_) => 2,
     };
     let status = match parsed {
+        // Each page of the large frame that the others share would be a fault.
+        Ok(Action::Run(args)) => run::run(*args),
         Ok(action) => action.perform(),
         Err(mistake) if mistake.use_stderr() => {
             let _ = mistake.print();
@@ -160,6 +167,7 @@ fn main() -> ExitCode {
 }
 
 impl Action {
+    #[inline(never)]
     fn perform(self) -> ExitCode {
         match self {
             Self::Run(args) => run::run(*args),

@@ -40,7 +40,7 @@ type Started = Result<Progress, Refusal>;
 
 /// Dropping it closes every connection.
 pub struct Gate {
-    _process: Child,
+    process: Child,
     started: End<(), Started>,
     /// `None` once the gate has ended, which leaves the network closed.
     channel: Option<End<ToGate, FromGate>>,
@@ -89,13 +89,17 @@ impl Gate {
             )
         };
         Ok(Self {
-            _process: process::fork(0, None, main).step(NETWORK, "start the gate")?,
+            process: process::fork(0, None, main).step(NETWORK, "start the gate")?,
             started,
             channel: Some(channel),
             traffic: Vec::new(),
             name: (plan.storage.as_ref().filter(|_| plan.network.may_widen))
                 .map(|it| it.name.clone()),
         })
+    }
+
+    pub fn kill(&self) {
+        self.process.kill();
     }
 
     pub fn has_answered(&self) -> bool {

@@ -16,8 +16,6 @@ pub type Id = u64;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToInit {
-    /// The uid and gid maps are written.
-    Mapped,
     Join {
         /// The files through which to enter the sandbox's v1 cgroups.
         entrances: Vec<Fd>,

@@ -425,14 +425,15 @@ impl View {
 
     /// Drops what another entry already covers. A grant always stays, and decides what is in it.
     pub fn settle(&mut self) {
-        let in_another = |path: &Path| path.parent().is_some_and(|parent| self.shows(parent));
-        let covered: Vec<PathBuf> = (self.binds.iter())
-            .filter(|(path, bind)| !bind.origin.is_grant() && in_another(path))
-            .map(|(path, _)| path.clone())
-            .collect();
-        for path in covered {
-            self.binds.remove(&path);
-        }
+        // In the order of the paths, what is in a folder comes straight after it.
+        let mut top = None::<PathBuf>;
+        self.binds.retain(|path, bind| {
+            let is_covered = top.as_ref().is_some_and(|top| is_within(path, top));
+            if !is_covered {
+                top = Some(path.clone());
+            }
+            !is_covered || bind.origin.is_grant()
+        });
         let (mut links, mut blanks) = (
             std::mem::take(&mut self.links),
             std::mem::take(&mut self.blanks),

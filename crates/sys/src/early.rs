@@ -1,4 +1,4 @@
-//! A user namespace and a network namespace that are made while the caller is busy with other things.
+//! Namespaces that are made while the caller is busy with other things.
 //!
 //! A helper process makes them, and later forks into them for the caller. It shares the caller's memory
 //! and descriptors, so that fork is as the caller's own would have been at that moment.
@@ -22,14 +22,35 @@ use crate::{checked, net, processors, signal};
 const STACK_BYTES: usize = 8 << 20;
 const GUARD_BYTES: usize = 64 << 10;
 
-/// How making the network namespace went.
+/// How entering new namespaces went.
 #[derive(Debug, Clone, Copy)]
-pub struct Network {
-    pub created: Result<(), Errno>,
+pub struct Entered {
+    pub network: Result<(), Errno>,
     pub loopback: Result<(), Errno>,
+    /// Those for mounts, IPC and the host name.
+    pub others: Result<(), Errno>,
 }
 
-type Task<'a> = &'a mut dyn FnMut(Network);
+impl Entered {
+    /// Moves this thread. It touches neither `errno` nor the allocator.
+    pub fn new_namespaces() -> Self {
+        // SAFETY: these namespaces take no descriptor or memory from anyone.
+        let [others, network] = [
+            UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS,
+            UnshareFlags::NEWNET,
+        ]
+        .map(|kinds| unsafe { rustix::thread::unshare_unsafe(kinds) });
+        let (family, kind) = (AddressFamily::INET, SocketType::DGRAM);
+        let socket = || rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None);
+        Self {
+            network,
+            loopback: network.and_then(|()| net::raise_loopback(socket()?.as_fd())),
+            others,
+        }
+    }
+}
+
+type Task<'a> = &'a mut dyn FnMut(Entered);
 
 struct Shared {
     parent: Pid,
@@ -61,24 +82,14 @@ extern "C" fn helper(shared: *mut c_void) -> c_int {
     // SAFETY: this is `Early`'s `Shared`, which outlives the helper and is only read through `&`.
     let shared = unsafe { &*shared.cast::<Shared>() };
     let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
-    // SAFETY: a network namespace takes no descriptor or memory from anyone.
-    let created = unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) };
-    let socket = || {
-        rustix::net::socket_with(
-            AddressFamily::INET,
-            SocketType::DGRAM,
-            SocketFlags::CLOEXEC,
-            None,
-        )
-    };
-    let loopback = created.and_then(|()| net::raise_loopback(socket()?.as_fd()));
+    let entered = Entered::new_namespaces();
     if rustix::process::getppid() == Some(shared.parent)
         && rustix::io::read(&shared.wake, &mut [0; 8]).is_ok()
     {
         let task = shared.task.load(Ordering::Acquire).cast::<Task<'_>>();
         // SAFETY: `fork` stored it before waking this process, and does nothing until this one has exited.
         if let Some(task) = unsafe { task.as_mut() } {
-            task(Network { created, loopback });
+            task(entered);
         }
     }
     0
@@ -125,21 +136,27 @@ impl Early {
         })
     }
 
+    /// A process in the new user namespace, through which to write its maps.
+    pub fn pid(&self) -> Pid {
+        self.helper.pid()
+    }
+
     /// As [`process::fork`], into these namespaces and new `others`. The child has every signal blocked.
     pub fn fork(
         self,
         others: c_int,
         cgroup: Option<BorrowedFd<'_>>,
-        body: impl FnOnce(Forked, Network) -> c_int,
+        body: impl FnOnce(Forked, Entered) -> c_int,
     ) -> io::Result<Child> {
         process::confirm_one_thread()?;
         let (mut body, mut forked) = (Some(body), None);
-        let mut task = |network| {
+        let mut task = |entered| {
             let body = body.take();
-            let body = move |forked| body.map_or(125, |body| body(forked, network));
+            let body = move |forked| body.map_or(125, |body| body(forked, entered));
             // SAFETY: the memory's only other user has one thread, which is waiting below, outside any lock.
-            forked =
-                Some(unsafe { process::fork_unchecked(others | libc::CLONE_PARENT, cgroup, body) });
+            let child = unsafe { process::fork_unchecked(others | libc::CLONE_PARENT, cgroup, body) };
+            // The caller's processor is idle, and this one is busy until the helper has exited.
+            forked = Some(child.inspect(|child| processors::move_away(child.pid())));
         };
         let mut task: Task<'_> = &mut task;
         self.shared

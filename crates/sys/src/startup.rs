@@ -1,10 +1,13 @@
 //! What a program inherits from `execve`, and running before its `main`.
 
 use std::io;
+use std::process::ExitCode;
 
-use rustix::fs::CWD;
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::process::Signal;
+use rustix::stdio;
 
-use crate::files;
+use crate::{files, signal};
 
 /// Runs `$function` before `main` in every program that links the calling crate.
 #[macro_export]
@@ -21,6 +24,39 @@ macro_rules! before_main {
             static ENTRY: extern "C" fn() = entry;
         };
     };
+}
+
+/// Defines the entry of a `no_main` program on glibc, which gives the standard library its arguments
+/// anyway. Rust's own entry reads /proc/self/maps, and has each thread map a second stack, only to
+/// name a stack overflow.
+#[macro_export]
+macro_rules! lean_main {
+    ($function:path) => {
+        const _: () = {
+            // SAFETY: a `no_main` program has no other symbol of this name. The C library passes
+            // arguments, which the C ABI lets it leave alone.
+            #[unsafe(export_name = "main")]
+            extern "C" fn entry() -> std::ffi::c_int {
+                $crate::startup::run_as_main($function)
+            }
+        };
+    };
+}
+
+/// Does the rest of what Rust's entry does.
+#[expect(clippy::exit, reason = "this flushes standard output, as a return would")]
+pub fn run_as_main(main: fn() -> ExitCode) -> ! {
+    // A file that is opened later must not be taken for a standard stream.
+    for stream in [stdio::stdin(), stdio::stdout(), stdio::stderr()] {
+        if rustix::io::fcntl_getfd(stream).is_err() {
+            let null = rustix::fs::open("/dev/null", OFlags::RDWR, Mode::empty());
+            null.map_or_else(|_| std::process::abort(), std::mem::forget);
+        }
+    }
+    signal::ignore(Signal::PIPE);
+    let code = main();
+    let status = (0..=u8::MAX).find(|status| ExitCode::from(*status) == code);
+    std::process::exit(status.unwrap_or(1).into())
 }
 
 /// Whether this program gained privileges when it started, so that its environment is hostile.

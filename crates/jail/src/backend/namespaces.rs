@@ -13,14 +13,14 @@ use fumehood_plan::refusal::{Finding, Refusal, Step};
 use fumehood_plan::{Plan, Purpose};
 use fumehood_policy::{Control, ControlReport};
 use fumehood_sys::channel::Fd;
-use fumehood_sys::early::{Early, Network};
+use fumehood_sys::early::{Early, Entered};
 use fumehood_sys::files;
 use fumehood_sys::tree::Tree;
 use fumehood_sys::{process, processors};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::process::Pid;
 
-use super::interface::{Backend, InitHandle, receive};
+use super::interface::{Backend, InitHandle};
 use crate::cgroup::Cgroups;
 use crate::findings::offer_waiver;
 use crate::identity::{Identity, Ids, Kind};
@@ -31,7 +31,7 @@ use crate::init::{
     routes,
 };
 use crate::limits::Sampler;
-use crate::protocol::{FromInit, Joined, Ready, SupervisorEnd, ToInit, Walls};
+use crate::protocol::{FromInit, Joined, Ready, SupervisorEnd, Walls};
 use crate::sources::{self, Trees};
 
 const PROCESSES: Control = Control::Processes;
@@ -109,7 +109,7 @@ impl Backend for Namespaces {
     fn start_init(
         &mut self,
         inheritance: Inheritance<'_>,
-        channel: &SupervisorEnd,
+        _: &SupervisorEnd,
         cgroups: &mut Cgroups,
     ) -> Result<Box<dyn InitHandle>, Refusal> {
         let (identity, outside) = (
@@ -117,28 +117,19 @@ impl Backend for Namespaces {
             namespaces::Identities::of_this_process()?,
         );
         self.has_a_reaper = outside.has_the_first_pid_namespace();
-        let main = move |forked, network| {
+        let main = move |forked, entered| {
             init::main(Some(forked), inheritance, |init, trees| {
-                run(init, &outside, network, trees)
+                run(init, &outside, entered, trees)
             })
         };
         let early = self.early.take().unwrap_or_else(Early::start);
-        let forked =
-            early.and_then(|early| early.fork(libc::CLONE_NEWPID, cgroups.birthplace(), main));
-        let init = forked.step(PROCESSES, "create a user namespace").map_err(|refusal| {
-            refusal.blocked().fix("allow user namespaces: see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone, the seccomp profile of any container around fumehood, and on Ubuntu the AppArmor profile that `fumehood doctor` describes; or use --backend landlock")
+        let early = early.step(PROCESSES, "create a user namespace").map_err(blame_the_host)?;
+        identity.write_maps(early.pid()).map_err(|refusal| match identity.kind {
+            Kind::Subordinate => refusal,
+            _ => namespaces::blame_apparmor(refusal).blocked(),
         })?;
-        if let Err(refusal) = identity.write_maps(init.pid()) {
-            init.kill();
-            // If init has failed already, its own account says more.
-            let early = receive(channel).err().filter(|early| early.fix.is_some());
-            let is_blocked = identity.kind != Kind::Subordinate;
-            return Err(early.unwrap_or(Refusal {
-                is_blocked,
-                ..refusal
-            }));
-        }
-        let _ = channel.send(&ToInit::Mapped);
+        let init = early.fork(libc::CLONE_NEWPID, cgroups.birthplace(), main);
+        let init = init.step(PROCESSES, "create a pid namespace").map_err(blame_the_host)?;
         Ok(Box::new(init))
     }
 
@@ -168,18 +159,20 @@ impl Backend for Namespaces {
     fn clean_up(&self, _: &Plan) {}
 }
 
+fn blame_the_host(refusal: Refusal) -> Refusal {
+    refusal.blocked().fix("allow user namespaces: see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone, the seccomp profile of any container around fumehood, and on Ubuntu the AppArmor profile that `fumehood doctor` describes; or use --backend landlock")
+}
+
 fn run(
     init: &Init<'_>,
     outside: &namespaces::Identities,
-    network: Network,
+    entered: Entered,
     mut trees: Trees,
 ) -> Result<(), Refusal> {
     let Init { plan, identity, .. } = *init;
     let umask = rustix::process::umask(Mode::empty());
     rustix::process::umask(umask);
-    namespaces::leave_the_hosts_mounts().map_err(Refusal::blocked)?;
-    // The id maps are written by then.
-    init.receive()?;
+    namespaces::leave_the_hosts_mounts(entered).map_err(Refusal::blocked)?;
     let stores = root::open_stores(plan, &mut trees)?;
     let ((mounts, nesting), mut confined) = std::thread::scope(|scope| {
         let (give_trees, opened) = mpsc::sync_channel(1);
@@ -205,7 +198,7 @@ fn run(
             .spawn_scoped(scope, build)
             .step(PROCESSES, "start a thread")?;
         BUILDER.into_iter().for_each(processors::move_away);
-        let network = namespaces::OwnNetwork::identify(network);
+        let network = namespaces::OwnNetwork::identify(entered);
         // From here the root may move at any moment, and this thread must use no path until it has.
         let _ = give_trees.send(root::open_trees(&plan.view, trees)?);
         let confined = confine_this_thread(init, outside, network, give_cgroups, &moved);

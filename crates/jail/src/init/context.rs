@@ -45,6 +45,7 @@ pub struct Init<'a> {
     subreapers: Arc<Mutex<Subreapers>>,
     /// The files through which to leave the cgroups, if the supervisor will not wait for init to exit.
     exits: OnceLock<Vec<Fd>>,
+    has_left_cgroups: OnceLock<()>,
 }
 
 /// Returns init's exit status. `build` returns when the sandbox has ended. An init that is no fork has
@@ -87,6 +88,7 @@ pub fn main(
                 children,
                 subreapers,
                 exits: OnceLock::new(),
+                has_left_cgroups: OnceLock::new(),
             },
             trees,
         )
@@ -148,6 +150,14 @@ impl Init<'_> {
     pub fn leave_cgroups(&self) {
         for exit in self.exits.get().into_iter().flatten() {
             let _ = rustix::io::write(exit, b"0");
+            let _ = self.has_left_cgroups.set(());
+        }
+    }
+
+    /// If nobody will wait for init, its exit is not to hold up the supervisor's.
+    pub fn await_dismissal(&self) {
+        if self.has_left_cgroups.get().is_some() {
+            while self.receive().is_ok() {}
         }
     }
 

@@ -8,7 +8,7 @@ use rustix::net::{AddressFamily, SocketType};
 
 use fumehood_plan::names::HOSTNAME;
 use fumehood_plan::refusal::{Refusal, Step, confirm};
-use fumehood_sys::early::Network;
+use fumehood_sys::early::Entered;
 use fumehood_sys::{net, process};
 
 const OF_PROCESSES: [&str; 5] = ["user", "pid", "ipc", "uts", "cgroup"];
@@ -46,14 +46,14 @@ fn identify(control: Control, kind: &str) -> Result<String, Refusal> {
         .to_string())
 }
 
-pub fn leave_the_hosts_mounts() -> Result<(), Refusal> {
-    let kinds = libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
-    let apparmor = |refusal: Refusal| {
-        refusal.fix("this host lets a user namespace be made but not used; on Ubuntu, add the AppArmor profile that `fumehood doctor` describes")
-    };
-    process::unshare(kinds)
+pub fn blame_apparmor(refusal: Refusal) -> Refusal {
+    refusal.fix("this host lets a user namespace be made but not used; on Ubuntu, add the AppArmor profile that `fumehood doctor` describes")
+}
+
+pub fn leave_the_hosts_mounts(entered: Entered) -> Result<(), Refusal> {
+    (entered.others)
         .step(Control::Processes, "create namespaces")
-        .map_err(apparmor)?;
+        .map_err(blame_apparmor)?;
     rustix::system::sethostname(HOSTNAME.as_bytes())
         .step(Control::Processes, "set the host name")?;
     rustix::mount::mount_change(
@@ -61,7 +61,7 @@ pub fn leave_the_hosts_mounts() -> Result<(), Refusal> {
         MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
     )
     .step(Control::Filesystem, "make the mounts private")
-    .map_err(apparmor)
+    .map_err(blame_apparmor)
 }
 
 /// Call it once in the run's own cgroups, which become the top.
@@ -71,13 +71,13 @@ pub fn hide_the_hosts_cgroups() -> Result<(), Refusal> {
 
 /// A network namespace that init is in.
 pub struct OwnNetwork {
-    made: Network,
+    made: Entered,
     identity: Result<String, Refusal>,
 }
 
 impl OwnNetwork {
     /// Call it before the root can move. A lookup that is under way when the host's is detached finds no /proc.
-    pub fn identify(made: Network) -> Self {
+    pub fn identify(made: Entered) -> Self {
         let identity = identify(Control::Network, "net");
         Self { made, identity }
     }
@@ -85,7 +85,7 @@ impl OwnNetwork {
 
 pub fn confirm_network(outside: &Identities, own: OwnNetwork) -> Result<ControlReport, Refusal> {
     let (control, made) = (Control::Network, own.made);
-    (made.created)
+    (made.network)
         .step(control, "create a network namespace")
         .map_err(|refusal| refusal.fix("raise the sysctl user.max_net_namespaces, or allow it in the container around fumehood"))?;
     let inside = own.identity?;

@@ -128,6 +128,7 @@ impl<'a> Reaper<'a> {
         }
         // A pid namespace would end with init anyway, but what its processes used would not count.
         let _ = self.tree.end();
+        self.init.await_dismissal();
         Ok(())
     }
 
@@ -198,7 +199,7 @@ impl<'a> Reaper<'a> {
                     self.is_paused = false;
                     self.tree.signal(Signal::CONT);
                 }
-                ToInit::Mapped | ToInit::Join { .. } => {}
+                ToInit::Join { .. } => {}
             }
         }
         if self.is_paused {

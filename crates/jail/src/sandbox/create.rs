@@ -76,7 +76,6 @@ pub struct Walls {
     pub owner: Ids,
     /// Every control but the clock and the output, which each command has for itself.
     pub controls: BTreeMap<Control, ControlReport>,
-    pub channel: SupervisorEnd,
     pub signals: Signals,
     pub terminal: Option<OwnedFd>,
     /// Its own /dev/pts, in which a command can be given a terminal.
@@ -85,6 +84,7 @@ pub struct Walls {
     pub gate: Option<Gate>,
     pub init: InitProcess,
     pub meter: Meter,
+    pub channel: SupervisorEnd,
 }
 
 pub struct InitProcess {
@@ -118,6 +118,8 @@ impl Drop for InitProcess {
 
 impl Drop for Walls {
     fn drop(&mut self) {
+        // It exits while the cgroups are being removed.
+        self.gate.iter().for_each(Gate::kill);
         // Every command's process is gone, and the kernel can free the namespaces in its own time.
         if self.init.is_settled && self.init.leaves_cgroups && self.meter.cgroups.remove() {
             self.init
@@ -125,6 +127,8 @@ impl Drop for Walls {
                 .take()
                 .into_iter()
                 .for_each(InitHandle::abandon);
+        } else {
+            self.channel.hang_up();
         }
     }
 }

@@ -11,7 +11,8 @@ use fumehood_plan::{Plan, seccomp};
 use fumehood_policy::Control;
 use fumehood_sys::channel::{self, End, Fd};
 use fumehood_sys::signal::Signals;
-use fumehood_sys::{files, folders, process};
+use fumehood_sys::early::Entered;
+use fumehood_sys::{files, folders};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::{CapabilitiesSecureBits, CapabilitySet};
@@ -109,8 +110,9 @@ impl Quarters for Namespaces {
             rustix::thread::set_capabilities_secure_bits(bits).step(PROCESSES, "keep capabilities")
         };
         secure(CapabilitiesSecureBits::NO_SETUID_FIXUP)?;
-        namespaces::leave_the_hosts_mounts()?;
-        process::unshare(libc::CLONE_NEWNET)
+        let entered = Entered::new_namespaces();
+        namespaces::leave_the_hosts_mounts(entered)?;
+        (entered.network)
             .step(Control::Network, "create a network namespace")?;
         let trees = root::open_trees(&plan.view, std::mem::take(&mut self.trees))?;
         let as_on_the_host = Identity {

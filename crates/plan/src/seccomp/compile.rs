@@ -2,6 +2,7 @@
 //!
 //! When a filter is installed the kernel runs it once for every call number, so a linear list
 //! makes start-up quadratic. This one is a binary search over ranges of numbers with one answer.
+//! The kernel also compiles each instruction, so returns and loads are shared.
 
 use fumehood_sys::seccomp::Instruction;
 use std::collections::BTreeMap;
@@ -88,6 +89,12 @@ impl Test {
         }
     }
 
+    /// Where in `seccomp_data` it looks, and through which mask.
+    fn subject(&self) -> (u32, u32) {
+        let offset = ARGUMENTS + 8 * u32::from(self.argument) + 4 * u32::from(self.high_half);
+        (offset, self.mask)
+    }
+
     fn passes(&self, arguments: [u64; 6]) -> bool {
         let whole = arguments
             .get(usize::from(self.argument))
@@ -165,74 +172,120 @@ pub fn compile(table: &Table, unknown: Action) -> Vec<Instruction> {
         }
         ranges.extend(number.checked_add(1).map(|next| (next, &unknown)));
     }
-    let mut program = vec![
-        statement(LOAD, ARCH),
-        branch(IF_EQUAL, AUDIT_ARCH, 1, 0),
-        statement(RETURN, Action::KillProcess.code()),
-        statement(LOAD, NUMBER),
-    ];
-    program.extend(search(&ranges));
-    program
+    let mut program = Backwards::default();
+    let found = program.search(&ranges);
+    let own = program.prefix(statement(LOAD, NUMBER), found);
+    let foreign = Target::Return(Action::KillProcess);
+    let checked = program.branch(IF_EQUAL, AUDIT_ARCH, [own, foreign]);
+    program.prefix(statement(LOAD, ARCH), checked);
+    program.code.into_iter().rev().collect()
 }
 
-fn search(ranges: &[(u32, &Rule)]) -> Vec<Instruction> {
-    match ranges.split_at(ranges.len() / 2) {
-        (_, []) => Vec::new(),
-        ([], [(_, rule), ..]) => decide(rule),
-        (lower, upper @ [(boundary, _), ..]) => {
-            let mut code = skip_when(true, IF_AT_LEAST, *boundary, search(lower));
-            code.extend(search(upper));
-            code
+#[derive(Clone, Copy)]
+enum Target {
+    Return(Action),
+    /// Counted from the program's end.
+    At(usize),
+}
+
+/// A program that is written from its end, so that each jump's target exists already.
+#[derive(Default)]
+struct Backwards {
+    code: Vec<Instruction>,
+    /// Where each return is.
+    returns: Vec<(Action, usize)>,
+}
+
+impl Backwards {
+    fn search(&mut self, ranges: &[(u32, &Rule)]) -> Target {
+        match ranges.split_at(ranges.len() / 2) {
+            (_, []) => Target::Return(Action::KillProcess),
+            ([], [(_, rule), ..]) => self.decide(rule),
+            (lower, upper @ [(boundary, _), ..]) => {
+                let halves = [self.search(upper), self.search(lower)];
+                self.branch(IF_AT_LEAST, *boundary, halves)
+            }
         }
     }
-}
 
-fn decide(rule: &Rule) -> Vec<Instruction> {
-    let mut code = Vec::new();
-    for case in &rule.cases {
-        let matched = vec![statement(RETURN, case.action.code())];
-        code.extend(case.tests.iter().rfold(matched, |rest, test| {
-            let offset = ARGUMENTS + 8 * u32::from(test.argument) + 4 * u32::from(test.high_half);
-            let (fails_if, comparison) = match test.relation {
-                Relation::Equal => (false, IF_EQUAL),
-                Relation::Unequal => (true, IF_EQUAL),
-                Relation::AtLeast => (false, IF_AT_LEAST),
-                Relation::Below => (true, IF_AT_LEAST),
-            };
-            let mut code = vec![statement(LOAD, offset)];
-            code.extend((test.mask != u32::MAX).then(|| statement(AND, test.mask)));
-            code.extend(skip_when(fails_if, comparison, test.value, rest));
-            code
-        }));
+    fn decide(&mut self, rule: &Rule) -> Target {
+        let mut next_case = Target::Return(rule.otherwise);
+        for (number, case) in rule.cases.iter().enumerate().rev() {
+            let earlier = number.checked_sub(1).and_then(|it| rule.cases.get(it));
+            let mut next = Target::Return(case.action);
+            for (place, test) in case.tests.iter().enumerate().rev() {
+                // A case's first test is reached from any test of the case before.
+                let before = match place {
+                    0 => earlier.map(|case| case.tests.as_slice()),
+                    _ => case.tests.get(place - 1..place),
+                };
+                let is_loaded =
+                    before.is_some_and(|all| all.iter().all(|it| it.subject() == test.subject()));
+                next = self.test(test, is_loaded, [next, next_case]);
+            }
+            next_case = next;
+        }
+        next_case
     }
-    code.push(statement(RETURN, rule.otherwise.code()));
-    code
-}
 
-/// `block`, behind a comparison that jumps over it when its result is `result`.
-fn skip_when(
-    result: bool,
-    comparison: u32,
-    operand: u32,
-    block: Vec<Instruction>,
-) -> Vec<Instruction> {
-    let ordered = |skip, stay| if result { (skip, stay) } else { (stay, skip) };
-    let mut code = match u8::try_from(block.len()) {
-        Ok(length) => {
-            let (if_true, if_false) = ordered(length, 0);
-            vec![branch(comparison, operand, if_true, if_false)]
+    fn test(&mut self, test: &Test, is_loaded: bool, [passed, failed]: [Target; 2]) -> Target {
+        let (comparison, targets) = match test.relation {
+            Relation::Equal => (IF_EQUAL, [passed, failed]),
+            Relation::Unequal => (IF_EQUAL, [failed, passed]),
+            Relation::AtLeast => (IF_AT_LEAST, [passed, failed]),
+            Relation::Below => (IF_AT_LEAST, [failed, passed]),
+        };
+        let mut start = self.branch(comparison, test.value, targets);
+        if is_loaded {
+            return start;
         }
-        Err(_) => {
-            let (if_true, if_false) = ordered(0, 1);
-            let length = u32::try_from(block.len()).unwrap_or(u32::MAX);
-            vec![
-                branch(comparison, operand, if_true, if_false),
-                statement(JUMP, length),
-            ]
+        let (offset, mask) = test.subject();
+        if mask != u32::MAX {
+            start = self.prefix(statement(AND, mask), start);
         }
-    };
-    code.extend(block);
-    code
+        self.prefix(statement(LOAD, offset), start)
+    }
+
+    fn branch(&mut self, comparison: u32, operand: u32, targets: [Target; 2]) -> Target {
+        // Reaching the second may put one instruction before the first.
+        let places = targets.map(|target| self.bring_within(u8::MAX - 1, target));
+        let [if_true, if_false] = places.map(|place| self.distance_to(place) as u8);
+        Target::At(self.push(branch(comparison, operand, if_true, if_false)))
+    }
+
+    /// Writes an instruction that goes on to `next`.
+    fn prefix(&mut self, instruction: Instruction, next: Target) -> Target {
+        self.bring_within(0, next);
+        Target::At(self.push(instruction))
+    }
+
+    /// Returns the place of `target`, or of a new instruction that leads to it.
+    fn bring_within(&mut self, reach: u8, target: Target) -> usize {
+        let is_near = |place: usize| self.distance_to(place) <= reach.into();
+        match target {
+            Target::At(place) if is_near(place) => place,
+            Target::At(place) => self.push(statement(JUMP, self.distance_to(place) as u32)),
+            Target::Return(action) => {
+                let written = self.returns.iter().rfind(|(it, _)| *it == action);
+                if let Some(&(_, place)) = written.filter(|(_, place)| is_near(*place)) {
+                    return place;
+                }
+                let place = self.push(statement(RETURN, action.code()));
+                self.returns.push((action, place));
+                place
+            }
+        }
+    }
+
+    /// From the instruction that is written next.
+    fn distance_to(&self, place: usize) -> usize {
+        self.code.len() - place - 1
+    }
+
+    fn push(&mut self, instruction: Instruction) -> usize {
+        self.code.push(instruction);
+        self.code.len() - 1
+    }
 }
 
 const fn statement(code: u32, operand: u32) -> Instruction {

@@ -56,7 +56,8 @@ fn rules() -> impl Strategy<Value = Rule> {
         })
     };
     let test = (
-        0u8..6,
+        // Often the same one, so that tests share a load.
+        prop_oneof![Just(0), 0u8..6],
         prop_oneof![Just(u32::MAX), 0u32..4],
         0u32..3,
         any::<bool>(),
