@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
 
-use fumehood_plan::Plan;
 use fumehood_policy::{Backend, Receipt};
 use fumehood_sys::channel::End;
 use serde::{Deserialize, Serialize};
@@ -40,15 +39,14 @@ pub enum Reply {
 
 /// Returns once the walls are down.
 pub fn serve(setup: &Setup, holder: &SupervisorEnd) -> io::Result<()> {
-    serve_from(setup, None, holder)
+    serve_in(Sandbox::create(setup), holder)
 }
 
-pub(crate) fn serve_from(
-    setup: &Setup,
-    plan: Option<Plan>,
+pub(crate) fn serve_in(
+    created: Result<Sandbox, Box<Receipt>>,
     holder: &SupervisorEnd,
 ) -> io::Result<()> {
-    let mut sandbox = match Sandbox::create_from(setup, plan) {
+    let mut sandbox = match created {
         Ok(sandbox) => sandbox,
         Err(refusal) => return holder.send(&Err(refusal)),
     };

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fs::Metadata;
 use std::path::Path;
 
-use crate::names::{DEFAULTS, DEVICES, SCRATCH};
+use crate::names::{DEFAULTS, DEVICES, EMPTY, MASKS, SCRATCH};
 use crate::plan::{Plan, Purpose};
 use crate::system::{account_files, account_lines};
 use crate::view::{Bind, NewFile};
@@ -17,6 +17,9 @@ const OWN_LINKS: &[(&str, &str)] = &[
     ("/dev/ptmx", "pts/ptmx"),
     ("/var/tmp", "../tmp"),
 ];
+
+/// What a command can change, or is its sandbox's alone.
+const FRESH: [&str; 5] = [SCRATCH, "/tmp", "/dev/shm", "/dev/pts", "/proc"];
 
 pub struct Mount<'a> {
     pub target: Cow<'a, Path>,
@@ -42,8 +45,8 @@ pub enum Source<'a> {
     Devpts,
     /// That of the sandbox's own pid namespace.
     Proc,
-    /// A folder that an earlier entry made.
-    Alias(&'a Path),
+    /// What an earlier entry made.
+    Alias(Cow<'a, Path>),
     /// The host's own at the same path, as it is.
     Shared {
         is_dir: bool,
@@ -101,7 +104,7 @@ pub fn list(plan: &Plan, uid: u32, gid: u32) -> Vec<Mount<'_>> {
             continue;
         }
         add(at(folder), Source::Folder { mode: 0o1777 });
-        add(at(alias), Source::Alias(Path::new(folder)));
+        add(at(alias), Source::Alias(at(folder)));
     }
     for device in DEVICES {
         add(at(device), Source::Shared { is_dir: false });
@@ -169,4 +172,51 @@ pub fn list(plan: &Plan, uid: u32, gid: u32) -> Vec<Mount<'_>> {
         add(at(link), Source::Link(Path::new(target)));
     }
     mounts
+}
+
+/// One list as two: a read-only root that many sandboxes can share, and what each then adds to it.
+pub struct Parts<'a> {
+    /// It has the host's /proc, without which the kernel would refuse a new one.
+    pub shared: Vec<Mount<'a>>,
+    pub fresh: Vec<Mount<'a>>,
+}
+
+/// `None` if the root holds anything that belongs to one sandbox or one moment.
+pub fn split(plan: &Plan, uid: u32, gid: u32) -> Option<Parts<'_>> {
+    let view = &plan.view;
+    let is_plain = plan.storage.is_none() && !view.has_an_image() && view.grants().next().is_none();
+    (is_plain && plan.is_self_contained()).then_some(())?;
+    let (mut shared, mut fresh) = (Vec::new(), Vec::new());
+    for Mount { target, source } in list(plan, uid, gid) {
+        let Some(place) = FRESH.iter().find(|place| target.starts_with(place)) else {
+            shared.push(Mount { target, source });
+            continue;
+        };
+        let mut share = |target, source| shared.push(Mount { target, source });
+        if target == Path::new(place) {
+            let stand_in = match source {
+                Source::Proc => Source::Shared { is_dir: true },
+                _ => Source::Folder { mode: 0o755 },
+            };
+            share(target.clone(), stand_in);
+        }
+        let source = match source {
+            Source::Blank => Source::Alias(Path::new(EMPTY).into()),
+            Source::Cover(file) => {
+                let kept = Path::new(MASKS).join(target.file_name()?);
+                share(kept.clone().into(), Source::File(Cow::Borrowed(file)));
+                Source::Alias(kept.into())
+            }
+            own @ (Source::Folder { .. }
+            | Source::File(_)
+            | Source::Link(_)
+            | Source::Tmpfs { .. }
+            | Source::Devpts
+            | Source::Proc
+            | Source::Alias(_)) => own,
+            _ => return None,
+        };
+        fresh.push(Mount { target, source });
+    }
+    Some(Parts { shared, fresh })
 }

@@ -17,5 +17,10 @@ pub const DEVICES: &[&str] = &[
 /// Where the copy of the packages' settings is mounted.
 pub const DEFAULTS: &str = "/etc/.defaults";
 
+/// What is mounted over a file to blank it.
+pub const EMPTY: &str = "/dev/.empty";
+/// Holds what is mounted over other paths to hide or replace them.
+pub const MASKS: &str = "/dev/.masks";
+
 /// The guard and `apply` write a file under this name, and then rename it. No command may write to it.
 pub const TEMPORARY: &str = ".fumehood-new";

@@ -194,6 +194,13 @@ impl Plan {
         Ok(())
     }
 
+    /// Whether a self-contained plan has found all as `earlier` did, down to the inodes.
+    pub fn repeats(&mut self, earlier: &Self) -> bool {
+        self.move_scratch(earlier.view.scratch.clone());
+        let [new, old] = [self, earlier].map(|plan| serde_json::to_vec(plan).ok());
+        new.is_some() && new == old
+    }
+
     fn move_scratch(&mut self, scratch: PathBuf) {
         let old = std::mem::replace(&mut self.view.scratch, scratch.clone());
         let moved = |path: &OsStr| match Path::new(path).strip_prefix(&old) {

@@ -154,7 +154,8 @@ impl Early {
             let body = body.take();
             let body = move |forked| body.map_or(125, |body| body(forked, entered));
             // SAFETY: the memory's only other user has one thread, which is waiting below, outside any lock.
-            let child = unsafe { process::fork_unchecked(others | libc::CLONE_PARENT, cgroup, body) };
+            let child =
+                unsafe { process::fork_unchecked(others | libc::CLONE_PARENT, cgroup, body) };
             // The caller's processor is idle, and this one is busy until the helper has exited.
             forked = Some(child.inspect(|child| processors::move_away(child.pid())));
         };

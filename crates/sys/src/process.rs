@@ -60,7 +60,8 @@ impl Used {
 }
 
 impl Child {
-    pub(crate) fn new(pid: i64) -> io::Result<Self> {
+    /// `pid` must be a child of this process that nothing else will wait for.
+    pub fn new(pid: i64) -> io::Result<Self> {
         let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
         let pid = pid.ok_or_else(|| io::Error::other("the kernel gave no process id"))?;
         Ok(Self { pid, reaped: false })

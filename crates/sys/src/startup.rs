@@ -44,7 +44,10 @@ macro_rules! lean_main {
 }
 
 /// Does the rest of what Rust's entry does.
-#[expect(clippy::exit, reason = "this flushes standard output, as a return would")]
+#[expect(
+    clippy::exit,
+    reason = "this flushes standard output, as a return would"
+)]
 pub fn run_as_main(main: fn() -> ExitCode) -> ! {
     // A file that is opened later must not be taken for a standard stream.
     for stream in [stdio::stdin(), stdio::stdout(), stdio::stderr()] {

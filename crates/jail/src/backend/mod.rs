@@ -7,11 +7,11 @@ pub mod orphans;
 
 pub use interface::{Backend, InitHandle, receive};
 pub use landlock::Landlock;
-pub use namespaces::Namespaces;
+pub use namespaces::{Namespaces, Zygote};
 
-pub fn of(kind: fumehood_policy::Backend) -> Box<dyn Backend> {
+pub fn of(kind: fumehood_policy::Backend, zygote: Option<std::rc::Rc<Zygote>>) -> Box<dyn Backend> {
     match kind {
         fumehood_policy::Backend::Landlock => Box::new(Landlock),
-        _ => Box::new(Namespaces::default()),
+        _ => Box::new(Namespaces::with(zygote)),
     }
 }

@@ -26,6 +26,23 @@ const NEWEST_ABI: i32 = 9;
 
 type Rights = BitFlags<AccessFs>;
 
+/// A folder of the host's that no rule covers, which shows whether Landlock holds.
+pub struct Uncovered(OwnedFd, &'static str);
+
+impl Uncovered {
+    pub fn root(folder: OwnedFd) -> Self {
+        Self(folder, "root")
+    }
+
+    pub fn proc(folder: OwnedFd) -> Self {
+        Self(folder, "/proc")
+    }
+
+    fn own_root() -> Result<Self, Refusal> {
+        open(Path::new("/")).map(Self::root)
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Kernel {
     version: i32,
@@ -71,8 +88,11 @@ impl Kernel {
             .handle_access(AccessFs::from_all(self.abi))
     }
 
-    /// `probe` is a folder that no rule covers.
-    fn enforce(self, ruleset: RulesetCreated, probe: impl AsFd) -> Result<String, Refusal> {
+    fn enforce(
+        self,
+        ruleset: RulesetCreated,
+        Uncovered(probe, name): Uncovered,
+    ) -> Result<String, Refusal> {
         let status = ruleset
             .restrict_self()
             .step(FILES, "apply Landlock")?
@@ -85,10 +105,10 @@ impl Kernel {
         confirm(
             FILES,
             is_refused(files::open(probe, ".", OFlags::RDONLY)),
-            "Landlock let the host's root be opened",
+            format_args!("Landlock let the host's {name} be opened"),
         )?;
         Ok(format!(
-            "Landlock ABI {} refused to open the host's root by descriptor",
+            "Landlock ABI {} refused to open the host's {name} by descriptor",
             self.version
         ))
     }
@@ -118,7 +138,7 @@ fn open(path: &Path) -> Result<OwnedFd, Refusal> {
 /// has no Landlock.
 pub fn restrict(
     view: &View,
-    host_root: OwnedFd,
+    probe: Uncovered,
 ) -> Result<(ControlReport, Option<OwnedFd>), Refusal> {
     let Some(kernel) = Kernel::ask() else {
         let evidence = "no Landlock of ABI 2 or later is offered";
@@ -147,7 +167,7 @@ pub fn restrict(
         kernel.ruleset(),
         rules.iter().map(|(file, rights)| (file.as_fd(), *rights)),
     )?;
-    let (rules, evidence) = (keep(&ruleset)?, kernel.enforce(ruleset, host_root)?);
+    let (rules, evidence) = (keep(&ruleset)?, kernel.enforce(ruleset, probe)?);
     Ok((
         ControlReport::new(State::Enforced, "Landlock", evidence),
         Some(rules),
@@ -163,7 +183,7 @@ pub fn allow_only_reading(folders: &[&Path]) -> Result<bool, Refusal> {
     let rules = folders
         .iter()
         .map(|folder| (folder.as_fd(), AccessFs::ReadFile.into()));
-    kernel.enforce(with_rules(kernel.ruleset(), rules)?, open(Path::new("/"))?)?;
+    kernel.enforce(with_rules(kernel.ruleset(), rules)?, Uncovered::own_root()?)?;
     Ok(true)
 }
 
@@ -321,7 +341,7 @@ impl Layers {
     pub fn restrict_to_the_grants(&self) -> Result<String, Refusal> {
         (self.kernel).enforce(
             self.outer.try_clone().step(FILES, MAKING)?,
-            open(Path::new("/"))?,
+            Uncovered::own_root()?,
         )
     }
 
@@ -333,7 +353,7 @@ impl Layers {
     /// Returns the layer, to be added once more, and the evidence.
     pub fn restrict_to_reading(self, scratch: &Path) -> Result<(OwnedFd, String), Refusal> {
         let layer = keep(&self.inner)?;
-        self.kernel.enforce(self.inner, open(Path::new("/"))?)?;
+        self.kernel.enforce(self.inner, Uncovered::own_root()?)?;
         let written = files::open(CWD, scratch.join("probe"), OFlags::WRONLY | OFlags::CREATE);
         confirm(
             FILES,

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use fumehood_plan::names::MASKS;
 use fumehood_plan::refusal::{Refusal, confirm};
 use fumehood_plan::{Plan, rules};
 use fumehood_policy::Control;
@@ -15,7 +16,7 @@ const FILES: Control = Control::Filesystem;
 
 /// In the new root, which is the working folder while it is built.
 pub fn place(number: usize) -> PathBuf {
-    Path::new("dev/.masks").join(number.to_string())
+    Path::new(MASKS.trim_start_matches('/')).join(number.to_string())
 }
 
 /// Size, time and the execute bit are what git looks at to tell whether a file has changed.

@@ -15,6 +15,7 @@ pub mod privileges;
 mod reaper;
 pub mod root;
 pub mod routes;
+pub mod shared_root;
 pub mod stdio;
 pub mod stored;
 

@@ -56,6 +56,10 @@ pub fn leave_the_hosts_mounts(entered: Entered) -> Result<(), Refusal> {
         .map_err(blame_apparmor)?;
     rustix::system::sethostname(HOSTNAME.as_bytes())
         .step(Control::Processes, "set the host name")?;
+    make_mounts_private()
+}
+
+pub fn make_mounts_private() -> Result<(), Refusal> {
     rustix::mount::mount_change(
         "/",
         MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use fumehood_plan::Plan;
 use fumehood_plan::mounts::{Mount, Source};
+use fumehood_plan::names::EMPTY;
 use fumehood_plan::refusal::{Refusal, Step, confirm};
 use fumehood_plan::view::{NewFile, Origin, View};
 use fumehood_policy::{Control, ControlReport, State};
@@ -25,8 +26,6 @@ use crate::identity::Identity;
 use crate::sources::{self, Trees};
 
 const FILES: Control = Control::Filesystem;
-/// What is mounted over a file to blank it.
-const EMPTY: &str = "dev/.empty";
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// Until the pivot, an absolute path is the host's and a relative one is the new root's.
@@ -72,11 +71,7 @@ pub fn open_stores(plan: &Plan, trees: &mut Trees) -> Result<Stores, Refusal> {
     })
 }
 
-/// Runs the list, and moves this process into what it has made.
-///
-/// `trees` is asked once the host's folders are needed. `moved` is called once absolute paths lead into
-/// the new root, while the old is still to be detached, which is slow. It is given the old one, only to
-/// show that Landlock would refuse it.
+/// Makes the whole root, and enters the working folder.
 pub fn build(
     plan: &Plan,
     identity: &Identity,
@@ -85,6 +80,28 @@ pub fn build(
     moved: impl FnOnce(OwnedFd),
 ) -> Result<ControlReport, Refusal> {
     let mounts = fumehood_plan::mounts::list(plan, identity.inside.uid, identity.inside.gid);
+    let report = build_from(&mounts, plan, identity, stores, trees, moved)?;
+    enter_directory(plan).map(|()| report)
+}
+
+pub fn enter_directory(plan: &Plan) -> Result<(), Refusal> {
+    rustix::process::chdir(&plan.directory)
+        .step(FILES, format_args!("enter {}", plan.directory.display()))
+}
+
+/// Runs the list, and moves this process into what it has made.
+///
+/// `trees` is asked once the host's folders are needed. `moved` is called once absolute paths lead into
+/// the new root, while the old is still to be detached, which is slow. It is given the old one, only to
+/// show that Landlock would refuse it.
+pub fn build_from(
+    mounts: &[Mount<'_>],
+    plan: &Plan,
+    identity: &Identity,
+    stores: Stores,
+    trees: impl FnOnce() -> Result<Trees, Refusal>,
+    moved: impl FnOnce(OwnedFd),
+) -> Result<ControlReport, Refusal> {
     let host_root = files::open(CWD, "/", OFlags::PATH).step(FILES, "open the host's root")?;
     privileges::assume(identity)?;
 
@@ -123,7 +140,7 @@ pub fn build(
             _ => mount_own(mount, identity)?,
         }
     }
-    with_parents(Path::new(EMPTY), make_empty_file)?;
+    with_parents(inside(Path::new(EMPTY)), make_empty_file)?;
     rustix::process::umask(umask);
     sealed.push(generated);
     sealed
@@ -145,7 +162,7 @@ pub fn build(
                 (trees.get(*folder)).map_or(Ok(()), |tree| attach(tree, target))
             }
             (Source::Cover(_), _) => attach_own(&masks::place(number), target),
-            (Source::Blank, _) => attach_own(Path::new(EMPTY), target),
+            (Source::Blank, _) => attach_own(inside(Path::new(EMPTY)), target),
             (Source::Mask(hidden) | Source::OpenMask(hidden), _) => {
                 match attach_own(&masks::place(number), target) {
                     Err(_) if masks::is_out_of_reach(inside(target)) => Ok(()),
@@ -174,8 +191,6 @@ pub fn build(
     for _ in 0..=usize::from(image.is_some()) {
         rustix::mount::unmount(".", UnmountFlags::DETACH).step(FILES, "detach the host's root")?;
     }
-    rustix::process::chdir(&plan.directory)
-        .step(FILES, format_args!("enter {}", plan.directory.display()))?;
     let evidence = read_back(&sealed, image.as_ref(), plan, &trees, &masked)?;
     Ok(ControlReport::new(
         State::Enforced,
@@ -234,7 +249,7 @@ fn make_way(plan: &Plan, mount: &Mount<'_>) -> io::Result<bool> {
     Ok(true)
 }
 
-fn create_target(mount: &Mount<'_>, number: usize) -> Result<(), Refusal> {
+pub fn create_target(mount: &Mount<'_>, number: usize) -> Result<(), Refusal> {
     let place = inside(&mount.target);
     match &mount.source {
         Source::Blank => Ok(()),
@@ -256,7 +271,7 @@ fn create_target(mount: &Mount<'_>, number: usize) -> Result<(), Refusal> {
 }
 
 /// Mounts what holds no folder of the host's.
-fn mount_own(mount: &Mount<'_>, identity: &Identity) -> Result<(), Refusal> {
+pub fn mount_own(mount: &Mount<'_>, identity: &Identity) -> Result<(), Refusal> {
     let (target, place) = (&*mount.target, inside(&mount.target));
     let new = |kind, flags, options: String| {
         let options = CString::new(options).unwrap_or_default();
@@ -282,8 +297,8 @@ fn mount_own(mount: &Mount<'_>, identity: &Identity) -> Result<(), Refusal> {
                 refusal.blocked().fix("parts of /proc are masked here, as in a container: unmask them, as with Docker's --security-opt systempaths=unconfined")
             })
         }
-        Source::Alias(folder) => {
-            rustix::mount::mount_bind(inside(folder), place).step(FILES, doing)
+        Source::Alias(ref made) => {
+            rustix::mount::mount_bind(inside(made), place).step(FILES, doing)
         }
         Source::Shared { .. } => {
             rustix::mount::mount_bind_recursive(target, place).step(FILES, doing)
@@ -387,6 +402,22 @@ pub fn is_read_only(mount: impl AsFd) -> Result<bool, Refusal> {
     Ok(status.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
+pub fn examine(path: &Path) -> Result<fs::Metadata, Refusal> {
+    fs::metadata(path).step(FILES, format_args!("examine {}", path.display()))
+}
+
+/// `generated` is the device of the generated files.
+pub fn confirm_blanks(view: &View, generated: u64) -> Result<(), Refusal> {
+    view.blanks.iter().try_for_each(|path| {
+        let is_blank = examine(path)?.dev() == generated;
+        confirm(
+            FILES,
+            is_blank,
+            format_args!("{} is not blanked", path.display()),
+        )
+    })
+}
+
 /// `sealed` are the mounts of the generated files.
 fn read_back(
     sealed: &[OwnedFd],
@@ -396,8 +427,6 @@ fn read_back(
     masked: &[&Path],
 ) -> Result<String, Refusal> {
     let view = &plan.view;
-    let examine =
-        |path: &Path| fs::metadata(path).step(FILES, format_args!("examine {}", path.display()));
     let device = |mount: Option<&OwnedFd>| {
         let stat = mount.map_or(Err(rustix::io::Errno::NOENT), rustix::fs::fstat);
         stat.map(|it| it.st_dev).step(FILES, "examine the new root")
@@ -452,13 +481,7 @@ fn read_back(
             )?;
         }
     }
-    for path in &view.blanks {
-        confirm(
-            FILES,
-            examine(path)?.dev() == generated,
-            format_args!("{} is not blanked", path.display()),
-        )?;
-    }
+    confirm_blanks(view, generated)?;
     let of_store =
         (plan.storage.as_ref()).map_or(Ok(""), |it| stored::read_back(plan, it, generated))?;
     let root = image.map_or(

@@ -15,6 +15,7 @@ use fumehood_sys::seccomp::{self, Probe};
 use fumehood_sys::signal::Signals;
 use serde::{Deserialize, Serialize};
 
+use super::kept::Kept;
 use crate::backend::{self, Backend, InitHandle, receive};
 use crate::cgroup::{self, Cgroups};
 use crate::gate::Gate;
@@ -134,13 +135,13 @@ impl Drop for Walls {
 }
 
 impl Walls {
-    /// `plan` spares resolving the policy again.
-    pub fn on(kind: Kind, setup: &Setup, plan: Option<Plan>) -> Result<Self, Refusal> {
+    pub(super) fn on(kind: Kind, setup: &Setup, kept: Option<&mut Kept>) -> Result<Self, Refusal> {
         let has_core_limit = core_dumps::set_limit();
         stack::set_limit(&setup.policy)?;
+        let zygote = kept.as_ref().and_then(|kept| kept.zygote.clone());
         let mut backend = match &setup.template {
-            Some(template) => template.backend()?,
-            None => backend::of(kind),
+            Some(template) => template.backend(zygote)?,
+            None => backend::of(kind, zygote),
         };
         // To divide its own v2 cgroup, the supervisor must be alone in it.
         let may_have_company = setup.parent_cgroup.is_some() || !cgroup::is_unified();
@@ -148,14 +149,20 @@ impl Walls {
         if may_have_company && setup.template.is_none() {
             backend.begin();
         }
-        let mut plan = plan.map_or_else(|| setup.resolve(kind), Ok)?;
-        backend.adapt(&mut plan)?;
-        Self::build(setup, backend, plan, has_core_limit)
+        let kept = match kept {
+            Some(kept) => kept,
+            None => &mut Kept::for_one(setup.resolve(kind)?),
+        };
+        backend.adapt(kept.plan_mut()?)?;
+        Self::build(setup, backend, kept, has_core_limit)
     }
 
     /// Chooses between the native backends by trying.
-    pub fn on_the_best_backend(setup: &Setup, plan: Option<Plan>) -> Result<Self, Box<Receipt>> {
-        let attempt = |kind, plan| Self::on(kind, setup, plan);
+    pub(super) fn on_the_best_backend(
+        setup: &Setup,
+        kept: Option<&mut Kept>,
+    ) -> Result<Self, Box<Receipt>> {
+        let attempt = |kind, kept| Self::on(kind, setup, kept);
         let refused =
             |backend| move |refusal: Refusal| Box::new(Receipt::refused(backend, refusal));
         let chosen = setup.policy.backend;
@@ -167,7 +174,7 @@ impl Walls {
             return Err(refused(chosen)(refusal));
         }
         if chosen != Kind::Auto {
-            return attempt(chosen, plan).map_err(refused(chosen));
+            return attempt(chosen, kept).map_err(refused(chosen));
         }
         // A container's filter shows at once. Other hosts let a namespace be made, and refuse its use.
         let blocked = if seccomp::probe(Probe::Unshare) == Some(libc::EPERM) {
@@ -197,15 +204,16 @@ impl Walls {
     fn build(
         setup: &Setup,
         mut backend: Box<dyn Backend>,
-        mut plan: Plan,
+        kept: &mut Kept,
         has_core_limit: bool,
     ) -> Result<Self, Refusal> {
         let signals = signals::take().step(PROCESSES, "take over signals")?;
-        let mut findings = Vec::new();
-        let (identity, trees) = backend.choose_identity(&plan, &mut findings)?;
+        let (mut findings, plan) = (Vec::new(), &*kept.plan);
+        let is_first = !std::mem::replace(&mut kept.has_served, true);
+        let (identity, trees) = backend.choose_identity(plan, &mut findings)?;
         let in_namespaces = setup.template.as_ref().and_then(Template::in_namespaces);
-        in_namespaces.map_or(Ok(()), |template| template.stand_above(&plan))?;
-        let mut cgroups = Cgroups::create(&plan, setup.parent_cgroup.as_deref());
+        (in_namespaces.filter(|_| is_first)).map_or(Ok(()), |it| it.stand_above(plan))?;
+        let mut cgroups = Cgroups::create(plan, setup.parent_cgroup.as_deref());
         let (channel, init_end) = channel::pair().step(PROCESSES, "make a channel to init")?;
         let link = plan
             .network
@@ -218,12 +226,12 @@ impl Walls {
         // The sandbox's files then hold the gate's authority, so the gate cannot wait until init has started.
         let early_link = gates_link.take_if(|_| plan.network.intercepted().next().is_some());
         let early_gate = early_link
-            .map(|link| Gate::start(&plan, &*backend, link))
+            .map(|link| Gate::start(plan, &*backend, link))
             .transpose()?;
         if let Some(gate) = &early_gate {
-            plan.trust(&gate.await_authority()?);
+            kept.plan_mut()?.trust(&gate.await_authority()?);
         }
-        let (plan, wants_terminal) = (Rc::new(plan), setup.wants_terminal);
+        let (plan, wants_terminal) = (kept.plan.clone(), setup.wants_terminal);
         let inheritance = Inheritance {
             plan: &plan,
             identity: &identity,
@@ -266,7 +274,7 @@ impl Walls {
             .transpose()?
             .or(early_gate);
         findings.extend(limits::limit_cgroups(&plan, &mut cgroups));
-        cgroups.sweep();
+        is_first.then(|| cgroups.sweep());
         let core_handler = core_dumps::exposure(has_core_limit);
         let fork = in_namespaces
             .map(|template| template.fork_into(receive(&channel)?, &plan, &identity, &mut cgroups))

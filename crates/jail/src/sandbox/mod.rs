@@ -2,8 +2,10 @@
 
 mod command;
 mod create;
+mod kept;
 mod supervise;
 
 pub use command::Observers;
 pub use create::Setup;
+pub(crate) use kept::Kept;
 pub use supervise::{Event, Sandbox};

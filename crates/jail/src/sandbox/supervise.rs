@@ -17,6 +17,7 @@ use rustix::process::Signal;
 
 use super::command::{Command, End, Observers};
 use super::create::{Setup, Walls};
+use super::kept::Kept;
 use crate::exec::Exec;
 use crate::limits;
 use crate::protocol::{Exit, Fetched, FromInit, Id, ToInit};
@@ -61,8 +62,11 @@ impl Sandbox {
         Self::create_from(setup, None)
     }
 
-    pub(crate) fn create_from(setup: &Setup, plan: Option<Plan>) -> Result<Self, Box<Receipt>> {
-        Walls::on_the_best_backend(setup, plan).map(Self::within)
+    pub(crate) fn create_from(
+        setup: &Setup,
+        kept: Option<&mut Kept>,
+    ) -> Result<Self, Box<Receipt>> {
+        Walls::on_the_best_backend(setup, kept).map(Self::within)
     }
 
     /// For a policy that names its backend.

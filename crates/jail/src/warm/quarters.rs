@@ -10,8 +10,8 @@ use fumehood_plan::refusal::{Refusal, Step};
 use fumehood_plan::{Plan, seccomp};
 use fumehood_policy::Control;
 use fumehood_sys::channel::{self, End, Fd};
-use fumehood_sys::signal::Signals;
 use fumehood_sys::early::Entered;
+use fumehood_sys::signal::Signals;
 use fumehood_sys::{files, folders};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -112,8 +112,7 @@ impl Quarters for Namespaces {
         secure(CapabilitiesSecureBits::NO_SETUID_FIXUP)?;
         let entered = Entered::new_namespaces();
         namespaces::leave_the_hosts_mounts(entered)?;
-        (entered.network)
-            .step(Control::Network, "create a network namespace")?;
+        (entered.network).step(Control::Network, "create a network namespace")?;
         let trees = root::open_trees(&plan.view, std::mem::take(&mut self.trees))?;
         let as_on_the_host = Identity {
             inside: self.identity.host,

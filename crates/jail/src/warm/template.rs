@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
 
 use fumehood_plan::refusal::{Refusal, Step};
 use fumehood_policy::Control;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::in_namespaces::InNamespaces;
 use super::on_host::OnHost;
-use crate::backend::{Backend, Namespaces};
+use crate::backend::{Backend, Namespaces, Zygote};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Template {
@@ -36,6 +37,11 @@ impl Template {
         matches!(self, Self::OnHost(template) if template.identity.is_exclusive())
     }
 
+    /// The same for each copy of one, and for no other while a copy is open.
+    pub(crate) fn id(&self) -> Option<u64> {
+        Some(rustix::fs::fstat(self.descriptors().first()?).ok()?.st_ino)
+    }
+
     pub(crate) fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         match self {
             Self::InNamespaces(it) => vec![it.requests.as_fd(), it.user_namespace.as_fd()],
@@ -54,9 +60,9 @@ impl Template {
         }
     }
 
-    pub(crate) fn backend(&self) -> Result<Box<dyn Backend>, Refusal> {
+    pub(crate) fn backend(&self, zygote: Option<Rc<Zygote>>) -> Result<Box<dyn Backend>, Refusal> {
         Ok(match self {
-            Self::InNamespaces(_) => Box::new(Namespaces::default()),
+            Self::InNamespaces(_) => Box::new(Namespaces::with(zygote)),
             Self::OnHost(template) => Box::new(
                 template
                     .try_clone()
