@@ -41,4 +41,4 @@ pub use event::{Event, Operation, Report};
 pub use filter::for_guard as own_filter;
 pub use host::{Host, confirm_sockets, has_listener, judge_sockets};
 pub use memory::Memory;
-pub use serve::{Started, canary, confirm_writes, judge_write, start};
+pub use serve::{Prepared, Started, canary, confirm_writes, judge_write, prepare};

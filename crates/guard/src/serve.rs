@@ -29,7 +29,8 @@ use fumehood_plan::refusal::{Refusal, Step, confirm, off};
 use fumehood_plan::seccomp::{self, Instruction, Table};
 use fumehood_plan::{Plan, Traps};
 use fumehood_sys::notify::{Answer, Call, Listener};
-use fumehood_sys::{self as sys, files, process};
+use fumehood_sys::seccomp::Probe;
+use fumehood_sys::{self as sys, files, process, processors};
 
 /// How often a call that has to wait is tried again.
 const RETRY: Duration = Duration::from_millis(2);
@@ -61,19 +62,26 @@ pub struct Started {
     prober: Arc<AtomicI32>,
 }
 
-/// The guard must be born before this thread has the command's filter, or it would wait for itself.
-pub fn start(
+/// A guard that has no thread yet.
+pub struct Prepared {
+    guard: Guard,
+    program: Vec<Instruction>,
+    /// `None` if its thread will inherit that from a template.
+    own_filter: Option<Vec<Instruction>>,
+}
+
+/// Call it on the thread that will start the guard and make the probes.
+pub fn prepare(
     plan: &Plan,
     report: Report,
     host: Option<(Host, Memory)>,
-) -> Result<Started, Refusal> {
+) -> Result<Prepared, Refusal> {
     let (host, memory) = host.unzip();
     let control = Control::Filesystem;
     let options = plan.filter_options();
     let sizes = Sizes::of(plan);
     let program = filter::for_command(options, plan.traps, sizes, host.as_ref());
     let judge = Judge::new(plan, report).step(control, "prepare the guard")?;
-    let prober = Arc::new(AtomicI32::new(rustix::thread::gettid().as_raw_pid()));
     let guard = Guard {
         proc: Procfs::open(Redirects::of(plan), memory.unwrap_or_default())
             .step(control, "open /proc for the guard")?,
@@ -85,31 +93,49 @@ pub fn start(
         sizes,
         tracers: Tracers::default(),
         traps: plan.traps,
-        prober: prober.clone(),
+        prober: Arc::new(rustix::thread::gettid().as_raw_pid().into()),
         built_in: plan.traps.explains.then(|| seccomp::table(options)),
         forbids_set_id: options.writes_to_host,
         readers: Vec::new(),
     };
-    let (tell_ready, ready) = mpsc::sync_channel(1);
-    let (give_listener, listener) = mpsc::sync_channel(1);
-    let body = move || {
-        let _ = tell_ready.send(sys::seccomp::install(&filter::for_guard()));
-        if let Ok(listener) = listener.recv() {
-            // Without a guard no write would work, so the run ends with it.
-            let _ends_the_run = process::ExitOnDrop;
-            guard.serve(&listener);
-        }
-    };
-    std::thread::Builder::new()
-        .name("guard".into())
-        .spawn(body)
-        .step(control, "start the guard")?;
-    Ok(Started {
+    let is_filtered =
+        sys::seccomp::probe(Probe::Signature) == Some(Probe::Signature.when_filtered());
+    Ok(Prepared {
+        guard,
         program,
-        ready,
-        give_listener,
-        prober,
+        own_filter: (!is_filtered).then(filter::for_guard),
     })
+}
+
+impl Prepared {
+    /// The guard must be born before this thread has the command's filter, or it would wait for itself.
+    pub fn start(self) -> Result<Started, Refusal> {
+        let Self {
+            guard,
+            program,
+            own_filter,
+        } = self;
+        let prober = guard.prober.clone();
+        let (tell_ready, ready) = mpsc::sync_channel(1);
+        let (give_listener, listener) = mpsc::sync_channel(1);
+        let body = move || {
+            let _ = tell_ready.send(own_filter.as_deref().map_or(Ok(()), sys::seccomp::install));
+            if let Ok(listener) = listener.recv() {
+                // Without a guard no write would work, so the run ends with it.
+                let _ends_the_run = process::ExitOnDrop;
+                guard.serve(&listener);
+            }
+        };
+        let thread = std::thread::Builder::new().name("guard".into()).spawn(body);
+        // Each of the two has a filter to install.
+        processors::move_thread_away(&thread.step(Control::Filesystem, "start the guard")?);
+        Ok(Started {
+            program,
+            ready,
+            give_listener,
+            prober,
+        })
+    }
 }
 
 impl Started {

@@ -23,6 +23,8 @@ pub enum ToInit {
         exits: Vec<Fd>,
         joined: Joined,
     },
+    /// Landlock's outer and inner rulesets, where there are no namespaces.
+    Layers([Fd; 2]),
     /// Sent only once the findings are accepted.
     Spawn(Box<Spawn>),
     /// Ends one command, with its descendants.

@@ -60,6 +60,10 @@ impl Sandbox {
         }
     }
 
+    pub fn has_answered(&self) -> bool {
+        files::is_readable(&self.supervisor)
+    }
+
     /// Call it once, before anything is spawned.
     pub fn await_confirmation(&self) -> io::Result<Created> {
         match self.supervisor.receive()? {

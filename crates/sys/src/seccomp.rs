@@ -115,6 +115,29 @@ pub fn landlock_abi() -> i32 {
     i32::try_from(abi).unwrap_or(0).max(0)
 }
 
+/// Allows `rights` beneath `file`. Unlike the landlock crate's, this takes a ruleset that was received.
+pub fn add_landlock_rule(
+    ruleset: BorrowedFd<'_>,
+    file: BorrowedFd<'_>,
+    rights: u64,
+) -> io::Result<()> {
+    const PATH_BENEATH: u32 = 1;
+    #[repr(C, packed)]
+    struct Rule(u64, i32);
+    let (ruleset, rule) = (ruleset.as_raw_fd(), Rule(rights, file.as_raw_fd()));
+    // SAFETY: for this kind of rule the kernel reads one `landlock_path_beneath_attr`, which `Rule` is.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_landlock_add_rule,
+            ruleset,
+            PATH_BENEATH,
+            &raw const rule,
+            0,
+        )
+    })
+    .map(drop)
+}
+
 /// Unlike the landlock crate's, this does not allocate.
 pub fn add_landlock_layer(ruleset: BorrowedFd<'_>) -> io::Result<()> {
     // SAFETY: the call takes a descriptor and flags, and no pointer.

@@ -74,6 +74,11 @@ pub trait Backend {
         cgroups: &mut Cgroups,
     ) -> Result<Box<dyn InitHandle>, Refusal>;
 
+    /// Does a part of init's work beside it, once it has been sent its cgroups.
+    fn assist_init(&self, _: &Plan, _: &SupervisorEnd) -> Result<(), Refusal> {
+        Ok(())
+    }
+
     /// Whether the gate listens on published ports. Otherwise the command's own socket does.
     fn gate_publishes(&self) -> bool;
 

@@ -23,10 +23,11 @@ use super::interface::{Backend, InitHandle};
 use super::orphans;
 use crate::cgroup::Cgroups;
 use crate::identity::{Identity, Kind};
+use crate::init::layers::Layers;
 use crate::init::privileges::{self, Held, Remainder};
-use crate::init::{self, Inheritance, Init, Launcher, Reaper, landlock, lockdown, stdio};
+use crate::init::{self, Inheritance, Init, Launcher, Reaper, lockdown, stdio};
 use crate::limits::Sampler;
-use crate::protocol::{Ready, SupervisorEnd};
+use crate::protocol::{Ready, SupervisorEnd, ToInit};
 use crate::scratch;
 use crate::sources::Trees;
 
@@ -58,6 +59,12 @@ impl Backend for Landlock {
         // It starts no thread until it is sent its cgroups.
         processors::move_away(init.pid());
         Ok(Box::new(init))
+    }
+
+    fn assist_init(&self, plan: &Plan, channel: &SupervisorEnd) -> Result<(), Refusal> {
+        // If init has failed, its own account is waiting.
+        let _ = channel.send(&ToInit::Layers(Layers::of(plan)?.export()));
+        Ok(())
     }
 
     fn gate_publishes(&self) -> bool {
@@ -109,7 +116,6 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
         rustix::fs::fchown(terminal, Some(owner), None)
             .step(Control::Identity, "give the terminal away")?;
     }
-    let layers = landlock::Layers::of(plan)?;
     let memory = guard::Memory::choose().step(Control::Filesystem, "let the guard read memory")?;
     let limits_tasks = init.join_cgroups()?.limits_tasks;
     let dropped = privileges::drop(Remainder::of_command(identity, &plan.ceilings))?;
@@ -129,7 +135,7 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
         let (ask, asked) = mpsc::sync_channel::<(_, Option<OwnedFd>)>(1);
         let (answer, answered) = mpsc::sync_channel(1);
         let second = move || {
-            let layer = confine(init, layers, memory, scratch, terminal).map(|(layer, walls)| {
+            let layer = confine(init, memory, scratch, terminal).map(|(layer, walls)| {
                 let has_none =
                     |held| privileges::confirm_none(held, None, dropped.bounding_set.is_ok());
                 findings.extend(
@@ -186,17 +192,17 @@ pub fn confirm_init(init: &Init<'_>, tree: &Tree, limits_tasks: bool, others: u6
     findings
 }
 
-/// Call it under the outer layer of Landlock.
-pub fn start_guard(
+/// Start it under the outer layer of Landlock.
+pub fn prepare_guard(
     init: &Init<'_>,
     memory: guard::Memory,
     scopes_signals: bool,
-) -> Result<guard::Started, Refusal> {
+) -> Result<guard::Prepared, Refusal> {
     let link = init.link.map(|link| link.try_clone_to_owned()).transpose();
     let link = link.step(Control::Network, "keep the link to the gate")?;
     let host = guard::Host::new(init.plan, link, scopes_signals)
         .step(Control::Network, "prepare the guard")?;
-    guard::start(init.plan, init.report_for_guard()?, Some((host, memory)))
+    guard::prepare(init.plan, init.report_for_guard()?, Some((host, memory)))
 }
 
 pub fn report_files(evidence: String) -> ControlReport {
@@ -234,21 +240,28 @@ fn confirm_tree(tree: &Tree) -> Result<ControlReport, Refusal> {
 /// this thread. None of this can be waived: without it the command would just run on the host.
 fn confine(
     init: &Init<'_>,
-    layers: landlock::Layers,
     memory: guard::Memory,
     scratch: OwnedFd,
     terminal: Option<BorrowedFd<'_>>,
 ) -> Result<(OwnedFd, Vec<Finding>), Refusal> {
     let plan = init.plan;
-    let layers = layers.with_own(scratch, terminal, memory.needs_files())?;
-    let (outer, scopes_signals) = (layers.restrict_to_the_grants()?, layers.scopes_signals);
+    let (opens_memory, scopes_signals) = (memory.needs_files(), Layers::scope_signals(plan)?);
+    let guard = prepare_guard(init, memory, scopes_signals)?;
+    let ToInit::Layers(layers) = init.receive()? else {
+        return Err(Refusal::of(
+            Control::Filesystem,
+            "Landlock's rules did not arrive",
+        ));
+    };
+    let layers = Layers::import(layers)?.with_own(scratch, terminal, opens_memory)?;
+    let outer = layers.restrict_to_the_grants()?;
     scratch::furnish(plan)?;
     rustix::process::chdir(&plan.directory).step(
         Control::Filesystem,
         format_args!("enter {}", plan.directory.display()),
     )?;
     let mut findings = vec![(Control::Disk, lockdown::limit_file_size(plan))];
-    let guard = start_guard(init, memory, scopes_signals)?;
+    let guard = guard.start()?;
     let (layer, inner) = layers.restrict_to_reading(&plan.view.scratch)?;
     let length = guard.filter_this_thread()?;
     findings.extend([

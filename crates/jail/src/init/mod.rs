@@ -7,6 +7,7 @@ pub mod fetch;
 mod image;
 pub mod landlock;
 mod launcher;
+pub mod layers;
 pub mod lockdown;
 mod masks;
 pub mod namespaces;

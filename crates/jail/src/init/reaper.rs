@@ -199,7 +199,7 @@ impl<'a> Reaper<'a> {
                     self.is_paused = false;
                     self.tree.signal(Signal::CONT);
                 }
-                ToInit::Join { .. } => {}
+                ToInit::Join { .. } | ToInit::Layers(_) => {}
             }
         }
         if self.is_paused {

@@ -269,6 +269,7 @@ impl Walls {
             exits: exits.unwrap_or_default(),
             joined,
         });
+        backend.assist_init(&plan, &channel)?;
         let mut gate = gates_link
             .map(|link| Gate::start(&plan, backend, link))
             .transpose()?

@@ -135,7 +135,7 @@ fn run(init: &Init<'_>, fork: Waiting) -> Result<(), Refusal> {
         (Control::Privileges, held.and_then(has_none)),
         (Control::Disk, lockdown::limit_file_size(plan)),
     ]);
-    let guard = landlock::start_guard(init, memory, fork.scopes_signals)?;
+    let guard = landlock::prepare_guard(init, memory, fork.scopes_signals)?.start()?;
     let fork = fork.confine(plan, guard, &tree, &mut findings)?;
     let launcher = Launcher {
         init,

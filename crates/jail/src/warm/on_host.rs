@@ -31,7 +31,8 @@ use super::python;
 use crate::backend::{Backend, InitHandle, Landlock};
 use crate::cgroup::Cgroups;
 use crate::identity::{Identity, Ids};
-use crate::init::{Inheritance, landlock};
+use crate::init::Inheritance;
+use crate::init::layers::Layers;
 use crate::limits::Sampler;
 use crate::protocol::{Ready, SupervisorEnd};
 use crate::scratch;
@@ -86,10 +87,12 @@ pub fn prepare_scratch(plan: &Plan, owner: Ids) -> Result<OwnedFd, Refusal> {
         )
 }
 
-/// Landlock allows inodes. A fork can open no file that has been replaced since its template started.
+/// Landlock allows inodes. A fork can open no file that has been replaced since its template started, and
+/// only the template's layer keeps it from the rest of the system's files.
 pub fn digest_of_shown(plan: &Plan) -> u64 {
     let mut digest = DefaultHasher::new();
     (plan.view.binds.values()).for_each(|bind| bind.inode.hash(&mut digest));
+    (&plan.view.blanks, &plan.view.listed).hash(&mut digest);
     digest.finish()
 }
 
@@ -116,12 +119,12 @@ impl OnHost {
         cgroups: &mut Cgroups,
     ) -> Result<Foreign, Refusal> {
         let plan = inheritance.plan;
-        let layers = landlock::Layers::of(plan)?;
+        let layers = Layers::beneath_a_template(plan)?;
         let scratch = prepare_scratch(plan, self.identity.host)?;
         let layers = layers
             .with_own(scratch, None, guard_opens_memory()?)?
             .with_program(self.executable.as_fd())?;
-        let [outer, inner] = layers.export()?;
+        let [outer, inner] = layers.export();
         let entrances = cgroups.all_entrances()?;
 
         let make_sockets = || {
@@ -138,7 +141,7 @@ impl OnHost {
         before
             .send(&to_parent)
             .and_then(|()| after.send(&to_parent))?;
-        let own = [of_fork, inner, of_parent, of_init.into()];
+        let own = [of_fork, inner.0, of_parent, of_init.into()];
         let lent = [self.executable.as_fd(), outer.as_fd()];
         let descriptors =
             (own.iter().map(AsFd::as_fd).chain(lent)).chain(entrances.iter().map(AsFd::as_fd));
@@ -153,7 +156,7 @@ impl OnHost {
             fork: Fd(to_fork.into()),
             buffer: self.buffer,
             templates_scratch: self.scratch.clone(),
-            scopes_signals: layers.scopes_signals,
+            scopes_signals: Layers::scope_signals(plan)?,
             supervisor: rustix::process::getpid().as_raw_pid(),
         };
         to_init.send(&handover).step(PROCESSES, "reach init")?;

@@ -22,8 +22,9 @@ use super::on_host::{self, KeeperEnd, OnHost, ToKeeper};
 use super::template::Template;
 use crate::backend::{self, Backend, orphans};
 use crate::identity::{Identity, Ids};
+use crate::init::layers::Layers;
 use crate::init::privileges::{self, Remainder};
-use crate::init::{landlock, namespaces, root};
+use crate::init::{namespaces, root};
 use crate::scratch;
 use crate::sources::Trees;
 
@@ -214,7 +215,7 @@ impl Quarters for Folder {
     }
 
     fn move_in(&mut self, plan: &Plan) -> Result<(), Refusal> {
-        let (layers, opens_memory) = (landlock::Layers::of(plan)?, on_host::guard_opens_memory()?);
+        let (layers, opens_memory) = (Layers::of(plan)?, on_host::guard_opens_memory()?);
         let folder = files::open_without_links(CWD, &self.path).step(FILES, "open its folder")?;
         let dropped = privileges::drop(Remainder {
             identity: Some(&self.identity),

@@ -55,6 +55,11 @@ impl Pool {
         self.capacity > 0
     }
 
+    /// Leaves half for the sandboxes that replace those in use.
+    pub fn has_room(&self) -> bool {
+        self.waiting().len() < self.capacity / 2
+    }
+
     fn waiting(&self) -> MutexGuard<'_, Waiting> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }

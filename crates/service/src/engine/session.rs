@@ -334,6 +334,14 @@ impl<'a> Session<'a> {
         }
         let (sandboxes, started) = (self.sandboxes, Instant::now());
         let mut waiting = sandboxes.pool.take(&shape, &mut self.spent);
+        // Jobs are coming faster than one sandbox can be built, so one more is kept under way.
+        if waiting
+            .as_ref()
+            .is_some_and(|made| !made.sandbox.has_answered())
+            && sandboxes.pool.has_room()
+        {
+            self.used.push(shape.clone());
+        }
         for is_new in [false, true] {
             self.free_templates();
             let lease = (is_new && shape.is_warm)

@@ -211,7 +211,8 @@ fn serve(
     match lowered.filtered {
         Some(report) => findings.push((Control::Syscalls, report)),
         None => {
-            let guarded = guard::start(plan, init.report_for_guard()?, None)
+            let guarded = guard::prepare(plan, init.report_for_guard()?, None)
+                .and_then(guard::Prepared::start)
                 .and_then(guard::Started::filter_this_thread);
             let length = guarded.as_ref().ok().copied();
             findings.push((
