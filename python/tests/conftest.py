@@ -62,6 +62,15 @@ def proc(pid, name):
         return ""
 
 
+def holds(pid, needle):
+    with open(f"/proc/{pid}/mem", "rb", 0) as memory:
+        for line in proc(pid, "maps").splitlines():
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            if " rw" in line and needle in os.pread(memory.fileno(), end - start, start):
+                return True
+    return False
+
+
 def parent_of(pid):
     return int(proc(pid, "stat").rpartition(") ")[2].split()[1])
 

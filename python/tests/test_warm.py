@@ -16,6 +16,7 @@ from conftest import (
     descendants,
     eventually,
     fails_to_start,
+    holds,
     is_alive,
     parent_of,
     printed,
@@ -152,14 +153,6 @@ def test_a_job_with_a_librarys_name_among_its_files_runs_cold(warm):
 
 
 def test_no_part_of_a_job_is_in_the_template_or_in_a_later_job(warm):
-    def holds(pid, needle):
-        with open(f"/proc/{pid}/mem", "rb", 0) as memory:
-            for line in proc(pid, "maps").splitlines():
-                start, end = (int(address, 16) for address in line.split()[0].split("-"))
-                if " rw" in line and needle in os.pread(memory.fileno(), end - start, start):
-                    return True
-        return False
-
     mark = os.urandom(12).hex()
     code = f"import math, sys; math.pi = '{mark}' + sys.argv[1] + input() + open('f').read(); print(math.pi)"
     assert printed(warm.run(code, args=[mark], stdin=mark, files={"f": mark})) == mark * 4

@@ -126,8 +126,8 @@ pub enum Exit {
     /// By init, at the supervisor's word or at the deadline.
     Killed,
     Refused(Refusal),
-    /// The template's fork ended before its job came.
-    Lost,
+    /// A sandbox that was made ahead was no longer fit for its job, for this reason. Nothing has run.
+    Lost(String),
 }
 
 /// A file that the command asked to have back, or why it was skipped.

@@ -180,7 +180,7 @@ impl Launched {
             }
             // Only a fork is not looked for.
             Failure::Execution(rustix::io::Errno::PIPE) if self.found.is_none() => {
-                return Exit::Lost;
+                return Exit::Lost("the template's fork ended before its job came".into());
             }
             Failure::Execution(errno) => io::Error::from(errno),
         };

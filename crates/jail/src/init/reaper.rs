@@ -22,8 +22,8 @@ use rustix::pipe::PipeFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::context::Init;
-use super::fetch;
 use super::launcher::Launched;
+use super::{fetch, root};
 use crate::protocol::{Exit, FromInit, Id, Ready, Spawn, ToInit};
 
 /// A killed process cannot be reaped until its tracer has waited for it, which another command may never do.
@@ -115,6 +115,10 @@ impl<'a> Reaper<'a> {
             match self.next_spawn() {
                 Ok(Some(mut spawn)) => {
                     let (id, deadline) = (spawn.id, spawn.deadline.take());
+                    if let Err(refusal) = root::confirm_still_blanked(self.init.plan) {
+                        let _ = self.ended(id, Exit::Lost(refusal.problem), Used::default());
+                        break;
+                    }
                     self.fetch = std::mem::take(&mut spawn.exec.fetch);
                     let launched = launch(
                         spawn,

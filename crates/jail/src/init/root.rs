@@ -8,12 +8,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use fumehood_plan::Plan;
 use fumehood_plan::mounts::{Mount, Source};
 use fumehood_plan::names::EMPTY;
 use fumehood_plan::refusal::{Refusal, Step, confirm};
 use fumehood_plan::view::{NewFile, Origin, View};
-use fumehood_policy::{Control, ControlReport, State};
+use fumehood_plan::{Plan, Purpose};
+use fumehood_policy::{Backend, Control, ControlReport, State};
 use fumehood_sys::{files, mount};
 use rustix::fs::{CWD, FileType, Mode, OFlags, StatVfsMountFlags};
 use rustix::mount::{
@@ -416,6 +416,15 @@ pub fn confirm_blanks(view: &View, generated: u64) -> Result<(), Refusal> {
             format_args!("{} is not blanked", path.display()),
         )
     })
+}
+
+/// A job's sandbox may have waited, and a file that the host replaces loses what was mounted over it.
+pub fn confirm_still_blanked(plan: &Plan) -> Result<(), Refusal> {
+    let is_job = matches!(plan.purpose, Purpose::Job | Purpose::WarmJob);
+    if !is_job || plan.backend != Backend::Namespaces || plan.view.blanks.is_empty() {
+        return Ok(());
+    }
+    confirm_blanks(&plan.view, examine(Path::new(EMPTY))?.dev())
 }
 
 /// `sealed` are the mounts of the generated files.

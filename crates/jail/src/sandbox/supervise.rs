@@ -41,7 +41,7 @@ pub struct Sandbox {
     /// Why init is gone, once it is.
     end: Option<End>,
     is_frozen: bool,
-    has_lost_fork: bool,
+    was_unfit: bool,
     walls: Walls,
 }
 
@@ -83,7 +83,7 @@ impl Sandbox {
             events: VecDeque::new(),
             end: None,
             is_frozen: false,
-            has_lost_fork: false,
+            was_unfit: false,
         }
     }
 
@@ -100,7 +100,7 @@ impl Sandbox {
         }
     }
 
-    /// Whether init or the template's fork ended unasked, or the kernel ran out of memory well short of the
+    /// Whether it was no longer fit for its job, init ended unasked, or the kernel ran out of memory well short of the
     /// sandbox's limit. None of these says anything about the command.
     pub fn is_lost(&self, receipt: &Receipt) -> bool {
         let is_far_beneath = |most: u64| receipt.usage.peak_memory_bytes < most / 4 * 3;
@@ -111,7 +111,7 @@ impl Sandbox {
             }
         ) && self.plan().ceilings.memory.is_none_or(is_far_beneath)
             && self.walls.meter.cgroups.ran_out_of_memory();
-        was_starved || self.has_lost_fork || matches!(self.end, Some(End::InitDied(_)))
+        was_starved || self.was_unfit || matches!(self.end, Some(End::InitDied(_)))
     }
 
     /// Returns the master side, for a [`Screen`](crate::streams::Screen).
@@ -475,11 +475,9 @@ impl Sandbox {
         let Some(command) = self.commands.get(&id) else {
             return;
         };
-        self.has_lost_fork = matches!(exit, Exit::Lost);
+        self.was_unfit = matches!(exit, Exit::Lost(_));
         let end = match exit {
-            Exit::Lost => End::Own(Outcome::Refused {
-                reason: "the template's fork ended before its job came".into(),
-            }),
+            Exit::Lost(reason) => End::Own(Outcome::Refused { reason }),
             Exit::Code(code) => End::Own(Outcome::Exited { code }),
             Exit::Signal(signal) => End::Own(Outcome::Signaled { signal }),
             Exit::Refused(refusal) => End::Own(Outcome::Refused {

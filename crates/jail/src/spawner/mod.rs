@@ -1,7 +1,7 @@
 //! A process that finds a supervisor for each sandbox of a service.
 //!
-//! It forks one, which spares an `execve` and most of the time the planning too. Once the same sandbox
-//! has been asked for twice, its supervisors stay, and serve one holder after another.
+//! It forks one, which spares an `execve` and most of the time the planning too. While sandboxes of one
+//! kind are asked for in quick succession, their supervisors stay, and serve one holder after another.
 
 mod supervisor;
 
@@ -24,8 +24,10 @@ use supervisor::{Report, SpawnerEnd};
 /// A plan is trusted for this long, so a toolchain that is installed or replaced shows almost at once.
 const PLAN_LIFE: Duration = Duration::from_secs(1);
 /// Supervisors are replaced this often even if the plan stays the same, since it does not list the
-/// host's mounts. It also ends those that a burst of work has left.
+/// host's mounts.
 const SUPERVISOR_LIFE: Duration = Duration::from_secs(30);
+/// A supervisor is not kept for a longer pause between orders.
+const PAUSE: Duration = Duration::from_millis(250);
 const MAX_KINDS: usize = 16;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +43,7 @@ struct Kind {
     /// Only a fork takes it.
     plan: Option<Plan>,
     checked: Instant,
+    asked: Instant,
     /// After this it takes no more orders, and stays only to hear from its busy supervisors.
     retirement: Instant,
     supervisors: Vec<Supervisor>,
@@ -48,7 +51,7 @@ struct Kind {
 
 struct Supervisor {
     channel: SpawnerEnd,
-    is_idle: bool,
+    idle_since: Option<Instant>,
     has_spoken: bool,
 }
 
@@ -61,7 +64,7 @@ pub fn serve(orders: &End<(), Order>) -> io::Result<()> {
         let watched = supervisors
             .map(|it| it.channel.as_fd())
             .chain([orders.as_fd()]);
-        let ready = files::readable_among(watched, kinds.iter().filter_map(Kind::time_left).min())?;
+        let ready = files::readable_among(watched, kinds.iter().filter_map(Kind::timeout).min())?;
         // All that is asked of `ready` comes first, since what follows opens and closes descriptors.
         for supervisor in kinds.iter_mut().flat_map(|kind| &mut kind.supervisors) {
             supervisor.has_spoken = ready.has(&supervisor.channel);
@@ -74,7 +77,7 @@ pub fn serve(orders: &End<(), Order>) -> io::Result<()> {
             };
             fill(&mut kinds, order);
         }
-        kinds.retain_mut(Kind::outlasts_the_idle);
+        kinds.retain_mut(Kind::tidy);
     }
     drop(kinds);
     // With SIGCHLD ignored, this waits for all of them.
@@ -106,6 +109,7 @@ fn fill(kinds: &mut Vec<Kind>, Order { setup, holder }: Order) {
         template,
         plan: Some(plan),
         checked: Instant::now(),
+        asked: Instant::now(),
         retirement: Instant::now() + SUPERVISOR_LIFE,
         supervisors: Vec::new(),
     }));
@@ -155,19 +159,20 @@ impl Kind {
     }
 
     fn serve(&mut self, holder: SupervisorEnd) {
-        for idle in self.supervisors.iter_mut().filter(|it| it.is_idle) {
-            idle.is_idle = false;
-            if idle.channel.send(&holder).is_ok() {
+        let pause = std::mem::replace(&mut self.asked, Instant::now()).elapsed();
+        for supervisor in &mut self.supervisors {
+            if supervisor.idle_since.take().is_some() && supervisor.channel.send(&holder).is_ok() {
                 return;
             }
         }
         let is_warm = self.template.is_some();
-        let stays = (self.plan.as_ref()).is_some_and(|plan| Kept::can_serve_many(plan, is_warm));
+        let stays = pause < PAUSE
+            && (self.plan.as_ref()).is_some_and(|plan| Kept::can_serve_many(plan, is_warm));
         let (channel, its_end) = stays.then(channel::pair).and_then(Result::ok).unzip();
         supervisor::fork(&self.setup, &mut self.plan, holder, its_end);
         self.supervisors.extend(channel.map(|channel| Supervisor {
             channel,
-            is_idle: false,
+            idle_since: None,
             has_spoken: false,
         }));
     }
@@ -177,7 +182,7 @@ impl Kind {
         self.supervisors.retain_mut(|it| {
             match it.has_spoken.then(|| it.channel.receive()) {
                 None => {}
-                Some(Ok(Some(Report::Idle))) => it.is_idle = true,
+                Some(Ok(Some(Report::Idle))) => it.idle_since = Some(Instant::now()),
                 Some(Ok(Some(Report::Stale(holder)))) => handed_back.push(holder),
                 Some(_) => return false,
             }
@@ -191,10 +196,18 @@ impl Kind {
         }
     }
 
-    /// Dismisses the idle supervisors of one that is retired. Returns whether it is still needed.
-    fn outlasts_the_idle(&mut self) -> bool {
+    /// How long until [`Self::tidy`] has something to do.
+    fn timeout(&self) -> Option<Duration> {
+        let idle = self.supervisors.iter().filter_map(|it| it.idle_since);
+        let dismissals = idle.map(|since| PAUSE.saturating_sub(since.elapsed()));
+        dismissals.chain(self.time_left()).min()
+    }
+
+    /// Dismisses the supervisors that are not wanted. Returns whether this is still needed.
+    fn tidy(&mut self) -> bool {
         let is_open = self.time_left().is_some();
-        self.supervisors.retain(|it| is_open || !it.is_idle);
+        self.supervisors
+            .retain(|it| (it.idle_since).is_none_or(|since| is_open && since.elapsed() < PAUSE));
         is_open || !self.supervisors.is_empty()
     }
 }

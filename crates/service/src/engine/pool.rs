@@ -89,6 +89,8 @@ impl Pool {
     }
 
     pub fn clear(&self) {
-        self.waiting().clear();
+        // Each takes a moment to end, during which others may use the pool.
+        let waiting = std::mem::take(&mut *self.waiting());
+        drop(waiting);
     }
 }

@@ -165,8 +165,11 @@ impl<'a> Session<'a> {
             denials.any(|it| it.operation == "execute" && step.words.first() == Some(&it.target))
         };
         Some(match &receipt.outcome {
-            // Its fork died while it waited, and nothing has run.
-            Outcome::Refused { reason } if receipt.warm && ran.is_lost => reason.clone(),
+            // Nothing has run. What spoilt this sandbox while it waited has spoilt the others too.
+            Outcome::Refused { reason } if ran.is_lost => {
+                self.sandboxes.pool.clear();
+                reason.clone()
+            }
             _ if !self.is_judging => return None,
             Outcome::Refused { reason }
                 if receipt.controls.is_empty() && receipt.scan.is_none() =>
