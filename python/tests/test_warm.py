@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import pytest
 from conftest import (
+    FUMEHOOD,
     Server,
     cannot_run,
     descendants,
@@ -337,3 +338,23 @@ def test_a_template_sees_only_what_a_job_would(backend, tmp_path):
     assert f"cannot preload own: {error}" in fails_to_start("serve", "--listen", 0, *options)
     with Server(*options, "--read", tmp_path / "secret") as server:
         assert server.run("1")["receipt"]["warm"]
+
+
+def test_a_file_that_a_template_may_read_is_not_read_once_it_holds_credentials():
+    if os.geteuid():
+        cannot_run("it needs root")
+    # Only this server sees the decoys, in a mount namespace of its own.
+    setup = 'mount -t tmpfs decoys /usr/local && cd /usr/local && echo 1 >pip.conf && echo 2 >new && cd / && exec "$@"'
+    program = "unshare", "--mount", "sh", "-c", setup, "sh", FUMEHOOD
+    read = """for name in "pip.conf", "new":
+    try: print(open("/usr/local/" + name).read().strip())
+    except OSError: print("-")"""
+    with Server("--backend", "landlock", "--jobs", 1, program=program, env=SYSTEM) as server:
+        reply = server.run(read)
+        assert printed(reply) == "-\n2" and reply["receipt"]["warm"]
+        folder = f"/proc/{server.pid}/root/usr/local"
+        os.rename(f"{folder}/new", f"{folder}/pip.conf")
+        # Its sandbox may have been made before that.
+        server.run("1")
+        eventually(lambda: server.run(read)["receipt"].get("warm"))
+        assert [printed(server.run(read)) for _ in range(3)] == ["-\n-"] * 3

@@ -18,8 +18,8 @@ use fumehood_plan::refusal::{Refusal, Step};
 use fumehood_plan::view::{Origin, View};
 use fumehood_sys::{files, process};
 
-/// Above what useradd, subordinate ranges and systemd's containers hand out. Each run adds its pid,
-/// so that runs do not share the kernel's per-user quotas.
+/// Above what useradd, subordinate ranges and systemd's containers hand out. Each supervisor adds its
+/// pid, so that sandboxes which run at once do not share the kernel's per-user quotas.
 const DEDICATED_BASE: u32 = 0x7000_0000;
 pub const NOBODY: u32 = 65534;
 const NEWUIDMAP: &str = "/usr/bin/newuidmap";
@@ -234,7 +234,7 @@ impl Identity {
             let extents = match self.kind {
                 Kind::Own(_) => vec![one(own)],
                 Kind::Subordinate => vec![one(own), one(self.host)],
-                // Each of root's jobs has a uid of its own.
+                // Each of root's supervisors has a uid of its own.
                 _ => mapped_ids(file),
             };
             let line = |ids: &Range<u32>| format!("{0} {0} {1}\n", ids.start, ids.len());

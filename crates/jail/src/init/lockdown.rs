@@ -151,8 +151,8 @@ pub fn limit_tasks(plan: &Plan, identity: &Identity, others: u64) -> Confirmed {
     )?;
     let seen = lower(control, Resource::Nproc, tasks + plan.own_tasks + others)?;
     enforced(
-        "RLIMIT_NPROC, on a uid or user namespace of the run's own",
-        format!("RLIMIT_NPROC reads {seen}, init included"),
+        "RLIMIT_NPROC, on a uid or user namespace that no other running sandbox has",
+        format!("RLIMIT_NPROC reads {seen}, fumehood's own tasks included"),
     )
 }
 

@@ -17,6 +17,8 @@ const OF_PROCESSES: [&str; 5] = ["user", "pid", "ipc", "uts", "cgroup"];
 pub struct Identities {
     network: String,
     of_processes: Vec<String>,
+    /// Whether init's user namespace is a zygote's, and so not new.
+    pub is_user_reused: bool,
 }
 
 impl Identities {
@@ -34,6 +36,7 @@ impl Identities {
         Ok(Self {
             network: identify(Control::Network, "net")?,
             of_processes: of_processes.collect::<Result<_, _>>()?,
+            is_user_reused: false,
         })
     }
 }
@@ -121,7 +124,7 @@ pub fn confirm_network(outside: &Identities, own: OwnNetwork) -> Result<ControlR
 
 pub fn confirm_processes(outside: &Identities) -> Result<ControlReport, Refusal> {
     let control = Control::Processes;
-    let mut new = Vec::new();
+    let (mut new, mut reused) = (Vec::new(), String::new());
     for (kind, host) in OF_PROCESSES.iter().zip(&outside.of_processes) {
         let inside = identify(control, kind)?;
         confirm(
@@ -129,7 +132,11 @@ pub fn confirm_processes(outside: &Identities) -> Result<ControlReport, Refusal>
             inside != *host,
             format_args!("the {kind} namespace is still the host's"),
         )?;
-        new.push(inside);
+        if *kind == "user" && outside.is_user_reused {
+            reused = format!("; {inside} is not the host's, but earlier sandboxes may have had it");
+        } else {
+            new.push(inside);
+        }
     }
     let listed_as = std::fs::read_link("/proc/self").step(control, "read /proc/self")?;
     confirm(
@@ -144,7 +151,7 @@ pub fn confirm_processes(outside: &Identities) -> Result<ControlReport, Refusal>
         "init is still in its caller's session",
     )?;
     let evidence = format!(
-        "init is process 1 and leads its session; new: {}",
+        "init is process 1 and leads its session; new: {}{reused}",
         new.join(" ")
     );
     Ok(ControlReport::new(

@@ -132,7 +132,6 @@ impl<'a> Reaper<'a> {
         }
         // A pid namespace would end with init anyway, but what its processes used would not count.
         let _ = self.tree.end();
-        self.init.await_dismissal();
         Ok(())
     }
 

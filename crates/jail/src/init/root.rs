@@ -290,10 +290,7 @@ pub fn mount_own(mount: &Mount<'_>, identity: &Identity) -> Result<(), Refusal> 
             new("devpts", MountFlags::NOSUID | MountFlags::NOEXEC, options).step(FILES, doing)
         }
         Source::Proc => {
-            let mut flags = INERT | MountFlags::NOEXEC;
-            // Root needs no capability to write to /proc/sys.
-            flags.set(MountFlags::RDONLY, identity.is_host_root);
-            new("proc", flags, String::new()).step(Control::Processes, doing).map_err(|refusal| {
+            new_proc(identity).and_then(|proc| attach(&proc, target)).step(Control::Processes, doing).map_err(|refusal| {
                 refusal.blocked().fix("parts of /proc are masked here, as in a container: unmask them, as with Docker's --security-opt systempaths=unconfined")
             })
         }
@@ -305,6 +302,23 @@ pub fn mount_own(mount: &Mount<'_>, identity: &Identity) -> Result<(), Refusal> 
         }
         _ => Ok(()),
     }
+}
+
+/// It is not attached yet. The kernel makes one only while another is in sight.
+pub fn new_proc(identity: &Identity) -> io::Result<OwnedFd> {
+    let context = rustix::mount::fsopen("proc", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    rustix::mount::fsconfig_set_string(&context, "source", "proc")?;
+    rustix::mount::fsconfig_create(&context)?;
+    let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID
+        | MountAttrFlags::MOUNT_ATTR_NODEV
+        | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+    // Root needs no capability to write to /proc/sys.
+    attributes.set(MountAttrFlags::MOUNT_ATTR_RDONLY, identity.is_host_root);
+    Ok(rustix::mount::fsmount(
+        &context,
+        FsMountFlags::FSMOUNT_CLOEXEC,
+        attributes,
+    )?)
 }
 
 fn enter_empty_root() -> io::Result<OwnedFd> {

@@ -11,7 +11,7 @@ use fumehood_plan::refusal::{Refusal, Step, confirm};
 use fumehood_policy::{Control, ControlReport};
 use fumehood_sys::files;
 use rustix::fs::{CWD, Mode, OFlags};
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, UnmountFlags};
+use rustix::mount::UnmountFlags;
 
 use super::{overlay, privileges, root};
 use crate::identity::Identity;
@@ -70,17 +70,8 @@ impl<'a> SharedRoot<'a> {
         Ok((self.report.clone(), hosts_proc))
     }
 
-    /// The kernel makes a new one only while another is in sight.
     fn replace_proc(&self, identity: &Identity) -> io::Result<()> {
-        let context = rustix::mount::fsopen("proc", FsOpenFlags::FSOPEN_CLOEXEC)?;
-        rustix::mount::fsconfig_set_string(&context, "source", "proc")?;
-        rustix::mount::fsconfig_create(&context)?;
-        let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID
-            | MountAttrFlags::MOUNT_ATTR_NODEV
-            | MountAttrFlags::MOUNT_ATTR_NOEXEC;
-        // Root needs no capability to write to /proc/sys.
-        attributes.set(MountAttrFlags::MOUNT_ATTR_RDONLY, identity.is_host_root);
-        let own = rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?;
+        let own = root::new_proc(identity)?;
         rustix::mount::unmount(PROC, UnmountFlags::DETACH)?;
         let place = files::open_without_links(CWD, PROC)?;
         if rustix::fs::fstat(&place)?.st_dev != self.device {

@@ -86,6 +86,9 @@ pub fn serve(orders: &End<(), Order>) -> io::Result<()> {
 }
 
 fn fill(kinds: &mut Vec<Kind>, Order { setup, holder }: Order) {
+    if setup.stored.is_some() || setup.wants_terminal {
+        return supervisor::fork(&setup, &mut None, holder, None);
+    }
     let template = setup.template.as_ref().and_then(Template::id);
     let mut open = Vec::from_iter(kinds.iter_mut().filter(|kind| kind.time_left().is_some()));
     let mut renewed = None;

@@ -7,6 +7,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -92,7 +93,12 @@ pub fn prepare_scratch(plan: &Plan, owner: Ids) -> Result<OwnedFd, Refusal> {
 pub fn digest_of_shown(plan: &Plan) -> u64 {
     let mut digest = DefaultHasher::new();
     (plan.view.binds.values()).for_each(|bind| bind.inode.hash(&mut digest));
-    (&plan.view.blanks, &plan.view.listed).hash(&mut digest);
+    plan.view.listed.hash(&mut digest);
+    for blank in &plan.view.blanks {
+        // A file that the template may read could be renamed to it.
+        let inode = blank.symlink_metadata().map(|it| (it.dev(), it.ino()));
+        (blank, inode.ok()).hash(&mut digest);
+    }
     digest.finish()
 }
 

@@ -64,7 +64,9 @@ pub fn in_a_new_root(
         // From here the root may move at any moment, and this thread must use no path until it has.
         let _ = give_trees.send(root::open_trees(&plan.view, trees)?);
         let give_cgroups = move |mounts| Ok(drop(give_cgroups.send(mounts)));
-        let confined = lower(init, outside, network, give_cgroups).and_then(|(lowered, ())| {
+        let network = connect(init, outside, network);
+        let confined = init.join_cgroups().and_then(|joined| {
+            let (lowered, ()) = lower(init, network, joined, give_cgroups)?;
             let host_root = (moved.recv()).step(Control::Filesystem, "move to the new root")?;
             Ok((lowered, confine(init, outside, Uncovered::root(host_root))?))
         });
@@ -85,9 +87,11 @@ pub fn in_a_shared_root(
 ) -> Result<(), Refusal> {
     let (umask, entered) = (current_umask(), Entered::new_namespaces());
     namespaces::leave_the_hosts_mounts(entered)?;
-    let network = OwnNetwork::identify(entered);
+    let network = connect(init, outside, OwnNetwork::identify(entered));
+    // Unless root made them, only a thread with the caller's uid can join them.
+    let joined = init.join_cgroups()?;
     let (mounts, hosts_proc) = root.finish(init.plan, init.identity)?;
-    let (lowered, built) = lower(init, outside, network, |it| seal(init, mounts, Some(it)))?;
+    let (lowered, built) = lower(init, network, joined, |it| seal(init, mounts, Some(it)))?;
     let confined = confine(init, outside, Uncovered::proc(hosts_proc))?;
     // The zygote keeps its caller's uid, in the same user namespace.
     let others = matches!(init.identity.kind, Kind::Own(_)).into();
@@ -129,22 +133,29 @@ struct Lowered {
     filtered: Option<Result<ControlReport, Refusal>>,
 }
 
-/// `attach` is called while this thread still has its capabilities.
-fn lower<T>(
+fn connect(
     init: &Init<'_>,
     outside: &Identities,
     network: OwnNetwork,
+) -> Result<ControlReport, Refusal> {
+    let report = namespaces::confirm_network(outside, network)?;
+    (init.link).map_or(Ok(()), |link| {
+        routes::lead_to_gate(link, &init.plan.network)
+    })?;
+    Ok(report)
+}
+
+/// `attach` is called while this thread still has its capabilities.
+fn lower<T>(
+    init: &Init<'_>,
+    network: Result<ControlReport, Refusal>,
+    Joined {
+        limits_tasks,
+        limits_memory,
+    }: Joined,
     attach: impl FnOnce(cgroup_mounts::Detached) -> Result<T, Refusal>,
 ) -> Result<(Lowered, T), Refusal> {
     let Init { plan, identity, .. } = *init;
-    let network = namespaces::confirm_network(outside, network).and_then(|report| {
-        (init.link).map_or(Ok(()), |link| routes::lead_to_gate(link, &plan.network))?;
-        Ok(report)
-    });
-    let Joined {
-        limits_tasks,
-        limits_memory,
-    } = init.join_cgroups()?;
     namespaces::hide_the_hosts_cgroups()?;
     let attached = attach(cgroup_mounts::open(plan, limits_memory))?;
     let dropped = privileges::drop(Remainder::of_command(identity, &plan.ceilings))?;
@@ -262,7 +273,11 @@ fn serve(
         terminal,
         init.link,
     )?;
-    reaper.serve(ready, |spawn, reports| launcher.launch(spawn, reports))
+    reaper.serve(ready, |spawn, reports| launcher.launch(spawn, reports))?;
+    // The supervisor relays the terminal until this is closed.
+    drop(slave);
+    init.await_dismissal();
+    Ok(())
 }
 
 fn offer_walls(init: &Init<'_>, landlock: Option<OwnedFd>) -> Result<(), Refusal> {

@@ -1,7 +1,7 @@
 //! A process that builds a root once, and forks each init of one supervisor into a copy of it.
 //!
 //! It is forked before its supervisor has seen any job, so no job's data is in a later init's memory.
-//! The sandboxes come one after another. They share its user namespace and its read-only mounts.
+//! The sandboxes come one after another. They share its user namespace, its host uid and its read-only mounts.
 
 use std::cell::OnceCell;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -75,7 +75,8 @@ impl Zygote {
 }
 
 fn start(plan: &Plan, identity: &Identity, trees: Trees) -> Result<Running, Refusal> {
-    let outside = Identities::of_this_process()?;
+    let mut outside = Identities::of_this_process()?;
+    outside.is_user_reused = true;
     let (orders, its_end) = channel::pair().step(PROCESSES, "make a channel")?;
     let main = move |forked| match serve(forked, plan, identity, &outside, trees, &its_end) {
         Ok(()) => 0,
