@@ -184,10 +184,11 @@ impl From<Graded> for CaseReply {
 }
 
 impl From<Stage> for Output {
-    fn from(stage: Stage) -> Self {
+    fn from(mut stage: Stage) -> Self {
+        let [stdout, stderr] = stage.take_output();
         Self {
-            stdout: stage.stdout(),
-            stderr: stage.stderr(),
+            stdout,
+            stderr,
             receipt: stage.receipt,
         }
     }

@@ -198,9 +198,15 @@ impl Stage {
         self.text(|chunk| chunk.is_error)
     }
 
+    /// Standard output and error, which it no longer has. One that came in one piece is not copied.
+    pub fn take_output(&mut self) -> [String; 2] {
+        let (errors, output): (Vec<_>, Vec<_>) = self.output.drain(..).partition(|it| it.is_error);
+        [output, errors].map(|chunks| chunks.into_iter().map(|chunk| chunk.text).collect())
+    }
+
     /// Keeps the first `most` bytes of each stream. Returns whether there were more.
     pub fn truncate(&mut self, most: usize) -> bool {
-        let (mut stdout, mut stderr) = (self.stdout(), self.stderr());
+        let [mut stdout, mut stderr] = self.take_output();
         let is_longer = stdout.len().max(stderr.len()) > most;
         for text in [&mut stdout, &mut stderr] {
             text.truncate(text.floor_char_boundary(most));

@@ -1,6 +1,7 @@
 //! Reads the requests to a host that has a secret or a URL rule. TLS ends here for those hosts alone.
 
 mod authority;
+mod cork;
 mod counted;
 mod credentials;
 mod interception;

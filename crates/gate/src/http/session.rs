@@ -19,6 +19,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::cork::Corked;
 use super::counted::Counted;
 use super::interception::Interception;
 use super::reply::{self, Reply};
@@ -208,13 +209,15 @@ impl Session {
             }
         });
         let mut builder = server::http2::Builder::new(OnThisThread);
-        let served = builder
+        builder
             .auto_date_header(false)
             .max_send_buf_size(SEND_BUFFER_BYTES)
-            .max_concurrent_streams(MAX_STREAMS)
-            .serve_connection(TokioIo::new(inner), service);
-        until_either_ends(served, to_server, |served| served.graceful_shutdown()).await;
-        Some(())
+            .max_concurrent_streams(MAX_STREAMS);
+        Corked::drive(inner, async |inner| {
+            let served = builder.serve_connection(TokioIo::new(inner), service);
+            until_either_ends(served, to_server, |served| served.graceful_shutdown()).await;
+        })
+        .await
     }
 
     /// An error ends the command's connection or stream, as the server's has.
