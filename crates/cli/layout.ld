@@ -294,7 +294,6 @@ SECTIONS { .text.hot : {
 .text*._ZN13fumehood_jail3run9setup_for17h*
 .text*._ZN13fumehood_jail4exec1_82_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$fumehood_jail..exec..Exec$GT$9serialize17h*
 .text*._ZN13fumehood_jail4init10namespaces10Identities15of_this_process17h*
-.text*._ZN13fumehood_jail4init10namespaces15confirm_network17h*
 .text*._ZN13fumehood_jail4init10namespaces19make_mounts_private17h*
 .text*._ZN13fumehood_jail4init10namespaces22leave_the_hosts_mounts17h*
 .text*._ZN13fumehood_jail4init10namespaces8identify17h*
@@ -320,6 +319,7 @@ SECTIONS { .text.hot : {
 .text*._ZN13fumehood_jail4init4root6create17h*
 .text*._ZN13fumehood_jail4init4root7examine17h*
 .text*._ZN13fumehood_jail4init4root8make_way17h*
+.text*._ZN13fumehood_jail4init4root8new_proc17h*
 .text*._ZN13fumehood_jail4init4root9mount_own17h*
 .text*._ZN13fumehood_jail4init4root9mount_own28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN13fumehood_jail4init4root9read_back17h*
@@ -393,6 +393,7 @@ SECTIONS { .text.hot : {
 .text*._ZN13fumehood_jail7backend10namespaces4init4seal17h*
 .text*._ZN13fumehood_jail7backend10namespaces4init5serve17h*
 .text*._ZN13fumehood_jail7backend10namespaces4init7confine17h*
+.text*._ZN13fumehood_jail7backend10namespaces4init7connect17h*
 .text*._ZN13fumehood_jail7backend9interface7Backend11assist_init17h*
 .text*._ZN13fumehood_jail7backend9interface7Backend5adapt17h*
 .text*._ZN13fumehood_jail7backend9interface7receive17h*
@@ -605,6 +606,7 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr56drop_in_place$LT$fumehood_jail..init..reaper..Reaper$GT$17h*
 .text*._ZN4core3ptr57drop_in_place$LT$$u5b$alloc..ffi..c_str..CString$u5d$$GT$17h*
 .text*._ZN4core3ptr57drop_in_place$LT$fumehood_jail..init..reaper..Running$GT$17h*
+.text*._ZN4core3ptr57drop_in_place$LT$fumehood_plan..machine..CgroupMounts$GT$17h*
 .text*._ZN4core3ptr58drop_in_place$LT$fumehood_jail..init..privileges..Held$GT$17h*
 .text*._ZN4core3ptr58drop_in_place$LT$fumehood_jail..sandbox..create..Setup$GT$17h*
 .text*._ZN4core3ptr58drop_in_place$LT$fumehood_jail..sandbox..create..Walls$GT$17h*
@@ -622,7 +624,6 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr62drop_in_place$LT$fumehood_jail..init..context..Inheritance$GT$17h*
 .text*._ZN4core3ptr63drop_in_place$LT$clap_builder..parser..validator..Validator$GT$17h*
 .text*._ZN4core3ptr63drop_in_place$LT$fumehood_jail..sandbox..supervise..Sandbox$GT$17h*
-.text*._ZN4core3ptr64drop_in_place$LT$fumehood_jail..init..namespaces..Identities$GT$17h*
 .text*._ZN4core3ptr64drop_in_place$LT$fumehood_jail..sandbox..create..InitProcess$GT$17h*
 .text*._ZN4core3ptr64drop_in_place$LT$fumehood_plan..environment..HostEnvironment$GT$17h*
 .text*._ZN4core3ptr64drop_in_place$LT$fumehood_policy..network..settings..Network$GT$17h*
@@ -990,6 +991,7 @@ SECTIONS { .text.hot : {
 .text*._ZN106_$LT$alloc..string..String$u20$as$u20$core..iter..traits..collect..Extend$LT$alloc..string..String$GT$$GT$6extend17h*
 .text*._ZN109_$LT$fumehood_jail..backend..namespaces..Namespaces$u20$as$u20$fumehood_jail..backend..interface..Backend$GT$16sockets_for_gate17h*
 .text*._ZN128_$LT$clap_builder..builder..value_parser..StringValueParser$u20$as$u20$clap_builder..builder..value_parser..TypedValueParser$GT$9parse_ref17h*
+.text*._ZN12fumehood_sys3net25add_anycast_default_route17h*
 .text*._ZN12fumehood_sys7process12set_file_ids17h*
 .text*._ZN13fumehood_gate4gate4Gate5serve17h*
 .text*._ZN13fumehood_gate4gate4send17h*
@@ -1000,6 +1002,7 @@ SECTIONS { .text.hot : {
 .text*._ZN13fumehood_gate4link9send_with17h*
 .text*._ZN13fumehood_gate4stub5serve28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN13fumehood_gate5proxy5Proxy16from_environment28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN13fumehood_gate9namespace7furnish17h*
 .text*._ZN13fumehood_gate9namespace9intercept9intercept28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN13fumehood_jail4gate4Gate11await_start17h*
 .text*._ZN13fumehood_jail4gate4Gate14await_progress17h*
@@ -1007,7 +1010,6 @@ SECTIONS { .text.hot : {
 .text*._ZN13fumehood_jail4gate4Gate6report17h*
 .text*._ZN13fumehood_jail4gate4Gate7receive17h*
 .text*._ZN13fumehood_jail4init6routes11add_address17h*
-.text*._ZN13fumehood_jail4init6routes12lead_to_gate17h*
 .text*._ZN13fumehood_jail4init6routes7request17h*
 .text*._ZN13fumehood_jail4init8landlock18allow_only_reading17h*
 .text*._ZN13fumehood_plan7seccomp7helpers8for_gate17h*
@@ -1026,6 +1028,7 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr112drop_in_place$LT$core..result..Result$LT$fumehood_jail..gate..Progress$C$fumehood_plan..refusal..Refusal$GT$$GT$17h*
 .text*._ZN4core3ptr48drop_in_place$LT$fumehood_gate..gate..ToGate$GT$17h*
 .text*._ZN4core3ptr49drop_in_place$LT$fumehood_plan..view..NewFile$GT$17h*
+.text*._ZN4core3ptr50drop_in_place$LT$fumehood_gate..gate..FromGate$GT$17h*
 .text*._ZN4core3ptr50drop_in_place$LT$fumehood_jail..gate..Progress$GT$17h*
 .text*._ZN4core3ptr53drop_in_place$LT$tokio..runtime..builder..Builder$GT$17h*
 .text*._ZN4core3ptr65drop_in_place$LT$tokio..sync..watch..Receiver$LT$$LP$$RP$$GT$$GT$17h*
@@ -1057,6 +1060,7 @@ SECTIONS { .text.hot : {
 .text*._ZN5tokio4util4rand2rt16RngSeedGenerator9next_seed17h*
 .text*._ZN5tokio4util4rand7RngSeed3new17h*
 .text*._ZN5tokio6signal8registry7globals17h*
+.text*._ZN5tokio7runtime2io12registration12Registration15clear_readiness17h*
 .text*._ZN5tokio7runtime2io12registration12Registration9readiness28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN5tokio7runtime2io12scheduled_io11ScheduledIo4wake17h*
 .text*._ZN5tokio7runtime2io16registration_set15RegistrationSet8allocate17h*
@@ -1117,6 +1121,7 @@ SECTIONS { .text.hot : {
 /* run --workspace . -- true */
 *(
 .text*._RINvMNtCs*4core3stre18trim_start_matchesReECs*14rustc_demangle
+.text*._RNvMNtNtNtNtCs*3std3sys4sync5mutex5futexNtB2_5Mutex14lock_contended
 .text*._RNvMs16_NtCs*3std4pathNtB6_4Path7is_file
 .text*._RNvMs16_NtCs*3std4pathNtB6_4Path9extension
 .text*._RNvMs2_NtCs*3std2fsNtB5_4File8metadata
