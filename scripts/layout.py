@@ -49,7 +49,8 @@ def output_of(*words: str | Path) -> str:
 
 
 def build() -> Path:
-    output_of(*"cargo rustc --release --locked -p fumehood-cli --bin fumehood -- -C strip=none".split())
+    what = ["-p", "fumehood-cli", "--bin", "fumehood"]
+    output_of("cargo", "rustc", "--release", "--locked", *what, "--", "-C", "strip=none")
     target = os.environ.get("CARGO_TARGET_DIR", "target")
     return PROJECT / target / output_of("rustc", "--print", "host-tuple").strip() / "release/fumehood"
 

@@ -129,7 +129,7 @@ def test_jobs_go_on_when_a_zygote_is_killed(options, whom):
             for pid in struck:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-            eventually(lambda: not any(map(is_alive, struck)))
+            eventually(lambda struck=struck: not any(map(is_alive, struck)))
             assert [printed(server.run("print(1)")) for _ in range(4)] == ["1"] * 4
 
 
