@@ -6,13 +6,15 @@ import functools
 import http.server
 import json
 import os
+import signal
 import socket
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import Server, eventually
+from conftest import Server, eventually, parent_of
 from served import Served, expect, lines_of, refused
 
 
@@ -135,6 +137,22 @@ def test_a_thread_that_wakes_in_a_quiet_sandbox_is_still_held_to_the_limits(each
         interpreters = set(each_backend.running("os.read(0"))
         eventually(lambda: interpreters - set(each_backend.running("os.read(0")))
         assert past.cell("")["state_lost"] and not within.cell("")["state_lost"]
+
+
+def test_a_cell_that_comes_as_its_sandbox_ends_runs_once_in_the_next(each_backend):
+    others = set(each_backend.running("os.read(0"))
+    with Served(each_backend) as box, ThreadPoolExecutor() as pool:
+        box.value("kept = 1")
+        [supervisor] = set(each_backend.running("os.read(0")) - others
+        while parent_of(supervisor) != each_backend.pid:
+            supervisor = parent_of(supervisor)
+        os.kill(supervisor, signal.SIGSTOP)
+        reply = pool.submit(box.cell, "open('f', 'a').write('x'); 'kept' in dir()")
+        # If the cell came later still, the test would only be weaker.
+        time.sleep(0.5)
+        os.kill(supervisor, signal.SIGKILL)
+        assert (reply.result()["value"], reply.result()["state_lost"]) == ("False", True)
+        assert box.value("open('f').read()") == "'x'"
 
 
 def test_a_flood_of_output_is_cut_at_the_limit_and_keeps_the_state(one):

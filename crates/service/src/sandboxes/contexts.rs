@@ -48,6 +48,15 @@ pub struct Contexts {
     all: Mutex<BTreeMap<String, Arc<Context>>>,
 }
 
+async fn start(
+    supervisor: &Arc<Supervisor>,
+    command: Command,
+    language: Language,
+) -> Result<Kernel> {
+    let child = Child::spawn(supervisor, command).await?;
+    Kernel::new(child, language)?.woken().await
+}
+
 /// The interpreter starts at the first cell, and again at the one after its death.
 async fn serve(
     supervisor: Arc<Supervisor>,
@@ -70,12 +79,16 @@ async fn serve(
         if job.events.is_closed() {
             continue;
         }
-        let started = match kernel.take() {
-            Some(kernel) => Ok(kernel),
-            None => Child::spawn(&supervisor, command(&supervisor))
-                .await
-                .and_then(|child| Kernel::new(child, language)),
+        let had_state = kernel.is_some();
+        let mut started = match kernel.take() {
+            Some(kernel) => kernel.woken().await,
+            None => start(&supervisor, command(&supervisor), language).await,
         };
+        is_loss_untold |= had_state && started.is_err();
+        // The sandbox may have been ending just then. It has seen none of the cell.
+        if started.as_ref().is_err_and(|it| it.kind == Kind::Stopped) {
+            started = start(&supervisor, command(&supervisor), language).await;
+        }
         match started {
             Ok(started) => {
                 let events = job.events.clone();

@@ -333,18 +333,16 @@ impl Kernel {
         }
     }
 
+    /// Call it before each cell. Fails if the kernel must be given none.
+    pub async fn woken(self) -> Result<Self> {
+        let woken = tokio::time::timeout(WAKING_PATIENCE, self.child.control.wake()).await;
+        woken.map_err(|_| Kind::Stopped.because("the sandbox does not answer"))??;
+        Ok(self)
+    }
+
     /// Returns the kernel, if it lives on.
     pub async fn run(mut self, job: Job, count: u64, was_state_lost: bool) -> Option<Self> {
         let (started, events) = (Instant::now(), job.events.clone());
-        match tokio::time::timeout(WAKING_PATIENCE, self.child.control.wake()).await {
-            Ok(Ok(())) => {}
-            failed => {
-                let silent = || Kind::Stopped.because("the sandbox does not answer");
-                let fault = failed.ok().and_then(Result::err).unwrap_or_else(silent);
-                let _ = events.send(CellEvent::Ended(Err(fault)));
-                return None;
-            }
-        }
         let mut progress = Progress {
             job,
             decoders: Decoders::new(),
