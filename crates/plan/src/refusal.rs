@@ -3,7 +3,17 @@
 use std::fmt;
 
 use fumehood_policy::{Control, ControlReport, State, printable};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+
+/// No profile is to blame for these.
+const SHORTAGES: [Errno; 5] = [
+    Errno::NOSPC,
+    Errno::DQUOT,
+    Errno::MFILE,
+    Errno::NFILE,
+    Errno::NOMEM,
+];
 
 /// A step that failed, and how to mend it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -49,7 +59,12 @@ impl Refusal {
     }
 
     pub fn advice(&self) -> Option<&str> {
-        let usual = "allow that step in the container or security profile around fumehood";
+        let ends_with = |errno: &Errno| self.problem.ends_with(&errno.to_string());
+        let usual = if SHORTAGES.iter().any(ends_with) {
+            "free some of what that step ran out of, or raise the host's limit on it"
+        } else {
+            "allow that step in the container or security profile around fumehood"
+        };
         self.fix.as_deref().or(self.control.map(|_| usual))
     }
 }
@@ -88,4 +103,21 @@ pub fn confirm(control: Control, holds: bool, otherwise: impl fmt::Display) -> R
 /// The report of a limit that the policy does not set.
 pub fn off() -> ControlReport {
     ControlReport::new(State::Off, "none", "the policy sets no limit")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortage_is_not_blamed_on_a_profile() {
+        let said = |errno| {
+            let failed = Err::<(), _>(std::io::Error::from(errno));
+            let refusal = failed.step(Control::Filesystem, "make a folder");
+            refusal.unwrap_err().to_string()
+        };
+        assert!(said(Errno::PERM).contains("fix: allow that step"));
+        assert!(said(Errno::NOSPC).contains("fix: free some"));
+        assert!(said(Errno::MFILE).contains("fix: free some"));
+    }
 }

@@ -63,7 +63,10 @@ pub fn in_a_new_root(
         let network = OwnNetwork::identify(entered);
         // From here the root may move at any moment, and this thread must use no path until it has.
         let _ = give_trees.send(root::open_trees(&plan.view, trees)?);
-        let give_cgroups = move |mounts| Ok(drop(give_cgroups.send(mounts)));
+        let give_cgroups = move |mounts| {
+            let _ = give_cgroups.send(mounts);
+            Ok(())
+        };
         let network = connect(init, outside, network);
         let confined = init.join_cgroups().and_then(|joined| {
             let (lowered, ()) = lower(init, network, joined, give_cgroups)?;
