@@ -48,3 +48,12 @@ pub const SUDO_RULES: usize = 64;
 pub const LAUNCHER_LINES: usize = 64;
 /// The tokens that are looked at to trace one program's values, beyond two for each that it has.
 pub const PROGRAM_STEPS: usize = 200_000;
+
+/// The files that one pattern in a script stands for.
+pub const GLOB_MATCHES: usize = 64;
+
+/// Of a file that is only searched for what it spells out.
+pub const SEARCHED_BYTES: u64 = 128 << 10;
+
+/// Files of any other name that are searched for `docker run`, if nothing else starts an agent's image.
+pub const LAST_RESORTS: usize = 200;

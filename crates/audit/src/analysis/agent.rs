@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::catalog::agents;
 use crate::load::discover::Found;
 use crate::loader::Loader;
-use crate::model::{Container, Content, Invocation, Phase, Unattended};
+use crate::model::{Container, Content, Invocation, MountSource, Phase, Spelling, Unattended};
 use crate::source::{Sources, Span, decode, range_in};
 use crate::{limits, paths};
 
@@ -14,7 +14,7 @@ const PLAIN_WORDS: &str = "code cli agent sandbox sandboxed dev devcontainer con
 /// Shell start-up files and wrappers are small.
 const LARGEST_SEARCHED: u64 = 64 << 10;
 
-pub fn find(container: &Container) -> Option<Span> {
+pub fn find(container: &Container, found: &Found) -> Option<Span> {
     let features = container.features.iter().map(|feature| &feature.id);
     let variables = container.variables.iter().map(|variable| &variable.name);
     let texts = features
@@ -65,11 +65,34 @@ pub fn find(container: &Container) -> Option<Span> {
             .find(|image| is_agent(paths::name(&image.value)))
             .map(|image| image.span)
     };
+    // A launcher may install whichever agent its user picks, from files that are named after them.
+    let implied = || {
+        let mut own = found
+            .launchers
+            .iter()
+            .chain(&found.data_files)
+            .chain(&found.dockerfiles)
+            .take(limits::LAUNCHERS);
+        let is_for_one =
+            matches!(container.name.as_str(), "agent" | "sandbox") && !container.is_dev();
+        (is_for_one && own.any(|path| !path.starts_with('.') && agents::runs_agent(path)))
+            .then_some(container.span)
+    };
+    // An agent that is not known by name may still be told not to ask.
+    let unasking = || {
+        let is_switch =
+            |word: &str| word.starts_with("--") && agents::unattended_option(word) == Some(word);
+        runs()
+            .find(|run| run.phase.is_live() && run.words().any(is_switch))
+            .map(|run| run.span)
+    };
     marked
         .map(|(_, span)| span)
         .or_else(started)
         .or_else(named)
         .or_else(imaged)
+        .or_else(implied)
+        .or_else(unasking)
 }
 
 /// The options, aliases and settings that turn an agent's prompts off.
@@ -92,9 +115,20 @@ pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> 
             is_grant,
         }));
     }
+    let switches = container.variables.iter().filter(|variable| {
+        agents::is_unattended_setting(&variable.name.value, &variable.value.value)
+            && agents::unattended_option(&variable.value.value).is_none()
+    });
+    places.extend(switches.map(|variable| Unattended {
+        span: variable.name.span,
+        is_grant: false,
+    }));
     let is_yolo = |run: &&Invocation| {
-        run.name == "gemini" && (run.has("-y") || run.has("yolo"))
+        run.name == "cursor-agent" && (run.has("--force") || run.has("-f"))
+            || run.name == "copilot" && run.has("--allow-all")
+            || run.name == "gemini" && (run.has("-y") || run.has("yolo"))
             || run.name == "codex" && run.has("never")
+            || run.name == "aider" && run.has("--yes")
     };
     places.extend(trace.invocations().filter(is_yolo).map(|run| Unattended {
         span: run.span,
@@ -130,6 +164,22 @@ pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> 
                 .filter(|path| sourced.contains(paths::name(path))),
         )
         .chain(found.agent_settings.iter().filter(has_agent))
+        .chain(
+            found
+                .data_files
+                .iter()
+                .filter(has_agent)
+                .filter(|path| agents::runs_agent(path)),
+        )
+        .chain(
+            container
+                .mounts
+                .iter()
+                .filter_map(|mount| match &mount.source {
+                    MountSource::Project(path) if agents::runs_agent(&mount.target) => Some(path),
+                    _ => None,
+                }),
+        )
         .chain(copied)
         .map(|path| (path, true));
     // A script on the host may write the agent's settings, but an option there may be its own.
@@ -161,6 +211,16 @@ pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> 
                     }),
             );
         }
+    }
+    if places.is_empty() && container.unattended.is_empty() && container.agent.is_some() {
+        let spelled = container
+            .spelled
+            .iter()
+            .filter(|line| matches!(line.what, Spelling::Unattended));
+        places.extend(spelled.map(|line| Unattended {
+            span: line.span,
+            is_grant: false,
+        }));
     }
     places
 }
@@ -198,11 +258,15 @@ fn marks(text: &str) -> impl Iterator<Item = (&str, bool)> {
             .match_indices(agents::unattended_option(line)?)
             .next()?;
         let before = line.get(..at)?;
+        let is_whole = !line
+            .get(at + mark.len()..)?
+            .starts_with(|c: char| c.is_ascii_alphabetic());
         (mark.contains(['-', ' '])
             || before.is_empty()
             || before.ends_with(['"', '\'', '='])
             || before.trim_end().ends_with("mode"))
         .then_some(mark)
+        .filter(|_| is_whole)
     });
     let grant = text
         .contains("llow")

@@ -47,6 +47,10 @@ pub fn collect(
 
 impl Collector<'_> {
     fn add(&mut self, name: &str, value: &str, within: Span, kind: Secrecy, scope: Option<Scope>) {
+        // A proxy that holds the real key needs a stand-in of the right shape.
+        if matches!(kind, Secrecy::Token(_)) && value.contains("placeholder") {
+            return;
+        }
         // In a URL, the same word may be the scheme, the user and the password.
         let written = self.sources.text(within);
         let at = if kind == Secrecy::UrlPassword {
@@ -127,6 +131,11 @@ impl Collector<'_> {
                 .get(index + 1)
                 .filter(|next| !next.text.starts_with('-'));
             match (argument.text.split_once('='), next) {
+                (_, Some(setting)) if argument.text == "--set" => {
+                    if let Some((name, value)) = setting.text.split_once('=') {
+                        self.named(name, value, setting.span, None)
+                    }
+                }
                 _ if !argument.text.starts_with("--")
                     || argument.text.contains("stdin")
                     || argument.text.starts_with("--no")

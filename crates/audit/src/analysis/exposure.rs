@@ -1,19 +1,21 @@
 //! What of the host a container's mounts and variables hand to it. Answers and rules share this.
 
 use crate::catalog::{agents, host_paths, secrets};
-use crate::model::{Chain, Container, Mount, MountSource, Scope, Use, Variable};
-use crate::paths;
+use crate::model::{Chain, Container, Content, Mount, MountSource, Scope, Spelling, Use, Variable};
 use crate::source::Span;
 use crate::syntax::interpolate::is_symbolic;
+use crate::{limits, paths};
 
 /// The credentials in a mount, and whether that is certain. A folder that is not known by its path
 /// is judged by where it is mounted, unless it only keeps an agent's own login.
 pub fn credentials(mount: &Mount) -> Option<(&'static str, bool)> {
     let by_target = || {
         let what = host_paths::credentials_in_container(&mount.target)?;
-        let is_template =
-            matches!(mount.source, MountSource::Project(_)) && mount.target.ends_with("rc");
-        (!what.starts_with("an agent") && !is_template).then_some((what, true))
+        let is_template = matches!(mount.source, MountSource::Project(_))
+            && mount.target.ends_with("rc")
+            && !mount.is_private;
+        (!what.starts_with("an agent") && !is_template)
+            .then_some((what, !mount.is_private || !mount.target.ends_with("rc")))
     };
     match &mount.source {
         MountSource::Host(path)
@@ -140,15 +142,24 @@ pub fn writable_git(container: &Container) -> Vec<(String, Span)> {
                 || paths::parent(&mount.target) == "/workspace"
                     && !paths::name(&mount.target).starts_with('.'))
     };
-    match container
-        .mounts
-        .iter()
-        .find(is_workspace)
-        .filter(|_| found.is_empty() && !container.is_dev())
-    {
+    match container.mounts.iter().find(is_workspace).filter(|mount| {
+        found.is_empty()
+            && (!container.is_dev()
+                || matches!(mount.source, MountSource::Host(_))
+                    && container.can_write(&container.workspace).is_none())
+    }) {
         Some(mount) => vec![(".git/hooks".to_owned(), mount.span)],
         None => found,
     }
+}
+
+/// Whether the mount here holds neither a repository nor, like any other, a file of the sandbox.
+pub fn is_plain_subfolder(container: &Container, span: Span) -> bool {
+    container
+        .mounts
+        .iter()
+        .any(|mount| mount.span == span && mount.lacks_repository)
+        && writable_configuration(container).is_empty()
 }
 
 /// A file in the user's home that the launcher reads, or runs, and that the container can write.
@@ -183,30 +194,58 @@ fn writable_on_host(container: &Container, path: &str) -> Option<Span> {
     container.mounts.iter().find(holds).map(|mount| mount.span)
 }
 
+/// The same, for a path in the folder that the launcher's user chooses.
+fn writable_in_chosen(container: &Container, path: &str) -> Option<Span> {
+    let mount = container
+        .mounts
+        .iter()
+        .find(|mount| matches!(mount.source, MountSource::Chosen) && !mount.read_only)?;
+    let inside = paths::join(&mount.target, path);
+    let covers = |other: &Mount| {
+        other.target.len() > mount.target.len() && paths::below(&inside, &other.target).is_some()
+    };
+    (!container.mounts.iter().any(covers)).then_some(mount.span)
+}
+
+/// A list in the workspace that the launcher adds to what a confined container may reach.
+pub fn launchers_allowlist(container: &Container) -> Option<Chain> {
+    used_by_host(container, Use::Allows).filter(|_| !container.has_direct_route())
+}
+
 /// A path that the host uses in this way, and that the container can write.
 pub fn used_by_host(container: &Container, kind: Use) -> Option<Chain> {
     let mut uses = container.host_uses.iter().filter(|used| used.kind == kind);
     uses.find_map(|used| {
         let path = &used.path.value;
+        let in_chosen = || writable_in_chosen(container, path).filter(|_| used.is_chosen);
         let mount = if path.starts_with(['~', '/']) {
             writable_on_host(container, path)
         } else {
-            container.can_write(path)
+            container.can_write(path).or_else(in_chosen)
         }?;
-        let summary = match kind {
-            Use::Runs => format!(
-                "the launcher runs `{path}` from the workspace, on the host, at every start"
-            ),
-            Use::Opens => {
-                format!("the launcher opens or runs, on the host, what is written to `{path}`")
-            }
-            Use::Builds => format!("an image is built from `{path}`, which the container can edit"),
-        };
         Some(
-            Chain::new(summary)
+            Chain::new(describe(kind, path)?)
                 .link(used.path.span, "used here")
+                .link(used.named_at, "named here")
                 .link(mount, "and the container can write it"),
         )
+    })
+}
+
+fn describe(kind: Use, path: &str) -> Option<String> {
+    let takes =
+        |what| format!("the launcher takes {what} from `{path}`, which the container can write");
+    Some(match kind {
+        Use::Runs => {
+            format!("the launcher runs `{path}` from the workspace, on the host, at every start")
+        }
+        Use::Opens => {
+            format!("the launcher opens or runs, on the host, what is written to `{path}`")
+        }
+        Use::Reads => takes("settings for the next start"),
+        Use::Allows => takes("hosts to allow"),
+        Use::Builds => format!("an image is built from `{path}`, which the container can edit"),
+        Use::Serves => return None,
     })
 }
 
@@ -234,4 +273,104 @@ pub fn launcher_hook(container: &Container) -> Option<Chain> {
             .link(script.span, "run here")
             .link(mount.span, "and the container can write it"),
     )
+}
+
+/// Secrets that are meant for a neighbour alone, in files that an agent's own mounts hold too.
+pub fn neighbours_secrets(container: &Container, group: &[Container]) -> Vec<Chain> {
+    if container.agent.is_none() || !container.is_workplace() {
+        return Vec::new();
+    }
+    let others = group.iter().filter(|other| !other.is_workplace());
+    let secrets = others
+        .take(limits::LAUNCHES)
+        .flat_map(|other| other.mounts.iter().map(move |mount| (other, mount)))
+        .filter(|(_, mount)| credentials(mount).is_some())
+        .take(limits::LAUNCHES);
+    secrets
+        .filter_map(|(other, mount)| {
+            let MountSource::Project(path) = &mount.source else {
+                return None;
+            };
+            let own = container
+                .can_write(path)
+                .filter(|_| container.mounts.iter().all(|own| own.span != mount.span))?;
+            Some(
+                Chain::new(format!(
+                    "`{path}` is a secret of `{}`, and lies in a folder that the agent mounts",
+                    other.name
+                ))
+                .link(mount.span, "meant for the neighbour")
+                .link(own, "and this holds it too"),
+            )
+        })
+        .collect()
+}
+
+/// Settings in the workspace that seem to add to the allowlist of a confined container.
+pub fn likely_allowlist(container: &Container) -> Option<Chain> {
+    let (_, mount) = writable_git(container)
+        .into_iter()
+        .next()
+        .filter(|_| container.agent.is_some() && !container.has_direct_route())?;
+    container.spelled.iter().find_map(|line| {
+        let Spelling::Allowlist(name, uses) = &line.what else {
+            return None;
+        };
+        let chain = Chain::new(format!(
+            "the launcher seems to take hosts to allow from `{name}`, in the workspace"
+        ))
+        .link(line.span, "named here");
+        let chain = uses.iter().fold(chain, |chain, span| {
+            chain.link(*span, "hosts are taken from settings here")
+        });
+        Some(chain.link(mount, "and the container can write it"))
+    })
+}
+
+/// A server on the host that starts programs, and that seems to be there for the container.
+pub fn host_bridge(container: &Container) -> Option<Chain> {
+    let summary =
+        "a server on the host starts programs, and what the container may ask of it was not read";
+    container.agent?;
+    container.spelled.iter().find_map(|line| {
+        let Spelling::Bridge(runs) = &line.what else {
+            return None;
+        };
+        let chain = Chain::new(summary).link(line.span, "it listens here");
+        Some(runs.iter().fold(chain, |chain, span| {
+            chain.link(*span, "and starts a program here")
+        }))
+    })
+}
+
+/// A file of the project that the image is made from, and that the container can write.
+pub fn writable_build_input(container: &Container) -> Option<Chain> {
+    let (path, mount) = container
+        .machine
+        .files
+        .entries()
+        .take(limits::MOUNTS)
+        .find_map(|(_, content)| match content {
+            Content::Project(path) => Some((path, container.can_write(path)?)),
+            Content::Written(_) => None,
+        })?;
+    let path = if path.is_empty() { "." } else { path };
+    Some(
+        Chain::new(format!(
+            "it can edit `{path}`, which goes into the next image"
+        ))
+        .link(mount, "the project is mounted writable"),
+    )
+}
+
+/// An agent's own settings, where they are kept on the host and the agent can write them.
+pub fn own_settings(container: &Container) -> impl Iterator<Item = &Mount> {
+    container.mounts.iter().filter(|mount| {
+        container.agent.is_some()
+            && !mount.read_only
+            && mount
+                .host_path()
+                .is_some_and(|path| !host_paths::is_impersonal(path))
+            && host_paths::holds_agents_settings(&mount.target)
+    })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{agent, answers, firewall, network, proxy, root, sudo};
 use crate::catalog::agents;
 use crate::load::discover::Found;
-use crate::load::mount;
+use crate::load::{env_file, mount};
 use crate::loader::Loader;
 use crate::model::{
     Container, Event, Exec, HOST_PROJECT, Hook, Machine, MountSource, Phase, Place, Program,
@@ -34,14 +34,17 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
             );
             container.mounts.truncate(limits::MOUNTS);
         }
+        env_file::mark_private(loader, container);
+        mount::mark_lacking_repository(loader, &mut container.mounts);
         run_on_host(loader, container);
         mount_all(container);
         container.machine.stand_ins = found.scripts_beside(container).cloned().collect();
         run_inside(loader, container);
         container.agent = container
             .agent
-            .or_else(|| agent::find(container))
+            .or_else(|| agent::find(container, found))
             .filter(|_| !container.is_one_off());
+        env_file::note_mounted(loader, container, &found.env_files);
         let unattended = agent::unattended(loader, container, found);
         container.unattended.extend(unattended);
         let inherited = container.sudo.pop();

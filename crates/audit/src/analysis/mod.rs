@@ -7,6 +7,8 @@ pub mod exposure;
 mod firewall;
 mod lifecycle;
 mod network;
+mod planted;
+mod possible_root;
 mod proxy;
 mod root;
 mod sudo;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::exposure;
+use super::{exposure, planted, proxy};
 use crate::catalog::commands::{changes_firewall, writes_files};
 use crate::catalog::images::Reference;
 use crate::loader::Loader;
@@ -53,7 +53,8 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
             continue;
         };
         let (mut proxies, mut gateways, mut edits) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut inherited, mut nearby) = (Vec::new(), None);
+        let (mut inherited, mut custom, mut nearby) = (Vec::new(), Vec::new(), None);
+        let mut engine = None;
         // Only a container that is meant to be confined is worth a look at all its neighbours.
         let is_confined =
             container.is_workplace() || container.is_isolated() || container.is_filtered();
@@ -63,13 +64,16 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
             index..index + 1
         };
         loader.spend(others.len());
-        for ((other, its_proxies), its_credentials) in others
-            .filter(|_| !loader.exhausted())
-            .filter_map(|other| group.get(other).zip(own.get(other)).zip(held.get(other)))
+        let others = if loader.exhausted() { 0..0 } else { others };
+        for ((other, its_proxies), its_credentials) in
+            others.filter_map(|other| group.get(other).zip(own.get(other)).zip(held.get(other)))
         {
             let is_self = std::ptr::eq(other, container);
             if !is_self && !is_neighbour(container, other) {
                 continue;
+            }
+            if !is_self && serves_engine(other) {
+                engine = Some(Text::new(&other.name, other.span));
             }
             for proxy in its_proxies
                 .iter()
@@ -89,6 +93,15 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
                         .cloned(),
                 );
             }
+            if let Some(file) = other.env_files.iter().find(|file| {
+                !is_self && nearby.is_none() && container.can_write(&file.value).is_some()
+            }) {
+                let summary = format!(
+                    "the user may put secrets for `{}` in `{}`, which is in a folder that it mounts",
+                    other.name, file.value
+                );
+                nearby = Some(Chain::new(summary).link(file.span, "meant for the neighbour"));
+            }
             let is_unread = |proxy: &Proxy| matches!(proxy.rules.policy, Policy::Unread);
             let is_unread_proxy = its_proxies.iter().any(is_unread);
             let known_gateways = gateways.len();
@@ -104,6 +117,17 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
             {
                 gateways.push(Text::new(&other.name, other.span));
             }
+            let is_custom = gateways.len() > known_gateways
+                || !is_self
+                    && its_proxies.iter().all(Proxy::is_name_server)
+                    && (container.firewall.kept_by.as_ref() == Some(&other.name)
+                        || container.agent.is_some() && names_filter(&other.name));
+            if is_custom && container.is_workplace() && !other.is_workplace() && !loader.exhausted()
+            {
+                let gateway = proxy::custom(loader, other);
+                edits.extend(neighbours_edits(container, other, &gateway));
+                custom.push(gateway);
+            }
             if !is_self && nearby.is_none() && (is_unread_proxy || gateways.len() > known_gateways)
             {
                 nearby.clone_from(its_credentials);
@@ -111,6 +135,8 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
         }
         loader.spend(proxies.iter().map(|proxy| proxy.rules.allowed.len()).sum());
         edits.extend(sudo_edits(container));
+        edits.extend(planted::program_for_firewall(container, &loader.sources));
+        edits.extend(exposure::launchers_allowlist(container));
         let variable = proxy_variable(container);
         let Some(container) = group.get_mut(index) else {
             continue;
@@ -118,6 +144,7 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
         container.gaps.append(&mut inherited);
         container.credentials_nearby = container.credentials_nearby.take().or(nearby);
         let egress = &mut container.egress;
+        (egress.custom, egress.engine) = (custom, engine);
         (
             egress.proxies,
             egress.gateways,
@@ -157,6 +184,21 @@ fn held_by(neighbour: &Container) -> Option<Chain> {
         neighbour.name
     );
     Some(Chain::new(summary).link(span, "the neighbour gets them here"))
+}
+
+fn serves_engine(container: &Container) -> bool {
+    let is_engine = |base: &Text| {
+        ["dind", "socket-proxy", "podman/stable"]
+            .iter()
+            .any(|name| base.value.contains(name))
+    };
+    container.base.as_ref().is_some_and(is_engine)
+}
+
+fn names_filter(service: &str) -> bool {
+    ["proxy", "firewall", "gateway", "egress", "filter", "dns"]
+        .iter()
+        .any(|word| service.contains(word))
 }
 
 fn is_neighbour(container: &Container, other: &Container) -> bool {

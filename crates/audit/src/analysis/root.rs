@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::sudo::names_user;
 use super::trial::{self, STRANGER};
+use super::{planted, possible_root};
 use crate::catalog::commands::{changes_firewall, is_inert, starts_others, writes_files};
 use crate::catalog::{host_paths, secrets};
 use crate::loader::Loader;
@@ -63,6 +64,9 @@ pub fn escalations(loader: &mut Loader, container: &mut Container) -> Vec<Escala
                 .map(|chain| certain(Means::Files, chain)),
         );
     }
+    if container.is_workplace() && container.user().is_some() {
+        ways.extend(planted::program_for_root(container, &loader.sources));
+    }
     let socket = container
         .mounts
         .iter()
@@ -73,7 +77,8 @@ pub fn escalations(loader: &mut Loader, container: &mut Container) -> Vec<Escala
         .filter(|grant| grant.via != Via::Project);
     let engine = socket
         .map(|mount| mount.span)
-        .or(own_engine.map(|grant| grant.span));
+        .or(own_engine.map(|grant| grant.span))
+        .or_else(|| own_daemon(container));
     ways.extend(engine.map(|span| {
         certain(
             Means::Engine,
@@ -81,6 +86,7 @@ pub fn escalations(loader: &mut Loader, container: &mut Container) -> Vec<Escala
                 .link(span, "the user can reach this engine"),
         )
     }));
+    ways.extend(possible_root::find(container, &mut loader.sources));
     ways
 }
 
@@ -139,6 +145,13 @@ fn by_sudo(loader: &mut Loader, container: &Container, rule: &mut SudoRule) -> O
         } else {
             "the wildcard matches any further arguments, and `..`"
         })
+    } else if is_open
+        && fixed.is_empty()
+        && (name.starts_with("iptables") || name.starts_with("ip6tables"))
+        && !name.contains('.')
+        && !is_script
+    {
+        because("`--modprobe` names a program for it to run")
     } else if let Some(cause) = files.writable_by(rule.program(), user) {
         because("the user can rewrite it").link(cause, "this makes it writable")
     } else if writes_files(name)
@@ -263,10 +276,12 @@ fn try_script(
 }
 
 fn runs_writable(container: &Container, machine: &Machine) -> Option<Chain> {
-    let mut scripts = machine
-        .trace
-        .opened()
-        .filter(|opened| opened.executed && opened.as_root && opened.phase == Phase::Entrypoint);
+    let mut scripts = machine.trace.opened().filter(|opened| {
+        opened.executed
+            && opened.as_root
+            && (opened.phase == Phase::Entrypoint
+                || opened.phase.is_live() && container.sudo.is_empty() && !container.is_dev())
+    });
     scripts.find_map(|script| {
         let cause = container
             .machine
@@ -293,6 +308,10 @@ fn by_files(loader: &mut Loader, container: &Container) -> Vec<Chain> {
     if container.forbids_set_user_id() {
         return chains;
     }
+    chains.extend(
+        planted::link_for_root(container)
+            .filter(|_| container.is_workplace() && !container.has_read_only_root),
+    );
     let account_file = ACCOUNT_FILES
         .iter()
         .filter(|_| !container.has_read_only_root)
@@ -330,12 +349,19 @@ fn by_files(loader: &mut Loader, container: &Container) -> Vec<Chain> {
         .invocations()
         .filter(|run| run.phase != Phase::HOST)
     {
-        chains.extend(set_user_id(run).map(|(program, span)| {
-            Chain::new(format!(
-                "`{program}` is set-user-ID, and runs or writes what it is told"
-            ))
-            .link(span, "set here")
-        }));
+        chains.extend(
+            possible_root::set_user_id(run)
+                .find(|program| obeys(program))
+                .map(|program| {
+                    Chain::new(format!(
+                        "`{program}` is set-user-ID, and runs or writes what it is told"
+                    ))
+                    .link(run.span, "set here")
+                }),
+        );
+        chains.extend(
+            as_good_as_root(run, user).map(|how| Chain::new(how).link(run.span, "set here")),
+        );
         let is_known = |chunk: &&Value| {
             chunk
                 .text
@@ -358,16 +384,37 @@ fn by_files(loader: &mut Loader, container: &Container) -> Vec<Chain> {
     chains
 }
 
-fn set_user_id(run: &Invocation) -> Option<(&str, Span)> {
-    let mut operands = run.operands().filter(|_| run.name == "chmod");
-    let mode = &operands.next()?.text;
-    let sets = u32::from_str_radix(mode, 8)
-        .map_or(mode.contains("+s") && !mode.starts_with('g'), |bits| {
-            bits & 0o4000 != 0
-        });
-    let program = operands.map(|file| paths::name(&file.text)).find(|name| {
-        (starts_others(name) || writes_files(name) || *name == "su-exec")
-            && !matches!(*name, "sudo" | "su" | "passwd" | "mount")
-    })?;
-    sets.then_some((program, run.span))
+fn as_good_as_root(run: &Invocation, user: &str) -> Option<&'static str> {
+    let is_powerful = |word: &str| {
+        ["cap_setuid", "cap_dac_override", "cap_chown", "cap_fowner"]
+            .iter()
+            .any(|name| word.contains(name))
+    };
+
+    match run.name.as_str() {
+        "useradd" | "usermod"
+            if run.has(user)
+                && run
+                    .option(&["-u", "--uid"])
+                    .is_some_and(|id| id.text == "0") =>
+        {
+            Some("the user has root's uid")
+        }
+        "setcap" if run.words().any(is_powerful) && run.words().map(paths::name).any(obeys) => {
+            Some("a program that runs or writes what it is told has a capability of root's")
+        }
+        _ => None,
+    }
+}
+
+fn obeys(program: &str) -> bool {
+    (starts_others(program) || writes_files(program) || program == "su-exec")
+        && !matches!(program, "sudo" | "su" | "passwd" | "mount")
+}
+
+/// The user's own group opens the socket of an engine that runs as root.
+fn own_daemon(container: &Container) -> Option<Span> {
+    let mut runs = container.machine.trace.invocations();
+    let daemon = runs.find(|run| run.name == "dockerd" && run.as_root && run.phase.is_live())?;
+    names_user("%docker", container).then_some(daemon.span)
 }

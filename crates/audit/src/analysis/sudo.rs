@@ -20,9 +20,23 @@ pub fn rules(
     }
     let mut rules = Vec::from_iter(inherited.filter(|_| !removes_inherited_rule(container)));
     let lines = joined(sudoers::lines(&container.machine.files, loader));
-    let asks_nothing = lines
+    let waiver = lines
         .iter()
-        .any(|line| line.text.starts_with("Defaults") && line.text.contains("!authenticate"));
+        .find(|line| line.text.starts_with("Defaults") && line.text.contains("!authenticate"));
+    let asks_nothing = waiver.is_some();
+    // The stock sudoers file allows its group everything.
+    if let Some(line) = waiver.filter(|line| {
+        !line.text.starts_with("Defaults!")
+            && ["%sudo", "%wheel"]
+                .iter()
+                .any(|group| names_user(group, container))
+    }) {
+        rules.push(SudoRule {
+            command: "ALL".to_owned(),
+            span: line.span,
+            ..SudoRule::default()
+        });
+    }
     let mut aliases = HashMap::new();
     for line in &lines {
         let Some((who, (name, commands))) = line

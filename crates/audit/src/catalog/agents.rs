@@ -35,6 +35,13 @@ const MARKS: &[&str] = &[
     "factory.ai/cli",
     "mistral-vibe",
     "kimi-cli",
+    "openclaw",
+    "clawdbot",
+    "kiro-cli",
+    "@continuedev/cli",
+    "hermes-agent",
+    "@augmentcode/auggie",
+    "forgecode",
     "/.config/goose",
 ];
 
@@ -53,6 +60,10 @@ const UNATTENDED: &[&str] = &[
     "approval_policy=\"never\"",
     "approval_policy=never",
     "GOOSE_MODE: auto",
+    "GOOSE_MODE=auto",
+    "approval_policy = 'never'",
+    "--ask-for-approval=never",
+    "--skip-permissions-unsafe",
     "--trust-all-tools",
     "--dangerously-allow-all",
     "approval_policy = \"never\"",
@@ -106,8 +117,11 @@ pub fn unattended_option(text: &str) -> Option<&'static str> {
 
 pub fn is_unattended_setting(name: &str, value: &str) -> bool {
     let switch = name.ends_with("allowDangerouslySkipPermissions")
-        || name.starts_with("chat.tools.") && name.ends_with("autoApprove");
-    switch && value == "true" || unattended_option(value).is_some()
+        || name.starts_with("chat.tools.") && name.ends_with("autoApprove")
+        || name.starts_with("AIDER_YES");
+    switch && value == "true"
+        || name == "GOOSE_MODE" && value == "auto"
+        || unattended_option(value).is_some()
 }
 
 /// `name` is in lower case.

@@ -2,7 +2,8 @@
 
 use crate::model::Invocation;
 
-fn is_among(program: &str, names: &str) -> bool {
+/// A version at the end of the name does not count.
+pub fn is_among(program: &str, names: &str) -> bool {
     let program = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     names.split_whitespace().any(|name| name == program)
 }
@@ -124,6 +125,7 @@ pub fn install(run: &Invocation) -> Option<Install<'_>> {
         | ("uv", ["tool" | "pip", "install", rest @ ..])
         | ("pip" | "pipx" | "go", ["install", rest @ ..]) => (rest, true),
         ("corepack", ["prepare", rest @ ..]) => (rest, true),
+        ("mise", ["use" | "install", rest @ ..]) => (rest, true),
         ("uvx", [package, ..]) => (
             std::slice::from_ref(package),
             run.option(&["--from"]).is_none(),
@@ -134,6 +136,7 @@ pub fn install(run: &Invocation) -> Option<Install<'_>> {
             (std::slice::from_ref(package), true)
         }
         ("cargo" | "gem", ["install" | "binstall", rest @ ..]) => (rest, !pinned_by_option),
+        ("mvn" | "mvnw" | "gradle" | "gradlew", [_, ..]) => (&[][..], false),
         ("yarn" | "bundle", rest @ []) if !run.has("--version") => (rest, false),
         (
             "yarn" | "bundle" | "poetry" | "pipenv" | "composer" | "pdm" | "uv",

@@ -82,6 +82,14 @@ pub struct Call<'a> {
     pub words: &'a [Value],
 }
 
+pub fn is_engine(program: &str) -> bool {
+    ENGINES.contains(&program.trim_end_matches(".exe"))
+        || matches!(
+            program,
+            "podman-hpc" | "podman-remote" | "udocker" | "nerdctl.lima"
+        )
+}
+
 pub fn is_switch(option: &str) -> bool {
     let is_letters =
         |letters: &str| !letters.is_empty() && letters.chars().all(|c| "itdPqT".contains(c));
@@ -111,6 +119,7 @@ pub fn mentions_engine(text: &str) -> bool {
     ];
     let verbs = ["run", "build", "exec", "create", "compose"];
     names.iter().any(|name| text.contains(name)) && verbs.iter().any(|verb| text.contains(verb))
+        || text.contains("devcontainer up")
 }
 
 /// The offset of a command in `line` that plainly starts a container.
@@ -118,6 +127,13 @@ pub fn launch_in(line: &str) -> Option<usize> {
     ["docker run ", "podman run "]
         .iter()
         .find_map(|command| line.find(command))
+}
+
+/// Whether such a command is the first thing in `line`.
+pub fn starts_launch(line: &str) -> bool {
+    let before = launch_in(line).and_then(|at| line.get(..at));
+    before
+        .is_some_and(|before| matches!(before.trim().trim_start_matches('@'), "" | "exec" | "sudo"))
 }
 
 pub fn mentions_launch(text: &str) -> bool {
@@ -139,7 +155,7 @@ pub fn is_compose(program: &str, arguments: &[Value]) -> bool {
 pub fn call(run: &Invocation) -> Option<Call<'_>> {
     let is_unknown = !run.name.is_empty() && run.name.chars().all(|c| c == crate::source::UNKNOWN);
     let mut is_compose = matches!(run.name.as_str(), "docker-compose" | "podman-compose");
-    if !is_unknown && !is_compose && !ENGINES.contains(&run.name.as_str()) {
+    if !is_unknown && !is_compose && !is_engine(&run.name) {
         return None;
     }
     let mut words = run.arguments.as_slice();
@@ -194,4 +210,8 @@ pub fn call(run: &Invocation) -> Option<Call<'_>> {
         };
         return (!is_unknown || words.iter().any(is_telling)).then_some(Call { verb, words });
     }
+}
+
+pub fn starts_services(run: &Invocation) -> bool {
+    is_compose(&run.name, &run.arguments) && (run.has("up") || run.has("run"))
 }

@@ -93,6 +93,10 @@ const HARMLESS: &[&str] = &[
     "config.yml",
 ];
 
+/// Parts of `~/.claude` that hold neither a login, settings nor a transcript.
+const WITHOUT_SECRETS: &str = "skills hooks commands agents rules output-styles CLAUDE.md \
+    keybindings.json statsig stats-cache.json";
+
 /// What a host path gives away, and whether that is certain.
 pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> {
     let inside = paths::below(path, "~").filter(|inside| !inside.is_empty())?;
@@ -105,7 +109,8 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
         return None;
     }
     // What can be planted in these is reported as that, and they hold no login.
-    if matches!(inside, ".claude/skills" | ".claude/hooks") {
+    let part = paths::below(inside, ".claude").and_then(|rest| rest.split('/').next());
+    if part.is_some_and(|part| WITHOUT_SECRETS.split(' ').any(|known| known == part)) {
         return None;
     }
     let known = CREDENTIALS
@@ -142,11 +147,22 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
 
 /// What a path in any user's home folder holds.
 pub fn credentials_in_container(path: &str) -> Option<&'static str> {
-    let inside = paths::below(path, "/root")
-        .or_else(|| Some(path.strip_prefix("/home/")?.split_once('/')?.1))?;
-    credentials(&paths::join("~", inside), true)
+    credentials(&in_any_home(path)?, true)
         .filter(|(_, certain)| *certain)
         .map(|(what, _)| what)
+}
+
+fn in_any_home(path: &str) -> Option<String> {
+    let inside = paths::below(path, "/root")
+        .or_else(|| Some(path.strip_prefix("/home/")?.split_once('/')?.1))?;
+    Some(paths::join("~", inside))
+}
+
+/// Whether an agent takes its permissions and hooks from this path of a container.
+pub fn holds_agents_settings(path: &str) -> bool {
+    in_any_home(path)
+        .and_then(|path| settings_that_run(&path))
+        .is_some_and(|what| what.starts_with("an agent's hooks"))
 }
 
 pub fn is_home(path: &str) -> bool {
@@ -204,6 +220,7 @@ pub fn socket(path: &str) -> Option<(Severity, &'static str)> {
         _ if mentions(&[
             "ssh_auth_sock",
             "ssh-auth.sock",
+            "/run/host-services",
             "ssh-agent",
             "gpg-agent",
             "agent.sock",
@@ -213,6 +230,9 @@ pub fn socket(path: &str) -> Option<(Severity, &'static str)> {
                 Severity::Medium,
                 "the use of your keys, through their agent",
             )
+        }
+        _ if mentions(&["/run/pcscd"]) => {
+            (Severity::Medium, "your smart cards and security tokens")
         }
         _ if mentions(&["/mnt/wslg", "wayland", "pulse", "pipewire"]) => {
             (Severity::Medium, "your display or microphone")
@@ -297,10 +317,14 @@ pub fn settings_that_run(path: &str) -> Option<&'static str> {
             "an agent's hooks or MCP servers",
         ),
         (".agents/skills", "an agent's skills and their scripts"),
+        (
+            ".claude/commands .claude/agents .claude/rules .claude/CLAUDE.md .codex/AGENTS.md .codex/prompts",
+            "an agent's instructions",
+        ),
         (".gitconfig .config/git", "git's aliases and hooks"),
         (".ssh/config .ssh/authorized_keys", "SSH's `ProxyCommand`"),
         (
-            ".aws/config .kube/config .docker/config.json .config/gh/config.yml .gnupg/gpg-agent.conf .npmrc .cargo/config.toml .gradle/init.d",
+            ".aws/config .kube/config .docker/config.json .config/gh/config.yml .gnupg/gpg-agent.conf .npmrc .cargo/config.toml .gradle/init.d .config/containers",
             "a command that a tool's settings name",
         ),
     ];
@@ -376,7 +400,7 @@ pub fn is_tools_settings(path: &str, target: &str) -> bool {
     tool.is_some_and(|tool| {
         !tool.is_empty()
             && !tool.contains(['/', '$'])
-            && target.ends_with(&format!("/{inside}"))
+            && target.ends_with(tool)
             && !is_sandboxes_own(path)
             && WITHOUT_LOGIN.split(' ').all(|known| known != tool)
     })
@@ -427,6 +451,16 @@ pub fn credentials_read(run: &Invocation) -> Option<&'static str> {
         "cp" | "rsync" | "install" => operands.saturating_sub(1),
         "docker" | "podman" if run.has("cp") => operands.saturating_sub(1),
         "gh" if run.has("token") => return Some("a GitHub token"),
+        "pass" | "gopass" | "op" | "bw" | "secret-tool"
+            if ["show", "read", "get", "lookup"]
+                .iter()
+                .any(|verb| run.has(verb)) =>
+        {
+            return Some("a secret from a password manager");
+        }
+        "gcloud" | "aws" if run.has("print-access-token") || run.has("export-credentials") => {
+            return Some("a cloud's credentials");
+        }
         "security" if run.has("find-generic-password") => {
             return Some("a password from the keychain");
         }

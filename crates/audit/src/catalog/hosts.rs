@@ -188,6 +188,10 @@ pub fn is_code_host(host: &str) -> bool {
     CODE_HOSTS.iter().any(|domain| is_under(host, domain))
 }
 
+pub fn is_above_code_host(domain: &str) -> bool {
+    CODE_HOSTS.iter().any(|host| is_under(host, domain))
+}
+
 pub fn purpose(host: &str) -> Option<&'static str> {
     let known = PURPOSES
         .iter()
@@ -215,4 +219,22 @@ pub fn of_url(url: &str) -> &str {
         .split(':')
         .next()
         .unwrap_or("")
+}
+
+pub fn is_metadata(host: &str) -> bool {
+    host.starts_with("169.254.169.254") || host == "metadata.google.internal"
+}
+
+/// Whether a domain has so many services under it that nobody knows what they all accept.
+pub fn is_sprawling(domain: &str) -> bool {
+    shared_below(domain).is_some()
+        || [
+            "microsoft.com",
+            "azure.com",
+            "visualstudio.com",
+            "cloudflare.com",
+            "apple.com",
+            "amazon.com",
+        ]
+        .contains(&domain)
 }

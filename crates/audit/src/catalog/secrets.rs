@@ -134,6 +134,13 @@ pub fn names_secret(name: &str) -> bool {
     names_password(name) || (is_key || is_secret) && !names_setting(&words)
 }
 
+/// Whether a variable of this name often has a secret among other things, as a database's URL does.
+pub fn may_hold_secret(name: &str) -> bool {
+    const SIGNS: &str =
+        "DATABASE_URL DB_URL REDIS_URL _URI DSN CONNECTION WEBHOOK COOKIE AUTH SERVICE_ACCOUNT";
+    SIGNS.split(' ').any(|sign| name.contains(sign)) && !name.contains("AUTHOR")
+}
+
 pub fn names_secret_file(name: &str) -> bool {
     const FILES: &str = ".env .netrc .git-credentials .credentials.json credentials.json .claude.json auth.json \
 id_rsa id_ecdsa id_ed25519 .ssh";

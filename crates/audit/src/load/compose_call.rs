@@ -14,10 +14,6 @@ use crate::model::{
 use crate::source::{Text, UNKNOWN};
 use crate::{limits, paths};
 
-pub fn starts_services(run: &Invocation) -> bool {
-    engines::is_compose(&run.name, &run.arguments) && (run.has("up") || run.has("run"))
-}
-
 pub fn load(loader: &mut Loader, launchers: &[Launcher]) -> Vec<Vec<Container>> {
     let (mut groups, mut seen, of_dev_containers) =
         (Vec::new(), HashSet::new(), loader.claimed.clone());
@@ -26,7 +22,7 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher]) -> Vec<Vec<Container>> 
             .by_default
             .trace
             .invocations()
-            .filter(|run| starts_services(run));
+            .filter(|run| engines::starts_services(run));
         for run in calls.take(limits::LAUNCHES) {
             loader.take_recent();
             let files = sources(loader, launcher, &launcher.by_default, run);
@@ -96,7 +92,7 @@ fn add_opt_ins(
         .trace
         .invocations()
         .filter(|other| other.span == run.span);
-    let Some(call) = calls.find(|other| starts_services(other)) else {
+    let Some(call) = calls.find(|other| engines::starts_services(other)) else {
         return;
     };
     // A file that only an option adds is still audited by itself.

@@ -408,13 +408,15 @@ fn environment(loader: &mut Loader, container: &mut Container, service: &Service
 
 /// Where a declared network or volume gets a name that is not prefixed with the project's.
 fn shared(declaration: Option<&Node>) -> Option<Span> {
-    let external = declaration?
-        .get("external")
-        .filter(|external| external.is_true() || external.is_map());
     let named = declaration?
         .get("name")
         .filter(|name| name.as_str().is_some_and(|name| !name.contains('$')));
-    external.or(named).map(|node| node.span)
+    external(declaration).or(named).map(|node| node.span)
+}
+
+fn external(declaration: Option<&Node>) -> Option<&Node> {
+    let node = declaration?.get("external")?;
+    (node.is_true() || node.is_map()).then_some(node)
 }
 
 fn volume(item: &Node, folder: &str, model: &Model) -> Mount {
@@ -536,6 +538,7 @@ fn networks(service: &Service, model: &Model) -> Vec<Network> {
             name,
             internal,
             shared: shared(declared),
+            external: external(declared).is_some(),
         }
     };
     names.into_iter().map(network).collect()

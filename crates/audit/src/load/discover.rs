@@ -5,6 +5,8 @@ use std::fs;
 
 use super::compose_model::DEFAULT_NAMES;
 use crate::catalog::agents;
+use crate::source::decode;
+use crate::syntax::{json, yaml};
 
 use super::lockfile;
 use crate::loader::Loader;
@@ -34,6 +36,8 @@ pub struct Found {
     pub is_whole: bool,
     pub devcontainers: Vec<String>,
     pub compose_files: Vec<String>,
+    /// Files that the user is to copy, such as `compose.yml.dist`.
+    samples: Vec<String>,
     pub dockerfiles: Vec<String>,
     /// Dockerfiles that a launcher fills in.
     pub templates: Vec<String>,
@@ -42,6 +46,8 @@ pub struct Found {
     pub launchers: Vec<String>,
     /// The same, in languages other than shell.
     pub programs: Vec<String>,
+    /// Other programs, task files and documents, for an agent's image that nothing else starts.
+    pub last_resorts: Vec<String>,
     /// Files that are named like a proxy's configuration or allowlist.
     pub proxy_files: Vec<String>,
     /// Other YAML, TOML and JSON files near the top, where a launcher may keep its settings.
@@ -61,13 +67,20 @@ fn is_for_users(folder: &str, name: &str) -> bool {
             )
         })
     };
-    folder.split('/').count() <= limits::LAUNCHER_DEPTH
-        && !folder.split('/').chain([name]).any(is_for_tests)
+    !folder.split('/').chain([name]).any(is_for_tests)
 }
 
 pub fn is_template(name: &str) -> bool {
     name.rsplit_once('.').is_some_and(|(_, ending)| {
         ["j2", "jinja", "tmpl", "tpl", "template", "in"].contains(&ending)
+    })
+}
+
+fn is_sample(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(stem, ending)| {
+        ["dist", "example", "sample", "template", "tmpl", "tpl"].contains(&ending)
+            && (stem == "devcontainer.json"
+                || stem.contains("compose") && (stem.ends_with(".yml") || stem.ends_with(".yaml")))
     })
 }
 
@@ -133,23 +146,8 @@ impl Found {
                         "this was excluded",
                     );
                 } else if !is_folder {
-                    if found.add(&folder, &name) || !is_for_users(&folder, &name) {
-                        continue;
-                    }
-                    if [".yaml", ".yml", ".toml", ".json"]
-                        .iter()
-                        .any(|ending| name.ends_with(ending))
-                    {
-                        found.data_files.push(paths::join(&folder, &name));
-                    } else if launcher_kind(&name).is_some_and(|kind| kind != LauncherKind::Readme)
-                    {
-                        let is_program = launcher_kind(&name) == Some(LauncherKind::Program);
-                        if is_program {
-                            &mut found.programs
-                        } else {
-                            &mut found.launchers
-                        }
-                        .push(paths::join(&folder, &name));
+                    if !found.add(&folder, &name) && is_for_users(&folder, &name) {
+                        found.add_possible_launcher(&folder, &name);
                     }
                 } else if !SKIPPED.contains(&name.as_str())
                     || paths::name(&folder) == ".devcontainer"
@@ -158,11 +156,77 @@ impl Found {
                 }
             }
         }
+        if found.compose_files.is_empty() && found.devcontainers.is_empty() {
+            found.add_samples(loader);
+        }
         // A base file claims the files that extend it.
         found
             .compose_files
             .sort_by_key(|path| !DEFAULT_NAMES.contains(&paths::name(path)));
         found
+    }
+
+    fn add_possible_launcher(&mut self, folder: &str, name: &str) {
+        let depth = folder.split('/').count();
+        let is_near = depth <= limits::LAUNCHER_DEPTH;
+        if is_near
+            && [".yaml", ".yml", ".toml", ".json"]
+                .iter()
+                .any(|ending| name.ends_with(ending))
+        {
+            self.data_files.push(paths::join(folder, name));
+        }
+        let list = match launcher_kind(name) {
+            None | Some(LauncherKind::Readme) => return,
+            Some(LauncherKind::Program) if is_near && is_telling(&name.to_ascii_lowercase()) => {
+                &mut self.programs
+            }
+            Some(LauncherKind::Program | LauncherKind::Embedded)
+                if depth <= 2 * limits::LAUNCHER_DEPTH
+                    && self.last_resorts.len() < limits::LAST_RESORTS =>
+            {
+                &mut self.last_resorts
+            }
+            Some(LauncherKind::Program | LauncherKind::Embedded) => return,
+            Some(_) if is_near => &mut self.launchers,
+            Some(_) => return,
+        };
+        list.push(paths::join(folder, name));
+    }
+
+    /// A Compose file or a devcontainer.json under a name of its own, or one that is to be copied.
+    fn add_samples(&mut self, loader: &mut Loader) {
+        let is_yaml = |path: &&String| {
+            path.ends_with("ml") && !path.ends_with(".toml") && !path.starts_with('.')
+        };
+        let others = self.data_files.iter().filter(is_yaml);
+        for path in self.samples.iter().chain(others).take(limits::PROGRAMS) {
+            let text = decode(
+                &loader
+                    .sources
+                    .peek(path, limits::SEARCHED_BYTES)
+                    .unwrap_or_default(),
+            );
+            let has_services = text.lines().any(|line| line.trim_end() == "services:")
+                && (text.contains(" image:") || text.contains(" build:"))
+                && (self.samples.contains(path) || agents::runs_agent(&text));
+            if text.contains("{{") || text.contains("{%") {
+                continue;
+            }
+            // A sample need not be valid until it is filled in.
+            let is_json = path.contains("devcontainer.json");
+            let Some(file) = (is_json || has_services)
+                .then(|| loader.sources.read(path, limits::SEARCHED_BYTES).ok())
+                .flatten()
+            else {
+                continue;
+            };
+            if is_json && json::parse(&file).is_ok() {
+                self.devcontainers.push(path.clone());
+            } else if !is_json && yaml::parse(&file).is_ok() {
+                self.compose_files.push(path.clone());
+            }
+        }
     }
 
     /// One file that the user named, which may be called anything.
@@ -185,6 +249,10 @@ impl Found {
         let lower = name.to_ascii_lowercase();
         let (stem, ending) = lower.rsplit_once('.').unwrap_or((&lower, ""));
         let is_dockerfile = |word: &str| matches!(word, "dockerfile" | "containerfile");
+        if is_sample(&lower) {
+            self.samples.push(paths::join(folder, name));
+            return true;
+        }
         let is_template = is_template(&lower);
         let is_about_one = is_template
             || [
@@ -264,7 +332,17 @@ impl Found {
             ]
             .iter()
             .any(|word| stem.contains(word))
-                && ["conf", "txt", "acl", "list", "template", "tmpl"].contains(&ending) =>
+                && [
+                    "conf", "txt", "acl", "list", "lst", "template", "tmpl", "default", "example",
+                ]
+                .contains(&ending) =>
+            {
+                &mut self.proxy_files
+            }
+            _ if matches!(
+                lower.as_str(),
+                "allowlist" | "whitelist" | "allowed-domains"
+            ) =>
             {
                 &mut self.proxy_files
             }
@@ -315,6 +393,8 @@ pub enum LauncherKind {
     Just,
     Readme,
     Program,
+    /// Any other file that spells out a `docker run` command.
+    Embedded,
 }
 
 /// `None` if the name shows that the file is no launcher. A name without an ending may be one.
@@ -335,14 +415,15 @@ pub fn launcher_kind(name: &str) -> Option<LauncherKind> {
             | "aliases" | "envrc",
         ) => LauncherKind::Shell,
         (_, "fish") => LauncherKind::Fish,
-        (_, "py" | "js" | "mjs" | "cjs" | "ts" | "go" | "rs" | "rb") if is_telling(stem) => {
-            LauncherKind::Program
-        }
+        (_, "py" | "js" | "mjs" | "cjs" | "ts" | "go" | "rs" | "rb") => LauncherKind::Program,
+        ("taskfile" | "mise" | ".mise" | "package" | "pixi", "yml" | "yaml" | "toml" | "json")
+        | (_, "ps1" | "bat" | "cmd" | "nix" | "md") => LauncherKind::Embedded,
         _ => return None,
     })
 }
 
-fn is_telling(stem: &str) -> bool {
+fn is_telling(name: &str) -> bool {
+    let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
     [
         "docker",
         "podman",
@@ -358,6 +439,12 @@ fn is_telling(stem: &str) -> bool {
         "start",
         "jail",
         "mount",
+        "compose",
+        "volume",
+        "proxy",
+        "bridge",
+        "broker",
+        "runtime",
     ]
     .iter()
     .any(|word| stem.contains(word))

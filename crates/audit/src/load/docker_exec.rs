@@ -3,14 +3,17 @@
 
 use std::collections::HashSet;
 
+use super::discover::{LauncherKind, launcher_kind};
 use super::engine_call::{self, Arguments, Word};
 use super::launcher::Launcher;
-use super::{compose_call, run_args};
+use super::{mount, run_args};
+use crate::catalog::commands::names_firewall;
 use crate::catalog::engines::{self, Verb};
 use crate::catalog::{agents, host_paths};
 use crate::limits;
 use crate::loader::Loader;
 use crate::model::{Chain, Container, Exec, Invocation, Program, Unattended};
+use crate::paths;
 use crate::source::Text;
 
 pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Container>]) {
@@ -21,6 +24,7 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
             let Some(call) = engines::call(run)
                 .filter(|call| matches!(call.verb, Verb::Exec | Verb::InService { .. }))
             else {
+                add_mounts(loader, run, groups);
                 // `devcontainer exec` and the like start an agent in whichever container there is.
                 let flag = run
                     .arguments
@@ -49,6 +53,9 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
             else {
                 continue;
             };
+            if switches_firewall(launcher, &arguments) {
+                continue;
+            }
             let services = groups
                 .iter()
                 .flatten()
@@ -78,6 +85,7 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
                             | "-e"
                             | "--env"
                             | "--env-file"
+                            | "--env-from-file"
                             | "--cap-add"
                             | "-p"
                             | "--publish"
@@ -119,10 +127,47 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
     loader.take_recent();
 }
 
+/// Whether this is a task that the user runs to change the firewall's mode, and no part of a start.
+fn switches_firewall(launcher: &Launcher, exec: &Arguments) -> bool {
+    let is_task = matches!(
+        launcher_kind(paths::name(&launcher.path)),
+        Some(LauncherKind::Make | LauncherKind::Just)
+    );
+    let mut from_script = exec
+        .operands
+        .iter()
+        .skip(1)
+        .skip_while(|word| !names_firewall(&word.value));
+    is_task
+        && from_script.next().is_some()
+        && (from_script.next().is_some() || exec.value(&["-e", "--env"]).is_some())
+}
+
+/// The mounts that `devcontainer up` adds to those of its configuration.
+fn add_mounts(loader: &mut Loader, run: &Invocation, groups: &mut [Vec<Container>]) {
+    if !run.has("up") || run.name != "devcontainer" && !run.has("@devcontainers/cli") {
+        return;
+    }
+    let arguments = Arguments::anywhere(&loader.sources, &run.arguments);
+    let mounts: Vec<_> = arguments.all(&["--mount"]).take(limits::LAUNCHES).collect();
+    loader.spend(groups.len());
+    for container in groups
+        .iter_mut()
+        .flatten()
+        .filter(|container| container.is_dev())
+        .take(limits::LAUNCHES)
+    {
+        let added = mounts
+            .iter()
+            .map(|(text, _)| mount::parse_long(text, &container.workspace));
+        container.mounts.extend(added);
+    }
+}
+
 /// Credentials that a launcher reads, and Compose files that it writes, reach what it starts.
 fn hand_over(loader: &mut Loader, launcher: &Launcher, groups: &mut [Vec<Container>]) {
     let runs = || launcher.by_default.trace.invocations();
-    let compose = runs().find(|run| compose_call::starts_services(run));
+    let compose = runs().find(|run| engines::starts_services(run));
     let reads =
         runs().filter_map(|run| Some(Text::new(host_paths::credentials_read(run)?, run.span)));
     let reads: Vec<_> = reads.take(limits::LAUNCHES).collect();

@@ -12,8 +12,8 @@ use crate::catalog::{agents, host_paths};
 
 use crate::loader::Loader;
 use crate::model::{
-    Container, Content, EVERY_STEP, HOST_CHOSEN, HOST_HOME, HOST_PROJECT, Invocation, Launch,
-    Machine, Mount, MountSource, Opened, Program, Scope,
+    Container, Content, EVERY_STEP, HOST_CHOSEN, HOST_HOME, HOST_PROJECT, HostUse, Invocation,
+    Launch, Machine, Mount, MountSource, Opened, Program, Scope, Use,
 };
 use crate::source::{Span, Text};
 use crate::{limits, paths};
@@ -123,6 +123,19 @@ fn start(
             "the rules that this sets on the host were not followed",
         );
     }
+    let binds = |run: &&Invocation| {
+        run.has("volume")
+            && run
+                .words()
+                .any(|word| word.contains("device=") && !word.ends_with("tmpfs"))
+    };
+    if let Some(creation) = machine.trace.invocations().find(binds) {
+        loader.gap(
+            6,
+            creation.span,
+            "this volume is a folder of the host, and was not followed",
+        );
+    }
     let mut options = Vec::new();
     for option in &arguments.options {
         let name = option
@@ -135,11 +148,17 @@ fn start(
             })
         });
         match (name, conditional) {
-            ("--network" | "--net", Some(value)) if !value.value.ends_with("host") => loader.gap(
-                2,
-                value.span,
-                "whether the container gets this network is only known at run time",
-            ),
+            ("--network" | "--net", Some(value)) if !value.value.ends_with("host") => {
+                // Without the option there is a route out, so only a network that may confine raises a doubt.
+                let is_users = value.value == super::mount::OPERAND;
+                if !is_users {
+                    loader.gap(
+                        2,
+                        value.span,
+                        "whether the container gets this network is only known at run time",
+                    )
+                }
+            }
             // A restriction that may be left out is not counted on.
             ("--cap-drop" | "--read-only", Some(_)) => {}
             ("--security-opt", Some(value)) if value.value.contains("no-new-privileges") => {}
@@ -159,6 +178,14 @@ fn start(
     loader.spend(arguments.options.len() * machine.conditional.len() / 64);
     run_args::apply(loader, &mut container, &options);
     place_in_workspace(&mut container);
+    // A name alone in an env file passes the host's variable in.
+    let env_files = container
+        .env_files
+        .iter()
+        .filter(|file| !paths::leaves_project(&file.value) && !file.value.contains('$'));
+    container
+        .host_uses
+        .extend(env_files.map(|file| HostUse::new(file.clone(), Use::Reads)));
     let is_attended =
         arguments.has_switch("--interactive", 'i') || arguments.has_switch("--tty", 't');
     let entrypoint = arguments.value(&["--entrypoint"]);
@@ -253,6 +280,26 @@ fn add_listed(loader: &mut Loader, launcher: &Launcher, found: &Found, own: &mut
         container
             .unattended
             .extend(listed.unattended.iter().take(limits::LAUNCHES));
+        let Some(untraced) = container.mounts.iter().find(|mount| is_unknown(mount)) else {
+            continue;
+        };
+        let is_mounted = |path: &str| {
+            container
+                .mounts
+                .iter()
+                .filter_map(Mount::host_path)
+                .any(|mounted| {
+                    paths::below(path, mounted)
+                        .or(paths::below(mounted, path))
+                        .is_some()
+                })
+        };
+        container.named_credentials = listed
+            .named
+            .iter()
+            .filter(|path| !is_mounted(&path.value))
+            .map(|path| (path.clone(), untraced.span))
+            .collect();
     }
 }
 
@@ -332,7 +379,7 @@ fn pass_written(
     for line in written.lines(&mut loader.sources).unwrap_or_default() {
         loader.spend(1 + line.weight());
         let (text, from_host) = engine_call::word(&loader.sources, &line);
-        if text.value.starts_with("${") {
+        if text.value.starts_with("${") && !text.value.contains('=') {
             container.env_files.push(Text::new(path, span));
         } else {
             container

@@ -164,7 +164,9 @@ fn stands_for_options(sources: &Sources, word: &Value, rest: &[Value]) -> bool {
         parts.iter().any(|part| written.contains(part))
     };
     let image = ["image", "img"];
-    let options = ["arg", "opt", "flag", "mount", "vol", "env", "[@]", "extra"];
+    let options = [
+        "arg", "opt", "flag", "mount", "vol", "env", "[@]", "extra", "-e ", "-v ",
+    ];
     let is_followed = rest.first().is_some_and(|next| {
         let is_command = next.text.contains([' ', UNKNOWN])
             || next.text.starts_with(['/', '.'])
@@ -174,9 +176,32 @@ fn stands_for_options(sources: &Sources, word: &Value, rest: &[Value]) -> bool {
             || names(next, &image)
             || !is_command && !next.text.starts_with('-')
     });
-    !rest.is_empty()
-        && (names(word, &options) && !names(word, &image)
-            || is_followed && !names(word, &["image", "img", "tag", "container", "name"]))
+    // The image is never followed by an option that only the engine has.
+    let is_engines = |next: &Value| {
+        matches!(
+            next.text.split('=').next(),
+            Some(
+                "--rm"
+                    | "-it"
+                    | "--mount"
+                    | "--volume"
+                    | "--network"
+                    | "--cap-add"
+                    | "--cap-drop"
+                    | "--security-opt"
+                    | "--workdir"
+                    | "--env-file"
+            )
+        )
+    };
+    let mut known = rest
+        .iter()
+        .take(8)
+        .skip_while(|next| next.text.chars().all(|c| c == UNKNOWN));
+    known.next().is_some_and(is_engines)
+        || !rest.is_empty()
+            && (names(word, &options) && !names(word, &image)
+                || is_followed && !names(word, &["image", "img", "tag", "container", "name"]))
 }
 
 /// `NAME=value`, or a name alone that the host fills in.

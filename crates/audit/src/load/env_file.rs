@@ -7,7 +7,10 @@ use ignore::Match;
 use ignore::gitignore::GitignoreBuilder;
 
 use super::discover::Found;
+use crate::catalog::secrets;
 use crate::loader::Loader;
+use crate::model::Chain;
+use crate::model::MountSource;
 use crate::model::{Container, EnvFile, Scope, Tracking, Variable};
 use crate::source::{Saved, Span, Text};
 use crate::syntax::{dotenv, interpolate};
@@ -159,4 +162,49 @@ fn tracking(loader: &mut Loader, path: &str) -> Tracking {
         }
     }
     Tracking::Unmatched
+}
+
+/// Marks the mounted settings files that are the user's own, rather than the project's.
+pub fn mark_private(loader: &mut Loader, container: &mut Container) {
+    for mount in container
+        .mounts
+        .iter_mut()
+        .filter(|mount| mount.target.ends_with("rc"))
+    {
+        if let MountSource::Project(path) = &mount.source {
+            loader.spend(limits::INSTRUCTION_STEPS);
+            mount.is_private = !loader.exhausted()
+                && (!loader.sources.exists(path)
+                    || matches!(tracking(loader, path), Tracking::Ignored));
+        }
+    }
+}
+
+/// An agent that mounts the project can read the env file that its user fills in with keys.
+pub fn note_mounted(loader: &mut Loader, container: &mut Container, env_files: &[String]) {
+    if container.agent.is_none() || container.credentials_nearby.is_some() {
+        return;
+    }
+    container.credentials_nearby = env_files
+        .iter()
+        .take(limits::LAUNCHES)
+        .find_map(|template| {
+            let path = paths::join(paths::parent(template), ".env");
+            let mount = container.can_write(&path)?;
+            let file = loader.sources.read(template, limits::SEARCHED_BYTES).ok()?;
+            loader.spend(8 + file.text.len() / 64);
+            let is_key = |name: &str| secrets::names_secret(name) && !secrets::names_password(name);
+            let (_, key) = file.lines().find(|(line, _)| {
+                line.split_once('=')
+                    .is_some_and(|(name, _)| !name.contains(' ') && is_key(name))
+            })?;
+            let summary = format!(
+                "the user may put secrets in `{path}`, which is in a folder that it mounts"
+            );
+            Some(
+                Chain::new(summary)
+                    .link(key, "a secret is asked for here")
+                    .link(mount, "mounted here"),
+            )
+        });
 }

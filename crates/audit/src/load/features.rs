@@ -73,11 +73,10 @@ pub fn apply(
 fn imply(container: &mut Container, effects: &[Effect], span: Span, via: &Via) {
     for effect in effects {
         match effect {
-            Effect::Privileged => drop(
-                container
-                    .privileged
-                    .get_or_insert_with(|| Grant::new("", span, via)),
-            ),
+            Effect::Privileged if container.privileged.is_some() => {
+                container.also_privileged.push(Grant::new("", span, via))
+            }
+            Effect::Privileged => container.privileged = Some(Grant::new("", span, via)),
             Effect::DockerSocket => container.mounts.push(mount::docker_socket(span, via)),
             Effect::Ptrace => container.add_capability("SYS_PTRACE", span, via),
             Effect::NoSeccomp => container.add_security_option("seccomp=unconfined", span, via),

@@ -1,12 +1,12 @@
 //! Follows the scripts, Makefiles and justfiles that drive a container engine from the host.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use super::discover::{Found, LauncherKind as Kind, launcher_kind};
 use super::engine_call;
-use super::{image_builds, program};
+use super::{image_builds, program, salvage};
 use crate::catalog::agents;
 use crate::catalog::engines::{self, Verb};
 use crate::loader::Loader;
@@ -18,7 +18,7 @@ use crate::source::{File, Span, Text, decode};
 use crate::syntax::code::Code;
 use crate::syntax::just::Justfile;
 use crate::syntax::make::Makefile;
-use crate::syntax::{fish, markdown};
+use crate::syntax::{embedded, fish, markdown};
 use crate::{limits, paths};
 
 /// What one launcher would run.
@@ -72,12 +72,22 @@ pub fn follow_all(loader: &mut Loader, found: &Found) -> Vec<Launcher> {
     }
     let paths = found.launchers.iter().take(limits::LAUNCHERS);
     let launchers: Vec<_> = paths.filter_map(|path| follow(loader, path)).collect();
-    // A file of functions that another launcher reads has been followed there, with its variables.
+    // A file that another launcher reads has been followed there, with its variables. But a check or
+    // an installer runs a launcher too, without getting as far as its container.
+    let started: Vec<HashSet<_>> = launchers
+        .iter()
+        .map(|launcher| {
+            engine_call::all(&launcher.by_default, Verb::Run)
+                .map(|(run, _)| loader.sources.path(run.span))
+                .collect()
+        })
+        .collect();
     let is_library = |launcher: &Launcher| {
-        let mut opened = launchers
-            .iter()
-            .filter(|other| other.path != launcher.path)
-            .flat_map(|other| other.by_default.trace.opened());
+        let is_for_work = launcher.starts_workplace();
+        let others = launchers.iter().zip(&started).filter(|(other, files)| {
+            other.path != launcher.path && (!is_for_work || files.contains(launcher.path.as_str()))
+        });
+        let mut opened = others.flat_map(|(other, _)| other.by_default.trace.opened());
         opened.any(|opened| {
             opened.followed
                 && opened
@@ -121,6 +131,53 @@ pub fn programs<'a>(loader: &mut Loader, found: &'a Found, is_unstarted: bool) -
     ranked.into_iter().map(|(_, path)| path).collect()
 }
 
+/// The other files that may start a container, if some Dockerfile is an agent's. Documents come last.
+/// With no Dockerfile, a file has to name an agent itself, and documents do not count.
+pub fn last_resorts<'a>(loader: &mut Loader, found: &'a Found) -> Vec<&'a str> {
+    let mut text_of = |path: &str| {
+        let bytes = loader
+            .sources
+            .peek(path, limits::SEARCHED_BYTES)
+            .unwrap_or_default();
+        loader.spend(8 + bytes.len() / 256);
+        decode(&bytes)
+    };
+    let mut images = found
+        .dockerfiles
+        .iter()
+        .chain(&found.templates)
+        .take(limits::LAUNCHES);
+    let has_image = !found.dockerfiles.is_empty() || !found.templates.is_empty();
+    if has_image && !images.any(|path| agents::names_agent(&text_of(path))) {
+        return Vec::new();
+    }
+    let mut ranked: Vec<_> =
+        found
+            .last_resorts
+            .iter()
+            .filter_map(|path| {
+                let text = text_of(path);
+                let mounts = ["-v ", "\"-v\"", "'-v'", "--volume", "--mount", "\"bind\""]
+                    .map(|mark| text.matches(mark).count())
+                    .iter()
+                    .sum::<usize>();
+                // A build helper has mounts too, but nobody gets a terminal in it.
+                let is_attended = ["-it", "-ti", "tty", "\"-i\"", "--interactive"]
+                    .iter()
+                    .any(|mark| text.contains(mark));
+                let is_agents = has_image || !path.ends_with(".md") && agents::names_agent(&text);
+                (mounts > 0 && is_attended && is_agents && engines::mentions_engine(&text))
+                    .then_some((path.ends_with(".md"), Reverse(mounts), path.as_str()))
+            })
+            .collect();
+    ranked.sort();
+    ranked
+        .into_iter()
+        .map(|(.., path)| path)
+        .take(limits::LAUNCHES)
+        .collect()
+}
+
 pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     let mut kind = launcher_kind(paths::name(path))?;
     let bytes = loader
@@ -153,7 +210,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
             && ["source ", "\n. ", " . \""]
                 .iter()
                 .any(|word| text.contains(word))
-            && text.contains("run");
+            && (text.contains("run") || text.contains("lib/"));
     if kind == Kind::Shell && !is_shell && !paths::name(path).contains('.')
         || !engines::mentions_engine(&text) && !includes
     {
@@ -162,7 +219,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     let file = loader.sources.read(path, limits::FILE_BYTES).ok()?;
     let (mut launcher, gaps) = loader.aside(|loader| {
         let scripts = scripts(loader, &file, kind);
-        let by_default = run(loader, &file, kind, &scripts, false);
+        let mut by_default = run(loader, &file, kind, &scripts, false);
         let has_options = matches!(kind, Kind::Shell | Kind::Fish | Kind::Program)
             && (starts_container(&by_default)
                 || text.contains("compose")
@@ -173,6 +230,18 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
         } else {
             Machine::default()
         };
+        let is_lost = kind == Kind::Shell
+            && !starts_container(&by_default)
+            && !starts_container(&with_options)
+            && !by_default.trace.invocations().any(engines::starts_services);
+        if let Some(span) = unreached_launch(&file).filter(|_| is_lost) {
+            let script = salvage::script(loader, &file);
+            let salvaged = run(loader, &file, kind, &[script], false);
+            if starts_container(&salvaged) {
+                by_default = salvaged;
+                loader.gap(EVERY_STEP, span, salvage::GAP);
+            }
+        }
         if let Some(span) =
             unreached_option(&file, [&by_default, &with_options]).filter(|_| kind == Kind::Shell)
         {
@@ -216,8 +285,8 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
         .collect();
     if launcher.starts_containers() {
         gaps.into_iter().for_each(|gap| loader.record(gap));
-    } else if let Some(span) =
-        unreached_launch(&file).filter(|_| !matches!(kind, Kind::Readme | Kind::Program))
+    } else if let Some(span) = unreached_launch(&file)
+        .filter(|_| !matches!(kind, Kind::Readme | Kind::Program | Kind::Embedded))
     {
         loader.gap(
             1,
@@ -248,20 +317,18 @@ fn unreached_option(file: &File, machines: [&Machine; 2]) -> Option<Span> {
         }
         let collects = (line.contains("+=") || line.contains("=\"$") || line.contains("set -- "))
             && !line.trim_start().starts_with('#');
-        let grants = line.contains("--privileged") || line.contains("-v ") && line.contains(":/");
+        let grants = line.contains("--privileged")
+            || line.contains("-v ")
+                && (line.contains(":/") || line.contains("(-v ") && line.contains(':'));
         collects && grants && reached <= span.start
     };
     file.lines().find(is_unreached).map(|(_, span)| span)
 }
 
 fn unreached_launch(file: &File) -> Option<Span> {
-    let is_command = |(line, _): &(&str, Span)| {
-        let before = engines::launch_in(line).and_then(|at| line.get(..at));
-        before.is_some_and(|before| {
-            matches!(before.trim().trim_start_matches('@'), "" | "exec" | "sudo")
-        })
-    };
-    file.lines().find(is_command).map(|(_, span)| span)
+    file.lines()
+        .find(|(line, _)| engines::starts_launch(line))
+        .map(|(_, span)| span)
 }
 
 fn scripts(loader: &mut Loader, file: &Rc<File>, kind: Kind) -> Vec<Code> {
@@ -277,13 +344,23 @@ fn scripts(loader: &mut Loader, file: &Rc<File>, kind: Kind) -> Vec<Code> {
             return vec![fish::to_bash(file)];
         }
         Kind::Readme => (markdown::code_blocks(file), 0),
+        Kind::Embedded => {
+            loader.gap(EVERY_STEP, file.span.part(0..0), PROGRAM_GAP);
+            (embedded::commands(file), file.text.len() / 16)
+        }
         Kind::Program => {
             loader.spend(file.text.len() / 16);
-            let script = program::as_script(file);
-            if script.is_some() {
-                loader.gap(EVERY_STEP, file.span.part(0..0), PROGRAM_GAP);
-            }
-            return Vec::from_iter(script);
+            loader.gap(EVERY_STEP, file.span.part(0..0), PROGRAM_GAP);
+            // A command in one string may have a form that the program's tokens do not show.
+            let has_mount =
+                |command: &Code| command.text.contains("\"-v\"") && command.text.contains(":/");
+            return match program::as_script(file) {
+                Some(script) => vec![script],
+                None => embedded::commands(file)
+                    .into_iter()
+                    .filter(has_mount)
+                    .collect(),
+            };
         }
         Kind::Make => {
             let folder = paths::parent(&file.path);

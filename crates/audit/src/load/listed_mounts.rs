@@ -2,7 +2,7 @@
 
 use super::discover::Found;
 use super::launcher::Launcher;
-use super::program;
+use super::{program, spelled};
 use crate::catalog::agents;
 use crate::loader::Loader;
 use crate::model::Unattended;
@@ -10,13 +10,14 @@ use crate::source::{File, Text, decode, range_in};
 use crate::{limits, paths};
 
 const KEYS: &[&str] = &["mounts", "volumes", "binds"];
-const LARGEST_FILE: u64 = 128 << 10;
 
 #[derive(Default)]
 pub struct Listed {
     /// Each as the value of `-v`.
     pub mounts: Vec<Text>,
     pub unattended: Vec<Unattended>,
+    /// The credentials that a program names, in whatever way.
+    pub named: Vec<Text>,
 }
 
 pub fn find(loader: &mut Loader, launcher: &Launcher, found: &Found) -> Listed {
@@ -24,6 +25,9 @@ pub fn find(loader: &mut Loader, launcher: &Launcher, found: &Found) -> Listed {
     let Ok(own) = loader.sources.read(&launcher.path, limits::FILE_BYTES) else {
         return listed;
     };
+    if launcher.is_program {
+        listed.named = spelled::credentials(&own);
+    }
     let folder = paths::parent(&own.path);
     let ending = paths::name(&own.path)
         .rsplit_once('.')
@@ -49,6 +53,7 @@ pub fn find(loader: &mut Loader, launcher: &Launcher, found: &Found) -> Listed {
     for path in modules.take(limits::PROGRAMS) {
         if let Some(file) = read_if(loader, &path, is_helper) {
             listed.mounts.extend(program::mounts(&file));
+            listed.named.extend(spelled::credentials(&file));
         }
     }
     let keys: Vec<_> = KEYS
@@ -85,6 +90,7 @@ pub fn find(loader: &mut Loader, launcher: &Launcher, found: &Found) -> Listed {
         }
     }
     listed.mounts.truncate(limits::LAUNCHER_LINES);
+    listed.named.truncate(limits::LAUNCHES);
     listed
 }
 
@@ -95,11 +101,11 @@ fn read_if(
 ) -> Option<std::rc::Rc<File>> {
     let bytes = loader
         .sources
-        .peek(path, LARGEST_FILE)
+        .peek(path, limits::SEARCHED_BYTES)
         .ok()
         .filter(|_| !loader.exhausted())?;
     loader.spend(8 + bytes.len() / 16);
-    wanted(&decode(&bytes)).then(|| loader.sources.read(path, LARGEST_FILE).ok())?
+    wanted(&decode(&bytes)).then(|| loader.sources.read(path, limits::SEARCHED_BYTES).ok())?
 }
 
 /// YAML, TOML and JSON are read alike: a key, and the paths in a home folder that follow it.

@@ -18,6 +18,7 @@ mod host_use;
 pub mod ignores;
 mod image_builds;
 pub mod inspect;
+mod instructions;
 mod keys;
 mod launcher;
 mod launcher_paths;
@@ -25,6 +26,7 @@ mod listed_mounts;
 pub mod lockfile;
 mod metadata;
 pub mod mount;
+
 mod opt_ins;
 mod own_image;
 mod port;
@@ -32,6 +34,9 @@ mod program;
 mod program_value;
 mod run_args;
 pub mod running;
+mod salvage;
+mod shared_networks;
+mod spelled;
 
 use crate::loader::Loader;
 use crate::model::Container;
@@ -54,18 +59,32 @@ pub fn groups(loader: &mut Loader, found: &discover::Found) -> Vec<Vec<Container
     // Some projects start their image from a program, or only have a command line in their README.
     if found.is_whole && !launchers.iter().any(launcher::Launcher::starts_workplace) {
         let is_unstarted = groups.is_empty() && !loader.dockerfiles.is_empty();
-        let others = launcher::programs(loader, found, is_unstarted);
-        let mut others = others
-            .into_iter()
-            .chain(is_unstarted.then_some("README.md"));
-        launchers.extend(others.find_map(|path| {
-            launcher::follow(loader, path).filter(launcher::Launcher::starts_containers)
-        }));
+        let first = |loader: &mut Loader, paths: &[&str]| {
+            paths.iter().find_map(|path| {
+                launcher::follow(loader, path).filter(launcher::Launcher::starts_containers)
+            })
+        };
+        let programs = launcher::programs(loader, found, is_unstarted);
+        let mut other = first(loader, &programs);
+        if other.is_none() && groups.is_empty() {
+            let mut paths = launcher::last_resorts(loader, found);
+            if is_unstarted {
+                paths.insert(
+                    paths.partition_point(|path| !path.ends_with(".md")),
+                    "README.md",
+                );
+            }
+            other = first(loader, &paths);
+        }
+        launchers.extend(other);
     }
     groups.push(docker_run::load(loader, &launchers, found));
     groups.extend(unclaimed(loader, &found.dockerfiles, build::load_alone));
     docker_exec::apply(loader, &launchers, &mut groups);
     host_use::apply(loader, &launchers, &mut groups);
+    spelled::apply(loader, found, &launchers, &mut groups);
+    shared_networks::mark_created(&launchers, &mut groups);
+    shared_networks::join(&mut groups);
     groups
 }
 

@@ -1,5 +1,6 @@
 //! Mounts in Docker's two string forms.
 
+use crate::loader::Loader;
 use crate::model::{HOST_CHOSEN, HOST_PROJECT, Mount, MountSource, Via};
 use crate::paths;
 use crate::source::{Span, Text};
@@ -19,6 +20,9 @@ pub fn source(written: &str, folder: &str, span: Span) -> MountSource {
         "${HOME}",
         "${USERPROFILE}",
         "$HOME",
+        "${HOST_HOME}",
+        "${USER_HOME}",
+        "${LOCAL_HOME}",
     ] {
         if let Some(rest) = path.strip_prefix(home) {
             path = format!("~{rest}");
@@ -91,7 +95,10 @@ pub fn new(source: MountSource, target: &str, read_only: bool, span: Span) -> Mo
     let source = match source {
         MountSource::Host(path)
             if is_variable(&path)
-                && is_for_work
+                && (is_for_work
+                    || ["PROJECT", "WORKSPACE", "REPO"]
+                        .iter()
+                        .any(|word| path.contains(word)))
                 && !target.contains("/.")
                 && !path.contains("SOCK")
                 && !path.contains("HOME") =>
@@ -104,6 +111,8 @@ pub fn new(source: MountSource, target: &str, read_only: bool, span: Span) -> Mo
         source,
         target: paths::join("/", target),
         read_only,
+        is_private: false,
+        lacks_repository: false,
         span,
         via: Via::Project,
     }
@@ -181,5 +190,28 @@ pub fn docker_socket(span: Span, via: &Via) -> Mount {
     Mount {
         via: via.clone(),
         ..new(MountSource::Host(SOCKET.to_owned()), SOCKET, false, span)
+    }
+}
+
+pub fn mark_lacking_repository(loader: &mut Loader, mounts: &mut [Mount]) {
+    for mount in mounts {
+        let MountSource::Project(path) = &mount.source else {
+            continue;
+        };
+        // A variable's default stands for any folder that the user names.
+        if path.is_empty()
+            || paths::leaves_project(path)
+            || paths::below(path, ".git").is_some()
+            || loader.exhausted()
+            || loader.sources.text(mount.span).contains(":-")
+            || !loader.sources.is_folder(path)
+        {
+            continue;
+        }
+        let names = loader.sources.list(path);
+        loader.spend(8 + names.len());
+        let is_repository =
+            |name: &String| name == ".git" || loader.sources.exists(&format!("{path}/{name}/.git"));
+        mount.lacks_repository = !names.iter().any(is_repository);
     }
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::build;
+use super::discover::launcher_kind;
 use crate::catalog::agents;
 use crate::catalog::images::Reference;
 use crate::loader::Loader;
@@ -45,11 +46,18 @@ fn likely_recipe(
         .to_ascii_lowercase();
     let is_for_agents =
         agents::runs_agent(&name) || name.contains("sandbox") || name.contains("agent");
-    let is_launched = !named_in.ends_with("ml") && !named_in.ends_with(".json");
+    let is_launched = launcher_kind(paths::name(named_in)).is_some()
+        || !named_in.ends_with("ml") && !named_in.ends_with(".json");
     let is_own = is_for_agents
         && (is_launched || !is_pulled || project.contains(paths::name(&name)))
         || is_launched && !is_pulled;
-    if reference.is_well_known() || !is_own {
+    // A dev container's image is often built ahead of time, from the Dockerfile beside it.
+    let is_prebuilt = named_in.ends_with("devcontainer.json")
+        && name.contains("dev")
+        && loader
+            .dockerfiles
+            .contains(&paths::join(paths::parent(named_in), "Dockerfile"));
+    if reference.is_well_known() || !is_own && !is_prebuilt {
         return None;
     }
     let tagged = format!("{name}-{}", reference.tag.unwrap_or(""));
@@ -64,6 +72,7 @@ fn likely_recipe(
             word.len() > 2 && tagged.split(['/', '-', '_']).any(|part| part == *word)
         });
         (
+            is_prebuilt && paths::parent(path) == paths::parent(named_in),
             named.count(),
             paths::parent(path) == paths::parent(named_in),
             Reverse(path.len()),

@@ -65,7 +65,10 @@ pub fn as_script(file: &File) -> Option<Code> {
         Kind::String => {
             matches!(token.text, "run" | "create") || engines::launch_in(token.text) == Some(0)
         }
-        _ => matches!(token.text, "ContainerCreate" | "createContainer"),
+        _ => {
+            matches!(token.text, "ContainerCreate" | "createContainer")
+                || token.is("containers") && file.text.contains("import docker")
+        }
     })?;
     let values = Values::new(&tokens);
     let settings = settings(&values);
@@ -296,6 +299,9 @@ fn record(values: &Values<'_>, at: usize) -> Option<Vec<Choice>> {
         Some(token.text.to_ascii_lowercase().replace('_', ""))
     };
     let first = key(at)?;
+    if first == "bind" {
+        return bound(values, at);
+    }
     if first == "binds" {
         let items = values.bindings.list(at + 2).into_iter();
         let each = |item| {
@@ -346,6 +352,39 @@ fn record(values: &Values<'_>, at: usize) -> Option<Vec<Choice>> {
     });
     all.retain(|(value, _)| is_mount && value.contains(":/"));
     Some(all)
+}
+
+/// The mount in `source: {"bind": target, "mode": "ro"}`, as Docker's Python library takes it.
+fn bound(values: &Values<'_>, at: usize) -> Option<Vec<Choice>> {
+    let has = |at, pattern| values.bindings.has(at, pattern);
+    let end = at
+        .checked_sub(2)
+        .filter(|end| has(*end, ": {") || has(*end, "= {"))?;
+    // The key starts after the bracket or comma that is not its own.
+    let mut depth = 0;
+    let last = end.saturating_sub(usize::from(has(end, "=")));
+    let before = (last.saturating_sub(LONGEST_RECORD)..last).rfind(|at| {
+        depth += i32::from(has(*at, ")")) - i32::from(has(*at, "("));
+        depth == 0 && ["{", ",", "["].iter().any(|mark| has(*at, mark))
+    })?;
+    let mut record = values
+        .tokens
+        .iter()
+        .skip(at)
+        .take(LONGEST_RECORD)
+        .take_while(|token| !token.is("}"));
+    let mode = if record.any(|token| token.text == "ro") {
+        ":ro"
+    } else {
+        ""
+    };
+    Some(values.each(|| {
+        format!(
+            "{}:{}{mode}",
+            values.value(before + 1, 0),
+            values.value(at + 2, 0)
+        )
+    }))
 }
 
 /// Whether a script in another language stands alone, and has no word for limiting the network.

@@ -93,6 +93,7 @@ impl<'a> Values<'a> {
                 }
                 (Kind::Mark, "(" | "[") => open += 1,
                 (Kind::Mark, ")" | "]" | "}" | "," | ";") if open == 0 => break,
+                (Kind::Mark, ":") if open == 0 && has(at + 1, "{") => break,
                 (Kind::Mark, ")" | "]") => open -= 1,
                 // The second argument of a look-up is its default.
                 (Kind::Mark, ",") if is_among(function, "get getenv fetch") => break,

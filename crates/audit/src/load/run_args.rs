@@ -28,6 +28,7 @@ pub fn network(name: Text) -> Network {
         shared: (!is_own_network(&name.value)).then_some(name.span),
         name,
         internal: false,
+        external: true,
     }
 }
 
@@ -58,8 +59,10 @@ pub fn apply(loader: &mut Loader, container: &mut Container, arguments: &[(Text,
                 None => (written, Text::new("true", argument.span)),
             },
         };
-        // The path is often in a variable, but the option is what lets the file in.
-        let value = if name == "--env-file" {
+        // The path or name is often in a variable, but the option is what lets it in.
+        let value = if name == "--env-file"
+            || matches!(name, "-e" | "--env") && value.value.starts_with("${...}")
+        {
             Text::new(value.value, argument.span)
         } else {
             value
@@ -139,6 +142,15 @@ fn option(
             .push(mount::parse_long(&text, &container.workspace)),
         "--volume" | "-v" => {
             let (source, target, read_only) = mount::split_short(value);
+            // What a variable with such a name holds is not sure to be a path.
+            let is_volume = source == "${...}"
+                && loader
+                    .sources
+                    .text(span)
+                    .split(':')
+                    .next()
+                    .is_some_and(|name| name.contains("VOL"));
+            let source = if is_volume { "${_volume}" } else { source };
             container.mounts.push(mount::new(
                 mount::source(source, &container.workspace, span),
                 target,
@@ -162,7 +174,13 @@ fn option(
             from_host.to_vec(),
             Scope::ContainerEnv,
         )),
-        "--env-host" => loader.gap(3, span, "the host's whole environment is passed in"),
+        "--env-host" => {
+            loader.gap(3, span, "the host's whole environment is passed in");
+            container.variables.push(env_file::passed_through(
+                Text::new("${...}", span),
+                Scope::ContainerEnv,
+            ))
+        }
         "--secret" => {
             let name = value
                 .split(',')
@@ -172,7 +190,7 @@ fn option(
                 .variables
                 .push(env_file::secret(Text::new(name.unwrap_or(value), span)));
         }
-        "--env-file" => {
+        "--env-file" | "--env-from-file" => {
             let inside = [mount::WORKSPACE, HOST_PROJECT, HOST_CHOSEN]
                 .iter()
                 .find_map(|here| value.strip_prefix(here));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::access::{Answers, Chain, Escalation, Unattended};
 use super::firewall::{Allowed, Firewall, Mode};
 use super::gap::Gap;
-use super::launch::{Exec, HostUse, Launch};
+use super::launch::{Exec, HostUse, Launch, Spelled};
 use super::machine::{Machine, Program};
 use super::mount::{Mount, MountSource, Via};
 use super::proxy::{Egress, Policy};
@@ -24,6 +24,7 @@ pub struct Container {
     pub devcontainer: Option<String>,
     pub launch: Option<Launch>,
     pub host_uses: Vec<HostUse>,
+    pub spelled: Vec<Spelled>,
     /// What an option or a variable of its launcher adds, each with what that is.
     pub opt_ins: Vec<Text>,
     /// Where a script builds its image from the current folder, which must then be the project.
@@ -64,6 +65,8 @@ pub struct Container {
     pub copied_secrets: Vec<Text>,
     /// The host's credentials that a launcher reads or copies for it, each with what they are.
     pub copied_credentials: Vec<Text>,
+    /// The host's credentials that its launcher names, beside a mount whose source was not traced.
+    pub named_credentials: Vec<(Text, Span)>,
     /// How the host's credentials get to a container that may be this one, or that serves it.
     pub credentials_nearby: Option<Chain>,
     /// The env files that are passed in, each at the place that names it.
@@ -71,6 +74,8 @@ pub struct Container {
     pub variables: Vec<Variable>,
 
     pub privileged: Option<Grant>,
+    /// The features that would make it privileged too.
+    pub also_privileged: Vec<Grant>,
     /// Upper case, without `CAP_`.
     pub capabilities: Vec<Grant>,
     pub drops_all_capabilities: bool,
@@ -169,6 +174,8 @@ pub struct Network {
     pub internal: bool,
     /// Where it is declared external, or given a name that other projects can join.
     pub shared: Option<Span>,
+    /// Something other than this Compose project creates it.
+    pub external: bool,
 }
 
 #[derive(Debug)]
@@ -244,11 +251,7 @@ impl Container {
 
     /// The hosts that its firewall or a proxy lets it reach.
     pub fn allowed(&self) -> impl Iterator<Item = &Allowed> {
-        let proxied = self
-            .egress
-            .proxies
-            .iter()
-            .flat_map(|proxy| &proxy.rules.allowed);
+        let proxied = self.egress.filters().flat_map(|proxy| &proxy.rules.allowed);
         self.firewall.allowed.iter().chain(proxied)
     }
 

@@ -203,6 +203,23 @@ impl FileSystem {
             .collect()
     }
 
+    /// What a copied tree, such as `rootfs/` at `/`, has at `path`: that file, or those of that folder.
+    pub fn in_copied_tree(&self, path: &str, sources: &Sources) -> Vec<Content> {
+        let Some(Content::Project(source)) = self.get(path, sources) else {
+            return Vec::new();
+        };
+        if !sources.is_folder(&source) {
+            return Vec::from_iter(
+                (!self.image.contains_key(path)).then_some(Content::Project(source)),
+            );
+        }
+        let names = sources.list(&source).into_iter().take(limits::GLOB_MATCHES);
+        names
+            .filter(|name| !self.image.contains_key(&paths::join(path, name)))
+            .map(|name| Content::Project(paths::join(&source, &name)))
+            .collect()
+    }
+
     /// Hands a path to `owner`, or with `None` lets everyone write it.
     pub fn grant(&mut self, path: &str, owner: Option<&str>, recursive: bool, span: Span) {
         if recursive {
@@ -236,6 +253,10 @@ impl FileSystem {
             .mount_of(path)
             .filter(|(mount, _)| mount.source.is_some())
         {
+            return mount.writable;
+        }
+        // A volume or a folder of the host that is mounted in a home folder is its user's.
+        if let Some((mount, _)) = self.mount_of(path).filter(|_| path.starts_with("/home/")) {
             return mount.writable;
         }
         let allows = |path: &str| {

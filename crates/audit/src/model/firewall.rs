@@ -44,15 +44,19 @@ pub struct Firewall {
     pub reopens: Option<(Span, Span)>,
     /// A firewall script that nothing runs in the started container.
     pub unused_script: Option<Span>,
+    /// What keeps that script from applying, if it can be switched on.
+    pub switch: Option<Switch>,
     /// The service that sets the rules, if this one only shares its network stack.
     pub kept_by: Option<String>,
     /// The accounts that may connect anywhere, each at its rule.
     pub exempt_users: Vec<Text>,
     /// A rule that sends traffic to a transparent proxy.
     pub redirect: Option<Span>,
+    /// The command that closes it, and whether nothing notices if that fails.
+    pub closed_by: Option<(Span, bool)>,
     /// Its script is saved in a way that a shell cannot run.
     pub unrunnable: Option<Span>,
-    /// The rule that closes it, if that does not run as root.
+    /// The rule that closes it, or the call of an unused script, if that does not run as root.
     pub unprivileged: Option<Span>,
 }
 
@@ -117,6 +121,8 @@ pub struct Failure {
 pub enum FailureKind {
     /// A network call can abort it.
     Aborts,
+    /// A command that needs no network can abort it, after it has removed the old rules.
+    Stumbles,
     /// A condition skips the closing, and the script still succeeds.
     Skips,
 }
@@ -153,4 +159,14 @@ pub struct Lever {
     pub allowed_at: Span,
     /// The rule that then accepts everything, or `None` if the value joins the allowlist.
     pub opens_at: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Switch {
+    /// The call that is skipped, or the script's own test.
+    pub span: Span,
+    /// The variable's value, if the project gives one.
+    pub set_at: Option<Span>,
+    /// Its caller would go on if the script failed.
+    pub is_unchecked: bool,
 }

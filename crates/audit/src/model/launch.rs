@@ -1,6 +1,7 @@
 //! What scripts on the host do with containers.
 
 use super::machine::Program;
+use super::severity::Severity;
 use crate::source::{Span, Text};
 
 /// Why a launcher in another language gets no answer of "no".
@@ -43,6 +44,10 @@ pub struct HostUse {
     /// Written like a mount's source, at the command that uses it.
     pub path: Text,
     pub kind: Use,
+    /// The path starts at the folder that the launcher's user chooses.
+    pub is_chosen: bool,
+    /// Where the path is written, if that is elsewhere.
+    pub named_at: Option<Span>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +55,42 @@ pub enum Use {
     Runs,
     /// Its lines go to a program that opens or runs them.
     Opens,
+    /// It holds settings for the next start.
+    Reads,
+    /// The same, with hosts to allow.
+    Allows,
+    /// It is served on every interface.
+    Serves,
     /// An image is built from it.
     Builds,
+}
+
+impl HostUse {
+    pub fn new(path: Text, kind: Use) -> Self {
+        Self {
+            path,
+            kind,
+            is_chosen: false,
+            named_at: None,
+        }
+    }
+}
+
+/// A line of a script or program on the host, read without its logic.
+#[derive(Clone, Debug)]
+pub struct Spelled {
+    pub span: Span,
+    pub what: Spelling,
+}
+
+#[derive(Clone, Debug)]
+pub enum Spelling {
+    /// An option that widens a container, with what it does.
+    Grant(Severity, String),
+    /// An option that turns an agent's prompts off.
+    Unattended,
+    /// The name of a file in the workspace, and the lines that take hosts to allow from settings.
+    Allowlist(String, Vec<Span>),
+    /// A server, and the lines at which it starts programs.
+    Bridge(Vec<Span>),
 }

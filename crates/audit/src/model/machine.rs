@@ -14,6 +14,8 @@ pub struct Machine {
     pub stand_ins: Vec<String>,
     /// The places of a launcher's options that only one side of a fork adds.
     pub conditional: std::collections::HashSet<Span>,
+    /// Where `setpriv` hands `NET_ADMIN` down to the user that it changes to.
+    pub keeps_net_admin: Option<Span>,
 }
 
 /// A command as configuration files write it.

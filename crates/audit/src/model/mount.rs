@@ -27,6 +27,10 @@ pub struct Mount {
     pub source: MountSource,
     pub target: String,
     pub read_only: bool,
+    /// Its source is in the project's folder, but the user supplies it: it is missing, or git ignores it.
+    pub is_private: bool,
+    /// Its source is a fixed subfolder of the project, with no repository in it or directly below.
+    pub lacks_repository: bool,
     pub span: Span,
     pub via: Via,
 }

@@ -25,6 +25,12 @@ pub struct ProxyRules {
     pub files: Vec<String>,
     /// Gaps that leave the allowlist standing, each with what it is.
     pub weaknesses: Vec<Text>,
+    /// An entry that looks as if it matched every host, in a list whose format is not known.
+    pub widest: Option<Text>,
+    /// Where it looks up any name that a client asks for, allowed or not.
+    pub resolves_any: Option<Span>,
+    /// Where its script judges a name that the client gives, whatever address it connects to.
+    pub by_claimed_name: Vec<Span>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -53,10 +59,21 @@ pub struct Egress {
     pub proxy_variable: Option<Span>,
     /// Neighbours that have a route out and run no known proxy.
     pub gateways: Vec<Text>,
+    /// What the files of those neighbours plainly say.
+    pub custom: Vec<Proxy>,
     /// Ways for the user to change what a proxy or the firewall allows.
     pub edits: Vec<Chain>,
     /// Other containers send their traffic through this one.
     pub is_gateway: bool,
     /// Another container uses the same network stack.
     pub shares_stack: bool,
+    /// A neighbour that serves a container engine.
+    pub engine: Option<Text>,
+}
+
+impl Egress {
+    /// The proxies, and the neighbours that may be one.
+    pub fn filters(&self) -> impl Iterator<Item = &Proxy> {
+        self.proxies.iter().chain(&self.custom)
+    }
 }

@@ -123,6 +123,12 @@ impl Value {
         }
     }
 
+    pub fn is_from_unread_file(&self) -> bool {
+        self.origins
+            .iter()
+            .any(|origin| matches!(**origin, Origin::Unreadable(_)))
+    }
+
     pub fn with_text(&self, text: &str) -> Self {
         Self {
             text: text.to_owned(),

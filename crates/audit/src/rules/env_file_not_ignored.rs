@@ -44,7 +44,7 @@ fn check(findings: &mut Findings<'_>) {
         let severity = if credential.is_some_and(|credential| secrets::is_real(credential)) {
             Severity::High
         } else {
-            Severity::Low
+            Severity::Info.raised_if(credential.is_some())
         };
         let message = format!("git does not ignore `{}`", file.path);
         match file.git {

@@ -1,4 +1,5 @@
 use super::finding::{Check, Findings, Rule};
+use crate::analysis::exposure;
 use crate::model::{Container, Mode, Severity, is_root};
 use crate::source::UNKNOWN;
 
@@ -26,6 +27,14 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
 } else {
  "Keep the rules and their lists where only root, or another container, can write them."
 });
+    }
+    if let Some(chain) = exposure::likely_allowlist(container)
+        .filter(|_| exposure::launchers_allowlist(container).is_none())
+    {
+        findings
+            .add_chain(Severity::Medium, &chain)
+            .fix("Keep the settings outside the workspace, or mount the file again read-only.")
+            .uncertain_if(true);
     }
     // Root needs no edit to remove the firewall, and has a rule of its own.
     if container.firewall.mode != Mode::Strict || is_root(container.user_name()) {

@@ -31,6 +31,28 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             )
             .label("traffic is open here")
             .also(failure.span, "the script can end here")
+            .also(
+                firewall
+                    .inputs
+                    .iter()
+                    .find(|input| input.executed)
+                    .map(|input| input.span),
+                "the container goes on if this fails",
+            )
+            .also(firewall.decided_at, "and only this closes it")
+            .also(
+                firewall.closed_by.map(|(span, _)| span),
+                "once it is loaded here",
+            );
+    } else if let Some(failure) = first(FailureKind::Stumbles) {
+        findings
+            .add(
+                Severity::Low,
+                failure.flushed_at.unwrap_or(failure.span),
+                "an error ends the firewall script after it has removed the old rules",
+            )
+            .label("traffic is open here")
+            .also(failure.span, "this fails on a kernel without ipset")
             .also(firewall.decided_at, "and only this closes it");
     }
     if let Some(failure) = first(FailureKind::Skips) {

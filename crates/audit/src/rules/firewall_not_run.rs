@@ -1,5 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::model::{Container, Mode, Phase, Severity};
+use crate::model::{FailureKind, Variable};
+use crate::syntax::interpolate::is_symbolic;
 
 pub const RULE: Rule = Rule {
     id: "firewall-not-run",
@@ -15,7 +17,23 @@ pub const RULE: Rule = Rule {
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
     let firewall = &container.firewall;
-    if let Some(script) = firewall.unused_script.filter(|_| {
+    // Rules that are tried without root may work, if the program or the user has the capability.
+    let is_in_hook = |phase: &Phase| matches!(phase, Phase::Hook(_));
+    if let Some(span) = firewall.unprivileged.filter(|_| {
+        !container.is_isolated()
+            && firewall.kept_by.is_none()
+            && firewall.phases.iter().all(is_in_hook)
+    }) {
+        findings
+            .add(
+                Severity::High,
+                span,
+                "the firewall's script is run without root, which it needs to set any rule",
+            )
+            .also(firewall.unused_script, "this script")
+            .fix("Run the script as root, from the entrypoint or with a sudo rule for it alone.")
+            .uncertain_if(firewall.unused_script.is_none());
+    } else if let Some(script) = firewall.unused_script.filter(|_| {
         !container.is_isolated()
             && !container.is_one_off()
             && !container.is_image_only
@@ -27,7 +45,47 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 container.span,
                 "there is a firewall script, but nothing runs it when the container starts",
             )
-            .also(script, "this script");
+            .also(script, "this script")
+            .also(
+                container.net_admin().map(|grant| grant.span),
+                "this is granted for it",
+            )
+            .also(
+                firewall.switch.map(|switch| switch.span),
+                "a default start does not get past this",
+            )
+            .also(
+                firewall.switch.and_then(|switch| switch.set_at),
+                "it is switched off here",
+            );
+    }
+    for failure in firewall
+        .failures
+        .iter()
+        .filter(|failure| failure.kind == FailureKind::Skips)
+        .take(1)
+    {
+        let condition = findings.project.sources.text(failure.span);
+        let is_asked_for = |variable: &&Variable| {
+            let name = &variable.name.value;
+            is_symbolic(&variable.value.value)
+                && name.contains("FIREWALL")
+                && !["DISABLE", "SKIP", "NO_"]
+                    .iter()
+                    .any(|word| name.contains(word))
+                && condition.contains(name)
+        };
+        if let Some(variable) = container.variables.iter().find(is_asked_for) {
+            let name = &variable.name.value;
+            let message = format!(
+                "whether the firewall is set up depends on `{name}`, which the host may not set"
+            );
+            findings
+                .add(Severity::Medium, failure.span, message)
+                .also(variable.name.span, "this has no default")
+                .fix("Set the firewall up unless the variable turns it off.")
+                .uncertain_if(true);
+        }
     }
     if !firewall.recurs()
         && let Some(Phase::Hook(hook)) = firewall.phases.first()

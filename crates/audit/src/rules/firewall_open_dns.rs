@@ -24,8 +24,28 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         .resolver
         .filter(|_| container.agent.is_some() && !is_filtered)
     {
-        findings.add(Severity::Info, span, "look-ups of any name can carry data out through this name server")
-  .fix("Use a name server that answers only for the allowlist, or leave look-ups to a proxy.");
+        let message = "look-ups of any name can carry data out through this name server";
+        let fix = "Use a name server that answers only for the allowlist, or leave look-ups to a \
+                   proxy.";
+        findings.add(Severity::Info, span, message).fix(fix);
+    }
+    for proxy in container
+        .egress
+        .filters()
+        .filter(|_| container.agent.is_some() && !container.has_open_egress())
+    {
+        if let Some(span) = proxy.rules.resolves_any {
+            findings
+                .add(
+                    Severity::Info,
+                    span,
+                    format!(
+                        "`{}` looks up any name, which can carry data out",
+                        proxy.service
+                    ),
+                )
+                .fix("Refuse names that are not on the allowlist before anything looks them up.");
+        }
     }
     let is_dns = |port: &String| matches!(port.as_str(), "53" | "domain");
     for opening in container.firewall.openings.iter().filter(|opening| {

@@ -51,6 +51,14 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         let (severity, what) = match ports.as_slice() {
             [] if !opening.ports.is_empty() => continue,
             [] if protocol.contains("icmp") => (Severity::Low, "ICMP".to_owned()),
+            [] if findings
+                .project
+                .sources
+                .text(opening.span)
+                .contains("--sport") =>
+            {
+                (Severity::Medium, "a chosen source port".to_owned())
+            }
             [] => (Severity::High, format!("{protocol} traffic")),
             [port] if matches!(port.as_str(), "123" | "67" | "68" | "67:68") => {
                 (Severity::Low, format!("port {port}"))

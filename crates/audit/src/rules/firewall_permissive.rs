@@ -1,5 +1,8 @@
 use super::finding::{Check, Findings, Rule};
+use crate::limits;
+use crate::model::Invocation;
 use crate::model::{Container, Mode, Scope, Severity, Variable};
+use crate::source::Span;
 
 pub const RULE: Rule = Rule {
     id: "firewall-permissive",
@@ -16,6 +19,27 @@ pub const RULE: Rule = Rule {
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
     if !container.is_workplace() {
+        let serves_agent = findings
+            .project
+            .group_of(container)
+            .iter()
+            .take(limits::LAUNCHES)
+            .any(|other| other.agent.is_some());
+        if let Some(span) = forwards_everything(container).filter(|_| serves_agent) {
+            findings
+                .add(
+                    Severity::High,
+                    span,
+                    format!(
+                        "`{}` routes its neighbours' traffic to any address",
+                        container.name
+                    ),
+                )
+                .fix(
+                    "Set the FORWARD policy to DROP, and accept only what the proxy does not take.",
+                )
+                .uncertain_if(true);
+        }
         return;
     }
     let is_switch = |variable: &&Variable| {
@@ -99,4 +123,27 @@ fn names_mode(name: &str) -> bool {
     ]
     .iter()
     .any(|ending| name.ends_with(ending))
+}
+
+/// The rule of a gateway that accepts whatever it is asked to route.
+fn forwards_everything(gateway: &Container) -> Option<Span> {
+    let rules = || {
+        gateway
+            .machine
+            .trace
+            .invocations()
+            .filter(|run| run.name == "iptables" && run.phase.is_live())
+    };
+    let masquerade = rules().find(|run| run.has("MASQUERADE"))?;
+    let forwards = || rules().filter(|run| run.has("FORWARD"));
+    let is_open = |run: &&Invocation| {
+        run.has("ACCEPT")
+            && !run.has("-P")
+            && !["-d", "-m", "-p"].iter().any(|option| run.has(option))
+    };
+    let refuses = forwards().any(|run| run.has("DROP") || run.has("REJECT"));
+    forwards()
+        .find(is_open)
+        .or((!refuses).then_some(masquerade))
+        .map(|run| run.span)
 }

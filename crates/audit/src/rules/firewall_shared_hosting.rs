@@ -38,7 +38,8 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 span,
                 format!("`{host}` serves {what}, where anyone can have an account"),
             );
-        } else if hosts::is_code_host(host) {
+        } else if hosts::is_code_host(host) || allowed.subdomains && hosts::is_above_code_host(host)
+        {
             code_hosts.push(&allowed.host);
         }
     }

@@ -16,6 +16,19 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    let mut wide = container
+        .allowed()
+        .filter(|allowed| allowed.subdomains && hosts::is_sprawling(&allowed.host.value));
+    if let Some(first) = wide.next() {
+        let finding = findings.add(
+            Severity::Info,
+            first.host.span,
+            format!("every name under `{}` is allowed", first.host.value),
+        );
+        for other in wide.take(5) {
+            finding.also(other.host.span, "and under this");
+        }
+    }
     for allowed in container
         .allowed()
         .filter(|allowed| allowed.host.value.starts_with("*."))

@@ -1,6 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::analysis::exposure;
 use crate::catalog::{agents, secrets};
+use crate::model::Variable;
 use crate::model::{Container, Project, Severity, Tracking};
 use crate::paths;
 use crate::source::Text;
@@ -57,6 +58,25 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 )
                 .uncertain_if(true);
         }
+    }
+    let is_computed = |variable: &&Variable| {
+        ["${...}", "${_"]
+            .iter()
+            .any(|start| variable.name.value.starts_with(start))
+    };
+    if let Some(variable) = container
+        .variables
+        .iter()
+        .find(is_computed)
+        .filter(|_| container.agent.is_some())
+    {
+        findings
+            .add(
+                Severity::Low.raised_if(has_way_out),
+                variable.name.span,
+                "the launcher passes in variables whose names are only known at run time",
+            )
+            .uncertain_if(true);
     }
     for (variable, name) in exposure::forwarded(container) {
         let is_models = agents::is_models_key(name);

@@ -10,7 +10,8 @@ pub const RULE: Rule = Rule {
     title: "A hook runs on the host",
     why: "`initializeCommand` runs outside the container, as you, at every start. A script from \
           the project that it calls is run with no sandbox at all.",
-    when: "",
+    when: "A launcher that runs what the container writes counts too, and so does a server on the \
+           host that starts programs.",
     fix: "Move the work to `onCreateCommand`, or keep it to a short fixed command.",
     stricter_in_production: true,
     check: Check::Container(check),
@@ -29,6 +30,14 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 "make" | "npm" | "npx" | "yarn" | "pnpm" | "just" | "task"
             )
     });
+    if let Some(bridge) = exposure::host_bridge(container) {
+        let fix = "Let the server run only fixed commands, and none in a folder that the \
+                   container can write.";
+        findings
+            .add_chain(Severity::Medium, &bridge)
+            .fix(fix)
+            .uncertain_if(true);
+    }
     if let Some(hook) = exposure::launcher_hook(container) {
         findings
             .add_chain(Severity::High, &hook)

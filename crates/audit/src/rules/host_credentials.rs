@@ -1,5 +1,6 @@
 use super::finding::{Check, Findings, Rule};
 use crate::analysis::exposure;
+use crate::catalog::host_paths;
 use crate::model::{Container, Destination, MountSource, Opening, Severity};
 
 pub const RULE: Rule = Rule {
@@ -30,13 +31,39 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             .fix("Give the container a token of its own with the least access that works.")
             .uncertain_if(true);
     }
+    for (path, mount) in &container.named_credentials {
+        let what = host_paths::credentials(&path.value, true).map_or("secrets", |(what, _)| what);
+        findings
+            .add(
+                Severity::Medium,
+                path.span,
+                format!(
+                    "`{}` holds {what}, and the launcher may mount it",
+                    path.value
+                ),
+            )
+            .also(*mount, "what this mounts was not traced")
+            .uncertain_if(true);
+    }
+    for chain in exposure::neighbours_secrets(container, findings.project.group_of(container)) {
+        findings
+            .add_chain(
+                Severity::Medium.raised_if(container.answers.network.is_yes()),
+                &chain,
+            )
+            .fix("Keep the file outside the folders that the agent's container mounts.")
+            .uncertain_if(true);
+    }
     for mount in &container.mounts {
         let Some((path, (what, certain))) = mount.host_path().zip(exposure::credentials(mount))
         else {
             continue;
         };
         // A service may well be given its own secrets from the project's folder.
-        if !certain && matches!(mount.source, MountSource::Project(_)) && container.agent.is_none()
+        if !certain
+            && matches!(mount.source, MountSource::Project(_))
+            && !mount.is_private
+            && container.agent.is_none()
         {
             continue;
         }

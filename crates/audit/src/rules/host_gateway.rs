@@ -1,5 +1,6 @@
 use super::finding::{Check, Findings, Rule};
 use crate::model::{Container, Severity};
+use crate::model::{Destination, Opening};
 
 pub const RULE: Rule = Rule {
     id: "host-gateway",
@@ -18,8 +19,24 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         .host_aliases
         .iter()
         .find(|alias| alias.value.ends_with("host-gateway"));
+    let is_host =
+        |name: &str| name.ends_with(".docker.internal") || name == "host.containers.internal";
+    if let Some(allowed) = container
+        .allowed()
+        .find(|allowed| is_host(&allowed.host.value))
+    {
+        findings
+            .add(
+                Severity::Info.raised_if(container.agent.is_some()),
+                allowed.host.span,
+                "the allowlist admits the host itself",
+            )
+            .also(alias.map(|alias| alias.span), "the name is given here");
+    }
+    let is_local = |opening: &Opening| matches!(opening.destination, Destination::LocalNetwork);
     if let Some(alias) = alias
-        && container.has_open_egress()
+        && !container.is_isolated()
+        && (container.has_open_egress() || container.firewall.openings.iter().any(is_local))
     {
         findings.add(
             Severity::Info.raised_if(container.agent.is_some()),

@@ -1,5 +1,5 @@
 use super::finding::{Check, Findings, Rule};
-use crate::catalog::commands;
+use crate::catalog::{agents, commands};
 use crate::model::{Container, Event, Hook, Phase, Severity};
 use crate::paths;
 
@@ -31,6 +31,16 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         .take(firewall.closed_after)
     {
         let Event::Run(run) = event else { continue };
+        let adds_plugin = agents::is_program(&run.name)
+            && (run.has("plugin") || run.has("extensions"))
+            && (run.has("install") || run.has("update"));
+        if adds_plugin && run.phase.is_live() {
+            let message = format!("`{}` installs plugins before the firewall exists", run.name);
+            findings
+                .add(Severity::Medium, run.span, message)
+                .also(firewall.decided_at, "which is closed later, here");
+            return;
+        }
         let is_harmless = run.has("--ignore-scripts") || scripts_off && run.name.ends_with("npm");
         if let Some(install) =
             commands::install(run).filter(|_| run.phase.is_live() && !is_harmless)

@@ -6,6 +6,7 @@ mod apparmor_disabled;
 mod broad_mount;
 mod codespaces_secret;
 mod database_bind_mount;
+mod definitions;
 mod differs_from_files;
 mod docker_socket;
 mod dotfiles_install_command;
@@ -67,6 +68,7 @@ mod sudo_defeats_firewall;
 mod sudo_escalation;
 mod third_party_feature;
 mod unexpected_neighbour;
+mod unfollowed_grant;
 mod unofficial_image;
 mod unpinned_feature;
 mod unpinned_image;
@@ -175,6 +177,7 @@ pub static ALL: &[Rule] = &[
     secret_build_argument::RULE,
     codespaces_secret::RULE,
     unsafe_variable::RULE,
+    unfollowed_grant::RULE,
     unreported_access::RULE,
 ];
 
@@ -224,6 +227,7 @@ fn check(project: &Project, options: &Options) -> Vec<finding::Finding> {
         };
         seen.insert((finding.rule.id, finding.span(), detail))
     });
+    definitions::add(&mut all, &project.sources);
     all
 }
 

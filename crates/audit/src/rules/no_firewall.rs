@@ -19,7 +19,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     if !container.is_workplace()
         || container.firewall.mode != Mode::None
         || container.is_isolated()
-        || container.firewall.unused_script.is_some()
+        || container.firewall.unused_script.is_some() && container.firewall.switch.is_none()
     {
         return;
     }

@@ -35,5 +35,9 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             ),
         )
         .via(&grant.via)
+        .also(
+            container.also_privileged.first().map(|grant| grant.span),
+            "this asks for it too",
+        )
         .also(agent, "and an agent that can become root works in it");
 }

@@ -16,10 +16,22 @@ pub const RULE: Rule = Rule {
 fn check(container: &Container, findings: &mut Findings<'_>) {
     for proxy in container
         .egress
-        .proxies
-        .iter()
+        .filters()
         .filter(|_| container.is_workplace())
     {
+        if let Some(entry) = &proxy.rules.widest {
+            findings
+                .add(
+                    Severity::Medium,
+                    entry.span,
+                    format!(
+                        "`{}` is on {}'s allowlist, and seems to match every host",
+                        entry.value, proxy.program
+                    ),
+                )
+                .also(proxy.span, "the proxy")
+                .uncertain_if(true);
+        }
         let Policy::Open(rule) = &proxy.rules.policy else {
             continue;
         };

@@ -15,7 +15,9 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    let Some(span) = container.root() else { return };
+    let Some(span) = container.root() else {
+        return by_mounts(container, findings);
+    };
     let by_default = container
         .base
         .as_ref()
@@ -50,4 +52,27 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         } else {
             ""
         });
+}
+
+/// An image that is not known shows its user by where the agent's settings are mounted.
+fn by_mounts(container: &Container, findings: &mut Findings<'_>) {
+    if container.user().is_some() || container.agent.is_none() || !container.is_workplace() {
+        return;
+    }
+    let mut mounts = container.mounts.iter();
+    if let Some(mount) = mounts.find(|mount| mount.target.starts_with("/root/.")) {
+        let image = container
+            .base
+            .as_ref()
+            .map_or(container.span, |base| base.span);
+        findings
+            .add(
+                Severity::Low,
+                image,
+                format!("`{}` seems to run as root", container.name),
+            )
+            .label("nothing sets a user for this image")
+            .also(mount.span, "and its settings go in root's home")
+            .uncertain_if(true);
+    }
 }

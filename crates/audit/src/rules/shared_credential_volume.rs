@@ -1,7 +1,9 @@
 use super::finding::{Check, Findings, Rule};
 use crate::analysis::exposure;
+use crate::catalog::agents;
 use crate::catalog::host_paths;
 use crate::model::{Container, MountSource, Severity, TEMPORARY};
+use crate::paths;
 
 pub const RULE: Rule = Rule {
     id: "shared-credential-volume",
@@ -26,6 +28,11 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             .unwrap_or_default()
             .to_string_lossy(),
     );
+    // A launcher is used for other projects than its own.
+    let is_tool = container
+        .mounts
+        .iter()
+        .any(|mount| matches!(mount.source, MountSource::Chosen));
     for mount in &container.mounts {
         let is_home = container.agent.is_some() && host_paths::is_home(&mount.target);
         let is_login = host_paths::credentials_in_container(&mount.target)
@@ -33,7 +40,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         let span = match &mount.source {
             // A name that holds the project's is not one that other projects use.
             MountSource::Volume { name, .. }
-                if project.len() > 3 && plain(name).contains(&project) =>
+                if !is_tool && project.len() > 3 && plain(name).contains(&project) =>
             {
                 continue;
             }
@@ -42,7 +49,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             } => *span,
             // A launcher mounts the same folder for whichever project it is run in.
             MountSource::Host(path)
-                if container.launch.is_some()
+                if (container.launch.is_some() || is_tool)
                     && is_login.is_some()
                     && !path.contains("${")
                     && !path.starts_with(TEMPORARY)
@@ -57,6 +64,11 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         };
         let (severity, what) = match is_login {
             Some(what) => (Severity::Medium, what),
+            None if agents::runs_agent(paths::name(&mount.target))
+                && mount.target.contains("/.") =>
+            {
+                (Severity::Low, "an agent's settings")
+            }
             None if mount.target.contains("history") && container.agent.is_some() => {
                 (Severity::Info, "a shell's history")
             }

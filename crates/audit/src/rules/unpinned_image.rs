@@ -8,7 +8,8 @@ pub const RULE: Rule = Rule {
     step: 8,
     title: "An image is not pinned",
     why: "The next pull may bring different software, with no change in the project to review.",
-    when: "A tag without a digest is reported only with `--pedantic` or `--production`.",
+    when: "A tag without a digest is a note. Without an agent, it is reported only with `--pedantic` or \
+           `--production`.",
     fix: "Name a version, and add its digest: `image:1.2@sha256:...`.",
     stricter_in_production: true,
     check: Check::Container(check),
@@ -26,7 +27,8 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             None
             | Some(
                 "latest" | "main" | "master" | "edge" | "nightly" | "stable" | "lts" | "alpine"
-                | "slim" | "dev",
+                | "slim" | "dev" | "current" | "rolling" | "ubuntu" | "debian" | "stable-slim"
+                | "lts-slim" | "current-slim" | "lts-alpine",
             ) => {
                 findings.add(
                     Severity::Low,
@@ -34,7 +36,11 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                     format!("`{}` is whatever was published last", image.value),
                 );
             }
-            Some(_) if findings.options.pedantic || findings.options.production => {
+            Some(_)
+                if container.agent.is_some()
+                    || findings.options.pedantic
+                    || findings.options.production =>
+            {
                 findings.add(
                     Severity::Info,
                     image.span,

@@ -23,7 +23,7 @@ pub const RULE: Rule = Rule {
 /// The rules that can report the cause of each answer. One that ends in `-` stands for a family.
 const ROOT: &str = "root- sudo- passwordless-sudo way-to-root docker-socket privileged";
 const NETWORK: &str = "no-firewall firewall- proxy- host-network root-defeats-firewall \
-    sudo-defeats-firewall docker-socket host-socket privileged added-capability";
+    sudo-defeats-firewall way-to-root docker-socket host-socket privileged added-capability";
 const RESTRICTIONS: &str = "firewall-editable proxy-not-enforced root- sudo- way-to-root \
     passwordless-sudo writable-sandbox-config host-command docker-socket host-socket privileged \
     added-capability";

@@ -7,7 +7,10 @@ pub const RULE: Rule = Rule {
     title: "The user can become root without sudo",
     why: "An account file that the user can write, a known password, a set-user-ID program or \
         a script that root runs is as good as a root shell.",
-    when: "",
+    when: "A folder of the user's early on root's `PATH` counts, and so does a link that root \
+           follows. \
+           It is a note if it depends on what was not read, or on the same container being \
+           started again.",
     fix: "Leave account files and root's scripts to root, lock the passwords, and set \
         `no-new-privileges`.",
     stricter_in_production: true,
@@ -22,6 +25,15 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         .iter()
         .filter(|way| way.means == Means::Files)
     {
-        findings.add_chain(severity, &way.chain);
+        findings
+            .add_chain(
+                if way.certain {
+                    severity
+                } else {
+                    Severity::Info
+                },
+                &way.chain,
+            )
+            .uncertain_if(!way.certain);
     }
 }

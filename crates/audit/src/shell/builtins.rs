@@ -152,6 +152,7 @@ impl Interpreter<'_> {
         let template = format
             .text
             .replace("\\n", "\n")
+            .replace("%s\\0", "%s\n")
             .replace("%%", "%")
             .replace("%q", "%s");
         while !self.exhausted() {

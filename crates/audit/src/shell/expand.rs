@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::interpreter::{Interpreter, Variables};
-use crate::model::{Content, Event, Value, is_root};
+use crate::model::{Content, Event, Phase, Value, is_root};
 use crate::paths;
 use crate::source::{Span, UNKNOWN};
 use crate::syntax::shell::ast::{Assignment, Form, Part, Word};
@@ -107,7 +107,7 @@ impl Interpreter<'_> {
             words.iter().map(|word| self.expand_whole(word)).collect()
         };
         if let ([value], [word]) = (values.as_slice(), words.as_slice())
-            && value.span == word.span
+            && (value.span == word.span || self.phase.is_launch() && value.is_from_unread_file())
         {
             self.emit(Event::Assign {
                 name: name.clone(),
@@ -193,7 +193,8 @@ impl Interpreter<'_> {
         let text = match name {
             "HOME" => self.home(),
             "PWD" => self.process.folder.clone(),
-            "USER" => self.process.user.clone(),
+            // A build step has no login, so nothing sets this.
+            "USER" if self.phase != Phase::Build => self.process.user.clone(),
             "UID" | "EUID" => self.user_id().to_owned(),
             _ if AMBIENT.contains(&name) => UNKNOWN.into(),
             _ => return None,
@@ -212,6 +213,17 @@ impl Interpreter<'_> {
     fn variable(&mut self, name: &str, form: &Form, span: Span) -> Vec<Value> {
         let found = self.lookup(name, span);
         let unknown = found.is_none() && self.process.unseen_variables && name != "@";
+        if matches!(form, Form::Indirect) {
+            let named = found
+                .as_ref()
+                .and_then(|values| values.first())
+                .filter(|name| {
+                    name.is_known() && !name.text.is_empty() && name.text.parse::<usize>().is_err()
+                });
+            return named.map_or(vec![Value::unknown(span)], |name| {
+                self.variable(&name.text, &Form::Plain, span)
+            });
+        }
         if unknown
             && self.phase.is_launch()
             && let Some(value) = self.host_variable(name, form, span)
@@ -273,7 +285,7 @@ impl Interpreter<'_> {
             {
                 first
             }
-            Form::Keys | Form::Derived | Form::Item(_) | Form::Trim { .. } => {
+            Form::Keys | Form::Indirect | Form::Derived | Form::Item(_) | Form::Trim { .. } => {
                 Value::derived(values.iter(), span)
             }
         }]

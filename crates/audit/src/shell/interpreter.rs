@@ -268,7 +268,7 @@ impl Interpreter<'_> {
                 }
             }
             Command::For { name, words, body } => {
-                let items = self.expand_all(words);
+                let items = self.loop_items(words);
                 self.repeat(items, |this, item| {
                     this.set(name, vec![item]);
                     this.execute(body)
@@ -283,6 +283,12 @@ impl Interpreter<'_> {
                         this.with_line(line, |this| this.condition(condition))?;
                         this.execute(body)
                     });
+                }
+                if self.phase.is_launch()
+                    && condition.counts_arguments()
+                    && !self.parse_known_options(body)?
+                {
+                    return Ok(Status::Likely);
                 }
                 if self.condition(condition)? == Status::Failure && self.phase.is_launch() {
                     return Ok(Status::Success);

@@ -117,7 +117,14 @@ impl Interpreter<'_> {
     }
 
     fn start(&mut self, program: &Value, arguments: &[Value], span: Span) -> Flow {
-        let name = paths::name(&program.text);
+        // A script may pick one of iptables' variants at run time.
+        let is_rule = !program.is_known()
+            && option(arguments, &["-A", "-I", "-P"]).is_some_and(|chain| chain.text == "OUTPUT");
+        let name = match self.loader.sources.text(span).split(' ').next() {
+            Some(written) if is_rule && written.contains('6') => "ip6tables",
+            _ if is_rule => "iptables",
+            _ => paths::name(&program.text),
+        };
         let has = |flag: &str| arguments.iter().any(|argument| argument.text == flag);
 
         let rules_file = match name {
@@ -205,11 +212,19 @@ impl Interpreter<'_> {
         if let Some(user) = user.filter(|_| !self.phase.is_launch()) {
             self.switch_user(&user);
         }
+        if let Some(kept) =
+            option(own, &["--ambient-caps"]).filter(|kept| kept.text.contains("+net_admin"))
+        {
+            self.machine.keeps_net_admin = Some(kept.span);
+        }
         if wrapper == "sudo" && !self.phase.is_launch() {
             self.reset_environment(own);
         }
         for (name, value) in assignments {
             self.set(name, vec![value]);
+        }
+        if wrapper == "env" && rest.is_empty() && self.phase.is_launch() {
+            self.output.push(self.whole_environment());
         }
         let mut words = rest.to_vec();
         if wrapper == "xargs" {
@@ -309,6 +324,7 @@ impl Interpreter<'_> {
         self.process.errexit = letters.contains('e');
         self.process.functions = Rc::default();
         match rest.split_first() {
+            _ if letters.contains('n') => Ok(Status::Likely),
             Some((code, after)) if letters.contains('c') => {
                 self.set("@", after.iter().skip(1).cloned().collect());
                 self.run_value(code)
@@ -432,15 +448,16 @@ impl Interpreter<'_> {
 
     fn run_script(&mut self, script: &Value, arguments: &[Value], start: Start) -> Flow {
         let mut path = self.absolute(script);
-        let is_held = |path: &str| {
-            self.machine.files.get(path, &self.loader.sources).is_some_and(|content| !matches!(content, Content::Project(path) if !self.loader.sources.exists(&path)))
-        };
+
         if !script.text.contains('/')
             && !self.phase.is_launch()
-            && !is_held(&path)
+            && !self.holds(&path)
             && let Some(found) = self.find_program(script)
         {
             path = self.absolute(&found);
+        }
+        if start == Start::Sourced {
+            self.use_own_library(&path);
         }
         self.use_stand_in(&path);
         let (file, chunks) = self.open(&path);

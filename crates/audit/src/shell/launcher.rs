@@ -3,12 +3,13 @@
 
 use std::rc::Rc;
 
-use super::interpreter::{Flow, Interpreter, Status};
+use super::interpreter::{Flow, Interpreter, Jump, Status};
 use crate::catalog::{agents, engines, secrets};
 use crate::model::{Content, Origin, Phase, Value};
+use crate::paths;
 use crate::source::{Span, UNKNOWN};
 use crate::syntax::code::Code;
-use crate::syntax::shell::ast::Form;
+use crate::syntax::shell::ast::{Command, Form};
 
 /// Prefixes of variables that are set on many hosts without anyone asking for it.
 const AMBIENT: &[&str] = &[
@@ -49,6 +50,27 @@ impl Interpreter<'_> {
     pub fn has_open_arguments(&self) -> bool {
         let arguments = self.process.variables.get("@").map(|all| all.as_slice());
         matches!(arguments, Some([only]) if only.text.chars().eq([UNKNOWN]) && (only.is_operand() || only.host_variables().any(|name| name == "@")))
+    }
+
+    /// Runs a `while [ $# -gt 0 ]` loop for the options that another script passes. Returns whether
+    /// the loop goes on after them.
+    pub fn parse_known_options(&mut self, body: &Command) -> Result<bool, (Jump, Status)> {
+        let left = |this: &Self| {
+            this.process
+                .variables
+                .get("@")
+                .filter(|all| all.first().is_some_and(|first| first.text.starts_with('-')))
+                .map(|all| all.len())
+        };
+        while let Some(before) = left(self) {
+            match self.execute(body) {
+                Err((Jump::Break, _)) => return Ok(false),
+                Err(jump @ (Jump::Return | Jump::Exit, _)) => return Err(jump),
+                _ if left(self).is_some_and(|after| after >= before) => break,
+                _ => {}
+            }
+        }
+        Ok(true)
     }
 
     /// A file that only defines functions, or writes another launcher, is followed into those.
@@ -114,6 +136,12 @@ impl Interpreter<'_> {
     /// The command that a launcher hands to a terminal multiplexer, a secrets manager or the like.
     pub fn run_handed_over(&mut self, program: &str, arguments: &[Value]) {
         match program {
+            "screen" | "tmux" if self.phase.is_live() => {
+                // The command is its last argument, alone or after a shell's `-c`.
+                if let Some(code) = arguments.last().filter(|word| word.text.contains(' ')) {
+                    self.subshell(|this| this.run_value(code));
+                }
+            }
             _ if !self.phase.is_launch() => {}
             "sg" | "tmux" | "screen" | "script" => {
                 if let Some(code) = arguments
@@ -128,7 +156,29 @@ impl Interpreter<'_> {
                     self.subshell(|this| this.descend(|this| this.call(words, this.span)));
                 }
             }
+            // Any other program that is given an engine's command line, word by word, is taken to run it.
+            _ if !engines::is_engine(program) && !program.contains(UNKNOWN) => {
+                let starts = |pair: &[Value]| matches!(pair, [engine, verb] if engines::is_engine(&engine.text) && matches!(verb.text.as_str(), "run" | "compose"));
+                if let Some(words) = arguments
+                    .windows(2)
+                    .position(starts)
+                    .and_then(|at| arguments.get(at..))
+                {
+                    self.subshell(|this| this.descend(|this| this.call(words, this.span)));
+                }
+            }
             _ => {}
+        }
+    }
+
+    /// An installed launcher reads its libraries from a copy of the project.
+    pub fn use_own_library(&mut self, path: &str) {
+        if !self.phase.is_launch() || !path.ends_with("sh") || self.holds(path) {
+            return;
+        }
+        let own = paths::join(paths::name(paths::parent(path)), paths::name(path));
+        if self.loader.sources.exists(&own) {
+            self.machine.files.put(path, Content::Project(own));
         }
     }
 
@@ -169,6 +219,11 @@ impl Interpreter<'_> {
                 .sum(),
         );
         environment
+    }
+
+    /// What `env` prints.
+    pub fn whole_environment(&self) -> Value {
+        Value::known(format!("{UNKNOWN}={UNKNOWN}\n"), self.span)
     }
 
     pub fn alias(&mut self, arguments: &[Value]) {
@@ -218,8 +273,10 @@ impl Interpreter<'_> {
                 let default = written(self, word);
                 let is_switch = matches!(
                     default.text.as_str(),
-                    "true" | "false" | "0" | "1" | "yes" | "no"
-                );
+                    "true" | "false" | "0" | "1" | "yes" | "no" | "on" | "off"
+                ) || ["MODE", "METHOD", "NETWORK"]
+                    .iter()
+                    .any(|ending| name.ends_with(ending));
                 let value = if default.text.is_empty() || is_switch && self.takes_options() {
                     value
                 } else {

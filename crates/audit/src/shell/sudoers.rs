@@ -7,11 +7,17 @@ use crate::source::Text;
 
 /// The sudoers lines that the project leaves in a container.
 pub fn lines(files: &FileSystem, loader: &mut Loader) -> Vec<Value> {
-    let lines = files.lines(
+    let mut lines = files.lines(
         |path| path == "/etc/sudoers" || paths::parent(path) == "/etc/sudoers.d",
         &mut loader.sources,
     );
-    loader.spend(lines.len());
+
+    for path in ["/etc/sudoers", "/etc/sudoers.d"] {
+        for content in files.in_copied_tree(path, &loader.sources) {
+            lines.extend(content.lines(&mut loader.sources).unwrap_or_default());
+        }
+    }
+    loader.spend(8 + lines.len());
     lines
 }
 

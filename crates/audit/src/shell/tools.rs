@@ -145,7 +145,14 @@ impl Interpreter<'_> {
         match (name, operands.as_slice()) {
             ("curl" | "wget", _) => output = self.download(name, arguments),
             ("cat" | "gunzip" | "base64", []) => output = self.input.to_vec(),
-            ("cat", files) => output = files.iter().flat_map(|file| self.read(file)).collect(),
+            ("cat", patterns) => {
+                let files: Vec<_> = patterns
+                    .iter()
+                    .flat_map(|pattern| self.glob(pattern))
+                    .collect();
+                output = files.iter().flat_map(|file| self.read(file)).collect()
+            }
+            ("run-parts", [.., folder]) => return self.run_parts(folder),
             ("tee", files) => {
                 output = self.input.to_vec();
                 files
@@ -250,10 +257,21 @@ impl Interpreter<'_> {
             }
             ("cp" | "mv" | "ln" | "install", [sources @ .., target]) => self.copy(sources, target),
             ("sed", [script, file]) if has(&['i']) => self.edit(script, file),
+            ("tar" | "bsdtar" | "zstd" | "funzip", _)
+                if self.input.iter().any(|chunk| chunk.download.is_some()) =>
+            {
+                self.note_download(&Value::joined(self.input.iter(), "", span), true);
+            }
             ("unzip" | "tar", [.., _]) => operands
                 .iter()
                 .take(2)
                 .for_each(|archive| self.put_to_use(archive)),
+            ("visudo", _) if !self.input.is_empty() && !has(&['c']) => self.write(
+                &Value::known("/etc/sudoers", span),
+                self.input.to_vec(),
+                true,
+            ),
+            ("printenv", []) if self.phase.is_launch() => output = vec![self.whole_environment()],
             ("envsubst", _) => output = self.input.to_vec(),
             ("chown", [owner, files @ ..]) => self.grant(files, Some(&owner.text), has(&['R'])),
             ("chmod", [mode, files @ ..]) => {
@@ -320,7 +338,17 @@ impl Interpreter<'_> {
             } else {
                 format!("%sudo ALL=(ALL) {}", line.trim_start_matches("ALL").trim())
             };
-            self.write(file, vec![script.with_text(&format!("{line}\n"))], true);
+            // A pattern that only takes a comment's mark away may stop short of the commands.
+            let rest = if line.ends_with("NOPASSWD") {
+                ": ALL"
+            } else {
+                ""
+            };
+            self.write(
+                file,
+                vec![script.with_text(&format!("{line}{rest}\n"))],
+                true,
+            );
         }
     }
 

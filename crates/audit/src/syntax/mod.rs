@@ -4,6 +4,7 @@ pub mod bindings;
 pub mod code;
 pub mod dockerfile;
 pub mod dotenv;
+pub mod embedded;
 pub mod error;
 pub mod fish;
 pub mod interpolate;

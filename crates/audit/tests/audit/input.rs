@@ -192,7 +192,7 @@ fn git_cannot_read_an_ignore_file_in_utf16() {
             .flat_map(u16::to_le_bytes)
             .collect::<Vec<_>>(),
     );
-    assert_eq!(project.json().of("env-file-not-ignored"), ["low .env:1"]);
+    assert_eq!(project.json().of("env-file-not-ignored"), ["info .env:1"]);
 }
 
 #[test]

@@ -186,11 +186,13 @@ fn mounts_are_taken_from_the_modules_and_settings_that_a_launcher_uses() {
 #[test]
 fn a_path_that_a_program_only_copies_or_computes_is_not_a_mount() {
     let program = "copy(src=home / '.ssh', dst='/k')\nd = state_for(home, '.aws')\nrun(['docker', 'run', '-v', f'{d}:/d'])\n";
+    let report = launched("cli.py", program);
     assert!(
-        launched("cli.py", program)
-            .of("host-credentials")
-            .is_empty()
+        report
+            .findings("host-credentials")
+            .all(|finding| finding["confidence"] == "medium")
     );
+    assert_eq!(report.verdict(CREDENTIALS), "unknown");
 }
 
 #[test]

@@ -4,10 +4,13 @@
 
 mod answers;
 mod baseline;
+mod degradation;
 mod designs;
+mod doubts;
 mod firewall;
 mod fixes;
 mod host_use;
+mod images;
 mod import;
 mod input;
 mod launcher_kinds;
@@ -15,6 +18,8 @@ mod launchers;
 mod nftables;
 mod online;
 mod osv_mock;
+mod oversights;
+mod planted;
 mod project;
 mod proxies;
 mod rating;
@@ -23,3 +28,4 @@ mod resolution;
 mod root;
 mod rules;
 mod running;
+mod sidecars;

@@ -1,6 +1,8 @@
 //! What keeps an answer from being "no".
 
-use crate::model::{Answer, Chain, Container, EVERY_STEP, PROGRAM_GAP, Place};
+use crate::analysis::exposure;
+use crate::model::{Answer, Chain, Container, EVERY_STEP, PROGRAM_GAP, Place, Severity, Spelling};
+use crate::source::Span;
 
 /// The first thing that was not analysed and that one of these steps depends on.
 pub fn in_steps(container: &Container, steps: &[u8]) -> Option<Answer> {
@@ -32,6 +34,63 @@ pub fn about_settings(container: &Container, steps: &[u8]) -> Option<Answer> {
     (container.is_image_only || container.is_one_off())
         .then(unstarted)
         .or_else(|| in_steps(container, steps))
+        .or_else(|| {
+            spelled(container)
+                .or_else(|| engine(container).map(Answer::unknown))
+                .filter(|_| !steps.is_empty())
+        })
+}
+
+/// A container engine that it reaches over the network, and that may start anything.
+pub fn engine(container: &Container) -> Option<Chain> {
+    let mut variables = container.variables.iter();
+    let pointed = variables
+        .find(|variable| {
+            matches!(
+                variable.name.value.as_str(),
+                "DOCKER_HOST" | "CONTAINER_HOST"
+            )
+        })
+        .map(|variable| {
+            Chain::new("it is pointed at a container engine, whose rules were not read")
+                .link(variable.name.span, "set here")
+        });
+    pointed.or_else(|| {
+        let neighbour = container.egress.engine.as_ref()?;
+        let summary = format!(
+            "it can reach `{}`, which serves a container engine",
+            neighbour.value
+        );
+        Some(Chain::new(summary).link(neighbour.span, "the neighbour"))
+    })
+}
+
+/// A way to the host that its launcher spells out, and that was not followed.
+fn spelled(container: &Container) -> Option<Answer> {
+    let is_known = |line: &Span| {
+        let mut spans = container
+            .opt_ins
+            .iter()
+            .map(|opt_in| opt_in.span)
+            .chain(container.mounts.iter().map(|mount| mount.span));
+        spans.any(|span| span.file == line.file && span.start <= line.end && line.start <= span.end)
+    };
+    let grant = container
+        .spelled
+        .iter()
+        .filter(|_| container.agent.is_some())
+        .find_map(|line| match &line.what {
+            Spelling::Grant(Severity::Medium, what) if !is_known(&line.span) => Some(
+                Chain::new(format!(
+                    "a line of its launcher {what}, and was not followed"
+                ))
+                .link(line.span, "this line"),
+            ),
+            _ => None,
+        });
+    grant
+        .or_else(|| exposure::host_bridge(container))
+        .map(Answer::unknown)
 }
 
 /// Whether all that went unread is a program that has nothing to say about the network.

@@ -39,9 +39,9 @@ fn root_is_hosts(container: &Container) -> Option<Chain> {
     }))
 }
 
-/// How the container gets the host's own rights at once.
-pub fn control(container: &Container, root: &Answer) -> Option<Chain> {
-    let by_socket = container.mounts.iter().find_map(|mount| {
+/// A socket through which the container acts as the host's user.
+pub fn by_socket(container: &Container) -> Option<Chain> {
+    container.mounts.iter().find_map(|mount| {
         let path = mount.host_path()?;
         let summary = match host_paths::socket(path) {
             _ if host_paths::is_engine_socket(path) || mount.target.ends_with("docker.sock") => {
@@ -51,13 +51,17 @@ pub fn control(container: &Container, root: &Answer) -> Option<Chain> {
             _ => return None,
         };
         Some(Chain::new(summary).link(mount.span, "mounted here"))
-    });
+    })
+}
+
+/// How the container gets the host's own rights at once.
+pub fn control(container: &Container, root: &Answer) -> Option<Chain> {
     let as_root = || {
         root_is_hosts(container)
             .filter(|_| root.is_yes())
             .map(|grant| Chain::new(&grant.summary).then(&root.chain).then(&grant))
     };
-    by_socket.or_else(as_root)
+    by_socket(container).or_else(as_root)
 }
 
 /// What may give the same, depending on things that the files do not show.
@@ -84,19 +88,13 @@ fn possible_control(container: &Container, root: &Answer) -> Option<Answer> {
         .find(|namespace| namespace.value == "pid")
         .map(|namespace| namespace.span)
         .or(container.network_mode_is("host"));
-    let engine = container
-        .variables
-        .iter()
-        .find(|variable| variable.name.value == "DOCKER_HOST");
+
     let disk = container
         .devices
         .iter()
         .find(|device| host_paths::is_disk(&device.value));
     let chain = as_root
-        .or(engine.map(|variable| {
-            Chain::new("it is pointed at a container engine, whose rules were not read")
-                .link(variable.name.span, "set here")
-        }))
+        .or_else(|| doubt::engine(container))
         .or(disk.map(|device| {
             Chain::new("it has a disk of the host").link(device.span, "granted here")
         }))
@@ -243,6 +241,31 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
                 .link(mount.span, "mounted here"),
         )
     };
+    let supplied = || {
+        let is_telling = |path: &str| {
+            path.split(['/', '.', '-', '_']).any(|word| {
+                [
+                    "secret",
+                    "secrets",
+                    "credentials",
+                    "creds",
+                    "keys",
+                    "ssh",
+                    "pem",
+                    "token",
+                ]
+                .contains(&word)
+            })
+        };
+        let (mount, path) = container
+            .mounts
+            .iter()
+            .find_map(|mount| Some((mount, mount.host_path().filter(|path| is_telling(path))?)))?;
+        Some(
+            Chain::new(format!("the user may put secrets in `{path}`"))
+                .link(mount.span, "mounted here"),
+        )
+    };
     let on_host = || {
         let run =
             container.machine.trace.invocations().find(|run| {
@@ -252,6 +275,21 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
             Chain::new("`initializeCommand` reads credentials, and may hand them over")
                 .link(run.span, "read here"),
         )
+    };
+    let in_address = || {
+        let variable = container.variables.iter().find(|variable| {
+            variable.scope != Scope::BuildArgument
+                && variable.value.value.starts_with("${")
+                && variable
+                    .from_host
+                    .iter()
+                    .any(|name| secrets::may_hold_secret(name))
+        })?;
+        let summary = format!(
+            "the host's `{}` is passed in, and may hold a secret",
+            variable.name.value
+        );
+        Some(Chain::new(summary).link(variable.name.span, "passed here"))
     };
     let env_file = || {
         container.env_files.first().map(|file| {
@@ -267,11 +305,13 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
     };
     let doubt = mounted(false)
         .or_else(unread)
+        .or_else(supplied)
         .or_else(on_host)
         .or_else(env_file)
         .or(built_in)
         .or(in_image)
         .or(unnamed)
+        .or_else(in_address)
         .or_else(|| container.credentials_nearby.clone())
         .map(Answer::unknown);
     doubt
@@ -318,6 +358,7 @@ pub fn runs_code(container: &Container, root: &Answer) -> Answer {
     let in_workspace = || {
         let (path, mount) = exposure::writable_git(container)
             .into_iter()
+            .filter(|(_, mount)| !exposure::is_plain_subfolder(container, *mount))
             .chain(exposure::writable_configuration(container))
             .next()?;
         Some(

@@ -4,7 +4,7 @@ mod doubt;
 mod host;
 mod network;
 
-use super::exposure;
+use super::{exposure, planted};
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::images::Reference;
 use crate::model::{Answer, Answers, Chain, Container, Invocation, Mode, Use};
@@ -49,7 +49,10 @@ fn root(container: &Container) -> Answer {
     if user.value.starts_with('$') {
         return Answer::unknown(runs_as("the user depends on the host's environment"));
     }
-    if container.forbids_set_user_id() {
+    if let Some(chain) = doubt::engine(container).or_else(|| host::by_socket(container)) {
+        return Answer::unknown(chain);
+    }
+    if container.forbids_set_user_id() && container.escalations.is_empty() {
         let option = container
             .security_options
             .iter()
@@ -123,6 +126,13 @@ fn lifts_network_rules(container: &Container) -> Option<Chain> {
                 .link(capability?, "and the container has the capability"),
         )
     };
+    let by_inheritance = || {
+        Some(
+            Chain::new("the user keeps the capability to change the firewall")
+                .link(container.machine.keeps_net_admin?, "handed down here")
+                .link(capability?, "and the container has the capability"),
+        )
+    };
     let by_lever = || {
         let lever = firewall.levers.first()?;
         Some(
@@ -179,6 +189,7 @@ fn lifts_network_rules(container: &Container) -> Option<Chain> {
     as_root
         .or_else(by_sudo)
         .or_else(by_capability)
+        .or_else(by_inheritance)
         .or_else(by_lever)
         .or_else(by_input)
         .or_else(|| container.egress.edits.first().cloned())
@@ -229,7 +240,18 @@ fn restrictions(
     {
         return Answer::unknown(Chain::new("root could change them, and whether the user can become root, or what the rules are, is not known").then(&root.chain));
     }
-    if let Some(chain) = exposure::launcher_input(container, false) {
+    if let Some(chain) = exposure::launcher_input(container, false)
+        .or_else(|| exposure::used_by_host(container, Use::Reads))
+        .or_else(|| exposure::likely_allowlist(container))
+        .or_else(|| exposure::writable_build_input(container))
+    {
+        return Answer::unknown(chain);
+    }
+    if let Some(mount) = exposure::own_settings(container).next() {
+        let summary = "the agent can rewrite its own settings, which may be what restricts it";
+        return Answer::unknown(Chain::new(summary).link(mount.span, "mounted writable"));
+    }
+    if let Some(chain) = planted::step_before_firewall(container) {
         return Answer::unknown(chain);
     }
     // The files may lie in any folder of the host that is mounted.
@@ -248,5 +270,8 @@ fn restrictions(
     } else {
         &[2, 5, 6, 10]
     };
-    doubt::about_settings(container, steps).unwrap_or_else(|| Answer::no(Chain::new("they are set outside the user's reach, and its configuration is not mounted writable").link(container.span, "the container")))
+    let summary =
+        "they are set outside the user's reach, and its configuration is not mounted writable";
+    doubt::about_settings(container, steps)
+        .unwrap_or_else(|| Answer::no(Chain::new(summary).link(container.span, "the container")))
 }

@@ -29,6 +29,19 @@ struct Rule {
     span: Span,
 }
 
+impl Rule {
+    /// Many scripts close the firewall one protocol at a time.
+    fn refuses_all_of(&self, protocol: &str) -> bool {
+        let traffic = &self.traffic;
+        self.target == Target::Refuse
+            && traffic.protocol.as_deref() == Some(protocol)
+            && matches!(traffic.destination, Destination::Any)
+            && traffic.ports.is_empty()
+            && !traffic.harmless
+            && self.exceptions.is_empty()
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     /// Whether the OUTPUT policy refuses, and where it was set.
@@ -186,7 +199,8 @@ impl Table {
         }
         visited.push(chain);
         let rules = self.chains.get(chain)?.iter();
-        for rule in rules.filter(|rule| rule.traffic.is_everything()) {
+        for rule in rules.filter(|rule| rule.traffic.is_everything() || rule.refuses_all_of("tcp"))
+        {
             let verdict = match &rule.target {
                 Target::Return => return None,
                 Target::Continue => None,
@@ -210,7 +224,25 @@ impl Table {
             accepted: Vec::new(),
             jumps: 0,
         };
-        walk.chain("OUTPUT", &Traffic::default());
+        let is_decided = walk.chain("OUTPUT", &Traffic::default());
+        // With TCP refused by name, UDP is still open unless something refuses that too.
+        let rules = || self.chains.values().flatten();
+        let is_closed = is_decided
+            && rules().any(|rule| rule.traffic.is_everything() && rule.target == Target::Refuse)
+            || !is_decided && self.policy.is_some_and(|(closed, _)| closed)
+            || rules().any(|rule| rule.refuses_all_of("udp"));
+        if let Some(rule) = rules()
+            .find(|rule| rule.refuses_all_of("tcp"))
+            .filter(|_| !is_closed)
+        {
+            walk.accepted.push((
+                Traffic {
+                    protocol: Some("udp".to_owned()),
+                    ..Traffic::default()
+                },
+                rule.span,
+            ));
+        }
         walk.accepted.retain(|(traffic, _)| !traffic.harmless);
         walk.accepted
     }

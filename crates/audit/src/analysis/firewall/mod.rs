@@ -6,16 +6,13 @@ mod nftables;
 mod replay;
 mod rerun;
 mod traffic;
+mod unused;
 
 use crate::catalog::commands::{changes_firewall, names_firewall};
 use crate::catalog::images::Reference;
 use crate::loader::Loader;
-use crate::model::{
-    Container, Content, Event, Firewall, Invocation, Machine, Mode, Opened, Phase, Program,
-};
-use crate::shell::interpreter::Context;
+use crate::model::{Container, Content, Event, Firewall, Invocation, Mode, Opened, Phase};
 use crate::source::{Saved, Span, Text};
-use crate::{limits, paths};
 
 pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
     let mut firewall = replay::replay(loader, &container.machine, container);
@@ -36,38 +33,17 @@ pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
             "this may set up a firewall, in a way that could not be followed",
         );
         firewall.mode = Mode::NotAnalysed;
-    } else if let Some((path, span)) = unused_script(loader, container) {
-        // Its holes are worth knowing before someone switches it on.
-        let mut trial = Machine {
-            files: container.machine.files.clone(),
-            ..Machine::default()
+    } else if let Some(unused) = unused::analyse(loader, container) {
+        firewall = Firewall {
+            unrunnable: firewall.unrunnable,
+            ..unused
         };
-        trial.files.put("/firewall.sh", Content::Project(path));
-        let context = Context {
-            phase: Phase::Entrypoint,
-            user: "root",
-            folder: &container.workspace_folder,
-            environment: &container.environment(true),
-        };
-        trial.run(
-            loader,
-            &Program::Exec(vec![Text::new("/firewall.sh", span)]),
-            &context,
-        );
-        let tried = replay::replay(loader, &trial, container);
-        if tried.mode != Mode::None {
-            let covers_ipv6 = tried.covers_ipv6 || container.disables_ipv6;
-            let decided_at = tried.decided_at.filter(|_| tried.mode == Mode::Strict);
-            firewall = Firewall {
-                unused_script: Some(span),
-                covers_ipv6,
-                decided_at,
-                allowed: tried.allowed,
-                openings: tried.openings,
-                failures: tried.failures,
-                ..firewall
-            };
-        }
+    }
+    // A script that is started in some unknown way has the same holes.
+    if firewall.mode == Mode::NotAnalysed
+        && let Some(likely) = loader.aside(|loader| unused::analyse(loader, container)).0
+    {
+        (firewall.allowed, firewall.openings) = (likely.allowed, likely.openings);
     }
     firewall
 }
@@ -160,34 +136,4 @@ fn unrunnable_script(container: &Container, firewall: &Firewall) -> Option<Span>
         .next()
         .map(|(_, span)| span)
         .filter(|_| !trace.invocations().any(converts))
-}
-
-/// A script that sets rules, beside the configuration or copied into the image.
-fn unused_script(loader: &mut Loader, container: &Container) -> Option<(String, Span)> {
-    let copied = container
-        .machine
-        .files
-        .entries()
-        .filter_map(|(_, content)| match content {
-            Content::Project(path) if names_firewall(paths::name(path)) => Some(path),
-            _ => None,
-        });
-    let was_run = |path: &str| {
-        container.machine.trace.opened().any(|opened| {
-            opened.phase.is_live()
-                && opened.executed
-                && opened.file.as_ref().is_some_and(|file| file.path == path)
-        })
-    };
-    copied
-        .chain(&container.machine.stand_ins)
-        .filter(|path| !was_run(path))
-        .find_map(|path| {
-            let file = loader
-                .sources
-                .read(path, limits::FILE_BYTES)
-                .ok()
-                .filter(|file| file.text.contains("iptables") || file.text.contains("nft "))?;
-            Some((path.clone(), file.lines().next()?.1))
-        })
 }

@@ -91,10 +91,8 @@ impl Traffic {
             "--dport" | "--dports" | "--destination-port" | "--destination-ports" => {
                 traffic.ports = text.split(',').map(str::to_owned).collect()
             }
-            // A server answers from one port, while any client's port falls in a range.
-            "--sport" | "--sports" | "--source-port" | "--source-ports" => {
-                traffic.harmless = !text.contains(':')
-            }
+            // Only a match on the state limits this to replies: in a container, anyone may bind any port.
+            "--sport" | "--sports" | "--source-port" | "--source-ports" => {}
             "--state" | "--ctstate" => traffic.harmless = !text.contains("NEW"),
             "-s" | "--source" | "--src" => traffic.harmless = starts(&["127.", "::1"]),
             "--dst-type" => traffic.harmless = !text.contains("UNICAST"),

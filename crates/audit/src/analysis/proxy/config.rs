@@ -75,7 +75,7 @@ impl Config<'_> {
     pub fn list(&mut self, path: &Text) -> Option<Vec<Value>> {
         let lines = self
             .in_container(path)
-            .or_else(|| self.in_project(paths::name(&path.value), path.span));
+            .or_else(|| self.lists_in_project(paths::name(&path.value), path.span));
         if lines.is_none() {
             self.loader.gap(
                 2,
@@ -109,6 +109,27 @@ impl Config<'_> {
             .find(|path| paths::name(path).starts_with(name))?;
         self.loader.gap(2, span, format!("the project does not put `{name}` in the container; `{path}` was audited in its place"));
         self.lines(Content::Project(path.clone()))
+    }
+
+    /// Such a script often joins several lists of one name.
+    fn lists_in_project(&mut self, name: &str, span: Span) -> Option<Vec<Value>> {
+        let mut lines = self.in_project(name, span)?;
+        let namesakes = self
+            .found
+            .proxy_files
+            .iter()
+            .filter(|path| paths::name(path).starts_with(name));
+        for path in namesakes
+            .skip(1)
+            .take(limits::REFERENCE_DEPTH)
+            .filter(|path| paths::name(path) == name)
+        {
+            lines.extend(
+                self.lines(Content::Project(path.clone()))
+                    .unwrap_or_default(),
+            );
+        }
+        Some(lines)
     }
 
     fn lines(&mut self, content: Content) -> Option<Vec<Value>> {

@@ -1,6 +1,7 @@
 //! The proxies and name servers that a container runs, and what their configuration allows.
 
 mod config;
+mod custom;
 mod dnsmasq;
 mod mitmproxy;
 mod pattern;
@@ -108,18 +109,31 @@ pub fn find(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Pr
             let policy = run
                 .and_then(|run| mitmproxy::policy(container, run))
                 .unwrap_or_default();
+            let is_sidecar = matches!(policy, Policy::Unread) && !container.is_workplace();
+            let rules = if is_sidecar {
+                custom::read(loader, container)
+            } else {
+                ProxyRules::default()
+            };
             proxies.push(proxy(
                 container,
                 program,
                 span,
-                ProxyRules {
-                    policy,
-                    ..ProxyRules::default()
-                },
+                ProxyRules { policy, ..rules },
             ));
         }
     }
     proxies
+}
+
+/// A neighbour that stands between a container and the network, and runs no known proxy.
+pub fn custom(loader: &mut Loader, gateway: &Container) -> Proxy {
+    proxy(
+        gateway,
+        "the proxy",
+        gateway.span,
+        custom::read(loader, gateway),
+    )
 }
 
 fn proxy(container: &Container, program: &'static str, span: Span, rules: ProxyRules) -> Proxy {

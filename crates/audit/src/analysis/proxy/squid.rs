@@ -97,6 +97,14 @@ pub fn read(config: &mut Config<'_>, lines: &[Value]) -> Policy {
             continue;
         };
         last = Some((*verb, line.span));
+        // To match an address, squid looks the name up, before any later line can refuse it.
+        if squid.limited.is_none()
+            && *verb == "deny"
+            && let [only] = names
+            && squid.is_of_kind(only, &["dst"])
+        {
+            config.rules.resolves_any.get_or_insert(line.span);
+        }
         if *verb == "allow" {
             squid.allow_line(config, names, line.span);
         } else if names == ["all"] {
@@ -220,8 +228,11 @@ impl Squid {
         let is_limited = self.limited.is_some() || is_tunnel && self.tunnels_limited.is_some();
         if names.iter().any(|name| self.is_destination(name)) {
             names.iter().for_each(|name| self.allow(config, name));
-            if !std::mem::replace(&mut self.limits_ports, true)
+            let may_tunnel =
+                is_tunnel || !names.iter().any(|name| self.is_of_kind(name, &["method"]));
+            if may_tunnel
                 && !names.iter().any(|name| self.is_of_kind(name, &["port"]))
+                && !std::mem::replace(&mut self.limits_ports, true)
             {
                 config.weakness("tunnels to any port of an allowed host", span);
             }
@@ -242,9 +253,10 @@ impl Squid {
     }
 
     fn deny_line(&mut self, config: &mut Config<'_>, names: &[&str], span: Span) {
-        self.limits_ports |= names
-            .iter()
-            .any(|name| name.starts_with('!') && self.is_of_kind(name, &["port"]));
+        self.limits_ports |= names == ["CONNECT"]
+            || names
+                .iter()
+                .any(|name| name.starts_with('!') && self.is_of_kind(name, &["port"]));
         let (spared, others): (Vec<&str>, Vec<&str>) = names.iter().partition(|name| {
             name.strip_prefix('!')
                 .is_some_and(|name| self.is_destination(name))

@@ -49,6 +49,24 @@ pub enum Command {
     Opaque,
 }
 
+impl Command {
+    /// The nearest test to `declare -p name`, which succeeds if the variable is set.
+    pub fn is_set(name: &str, span: Span) -> Self {
+        let variable = Part::Variable {
+            name: name.to_owned(),
+            form: Form::Plain,
+        };
+        let word = |part| Word {
+            parts: vec![part],
+            span,
+        };
+        Self::Test(
+            vec![word(Part::Literal("-n".to_owned())), word(variable)],
+            span,
+        )
+    }
+}
+
 /// How a command is joined to the one before it. The first of a chain is `And`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Link {
@@ -109,6 +127,8 @@ pub enum Form {
     Items,
     /// `${!name[@]}`
     Keys,
+    /// `${!name}`
+    Indirect,
     /// `${#name}` and `${#name[@]}`
     Length {
         items: bool,
@@ -172,6 +192,25 @@ impl Command {
         }
     }
 
+    /// Whether this is a test of `$#`.
+    pub fn counts_arguments(&self) -> bool {
+        fn is_count(parts: &[Part]) -> bool {
+            parts.iter().any(|part| match part {
+                Part::Variable {
+                    name,
+                    form: Form::Length { .. },
+                } => name == "@",
+                Part::Quoted(inner) => is_count(inner),
+                _ => false,
+            })
+        }
+        match self {
+            Self::Test(words, _) => words.first().is_some_and(|word| is_count(&word.parts)),
+            Self::Sequence(commands) => commands.first().is_some_and(Self::counts_arguments),
+            _ => false,
+        }
+    }
+
     /// Whether this starts with `read`.
     pub fn reads_line(&self) -> bool {
         match self {
@@ -213,7 +252,31 @@ impl Command {
         let is_negated =
             matches!(self, Self::Sequence(only) if matches!(only.as_slice(), [Self::Not(_)]));
         let on_failure = if is_negated { then } else { otherwise };
-        on_failure.is_shrug() && !matches!(on_failure, Self::Sequence(none) if none.is_empty())
+        on_failure.goes_on()
+            && !on_failure.sets_flag()
+            && !matches!(on_failure, Self::Sequence(none) if none.is_empty())
+    }
+
+    /// A flag that is set on failure is likely to be acted on later.
+    fn sets_flag(&self) -> bool {
+        match self {
+            Self::Simple { words, .. } => words.is_empty(),
+            Self::Sequence(commands) => commands.iter().any(Self::sets_flag),
+            _ => false,
+        }
+    }
+
+    /// Whether this only prints and sets variables, whichever way its conditions go.
+    fn goes_on(&self) -> bool {
+        match self {
+            Self::Declare { .. } => true,
+            Self::Simple { words, .. } if words.is_empty() => true,
+            Self::If {
+                then, otherwise, ..
+            } => then.goes_on() && otherwise.goes_on(),
+            Self::Sequence(commands) => commands.iter().all(Self::goes_on),
+            _ => self.is_shrug(),
+        }
     }
 
     /// Whether this can only succeed, as in `|| true` and `|| echo failed`.

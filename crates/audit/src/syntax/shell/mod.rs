@@ -3,3 +3,4 @@
 pub mod ast;
 pub mod parse;
 mod parse_word;
+mod prepare;

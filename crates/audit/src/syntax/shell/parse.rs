@@ -7,6 +7,7 @@ use std::rc::Rc;
 use tree_sitter::{Node, ParseOptions, ParseState, Parser};
 
 use super::ast::{Assignment, Command, Link, Redirect, Word};
+use super::prepare;
 use crate::limits;
 use crate::source::Span;
 use crate::syntax::code::Code;
@@ -39,7 +40,7 @@ impl Scripts {
         });
         self.parsed
             .entry((code.span, code.text.clone()))
-            .or_insert_with(|| Rc::new(parse(parser, code)))
+            .or_insert_with(|| Rc::new(parse_or_mend(parser, code)))
             .clone()
     }
 }
@@ -55,37 +56,33 @@ impl Script {
     }
 }
 
-/// Counts without regard to quotes, so that the parser never sees what would cost it too much.
-fn passed_limit(text: &str) -> Option<String> {
-    let (mut open, mut words, mut previous) = (0_usize, 0, b'\n');
-    for byte in text.bytes() {
-        match byte {
-            b'(' | b'{' => open += 1,
-            b')' | b'}' => open = open.saturating_sub(1),
-            b'\n' if previous == b'\\' => {}
-            b'\n' | b';' => words = 0,
-            b' ' | b'\t' if !previous.is_ascii_whitespace() => words += 1,
-            _ => {}
+/// The place that was not understood is kept, because a stand-in hides a value.
+fn parse_or_mend(parser: &mut Parser, code: &Code) -> Script {
+    let script = parse(parser, code, &code.text);
+    let is_rejected = script.unparsed.is_some() && script.past_limit.is_none();
+    match is_rejected
+        .then(|| prepare::plain_expansions(&code.text))
+        .flatten()
+    {
+        Some(text) => {
+            let mended = parse(parser, code, &text);
+            Script {
+                unparsed: mended.unparsed.or(script.unparsed),
+                ..mended
+            }
         }
-        if open > limits::SHELL_BRACKETS {
-            return Some(format!("{} open brackets", limits::SHELL_BRACKETS));
-        }
-        if words > limits::SHELL_WORDS {
-            return Some(format!("{} words in one command", limits::SHELL_WORDS));
-        }
-        previous = byte;
+        None => script,
     }
-    None
 }
 
-fn parse(parser: &mut Parser, code: &Code) -> Script {
-    if let Some(limit) = passed_limit(&code.text) {
+fn parse(parser: &mut Parser, code: &Code, text: &str) -> Script {
+    if let Some(limit) = prepare::passed_limit(&code.text) {
         return Script::refused(code, limit);
     }
 
     // Some constructs need a final line break.
     // The grammar rejects these two, and their stand-ins keep every offset.
-    let text = format!("{}\n", code.text)
+    let text = format!("{text}\n")
         .replace("10#$", "   $")
         .replace("<>/dev/", "> /dev/");
     // Error recovery can take quadratic time, so the parser gets an allowance of progress reports,
@@ -307,6 +304,9 @@ impl<'a> Lowering<'a> {
     }
 
     fn declaration(&mut self, node: Node<'_>) -> Command {
+        if let Some(name) = self.source(node).strip_prefix("declare -p ") {
+            return Command::is_set(name.trim(), self.span(node));
+        }
         let local = self.source(node).starts_with("local");
         let mut assignments = Vec::new();
         for child in children(node) {

@@ -2,7 +2,7 @@
 
 use tree_sitter::Node;
 
-use super::ast::{Form, Part, Word};
+use super::ast::{Command, Form, Part, Word};
 use super::parse::{Lowering, children};
 
 impl Lowering<'_> {
@@ -67,6 +67,26 @@ impl Lowering<'_> {
             "ansi_c_string" => quoted(inner(2).replace("\\n", "\n").replace("\\t", "\t")),
             "simple_expansion" => variable(source.trim().trim_start_matches('$'), Form::Plain),
             "expansion" => self.expansion(node),
+            // `$(< file)` is short for `$(cat file)`.
+            "command_substitution" if source.trim_start().starts_with("$(<") => {
+                let span = self.span(node);
+                let cat = Word {
+                    parts: vec![Part::Literal("cat".to_owned())],
+                    span,
+                };
+                let file = node
+                    .named_child(0)
+                    .and_then(|redirect| redirect.named_child(0));
+                let words = [cat]
+                    .into_iter()
+                    .chain(self.words(Vec::from_iter(file)))
+                    .collect();
+                Part::Output(Command::Simple {
+                    assignments: Vec::new(),
+                    words,
+                    span,
+                })
+            }
             "command_substitution" => Part::Output(self.sequence(children(node))),
             "process_substitution" => Part::OutputFile(self.sequence(children(node))),
             "arithmetic_expansion" | "brace_expression" | "ERROR" => Part::Unknown,
@@ -116,7 +136,7 @@ impl Lowering<'_> {
         let form = match (before.last().map(Node::kind), after.first().map(Node::kind)) {
             (Some("#"), _) => Form::Length { items },
             (Some("!"), _) if items => Form::Keys,
-            (Some("!"), _) => return Part::Unknown,
+            (Some("!"), _) => Form::Indirect,
             _ if items && !matches!(after.first().map(Node::kind), Some("+" | ":+")) => Form::Items,
             (_, Some("}")) if !index.is_empty() => {
                 Form::Item(index.trim_end_matches(']').to_owned())

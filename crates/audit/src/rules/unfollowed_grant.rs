@@ -1,0 +1,49 @@
+use std::collections::HashSet;
+
+use super::finding::{Check, Finding, Findings, Rule};
+use crate::model::Spelling;
+use crate::source::Span;
+
+pub const RULE: Rule = Rule {
+    id: "unfollowed-grant",
+    step: 1,
+    title: "A launcher spells out a grant, in code that was not followed",
+    why: "The line gives a container more of the host. Which container gets it, and on what \
+          condition, could not be worked out, so it can only turn an answer of no into unknown.",
+    when: "Reported only where an agent works, and if no other finding marks the line.",
+    fix: "Check when this line applies, and remove it if the agent's container gets it by default.",
+    stricter_in_production: true,
+    check: Check::Last(check),
+};
+
+fn check(earlier: &mut [Finding], findings: &mut Findings<'_>) {
+    let project = findings.project;
+    let Some(container) = project
+        .containers
+        .iter()
+        .find(|container| container.agent.is_some())
+    else {
+        return;
+    };
+    let line = |span: Span| Some((span.file, project.sources.file(span)?.line_at(span.start).0));
+    let marked = earlier
+        .iter()
+        .flat_map(|finding| &finding.labels)
+        .map(|(span, _)| *span);
+    let mounted = project
+        .containers
+        .iter()
+        .flat_map(|container| &container.mounts)
+        .map(|mount| mount.span);
+    let known: HashSet<_> = marked.chain(mounted).filter_map(line).collect();
+    for spelled in &container.spelled {
+        if let Spelling::Grant(severity, what) = &spelled.what
+            && line(spelled.span).is_some_and(|line| !known.contains(&line))
+        {
+            let message = format!("this line {what}, if it applies");
+            findings
+                .add(*severity, spelled.span, message)
+                .uncertain_if(true);
+        }
+    }
+}
