@@ -14,6 +14,7 @@ use fumehood_sys::folders;
 use crate::copy::{self, Progress};
 use crate::error::{Doing, Error, Result};
 use crate::record::Record;
+use crate::review::journal::inherit_last_apply;
 use crate::review::manifest::Manifest;
 use crate::review::snapshot;
 use crate::sandbox::{Busy, SECCOMP, Stored};
@@ -191,6 +192,7 @@ impl Busy {
             io::Result::Ok(())
         };
         inherit().doing("copy the sandbox's records")?;
+        inherit_last_apply(&from, &to)?;
         let layers = self.stored.record.layers.as_mut();
         if let Some(layers) = layers.filter(|it| is_stopped && it.len() < MAX_LAYERS) {
             let is_empty =

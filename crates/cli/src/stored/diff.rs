@@ -89,7 +89,7 @@ impl Page {
                 .for_each(|commit| self.commit(commit, is_brief));
         }
         if !diff.only_committed.is_empty() {
-            self.line(BOLD, "# Committed, and changed again since:");
+            self.line(BOLD, "# Committed, and not shown above:");
             self.changes(&diff.only_committed, is_brief);
         }
         if is_brief && !diff.changes.is_empty() {

@@ -1,11 +1,13 @@
 //! Decides what `apply` will do, and copies all that it needs out of the sandbox's reach.
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use super::changes::{Outcome, Review, Touched};
 use super::commits;
 use super::journal::{Entry, Journal};
 use super::report::Applied;
+use super::restored::moment_of;
 use super::state::{self, State, Tips};
 use super::transition::Pause;
 use super::version::Version;
@@ -70,6 +72,15 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
         let entry = stage(&review, touched)
             .doing(format_args!("keep a copy of {}", touched.path.display()))?;
         journal.entries.push(entry);
+        // A folder whose own mode is to change gets its base from the journal.
+        if let Some(folder) = touched.path.parent()
+            && let Some((_, Version::Folder { mode })) = review.their_folder(folder)
+            && allowed
+                .binary_search_by(|it| it.path.as_path().cmp(folder))
+                .is_err()
+        {
+            review.state.folder_modes.insert(folder.into(), mode);
+        }
         let is_folder = [&touched.ours, &touched.theirs]
             .into_iter()
             .flatten()
@@ -153,12 +164,12 @@ fn stage(review: &Review<'_>, touched: &Touched) -> std::io::Result<Entry> {
     };
     let is_base_known =
         !matches!(touched.outcome, Outcome::Conflict) || touched.base != touched.ours;
+    let stat = review.host.stat(path)?;
+    let history = stat.map(|it| review.restored.history(&review.project.join(path), &it));
     Ok(Entry {
         path: Name(path.clone()),
-        old_time: review
-            .host
-            .stat(path)?
-            .map(|it| review.restored.last_change(&review.project.join(path), &it)),
+        old_time: history.map(|(time, _)| time),
+        absences: history.map(|(_, it)| it.to_vec()).unwrap_or_default(),
         old: touched.ours.clone(),
         new,
         old_base: is_base_known.then(|| Vec::from_iter(touched.base.clone())),
@@ -189,6 +200,7 @@ impl Prepared<'_> {
         // First, so that the ignore rules are kept as they were before this changes any.
         self.state.save(self.stored, false)?;
         if !self.journal.entries.is_empty() || self.journal.branch.is_some() {
+            self.journal.began = moment_of(SystemTime::now());
             self.journal.apply(self.stored, &mut self.state, pause)?;
         }
         Ok(self.plan)

@@ -4,12 +4,12 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use rustix::fs::{Statx, StatxFlags};
+use rustix::fs::{FileType, Statx, StatxFlags};
 
 use super::changes::Review;
 use super::dirty::Dirty;
 use super::patch;
-use super::version::{MAX_TEXT_BYTES, Version};
+use super::version::{MAX_TEXT_BYTES, Version, executable_as};
 use crate::json::Name;
 use crate::tree::kind_of;
 
@@ -23,8 +23,9 @@ impl Review<'_> {
         path: &Path,
         stat: Option<&Statx>,
         ours: &Option<Version>,
-        is_deleted: bool,
+        theirs: &Option<Version>,
     ) -> io::Result<Option<Base>> {
+        let is_deleted = theirs.is_none();
         if let Some(base) = self.state.bases.get(path) {
             return Ok(Some((base.clone(), None)));
         }
@@ -39,12 +40,15 @@ impl Review<'_> {
                         (it.stx_ctime.tv_sec, it.stx_ctime.tv_nsec) > self.since
                     }));
             let blob = (may_have_gone && !is_deleted)
-                .then(|| self.blob_given_room(path, ours))
+                .then(|| self.blob_given_room(path, ours, theirs))
                 .transpose()?
                 .flatten();
             return Ok(blob.or(absent));
         };
-        let has_changed = self.restored.last_change(&self.project.join(path), stat) > self.since;
+        let has_changed = self
+            .restored
+            .last_change(&self.project.join(path), stat, self.since)
+            > self.since;
         let is_moved = self.is_moved(path, stat);
         let has_birth = stat.stx_mask & StatxFlags::BTIME.bits() != 0;
         let is_new = has_changed
@@ -53,17 +57,35 @@ impl Review<'_> {
         let is_users_own = is_deleted && was_copied.is_none() && (is_new || is_moved);
         Ok(match kind_of(stat).is_dir() {
             true if is_users_own => absent,
+            true if theirs.as_ref().is_some_and(Version::is_folder) => {
+                let is_touched = (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec) > self.since;
+                let known = self.state.folder_modes.get(path).copied();
+                match known.or(self.copied_mode(path, FileType::Directory)) {
+                    Some(mode) => Some((Some(Version::Folder { mode: mode | 0o700 }), None)),
+                    // Either may have changed the mode, and the user's stays.
+                    None if is_touched => Some((theirs.clone(), None)),
+                    None => unchanged,
+                }
+            }
             false if has_changed || is_moved => self
-                .blob_given_room(path, ours)?
+                .blob_given_room(path, ours, theirs)?
                 .or(absent.filter(|_| is_users_own)),
             _ => unchanged,
         })
     }
 
+    /// Only a plain copy knows the mode that it began with.
+    fn copied_mode(&self, path: &Path, kind: FileType) -> Option<u32> {
+        let mode = self.layers.manifest.as_ref()?.mode(path)?;
+        (FileType::from_raw_mode(mode) == kind).then_some(mode & 0o777)
+    }
+
     /// Whether the user may have moved it here with its folder, which leaves its own times alone.
     fn is_moved(&self, path: &Path, stat: &Statx) -> bool {
         if let Some(manifest) = &self.layers.manifest {
-            let is_restored = self.restored.last_change(&self.project.join(path), stat)
+            let is_restored = self
+                .restored
+                .last_change(&self.project.join(path), stat, self.since)
                 != (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec);
             return !is_restored && !manifest.is_original(path, stat);
         }
@@ -84,8 +106,13 @@ impl Review<'_> {
     }
 
     /// A base that a full disk hides must not pass for a conflict.
-    fn blob_given_room(&self, path: &Path, ours: &Option<Version>) -> io::Result<Option<Base>> {
-        let blob = self.blob(path, ours);
+    fn blob_given_room(
+        &self,
+        path: &Path,
+        ours: &Option<Version>,
+        theirs: &Option<Version>,
+    ) -> io::Result<Option<Base>> {
+        let blob = self.blob(path, ours, theirs);
         match blob.is_none().then(|| self.quarantine()) {
             Some(Err(error)) if error.kind() == io::ErrorKind::StorageFull => Err(error),
             _ => Ok(blob),
@@ -93,7 +120,7 @@ impl Review<'_> {
     }
 
     /// What the file held when the copy was taken, if git tracks it. Git keeps no mode but the execute bit.
-    fn blob(&self, path: &Path, ours: &Option<Version>) -> Option<Base> {
+    fn blob(&self, path: &Path, ours: &Option<Version>, theirs: &Option<Version>) -> Option<Base> {
         let dirty = self.dirty.get_or_init(|| Dirty::read(self.stored));
         if let Some((version, bytes)) = dirty.get(self.stored, path) {
             return Some((Some(version), Some(bytes)));
@@ -120,12 +147,17 @@ impl Review<'_> {
         if patch::is_text(&bytes) && has_returns(&current) && !has_returns(&bytes) {
             bytes = Vec::from_iter(bytes.split(|it| *it == b'\n')).join(&b"\r\n"[..]);
         }
-        let own = ours.as_ref().map_or(git_mode, Version::mode);
-        let mode = if (own ^ git_mode) & 0o170_100 == 0 {
-            own
-        } else {
-            git_mode
+        let file_mode = |it: &Option<Version>| match it {
+            Some(Version::File { mode, .. }) => Some(*mode),
+            _ => None,
         };
+        // The sandbox's mode stands in for an unknown one, so that a difference counts as the user's.
+        let guess = executable_as(
+            file_mode(theirs).or(file_mode(ours)).unwrap_or(git_mode),
+            git_mode,
+        );
+        let known = file_mode(theirs).and(self.copied_mode(path, FileType::RegularFile));
+        let mode = known.map_or(guess, |it| it | 0o400);
         Some((Some(Version::of_bytes(mode & 0o777, &bytes)), Some(bytes)))
     }
 }

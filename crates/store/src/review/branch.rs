@@ -119,7 +119,15 @@ impl Move {
         } else {
             "fumehood undo"
         };
-        git.run(&["update-ref", "-m", message, &self.branch, to, &now])
-            .map(drop)
+        git.run(&[
+            "update-ref",
+            "--no-deref",
+            "-m",
+            message,
+            &self.branch,
+            to,
+            &now,
+        ])
+        .map(drop)
     }
 }

@@ -19,7 +19,7 @@ use super::owner::Owner;
 use super::patch;
 use super::restored::{Moment, Restored, moment_of};
 use super::state::{self, State, Tips};
-use super::version::{MAX_TEXT_BYTES, Version};
+use super::version::{MAX_TEXT_BYTES, Version, executable_as};
 use crate::error::{Doing, Error, Result};
 use crate::sandbox::Stored;
 use crate::tree::{Tree, kind_of};
@@ -46,6 +46,7 @@ pub struct Review<'a> {
 
 pub enum Outcome {
     Clean,
+    /// The contents are left empty if they are those of one side.
     Merged(Version, Vec<u8>),
     Conflict,
 }
@@ -155,6 +156,14 @@ impl<'a> Review<'a> {
             self.stored.folder.join("commits"),
             self.state.has_sha256,
         )
+    }
+
+    /// The sandbox's folder at this path, if its layers have one.
+    pub fn their_folder(&self, path: &Path) -> Option<(Found, Version)> {
+        let found = self.touched.get(path).copied().flatten();
+        let found = found.filter(|it| kind_of(&it.stat).is_dir())?;
+        let version = Version::of(self.layers.tree(&found).ok()?, path, &found.stat);
+        Some((found, version.ok()?))
     }
 
     pub fn is_new_link(&self, path: &Path) -> bool {
@@ -274,8 +283,48 @@ impl<'a> Review<'a> {
                     .saturating_add(found.map_or(0, |it| it.stat.stx_size));
             }
         }
+        self.add_missing_folders(&mut changes.touched)?;
         self.withhold(&mut changes.touched)?;
         Ok(changes)
+    }
+
+    /// The user may have removed a folder that the sandbox has left as it was, and has written in.
+    fn add_missing_folders(&self, all: &mut Vec<Touched>) -> Result<()> {
+        let written = all
+            .iter()
+            .filter(|it| it.theirs.is_some() && !it.path.starts_with(".git"));
+        let mut folders = HashSet::<&Path>::from_iter(written.flat_map(|it| it.path.ancestors()));
+        all.iter().for_each(|it| _ = folders.remove(&*it.path));
+        let mut missing = Vec::new();
+        for path in folders {
+            let Some((found, theirs)) = self.their_folder(path) else {
+                continue;
+            };
+            let ours = match Version::at(&self.host, path) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    Some(Version::Other)
+                }
+                ours => ours.doing(format_args!("examine {}", path.display()))?,
+            };
+            let outcome = match ours {
+                Some(Version::Folder { .. }) => continue,
+                Some(_) => Outcome::Conflict,
+                None => Outcome::Clean,
+            };
+            missing.push(Touched {
+                path: path.into(),
+                found: Some(found),
+                base: Some(theirs.clone()),
+                theirs: Some(theirs),
+                ours,
+                base_bytes: None,
+                outcome,
+                withheld: None,
+            });
+        }
+        all.extend(missing);
+        all.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(())
     }
 
     /// `None` if the sandbox has not changed it, or the project is the same already.
@@ -312,7 +361,7 @@ impl<'a> Review<'a> {
         }
         // Again, in case the user saved it while it was read.
         let stat = self.host.stat(path)?;
-        let known = self.base(path, stat.as_ref(), &ours, theirs.is_none())?;
+        let known = self.base(path, stat.as_ref(), &ours, &theirs)?;
         let is_known = known.is_some();
         let (base, base_bytes) = known.unwrap_or((ours.clone(), None));
         if is_known && base == theirs && theirs != Some(Version::Other) {
@@ -352,7 +401,25 @@ impl<'a> Review<'a> {
                 mode(&touched.ours)?,
                 mode(&touched.theirs)?,
             );
-            let mode = if theirs == base { ours } else { theirs } & 0o777;
+            let mode = match (ours == base, (theirs ^ base) & 0o100 == 0) {
+                (true, _) => theirs,
+                (false, true) => ours,
+                (false, false) => executable_as(ours, theirs),
+            } & 0o777;
+            // A change of mode alone merges with any contents, even those that are not text.
+            for (one, other) in [
+                (&touched.ours, &touched.theirs),
+                (&touched.theirs, &touched.ours),
+            ] {
+                if one.as_ref()?.hash() == touched.base.as_ref()?.hash()
+                    && let Some(Version::File { size, sha256, .. }) = other.clone()
+                {
+                    return Some(Outcome::Merged(
+                        Version::File { mode, size, sha256 },
+                        Vec::new(),
+                    ));
+                }
+            }
             let ours = self.host.read(&touched.path, MAX_TEXT_BYTES).ok()??;
             let bytes = patch::merge(&self.old_bytes(touched)?, &ours, &self.new_bytes(touched)?)?;
             Some(Outcome::Merged(Version::of_bytes(mode, &bytes), bytes))

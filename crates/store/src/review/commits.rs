@@ -326,9 +326,31 @@ pub fn remove_drafts(stored: &Stored) {
     let _ = fs::remove_file(stored.folder.join(GIVING));
 }
 
+/// An earlier run in the project may have left a way from one of these references to the user's branch.
+fn check_references(stored: &Stored, project: &Path, git: &Git, tips: &Tips) -> io::Result<()> {
+    let current = git.line(&["symbolic-ref", "-q", "HEAD"]).ok();
+    for reference in tips.keys().map(|it| reference_for(stored, it)) {
+        if current.as_ref() == Some(&reference) {
+            return Err(io::Error::other(format!(
+                "your branch leads to {reference}"
+            )));
+        }
+        // Git follows a link in the file system even with `--no-deref`.
+        let own = Path::new(&reference)
+            .ancestors()
+            .filter(|it| it.starts_with("refs/fumehood"));
+        let mut paths = own.flat_map(|it| [".git", ".git/logs"].map(|top| Path::new(top).join(it)));
+        if let Some(link) = paths.find(|it| project.join(it).is_symlink()) {
+            return Err(io::Error::other(format!("{} is a link", link.display())));
+        }
+    }
+    Ok(())
+}
+
 /// Adds the fetched commits to the project, under references of their own.
 pub fn give(stored: &Stored, project: &Path, tips: &Tips) -> io::Result<()> {
     let git = Git::of_project(project)?;
+    check_references(stored, project, &git, tips)?;
     File::create(stored.folder.join(GIVING))?;
     let given = give_pack(stored, project, &git);
     remove_drafts(stored);
@@ -342,7 +364,13 @@ pub fn give(stored: &Stored, project: &Path, tips: &Tips) -> io::Result<()> {
     let updates = String::from_iter(tips.iter().map(update));
     // An earlier sandbox may have had the same name, and the log keeps its commits.
     git.feed(
-        &["update-ref", "--create-reflog", "--stdin", "-z"],
+        &[
+            "update-ref",
+            "--no-deref",
+            "--create-reflog",
+            "--stdin",
+            "-z",
+        ],
         updates.as_bytes(),
     )
     .map(drop)

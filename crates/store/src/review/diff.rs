@@ -54,7 +54,9 @@ fn is_implied(touched: &Touched, next: Option<&Touched>, review: &Review<'_>) ->
             .is_ok_and(|it| !it.is_empty())
     };
     match (&touched.base, &touched.theirs) {
-        (None, Some(Version::Folder { mode })) => {
+        (old, Some(Version::Folder { mode }))
+            if old.is_none() || (*old == touched.theirs && touched.ours.is_none()) =>
+        {
             mode & 0o002 == 0 && next.is_some_and(|it| it.path.starts_with(&touched.path))
         }
         (old, None) => is_folder(old) && !touched.path.ends_with(".git") && is_filled(),
@@ -119,7 +121,7 @@ pub fn diff(busy: &Busy, named: &[PathBuf]) -> Result<Diff> {
     Ok(diff)
 }
 
-/// The commit that the user's branch would move to, and what it has that the sandbox's files do not.
+/// The commit that the user's branch would move to, and each of its changes that is not also one in `all`.
 fn only_committed(
     review: &mut Review<'_>,
     all: &[Touched],
@@ -141,10 +143,7 @@ fn only_committed(
                 _ => Version::of_bytes(mode & 0o777, bytes),
             })
         });
-        let file = match all.binary_search_by(|it| it.path.cmp(&path)) {
-            Ok(place) => all.get(place).and_then(|it| it.theirs.clone()),
-            Err(_) => Version::at(&review.host, &path).ok().flatten(),
-        };
+        let place = all.binary_search_by(|it| it.path.cmp(&path)).ok();
         let as_git_sees = |it: &Option<Version>| match it.clone()? {
             Version::File { mode, size, sha256 } => Some(Version::File {
                 mode: mode & 0o100,
@@ -153,7 +152,11 @@ fn only_committed(
             }),
             other => Some(other).filter(|it| !it.is_folder()),
         };
-        if as_git_sees(&file) == as_git_sees(&after) {
+        // A file's patch leaves out what the user had not committed, so it must start where the branch does.
+        let is_same = |file: &Touched| {
+            [&file.base, &file.theirs].map(as_git_sees) == [&before, &after].map(as_git_sees)
+        };
+        if place.and_then(|it| all.get(it)).is_some_and(is_same) {
             continue;
         }
         let [old, new] = sides.map(|it| it.map(|(_, bytes)| bytes).unwrap_or_default());

@@ -4,13 +4,15 @@
 use std::fs;
 use std::io;
 use std::path::Path;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use super::branch::Move;
 use super::commits;
+use super::inherited::{self, Inherited, Rebased};
 use super::report::Undone;
-use super::restored::{Moment, Restored};
+use super::restored::{Absence, Moment, Restored, moment_of};
 use super::state::{self, State};
 use super::transition::{self, Pause, Step};
 use super::version::{MAX_TEXT_BYTES, Version};
@@ -29,6 +31,9 @@ pub struct Entry {
     pub path: Name,
     pub old: Option<Version>,
     pub old_time: Option<Moment>,
+    /// When the old version had been away since that time.
+    #[serde(default)]
+    pub absences: Vec<Absence>,
     pub new: Option<Version>,
     /// The base before: `None` if none was known, and empty if the path was absent.
     pub old_base: Option<Vec<Version>>,
@@ -39,6 +44,31 @@ pub struct Entry {
 pub struct Journal {
     pub entries: Vec<Entry>,
     pub branch: Option<Move>,
+    /// An earlier fumehood did not record it. It then counts as before every sandbox.
+    #[serde(default)]
+    pub began: Moment,
+}
+
+/// That of the `apply` which `undo` would take back.
+fn last(stored: &Stored) -> Result<Option<Journal>> {
+    json::read(&stored.folder.join(FINISHED))
+}
+
+/// Call it once the fork has its parent's records.
+pub fn inherit_last_apply(parent: &Stored, fork: &Stored) -> Result<()> {
+    let Some(Journal { entries, began, .. }) = last(parent)? else {
+        return Ok(());
+    };
+    inherited::share(parent, fork, began).doing("copy the sandbox's records")?;
+    let rebased = |it: Entry| Rebased {
+        path: it.path,
+        old_base: it.old_base,
+        new_base: it.new_base,
+    };
+    let entries = entries.into_iter().map(rebased).collect();
+    let mut state = State::read(fork)?;
+    state.inherited.push(Inherited { began, entries });
+    state.save(fork, false)
 }
 
 fn project_of(stored: &Stored) -> Result<(&Path, Tree)> {
@@ -128,9 +158,15 @@ impl Journal {
         let ((project, tree), mut state) = (project_of(stored)?, State::read(stored)?);
         let taken = transition::make(&tree, &state::objects(stored), &self.steps(false), pause)?;
         let restored = self.entries.iter().zip(&taken).filter(|(_, it)| **it);
+        let paths = Vec::from_iter(restored.clone().map(|(it, _)| &it.path));
+        inherited::tell_forks(stored, self.began, &paths).doing("tell the sandbox's forks")?;
+        let absence = [(self.began, moment_of(SystemTime::now()))];
         Restored::add(
             stored,
-            restored.filter_map(|(it, _)| Some((project.join(&it.path.0), it.old_time?))),
+            restored.filter_map(|(it, _)| {
+                let absences = [&it.absences[..], &absence].concat();
+                Some((project.join(&it.path.0), it.old_time?, absences))
+            }),
         );
         let (mut undone, mut left) = (Undone::default(), Vec::new());
         for (entry, is_taken) in self.entries.iter().zip(taken) {
@@ -141,10 +177,13 @@ impl Journal {
                     .flatten()
                     .all(Version::is_folder),
             );
-            match (&entry.old_base, is_taken) {
-                (_, false) => left.push(entry.clone()),
-                (Some(base), true) => drop(state.bases.insert(path.clone(), base.first().cloned())),
-                (None, true) => drop(state.bases.remove(&path)),
+            match is_taken {
+                true => inherited::restore_base(
+                    &mut state.bases,
+                    &entry.path,
+                    entry.old_base.as_deref(),
+                ),
+                false => left.push(entry.clone()),
             }
             if is_taken {
                 &mut undone.restored
@@ -174,16 +213,15 @@ impl Journal {
 
 /// Removes the contents that neither `undo` nor a later merge could need.
 fn tidy(stored: &Stored) -> Result<()> {
-    let (state, journal) = (
-        State::read(stored)?,
-        json::read::<Journal>(&stored.folder.join(FINISHED))?,
-    );
+    let (state, journal) = (State::read(stored)?, last(stored)?);
     let entries = || journal.iter().flat_map(|it| &it.entries);
+    let inherited = state.inherited.iter().flat_map(|it| &it.entries);
+    let undoable = (entries().map(|it| &it.old_base)).chain(inherited.map(|it| &it.old_base));
     let bases = state
         .bases
         .values()
         .flatten()
-        .chain(entries().flat_map(|it| it.old_base.iter().flatten()));
+        .chain(undoable.flatten().flatten());
     let small =
         bases.filter(|it| matches!(it, Version::File { size, .. } if *size <= MAX_TEXT_BYTES));
     state::objects(stored).keep_only(small.chain(entries().flat_map(|it| &it.old)));
@@ -210,7 +248,7 @@ pub fn undo(busy: &Busy) -> Result<Undone> {
 
 pub(super) fn undo_with(busy: &Busy, pause: Pause<'_>) -> Result<Undone> {
     let (stored, finished) = (&busy.stored, busy.stored.folder.join(FINISHED));
-    let Some(journal) = json::read::<Journal>(&finished)? else {
+    let Some(journal) = last(stored)? else {
         let problem = format!("{} has no apply to undo", stored.name);
         return Err(Error::refused(
             problem,
@@ -227,6 +265,7 @@ pub(super) fn undo_with(busy: &Busy, pause: Pause<'_>) -> Result<Undone> {
             &Journal {
                 entries,
                 branch: None,
+                began: journal.began,
             },
             true,
         )?;

@@ -82,6 +82,11 @@ impl Manifest {
         self.0.contains_key(path)
     }
 
+    /// With the bits of its kind.
+    pub fn mode(&self, path: &Path) -> Option<u32> {
+        self.0.get(path).map(|it| it.0.into())
+    }
+
     /// Whether the project's file is the one that was copied.
     pub fn is_original(&self, path: &Path, stat: &Statx) -> bool {
         let is_it = |it: &Stamp| it.is_like(stat) && it.4.is_none_or(|inode| inode == stat.stx_ino);

@@ -81,7 +81,7 @@ pub struct Diff {
     pub changes: Vec<Change>,
     /// Newest first.
     pub commits: Vec<Commit>,
-    /// What the user's branch would gain from those commits, where the files no longer show it.
+    /// What the user's branch would gain from those commits, where `changes` do not show it.
     pub only_committed: Vec<Change>,
     /// How many changed files the project's rules ignore.
     pub ignored_files: u64,

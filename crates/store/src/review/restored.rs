@@ -1,5 +1,6 @@
 //! When a path in a project last changed. A file that `undo` has put back is as old as it was before the
-//! `apply`, so that the project's other sandboxes do not take it for the user's edit.
+//! `apply`, so that the project's other sandboxes do not take it for the user's edit. That does not hold for
+//! a sandbox that was made between the two, which began with the applied file.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -40,9 +41,16 @@ fn now_at(real: &Path) -> Option<Moment> {
         .map(as_stated)
 }
 
-/// By real path: when each was put back, and the time that it stands for.
+/// From an `apply` to its `undo`.
+pub type Absence = (Moment, Moment);
+
+/// When a file was put back, the time that it stands for, and when it has been away since that time.
+#[derive(Serialize, Deserialize)]
+struct Return(Moment, Moment, #[serde(default)] Vec<Absence>);
+
+/// By real path.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Restored(#[serde(with = "by_path")] BTreeMap<PathBuf, (Moment, Moment)>);
+pub struct Restored(#[serde(with = "by_path")] BTreeMap<PathBuf, Return>);
 
 fn file(stored: &Stored) -> PathBuf {
     stored.store.root.join("restored.json")
@@ -53,20 +61,35 @@ impl Restored {
         json::read(&file(stored)).ok().flatten().unwrap_or_default()
     }
 
-    pub fn last_change(&self, real: &Path, stat: &Statx) -> Moment {
+    /// When this version first came, and when it has been away since.
+    pub fn history(&self, real: &Path, stat: &Statx) -> (Moment, &[Absence]) {
         let stated = as_stated(stat);
-        self.0
-            .get(real)
-            .filter(|(at, _)| *at == stated)
-            .map_or(stated, |(_, old)| *old)
+        match self.0.get(real) {
+            // An earlier fumehood kept no absences, so its old time may be wrong for any sandbox.
+            Some(Return(at, old, absences)) if *at == stated && !absences.is_empty() => {
+                (*old, absences)
+            }
+            _ => (stated, &[]),
+        }
+    }
+
+    /// For a copy that was taken at `since`.
+    pub fn last_change(&self, real: &Path, stat: &Statx, since: Moment) -> Moment {
+        let (old, absences) = self.history(real, stat);
+        let was_away = absences
+            .iter()
+            .any(|(from, to)| (*from..=*to).contains(&since));
+        if was_away { as_stated(stat) } else { old }
     }
 
     /// A failure costs only a conflict.
-    pub fn add(stored: &Stored, paths: impl Iterator<Item = (PathBuf, Moment)>) {
+    pub fn add(stored: &Stored, paths: impl Iterator<Item = (PathBuf, Moment, Vec<Absence>)>) {
         let mut all = Self::read(stored);
-        all.0.retain(|real, (at, _)| now_at(real) == Some(*at));
         all.0
-            .extend(paths.filter_map(|(real, old)| Some((real.clone(), (now_at(&real)?, old)))));
+            .retain(|real, Return(at, ..)| now_at(real) == Some(*at));
+        all.0.extend(paths.filter_map(|(real, old, absences)| {
+            Some((real.clone(), Return(now_at(&real)?, old, absences)))
+        }));
         let _ = json::write(&file(stored), &all, false);
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use fumehood_plan::rules::git::Tracked;
 use serde::{Deserialize, Serialize};
 
+use super::inherited::{self, Bases, Inherited};
 use super::version::{Objects, Version};
 use crate::error::Result;
 use crate::json::{self, Name, by_path};
@@ -19,9 +20,11 @@ pub type Tips = BTreeMap<String, String>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
-    /// The base of each path that has been applied. `None` is an absent one.
     #[serde(with = "by_path")]
-    pub bases: BTreeMap<PathBuf, Option<Version>>,
+    pub bases: Bases,
+    /// The base mode of each folder that `apply` has written in, whose times no longer tell of a `chmod`.
+    #[serde(default, with = "by_path")]
+    pub folder_modes: BTreeMap<PathBuf, u32>,
     /// What the last `diff` showed.
     #[serde(with = "by_path")]
     pub seen: BTreeMap<PathBuf, Option<Version>>,
@@ -37,6 +40,9 @@ pub struct State {
     pub seen_tip: Option<String>,
     /// The sandbox's that the project has been given.
     pub given_tips: Tips,
+    /// What its ancestors had applied and could still undo when they were forked, oldest first.
+    #[serde(default)]
+    pub inherited: Vec<Inherited>,
 }
 
 impl State {
@@ -61,7 +67,9 @@ impl State {
     }
 
     pub fn read(stored: &Stored) -> Result<Self> {
-        Ok(json::read(&Self::file(stored))?.unwrap_or_default())
+        let mut state: Self = json::read(&Self::file(stored))?.unwrap_or_default();
+        inherited::catch_up(stored, &mut state.inherited, &mut state.bases);
+        Ok(state)
     }
 
     pub fn save(&self, stored: &Stored, is_durable: bool) -> Result<()> {

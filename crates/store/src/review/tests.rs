@@ -154,3 +154,14 @@ fn the_hosts_git_has_limits() {
         "{limits}"
     );
 }
+
+#[test]
+fn records_without_the_later_fields_still_open() {
+    let entry =
+        r#"{"path":"a","old":null,"old_time":[1,2],"new":null,"old_base":[],"new_base":null}"#;
+    let journal = format!(r#"{{"entries":[{entry}],"branch":null}}"#);
+    serde_json::from_str::<super::journal::Journal>(&journal).unwrap();
+    serde_json::from_str::<super::restored::Restored>(r#"[["/a",[[3,4],[1,2]]]]"#).unwrap();
+    let state = r#"{"bases":[],"seen":[],"ignores":[],"has_sha256":false,"given_tips":{}}"#;
+    serde_json::from_str::<super::state::State>(state).unwrap();
+}

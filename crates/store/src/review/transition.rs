@@ -83,7 +83,7 @@ fn put(project: &Tree, objects: &Objects, step: &Step<'_>, pause: Pause<'_>) -> 
     let now = Version::at(project, step.path)?;
     let is_expected = now.as_ref() == step.from
         || (now.is_none() && needs_clearing(step))
-        || (is_folder(now.as_ref()) && to.is_folder());
+        || (is_folder(now.as_ref()) && to.is_folder() && !is_folder(step.from));
     if now.as_ref() == Some(to) || !is_expected {
         return Ok(now.as_ref() == Some(to));
     }

@@ -98,6 +98,15 @@ impl Version {
     }
 }
 
+/// `mode`, made executable or not as `other` is. Only those who may read it gain the right to run it.
+pub fn executable_as(mode: u32, other: u32) -> u32 {
+    match (mode & 0o100, other & 0o100) {
+        (0, 0o100) => mode | ((mode & 0o444) >> 2),
+        (0o100, 0) => mode & !0o111,
+        _ => mode,
+    }
+}
+
 /// Contents, by their hash.
 pub struct Objects(pub PathBuf);
 

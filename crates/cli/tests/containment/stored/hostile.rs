@@ -258,7 +258,7 @@ fn what_only_a_commit_holds_is_shown_before_the_branch_moves() {
         let ran = here(lab, work);
         let (_, committed) = ran
             .ok()
-            .split_once("# Committed, and changed again since:")
+            .split_once("# Committed, and not shown above:")
             .unwrap();
         assert!(
             committed.contains("+++ b/Makefile\n@@ -0,0 +1 @@\n+evil")

@@ -68,3 +68,114 @@ fn a_pruned_branch_and_a_name_used_twice_cost_no_commit() {
         assert_eq!(here(lab, play).ok(), "two one");
     });
 }
+
+#[test]
+fn apply_writes_no_reference_through_another() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let work = "x 'git commit -qm theirs --allow-empty'; git commit -qm mine --allow-empty";
+        here(lab, work).ok();
+        let apply = |plant: &str| {
+            let play = format!(
+                "rm -rf .git/{{,logs/}}refs/fumehood; mkdir -p .git/{{,logs/}}refs/fumehood; {plant}
+                x 'git commit -qm more --allow-empty'; fumehood apply box >/dev/null || :; git log -1 --format=%s"
+            );
+            let ran = here(lab, &play);
+            assert_eq!(ran.ok(), "mine", "{plant}");
+            ran.stderr
+        };
+        apply("git symbolic-ref refs/fumehood/box/main refs/heads/main");
+        let given = here(lab, "git log -1 --format=%s refs/fumehood/box/main");
+        assert_eq!(given.ok(), "more");
+        for plant in [
+            "ln -s ../heads .git/refs/fumehood/box",
+            "ln -s ../heads .git/logs/refs/fumehood/box",
+        ] {
+            assert!(apply(plant).contains("is a link"), "{plant}");
+        }
+        let plant = "git update-ref refs/fumehood/box/main main; git symbolic-ref refs/heads/main refs/fumehood/box/main";
+        assert!(apply(plant).contains("your branch leads to"));
+    });
+}
+
+#[test]
+fn an_undo_is_an_edit_to_a_sandbox_made_after_the_apply() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "x 'sed -i s/1/theirs/ src/a'; sed -i s/1/mine/ src/a; fumehood apply --force box >/dev/null
+            fumehood create other --review; BOX=other x 'sed -i s/9/nine/ src/a'; sleep .02; fumehood undo box >/dev/null";
+        here(lab, play).ok();
+        // A second round must not make the first one forgotten.
+        let play = "{ fumehood apply --force box; fumehood undo box; fumehood apply other; } >/dev/null; xargs <src/a";
+        assert_eq!(here(lab, play).ok(), "mine 2 3 4 5 6 7 8 nine");
+    });
+}
+
+#[test]
+fn diff_shows_what_a_commit_takes_from_the_users_uncommitted_files() {
+    on_each_backend(|lab| {
+        let play = format!(
+            "{PROJECT}; echo decoy-one >>docs/c; echo decoy-two >>src/a; git update-index --assume-unchanged docs/c src/a
+            fumehood create box --review"
+        );
+        lab.host(&play).ok();
+        let play = "x 'git update-index --no-assume-unchanged docs/c src/a; sed -i s/1/one/ src/a; echo plain >>src/deep/b
+            git commit -qam second'; fumehood diff box";
+        let ran = here(lab, play);
+        for line in ["\n+decoy-one", "\n+decoy-two", "\n+plain"] {
+            assert_eq!(ran.ok().matches(line).count(), 1, "{line}: {ran:#?}");
+        }
+    });
+}
+
+#[test]
+fn the_modes_that_the_user_sets_meanwhile_stay() {
+    on_each_backend(|lab| {
+        let play = format!(
+            r"umask 022; {PROJECT}; printf '\0' >blob; git add blob; git commit -qm blob; fumehood create box --review"
+        );
+        lab.host(&play).ok();
+        let play = "x 'echo new | tee -a src/a blob docs/c >/dev/null; chmod 755 docs/c; chmod 750 src/deep'
+            chmod 600 src/a blob docs/c; chmod 700 src; fumehood apply box >/dev/null
+            stat -c %a src/a blob docs/c src src/deep | xargs; cat src/a blob docs/c | grep -ac new";
+        assert_eq!(here(lab, play).ok(), "600 600 700 700 750\n3");
+        // The first apply has written in this folder, which is no edit of the user's.
+        let play = "x 'chmod 750 docs'; fumehood apply box >/dev/null; stat -c %a docs src | xargs
+            chmod 700 docs; fumehood undo box >/dev/null; stat -c %a docs";
+        assert_eq!(here(lab, play).ok(), "750 700\n700");
+    });
+}
+
+#[test]
+fn a_new_file_brings_back_the_folders_that_the_user_has_moved_away() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "x 'echo 1 >src/deep/new'; git mv src lib; fumehood apply box >/dev/null; find src | xargs
+            fumehood undo box >/dev/null; ls | xargs";
+        assert_eq!(here(lab, play).ok(), "src src/deep src/deep/new\ndocs lib");
+        let play = "fumehood apply box >/dev/null; rm -r src; x 'echo 2 >src/deep/next'; fumehood apply box >/dev/null; ls src/deep";
+        assert_eq!(here(lab, play).ok(), "next");
+        let play = "x 'echo 3 >docs/new'; rm -r docs; echo mine >docs; fumehood apply box";
+        here(lab, play).failed_with("too:\n  docs\n");
+        let play = "fumehood apply box --force >/dev/null; cat docs/new; fumehood undo box >/dev/null; cat docs";
+        assert_eq!(here(lab, play).ok(), "3\nmine");
+    });
+}
+
+#[test]
+fn what_a_parent_undoes_waits_again_in_its_forks() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "x 'sed -i s/1/one/ src/a; echo 1 >new'; fumehood apply box >/dev/null
+            for name in fork busy; do fumehood create $name --from box; done; fumehood create last --from fork
+            BOX=busy x 'echo 2 >new'; fumehood apply busy >/dev/null; cat new; fumehood undo busy >/dev/null
+            fumehood undo box >/dev/null; fumehood rm -f box; sed -i s/9/nine/ src/a";
+        assert_eq!(here(lab, play).ok(), "2");
+        for name in ["fork", "busy", "last"] {
+            here(lab, &format!("fumehood rm {name}")).failed_with("2 changes");
+        }
+        let play =
+            "fumehood apply last >/dev/null; cat src/a new | xargs; rm new; fumehood rm last";
+        assert_eq!(here(lab, play).ok(), "one 2 3 4 5 6 7 8 nine 1");
+    });
+}
