@@ -63,6 +63,7 @@ pub fn apply(
         &verdict,
         act(caller, &file, change, attribute, forbids_set_id),
     )?;
+    judge.note_git(&verdict);
     if FileType::from_raw_mode(stat.st_mode) == FileType::Symlink {
         names::mark_link(judge, &verdict);
     }

@@ -34,6 +34,14 @@ pub enum Event {
         /// From the top of that working tree.
         path: OsString,
     },
+    /// The index now tells git not to look at this file.
+    Unwatched {
+        path: OsString,
+    },
+    /// A file in the user's git folder has changed that decides what git shows or checks out.
+    Filtered {
+        path: OsString,
+    },
     ReadOnly {
         path: OsString,
     },

@@ -1,6 +1,6 @@
 //! Asks the rules about a real path, and reports what they forbid.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashSet;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -14,6 +14,7 @@ use rustix::io::{Errno, Result};
 
 use crate::caller::Caller;
 use crate::event::{Event, Operation, Report};
+use crate::git::store;
 use crate::made::Made;
 use crate::reach::Reach;
 use crate::resolve::{Entry, Lookup};
@@ -47,10 +48,11 @@ pub struct Judge {
     without_links: Vec<PathBuf>,
     /// The call is one of the probes, and not the command's doing.
     pub is_probe: bool,
-    /// The folders above the grants. The rules go by path, so these must keep theirs.
+    /// The folders above the grants and the scratch. The rules go by path, so these must keep theirs.
     above_grants: HashSet<(u64, u64)>,
     /// A read grant's mount falls off if the host replaces what it is on.
     has_nested_read_grants: bool,
+    blobs_of_masks: OnceCell<HashSet<Vec<u8>>>,
     /// The last thread to write in a git folder.
     last_in_git: Cell<i32>,
     /// Writes come in runs in one folder.
@@ -70,7 +72,10 @@ pub struct Verdict {
 
 impl Judge {
     pub fn new(plan: &Plan, report: Report) -> io::Result<Self> {
-        let above = plan.view.grants().flat_map(|(path, _)| path.ancestors());
+        let is_on_the_host = plan.backend == Backend::Landlock;
+        let scratch = is_on_the_host.then_some(&plan.view.scratch);
+        let tops = plan.view.grants().map(|(path, _)| path).chain(scratch);
+        let above = tops.flat_map(|path| path.ancestors());
         let above_grants = above
             .filter_map(|folder| fs::metadata(folder).ok())
             .map(|folder| (folder.dev(), folder.ino()))
@@ -81,7 +86,7 @@ impl Judge {
             caller: 0,
             explains: plan.traps.explains,
             is_probe: true,
-            reach: (plan.backend == Backend::Landlock).then(|| Reach::new(&plan.view)),
+            reach: is_on_the_host.then(|| Reach::new(plan)),
             view: plan.view.without_files(),
             has_layers: plan.traps.renames,
             made: RefCell::default(),
@@ -95,6 +100,7 @@ impl Judge {
                     .map(|(path, _)| path.clone())
                     .filter(|_| !plan.policy.symlinks),
             ),
+            blobs_of_masks: OnceCell::new(),
             last_in_git: Cell::new(0),
             last_folder: RefCell::new(("/".into(), plan.rules.protected.at(Path::new("/")))),
         })
@@ -107,6 +113,12 @@ impl Judge {
     }
 
     pub fn note_git(&self, verdict: &Verdict) {
+        if (verdict.place.as_ref())
+            .is_some_and(|it| store::is_a_filter(&self.made.borrow(), it, &verdict.path))
+        {
+            let path = verdict.path.clone().into();
+            self.report(Event::Filtered { path });
+        }
         let is_wanted = verdict.place.is_some() && self.rules.git_warning.is_some();
         if is_wanted && self.last_in_git.replace(self.caller) != self.caller {
             self.report(Event::UsedGit);
@@ -152,8 +164,37 @@ impl Judge {
     }
 
     pub fn of_file(&self, caller: &Caller<'_>, file: impl AsFd) -> Result<Verdict> {
-        let verdict = self.of_path(caller, caller.proc.path_of(&file)?)?;
+        let mut verdict = self.of_path(caller, caller.proc.path_of(&file)?)?;
+        verdict.label = verdict.label.or_else(|| self.hides_open(&file));
         Ok(self.by_inode_too(verdict, || rustix::fs::fstat(file)))
+    }
+
+    /// The rule that hides a real path, even if the host has moved the file there since the start.
+    pub fn hides(&self, real: &Path) -> Option<usize> {
+        (self.rules.hides(real)).or_else(|| self.reach.as_ref()?.moved.hides(real))
+    }
+
+    pub fn is_blob_of_a_mask(&self, id: &[u8]) -> bool {
+        (self
+            .blobs_of_masks
+            .get_or_init(|| self.rules.blobs_of_masks()))
+        .contains(id)
+    }
+
+    pub fn hides_open(&self, file: impl AsFd) -> Option<usize> {
+        self.reach.as_ref()?.moved.hides_open(file)
+    }
+
+    /// The top of a mount cannot be removed, moved or replaced.
+    pub fn refuse_mount_point(&self, verdict: &Verdict) -> Result<()> {
+        match self
+            .reach
+            .as_ref()
+            .and_then(|it| it.mount_of(&verdict.path))
+        {
+            Some(top) if top == verdict.path => Err(Errno::BUSY),
+            _ => Ok(()),
+        }
     }
 
     /// A protected file may have had a second name before the run.
@@ -191,6 +232,16 @@ impl Judge {
 
     pub fn is_in_write_grant(&self, real: &Path) -> bool {
         (self.rules.git.as_ref()).is_some_and(|git| git.root_of(real).is_some())
+    }
+
+    /// A file cannot be moved or linked from one mount to another, where other rules hold. Programs know to copy.
+    pub fn refuse_crossing(&self, from: &Verdict, to: &Verdict) -> Result<()> {
+        match &self.reach {
+            Some(reach) if reach.mount_of(&from.path) != reach.mount_of(&to.path) => {
+                Err(Errno::XDEV)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Whether the command can write there, if no rule forbids it.
@@ -248,7 +299,7 @@ impl Judge {
             Some(reach) => !reach.may_change(&path),
             None => self.has_nested_read_grants && self.view.has_lost_its_mount(&path),
         };
-        let unreachable = self.rules.hides(&path).or(is_outside.then_some(OUTSIDE));
+        let unreachable = self.hides(&path).or(is_outside.then_some(OUTSIDE));
         let mut verdict = Verdict {
             path,
             label: unreachable.or(matcher.label(&position)),
@@ -273,7 +324,13 @@ impl Judge {
             Some(git::Reach::OnTheWay) => verdict.leads_to = Some(labels.named),
             None => {}
         }
-        verdict.place = git.place(path);
+        verdict.place = git.place(path).map(|place| match place.slot {
+            Slot::File | Slot::FileOrFolder | Slot::Head => Place {
+                slot: store::slot(&self.made.borrow(), &place, path),
+                ..place
+            },
+            _ => place,
+        });
         match verdict.place.as_ref().map(|place| place.slot) {
             Some(Slot::Folder | Slot::File | Slot::FileOrFolder | Slot::Head | Slot::Probe) => {
                 verdict.label = None
@@ -447,19 +504,22 @@ impl Judge {
 
 /// A folder that cannot be listed may.
 fn may_hold_link(top: &Path) -> bool {
-    let search = || -> io::Result<bool> {
-        let mut folders = vec![top.to_owned()];
-        while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(folder)? {
-                let (kind, path) =
-                    entry.and_then(|entry| Ok((entry.file_type()?, entry.path())))?;
-                if kind.is_symlink() {
-                    return Ok(true);
-                }
-                folders.extend(kind.is_dir().then_some(path));
+    any_beneath(top, |_, kind| kind.is_symlink()).unwrap_or(true)
+}
+
+pub fn any_beneath(
+    top: &Path,
+    is_wanted: impl Fn(&Path, fs::FileType) -> bool,
+) -> io::Result<bool> {
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder)? {
+            let (kind, path) = entry.and_then(|entry| Ok((entry.file_type()?, entry.path())))?;
+            if is_wanted(&path, kind) {
+                return Ok(true);
             }
+            folders.extend(kind.is_dir().then_some(path));
         }
-        Ok(false)
-    };
-    search().unwrap_or(true)
+    }
+    Ok(false)
 }

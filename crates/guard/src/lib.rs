@@ -24,6 +24,7 @@ mod lower;
 mod made;
 mod masks;
 mod memory;
+mod moved;
 mod names;
 mod observe;
 mod open;

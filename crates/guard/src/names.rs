@@ -1,6 +1,6 @@
 //! Making, removing and moving names, on the command's behalf.
 
-use rustix::fs::{AtFlags, FileType, Mode, RenameFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
 use crate::caller::Caller;
@@ -8,7 +8,7 @@ use crate::event::Operation;
 use crate::judge::{Judge, OUTSIDE, Verdict};
 use crate::request::{At, Kind, Subject};
 use crate::resolve::{self, Entry, Lookup};
-use crate::{git, hard_links, lower};
+use crate::{git, hard_links, lower, open};
 use fumehood_plan::planted;
 use fumehood_plan::rules::git::{layout::Slot, read_file};
 
@@ -99,12 +99,36 @@ pub fn link(judge: &Judge, caller: &Caller<'_>, from: Subject, to: At) -> Result
     let (entry, verdict) = locate(judge, caller, to)?;
     let (source, destination) = (rustix::fs::fstat(&file)?, rustix::fs::fstat(&entry.folder)?);
     let origin = judge.of_file(caller, &file)?;
+    let slot = |verdict: &Verdict| verdict.place.as_ref().map(|place| place.slot);
+    let is_in_store = matches!(slot(&origin), Some(Slot::Sealed(_) | Slot::Lock));
+    if let (Some(place), Some(Slot::Sealed(what))) = (&verdict.place, slot(&verdict))
+        && (is_in_store || origin.label.is_none())
+        && FileType::from_raw_mode(source.st_mode) == FileType::RegularFile
+    {
+        if entry.stat().is_ok() {
+            return Err(Errno::EXIST);
+        }
+        let file = open::reopen(
+            caller,
+            &file,
+            OFlags::RDONLY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        let (entry, verdict) = (&entry, &verdict);
+        return git::Arrival {
+            judge,
+            entry,
+            verdict,
+            place,
+        }
+        .of(what, &file.into());
+    }
     // Tools such as `git clone` try a link and then copy, which is no denial.
     // The kernel judges the rest, since on overlayfs a file's device need not be its folder's.
     if origin
         .label
-        .is_some_and(|label| label == OUTSIDE || source.st_dev != destination.st_dev)
-        && verdict.label.or(judge.rules.hides(&origin.path)).is_none()
+        .is_some_and(|label| label == OUTSIDE || is_in_store || source.st_dev != destination.st_dev)
+        && verdict.label.or(judge.hides(&origin.path)).is_none()
     {
         return Err(Errno::XDEV);
     }
@@ -119,6 +143,7 @@ pub fn link(judge: &Judge, caller: &Caller<'_>, from: Subject, to: At) -> Result
     if let Some(place) = &verdict.place {
         git::allow_arrival(judge, &origin, &source, &verdict, place)?;
     }
+    judge.refuse_crossing(&origin, &verdict)?;
     let is_shared = hard_links::is_shared(judge, &origin, &source);
     let (folder, name) = caller.proc.name_of(&file);
     let linked = rustix::fs::linkat(
@@ -130,6 +155,10 @@ pub fn link(judge: &Judge, caller: &Caller<'_>, from: Subject, to: At) -> Result
     );
     judge.outcome(&verdict, linked)?;
     git::has_made(judge, &verdict);
+    // A second name is a way to write to it.
+    [&origin, &verdict]
+        .into_iter()
+        .for_each(|it| judge.note_git(it));
     if !is_shared && judge.is_in_write_grant(&origin.path) {
         judge
             .made
@@ -158,6 +187,7 @@ pub fn remove(judge: &Judge, caller: &Caller<'_>, at: At, flags: AtFlags) -> Res
         None if judge.made.borrow().checked_out.contains(&verdict.path) => {}
         None => judge.enforce(Operation::Remove, &verdict)?,
     }
+    judge.refuse_mount_point(&verdict)?;
     match rustix::fs::unlinkat(&entry.folder, entry.written(), flags) {
         Err(Errno::ROFS) if entry.stat().is_err() => Err(Errno::ROFS),
         removed => judge
@@ -191,7 +221,7 @@ pub fn rename(
         // may have protected that.
         if flags.is_empty()
             && new.label != Some(OUTSIDE)
-            && judge.rules.hides(&new.path).is_none()
+            && judge.hides(&new.path).is_none()
             && have_same_contents(&source, &old, &destination, &new)
         {
             git::has_removed(judge, &old);
@@ -205,6 +235,9 @@ pub fn rename(
     if flags.contains(RenameFlags::EXCHANGE) {
         judge.enforce_for_move(&destination.stat()?, &new, &old)?;
     }
+    judge.refuse_mount_point(&old)?;
+    judge.refuse_mount_point(&new)?;
+    judge.refuse_crossing(&old, &new)?;
     let rename = || {
         let (from, to) = (source.written(), destination.written());
         rustix::fs::renameat_with(&source.folder, from, &destination.folder, to, flags)

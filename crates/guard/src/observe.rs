@@ -52,7 +52,7 @@ pub fn look(judge: &Judge, caller: &Caller<'_>, operation: Operation, at: At) {
         return;
     }
     let is_shut = || judge.reach.is_some() || rustix::fs::access(&path, Access::READ_OK).is_err();
-    if let Some(label) = judge.rules.hides(&path).filter(|_| is_shut()) {
+    if let Some(label) = judge.hides(&path).filter(|_| is_shut()) {
         judge.deny(operation, &path, label);
     } else if judge
         .reach

@@ -74,6 +74,8 @@ pub fn open(
             None => judge.enforce(Operation::Write, &verdict)?,
         },
     }
+    // A folder can be opened too, by `O_TMPFILE` or `O_PATH`, and is not the run's own for that.
+    let is_new = verdict.place.is_none() || stat().is_err();
     if let Some(found) = (!is_exclusive).then(stat).and_then(Result::ok)
         && let Some(copy) = prepare_existing(judge, caller, &reached, &verdict, &found)?
     {
@@ -94,7 +96,9 @@ pub fn open(
         Err(Errno::AGAIN) if would_block => return Ok(None),
         opened => judge.found(Operation::Write, &lookup, judge.outcome(&verdict, opened))?,
     };
-    git::has_made(judge, &verdict);
+    if is_new {
+        git::has_made(judge, &verdict);
+    }
     judge.note_git(&verdict);
     Ok(Some(Answer::Descriptor {
         file,
@@ -112,6 +116,7 @@ fn prepare_existing(
     stat: &Stat,
 ) -> Result<Option<OwnedFd>> {
     let mode = Mode::from_raw_mode(stat.st_mode);
+    refuse_device(judge, &verdict.path, stat)?;
     match FileType::from_raw_mode(stat.st_mode) {
         // A read-only mount does not stop a write to a FIFO.
         FileType::Fifo if verdict.path.is_absolute() => {
@@ -146,6 +151,16 @@ fn prepare_existing(
     Ok(None)
 }
 
+/// Landlock allows whatever is beneath a granted folder, where a mount would have `nodev`.
+fn refuse_device(judge: &Judge, real: &Path, stat: &Stat) -> Result<()> {
+    let kind = FileType::from_raw_mode(stat.st_mode);
+    let is_device = kind.is_char_device() || kind.is_block_device();
+    match &judge.reach {
+        Some(reach) if is_device && !reach.has_device_at(real) => Err(Errno::ACCESS),
+        _ => Ok(()),
+    }
+}
+
 /// Opens a file for reading, where no mount hides anything. Also says whether it is a FIFO whose
 /// reader must wait for a writer.
 pub fn read(
@@ -164,14 +179,19 @@ pub fn read(
     if judge.rules.opens(&path) {
         return Ok((masks.open(&judge.rules, caller, &path, flags)?, false));
     }
-    if judge.rules.hides(&path).is_some() || reach::may_use_terminal(caller, &path) == Some(false) {
+    let stat = reached.stat()?;
+    // Landlock goes by inode, so it would allow a second mount of a grant, where no rule's path leads.
+    let is_shown = (judge.reach.as_ref()).is_none_or(|reach| reach.may_read(&path));
+    let is_hidden = judge.hides(&path).is_some()
+        || matches!(&reached, Reached::File(file) if judge.hides_open(file).is_some());
+    if !is_shown || is_hidden || reach::may_use_terminal(caller, &path) == Some(false) {
         return Err(Errno::ACCESS);
     }
+    refuse_device(judge, &path, &stat)?;
     let would_block = !flags.contains(OFlags::NONBLOCK);
     let file = open_at_once(caller, &reached, &path, flags, would_block, Mode::empty())?;
-    let waits = would_block
-        && path.is_absolute()
-        && FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) == FileType::Fifo;
+    let waits =
+        would_block && path.is_absolute() && FileType::from_raw_mode(stat.st_mode).is_fifo();
     Ok((file, waits))
 }
 

@@ -1,15 +1,19 @@
 //! Which of the host's files the command may change. Landlock knows nothing of modes, owners,
 //! times or attributes, nor of a read grant inside a write grant.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
 use crate::caller::Caller;
-use fumehood_plan::names::DEVICES;
+use crate::moved::Moved;
+use fumehood_plan::Plan;
+use fumehood_plan::names::{DEVICES, SCRATCH_PREFIX};
 use fumehood_plan::paths::is_within;
-use fumehood_plan::view::View;
+use fumehood_plan::storage::PROJECT;
+use fumehood_plan::view::{Origin, View};
 use fumehood_sys::notify::Answer;
 
 /// `TIOCGPTPEER`.
@@ -18,30 +22,70 @@ const TERMINALS: &str = "/dev/pts";
 
 pub struct Reach {
     view: View,
+    /// The private copy of a project, if it is in the scratch.
+    copy: Option<PathBuf>,
+    pub moved: Moved,
 }
 
 impl Reach {
-    pub fn new(view: &View) -> Self {
+    pub fn new(plan: &Plan) -> Self {
+        let is_under_review = plan.storage.as_ref().is_some_and(|it| it.is_under_review);
         Self {
-            view: view.without_files(),
+            view: plan.view.without_files(),
+            copy: is_under_review.then(|| plan.view.scratch.join(PROJECT)),
+            moved: Moved::of(plan),
         }
     }
 
     pub fn may_change(&self, real: &Path) -> bool {
-        // A pipe, a socket or a memory file is in no folder.
-        let is_nameless =
-            real.is_relative() || real.as_os_str().as_encoded_bytes().starts_with(b"/memfd:");
+        if is_nameless(real) {
+            return true;
+        }
         // The scratch's own mode is what keeps the host's other users out.
-        let is_in_scratch = is_within(real, &self.view.scratch) && real != self.view.scratch;
-        is_nameless || is_in_scratch || self.view.is_writable(real)
+        if is_within(real, &self.view.scratch) {
+            return real != self.view.scratch;
+        }
+        self.view.is_writable(real)
+            && !self.is_anothers_scratch(real)
+            && !self.moved.is_read_only(real)
+    }
+
+    /// A grant may hold a folder that other runs have their scratches in.
+    fn is_anothers_scratch(&self, real: &Path) -> bool {
+        let is_a_scratch = |name: &OsStr| {
+            let digits = name
+                .as_encoded_bytes()
+                .strip_prefix(SCRATCH_PREFIX.as_bytes());
+            digits.is_some_and(|it| it.len() == 16 && it.iter().all(u8::is_ascii_hexdigit))
+        };
+        let beneath_grant = || real.strip_prefix(self.mount_of(real)?).ok();
+        real.iter().any(is_a_scratch)
+            && beneath_grant().is_some_and(|it| it.iter().any(is_a_scratch))
+    }
+
+    /// The top of the mount that a real path would be in, if there were mounts.
+    pub fn mount_of(&self, real: &Path) -> Option<&Path> {
+        let grants = self.view.grants().map(|(path, _)| path);
+        let tops = grants.chain([&self.view.scratch]).chain(&self.copy);
+        (tops
+            .filter(|top| is_within(real, top))
+            .map(PathBuf::as_path))
+        .max_by_key(|top| top.as_os_str().len())
+    }
+
+    /// Whether a device opens there. No other does in a mount.
+    pub fn has_device_at(&self, real: &Path) -> bool {
+        Self::is_harmless_device(real)
+            || real.starts_with(TERMINALS)
+            || (self.view.binds.get(real)).is_some_and(|bind| bind.origin == Origin::Write)
     }
 
     pub fn may_read(&self, real: &Path) -> bool {
-        self.may_change(real)
-            || real == self.view.scratch
+        is_nameless(real)
+            || is_within(real, &self.view.scratch)
             || real.starts_with("/proc")
             || real.starts_with("/dev")
-            || self.view.shows(real)
+            || (self.view.shows(real) && !self.is_anothers_scratch(real))
             || self.view.listed.iter().any(|folder| folder == real)
     }
 
@@ -52,6 +96,11 @@ impl Reach {
             .chain(&["/dev/ptmx", "/dev/pts/ptmx"])
             .any(|device| real == Path::new(device))
     }
+}
+
+/// A pipe, a socket or a memory file is in no folder.
+fn is_nameless(real: &Path) -> bool {
+    real.is_relative() || real.as_os_str().as_encoded_bytes().starts_with(b"/memfd:")
 }
 
 fn terminal_behind(caller: &Caller<'_>, descriptor: i32) -> Option<PathBuf> {

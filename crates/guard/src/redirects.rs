@@ -25,16 +25,22 @@ const STARTS: [Start; 4] = [
 pub struct Redirects {
     scratch: Vec<u8>,
     starts: Vec<Start>,
+    /// The shared temporary folders that are not granted.
+    shared: Vec<&'static str>,
 }
 
 impl Redirects {
     pub fn of(plan: &Plan) -> Self {
-        let is_needed = |(start, ..): &Start| {
+        let is_needed = |start: &&str| {
             plan.backend == Backend::Landlock && !plan.view.is_granted(Path::new(start))
         };
         Self {
             scratch: plan.view.scratch.as_os_str().as_bytes().into(),
-            starts: STARTS.into_iter().filter(is_needed).collect(),
+            starts: STARTS.into_iter().filter(|it| is_needed(&it.0)).collect(),
+            shared: ["/tmp", "/var/tmp", "/dev/shm"]
+                .into_iter()
+                .filter(is_needed)
+                .collect(),
         }
     }
 
@@ -54,8 +60,8 @@ impl Redirects {
 
     /// `tmpfile` makes its nameless file in /tmp, whatever `TMPDIR` says.
     pub fn for_nameless_file(&self, folder: &[u8]) -> Option<Vec<u8>> {
-        let is_shared = [&b"/tmp"[..], b"/var/tmp", b"/dev/shm"]
-            .contains(&folder.strip_suffix(b"/").unwrap_or(folder));
-        (is_shared && !self.starts.is_empty()).then(|| [&self.scratch, &b"/tmp"[..]].concat())
+        let folder = folder.strip_suffix(b"/").unwrap_or(folder);
+        (self.shared.iter().any(|it| it.as_bytes() == folder))
+            .then(|| [&self.scratch, &b"/tmp"[..]].concat())
     }
 }

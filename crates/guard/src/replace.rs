@@ -34,7 +34,7 @@ pub fn replace(
     let folder = &entry.folder;
     let discard = || rustix::fs::unlinkat(folder, TEMPORARY, AtFlags::empty()).unwrap_or(());
     discard();
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(rustix::fs::openat(
         folder,
         TEMPORARY,

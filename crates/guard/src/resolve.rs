@@ -36,6 +36,12 @@ impl Entry {
         Ok(Self::new(folder_without_links(CWD, folder)?, name))
     }
 
+    /// Opens what is in the same folder, through no link and without waiting.
+    pub fn open_to_read(&self, name: &OsStr) -> std::io::Result<std::fs::File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+        fumehood_sys::files::open(&self.folder, name, flags).map(Into::into)
+    }
+
     /// The name as it was written. A final slash makes the kernel insist on a folder.
     pub fn written(&self) -> OsString {
         let mut name = self.name.clone();

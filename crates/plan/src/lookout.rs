@@ -1,11 +1,11 @@
 //! Notices what the user has put within reach of a sandbox since it started.
 
-use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::environment::HostEnvironment;
+use crate::paths::{Identity, identity};
 use crate::plan::{Plan, Purpose};
 use crate::refusal::Refusal;
 use crate::rules::{self, Rules};
@@ -13,13 +13,6 @@ use crate::storage::PROJECT;
 
 /// A file system's clock may be this far behind.
 const TICK: Duration = Duration::from_millis(20);
-
-/// A file system may give a new file the number of one that has gone.
-type Identity = (u64, u64, Option<SystemTime>);
-
-fn identity(it: &Metadata) -> Identity {
-    (it.dev(), it.ino(), it.created().ok())
-}
 
 pub struct Lookout {
     /// What has a blank mounted over it.

@@ -24,3 +24,5 @@ pub const MASKS: &str = "/dev/.masks";
 
 /// The guard and `apply` write a file under this name, and then rename it. No command may write to it.
 pub const TEMPORARY: &str = ".fumehood-new";
+/// Where there are no mounts, a scratch has this name, and then 16 random digits.
+pub const SCRATCH_PREFIX: &str = "fumehood-";

@@ -5,7 +5,16 @@ use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+/// A file system may give a new file the number of one that has gone.
+pub type Identity = (u64, u64, Option<SystemTime>);
+
+pub fn identity(it: &Metadata) -> Identity {
+    (it.dev(), it.ino(), it.created().ok())
+}
 
 const MAX_LINKS_IN_A_PATH: usize = 40;
 

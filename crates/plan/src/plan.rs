@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::ceilings::Ceilings;
 use crate::environment::{self, HostEnvironment};
 use crate::machine::{self, CgroupMounts};
+use crate::names::SCRATCH_PREFIX;
 use crate::planted::Projects;
 use crate::presence::{self, Presence};
 use crate::program::{self, Program};
@@ -115,7 +116,7 @@ fn choose_scratch() -> Result<PathBuf, Refusal> {
         Refusal::request(format!("cannot use the temporary folder: {error}"))
             .fix("set TMPDIR to a writable folder")
     })?;
-    Ok(folder.join(format!("fumehood-{}", random_name()?)))
+    Ok(folder.join(format!("{SCRATCH_PREFIX}{}", random_name()?)))
 }
 
 /// Refuses a grant in a store. Returns the marks on those that hold its place.

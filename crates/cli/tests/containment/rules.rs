@@ -168,12 +168,11 @@ pub fn what_only_looks_like_a_secret_stays_readable() {
         };
         let expected = "ca.pem .env.example tests/fixture.key node_modules/a/b.key";
         assert_eq!(readable(), expected);
-        // A run that puts a secret's name in the index gains nothing in the next.
-        lab.inside(
-            "--workspace .",
-            "git update-index --add --cacheinfo 100644,$(git hash-object -w ca.pem),.env",
-        )
-        .ok();
+        // A secret's name in the index gains the next run nothing, even if a run with no rules put it there.
+        let track = "git update-index --add --cacheinfo 100644,$(git hash-object -w ca.pem),.env";
+        lab.inside("--workspace .", track)
+            .failed_with("track a hidden file");
+        lab.inside("--write .", track).ok();
         assert_eq!(readable(), expected);
         assert_eq!(
             lab.inside(

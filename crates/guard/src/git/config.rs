@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::harmless::{self, ADDRESSES, HASH, MIRROR, REMOTES, WORKING_TREE};
-use super::{address, pointer};
+use super::{address, index, pointer, refspec};
 use crate::judge::Judge;
 use fumehood_plan::rules::git::config::{self, Entry};
 use fumehood_plan::rules::git::layout::{Kind, Place};
-use fumehood_plan::rules::git::{Repository, hash_of};
+use fumehood_plan::rules::git::{Repository, hash_of, is_sparse};
 
 pub const KEEPS_HASH: &str =
     "git would read the index with hashes of another length than it was judged with";
@@ -81,6 +81,12 @@ pub fn judge(
             )
         });
     }
+    if judge.made.borrow().is_users(place) {
+        if hash_of(&old) != hash_of(&new) || storage_of(&old) != storage_of(&new) {
+            return Err("git would read the objects or references in another format than they were verified in".into());
+        }
+        refspec::judge(&old, &new, had_remote)?;
+    }
 
     let remotes = |entries: &[Entry]| {
         let urls = entries
@@ -136,7 +142,17 @@ pub fn judge(
         judged.map_err(|why| format!("it sets {}, and {why}", entry.key()))?;
     }
     judge.made.borrow_mut().addresses.extend(addresses);
+    if is_sparse(&old) && !is_sparse(&new) {
+        index::warn_of_the_skipped(judge, place);
+    }
     Ok(())
+}
+
+fn storage_of(settings: &[Entry]) -> &[u8] {
+    let last = settings
+        .iter()
+        .rfind(|it| it.is_among(&["extensions.refstorage"]));
+    last.map_or(b"files", |entry| &entry.value)
 }
 
 fn has_index(folder: &Path) -> bool {

@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::Stat;
 use rustix::io::Result;
 
-use super::{config, index, lifetime, pointer};
+use super::{config, index, lifetime, pointer, store};
 use crate::event::Operation;
 use crate::judge::{Judge, Verdict};
 use crate::replace::replace;
@@ -30,30 +30,8 @@ const STRATEGIES: &[&str] = &[
     "subtree",
 ];
 const REBASE_STEPS: &[&str] = &[
-    "b",
-    "break",
-    "d",
-    "drop",
-    "e",
-    "edit",
-    "f",
-    "fixup",
-    "l",
-    "label",
-    "m",
-    "merge",
-    "noop",
-    "p",
-    "pick",
-    "r",
-    "reset",
-    "revert",
-    "reword",
-    "s",
-    "squash",
-    "t",
-    "u",
-    "update-ref",
+    "b", "break", "d", "drop", "e", "edit", "f", "fixup", "l", "label", "m", "merge", "noop", "p",
+    "pick", "r", "reset", "revert", "reword", "s", "squash", "t",
 ];
 const APPLY_OPTIONS: &[&str] = &[
     "-C",
@@ -141,11 +119,18 @@ pub fn judge(
             "it would give the worktree another working tree",
         ),
         Format::Conflicts => Ok(()),
-        Format::Tables => unless(!new.contains(&b'/'), "it names a table in another folder"),
+        Format::Reference => unless(
+            store::is_a_plain_reference(place, path, new),
+            "it is a symbolic reference, through which git would write elsewhere",
+        ),
+        Format::Tables => unless(
+            text().split_terminator('\n').all(store::is_a_table),
+            "it names a file that is not one of its tables",
+        ),
         Format::PackedRefs => unless(
-            (replacements(new).difference(&replacements(old.unwrap_or_default())))
+            (unusual(new).difference(&unusual(old.unwrap_or_default())))
                 .all(|line| is_loose_already(place, line)),
-            "with a replacement, git would show one commit and push another",
+            "it has a replacement or a name outside refs, which you would not be shown",
         ),
         Format::CommonDir => unless(
             new == b"../..\n",
@@ -154,6 +139,14 @@ pub fn judge(
         Format::Todo => unless(
             text().lines().all(is_harmless_step),
             "continued outside the sandbox, a rebase would run its exec lines there",
+        ),
+        Format::Branches => unless(
+            text().lines().all(|line| {
+                is_a_branch(line)
+                    || line == "detached HEAD"
+                    || line.bytes().all(|it| it.is_ascii_hexdigit())
+            }),
+            "continued or aborted outside the sandbox, a rebase would write a reference that is no branch",
         ),
         Format::Strategy => unless(
             STRATEGIES.contains(&text().trim_end_matches('\n')),
@@ -177,14 +170,19 @@ pub fn judge(
     }
 }
 
-fn replacements(packed_refs: &[u8]) -> HashSet<&[u8]> {
-    const START: &[u8] = b"refs/replace";
-    let lines = packed_refs.split(|byte| *byte == b'\n');
-    (lines.filter(|line| {
-        line.split(u8::is_ascii_whitespace)
-            .any(|word| word.starts_with(START))
-    }))
-    .collect()
+/// The lines of replacements, and of names outside `refs`, which git looks for here too.
+fn unusual(packed_refs: &[u8]) -> HashSet<&[u8]> {
+    let is_usual = |line: &[u8]| match line.splitn(2, u8::is_ascii_whitespace).nth(1) {
+        _ if matches!(line, [] | [b'#' | b'^', ..]) => true,
+        name => name.is_some_and(|it| it.starts_with(b"refs/") && !it.starts_with(b"refs/replace")),
+    };
+    (packed_refs.split(|byte| *byte == b'\n'))
+        .filter(|line| !is_usual(line))
+        .collect()
+}
+
+fn is_a_branch(name: &str) -> bool {
+    name.starts_with("refs/heads/") && !name.contains("..")
 }
 
 /// `git gc` packs the user's own replacements, which no command can have written.
@@ -206,7 +204,12 @@ fn is_loose_already(place: &Place, line: &[u8]) -> bool {
 
 /// The character that starts a comment is the user's to choose.
 fn is_harmless_step(line: &str) -> bool {
-    line.split_whitespace().next().is_none_or(|word| {
-        REBASE_STEPS.contains(&word) || !word.starts_with(|first: char| first.is_ascii_alphabetic())
+    let mut words = line.split_whitespace();
+    words.next().is_none_or(|word| match word {
+        "u" | "update-ref" => words.next().is_some_and(is_a_branch),
+        _ => {
+            REBASE_STEPS.contains(&word)
+                || !word.starts_with(|first: char| first.is_ascii_alphabetic())
+        }
     })
 }

@@ -107,8 +107,13 @@ impl Drafts {
         if format == Format::Index || (exists && !is_replaced) {
             return Err(deny_unseen(judge, &verdict.path));
         }
-        // An empty pointer would stop git, so those appear only once they are written.
-        if !exists && !matches!(format, Format::GitFile | Format::GitDir | Format::CommonDir) {
+        // An empty pointer or reference would stop git, so those appear only once they are written.
+        if !exists
+            && !matches!(
+                format,
+                Format::GitFile | Format::GitDir | Format::CommonDir | Format::Reference
+            )
+        {
             commit(judge, verdict, b"")?;
         }
         Ok(Contents::Judged {

@@ -1,17 +1,23 @@
-//! Judges a new index, and says when it has left a protected file behind.
+//! Judges a new index, and says when it has left a protected file behind or hides a change.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use gix_index::State;
+use gix_index::Entry;
+use gix_index::entry::{Flags, Mode};
 
+use super::pack;
 use crate::event::Event;
-use crate::judge::Judge;
+use crate::judge::{Judge, any_beneath};
 use fumehood_plan::rules;
+use fumehood_plan::rules::git::index::{self, Whole};
 use fumehood_plan::rules::git::layout::Place;
-use fumehood_plan::rules::git::{Repository, index};
+use fumehood_plan::rules::git::{MAX_INDEX_BYTES, MAX_SETTINGS_BYTES, Repository, read_file};
+
+/// With one of these, git does not look at the file.
+const UNWATCHED: Flags = Flags::ASSUME_VALID.union(Flags::SKIP_WORKTREE);
 
 pub fn judge(
     judge: &Judge,
@@ -22,36 +28,106 @@ pub fn judge(
 ) -> Result<(), String> {
     let repository = Repository::in_folder(place.folder.clone(), None);
     let hash = repository.hash();
-    let new = index::read_strictly(new, hash)?;
-    let beside = || Some(place.folder.parent()?.into()).filter(|_| place.folder.ends_with(".git"));
-    if let Some(tree) = beside().or_else(|| repository.named_tree())
-        && path.ends_with("index")
-    {
-        let old = old.and_then(|old| index::read(old, hash));
-        for (changed, is_added) in changes(old.as_ref(), &new) {
-            let path = tree.join(OsStr::from_bytes(changed));
-            let hidden = judge
-                .rules
-                .masked
-                .get(&path)
-                .filter(|_| judge.rules.opens(&path));
-            let entry = hidden.and_then(|_| new.entry_by_path(changed.into()));
-            if hidden
-                .zip(entry)
-                .is_some_and(|(hidden, it)| rules::is_blob_of_mask(it.id.as_bytes(), hidden))
-            {
-                return Err("it would hold a masked file's blank lines, which a checkout would write over the real file".into());
-            }
-            // `git add` of a file that the user made is no surprise.
-            if judge.is_ruled(&path) && !(is_added && path.symlink_metadata().is_ok()) {
-                judge.report(Event::Staged {
-                    tree: tree.clone().into(),
-                    path: OsStr::from_bytes(changed).into(),
-                });
-            }
+    let state = index::read_strictly(new, hash)?;
+    if !path.ends_with("index") {
+        // Git does not check that, so another could take the place of one that an index was judged with.
+        let checksum =
+            pack::verify_checksum(hash, std::io::Cursor::new(new)).map_err(|it| it.to_string())?;
+        return (path
+            .ends_with(format!("sharedindex.{checksum}"))
+            .then_some(()))
+        .ok_or("a shared index is named by its checksum".into());
+    }
+    let new = Whole::of(state, new, &repository).ok_or("its shared index cannot be read")?;
+    let Some(tree) = tree_of(&repository) else {
+        return Ok(());
+    };
+    let old = old.and_then(|old| Whole::of(index::read(old, hash)?, old, &repository));
+    let is_sparse = std::cell::LazyCell::new(|| repository.is_sparse());
+    for change in changes(old.as_ref(), &new) {
+        let file = tree.join(OsStr::from_bytes(change.path));
+        judge_hidden(judge, &file, &change)?;
+        let is_a_file = change.new.is_some_and(|it| it.mode != Mode::COMMIT);
+        if is_a_file
+            && file.symlink_metadata().is_ok_and(|it| it.is_dir())
+            && may_hold_the_ruled(judge, &file)
+        {
+            return Err("it has a file in the place of a folder with a hidden or protected file, which git would remove".into());
+        }
+        // `git add` of a file that the user made is no surprise.
+        let is_users = || change.is_added && change.new.is_some_and(|it| is_as_on_disk(it, &file));
+        if judge.is_ruled(&file) && !is_users() {
+            judge.report(Event::Staged {
+                tree: tree.clone().into(),
+                path: OsStr::from_bytes(change.path).into(),
+            });
+        }
+        // In a sparse checkout, git looks at any file that is there after all.
+        let set = change.set_flags & UNWATCHED;
+        if !set.is_empty() && (set != Flags::SKIP_WORKTREE || !*is_sparse) {
+            judge.report(Event::Unwatched { path: file.into() });
         }
     }
     Ok(())
+}
+
+fn tree_of(repository: &Repository) -> Option<PathBuf> {
+    let beside = repository
+        .folder
+        .parent()
+        .filter(|_| repository.folder.ends_with(".git"));
+    beside.map(Into::into).or_else(|| repository.named_tree())
+}
+
+/// Once a checkout is no longer sparse, git stops looking at the files that it had left out.
+pub fn warn_of_the_skipped(judge: &Judge, place: &Place) -> Option<()> {
+    let repository = Repository::in_folder(place.folder.clone(), None);
+    let bytes = read_file(&place.folder.join("index"), MAX_INDEX_BYTES).ok()?;
+    let whole = Whole::of(index::read(&bytes, repository.hash())?, &bytes, &repository)?;
+    let tree = tree_of(&repository)?;
+    for (path, _) in whole
+        .entries()
+        .filter(|(_, it)| it.flags.contains(Flags::SKIP_WORKTREE))
+    {
+        let path = tree.join(OsStr::from_bytes(path)).into();
+        judge.report(Event::Unwatched { path });
+    }
+    Some(())
+}
+
+/// A folder that cannot be listed may.
+fn may_hold_the_ruled(judge: &Judge, top: &Path) -> bool {
+    any_beneath(top, |path, _| judge.is_ruled(path)).unwrap_or(true)
+}
+
+fn judge_hidden(judge: &Judge, file: &Path, change: &Change<'_>) -> Result<(), String> {
+    if judge.hides(file).is_none() {
+        return Ok(());
+    }
+    let untracked = &mut judge.made.borrow_mut().untracked;
+    let Some(entry) = change.new else {
+        untracked.insert(file.into());
+        return Ok(());
+    };
+    let masked = (judge.rules.masked.get(file)).filter(|_| judge.rules.opens(file));
+    if masked.is_some_and(|it| rules::is_blob_of_mask(entry.id.as_bytes(), it)) {
+        return Err("it would hold a masked file's blank lines, which a checkout would write over the real file".into());
+    }
+    if change.is_added && !untracked.contains(file) {
+        return Err("it would track a hidden file, which git would then overwrite, or store where a command can read it; if HEAD has the file, run `git reset` outside".into());
+    }
+    Ok(())
+}
+
+fn is_as_on_disk(entry: &Entry, file: &Path) -> bool {
+    let contents = match (entry.mode, file.read_link()) {
+        (Mode::COMMIT, _) => return file.is_dir(),
+        (Mode::SYMLINK, target) => target.map(|it| it.into_os_string().into_encoded_bytes()),
+        (_, Ok(_)) => return false,
+        _ => read_file(file, MAX_SETTINGS_BYTES),
+    };
+    !entry.flags.contains(Flags::INTENT_TO_ADD)
+        && contents.is_ok_and(|it| rules::blob_hashes(&it).any(|id| id == entry.id.as_bytes()))
 }
 
 pub fn without_caches(place: &Place, bytes: &[u8]) -> Result<Vec<u8>, String> {
@@ -59,21 +135,37 @@ pub fn without_caches(place: &Place, bytes: &[u8]) -> Result<Vec<u8>, String> {
     Ok(index::without_caches(bytes, hash)?)
 }
 
-/// The paths that differ, each with whether it is new.
-fn changes<'a>(old: Option<&'a State>, new: &'a State) -> Vec<(&'a [u8], bool)> {
-    let entries = |state: &'a State| {
-        let entry = move |entry: &'a gix_index::Entry| (&**entry.path(state), entry.id);
-        state
-            .entries()
-            .iter()
-            .map(entry)
-            .filter(|(path, _)| !path.is_empty())
-    };
-    let mut before = HashMap::<&[u8], _>::from_iter(old.into_iter().flat_map(entries));
-    let mut changes = Vec::from_iter(entries(new).filter_map(|(path, id)| {
-        let was = before.remove(path);
-        (was != Some(id)).then_some((path, was.is_none()))
+struct Change<'a> {
+    path: &'a [u8],
+    /// `None` if it is removed.
+    new: Option<&'a Entry>,
+    /// The path was not tracked, at any stage.
+    is_added: bool,
+    set_flags: Flags,
+}
+
+fn changes<'a>(old: Option<&'a Whole>, new: &'a Whole) -> Vec<Change<'a>> {
+    let flags = |entry: &Entry| entry.flags & (UNWATCHED | Flags::INTENT_TO_ADD);
+    let facts = |entry: &Entry| (entry.id, entry.mode, flags(entry));
+    let keyed = old.into_iter().flat_map(Whole::entries);
+    let mut before =
+        HashMap::<_, _>::from_iter(keyed.map(|(path, it)| ((path, it.stage_raw()), it)));
+    let mut changes = Vec::from_iter(new.entries().filter_map(|(path, entry)| {
+        let was = before.remove(&(path, entry.stage_raw()));
+        (was.map(facts) != Some(facts(entry))).then(|| Change {
+            path,
+            new: Some(entry),
+            is_added: was.is_none(),
+            set_flags: flags(entry) - was.map_or(Flags::empty(), flags),
+        })
     }));
-    changes.extend(before.into_keys().map(|path| (path, false)));
+    let left = HashSet::<&[u8]>::from_iter(before.into_keys().map(|(path, _)| path));
+    (changes.iter_mut()).for_each(|it| it.is_added &= !left.contains(it.path));
+    changes.extend(left.into_iter().map(|path| Change {
+        path,
+        new: None,
+        is_added: false,
+        set_flags: Flags::empty(),
+    }));
     changes
 }

@@ -7,7 +7,9 @@ use crate::judge::Judge;
 
 pub fn note_new(judge: &Judge, repository: &Path) {
     judge.turns.announce_new_repository();
-    (judge.made.borrow_mut().repositories).insert(repository.into());
+    let mut made = judge.made.borrow_mut();
+    made.repositories.insert(repository.into());
+    made.begun.insert(repository.into());
 }
 
 /// Keeps the git folders around `path` for good.

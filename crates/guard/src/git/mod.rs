@@ -10,9 +10,15 @@ mod harmless;
 mod index;
 mod lifetime;
 mod names;
+mod pack;
 mod pointer;
+mod refspec;
+mod reftable;
+mod sealed;
+pub mod store;
 
 pub use draft::{DRAFT_CALLS, DRAFT_DESCRIPTOR, Drafts};
 pub use names::{
     allow_arrival, allow_change, allow_new, allow_removal, has_made, has_removed, rename,
 };
+pub use sealed::Arrival;

@@ -1,13 +1,13 @@
 //! Which names may be made, removed and moved in a git folder.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, FileType, OFlags, RenameFlags, Stat};
+use rustix::fs::{AtFlags, FileType, RenameFlags, Stat};
 use rustix::io::{Errno, Result};
 
-use super::{checkout, config, contents, lifetime, pointer};
+use super::{checkout, config, contents, lifetime, pointer, sealed, store};
 use crate::event::Operation;
 use crate::hard_links;
 use crate::judge::{Judge, Verdict};
@@ -16,7 +16,6 @@ use crate::request::Change;
 use crate::resolve::Entry;
 use fumehood_plan::rules::git::layout::{self, Format, Kind, Place, Slot, has_head};
 use fumehood_plan::rules::git::{Repository, read_open};
-use fumehood_sys::files;
 
 const NOT_GITS: &str =
     "git keeps no such file there, and would follow or obey it outside the sandbox";
@@ -27,11 +26,20 @@ pub fn allow_new(judge: &Judge, verdict: &Verdict, place: &Place, kind: FileType
     let is_unborn = || place.kind == Kind::Submodule && !has_head(&place.folder);
     let allowed = match (kind, place.slot) {
         (_, Slot::Hook) => return judge.enforce(Operation::Write, verdict),
+        (_, Slot::Nothing) if verdict.path.with_extension("").ends_with("MERGE_AUTOSTASH") => {
+            Err("your next commit outside would apply it unseen: run `git stash` first".into())
+        }
         (_, Slot::Nothing) => Err(NOT_GITS.into()),
+        (_, Slot::Sealed(_)) => Err(sealed::IN_PLACE.into()),
         (FileType::Directory, Slot::Folder) if completes_a_git_folder(verdict, place) => {
             adopt(judge, place)
         }
         (FileType::Directory, Slot::Folder | Slot::FileOrFolder) => Ok(()),
+        (FileType::Directory, Slot::Judged(Format::Reference))
+            if verdict.path.starts_with(place.folder.join("refs")) =>
+        {
+            Ok(())
+        }
         (FileType::Directory, Slot::Mark) => pointer::may_be_tree(judge, &verdict.path, None),
         // It may be a part of a submodule's name.
         (FileType::Directory, _) if is_unborn() => Ok(()),
@@ -72,10 +80,12 @@ pub fn has_made(judge: &Judge, verdict: &Verdict) {
 
 pub fn has_removed(judge: &Judge, verdict: &Verdict) {
     if verdict.place.is_some() || verdict.label.is_some() {
+        judge.note_git(verdict);
         let mut made = judge.made.borrow_mut();
         made.checked_out.remove(&verdict.path);
         made.locks.remove(&verdict.path);
         made.repositories.remove(&verdict.path);
+        made.begun.remove(&verdict.path);
     }
 }
 
@@ -141,8 +151,7 @@ fn reseal(judge: &Judge, path: &Path, place: &Place) -> std::result::Result<(), 
 }
 
 fn read(entry: &Entry, format: Format) -> Result<(Vec<u8>, Stat)> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK;
-    let file = File::from(files::open(&entry.folder, &entry.name, flags).map_err(errno)?);
+    let file = entry.open_to_read(&entry.name).map_err(errno)?;
     let bytes = read_open(&file, contents::limit(format)).map_err(|_| Errno::FBIG)?;
     Ok((bytes, rustix::fs::fstat(file)?))
 }
@@ -157,20 +166,25 @@ fn holds_git_folders(place: &Place) -> bool {
 
 pub fn allow_removal(judge: &Judge, verdict: &Verdict, place: &Place) -> Result<()> {
     let is_new = judge.made.borrow().holds(&verdict.path);
-    let is_needed = matches!(
-        place.slot,
-        Slot::Head
-            | Slot::Hook
-            | Slot::Nothing
-            | Slot::Mark
-            | Slot::Judged(Format::Config | Format::GitDir | Format::CommonDir)
-    );
+    let is_needed = verdict.path == place.folder.join("HEAD")
+        || matches!(
+            place.slot,
+            Slot::Hook
+                | Slot::Nothing
+                | Slot::Mark
+                | Slot::Judged(Format::Config | Format::GitDir | Format::CommonDir)
+        );
     let is_lock = verdict
         .path
         .extension()
         .is_some_and(|ending| ending == "lock");
     let why = match place.slot {
-        Slot::Lock if is_hosts_lock(judge, verdict) => HOSTS_LOCK,
+        Slot::Lock
+            if is_hosts_lock(judge, verdict) && !store::is_abandoned(place, &verdict.path) =>
+        {
+            HOSTS_LOCK
+        }
+        Slot::Sealed(what) => return sealed::drop_what_depends_on(what, &verdict.path),
         Slot::Mark if !verdict.path.is_dir() => {
             match pointer::keeps(judge, &verdict.path, is_new) {
                 Some(why) => why,
@@ -210,6 +224,7 @@ pub fn allow_change(judge: &Judge, verdict: &Verdict, place: &Place, change: Cha
         // `git init` tries the execute bit. A file that could not be read would name nothing to protect.
         (Slot::Judged(_), Change::Mode(mode)) if mode & 0o400 != 0 => Ok(()),
         (Slot::Judged(_), Change::Times(..)) => Ok(()),
+        (Slot::Sealed(_), _) if !matches!(change, Change::Length(_)) => Ok(()),
         _ => judge.enforce(Operation::Write, verdict),
     }
 }
@@ -225,6 +240,10 @@ pub fn rename(
     let exists = destination.stat().is_ok();
     if exists && flags.contains(RenameFlags::NOREPLACE) {
         return Err(Errno::EXIST);
+    }
+    // Putting a copy in place and then removing the source would leave nothing.
+    if (destination.stat()).is_ok_and(|it| (it.st_dev, it.st_ino) == (moved.st_dev, moved.st_ino)) {
+        return Ok(());
     }
     let inside = if new.place.is_some() { new } else { old };
     if FileType::from_raw_mode(moved.st_mode) != FileType::RegularFile
@@ -247,6 +266,24 @@ pub fn rename(
             contents::commit(judge, destination, new, place, Some(&stat), &bytes)?;
             rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty())?;
         }
+        Some((
+            place @ Place {
+                slot: Slot::Sealed(what),
+                ..
+            },
+            _,
+        )) => {
+            let file = source.open_to_read(&source.name).map_err(errno)?;
+            let (entry, verdict) = (destination, new);
+            sealed::Arrival {
+                judge,
+                entry,
+                verdict,
+                place,
+            }
+            .of(*what, &file)?;
+            rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty())?;
+        }
         in_folder => {
             match in_folder {
                 Some((place, _)) => {
@@ -260,6 +297,7 @@ pub fn rename(
                 }
                 None => judge.enforce(Operation::Write, new)?,
             }
+            judge.refuse_crossing(old, new)?;
             let renamed = rustix::fs::renameat_with(
                 &source.folder,
                 source.written(),
@@ -269,6 +307,7 @@ pub fn rename(
             );
             judge.outcome(new, renamed)?;
             has_made(judge, new);
+            judge.note_git(new);
         }
     }
     has_removed(judge, old);

@@ -15,7 +15,7 @@ use fumehood_guard::{Event, Operation};
 use fumehood_plan::rules::{Effect, Source};
 use fumehood_plan::{Plan, Purpose};
 
-const MAX_STAGED: usize = 20;
+const MAX_ABOUT_GIT: usize = 20;
 
 /// Where interpreters, libraries and shells look for optional settings as they start.
 const PROBED: &[&str] = &[
@@ -73,7 +73,7 @@ const TRIED: &[Sysno] = &[
 pub struct Explainer {
     plan: Rc<Plan>,
     has_used_git: bool,
-    staged: BTreeSet<String>,
+    about_git: BTreeSet<String>,
 }
 
 impl Explainer {
@@ -81,7 +81,7 @@ impl Explainer {
         Self {
             plan,
             has_used_git: false,
-            staged: BTreeSet::new(),
+            about_git: BTreeSet::new(),
         }
     }
 
@@ -119,7 +119,7 @@ impl Explainer {
             .warnings
             .iter()
             .chain(of_git)
-            .chain(&self.staged)
+            .chain(&self.about_git)
             .cloned())
         .collect()
     }
@@ -135,8 +135,18 @@ impl Explainer {
         format!(
             "git's index has changed for {shown}, which the command cannot write. If git meant to \
              write the file, `git commit -a` would undo that: outside, check `{git} diff {word}`, \
-             and run `{git} restore {word}`"
+             and only if you want that change, run `{git} restore {word}`"
         )
+    }
+
+    fn warn(&mut self, warning: String) -> Option<Denial> {
+        // A flood of warnings must not hide that there are others.
+        let is_full = self.about_git.len() >= MAX_ABOUT_GIT && !self.about_git.contains(&warning);
+        self.about_git.insert(match is_full {
+            true => "more has changed in git's index or folder than is listed here: check `git diff HEAD`".into(),
+            false => warning,
+        });
+        None
     }
 
     /// `None` for what is no denial, or is harmless probing.
@@ -148,13 +158,19 @@ impl Explainer {
                 label,
                 why,
             } => self.ruled(operation, path.as_ref(), label, why),
-            Event::Staged { tree, path } => {
-                if self.staged.len() < MAX_STAGED {
-                    self.staged
-                        .insert(self.left_behind(tree.as_ref(), path.as_ref()));
-                }
-                None
+            Event::Staged { tree, path } => self.warn(self.left_behind(tree.as_ref(), path.as_ref())),
+            Event::Unwatched { path } => {
+                let shown = self.shown(path.as_ref());
+                self.warn(format!(
+                    "git's index now hides changes to {shown} from `git status`: outside, run \
+                     `git update-index --no-assume-unchanged -- {0}; git update-index --no-skip-worktree -- {0}`",
+                    shell_word(&shown)
+                ))
             }
+            Event::Filtered { path } => self.warn(format!(
+                "the command has changed {}, which decides what your git shows or checks out: read it",
+                self.shown(path.as_ref())
+            )),
             Event::ReadOnly { path } => self.read_only(path.as_ref()),
             Event::Missing { operation, path } => self.missing(operation, path.as_ref()),
             Event::Denied(denial) => Some(denial),

@@ -39,7 +39,7 @@ pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
         events.push(Event::Denied(of_ptrace()));
     }
     events.extend(script_from_windows(plan, printed).map(Event::Denied));
-    if says(&["bwrap:", "unshare", "namespace"], &refused) || says(&["no usable sandbox"], &[""]) {
+    if says(&["bwrap:", "unshare", " namespace"], &refused) || says(&["no usable sandbox"], &[""]) {
         events.push(Event::Denied(of_namespaces()));
     }
     if says(

@@ -24,6 +24,14 @@ const FILES: Control = Control::Filesystem;
 /// needs those rules, and a later one may allow reading all that is in here.
 const DETAILED: [&str; 2] = ["/etc", "/usr"];
 
+#[derive(Clone, Copy)]
+enum Layer {
+    Outer,
+    Inner,
+}
+
+const BOTH: &[Layer] = &[Layer::Outer, Layer::Inner];
+
 pub struct Layers {
     kernel: Kernel,
     outer: OwnedFd,
@@ -48,19 +56,18 @@ impl Layers {
     /// Allows the host's files that the plan shows. Call it with the caller's uid, which can pass through
     /// the caller's home.
     pub fn of(plan: &Plan) -> Result<Self, Refusal> {
-        Self::build(plan, true)
+        Self::build(plan, &[Layer::Outer], &[Layer::Inner])
     }
 
     /// The same for a fork of a template, whose own layer shows the very same files.
     pub fn beneath_a_template(plan: &Plan) -> Result<Self, Refusal> {
-        Self::build(plan, false)
+        Self::build(plan, &[], BOTH)
     }
 
-    fn build(plan: &Plan, is_first: bool) -> Result<Self, Refusal> {
+    /// The `exact` layers get the rules within [`DETAILED`], and the `coarse` ones all of it.
+    fn build(plan: &Plan, exact: &[Layer], coarse: &[Layer]) -> Result<Self, Refusal> {
         let (view, layers) = (&plan.view, Self::empty(plan)?);
         let kernel = layers.kernel;
-        let both = [&layers.outer, &layers.inner];
-        let (exact, coarse) = both.split_at(is_first.into());
         // One that is a link holds no real path.
         for folder in DETAILED.iter().flat_map(|it| open_without_links(CWD, *it)) {
             layers.allow_in(coarse, folder, kernel.read())?;
@@ -68,7 +75,7 @@ impl Layers {
         let for_system = |path: &Path| match DETAILED.iter().any(|it| is_within(path, it.as_ref()))
         {
             true => exact,
-            false => &both[..],
+            false => BOTH,
         };
         layers.allow(
             open(Path::new("/proc"))?,
@@ -80,9 +87,10 @@ impl Layers {
         for (path, bind) in &view.binds {
             let rulesets = match bind.origin {
                 Origin::System => for_system(path),
-                _ => &both,
+                _ => BOTH,
             };
-            if rulesets.is_empty() || (bind.is_device() && bind.origin != Origin::Write) {
+            let is_device = bind.is_device() || bind.kind().is_block_device();
+            if rulesets.is_empty() || (is_device && bind.origin != Origin::Write) {
                 continue;
             }
             let file = open_without_links(CWD, path)
@@ -145,35 +153,28 @@ impl Layers {
     }
 
     fn allow(&self, file: impl AsFd, rights: Rights) -> Result<(), Refusal> {
-        self.allow_in(&[&self.outer, &self.inner], file, rights)
+        self.allow_in(BOTH, file, rights)
     }
 
-    fn allow_in(
-        &self,
-        rulesets: &[&OwnedFd],
-        file: impl AsFd,
-        rights: Rights,
-    ) -> Result<(), Refusal> {
-        rulesets.iter().try_for_each(|ruleset| {
-            let rights = match std::ptr::eq(*ruleset, &self.inner) {
-                true => rights & (self.kernel.read() | AccessFs::IoctlDev),
-                false => rights,
-            };
-            add_rule(ruleset, &file, rights)
+    fn allow_in(&self, layers: &[Layer], file: impl AsFd, rights: Rights) -> Result<(), Refusal> {
+        let of_inner = rights & (self.kernel.read() | AccessFs::IoctlDev);
+        layers.iter().try_for_each(|layer| match layer {
+            Layer::Outer => add_rule(&self.outer, &file, rights),
+            Layer::Inner => add_rule(&self.inner, &file, of_inner),
         })
     }
 
     /// A rule cannot have an exception, so on the way to a blank each other entry gets its own.
     fn allow_all_but(
         &self,
-        rulesets: &[&OwnedFd],
+        layers: &[Layer],
         blanks: &[PathBuf],
         path: &Path,
         file: OwnedFd,
         rights: Rights,
     ) -> Result<(), Refusal> {
         if !blanks.iter().any(|blank| is_within(blank, path)) {
-            return self.allow_in(rulesets, file, rights);
+            return self.allow_in(layers, file, rights);
         }
         for entry in std::fs::read_dir(path).into_iter().flatten().flatten() {
             let rights = match entry.file_type() {
@@ -184,10 +185,10 @@ impl Layers {
                 _ => continue,
             };
             if let Ok(inner) = open_without_links(&file, Path::new(&entry.file_name())) {
-                self.allow_all_but(rulesets, blanks, &entry.path(), inner, rights)?;
+                self.allow_all_but(layers, blanks, &entry.path(), inner, rights)?;
             }
         }
-        self.allow_in(rulesets, file, AccessFs::ReadDir.into())
+        self.allow_in(layers, file, AccessFs::ReadDir.into())
     }
 
     /// Adds what is the sandbox's own. With `opens_memory`, the guard may write in /proc.

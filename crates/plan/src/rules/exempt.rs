@@ -73,7 +73,7 @@ pub fn apply<'a>(
 }
 
 /// In both of git's formats, and as git would store it with either kind of line ending.
-pub(super) fn blob_hashes(contents: &[u8]) -> impl Iterator<Item = Vec<u8>> + use<> {
+pub fn blob_hashes(contents: &[u8]) -> impl Iterator<Item = Vec<u8>> + use<> {
     let with_line_feeds = str::from_utf8(contents)
         .ok()
         .filter(|text| text.contains("\r\n"))

@@ -22,9 +22,15 @@ pub fn fill_mask(mut mask: &File, hidden: &Metadata) -> io::Result<()> {
     mask.set_permissions(Permissions::from_mode(hidden.mode() & 0o777 | 0o400))
 }
 
-/// Whether git would give a mask of this file that id. Committed, it would replace the file at a checkout.
-pub fn is_blob_of_mask(id: &[u8], hidden: &Metadata) -> bool {
+/// The ids that git would give a mask of this file, unless it is too large to hash.
+pub(super) fn blobs_of_mask(hidden: &Metadata) -> Option<impl Iterator<Item = Vec<u8>> + use<>> {
+    (hidden.len() <= MAX_HASHED_BYTES).then_some(())?;
     let mut contents = vec![b'\n'; hidden.len().min(MAX_BLANK_LINES) as usize];
-    contents.resize(hidden.len().min(MAX_HASHED_BYTES) as usize, 0);
-    hidden.len() > MAX_HASHED_BYTES || blob_hashes(&contents).any(|it| it == id)
+    contents.resize(hidden.len() as usize, 0);
+    Some(blob_hashes(&contents))
+}
+
+/// Whether git may give a mask of this file that id. Committed, it would replace the file at a checkout.
+pub fn is_blob_of_mask(id: &[u8], hidden: &Metadata) -> bool {
+    blobs_of_mask(hidden).is_none_or(|mut all| all.any(|it| it == id))
 }

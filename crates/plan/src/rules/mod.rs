@@ -14,6 +14,7 @@ mod table;
 
 pub use compose::compose;
 pub(crate) use doubt::looks_like_a_key;
+pub use exempt::blob_hashes;
 pub use mask::{fill_mask, is_blob_of_mask};
 pub use table::{Effect, Label, Rules, Source};
 

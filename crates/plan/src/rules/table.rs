@@ -1,6 +1,6 @@
 //! The rules of one sandbox, and which of them holds for a path.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::Metadata;
 use std::ops::Bound;
 use std::os::unix::fs::MetadataExt;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use fumehood_policy::Matcher;
 
-use super::git;
+use super::{git, mask};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
@@ -109,6 +109,15 @@ impl Rules {
     pub fn opens(&self, real: &Path) -> bool {
         let label = self.hidden.get(real).and_then(|it| self.labels.get(*it));
         label.is_some_and(|it| it.opens) && self.masked.get(real).is_some_and(Metadata::is_file)
+    }
+
+    /// The ids that git would give the masks. Any file may be empty, or one blank line.
+    pub fn blobs_of_masks(&self) -> HashSet<Vec<u8>> {
+        let masks = (self.masked.iter()).filter(|(path, it)| it.len() > 1 && self.opens(path));
+        masks
+            .filter_map(|(_, it)| mask::blobs_of_mask(it))
+            .flatten()
+            .collect()
     }
 
     /// The first hidden path beneath a folder.

@@ -2,7 +2,9 @@
 
 mod etc;
 mod hints;
+mod history;
 mod machine;
+mod mounts;
 mod next_run;
 mod process;
 mod secrets;

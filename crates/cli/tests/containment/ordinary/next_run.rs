@@ -89,6 +89,7 @@ fn no_replacement_or_graft_changes_what_the_user_is_shown() {
         for forge in [
             "git replace @ @~",
             "(echo $(git rev-parse @~) refs/replace/$(git rev-parse @); grep -v ^# .git/packed-refs) >new; mv new .git/packed-refs",
+            r#"(grep -v ^# .git/packed-refs; printf "%s\trefs/replace/%s\0 refs/a\n" $(git rev-parse @~ @)) >new; mv new .git/packed-refs"#,
             "git rev-parse @ >.git/info/grafts",
         ] {
             let line = format!(
@@ -129,5 +130,14 @@ fn hooks_are_protected_however_the_settings_name_them() {
             for ignored in 0 1; do GIT_CONFIG_NOSYSTEM=$ignored w -c 'mkdir -p hooks && echo >hooks/pre-commit && echo written || echo denied'; done"#
         );
         assert_eq!(here(lab, &line).ok(), "denied\nwritten");
+    });
+}
+
+#[test]
+fn a_link_from_the_scratch_is_marked_as_the_commands() {
+    on_each_backend(|lab| {
+        let line = "ln -s a users; w -c 'mkdir ~/d; ln -s a ~/l; ln -s a ~/d/l; mv ~/l ~/d .'
+            for link in users l d/l; do stat -c %y $link | grep -c '386637 ' || :; done";
+        assert_eq!(here(lab, line).ok(), "0\n1\n1");
     });
 }

@@ -24,7 +24,7 @@ fn a_mask_is_never_written_over_the_real_file() {
         let line = format!(
             r#"{REPOSITORY}; mkdir sub; echo TOKEN=decoy | tee .env sub/tracked >/dev/null; touch -d '1 hour ago' sub/tracked; git add sub; git commit -qm first
             check() {{ cat .env sub/tracked; git show HEAD:sub/tracked; git ls-files .env; }}
-            mkdir -p ~/.config; w --read ~/.config --mask .env --mask tracked -c '{attempts}' 2>/dev/null; check
+            mkdir -p ~/.config; w --read ~/.config --mask .env --mask tracked -c '{attempts}' >/dev/null 2>&1; check
             trap 'fumehood rm -f box' EXIT; git add -A . ':!.env'; fumehood create box --review --mask .env --mask tracked >/dev/null 2>&1
             fumehood exec box -c '{attempts}' >/dev/null 2>&1; fumehood apply box --force >/dev/null 2>&1 || :; cat .env sub/tracked
             w --hide '!.env' -c 'echo twin >.env'; cat .env"#

@@ -93,6 +93,10 @@ impl Names {
                 file.as_raw_fd()
             ))?);
         }
+        // No server of the host's is there, so it is one that an earlier start left.
+        if context.judge.in_scratch(&verdict.path).is_some() {
+            return Err(Errno::CONNREFUSED);
+        }
         if !verdict
             .path
             .iter()

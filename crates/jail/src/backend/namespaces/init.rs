@@ -41,24 +41,17 @@ pub fn in_a_new_root(
     let umask = current_umask();
     namespaces::leave_the_hosts_mounts(entered).map_err(Refusal::blocked)?;
     let stores = root::open_stores(plan, &mut trees)?;
-    let (built, (lowered, confined)) = std::thread::scope(|scope| {
-        let (give_trees, opened) = mpsc::sync_channel(1);
-        let (tell_moved, moved) = mpsc::sync_channel(1);
-        let (give_cgroups, cgroups) = mpsc::sync_channel(1);
-        let build = move || {
-            let trees = || {
-                opened
-                    .recv()
-                    .step(Control::Filesystem, "open the host's folders")
-            };
-            let mounts = root::build(plan, identity, stores, trees, |old| {
-                drop(tell_moved.send(old))
-            })?;
-            seal(init, mounts, cgroups.recv().ok())
-        };
-        let builder = std::thread::Builder::new()
-            .spawn_scoped(scope, build)
-            .step(PROCESSES, "start a thread")?;
+    let (give_trees, opened) = mpsc::sync_channel(1);
+    let (tell_moved, moved) = mpsc::sync_channel(1);
+    let (give_cgroups, cgroups) = mpsc::sync_channel(1);
+    let build = move || {
+        let trees = || (opened.recv()).step(Control::Filesystem, "open the host's folders");
+        let mounts = root::build(plan, identity, stores, trees, |old| {
+            drop(tell_moved.send(old))
+        })?;
+        seal(init, mounts, cgroups.recv().ok())
+    };
+    let (built, confined) = on_a_thread(build, move || {
         BUILDER.into_iter().for_each(processors::move_away);
         let network = OwnNetwork::identify(entered);
         // From here the root may move at any moment, and this thread must use no path until it has.
@@ -68,17 +61,14 @@ pub fn in_a_new_root(
             Ok(())
         };
         let network = connect(init, outside, network);
-        let confined = init.join_cgroups().and_then(|joined| {
+        Ok(init.join_cgroups().and_then(|joined| {
             let (lowered, ()) = lower(init, network, joined, give_cgroups)?;
             let host_root = (moved.recv()).step(Control::Filesystem, "move to the new root")?;
             Ok((lowered, confine(init, outside, Uncovered::root(host_root))?))
-        });
-        let built: Result<_, Refusal> =
-            (builder.join()).unwrap_or_else(|_| Err(Refusal::of(PROCESSES, "a thread failed")));
-        // Its failure is the cause of any that waiting for it ended in.
-        Ok::<_, Refusal>((built?, confined?))
+        }))
     })?;
-    await_being_alone()?;
+    // The builder's failure has come first, as the cause of any that waiting for it ended in.
+    let (lowered, confined) = confined?;
     serve(init, umask, built, lowered, confined, 0)
 }
 
@@ -294,10 +284,22 @@ fn offer_walls(init: &Init<'_>, landlock: Option<OwnedFd>) -> Result<(), Refusal
     }))
 }
 
-/// A joined thread runs no more, but for a moment it still counts as one of the run's tasks.
-pub fn await_being_alone() -> Result<(), Refusal> {
-    while process::thread_count().step(Control::Processes, "count init's threads")? > 1 {
+/// Runs `build` on a second thread and `meanwhile` on this one. Returns once this is the only thread again.
+pub fn on_a_thread<B: Send, M>(
+    build: impl FnOnce() -> Result<B, Refusal> + Send,
+    meanwhile: impl FnOnce() -> Result<M, Refusal>,
+) -> Result<(B, M), Refusal> {
+    let both = std::thread::scope(|scope| {
+        let builder = std::thread::Builder::new().spawn_scoped(scope, build);
+        let builder = builder.step(PROCESSES, "start a thread")?;
+        let done = meanwhile()?;
+        let built =
+            (builder.join()).unwrap_or_else(|_| Err(Refusal::of(PROCESSES, "a thread failed")));
+        Ok::<_, Refusal>((built?, done))
+    })?;
+    // A joined thread runs no more, but for a moment it still counts as one of the run's tasks.
+    while process::thread_count().step(PROCESSES, "count init's threads")? > 1 {
         std::thread::yield_now();
     }
-    Ok(())
+    Ok(both)
 }

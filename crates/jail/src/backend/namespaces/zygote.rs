@@ -13,7 +13,7 @@ use fumehood_sys::channel::{self, End, Fd};
 use fumehood_sys::process::{self, Child, Forked};
 use serde::{Deserialize, Serialize};
 
-use super::init::{await_being_alone, in_a_shared_root};
+use super::init::{in_a_shared_root, on_a_thread};
 use crate::identity::Identity;
 use crate::init::namespaces::{self, Identities};
 use crate::init::shared_root::SharedRoot;
@@ -136,11 +136,6 @@ fn build<'a>(plan: &'a Plan, identity: &Identity, trees: Trees) -> Result<Shared
     namespaces::make_mounts_private()?;
     let trees = root::open_trees(&plan.view, trees)?;
     process::share_one_heap();
-    let built = std::thread::scope(|scope| {
-        let build = || SharedRoot::build(plan, identity, trees);
-        let builder = std::thread::Builder::new().spawn_scoped(scope, build);
-        let joined = builder.step(PROCESSES, "start a thread")?.join();
-        joined.unwrap_or_else(|_| Err(Refusal::of(PROCESSES, "a thread failed")))
-    })?;
-    await_being_alone().map(|()| built)
+    let build = || SharedRoot::build(plan, identity, trees);
+    on_a_thread(build, || Ok(())).map(|(root, ())| root)
 }

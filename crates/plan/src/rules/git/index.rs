@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use gix_index::State;
 use gix_index::hash::Kind;
+use gix_index::{Entry, State};
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
@@ -133,6 +133,78 @@ pub fn read_strictly(bytes: &[u8], hash: Kind) -> Result<State, String> {
         }
     }
     Ok(state)
+}
+
+/// An index with the shared one that it may be split from.
+pub struct Whole {
+    own: State,
+    shared: Option<Shared>,
+}
+
+struct Shared {
+    state: State,
+    /// Places in it, in the order of the entries that the index has in their stead.
+    replaced: Vec<usize>,
+    is_overruled: Vec<bool>,
+}
+
+impl Whole {
+    /// `own` is what was read from `bytes`.
+    pub fn of(own: State, bytes: &[u8], repository: &Repository) -> Option<Self> {
+        let hash = repository.hash();
+        let (_, extensions) = split(bytes, hash).ok()?;
+        let Some((_, link)) = extensions.iter().rfind(|(name, _)| name == b"link") else {
+            return Some(Self { own, shared: None });
+        };
+        let (id, mut bitmaps) = link.get(8..)?.split_at_checked(hash.len_in_bytes())?;
+        let id = gix_index::hash::oid::try_from_bytes(id).ok()?;
+        if id.is_null() {
+            return Some(Self { own, shared: None });
+        }
+        let file = repository.folder.join(format!("sharedindex.{id}"));
+        let state = read(&read_file(&file, MAX_INDEX_BYTES).ok()?, hash)?;
+        let mut is_overruled = vec![false; state.entries().len()];
+        // The first bitmap is of those that are deleted.
+        let mut replaced = Vec::new();
+        for _ in 0..if bitmaps.is_empty() { 0 } else { 2 } {
+            let bitmap;
+            (bitmap, bitmaps) = gix_bitmap::ewah::decode(bitmaps).ok()?;
+            replaced.clear();
+            bitmap.for_each_set_bit(|place| {
+                *is_overruled.get_mut(place)? = true;
+                replaced.push(place);
+                Some(())
+            })?;
+        }
+        let shared = Some(Shared {
+            state,
+            replaced,
+            is_overruled,
+        });
+        Some(Self { own, shared })
+    }
+
+    /// With their paths. A later one overrules an earlier of the same path and stage.
+    pub fn entries(&self) -> impl Iterator<Item = (&[u8], &Entry)> {
+        let kept = self.shared.iter().flat_map(|shared| {
+            let all = shared.state.entries().iter().zip(&shared.is_overruled);
+            all.filter(|(_, is_overruled)| !**is_overruled)
+                .map(|(entry, _)| (&**entry.path(&shared.state), entry))
+        });
+        let own = self.own.entries().iter().enumerate().map(|(at, entry)| {
+            let inherited = self.shared.as_ref().and_then(|shared| {
+                Some(
+                    shared
+                        .state
+                        .entries()
+                        .get(*shared.replaced.get(at)?)?
+                        .path(&shared.state),
+                )
+            });
+            (&**inherited.unwrap_or(entry.path(&self.own)), entry)
+        });
+        kept.chain(own)
+    }
 }
 
 /// An extension's name, and all of its bytes.

@@ -16,6 +16,8 @@ pub enum Format {
     CommonDir,
     /// The steps that a rebase has left.
     Todo,
+    /// The references that an unfinished rebase will write.
+    Branches,
     /// The program that an unfinished rebase merges with.
     Strategy,
     ApplyOptions,
@@ -25,6 +27,24 @@ pub enum Format {
     /// The list of a reftable's files.
     Tables,
     PackedRefs,
+    /// One that could be symbolic, so that git would write to what it names.
+    Reference,
+}
+
+/// A file that git believes without checking it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sealed {
+    Object,
+    Pack,
+    PackIndex,
+    /// A pack's objects, in the order of their offsets.
+    ReverseIndex,
+    /// An object of Git LFS.
+    LargeFile,
+    /// One of a reftable's files.
+    Table,
+    /// What git has worked out from the objects, such as a commit-graph.
+    Cache,
 }
 
 /// What may be at one path.
@@ -40,7 +60,8 @@ pub enum Slot {
     /// `.git`, which is a folder or a [`Format::GitFile`].
     Mark,
     Judged(Format),
-    /// Where git prepares a judged file. One that the host's git has made is not the command's.
+    Sealed(Sealed),
+    /// Where git prepares a judged or sealed file. One that the host's git has made is not the command's.
     Lock,
     /// The file or link with which `git init` tests the file system.
     Probe,
@@ -220,6 +241,8 @@ fn slot(folder: &Path, kind: Kind, text: &[&str], names: &[&OsStr]) -> Slot {
         ["packed-refs"] => Slot::Judged(Format::PackedRefs),
         // The user would be shown one commit, and push another.
         ["refs", "replace", ..] => Slot::Nothing,
+        // The user's next commit would apply it, though nothing shows that it is there.
+        ["MERGE_AUTOSTASH" | "MERGE_AUTOSTASH.lock"] => Slot::Nothing,
         ["reftable", "tables.list"] => Slot::Judged(Format::Tables),
         ["config.lock" | "config.worktree.lock" | "MERGE_RR.lock"]
         | ["packed-refs.lock" | "packed-refs.new"]
@@ -250,9 +273,13 @@ fn slot(folder: &Path, kind: Kind, text: &[&str], names: &[&OsStr]) -> Slot {
         }
         ["rebase-merge", "git-rebase-todo"] => Slot::Judged(Format::Todo),
         ["rebase-merge" | "rebase-apply", "strategy"] => Slot::Judged(Format::Strategy),
+        ["rebase-merge" | "rebase-apply", "head-name" | "update-refs"] => {
+            Slot::Judged(Format::Branches)
+        }
         ["rebase-apply", "apply-opt"] => Slot::Judged(Format::ApplyOptions),
         ["sequencer", "opts"] => Slot::Judged(Format::SequencerOptions),
-        ["rebase-merge", "git-rebase-todo.lock"] | ["sequencer", "opts.lock"] => Slot::Lock,
+        ["rebase-merge", "git-rebase-todo.lock" | "update-refs.lock"]
+        | ["sequencer", "opts.lock"] => Slot::Lock,
         [top, ..] if TREES.contains(&top) && !hides_a_repository(folder, names) => {
             Slot::FileOrFolder
         }

@@ -40,6 +40,17 @@ pub fn hash_of(settings: &[Entry]) -> Kind {
     }
 }
 
+pub fn is_sparse(settings: &[Entry]) -> bool {
+    let last = settings
+        .iter()
+        .rfind(|it| it.is_among(&["core.sparsecheckout"]));
+    last.is_some_and(|it| {
+        ["true", "yes", "on", "1"]
+            .iter()
+            .any(|on| it.value.eq_ignore_ascii_case(on.as_bytes()))
+    })
+}
+
 impl Repository {
     /// The repository of a working tree. It counts even without a `HEAD`, which could be put back.
     pub fn of_tree(tree: &Path) -> Option<Self> {
@@ -118,6 +129,10 @@ impl Repository {
         };
         let text = read_file(&common.join("config"), MAX_SETTINGS_BYTES).unwrap_or_default();
         hash_of(&config::parse(&text).unwrap_or_default())
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        is_sparse(&self.own_entries())
     }
 
     pub fn has_sha256(&self) -> bool {
