@@ -62,8 +62,6 @@ pub struct Gate {
     network: Network,
     may_widen: bool,
     interception: Option<Interception>,
-    /// They tell other gates that a sandbox serves its published ports.
-    _marks: Vec<Socket>,
     proxy: Option<Proxy>,
     max_connections: usize,
     /// Each with its port inside.
@@ -86,11 +84,6 @@ impl Gate {
                 network.may_widen,
             ),
         };
-        let mark = |it: &Published| {
-            crate::published::mark(it.host.get())
-                .map_err(|error| StartError::Publish(it.host.get(), error))
-        };
-        let marks = network.publish.iter().map(mark).collect::<Result<_, _>>()?;
         let mut published = Vec::new();
         for Published { host, inside } in network.publish.iter().filter(|_| publishes) {
             let sockets = forward::listen_on_loopback(host.get());
@@ -105,7 +98,6 @@ impl Gate {
             network: network.clone(),
             may_widen,
             interception,
-            _marks: marks,
             proxy,
             max_connections: make_room(),
             published,

@@ -31,4 +31,5 @@ pub use gate::{FromGate, Gate, StartError, ToGate};
 pub use http::Interception;
 pub use inside::Inside;
 pub use link::link;
+pub use published::mark;
 pub use stand_in::{OWN_V4, OWN_V6};

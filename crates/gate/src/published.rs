@@ -1,9 +1,10 @@
 //! Tells a port of the host's loopback that a sandbox serves from one of the host's own.
 //!
-//! The gate of a sandbox that publishes a port holds a UDP address that stands for it.
+//! The supervisor of a sandbox that publishes a port holds a UDP address that stands for it.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
 
 use socket2::{Domain, Socket, Type};
 
@@ -19,12 +20,15 @@ fn bind(port: u16, is_shared: bool) -> io::Result<Socket> {
 }
 
 /// Two sandboxes may have the same port in their policies, so this is shared, and a look is not.
-pub fn mark(port: u16) -> io::Result<Socket> {
+pub fn mark(port: u16) -> io::Result<OwnedFd> {
     let after_a_look = |_| {
         std::thread::sleep(std::time::Duration::from_millis(5));
         bind(port, true)
     };
-    bind(port, true).or_else(after_a_look).or_else(after_a_look)
+    bind(port, true)
+        .or_else(after_a_look)
+        .or_else(after_a_look)
+        .map(Into::into)
 }
 
 /// Another gate's look takes a moment, and a mark stays.

@@ -4,7 +4,7 @@
 //! version
 //! names/HASH      a reference, and the image that it led to
 //! images/HEX      an image's layers and how it starts; locked while it runs
-//! layers/HEX/     `tree` and `contents`, by the digest of what was downloaded
+//! layers/HEX/     `tree`, `contents` and a mark for each registry that sent it, by the digest of what was sent
 //! stores/HASH     the path of a store whose sandboxes may use images
 //! partial/        on its way in or out
 //! ```

@@ -1,7 +1,7 @@
 //! Brings one layer into the cache, by way of an unpacker.
 
 use std::fs::{self, File};
-use std::io::{self, PipeWriter, Read, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -29,9 +29,9 @@ pub struct Layer {
 }
 
 /// Takes no more than was announced.
-struct Bounded(Hashed<PipeWriter>, u64);
+struct Bounded<W>(Hashed<W>, u64);
 
-impl Write for Bounded {
+impl<W: Write> Write for Bounded<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.bytes + bytes.len() as u64 > self.1 {
             return Err(fault("it is longer than its manifest says"));
@@ -72,12 +72,13 @@ impl Cache {
         acted
     }
 
-    /// Call it with the lock.
+    /// Call it with the lock. `server` is the registry that `feed` asks, if it asks one.
     pub(crate) fn bring(
         &self,
         unpacker: Unpacker,
         blob: &Blob,
         diff_id: Option<&Digest>,
+        server: Option<&str>,
         feed: Feed<'_>,
     ) -> io::Result<Layer> {
         let known = blob.digest.as_ref().or(diff_id);
@@ -87,21 +88,33 @@ impl Cache {
         let _turn = turn
             .map(|file| file.and_then(|it| it.lock().map(|()| it)))
             .transpose()?;
-        let layer = known
-            .and_then(|it| self.cached(it))
-            .map(Ok)
-            .unwrap_or_else(|| {
-                self.in_a_draft(|draft| {
-                    let layer = unpack(unpacker, draft, blob, feed)?;
-                    self.install(draft, &layer).map(|()| layer)
-                })
-            })?;
-        match diff_id.filter(|it| **it != layer.contents.diff_id) {
+        let is_as_listed = |layer: Layer| match diff_id.filter(|it| **it != layer.contents.diff_id)
+        {
             Some(diff_id) => Err(fault(format!(
                 "its contents do not have the digest {diff_id}, which the configuration lists"
             ))),
             None => Ok(layer),
-        }
+        };
+        // To know a digest is not to have the layer, which may be a private image's.
+        let mark = |it: &Layer| {
+            Some(
+                self.layer(&it.digest)
+                    .join(format!("from-{}", Digest::of(server?.as_bytes()).hex())),
+            )
+        };
+        let layer = match known.and_then(|it| self.cached(it)) {
+            Some(layer) if mark(&layer).is_some_and(|it| it.exists()) => {
+                return is_as_listed(layer);
+            }
+            Some(layer) if digest_of(blob, feed, io::sink())? == layer.digest => {
+                is_as_listed(layer)?
+            }
+            _ => self.in_a_draft(|draft| {
+                let layer = is_as_listed(unpack(unpacker, draft, blob, feed)?)?;
+                self.install(draft, &layer).map(|()| layer)
+            })?,
+        };
+        mark(&layer).map(File::create).transpose().map(|_| layer)
     }
 
     fn install(&self, draft: &Path, layer: &Layer) -> io::Result<()> {
@@ -129,21 +142,24 @@ fn unpack(unpacker: Unpacker, draft: &Path, blob: &Blob, feed: Feed<'_>) -> io::
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .spawn()?;
-    // The digest that names the layer is taken here, where nothing parses it.
-    let mut sink = Bounded(
-        Hashed::new(pipe, blob.digest.as_ref()),
-        blob.size.unwrap_or(MAX_LAYER_BYTES),
-    );
-    let (fed, digest) = (feed(&mut sink), sink.0.digest());
-    drop(sink);
-    let answer = answer_of(child);
-    match fed {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => answer.and(Err(error)),
-        Err(error) => Err(error),
-        Ok(()) if blob.digest.as_ref().is_some_and(|it| *it != digest) => {
-            Err(fault("what came does not have that digest"))
-        }
-        Ok(()) => answer.map(|contents| Layer { digest, contents }),
+    match (digest_of(blob, feed, pipe), answer_of(child)) {
+        (Err(error), answer) if error.kind() == io::ErrorKind::BrokenPipe => answer.and(Err(error)),
+        (digest, answer) => Ok(Layer {
+            digest: digest?,
+            contents: answer?,
+        }),
+    }
+}
+
+/// Passes a layer on. The digest that names it is taken here, where nothing parses it.
+fn digest_of(blob: &Blob, feed: Feed<'_>, to: impl Write) -> io::Result<Digest> {
+    let most = blob.size.unwrap_or(MAX_LAYER_BYTES);
+    let mut sink = Bounded(Hashed::new(to, blob.digest.as_ref()), most);
+    feed(&mut sink)?;
+    let digest = sink.0.digest();
+    match blob.digest.as_ref().is_none_or(|it| *it == digest) {
+        true => Ok(digest),
+        false => Err(fault("what came does not have that digest")),
     }
 }
 

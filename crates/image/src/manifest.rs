@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::digest::Digest;
 use crate::source::{Blob, Description, Source, check_size, fault, parse};
@@ -24,6 +25,8 @@ struct Document {
     manifests: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
     layers: Option<Vec<Descriptor>>,
+    /// A configuration's.
+    rootfs: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -115,7 +118,9 @@ pub fn describe(
         match parse("its manifest", &top)? {
             Document {
                 manifests: Some(entries),
-                ..
+                config: None,
+                layers: None,
+                rootfs: None,
             } => {
                 let chosen = choose(&entries, named.take())?;
                 check_size(chosen.size.unwrap_or(0))?;
@@ -123,9 +128,10 @@ pub fn describe(
                 top = fetch(&chosen.blob())?;
             }
             Document {
+                manifests: None,
                 config: Some(config),
                 layers,
-                ..
+                rootfs: None,
             } => {
                 let layers = layers.iter().flatten().map(Descriptor::blob).collect();
                 return Ok(Description {
@@ -135,9 +141,10 @@ pub fn describe(
                     layers,
                 });
             }
+            // With the fields of two kinds, one digest would be two images to two readers.
             _ => {
                 return Err(fault(
-                    "its manifest is not an image's, or is of Docker's first, retired format",
+                    "its manifest is not plainly an image's or an index, or is of Docker's first, retired format",
                 ));
             }
         }

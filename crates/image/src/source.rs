@@ -30,19 +30,26 @@ pub struct Description {
 pub trait Source: Sync {
     fn describe(&self) -> io::Result<Description>;
 
+    /// A registry's host. A layer that it has sent once is not asked for again.
+    fn server(&self) -> Option<&str> {
+        None
+    }
+
     /// Nothing is verified yet.
     fn copy(&self, blob: &Blob, to: &mut dyn Write) -> io::Result<()>;
 
     /// A small one, verified.
     fn read(&self, blob: &Blob) -> io::Result<Vec<u8>> {
         check_size(blob.size.unwrap_or(0))?;
-        let mut bytes = Document(Vec::new());
+        let mut bytes = Document::default();
         self.copy(blob, &mut bytes)?;
         verified(blob.digest.as_ref(), bytes.0)
     }
 }
 
-struct Document(Vec<u8>);
+/// Takes no more than [`MAX_DOCUMENT_BYTES`].
+#[derive(Default)]
+pub struct Document(pub Vec<u8>);
 
 impl Write for Document {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

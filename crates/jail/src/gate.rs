@@ -63,7 +63,7 @@ impl Gate {
                 // Before the secrets are read.
                 rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
                     .step(NETWORK, "close the gate's memory")?;
-                let interception = Interception::new(&plan.network, &plan.authorities)
+                let interception = Interception::new(&plan.network, &plan.authorities.trusted)
                     .map_err(|problem| Refusal::request(problem).fix("set that variable outside the sandbox, or name a file with --secret-file"))?;
                 if let Some(interception) = &interception {
                     let _ =
@@ -173,6 +173,15 @@ impl Gate {
             }
         }
     }
+}
+
+/// Tells other gates that a sandbox serves its published ports. Without namespaces it goes on serving
+/// them if its own gate dies, so keep these until its tree has ended.
+pub fn mark_published(network: &Network) -> Result<Vec<OwnedFd>, Refusal> {
+    let ports = network.publish.iter().map(|it| it.host.get());
+    let mark =
+        |port| fumehood_gate::mark(port).map_err(|it| refusal_of(StartError::Publish(port, it)));
+    ports.map(mark).collect()
 }
 
 fn refusal_of(error: StartError) -> Refusal {

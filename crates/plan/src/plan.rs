@@ -20,6 +20,7 @@ use crate::refusal::{Refusal, Step};
 use crate::rules::{self, Rules};
 use crate::seccomp::{self, Profile};
 use crate::storage::{self, Storage};
+use crate::trust::Authorities;
 use crate::view::{self, NewFile, View};
 use crate::{defaults, directory, home, image, network, system, toolchains, trust, workspace};
 
@@ -88,8 +89,8 @@ pub struct Plan {
     pub ceilings: Ceilings,
     pub cgroup_mounts: Vec<CgroupMounts>,
     pub network: Network,
-    /// Those that the gate trusts, as DER, if it reads any requests.
-    pub authorities: Vec<Vec<u8>>,
+    /// The host's, if the gate reads any requests.
+    pub authorities: Authorities,
     /// Binds the command alone, so that it cannot get in init's way.
     #[serde(skip)]
     pub profile: Option<Profile>,
@@ -176,7 +177,11 @@ impl Plan {
     /// Gives the sandbox's programs the authority that its gate has made.
     pub fn trust(&mut self, own: &Vec<u8>) {
         let has_mounts = self.backend == Backend::Namespaces;
-        let files = trust::files(&self.view, has_mounts, self.authorities.iter().chain([own]));
+        let Authorities {
+            trusted, doubtful, ..
+        } = &self.authorities;
+        let all = trusted.iter().chain(doubtful).chain([own]);
+        let files = trust::files(&self.view, has_mounts, all);
         self.view.files.extend(files);
     }
 
@@ -333,7 +338,12 @@ impl Plan {
             found.variables.extend(kept?);
         }
         let (mut rules, for_git) = rules::compose(policy, &view, &host, project)?;
+        let authorities = match intercepts {
+            true => trust::of_the_host(&projects),
+            false => Authorities::default(),
+        };
         let warnings = [
+            Vec::from_iter(authorities.warning.clone()),
             found.warnings,
             std::mem::take(&mut rules.warnings),
             Vec::from_iter(of_copy),
@@ -421,11 +431,7 @@ impl Plan {
             words,
             ceilings,
             cgroup_mounts,
-            authorities: if intercepts {
-                trust::of_the_host()
-            } else {
-                Vec::new()
-            },
+            authorities,
             network,
             profile: policy.seccomp.as_deref().map(Profile::load).transpose()?,
             rules: Arc::new(rules),

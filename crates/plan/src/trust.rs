@@ -1,12 +1,15 @@
 //! Makes a sandbox's programs trust the authority that its gate has made.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
+use crate::planted::Projects;
 use crate::rules::git::read_file;
 use crate::view::{NewFile, View};
 
@@ -39,8 +42,18 @@ pub const FOLDER: &str = "authorities";
 const BUNDLE: &str = "bundle.pem";
 const FOR_JAVA: &str = "bundle.jks";
 
-/// The system's authorities and those that the caller's variables name, as DER.
-pub fn of_the_host() -> Vec<Vec<u8>> {
+/// Certificates, as DER.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Authorities {
+    /// Those that may vouch for a server that is sent a secret.
+    pub trusted: Vec<Vec<u8>>,
+    /// Those in files that a sandbox could have written, which only a sandbox's own programs are given.
+    pub doubtful: Vec<Vec<u8>>,
+    pub warning: Option<String>,
+}
+
+/// The system's authorities, and those that the caller's variables name.
+pub fn of_the_host(projects: &Projects<'_>) -> Authorities {
     let named = BUNDLE_VARIABLES.iter().filter_map(std::env::var_os);
     let named = named.flat_map(|value| Vec::from_iter(std::env::split_paths(&value)));
     let system = SYSTEM_BUNDLES
@@ -53,8 +66,25 @@ pub fn of_the_host() -> Vec<Vec<u8>> {
     };
     // The system's bundle has what is in its folder, which takes hundreds of reads.
     let named = named.filter(|it| system.as_deref().and_then(Path::parent) != Some(it));
-    let files = std::collections::BTreeSet::from_iter(named.chain(system.clone()).flat_map(within));
-    in_files(files.into_iter())
+    let is_safe =
+        |file: &PathBuf| matches!(projects.resolve(file), Ok(Ok(real)) if !projects.hold(&real));
+    let named = BTreeSet::from_iter(named).into_iter().flat_map(within);
+    let named = named.filter(|it| Some(it) != system.as_ref());
+    let (safe, others): (Vec<_>, Vec<_>) = named.partition(is_safe);
+    let trusted = in_files(safe.into_iter().chain(system.clone()));
+    let mut doubtful = in_files(others.iter().cloned());
+    doubtful.retain(|it| trusted.binary_search(it).is_err());
+    let warning = others.first().filter(|_| !doubtful.is_empty()).map(|file| {
+        format!(
+            "{} is in a project, so no server that only it vouches for is sent a secret; to trust it, keep it elsewhere",
+            file.display()
+        )
+    });
+    Authorities {
+        trusted,
+        doubtful,
+        warning,
+    }
 }
 
 /// The certificates in PEM files, as DER.

@@ -9,13 +9,20 @@ use base64::engine::general_purpose::STANDARD;
 use fumehood_plan::environment::HostEnvironment;
 use fumehood_plan::executable::{SYSTEM_FOLDERS, find_in_system, is_executable};
 use fumehood_store::{Error, Result};
-use oci_client::secrets::RegistryAuth;
 use serde::Deserialize;
 
 use super::settings::read_json;
 
 const HELPERS: &str = "FUMEHOOD_CREDENTIAL_HELPERS";
 const HUB: &str = "index.docker.io";
+
+#[derive(Clone, PartialEq)]
+pub enum Login {
+    Anonymous,
+    /// A user and a password.
+    Basic(String, String),
+    Bearer(String),
+}
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -55,7 +62,7 @@ fn entry_for<T>(map: Option<BTreeMap<String, T>>, host: &str) -> Option<T> {
         .map(|(_, it)| it)
 }
 
-pub fn find(host: &str, warnings: &mut Vec<String>) -> Result<RegistryAuth> {
+pub fn find(host: &str, warnings: &mut Vec<String>) -> Result<Login> {
     let environment = HostEnvironment::read();
     let folder = std::env::var_os("DOCKER_CONFIG")
         .filter(|it| !it.is_empty())
@@ -64,7 +71,7 @@ pub fn find(host: &str, warnings: &mut Vec<String>) -> Result<RegistryAuth> {
         .or(environment.in_home(".docker"))
         .map(|it| it.join("config.json"))
     else {
-        return Ok(RegistryAuth::Anonymous);
+        return Ok(Login::Anonymous);
     };
     let config: Config = read_json(&file)?;
     let helper = entry_for(config.cred_helpers, host)
@@ -78,9 +85,9 @@ pub fn find(host: &str, warnings: &mut Vec<String>) -> Result<RegistryAuth> {
     });
     warnings.dedup();
     let Some(entry) = helped.or(entry_for(config.auths, host)) else {
-        return Ok(RegistryAuth::Anonymous);
+        return Ok(Login::Anonymous);
     };
-    entry.into_auth().ok_or_else(|| {
+    entry.into_login().ok_or_else(|| {
         Error::refused(
             format!(
                 "the `auth` for {host} in {} is no Base64 of USER:PASSWORD",
@@ -92,10 +99,10 @@ pub fn find(host: &str, warnings: &mut Vec<String>) -> Result<RegistryAuth> {
 }
 
 impl Entry {
-    fn into_auth(self) -> Option<RegistryAuth> {
+    fn into_login(self) -> Option<Login> {
         let given = |field: Option<String>| field.filter(|it| !it.is_empty());
         if let Some(token) = given(self.registrytoken) {
-            return Some(RegistryAuth::Bearer(token));
+            return Some(Login::Bearer(token));
         }
         let (user, password) = match given(self.auth) {
             Some(pair) => {
@@ -110,8 +117,8 @@ impl Entry {
             ),
         };
         Some(match given(self.identitytoken).unwrap_or(password) {
-            password if password.is_empty() => RegistryAuth::Anonymous,
-            password => RegistryAuth::Basic(user, password),
+            password if password.is_empty() => Login::Anonymous,
+            password => Login::Basic(user, password),
         })
     }
 }

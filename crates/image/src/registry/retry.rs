@@ -4,7 +4,8 @@ use std::error::Error;
 use std::io;
 use std::time::Duration;
 
-use oci_client::errors::{DigestError, OciDistributionError as Fault, OciErrorCode as Code};
+use reqwest::{StatusCode, Url};
+use serde::Deserialize;
 
 const WAITS: [Duration; 5] = [
     Duration::from_millis(250),
@@ -21,11 +22,23 @@ pub struct Failure {
     pub problem: String,
     pub fix: Option<&'static str>,
     pub is_passing: bool,
-    pub is_unauthorized: bool,
     /// No answer in HTTP came.
     pub is_of_transport: bool,
     /// Our own, such as a full disk.
     local: Option<io::ErrorKind>,
+}
+
+/// How a registry explains a failure.
+#[derive(Default, Deserialize)]
+struct Envelope {
+    errors: Vec<Explanation>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Explanation {
+    code: String,
+    message: String,
 }
 
 /// The innermost cause. The outer ones name URLs, which may be signed.
@@ -35,82 +48,63 @@ fn cause_of(error: &(dyn Error + 'static)) -> String {
 }
 
 impl Failure {
-    fn new(problem: impl AsRef<str>) -> Self {
+    pub fn new(problem: impl AsRef<str>) -> Self {
         Self {
             problem: problem.as_ref().trim().chars().take(MAX_SHOWN).collect(),
             ..Self::default()
         }
     }
 
-    pub fn of_stream(error: io::Error) -> Self {
-        match error.get_ref().is_some_and(|it| it.is::<DigestError>()) {
-            true => Self::new("what came does not have that digest"),
-            false => Self {
-                is_passing: true,
-                ..Self::new(cause_of(&error))
-            },
-        }
-    }
-
-    fn unauthorized(problem: impl AsRef<str>) -> Self {
+    pub fn unauthorized(problem: &str) -> Self {
         Self {
-            is_unauthorized: true,
             fix: Some(LOG_IN),
             ..Self::new(problem)
         }
     }
+
+    pub fn of_url(error: impl Error) -> Self {
+        Self::new(format!("it leads to no URL: {error}"))
+    }
+
+    pub fn of_cleartext(url: &Url) -> Self {
+        Self {
+            fix: Some(
+                "if that is meant, add the registry to `insecure-registries` in Docker's daemon.json",
+            ),
+            ..Self::new(format!(
+                "it leads to {}, which has no TLS",
+                url.origin().ascii_serialization()
+            ))
+        }
+    }
+
+    pub fn of_answer(status: StatusCode, body: &[u8]) -> Self {
+        let Envelope { errors } = serde_json::from_slice(body).unwrap_or_default();
+        let said = errors
+            .iter()
+            .map(|it| format!("; {}: {}", it.code, it.message));
+        Self {
+            is_passing: matches!(status.as_u16(), 408 | 429 | 500 | 502..=504),
+            fix: Some(match status.as_u16() {
+                429 => "wait, log in, or use a mirror",
+                500.. => "try again later",
+                _ => LOG_IN,
+            }),
+            ..Self::new(format!("it answered {status}{}", String::from_iter(said)))
+        }
+    }
 }
 
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::UnauthorizedError { .. } => Self::unauthorized("it wants other credentials"),
-            Fault::AuthenticationFailure(said) => {
-                Self::unauthorized(format!("it gave no token: {said}"))
-            }
-            Fault::RegistryError { envelope, .. } => {
-                let has = |code| envelope.errors.iter().any(|it| it.code == code);
-                let said = Vec::from_iter(
-                    envelope
-                        .errors
-                        .iter()
-                        .map(|it| format!("{:?}: {}", it.code, it.message)),
-                );
-                let fix = if has(Code::Toomanyrequests) {
-                    "wait, log in, or use a mirror"
-                } else {
-                    LOG_IN
-                };
-                Self {
-                    is_passing: has(Code::Toomanyrequests),
-                    fix: Some(fix),
-                    ..Self::new(said.join(", "))
-                }
-            }
-            Fault::ServerError { code, message, .. } => Self {
-                is_passing: matches!(code, 408 | 429 | 500 | 502..=504),
-                fix: Some(if code < 500 {
-                    LOG_IN
-                } else {
-                    "try again later"
-                }),
-                ..Self::new(format!("it answered {code} {message}"))
-            },
-            Fault::RequestError(error) => {
-                let cause = cause_of(&error);
-                let fix = cause.contains("certificate").then_some(
-                    "name its authority in SSL_CERT_FILE, or put that in ~/.docker/certs.d/HOST",
-                );
-                // A name that is unknown, a closed port and a wrong certificate stay so.
-                let is_passing = !(error.is_connect() || error.is_redirect() || error.is_builder());
-                Self {
-                    is_passing,
-                    is_of_transport: true,
-                    fix,
-                    ..Self::new(cause)
-                }
-            }
-            other => Self::new(other.to_string()),
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        let cause = cause_of(&error);
+        let fix = "name its authority in SSL_CERT_FILE, outside any project, or put that in ~/.docker/certs.d/HOST";
+        Self {
+            // A name that is unknown, a closed port and a wrong certificate stay so.
+            is_passing: !(error.is_connect() || error.is_builder()),
+            is_of_transport: true,
+            fix: cause.contains("certificate").then_some(fix),
+            ..Self::new(cause)
         }
     }
 }

@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use fumehood_plan::environment::HostEnvironment;
-use fumehood_plan::planted::read_text;
+use fumehood_plan::planted::{Projects, read_text};
 use fumehood_plan::trust;
 use fumehood_store::{Doing, Error, Result};
-use oci_client::Reference;
+use oci_spec::distribution::Reference;
 use rustls::RootCertStore;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -32,6 +32,8 @@ pub struct Settings {
 pub struct Endpoint {
     pub host: String,
     pub is_tls: bool,
+    /// Whether it may lead a pull to a URL in cleartext.
+    pub is_insecure: bool,
     /// Another follows, so this one is not waited for.
     pub may_fall_back: bool,
 }
@@ -109,9 +111,12 @@ impl Settings {
 
     /// In the order to try them.
     pub fn endpoints(&self, image: &Reference) -> Vec<Endpoint> {
-        let at = |host: &str, is_tls| Endpoint {
+        let is_insecure =
+            |host: &str| is_loopback(host) || self.insecure_registries.iter().any(|it| it == host);
+        let at = |host: &str, is_tls: bool| Endpoint {
             host: host.into(),
             is_tls,
+            is_insecure: !is_tls || is_insecure(host),
             may_fall_back: true,
         };
         let mirrors = self
@@ -124,10 +129,7 @@ impl Settings {
         }));
         let host = image.resolve_registry();
         all.push(at(host, true));
-        all.extend(
-            (is_loopback(host) || self.insecure_registries.iter().any(|it| it == host))
-                .then(|| at(host, false)),
-        );
+        all.extend(is_insecure(host).then(|| at(host, false)));
         all.last_mut()
             .into_iter()
             .for_each(|last| last.may_fall_back = false);
@@ -143,7 +145,7 @@ impl Endpoint {
             .into_iter()
             .filter_map(|it| host.in_home(it));
         let folders = own.chain(["/etc/docker", "/etc/containers"].map(PathBuf::from));
-        let mut all = trust::of_the_host();
+        let mut all = trust::of_the_host(&Projects::default()).trusted;
         let files = folders
             .flat_map(|it| std::fs::read_dir(it.join("certs.d").join(&self.host)))
             .flatten()

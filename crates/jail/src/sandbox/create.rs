@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::kept::Kept;
 use crate::backend::{self, Backend, InitHandle, receive};
 use crate::cgroup::{self, Cgroups};
-use crate::gate::Gate;
+use crate::gate::{self, Gate};
 use crate::identity::Ids;
 use crate::init::Inheritance;
 use crate::limits::{self, Meter};
@@ -84,6 +84,7 @@ pub struct Walls {
     pub fork: Option<Fork>,
     pub gate: Option<Gate>,
     pub init: InitProcess,
+    _marks: Vec<OwnedFd>,
     pub meter: Meter,
     pub channel: SupervisorEnd,
 }
@@ -213,6 +214,7 @@ impl Walls {
         let (identity, trees) = backend.choose_identity(plan, &mut findings)?;
         let in_namespaces = setup.template.as_ref().and_then(Template::in_namespaces);
         (in_namespaces.filter(|_| is_first)).map_or(Ok(()), |it| it.stand_above(plan))?;
+        let marks = gate::mark_published(&plan.network)?;
         let mut cgroups = Cgroups::create(plan, setup.parent_cgroup.as_deref());
         let (channel, init_end) = channel::pair().step(PROCESSES, "make a channel to init")?;
         let link = plan
@@ -314,6 +316,7 @@ impl Walls {
             fork,
             gate,
             init,
+            _marks: marks,
         })
     }
 }

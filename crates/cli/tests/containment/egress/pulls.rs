@@ -91,13 +91,9 @@ fn a_login_goes_to_no_strangers_realm_and_into_no_message() {
                 it.starts_with("login") && it.contains(&user.lab.name()) && it.contains("Basic")
             })
         };
-        for host in ["moved", "careless"] {
-            let ran = log_in(host);
-            assert!(
-                ran.stderr.contains("is not sent your login") && !has_sent_it(),
-                "{ran:#?}"
-            );
-        }
+        log_in("moved").refused_with("leaves logins to another server");
+        log_in("careless").refused_with("your login in cleartext");
+        assert!(!has_sent_it() && user.requests_with(&user.lab.name()).is_empty());
         assert!(log_in("token").ok() == "pulled" && has_sent_it());
 
         user.lab.file(
@@ -111,6 +107,48 @@ fn a_login_goes_to_no_strangers_realm_and_into_no_message() {
             ran.refused_with(said);
             assert!(!format!("{ran:?}").contains("decoy-password"), "{ran:#?}");
         }
+    });
+}
+
+#[test]
+fn a_registry_with_tls_leads_a_pull_to_no_server_without() {
+    as_a_user(|user| {
+        publish(user);
+        let (starts, asked) = (["careless/plain", "open/luring"], || {
+            user.requests_with(&user.lab.name()).len()
+        });
+        for start in starts {
+            pull(user, "", start, "").refused_with("which has no TLS");
+        }
+        assert_eq!(asked(), 0);
+        let insecure =
+            r#"{"insecure-registries": ["careless.site.test:5443", "open.site.test:5443"]}"#;
+        user.lab.file(".config/docker/daemon.json", insecure);
+        for start in starts {
+            pull(user, "", start, "");
+        }
+        assert_eq!(asked(), 2);
+    });
+}
+
+#[test]
+fn a_registry_is_asked_for_a_layer_once_and_cannot_borrow_anothers() {
+    as_a_user(|user| {
+        publish(user);
+        let blobs_from = |host: &str| {
+            let (name, asked) = (user.lab.name(), format!("{host} /v2/plain/"));
+            user.host(
+                &format!("fumehood image pull {host}.site.test:5443/plain/{name}"),
+                "",
+            )
+            .ok();
+            requests(user, &asked)
+                .iter()
+                .filter(|it| it.contains("/blobs/"))
+                .count()
+        };
+        // The configuration is asked for each time, and the two layers once.
+        assert_eq!(["open", "open", "second"].map(blobs_from), [3, 4, 3]);
     });
 }
 
@@ -130,9 +168,9 @@ fn a_pull_outlasts_a_busy_or_broken_server_and_believes_no_lying_one() {
         );
 
         let absent = pull(user, "", "open/plain/absent", "");
-        absent.refused_with("NameUnknown");
+        absent.refused_with("NAME_UNKNOWN");
         assert!(!absent.stderr.contains('\x1b') && requests(user, "absent").len() == 1);
-        pull(user, "", "open/endless", "").refused_with("far too large");
+        pull(user, "", "open/endless", "").refused_with("passes 4 MiB");
         let other = format!("@sha256:{}", "0".repeat(64));
         pull(user, "", "open/lying", &other).refused_with("igest");
         layout(user.lab, "image", "image(busybox())");

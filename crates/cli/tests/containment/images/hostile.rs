@@ -130,6 +130,7 @@ chosen.write_bytes(chosen.read_bytes().replace(b'honest', b'forged').replace(b':
             "image([file('a')], diff_ids=[digest(b'other')])",
         );
         inside(lab, "", "true").refused_with("which the configuration lists");
+        assert_eq!(count(lab, "layers"), 0);
         layout(
             lab,
             "image",
@@ -203,6 +204,43 @@ Path('bare.tar').write_bytes(archive(busybox()))";
         layout(lab, "image", statements);
         inside(lab, "", "ls /planted").ok();
         (lab.inside("--rootfs ./bare.tar", "ls /planted")).failed_with("No such file");
+    });
+}
+
+#[test]
+fn an_image_that_only_names_a_private_layer_is_not_given_it() {
+    as_ordinary(|lab| {
+        let statements = "private = [file('private', 'decoy')]; image(busybox(), private, pack='')
+Path('private.tar').write_bytes(archive(private))
+(FOLDER / 'blobs' / digest(archive(private)).replace(':', '/')).rename('blob')";
+        layout(lab, "image", statements);
+        lab.host("fumehood image pull ./private.tar").ok();
+        inside(lab, "", "cat /private").refused_with("No such file");
+        lab.host("mv blob image/blobs/sha256/$(sha256sum blob | cut -c-64)")
+            .ok();
+        assert_eq!(inside(lab, "", "cat /private").ok(), "decoy");
+    });
+}
+
+#[test]
+fn a_document_of_two_kinds_is_no_image() {
+    as_ordinary(|lab| {
+        let with = |fields: &str| {
+            let read = "json.loads((FOLDER / 'blobs' / manifest(busybox())['digest'].replace(':', '/')).read_text())";
+            layout(
+                lab,
+                "image",
+                &format!("write(latest=blob('manifest.v1+json', {read} | {{{fields}}}))"),
+            );
+            inside(lab, "", "true")
+        };
+        with("'annotations': {}").ok();
+        for fields in [
+            "'manifests': [manifest(busybox(), [file('planted')])]",
+            "'rootfs': {'diff_ids': []}",
+        ] {
+            with(fields).refused_with("not plainly an image's");
+        }
     });
 }
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 BASIC = "Basic " + base64.b64encode(b"me:decoy-password").decode()
 REALM = 'Bearer realm="https://login.site.test:5443/token",service="site"'
+CLEARTEXT = "http://api.site.test:9080"
 tries = collections.Counter()
 
 
@@ -39,10 +40,10 @@ class Registry(http.server.BaseHTTPRequestHandler):
         os.write(1, f"{host} {self.path} {sent} {self.headers['range']}\n".encode())
         if host == "login":
             return self.reply(200, b'{"token": "decoy-token"}') if sent == BASIC else self.reply(401)
-        if host == "moved" and self.path == "/v2/":
-            return self.reply(307, location="https://token.site.test:5443/v2/")
-        if host == "careless" and self.path == "/v2/":
-            return self.fail(401, "UNAUTHORIZED", www_authenticate=REALM.replace("https", "http"))
+        if host == "moved":
+            return self.reply(307, location=f"https://token.site.test:5443{self.path}")
+        if host == "careless":
+            return self.fail(401, "UNAUTHORIZED", www_authenticate=f'Bearer realm="{CLEARTEXT}/"')
         if host == "token" and sent != "Bearer decoy-token":
             return self.fail(401, "UNAUTHORIZED", www_authenticate=REALM)
         if host == "basic" and sent != BASIC:
@@ -65,6 +66,8 @@ class Registry(http.server.BaseHTTPRequestHandler):
             case "redirecting", "blobs", _:
                 there = self.path.replace(habit, "plain")
                 self.reply(307, location=f"https://other.test:5443{there}")
+            case "luring", "blobs", _:
+                self.reply(307, location=CLEARTEXT + self.path)
             case "busy", "manifests", 1:
                 self.fail(429, "TOOMANYREQUESTS")
             case "busy", "blobs", 1:
