@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io::Read;
 use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fumehood_policy::Network;
@@ -88,6 +89,14 @@ pub fn check_secret_files(
                 file.display()
             );
             return Err(Refusal::request(problem).fix("keep it outside the project and the grants"));
+        }
+        let has_grants = view.grants().next().is_some() || workspace.is_some();
+        if has_grants && file.metadata().is_ok_and(|it| it.nlink() > 1) {
+            let problem = format!(
+                "{}, which holds the secret {name}, has another hard link, and a grant could hold that",
+                file.display()
+            );
+            return Err(Refusal::request(problem).fix("name a copy of the file"));
         }
         let both =
             rustix::fs::fstat(std::io::stdin()).and_then(|it| Ok((it, rustix::fs::stat(&*file)?)));

@@ -3,6 +3,7 @@
 //! A sandbox has written much of what is here. So no link in it is followed, nothing in it is run, and
 //! git never takes a folder of it for a repository.
 
+pub mod base_urls;
 mod copy;
 mod create;
 mod error;

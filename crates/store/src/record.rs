@@ -51,6 +51,9 @@ pub struct Agent {
     /// By a key's name, a digest of the URL that was set for it.
     #[serde(default)]
     pub base_urls: BTreeMap<String, String>,
+    /// By a key's name, the variable that holds such a URL.
+    #[serde(default)]
+    pub url_variables: BTreeMap<String, String>,
 }
 
 /// Returns the policy as a file, and each granted path with where it leads.

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use fumehood_plan::environment::HostEnvironment;
 use fumehood_plan::executable::find_executable;
 use fumehood_policy::{Backend, Policy, printable};
-use fumehood_runtime::stored::{self, Agent, Error, Stored};
+use fumehood_runtime::stored::{self, Agent, Error, Stored, base_urls};
 use sha2::{Digest, Sha256};
 
 use self::profile::Profile;
@@ -137,7 +137,8 @@ fn policy_for(args: Args, earlier: Option<&Stored>, profile: &Profile) -> Result
                 .as_ref()
                 .filter(|_| !args.options.closes_the_network())
             {
-                policy::check_base_urls(&policy, profile, &agent.base_urls)?;
+                base_urls::check(&policy, &policy::url_variables(profile), &agent.base_urls)
+                    .map_err(|parts| parts.join("\n  fix: "))?;
             }
             (policy, Vec::new())
         }
@@ -226,7 +227,8 @@ fn session(mut args: Args, warnings: &mut Vec<String>) -> stored::Result<ExitCod
         program,
         instructions,
         seeds: files,
-        base_urls: policy::base_urls(&profile),
+        base_urls: base_urls::digests(&policy::url_variables(&profile)),
+        url_variables: policy::url_variables(&profile),
     };
     let mut stored = match earlier {
         Some(stored) => stored,

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use fumehood_plan::planted::Projects;
 use fumehood_policy::{Policy, Secret, shell_word};
-use sha2::{Digest, Sha256};
 
 use super::profile::Profile;
 
@@ -24,38 +23,10 @@ pub fn vet(policy: &Policy, of_the_file: &[&str]) -> Result<(), String> {
     }
 }
 
-/// By a key's name, a digest of the URL that the caller has set for its API. The URL may hold a password.
-pub fn base_urls(profile: &Profile) -> BTreeMap<String, String> {
-    let digests = profile.secrets.iter().filter_map(|key| {
-        let url = std::env::var_os(key.base_url.as_ref()?).filter(|it| !it.is_empty())?;
-        Some((
-            key.name.clone(),
-            format!("{:x}", Sha256::digest(url.as_encoded_bytes())),
-        ))
-    });
-    digests.collect()
-}
-
-/// With another URL the caller has most likely set another key, which the old host must not be sent.
-pub fn check_base_urls(
-    policy: &Policy,
-    profile: &Profile,
-    earlier: &BTreeMap<String, String>,
-) -> Result<(), String> {
-    let now = base_urls(profile);
-    let moved = profile.secrets.iter().find_map(|key| {
-        let secret = policy
-            .network
-            .secrets
-            .iter()
-            .find(|it| it.name == key.name)?;
-        (now.get(&key.name) != earlier.get(&key.name)).then_some((secret, key.base_url.as_ref()?))
-    });
-    moved.map_or(Ok(()), |(Secret { name, endpoint }, variable)| {
-        Err(format!(
-            "{variable} has changed since the last session, so {name} may not be meant for {endpoint}\n  fix: name its host with --secret {name}@HOST"
-        ))
-    })
+/// By a key's name, the variable in which a caller sets another URL for its API.
+pub fn url_variables(profile: &Profile) -> BTreeMap<String, String> {
+    let keys = profile.secrets.iter();
+    (keys.filter_map(|key| Some((key.name.clone(), key.base_url.clone()?)))).collect()
 }
 
 /// The profile's keys whose real values enter the sandbox.

@@ -10,7 +10,7 @@ use hyper::header::{COOKIE, HeaderMap, HeaderValue, SEC_WEBSOCKET_PROTOCOL};
 use percent_encoding::percent_decode_str;
 
 /// No other header, and nothing else of a request, is ever given a secret.
-const HEADERS: [&str; 8] = [
+pub const HEADERS: [&str; 8] = [
     "authorization",
     "x-api-key",
     "api-key",

@@ -2,7 +2,7 @@
 
 use fumehood_policy::{Denial, Endpoint, UrlRule, normalise_path, shell_word};
 use hyper::body::{Body, Incoming};
-use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Uri};
 
 use super::credentials::{self, Credential};
@@ -15,14 +15,17 @@ const OVERRIDES: [&str; 5] = [
     "x-original-url",
     "x-rewrite-url",
 ];
-/// With these a server would compress an echoed secret, or send it in slices.
-const HIDE_A_SECRET: [&str; 5] = [
+/// With these a server would compress or recode an echoed secret, or send it in slices.
+const HIDE_A_SECRET: [&str; 6] = [
+    "accept-charset",
     "sec-websocket-extensions",
     "grpc-accept-encoding",
     "connect-accept-encoding",
     "range",
     "if-range",
 ];
+/// With these a front end could pass the request to another site than the one that was dialled.
+const OTHER_HOSTS: [&str; 2] = ["forwarded", "x-forwarded-host"];
 const MAX_SHOWN: usize = 200;
 
 /// What holds on one connection.
@@ -39,26 +42,29 @@ pub fn is_for_a_websocket(headers: &HeaderMap) -> bool {
 }
 
 impl Terms<'_> {
+    /// The scheme and the authority that were dialled.
+    fn origin(&self) -> (&'static str, String) {
+        match self.is_tls {
+            true => ("https", self.endpoint.text(443)),
+            false => ("http", self.endpoint.text(80)),
+        }
+    }
+
     /// Without its query, which may hold a credential.
     fn target(&self, request: &Request<Incoming>) -> String {
-        let (scheme, port) = if self.is_tls {
-            ("https", 443)
-        } else {
-            ("http", 80)
-        };
-        let whole = format!(
-            "{} {scheme}://{}{}",
-            request.method(),
-            self.endpoint.text(port),
-            request.uri().path()
-        );
+        let ((scheme, authority), path) = (self.origin(), request.uri().path());
+        let whole = format!("{} {scheme}://{authority}{path}", request.method());
         whole.chars().take(MAX_SHOWN).collect()
     }
 
     pub fn prepare(&self, request: &mut Request<Incoming>) -> Result<(), Denial> {
         let target = self.target(request);
         let deny = |rule: &str, fix: &str| Denial::new("request", &target, rule, fix);
-        if request.method() == Method::CONNECT || !self.names_the_host_dialled(request) {
+        drop_other_spellings(request.headers_mut());
+        if request.method() == Method::CONNECT
+            || !self.names_the_host_dialled(request)
+            || self.spell_out_the_origin(request).is_none()
+        {
             return Err(deny(
                 "it names another host than the one that was dialled",
                 "connect to the host that the request is for",
@@ -130,6 +136,26 @@ impl Terms<'_> {
         named.peek().is_some() && named.all(is_own)
     }
 
+    /// A front end that knows only the usual spelling would pass any other to its default site, with the secret.
+    fn spell_out_the_origin(&self, request: &mut Request<Incoming>) -> Option<()> {
+        if self.credentials.is_empty() {
+            return Some(());
+        }
+        let ((scheme, authority), headers) = (self.origin(), request.headers_mut());
+        for name in OTHER_HOSTS {
+            headers.remove(name);
+        }
+        if headers.contains_key(header::HOST) {
+            headers.insert(header::HOST, authority.parse().ok()?);
+        }
+        if request.uri().authority().is_some() {
+            let mut parts = std::mem::take(request.uri_mut()).into_parts();
+            (parts.scheme, parts.authority) = (scheme.parse().ok(), authority.parse().ok());
+            *request.uri_mut() = Uri::from_parts(parts).ok()?;
+        }
+        Some(())
+    }
+
     /// The error is the rule, and whether one more URL rule would allow it.
     fn narrow(&self, request: &mut Request<Incoming>) -> Result<(), (&'static str, bool)> {
         let sends_anything = is_for_a_websocket(request.headers())
@@ -160,6 +186,23 @@ impl Terms<'_> {
             )),
             None => Err(("no URL rule of the host allows it", true)),
         }
+    }
+}
+
+/// CGI and its kin read a header's punctuation as hyphens, and so would take these for ones that are judged.
+fn drop_other_spellings(headers: &mut HeaderMap) {
+    let is_another_spelling = |name: &&HeaderName| {
+        let usual = name.as_str().replace(['_', '.'], "-");
+        let lists = [
+            &OVERRIDES[..],
+            &HIDE_A_SECRET,
+            &OTHER_HOSTS,
+            &credentials::HEADERS,
+        ];
+        usual != name.as_str() && lists.iter().any(|it| it.contains(&usual.as_str()))
+    };
+    for name in Vec::from_iter(headers.keys().filter(is_another_spelling).cloned()) {
+        headers.remove(name);
     }
 }
 

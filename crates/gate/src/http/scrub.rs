@@ -37,6 +37,21 @@ fn is_in(set: &[bool; 256], byte: &u8) -> bool {
     set.get(usize::from(*byte)) == Some(&true)
 }
 
+/// The characters of a value's Base64 that are the same whatever comes before and after, by its offset.
+fn in_base64(engine: &impl Engine, value: &str) -> [String; 3] {
+    [0, 1, 2].map(|offset: usize| {
+        let whole = engine.encode(" ".repeat(offset) + value);
+        let fixed = (8 * offset).div_ceil(6)..8 * (offset + value.len()) / 6;
+        whole.get(fixed).unwrap_or_default().into()
+    })
+}
+
+/// A server is sent it as it is or, in Basic authentication, as Base64, and may echo either in any form.
+fn echoes_of(value: &str) -> impl Iterator<Item = String> {
+    let sent = in_base64(&STANDARD_NO_PAD, value).into_iter();
+    sent.chain([value.into()]).flat_map(|it| forms_of(&it))
+}
+
 /// In the same order for every value.
 fn forms_of(value: &str) -> Vec<String> {
     let encoded = utf8_percent_encode(value, RESERVED).to_string();
@@ -44,22 +59,8 @@ fn forms_of(value: &str) -> Vec<String> {
     let mut forms = vec![value.into(), encoded, in_json.replace('/', "\\/"), in_json];
     forms.push(value.bytes().map(|it| format!("{it:02x}")).collect());
     forms.push(value.bytes().map(|it| format!("{it:02X}")).collect());
-    for (engine, offset) in [STANDARD_NO_PAD, URL_SAFE_NO_PAD]
-        .iter()
-        .flat_map(|it| [(it, 0), (it, 1), (it, 2)])
-    {
-        // These characters are the same whatever comes before and after.
-        let (whole, bits) = (
-            engine.encode(" ".repeat(offset) + value),
-            8 * (offset + value.len()),
-        );
-        forms.push(
-            whole
-                .get((8 * offset).div_ceil(6)..bits / 6)
-                .unwrap_or_default()
-                .into(),
-        );
-    }
+    forms.extend(in_base64(&STANDARD_NO_PAD, value));
+    forms.extend(in_base64(&URL_SAFE_NO_PAD, value));
     forms
 }
 
@@ -76,10 +77,7 @@ impl Needles {
     pub fn new<'a>(secrets: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self, BuildError> {
         let pairs = secrets.flat_map(|(value, stand_in)| {
             let parts = plain_parts_of(value).map(move |it| (it, stand_in.into()));
-            forms_of(value)
-                .into_iter()
-                .zip(forms_of(stand_in))
-                .chain(parts)
+            echoes_of(value).zip(echoes_of(stand_in)).chain(parts)
         });
         let fit = |(form, other): (String, String)| {
             let other = other.bytes().cycle().take(form.len()).collect();

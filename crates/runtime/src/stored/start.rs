@@ -11,7 +11,7 @@ use fumehood_jail::resident::{self, Notice};
 use fumehood_plan::refusal::Refusal;
 use fumehood_plan::{Program, Purpose};
 use fumehood_policy::Control;
-use fumehood_store::{Busy, Doing, Result, Stored, review};
+use fumehood_store::{Busy, Doing, Result, Stored, base_urls, review};
 use fumehood_sys::channel::{self, Fd};
 use fumehood_sys::{folders, signal};
 use rustix::process::{PidfdFlags, Signal};
@@ -89,6 +89,10 @@ pub(super) fn start(
         Need::Commands => {}
         Need::Serving(it) => server = Some(it),
         Need::Packing => policy.network.close(),
+    }
+    if let Some(agent) = &stored.record.agent {
+        base_urls::check(&policy, &agent.url_variables, &agent.base_urls)
+            .map_err(|[problem, fix]| Refusal::request(problem).fix(fix))?;
     }
     storage.home = server.and_then(|it| it.home).map(Into::into);
     let program = (stored.record.agent.as_ref()).and_then(|it| it.program.file_name());

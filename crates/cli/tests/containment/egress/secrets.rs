@@ -113,6 +113,61 @@ pub fn a_host_with_a_secret_is_sent_no_other_credential() {
 }
 
 #[test]
+pub fn a_host_with_a_secret_is_named_in_one_way_and_sent_no_header_in_disguise() {
+    as_a_user(|user| {
+        let others = [
+            "x_api_key",
+            "x.original.url",
+            "x-forwarded-host",
+            "accept-charset",
+        ];
+        let extra = others.map(|it| format!("-H '{it}: decoy'")).join(" ");
+        for (version, host) in [("--http1.1", "host"), ("--http2", ":authority")] {
+            let headers = |options: &str, kind: &str| {
+                let mark = format!("{}{version}-{kind}", user.lab.name());
+                let line =
+                    format!("get {version} {extra} -H 'Host: API.site.test.:09443' {API}/{mark}");
+                user.inside(options, &line).ok();
+                user.requests_with(&mark)[0]["headers"].clone()
+            };
+            let (read, unread) = (
+                headers(SECRET, "a"),
+                headers("--allow-host api.site.test:9443", "b"),
+            );
+            assert!(
+                read[host] == "api.site.test:9443" && unread[host] == "API.site.test.:09443",
+                "{read} {unread}"
+            );
+            assert!(
+                others
+                    .iter()
+                    .all(|it| read[it].is_null() && unread[it] == "decoy"),
+                "{read} {unread}"
+            );
+        }
+    });
+}
+
+#[test]
+pub fn the_gate_verifies_by_no_authority_that_a_sandbox_could_have_written() {
+    as_a_user(|user| {
+        let impostor = user.internet.folder.join("impostor.pem");
+        user.lab.file("project/.git/HEAD", "");
+        let ask = |bundle: &str| {
+            let run = format!(
+                r#"cp {} {bundle}; SSL_CERT_FILE=$PWD/{bundle} fumehood run --secret KEY@api.site.test:9445 -c "$1""#,
+                impostor.display()
+            );
+            user.host(&run, r#"curl -sS -u "a:$KEY" https://api.site.test:9445"#)
+        };
+        let ran = ask("project/bundle.pem");
+        ran.failed_with("could not verify the server");
+        ran.failed_with("bundle.pem is in a project");
+        assert_eq!(ask("bundle.pem").ok(), "welcome in 2.0");
+    });
+}
+
+#[test]
 pub fn a_reply_is_scrubbed_of_the_secret_in_every_form() {
     as_a_user(|user| {
         let middle = user.key.get(6..16).unwrap();
@@ -129,6 +184,17 @@ pub fn a_reply_is_scrubbed_of_the_secret_in_every_form() {
             assert!(!format!("{inside:?}").contains(middle), "{inside:#?}");
             assert!(inside.ok().matches("tandin0").count() >= 10, "{inside:#?}");
         }
+        // The gate itself has put the key in Base64 here, and the server encodes that again.
+        let line = format!(
+            r#"for name in a ab abc; do set -- $(curl -sS -u $name:$KEY {API}/echo/whole)
+            echo $1 | base64 -d | cut -c7- | base64 -d; echo $2 | tr a-f A-F | basenc -d --base16 | cut -c7- | base64 -d; done; :"#
+        );
+        assert_eq!(user.host(&line, "").ok().matches(middle).count(), 6);
+        let inside = user.inside(SECRET, &line);
+        assert!(
+            inside.ok().matches("tandin0").count() == 6 && !inside.stdout.contains(middle),
+            "{inside:#?}"
+        );
     });
 }
 
@@ -249,6 +315,9 @@ client, _ = server.accept(); print(client.recv(999))"#
         let mut other = other.stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(other.stdout.take().unwrap()).lines();
         lines.next();
+        // Without namespaces it is the command that listens, and it goes on without its gate.
+        let gate = format!("pkill -KILL -P {} -x fumehood-gate", other.id());
+        user.lab.host(either("true", &gate)).ok();
         ask(port).failed_with("a sandbox serves that port");
         assert!(
             lines

@@ -116,6 +116,12 @@ pub fn a_secrets_file_is_read_as_it_was_saved_and_is_never_shown() {
                 "{ran:#?}"
             );
         }
+        let linked = format!("{SECRET} --secret-file KEY=outside --read project");
+        user.lab.host("cp project/token outside").ok();
+        user.inside(&linked, "true").ok();
+        user.lab.host("ln outside project/notes").ok();
+        user.inside(&linked, "true")
+            .refused_with("another hard link");
         let from_input =
             format!("fumehood run {SECRET} --secret-file KEY=/dev/stdin -- cat <project/token");
         user.lab.host(&from_input).refused_with("standard input");

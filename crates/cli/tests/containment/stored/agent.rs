@@ -313,5 +313,14 @@ fn a_key_for_another_url_is_not_sent_to_the_last_sessions_host() {
             );
         }
         session("", "").refused_with("may not be meant for mine.example");
+        let exec = |url: &str| {
+            let name = "$(fumehood ls --json | jq -r .[0].name)";
+            here(
+                lab,
+                &format!("HELPER_KEY=decoy-key HELPER_URL={url} fumehood exec {name} -- true"),
+            )
+        };
+        exec("https://other.example").refused_with("may not be meant for mine.example");
+        exec("https://mine.example").ok();
     });
 }

@@ -31,6 +31,7 @@ const compressed = (name, pack, header = "content-encoding") => (response, key) 
 const ECHOES = {
   plain: (response, key) => response.end(`<${key}>`),
   base64: (response, key) => response.end(["", "a", "ab"].map((start) => btoa(`${start}${key}.`)).join(" ")),
+  whole: (response, _, { authorization }) => response.end(`${btoa(authorization)} ${Buffer.from(authorization).toString("hex")}`),
   pieces: (response, key) => trickle(response, `<${key}>`).then(() => response.end()),
   gzip: compressed("gzip", zlib.gzipSync),
   deflate: compressed("deflate", zlib.deflateSync),
@@ -72,7 +73,7 @@ function answer(request, response, body) {
   const url = new URL(request.url, "http://a");
   const [, route, detail] = url.pathname.split("/");
   const key = keyOf(request);
-  if (route === "echo") return ECHOES[detail](response, key);
+  if (route === "echo") return ECHOES[detail](response, key, request.headers);
   if (route === "redirect") return response.writeHead(307, { location: url.searchParams.get("to") }).end();
   if (route === "events") {
     waiting.set(detail, response);
