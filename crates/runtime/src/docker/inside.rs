@@ -10,8 +10,8 @@ use super::limits;
 use super::mounts::Mounts;
 use super::spec::Spec;
 
-/// Prints each row of three files, after the file's name.
-const READ_PROC: &str = r#"for _file in status mounts net/route; do while IFS= read -r _row; do printf '%s %s\n' "$_file" "$_row"; done <"/proc/self/$_file"; done"#;
+/// Prints each row of the files that this kernel has, after the file's name.
+const READ_PROC: &str = r#"for _file in status mounts net/dev net/route net/ipv6_route; do [ ! -r "/proc/self/$_file" ] || while IFS= read -r _row; do printf '%s %s\n' "$_file" "$_row"; done <"/proc/self/$_file"; done"#;
 
 /// Prints the first row of each limit of the container's cgroup. In v1 that is at the top of each
 /// hierarchy. In v2 it is at the path that the kernel gives, which is `/` in a cgroup namespace.
@@ -83,7 +83,10 @@ pub fn look_around(
         shown(Control::Privileges, "NoNewPrivs", "1"),
         shown(Control::Syscalls, "Seccomp", "2"),
         (Control::Filesystem, read_only.map(evidence)),
-        (Control::Network, confirm_routes(&rows("net/route"))),
+        (
+            Control::Network,
+            confirm_routes(["net/dev", "net/route", "net/ipv6_route"].map(rows)),
+        ),
     ];
     if spec.ceilings.disk.is_some() {
         let found = if shares_the_kernel || spec.flavor.is_podman() {
@@ -107,9 +110,34 @@ fn evidence(text: impl Into<String>) -> ControlReport {
     ControlReport::new(State::Enforced, "", text)
 }
 
-fn confirm_routes(rows: &[&str]) -> Result<ControlReport, Refusal> {
-    let interfaces = rows.iter().filter_map(|row| row.split_whitespace().next());
-    let outward = interfaces.skip(1).any(|interface| interface != "lo");
+/// With no route at all the tables are empty, so the list of interfaces shows that they could be read.
+fn confirm_routes([interfaces, v4, v6]: [Vec<&str>; 3]) -> Result<ControlReport, Refusal> {
+    let is_read = (interfaces.iter()).any(|row| row.trim_start().starts_with("lo:"));
+    confirm(
+        Control::Network,
+        is_read,
+        "the container's network cannot be read",
+    )?;
+    let of_v4 = v4.iter().skip(1).map(|row| row.split_whitespace().next());
+    let of_v6 = v6.iter().map(|row| row.split_whitespace().next_back());
+    let outward = of_v4.chain(of_v6).any(|interface| interface != Some("lo"));
     confirm(Control::Network, !outward, "the container has a route out")?;
     Ok(evidence("inside, no route leads out"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_network_is_closed_only_if_it_was_read_and_has_no_route_of_either_version() {
+        let holds = |interfaces: &[&str], v4: &[&str], v6: &[&str]| {
+            confirm_routes([interfaces, v4, v6].map(Vec::from)).is_ok()
+        };
+        let (loopback, header) = (["   lo: 0 0"], "Iface\tDestination");
+        assert!(holds(&loopback, &[], &[]) && holds(&loopback, &[header], &["00 80 00200001 lo"]));
+        assert!(!holds(&[], &[], &[]));
+        assert!(!holds(&loopback, &[header, "eth0\t00000000"], &[]));
+        assert!(!holds(&loopback, &[header], &["00 00 00000003 eth0"]));
+    }
 }

@@ -283,6 +283,7 @@ fn privileges(reading: &mut Reading<'_>, spec: &Spec) -> Checked {
         strings(reading.get("HostConfig.SecurityOpt")).any(|option| option == "no-new-privileges");
     confirm(reading.control, set, "the engine dropped no-new-privileges")?;
     reading.evidence.push("no-new-privileges is set".into());
+    reading.expect_rlimit(spec, "stack")?;
     reading.expect_rlimit(spec, "core")
 }
 

@@ -12,7 +12,12 @@ use super::spec::{LEAST_SHARE, Spec};
 
 const OPTIONS_FIX: &str = "use an engine and a runtime that apply a mount's options";
 
-const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
+const KERNEL_FOLDERS: [&str; 2] = ["/proc", "/sys"];
+/// What a runtime mounts in /dev. A rootless one cannot make devices, and mounts the host's.
+const IN_DEV: [&str; 12] = [
+    "", "console", "full", "mqueue", "null", "ptmx", "pts", "random", "shm", "tty", "urandom",
+    "zero",
+];
 /// What Podman mounts in every container. It does not list these, nor what `mounts.conf` adds.
 const PODMAN_FILES: &[&str] = &[
     "/",
@@ -78,6 +83,9 @@ impl<'a> Mounts<'a> {
         for (path, options) in &self.0 {
             let grant = path.ancestors().find_map(|folder| spec.mounts.get(folder));
             let is_own = path == Path::new(SCRATCH)
+                || IN_DEV
+                    .iter()
+                    .any(|own| *path == Path::new("/dev").join(own))
                 || KERNEL_FOLDERS.iter().any(|own| path.starts_with(own));
             confirm(
                 control,
