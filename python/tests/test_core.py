@@ -1,8 +1,11 @@
 """What every front end shares: languages, files, limits and the ceiling."""
 
 import base64
+import os
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from conftest import Server, fails_to_start, printed
@@ -185,3 +188,23 @@ def test_a_policy_that_scans_sees_the_requests_code(server, tmp_path):
         ):
             receipt = scanning.run(**request)["receipt"]
             assert receipt["outcome"]["kind"] == "refused" and receipt["scan"]["findings"]
+
+
+@pytest.mark.parametrize("backend", ["namespaces", "landlock"])
+def test_a_request_cannot_have_a_program_shown_by_naming_it(backend, tmp_path):
+    with tempfile.TemporaryDirectory(dir=Path.home()) as home:
+        for name in "venv/bin/tool", "scripts/deploy":
+            script = Path(home, name)
+            script.parent.mkdir(parents=True)
+            script.write_text("#!/bin/sh\necho decoy")
+            script.chmod(0o755)
+        Path(home, "venv/pyvenv.cfg").touch()
+        programs = [f"{home}/venv/bin/tool", "deploy"]
+        environment = os.environ | {"PATH": f"{home}/scripts:/usr/bin:/bin"}
+        with Server("--backend", backend, env=environment) as server:
+            assert [server.run(command=[it])["stdout"] for it in programs] == ["", ""]
+        languages = tmp_path / "languages.toml"
+        entries = (f'[own{n}]\nfile = "a"\nrun = ["{it}"]\n' for n, it in enumerate(programs))
+        languages.write_text("".join(entries))
+        with Server("--backend", backend, "--languages", languages, env=environment) as server:
+            assert [printed(server.run("a", it)) for it in ("own0", "own1")] == ["decoy"] * 2

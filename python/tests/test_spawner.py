@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import tempfile
 import time
@@ -9,12 +10,14 @@ from pathlib import Path
 
 import pytest
 from conftest import (
+    FUMEHOOD,
     Server,
     cannot_run,
     descendants,
     eventually,
     holds,
     is_alive,
+    new_store,
     parent_of,
     printed,
 )
@@ -152,3 +155,33 @@ def test_a_new_toolchain_shows_while_the_server_stays_busy(options, manager):
         assert printed(run_in_a_shared_root(server, code)) == "False"
         (manager / "libexec").mkdir()
         eventually(lambda: printed(server.run(code)) == "True")
+
+
+PARK = """import errno, socket
+pairs = [socket.socketpair() for _ in range(30)]
+try:
+    for sender, _ in pairs:
+        socket.send_fds(sender, [b"x"], [0] * 100)
+except OSError as error:
+    print(errno.errorcode[error.errno], flush=True)
+import time; time.sleep(30)"""
+
+
+@pytest.mark.parametrize("backend", ["namespaces", "landlock"])
+@pytest.mark.parametrize("warmth", [["--cold"], []], ids=["cold", "warm"])
+def test_descriptors_that_a_job_parks_keep_no_other_from_starting(backend, warmth):
+    if os.geteuid():
+        cannot_run("it needs root")
+    # The kernel counts them by uid, and nothing else has this one.
+    uid = 3_000_000 + os.getpid()
+    user = "setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"
+    with new_store() as home:
+        os.chown(home, uid, uid)
+        program = "prlimit", "--nofile=2048", *user, shutil.copy(FUMEHOOD, home)
+        place = {"env": {"PATH": SYSTEM, "HOME": home}, "cwd": home}
+        with Server("--backend", backend, "--jobs", 2, *warmth, program=program, **place) as server:
+            request = {"language": "python", "code": PARK}
+            with server.http.stream("POST", "/v1/run/stream", json=request) as parked:
+                lines = parked.iter_lines()
+                assert "ETOOMANYREFS" in next(lines)
+                assert printed(server.run("print(1)")) == "1"

@@ -31,6 +31,9 @@ pub struct Exec {
     pub output_limit: Option<u64>,
     /// In place of both. `u64::MAX` is none.
     pub own_output_limit: Option<u64>,
+    /// It is one of a server's clients, and so gets only a part of the server's limit on descriptors.
+    #[serde(default)]
+    pub is_served: bool,
     pub files: Option<JobFiles>,
     /// Files, folders and patterns to bring back from the working folder, if the sandbox ends with it.
     pub fetch: Vec<String>,

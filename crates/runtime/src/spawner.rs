@@ -36,10 +36,11 @@ impl Spawner {
                 Stdio::null(),
                 Stdio::null(),
             )?;
-            orders.send(&order)?;
+            let new = Running { orders, process };
+            new.orders.send(&order)?;
             // The old one may be alive, with supervisors that it would wait for.
             let _ = running.as_mut().map(|old| old.process.kill());
-            *running = Some(Running { orders, process });
+            *running = Some(new);
         }
         Ok(Sandbox::held_by(supervisor))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::fs::Mode;
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 
 use crate::process::{Child, Used, fork_among_threads, vfork};
 use crate::seccomp::{self, Instruction};
@@ -22,6 +22,8 @@ pub struct Program<'a> {
     pub environment: &'a [CString],
     pub directory: &'a CStr,
     pub umask: Mode,
+    /// A lower limit on them than the caller's, soft and hard.
+    pub descriptors: Option<u64>,
     /// None may be 1 or 2, and 0 must be harmless as any of the three.
     pub streams: [BorrowedFd<'a>; 3],
     pub has_own_group: bool,
@@ -84,6 +86,10 @@ impl<'a> Launch<'a> {
         rustix::stdio::dup2_stdout(output)?;
         rustix::stdio::dup2_stdin(input)?;
         rustix::process::umask(program.umask);
+        if let most @ Some(_) = program.descriptors {
+            let (current, maximum) = (most, most);
+            rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
+        }
         signal::restore_default(Signal::PIPE);
         signal::unblock_all();
         program.layer.map_or(Ok(()), seccomp::add_landlock_layer)?;

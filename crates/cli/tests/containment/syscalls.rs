@@ -83,7 +83,8 @@ pub fn no_lease_can_hold_up_the_hosts_opens() {
         lab.inside("--read .", line).failed_with("Invalid argument");
         lab.host(line).ok();
         // F_SETDELEG is a lease by another name, and the next commands could be as well.
-        for command in [1040, 1041, 18, 39] {
+        // F_SET_RW_HINT would leave a mark on a read-only file.
+        for command in [1040, 1041, 18, 39, 1036] {
             assert_denied(lab, &format!("fcntl {command}"), "Invalid argument");
         }
         for command in [libc::F_GETOWN, libc::F_OFD_SETLKW, libc::F_GET_SEALS] {

@@ -83,7 +83,7 @@ impl Backend for Landlock {
         cgroups: &Cgroups,
         _: &mut Ready,
     ) -> Result<Sampler, Refusal> {
-        let supervises_tasks = !cgroups.has("pids") && identity.kind != Kind::Dedicated;
+        let supervises_tasks = !cgroups.has("pids") && !identity.is_exclusive();
         Sampler::on_host(
             init,
             plan.view.scratch.clone(),
@@ -183,7 +183,7 @@ pub fn confirm_init(init: &Init<'_>, tree: &Tree, limits_tasks: bool, others: u6
         (Control::Environment, lockdown::forget_environment(plan)),
         (PROCESSES, confirm_tree(tree)),
     ];
-    if !limits_tasks && identity.kind == Kind::Dedicated {
+    if !limits_tasks && identity.is_exclusive() {
         findings.push((
             Control::Tasks,
             lockdown::limit_tasks(plan, identity, others),

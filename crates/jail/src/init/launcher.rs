@@ -18,6 +18,7 @@ use rustix::fs::Mode;
 use rustix::process::Pid;
 
 use super::context::Init;
+use super::privileges;
 use crate::explain::symptoms;
 use crate::protocol::{Exit, FromInit, Id, Spawn, Stream};
 
@@ -98,6 +99,7 @@ impl Launcher<'_> {
                 environment: &environment,
                 directory: &c_string(directory.as_os_str().as_bytes(), "the folder")?,
                 umask: self.umask,
+                descriptors: privileges::descriptors_of_a_client().filter(|_| exec.is_served),
                 streams,
                 has_own_group: self.layer.or(reports).is_some(),
                 terminal,

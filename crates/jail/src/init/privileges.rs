@@ -13,6 +13,8 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use crate::core_dumps;
 use crate::identity::{Identity, Kind};
 
+const USUAL_DESCRIPTORS: u64 = 1024;
+
 /// What a thread is to be left with.
 #[derive(Clone, Copy)]
 pub struct Remainder<'a> {
@@ -86,8 +88,17 @@ pub fn assume(identity: &Identity) -> Result<(), Refusal> {
     rustix::thread::set_thread_res_uid(uid, uid, uid).step(control, "change uid")
 }
 
-/// The limits that init may have lowered, as they now stand.
-pub fn lowered_limits() -> Vec<(u32, u64)> {
+/// The limit on descriptors for a server's client, unless that would be less than programs expect.
+///
+/// The kernel counts the descriptors that wait in sockets by uid, and holds each sender to its own limit.
+/// With the server's limit, a job of the same uid could keep the server from sending any.
+pub fn descriptors_of_a_client() -> Option<u64> {
+    let own = rustix::process::getrlimit(Resource::Nofile).current?;
+    Some(own / 2).filter(|half| *half >= USUAL_DESCRIPTORS)
+}
+
+/// What a template's fork must take on: the limits that init may have lowered, and a client's own.
+pub fn limits_for_a_fork() -> Vec<(u32, u64)> {
     let resources = [
         Resource::Core,
         Resource::Cpu,
@@ -99,7 +110,8 @@ pub fn lowered_limits() -> Vec<(u32, u64)> {
         let Rlimit { current, maximum } = rustix::process::getrlimit(resource);
         Some((resource as u32, maximum.filter(|_| current == maximum)?))
     });
-    lowered.collect()
+    let descriptors = descriptors_of_a_client().map(|most| (Resource::Nofile as u32, most));
+    lowered.chain(descriptors).collect()
 }
 
 /// Lowers both limits, and returns what is read back.

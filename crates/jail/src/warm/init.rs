@@ -219,7 +219,7 @@ impl Waiting {
             libc::O_RDWR,
         );
         calls.settle_in(&plan.directory, second);
-        calls.lower_limits(&privileges::lowered_limits());
+        calls.lower_limits(&privileges::limits_for_a_fork());
         calls.open(
             REFUSED,
             "meet Landlock",

@@ -11,6 +11,8 @@ use fumehood_policy::Control;
 use fumehood_sys::files;
 use rustix::fs::{AtFlags, OFlags};
 
+use crate::init::privileges;
+
 /// Lines of /proc/PID/status that must be the same for the fork as for init.
 const AS_FOR_INIT: &[&str] = &[
     "Uid:",
@@ -93,9 +95,8 @@ fn compare(plan: &Plan, proc: &OwnedFd, init: i32, fork: &OwnedFd) -> io::Result
         "its environment",
         has_environment(plan, &files::read(fork, "environ")?),
     ));
-    for name in ["limits", "cgroup"] {
-        checks.push((name, both(name).map(|(own, wanted)| own == wanted)?));
-    }
+    checks.push(("cgroup", both("cgroup").map(|(own, its)| own == its)?));
+    checks.push(("limits", both("limits").map(has_limits)?));
     let open = files::numbered_entries(files::open(fork, "fd", OFlags::RDONLY)?)?;
     let is_null = |name| {
         rustix::fs::statat(fork, name, AtFlags::empty()).is_ok_and(|it| files::is_null_device(&it))
@@ -115,4 +116,21 @@ fn has_environment(plan: &Plan, seen: &str) -> bool {
         .split_terminator('\0')
         .filter(|it| !it.starts_with("PYTHONPATH="));
     BTreeSet::from_iter(seen.map(Cow::from)) == planned.map(|it| it.to_string_lossy()).collect()
+}
+
+/// All but that on descriptors are init's.
+fn has_limits((own, of_init): (String, String)) -> bool {
+    let is_as_wanted = |(own, of_init): (&str, &str)| {
+        let descriptors = own.strip_prefix("Max open files");
+        match descriptors
+            .and_then(|it| privileges::descriptors_of_a_client().map(|most| (it, most)))
+        {
+            Some((both, most)) => {
+                (both.split_whitespace().take(2)).all(|it| it.parse() == Ok(most))
+            }
+            None => own == of_init,
+        }
+    };
+    own.lines().count() == of_init.lines().count()
+        && own.lines().zip(of_init.lines()).all(is_as_wanted)
 }

@@ -80,8 +80,9 @@ pub const FILE_CONTROLS: &[RangeInclusive<u32>] = &[
     0..=17,
     // `F_OFD_GETLK` to `F_OFD_SETLKW`.
     36..=38,
-    // `F_GETLEASE` to `F_SET_RW_HINT`: notices, queries, pipe sizes, seals and hints.
-    1025..=1036,
+    // `F_GETLEASE` to `F_GET_RW_HINT`: notices, queries, pipe sizes and seals. A hint that was set
+    // would stay on a read-only file, for a later job to read.
+    1025..=1035,
 ];
 
 /// Refused with EPERM, as the kernel would refuse a caller with no right to them.

@@ -141,6 +141,17 @@ impl Languages {
         }
     }
 
+    /// Whether a command of the operator's starts with this word.
+    pub(super) fn have_program(&self, word: &str) -> bool {
+        self.0.values().any(|language| {
+            let variants = [&language.graded, &language.piston, &language.fusion];
+            let others = variants.into_iter().flat_map(|it| [&it.compile, &it.run]);
+            let optional = others.chain([&language.compile, &language.version]);
+            let mut commands = optional.flatten().chain([&language.run]);
+            commands.any(|words| words.0.first().is_some_and(|it| it == word))
+        })
+    }
+
     pub(crate) fn installed(&self) -> impl Iterator<Item = (&str, &Language)> {
         let all = self
             .0

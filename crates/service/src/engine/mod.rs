@@ -159,7 +159,7 @@ impl Engine {
         };
         let shape = self
             .sandboxes
-            .shape(self.sandboxes.policy.limits, program, true);
+            .shape(self.sandboxes.policy.limits, Some(program), true);
         let words = [program.into(), python.file.clone().into()];
         let policy = self.sandboxes.policy_for(&shape);
         self.sandboxes.templates =

@@ -17,7 +17,8 @@ const FRESH_FOR: Duration = Duration::from_secs(60);
 pub struct Shape {
     /// Without the timeout, which is set when the job comes.
     pub limits: Limits,
-    pub program: String,
+    /// It is shown even if it belongs to no toolchain, so it is never a client's choice.
+    pub program: Option<String>,
     pub is_warm: bool,
     /// A sandbox holds a grant by inode, and an editor saves a file as a new one.
     pub grants: Vec<Option<(u64, u64)>>,

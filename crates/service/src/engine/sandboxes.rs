@@ -28,14 +28,14 @@ pub struct Sandboxes {
 }
 
 impl Sandboxes {
-    pub(super) fn shape(&self, limits: Limits, program: &str, is_warm: bool) -> Shape {
+    pub(super) fn shape(&self, limits: Limits, program: Option<&str>, is_warm: bool) -> Shape {
         let granted = self.policy.read.iter().chain(&self.policy.write);
         Shape {
             limits: Limits {
                 timeout: None,
                 ..limits
             },
-            program: program.into(),
+            program: program.map(Into::into),
             is_warm,
             grants: granted
                 .map(|path| path.metadata().ok().map(|it| (it.dev(), it.ino())))
@@ -61,11 +61,11 @@ impl Sandboxes {
             .as_ref()
             .map(|lease| lease.template.handle.try_clone());
         let purpose = lease.as_ref().map_or(Purpose::Job, |_| Purpose::WarmJob);
-        let program = Program::Command(shape.program.clone().into());
+        let program = (shape.program.as_ref()).map(|it| Program::Command(it.into()));
         let sandbox = self.spawner.make(Setup {
             parent_cgroup: self.parent_cgroup.clone(),
             template: template.transpose()?,
-            ..Setup::new(policy, Some(program), purpose)
+            ..Setup::new(policy, program, purpose)
         })?;
         Ok(Made { sandbox, lease })
     }

@@ -196,7 +196,9 @@ impl<'a> Session<'a> {
 
     fn attempt(&mut self, step: &Step<'_>) -> Result<Ran, Error> {
         let (program, arguments) = step.words.split_first().ok_or_else(no_program)?;
-        let shape = (self.sandboxes).shape(step.allowance.limits, program, self.can_be_warm(step));
+        let is_the_servers = step.shows_fumehood || self.sandboxes.languages.have_program(program);
+        let shown = is_the_servers.then_some(program.as_str());
+        let shape = (self.sandboxes).shape(step.allowance.limits, shown, self.can_be_warm(step));
         let policy = &self.sandboxes.policy;
         let is_scanned = policy.scan != ScanMode::Off && !step.shows_fumehood;
         let scan = step.files.filter(|_| is_scanned).map(|files| {
@@ -306,6 +308,7 @@ impl<'a> Session<'a> {
                 .then(|| JobFiles::pack(files))
                 .transpose()?,
             fetch: step.fetch.into(),
+            is_served: true,
             ..Exec::default()
         })
     }

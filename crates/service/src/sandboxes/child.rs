@@ -160,6 +160,7 @@ impl Command {
             variables: (variables.map(|(name, value)| (name.into(), Some(value.into())))).collect(),
             timeout: self.timeout,
             own_output_limit: Some(self.output_limit.unwrap_or(u64::MAX)),
+            is_served: true,
             ..Exec::default()
         };
         connection.spawn(exec, streams)?;

@@ -295,3 +295,23 @@ for request in 0x80086601, 0x40086602, 0x40087602, 0x40047211, 0xc0406618:
         );
     });
 }
+
+#[test]
+fn a_uid_that_other_sandboxes_share_is_not_said_to_limit_tasks() {
+    crate::lab::as_root(|lab| {
+        // A rootless container has 65,536 ids. With more, each sandbox has a uid of its own.
+        let state_with = |ids: u32| {
+            let line = format!(
+                r#"chmod 777 .; exec 3< <(exec unshare --user sh -c 'echo; exec sleep 60'); read <&3
+                for map in uid_map gid_map; do echo 0 100000000 {ids} >/proc/$!/$map; done
+                nsenter --user -t $! fumehood run --backend landlock --receipt {ids}.json -- true
+                kill $!; jq -r .controls.tasks.state {ids}.json"#
+            );
+            lab.host(&line).ok().to_owned()
+        };
+        assert_eq!(
+            [65_536, 3_000_000_000].map(state_with),
+            ["supervised", "enforced"]
+        );
+    });
+}

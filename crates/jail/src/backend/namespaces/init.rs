@@ -280,7 +280,7 @@ fn offer_walls(init: &Init<'_>, landlock: Option<OwnedFd>) -> Result<(), Refusal
         namespaces: namespaces.step(PROCESSES, "open init's namespaces")?,
         null: Fd::copy_of(rustix::stdio::stdin()).step(PROCESSES, "copy a descriptor")?,
         landlock: landlock.map(Fd),
-        limits: privileges::lowered_limits(),
+        limits: privileges::limits_for_a_fork(),
     }))
 }
 
