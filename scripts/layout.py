@@ -25,10 +25,9 @@ STARTS = [
 ]
 HEAD = """/* Written by scripts/layout.py. */
 SECTIONS { .text.hot : {
-*libc.a:*(.text .text.*)
 """
 # The service's inits run parts of this crate that no command line does.
-TAIL = """*(.text*13fumehood_jail* .text*fumehood_jail..*)
+TAIL = """*(.text*13fumehood_jail*)
 } } INSERT BEFORE .text;
 """
 
@@ -57,7 +56,19 @@ def build() -> Path:
 
 def functions(executable: Path) -> dict[int, str]:
     rows = (line.split() for line in output_of("nm", executable).splitlines())
-    return {int(row[0], 16): row[2] for row in rows if row[1] in "tT" and row[2][:2] in ("_Z", "_R")}
+    return {int(row[0], 16): row[2] for row in rows if row[1] in "tTWi"}
+
+
+def members_of_libc() -> dict[str, str]:
+    """By a function's name, the object that has it. The C library has no section for each function."""
+    archive = output_of("cc", "-print-file-name=libc.a").strip()
+    rows = (line.split() for line in output_of("nm", "-A", "--quiet", archive).splitlines())
+    # Another processor has another variant of the string functions.
+    return {
+        row[2]: re.sub(r"-(avx|evex|sse).*", "-*", row[0].split(":")[1])
+        for row in rows
+        if len(row) == 3 and row[1] in "tTWi"
+    }
 
 
 def load_address(executable: Path) -> int:
@@ -99,7 +110,7 @@ def trace(words: list[str], folder: str, first_bytes: dict[int, int]) -> Iterato
 
 def pattern_for(symbol: str) -> str:
     """Leaves out the hashes, which change with every compiler and dependency."""
-    return re.sub(r"(?<=Cs)[0-9A-Za-z]+_|(?<=17h)[0-9a-f]{16}E.*|\.llvm\..*", "*", symbol)
+    return re.sub(r"(?<=Cs)[0-9A-Za-z]+_|\.llvm\..*", "*", symbol)
 
 
 def main() -> None:
@@ -108,17 +119,21 @@ def main() -> None:
     first_bytes = {address: image[address - base] for address in names}
     for address in names:
         image[address - base] = BREAKPOINT
-    script, listed = HEAD, set[str]()
+    script, listed, members = HEAD, set[str](), members_of_libc()
     with tempfile.TemporaryDirectory() as tools, tempfile.TemporaryDirectory() as project:
         trapped = Path(tools, "fumehood")
         trapped.write_bytes(image)
         trapped.chmod(0o700)
         for start in STARTS:
             reached = trace([str(trapped), *start.split()], project, first_bytes)
-            new = {pattern_for(names[address]) for address in reached} - listed
-            listed |= new
-            lines = "".join(f".text*.{pattern}\n" for pattern in sorted(new))
-            script += f"/* {start} */\n*(\n{lines})\n" if new else ""
+            run = {names[address] for address in reached}
+            objects = {members[name] for name in run if name in members} - listed
+            patterns = {pattern_for(name) for name in run if name.startswith("_R")} - listed
+            listed |= objects | patterns
+            script += f"/* {start} */\n"
+            script += "".join(f"*libc.a:{name}(.text .text.*)\n" for name in sorted(objects))
+            lines = "".join(f".text*.{pattern}\n" for pattern in sorted(patterns))
+            script += f"*(\n{lines})\n" if patterns else ""
     (PROJECT / "crates/cli/layout.ld").write_text(script + TAIL)
 
 
