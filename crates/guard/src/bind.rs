@@ -24,7 +24,7 @@ pub fn bind_callers(
     address: u64,
     length: u32,
 ) -> Result<()> {
-    let socket = caller.socket(socket)?;
+    let socket = caller.copy_of(socket)?;
     bind(
         judge,
         caller,

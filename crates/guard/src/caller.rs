@@ -171,7 +171,7 @@ impl<'a> Caller<'a> {
     }
 
     /// A copy of one of its descriptors. A socket cannot be opened through /proc.
-    pub fn socket(&self, descriptor: i32) -> Result<OwnedFd> {
+    pub fn copy_of(&self, descriptor: i32) -> Result<OwnedFd> {
         let process = files::number_after(&self.read("status")?, "Tgid:")
             .and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
         let process =

@@ -82,9 +82,14 @@ impl Reach {
 
     pub fn may_read(&self, real: &Path) -> bool {
         is_nameless(real)
-            || is_within(real, &self.view.scratch)
             || real.starts_with("/proc")
             || real.starts_with("/dev")
+            || self.may_watch(real)
+    }
+
+    /// All that may be read, less what the whole host shares.
+    pub fn may_watch(&self, real: &Path) -> bool {
+        is_within(real, &self.view.scratch)
             || (self.view.shows(real) && !self.is_anothers_scratch(real))
             || self.view.listed.iter().any(|folder| folder == real)
     }

@@ -49,6 +49,7 @@ pub fn trap(table: &mut Table, landlock_scopes_signals: bool) {
     for call in segments::CALLS.into_iter().chain(MAKING_SHARED_IPC) {
         *rule_for(table, call) = Rule::always(Action::Notify);
     }
+    *rule_for(table, Sysno::inotify_add_watch) = Rule::always(Action::Notify);
     // What `shm_open` passes in order to read, in glibc and in musl.
     let reads_shared_memory = |argument| Test {
         mask: !(libc::O_NONBLOCK | KERNELS_O_LARGEFILE).cast_unsigned(),

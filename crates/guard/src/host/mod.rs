@@ -5,6 +5,7 @@ mod filter;
 mod processes;
 mod segments;
 mod sockets;
+mod watches;
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -67,6 +68,9 @@ impl Host {
         let name = Sysno::new(call.number as usize)?;
         if name == Sysno::ioctl {
             return Some(reach::open_other_side(caller, call.arguments).map(Some));
+        }
+        if name == Sysno::inotify_add_watch {
+            return Some(watches::add(judge, caller).map(Some));
         }
         if segments::CALLS.contains(&name) {
             return Some(self.segments.handle(caller, name).map(Some));

@@ -174,6 +174,23 @@ pub fn forbid_user_namespaces(identity: &Identity) -> Result<Option<&'static str
     Ok(Some("max_user_namespaces reads 0"))
 }
 
+/// What is made in a user namespace also counts against the user who made that. So a sandbox gets half.
+pub fn limit_inotify(identity: &Identity) -> Result<(), Refusal> {
+    for kind in ["instances", "watches"]
+        .into_iter()
+        .filter(|_| !identity.is_host_root)
+    {
+        let of_user = files::read(CWD, format!("/proc/sys/fs/inotify/max_user_{kind}"));
+        // A kernel without inotify has no such file.
+        if let Some(most) = of_user.ok().and_then(|it| it.trim().parse::<u32>().ok()) {
+            let half = most.div_ceil(2).to_string();
+            files::write(CWD, format!("/proc/sys/user/max_inotify_{kind}"), &half)
+                .step(Control::Privileges, "limit inotify")?;
+        }
+    }
+    Ok(())
+}
+
 fn install_filter(plan: &Plan) -> Result<usize, Refusal> {
     let program = plan.filter();
     sys::seccomp::install(program)

@@ -315,3 +315,26 @@ fn a_uid_that_other_sandboxes_share_is_not_said_to_limit_tasks() {
         );
     });
 }
+
+#[test]
+fn only_what_can_be_read_can_be_watched() {
+    const WATCH: &str = r#"import ctypes, os, sys
+libc = ctypes.CDLL(None); queue = libc.inotify_init()
+print(*(int(libc.inotify_add_watch(queue, it.encode(), 0x100) > 0) for it in sys.argv[1:]), end=" ")
+open("made", "w"); print(b"made" in os.read(queue, 999))"#;
+    as_everyone(|lab| {
+        lab.file("project/watch.py", WATCH);
+        lab.file("project/.ssh/id_rsa", "decoy");
+        lab.host("mkdir outside; ln -s ../outside project/link")
+            .ok();
+        let line = "rm -f made; python3 watch.py . ../outside link .ssh /dev/ptmx";
+        assert_eq!(
+            lab.inside("--workspace project", line).ok(),
+            "1 0 0 0 0 True"
+        );
+        assert_eq!(
+            lab.host(&format!("cd project; {line}")).ok(),
+            "1 1 1 1 1 True"
+        );
+    });
+}

@@ -145,3 +145,29 @@ os.waitpid(os.fork() or libc.ptrace(0, 0, 0, 0) or try_it(), 0)"#;
         assert_eq!(lab.host("python3 program.py").ok(), "0\n0");
     });
 }
+
+#[test]
+fn a_sandbox_leaves_half_of_its_users_inotify_instances() {
+    crate::lab::as_root(|lab| {
+        // It has a uid of its own, since other tests and programs need theirs.
+        let count = "python3 -c 'import ctypes; print(sum(ctypes.CDLL(None).inotify_init() > 0 for _ in range(900)))'";
+        let uid = 3_000_000 + std::process::id();
+        let user = format!(
+            "chmod 755 .; cd /; setpriv --reuid {uid} --regid {uid} --clear-groups env HOME=/none"
+        );
+        let most = lab
+            .host("cat /proc/sys/fs/inotify/max_user_instances")
+            .ok()
+            .parse::<u32>()
+            .unwrap();
+        for (start, expected) in [
+            ("", most),
+            ("fumehood run --backend namespaces --", most.div_ceil(2)),
+        ] {
+            assert_eq!(
+                lab.host(&format!("{user} {start} {count}")).ok(),
+                expected.min(900).to_string()
+            );
+        }
+    });
+}

@@ -110,6 +110,7 @@ fn seal(
 ) -> Result<Built, Refusal> {
     cgroups.map_or(Ok(()), |it| cgroup_mounts::attach(init.plan, it))?;
     let nesting = lockdown::forbid_user_namespaces(init.identity);
+    let nesting = lockdown::limit_inotify(init.identity).and(nesting);
     (init.identity.inside.uid == 0)
         .then(root::seal_the_kernels_settings)
         .transpose()?;
