@@ -122,8 +122,11 @@ impl Prepared {
             let _ = tell_ready.send(own_filter.as_deref().map_or(Ok(()), sys::seccomp::install));
             if let Ok(listener) = listener.recv() {
                 // Without a guard no write would work, so the run ends with it.
-                let _ends_the_run = process::ExitOnDrop;
+                let ends_the_run = process::ExitOnDrop;
                 guard.serve(&listener);
+                if !listener.has_callers() {
+                    std::mem::forget(ends_the_run);
+                }
             }
         };
         let thread = std::thread::Builder::new().name("guard".into()).spawn(body);
@@ -226,9 +229,8 @@ impl Guard {
             calls.retain(|call| listener.is_waiting(call));
             if has_call {
                 let Ok(call) = listener.receive() else { return };
-                // The kernel would answer at once from here on. Init is about to exit.
-                while call.is_none() && !listener.has_callers() {
-                    std::thread::park();
+                if call.is_none() && !listener.has_callers() {
+                    return;
                 }
                 // First, since it may bring what one of the others waits for.
                 calls.splice(..0, call);

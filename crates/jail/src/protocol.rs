@@ -19,8 +19,8 @@ pub enum ToInit {
     Join {
         /// The files through which to enter the sandbox's v1 cgroups.
         entrances: Vec<Fd>,
-        /// Those of the groups above them, if init is to leave again at the end.
-        exits: Vec<Fd>,
+        /// Those of the groups above them, if nobody will wait for init, which is then to leave again.
+        exits: Option<Vec<Fd>>,
         joined: Joined,
     },
     /// Landlock's outer and inner rulesets, where there are no namespaces.

@@ -94,8 +94,11 @@ pub trait Backend {
         ready: &mut Ready,
     ) -> Result<Sampler, Refusal>;
 
-    /// Removes what init has left. Call it once init is reaped.
-    fn clean_up(&self, plan: &Plan);
+    /// Ends what an init that was killed has left running. Call it once that is reaped.
+    fn kill_orphans(&self) {}
+
+    /// Call it once the tree has ended.
+    fn remove_files(&self, _: &Plan) {}
 }
 
 /// Init's next message while it is building the walls.

@@ -9,8 +9,8 @@ use std::sync::mpsc;
 
 use fumehood_gate::Inside;
 use fumehood_guard as guard;
-use fumehood_plan::Plan;
 use fumehood_plan::refusal::{Finding, Refusal, Step, confirm};
+use fumehood_plan::{Plan, Purpose};
 use fumehood_policy::{Control, ControlReport, State};
 use fumehood_sys::channel::Fd;
 use fumehood_sys::files;
@@ -36,6 +36,10 @@ const PROCESSES: Control = Control::Processes;
 pub struct Landlock;
 
 impl Backend for Landlock {
+    fn may_abandon_init(&self, plan: &Plan) -> bool {
+        plan.purpose == Purpose::Run && plan.storage.is_none() && orphans::are_sure_to_be_reaped()
+    }
+
     fn choose_identity(
         &self,
         plan: &Plan,
@@ -93,12 +97,14 @@ impl Backend for Landlock {
         .step(PROCESSES, "open /proc")
     }
 
-    fn clean_up(&self, plan: &Plan) {
-        // Init removes the scratch last of all, after its tree has ended.
-        if plan.view.scratch.symlink_metadata().is_ok() || orphans::may_exist() {
+    fn kill_orphans(&self) {
+        if orphans::may_exist() {
             let _ = orphans::kill_the_filtered();
-            scratch::remove(plan);
         }
+    }
+
+    fn remove_files(&self, plan: &Plan) {
+        scratch::remove(plan);
     }
 }
 
@@ -172,7 +178,9 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
             let _ = ask.send((spawn, reports.step(PROCESSES, "copy a descriptor")?));
             answered.recv().step(PROCESSES, "hear from a thread")?
         })
-    })
+    })?;
+    init.await_dismissal();
+    Ok(())
 }
 
 /// Call it once privileges are dropped. `others` are the tasks outside the sandbox that have its uid.

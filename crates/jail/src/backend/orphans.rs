@@ -12,6 +12,12 @@ pub fn adopt() -> rustix::io::Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
 }
 
+/// Only in the first pid namespace is process 1 sure to reap them.
+pub fn are_sure_to_be_reaped() -> bool {
+    const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+    rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|it| it.st_ino == FIRST_PID_NAMESPACE)
+}
+
 pub fn may_exist() -> bool {
     use rustix::process::{WaitId, WaitIdOptions};
     rustix::process::waitid(

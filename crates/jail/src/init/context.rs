@@ -142,16 +142,19 @@ impl Init<'_> {
         for entrance in entrances {
             rustix::io::write(entrance, b"0").step(PROCESSES, "join the run's cgroup")?;
         }
-        let _ = self.exits.set(exits);
+        let _ = exits.map(|exits| self.exits.set(exits));
         Ok(joined)
     }
 
     /// Call it only once the tree has ended.
     pub fn leave_cgroups(&self) {
-        for exit in self.exits.get().into_iter().flatten() {
+        let Some(exits) = self.exits.get() else {
+            return;
+        };
+        for exit in exits {
             let _ = rustix::io::write(exit, b"0");
-            let _ = self.has_left_cgroups.set(());
         }
+        let _ = self.has_left_cgroups.set(());
     }
 
     /// If nobody will wait for init, its exit is not to hold up the supervisor's.

@@ -22,13 +22,6 @@ pub struct Identities {
 }
 
 impl Identities {
-    /// Only there is process 1 sure to reap an orphan.
-    pub fn has_the_first_pid_namespace(&self) -> bool {
-        self.of_processes
-            .iter()
-            .any(|namespace| namespace == "pid:[4026531836]")
-    }
-
     pub fn of_this_process() -> Result<Self, Refusal> {
         let of_processes = OF_PROCESSES
             .iter()

@@ -101,7 +101,7 @@ pub fn confirm_outside(
     );
     findings.extend(disk.map(|most| {
         let mechanism = format!("the scratch is measured every {}", Time(sampler::INTERVAL));
-        let held = sampler.scratch_bytes();
+        let held = sampler.bytes_before_any_command();
         let evidence = format!("it holds {held} bytes; the limit is {most}");
         let report = supervised(mechanism, evidence).missing(UNSEEN_ON_DISK);
         (Control::Disk, Ok(report))

@@ -105,9 +105,12 @@ impl InitProcess {
         self.child.take()?.stop(self.is_settled)
     }
 
-    /// Call it with no gate left, which would be taken for an orphan.
+    /// Unless it is settled, call it with no gate left, which would be taken for an orphan.
     pub fn clean_up(&self) {
-        self.backend.clean_up(&self.plan);
+        if !self.is_settled {
+            self.backend.kill_orphans();
+        }
+        self.backend.remove_files(&self.plan);
     }
 }
 
@@ -123,7 +126,9 @@ impl Drop for Walls {
         // It exits while the cgroups are being removed.
         self.gate.iter().for_each(Gate::kill);
         // Every command's process is gone, and the kernel can free the namespaces in its own time.
-        if self.init.is_settled && self.init.leaves_cgroups && self.meter.cgroups.remove() {
+        let may_abandon = self.init.is_settled && self.init.leaves_cgroups;
+        may_abandon.then(|| self.init.clean_up());
+        if may_abandon && self.meter.cgroups.remove() {
             self.init
                 .child
                 .take()
@@ -268,7 +273,7 @@ impl Walls {
         // If init has failed, its own account is waiting.
         let _ = channel.send(&ToInit::Join {
             entrances,
-            exits: exits.unwrap_or_default(),
+            exits,
             joined,
         });
         backend.assist_init(&plan, &channel)?;

@@ -257,7 +257,7 @@ impl Backend for OnHost {
         let plan = inheritance.plan;
         let init = self
             .beget(inheritance, channel, cgroups)
-            .inspect_err(|_| self.clean_up(plan))?;
+            .inspect_err(|_| self.remove_files(plan))?;
         Ok(Box::new(init))
     }
 
@@ -281,7 +281,7 @@ impl Backend for OnHost {
     }
 
     /// Init can empty the scratch, but has no right to the folder above it.
-    fn clean_up(&self, plan: &Plan) {
+    fn remove_files(&self, plan: &Plan) {
         scratch::remove(plan);
     }
 }

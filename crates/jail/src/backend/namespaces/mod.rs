@@ -17,6 +17,7 @@ use fumehood_sys::early::Early;
 use rustix::process::Pid;
 
 use super::interface::{Backend, InitHandle};
+use super::orphans;
 use crate::cgroup::Cgroups;
 use crate::findings::offer_waiver;
 use crate::identity::{Identity, Ids, Kind};
@@ -31,7 +32,6 @@ const PROCESSES: Control = Control::Processes;
 #[derive(Default)]
 pub struct Namespaces {
     early: Option<io::Result<Early>>,
-    has_a_reaper: bool,
     zygote: Option<Rc<Zygote>>,
 }
 
@@ -51,7 +51,7 @@ impl Backend for Namespaces {
 
     fn may_abandon_init(&self, plan: &Plan) -> bool {
         // A guard's thread would stay behind in the cgroups.
-        self.has_a_reaper && plan.purpose == Purpose::Run && !plan.traps.any()
+        plan.purpose == Purpose::Run && !plan.traps.any() && orphans::are_sure_to_be_reaped()
     }
 
     fn choose_identity(
@@ -122,7 +122,6 @@ impl Backend for Namespaces {
             inheritance.identity,
             namespaces::Identities::of_this_process()?,
         );
-        self.has_a_reaper = outside.has_the_first_pid_namespace();
         let main = move |forked, entered| {
             crate::init::main(Some(forked), inheritance, |init, trees| {
                 init::in_a_new_root(init, &outside, entered, trees)
@@ -166,9 +165,6 @@ impl Backend for Namespaces {
             own.ok_or_else(|| Refusal::of(PROCESSES, "init's descriptors did not arrive"))?;
         Sampler::in_namespaces(proc.0, scratch.0).step(PROCESSES, "open /proc")
     }
-
-    /// The kernel ends the namespaces with init.
-    fn clean_up(&self, _: &Plan) {}
 }
 
 fn blame_the_host(refusal: Refusal) -> Refusal {

@@ -138,6 +138,11 @@ impl Sampler {
         self.scratch_bytes_with(&holdings.unwrap_or_default())
     }
 
+    /// No process can hold a nameless file yet.
+    pub fn bytes_before_any_command(&self) -> u64 {
+        self.scratch_bytes_with(&Holdings::default())
+    }
+
     /// What is held open or mapped, has no name left, and is not in memory.
     pub fn unlinked_bytes_on_disk(&self) -> u64 {
         let holdings = self.holdings(Look::Mappings);
