@@ -179,6 +179,8 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
             answered.recv().step(PROCESSES, "hear from a thread")?
         })
     })?;
+    // The supervisor relays the terminal until this is closed.
+    drop(slave);
     init.await_dismissal();
     Ok(())
 }

@@ -324,10 +324,10 @@ print(*(int(libc.inotify_add_watch(queue, it.encode(), 0x100) > 0) for it in sys
 open("made", "w"); print(b"made" in os.read(queue, 999))"#;
     as_everyone(|lab| {
         lab.file("project/watch.py", WATCH);
-        lab.file("project/.ssh/id_rsa", "decoy");
+        lab.file("project/.env", "KEY=decoy");
         lab.host("mkdir outside; ln -s ../outside project/link")
             .ok();
-        let line = "rm -f made; python3 watch.py . ../outside link .ssh /dev/ptmx";
+        let line = "rm -f made; python3 watch.py . ../outside link .env /dev/ptmx";
         assert_eq!(
             lab.inside("--workspace project", line).ok(),
             "1 0 0 0 0 True"
