@@ -11,7 +11,7 @@ use fumehood_sys::folders;
 
 use crate::cache::Cache;
 use crate::digest::{Digest, Hashed};
-use crate::source::{Blob, fault};
+use crate::source::{Blob, Source, fault};
 use crate::unpack::{Contents, MAX_LAYER_BYTES, Order};
 
 /// Gives the command for a fresh process that obeys the order.
@@ -72,13 +72,13 @@ impl Cache {
         acted
     }
 
-    /// Call it with the lock. `server` is the registry that `feed` asks, if it asks one.
+    /// Call it with the lock. `feed` writes what `source` has for the blob.
     pub(crate) fn bring(
         &self,
         unpacker: Unpacker,
         blob: &Blob,
         diff_id: Option<&Digest>,
-        server: Option<&str>,
+        source: &dyn Source,
         feed: Feed<'_>,
     ) -> io::Result<Layer> {
         let known = blob.digest.as_ref().or(diff_id);
@@ -97,13 +97,13 @@ impl Cache {
         };
         // To know a digest is not to have the layer, which may be a private image's.
         let mark = |it: &Layer| {
-            Some(
-                self.layer(&it.digest)
-                    .join(format!("from-{}", Digest::of(server?.as_bytes()).hex())),
-            )
+            Some(self.layer(&it.digest).join(format!(
+                "from-{}",
+                Digest::of(source.server()?.as_bytes()).hex()
+            )))
         };
         let layer = match known.and_then(|it| self.cached(it)) {
-            Some(layer) if mark(&layer).is_some_and(|it| it.exists()) => {
+            Some(layer) if mark(&layer).is_some_and(|it| it.exists()) && source.offers(blob) => {
                 return is_as_listed(layer);
             }
             Some(layer) if digest_of(blob, feed, io::sink())? == layer.digest => {

@@ -151,14 +151,8 @@ fn unpack_all(
                 .copy(blob, &mut bar.wrap_write(to))
                 .inspect(|()| bar.finish())
         };
-        (cache.bring(
-            unpacker,
-            blob,
-            config.diff_ids().get(number),
-            source.server(),
-            &feed,
-        ))
-        .map_err(|error| fault(format!("the layer {}: {error}", blob.name)))
+        (cache.bring(unpacker, blob, config.diff_ids().get(number), source, &feed))
+            .map_err(|error| fault(format!("the layer {}: {error}", blob.name)))
     })?;
     layers.reverse();
     let shown = layers.iter().position(|it| it.contents.is_opaque);

@@ -30,9 +30,14 @@ pub struct Description {
 pub trait Source: Sync {
     fn describe(&self) -> io::Result<Description>;
 
-    /// A registry's host. A layer that it has sent once is not asked for again.
+    /// A registry's host. A layer that it has sent once is not downloaded from it again.
     fn server(&self) -> Option<&str> {
         None
+    }
+
+    /// Whether the server says that this very image may have the blob.
+    fn offers(&self, _: &Blob) -> bool {
+        false
     }
 
     /// Nothing is verified yet.

@@ -72,24 +72,37 @@ impl Client {
 
     /// `path` is beneath /v2. Returns only a success.
     pub fn get(&self, path: &str, headers: &HeaderMap) -> Result<Response, Failure> {
-        let url = Url::parse(&format!("{}/v2/{path}", self.endpoint)).map_err(Failure::of_url)?;
-        let ask = || {
-            let pass = self.pass().clone();
-            self.follow(url.clone(), headers, &pass)
-        };
-        let mut response = ask()?;
-        if response.status() == StatusCode::UNAUTHORIZED {
-            if response.url().origin() != url.origin() {
+        let mut response = self.ask(path, headers)?;
+        // Some registries hide what needs a login, and challenge only at their top.
+        let may_be_hidden = [StatusCode::FORBIDDEN, StatusCode::NOT_FOUND]
+            .contains(&response.status())
+            && self.login != Login::Anonymous
+            && *self.pass() == Login::Anonymous;
+        let top = may_be_hidden
+            .then(|| self.ask("", &HeaderMap::new()))
+            .transpose()?;
+        let challenge = top.as_ref().unwrap_or(&response);
+        if challenge.status() == StatusCode::UNAUTHORIZED {
+            if challenge.url().origin() != self.url("")?.origin() {
                 return Err(Failure::unauthorized(
                     "it leaves logins to another server, which is not sent yours",
                 ));
             }
-            if let Some(pass) = self.meet(response.headers())? {
+            if let Some(pass) = self.meet(challenge.headers())? {
                 *self.pass() = pass;
-                response = ask()?;
+                response = self.ask(path, headers)?;
             }
         }
         self.succeed(response)
+    }
+
+    fn url(&self, path: &str) -> Result<Url, Failure> {
+        Url::parse(&format!("{}/v2/{path}", self.endpoint)).map_err(Failure::of_url)
+    }
+
+    fn ask(&self, path: &str, headers: &HeaderMap) -> Result<Response, Failure> {
+        let pass = self.pass().clone();
+        self.follow(self.url(path)?, headers, &pass)
     }
 
     /// Only the first URL's origin is sent `login`.

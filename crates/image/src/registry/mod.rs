@@ -157,6 +157,14 @@ impl Source for Registry {
         Some(&self.client.endpoint.host)
     }
 
+    fn offers(&self, blob: &Blob) -> bool {
+        let first_byte = HeaderMap::from_iter([(RANGE, HeaderValue::from_static("bytes=0-0"))]);
+        (self
+            .client
+            .get(&self.path("blobs", &blob.name), &first_byte))
+        .is_ok()
+    }
+
     fn copy(&self, blob: &Blob, to: &mut dyn Write) -> io::Result<()> {
         let mut done = 0;
         Ok(patiently(true, || {

@@ -95,6 +95,7 @@ fn a_login_goes_to_no_strangers_realm_and_into_no_message() {
         log_in("careless").refused_with("your login in cleartext");
         assert!(!has_sent_it() && user.requests_with(&user.lab.name()).is_empty());
         assert!(log_in("token").ok() == "pulled" && has_sent_it());
+        assert_eq!(log_in("hiding").ok(), "pulled");
 
         user.lab.file(
             ".docker/config.json",
@@ -144,11 +145,16 @@ fn a_registry_is_asked_for_a_layer_once_and_cannot_borrow_anothers() {
             .ok();
             requests(user, &asked)
                 .iter()
-                .filter(|it| it.contains("/blobs/"))
+                .filter(|it| it.contains("/blobs/") && !it.contains("bytes=0-0"))
                 .count()
         };
         // The configuration is asked for each time, and the two layers once.
         assert_eq!(["open", "open", "second"].map(blobs_from), [3, 4, 3]);
+        let of_another = format!(
+            "fumehood image pull open.site.test:5443/lacking/{}",
+            user.lab.name()
+        );
+        user.host(&of_another, "").failed_with("BLOB_UNKNOWN");
     });
 }
 

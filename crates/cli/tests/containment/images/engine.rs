@@ -105,7 +105,7 @@ fn native_only_the_tree_equals_dockers_export_from_a_registry_or_an_archive() {
         ))
         .ok();
         lab.run(&format!("--rootfs {name}:absent -- true"))
-            .refused_with("ManifestUnknown");
+            .refused_with("MANIFEST_UNKNOWN");
         drop((open, closed));
         assert_eq!(lab.run(&format!("--rootfs {name}")).ok(), "b c /usr/lib");
     });

@@ -46,7 +46,9 @@ class Registry(http.server.BaseHTTPRequestHandler):
             return self.fail(401, "UNAUTHORIZED", www_authenticate=f'Bearer realm="{CLEARTEXT}/"')
         if host == "token" and sent != "Bearer decoy-token":
             return self.fail(401, "UNAUTHORIZED", www_authenticate=REALM)
-        if host == "basic" and sent != BASIC:
+        if host == "hiding" and sent != BASIC and self.path != "/v2/":
+            return self.fail(404, "NAME_UNKNOWN")
+        if host in ("basic", "hiding") and sent != BASIC:
             return self.fail(401, "UNAUTHORIZED", www_authenticate='Basic realm="site"')
         match self.path.split("?")[0].split("/"):
             case ["", "v2", ""]:
@@ -61,11 +63,13 @@ class Registry(http.server.BaseHTTPRequestHandler):
             reference = json.loads((layout / "index.json").read_text())["manifests"][0]["digest"]
         body = (layout / "blobs" / reference.replace(":", "/")).read_bytes()
         tries[self.path] += 1
-        start = int((self.headers["range"] or "bytes=0-")[6:-1])
+        start = int((self.headers["range"] or "bytes=0-")[6:].partition("-")[0])
         match habit, kind, tries[self.path]:
             case "redirecting", "blobs", _:
                 there = self.path.replace(habit, "plain")
                 self.reply(307, location=f"https://other.test:5443{there}")
+            case "lacking", "blobs", _ if len(body) > 10_000:
+                self.fail(404, "BLOB_UNKNOWN")
             case "luring", "blobs", _:
                 self.reply(307, location=CLEARTEXT + self.path)
             case "busy", "manifests", 1:
