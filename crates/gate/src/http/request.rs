@@ -60,7 +60,7 @@ impl Terms<'_> {
     pub fn prepare(&self, request: &mut Request<Incoming>) -> Result<(), Denial> {
         let target = self.target(request);
         let deny = |rule: &str, fix: &str| Denial::new("request", &target, rule, fix);
-        drop_other_spellings(request.headers_mut());
+        drop_other_spellings(request.headers_mut(), &OVERRIDES);
         if request.method() == Method::CONNECT
             || !self.names_the_host_dialled(request)
             || self.spell_out_the_origin(request).is_none()
@@ -86,6 +86,9 @@ impl Terms<'_> {
         request.headers_mut().remove(header::EXPECT);
         if self.credentials.is_empty() {
             return Ok(());
+        }
+        for names in [&HIDE_A_SECRET[..], &OTHER_HOSTS, &credentials::HEADERS] {
+            drop_other_spellings(request.headers_mut(), names);
         }
         let foreign = credentials::find_in_query(
             request.uri().query().unwrap_or_default(),
@@ -190,16 +193,10 @@ impl Terms<'_> {
 }
 
 /// CGI and its kin read a header's punctuation as hyphens, and so would take these for ones that are judged.
-fn drop_other_spellings(headers: &mut HeaderMap) {
+fn drop_other_spellings(headers: &mut HeaderMap, judged: &[&str]) {
     let is_another_spelling = |name: &&HeaderName| {
         let usual = name.as_str().replace(['_', '.'], "-");
-        let lists = [
-            &OVERRIDES[..],
-            &HIDE_A_SECRET,
-            &OTHER_HOSTS,
-            &credentials::HEADERS,
-        ];
-        usual != name.as_str() && lists.iter().any(|it| it.contains(&usual.as_str()))
+        usual != name.as_str() && judged.contains(&usual.as_str())
     };
     for name in Vec::from_iter(headers.keys().filter(is_another_spelling).cloned()) {
         headers.remove(name);

@@ -74,8 +74,10 @@ pub fn begin_session(stored: &mut Stored, policy: &Policy, agent: Agent) -> Resu
         .open(stored.folder.join(SESSIONS));
     let sessions = sessions.doing("open the sandbox's sessions")?;
     let record = &busy.stored.record;
-    let is_same =
-        |it: &Agent| (&it.program, &it.instructions) == (&agent.program, &agent.instructions);
+    let is_same = |it: &Agent| {
+        (&it.program, &it.instructions) == (&agent.program, &agent.instructions)
+            && (&it.base_urls, &it.url_variables) == (&agent.base_urls, &agent.url_variables)
+    };
     let earlier = record.policy()?;
     if (earlier.to_toml(), &earlier.file) != (policy.to_toml(), &policy.file)
         || !record.agent.as_ref().is_some_and(is_same)

@@ -63,10 +63,13 @@ pub fn no_other_spelling_of_a_request_passes_a_url_rule() {
         user.inside(wide, &line).ok();
         assert_eq!(user.requests_with(&mark).len(), lines.len());
 
-        let disguised = format!("curl -s -H 'X_HTTP_Method_Override: PUT' {open}/{mark}-disguised");
+        let disguised = format!(
+            "curl -s -H 'api_key: own' -H 'X_HTTP_Method_Override: PUT' {open}/{mark}-disguised"
+        );
         for (options, count) in [(RULE, 0), (wide, 1)] {
             user.inside(options, &disguised).ok();
             let sent = user.requests_with(&format!("{mark}-disguised"));
+            assert!(sent.iter().all(|it| it["headers"]["api_key"] == "own"));
             assert_eq!(
                 sent.iter()
                     .filter(|it| it["headers"]["x_http_method_override"] == "PUT")

@@ -111,6 +111,8 @@ also_without_namespaces! {
     egress::secrets: no_other_host_port_or_redirects_target_is_sent_the_secret
     egress::secrets: a_host_with_a_secret_is_sent_no_other_credential
     egress::secrets: a_reply_is_scrubbed_of_the_secret_in_every_form
+    egress::secrets: a_host_with_a_secret_is_named_in_one_way_and_sent_no_header_in_disguise
+    egress::secrets: the_gate_verifies_by_no_authority_that_a_sandbox_could_have_written
     egress::secrets: what_cannot_be_searched_is_not_passed_on
     egress::secrets: the_gate_verifies_the_server_and_the_name_that_was_dialled
     egress::secrets: only_a_host_with_a_secret_has_the_sandboxs_own_authority
