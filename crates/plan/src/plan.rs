@@ -295,7 +295,10 @@ impl Plan {
         );
         let words = program.map(|program| program.resolve(policy, ceilings.disk, &mut view));
         let words = words.transpose()?.unwrap_or_default();
-        let named = Path::new(words.first().map_or(OsStr::new(""), |word| word));
+        let named = words.first().map(Path::new);
+        let named =
+            named.filter(|it| program.is_some_and(|program| program.may_show(it, &projects)));
+        let named = named.unwrap_or(Path::new(""));
         let mut found = match image {
             Some(_) => toolchains::Found::default(),
             None => toolchains::expose(

@@ -3,7 +3,7 @@
 //!
 //! A link is suspect if it is in a project: the current folder, a write grant, the policy's folder, a
 //! git working tree or a folder of packages. So is one that carries the guard's mark. A suspect link is
-//! planted if it leads out of that project, or to what the default rules keep from a command. Links in
+//! planted if it leads out of that project, to a folder above itself, or to what the default rules keep from a command. Links in
 //! the home folder itself, in its dot folders and in the system are the user's.
 
 use std::cell::OnceCell;
@@ -15,7 +15,7 @@ use std::{env, fmt, io};
 use fumehood_policy::{Matcher, Pattern, Policy, Size, Tier, agent, shell_word};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, Stat, Timespec, Timestamps, UTIME_OMIT};
 
-use crate::paths::trace;
+use crate::paths::{Links, trace};
 use crate::refusal::Refusal;
 
 /// The guard gives each link that it makes in a grant this part of a millisecond in its time.
@@ -36,6 +36,14 @@ const SYSTEM: &[&str] = &[
 
 fn marked(nanoseconds: i64) -> i64 {
     nanoseconds - nanoseconds % MILLISECOND + MARK_NANOSECONDS
+}
+
+fn is_marked(link: &Path) -> bool {
+    (link.symlink_metadata()).is_ok_and(|it| marked(it.mtime_nsec()) == it.mtime_nsec())
+}
+
+fn is_the_systems(link: &Path) -> bool {
+    SYSTEM.iter().any(|folder| link.starts_with(folder))
 }
 
 /// The times to give a link, so that a later run knows that a command made it.
@@ -106,6 +114,26 @@ impl<'a> Projects<'a> {
         )
     }
 
+    /// The same for a folder that is to be shown whole. With a link of its own, a command could put any
+    /// other part of the project in that folder's place.
+    pub fn resolve_grant(&self, path: &Path) -> io::Result<Result<PathBuf, Planted>> {
+        let (real, links) = trace(&absolute(path)?)?;
+        Ok(self
+            .planted_before_a_folder(&links, &real)
+            .map_or(Ok(real), Err))
+    }
+
+    pub fn planted_before_a_folder(&self, links: &Links, real: &Path) -> Option<Planted> {
+        let mut links = links.iter().map(|(link, _)| link.as_path());
+        self.planted_among(links.clone(), real).or_else(|| {
+            let link = links
+                .find(|link| real.is_dir() && !is_the_systems(link) && is_marked(link))?
+                .into();
+            let real = real.into();
+            Some(Planted { link, real })
+        })
+    }
+
     /// `links` are those on the way to `real`.
     pub fn planted_among<'p>(
         &self,
@@ -113,12 +141,11 @@ impl<'a> Projects<'a> {
         real: &Path,
     ) -> Option<Planted> {
         let link = links.find(|link| {
-            let projects = self.around(link);
+            let projects = self.around(link, false);
             let leaves = projects.iter().any(|project| !real.starts_with(project));
-            leaves
-                || projects
-                    .first()
-                    .is_some_and(|project| evades_a_rule(project, link, real))
+            let widens =
+                |project: &PathBuf| link.starts_with(real) || evades_a_rule(project, link, real);
+            leaves || projects.first().is_some_and(widens)
         })?;
         Some(Planted {
             link: link.into(),
@@ -153,11 +180,16 @@ impl<'a> Projects<'a> {
 
     /// Whether a file is where a run could have been let write.
     pub fn hold(&self, file: &Path) -> bool {
-        !self.around(file).is_empty()
+        !self.around(file, true).is_empty()
+    }
+
+    /// The same, less the home's dot folders, where version managers are repositories.
+    pub fn hold_a_program(&self, file: &Path) -> bool {
+        !self.around(file, false).is_empty()
     }
 
     /// The projects that hold a link.
-    fn around(&self, link: &Path) -> Vec<PathBuf> {
+    fn around(&self, link: &Path, in_dot_folders_too: bool) -> Vec<PathBuf> {
         let Some(parent) = link.parent().filter(|parent| *parent != Path::new("/")) else {
             return Vec::new();
         };
@@ -167,7 +199,7 @@ impl<'a> Projects<'a> {
                 .filter(|it| parent.starts_with(it))
                 .cloned(),
         );
-        if SYSTEM.iter().any(|folder| link.starts_with(folder)) {
+        if is_the_systems(link) {
             return projects;
         }
         let home = self.home();
@@ -185,11 +217,12 @@ impl<'a> Projects<'a> {
                 .any(|mark| folder.join(mark).symlink_metadata().is_ok())
         };
         // The outermost, since links between the parts of one project are common.
-        if !is_dotfile && let Some(project) = folders.by_ref().filter(is_project).last() {
+        if (in_dot_folders_too || !is_dotfile)
+            && let Some(project) = folders.by_ref().filter(is_project).last()
+        {
             projects.push(project.into());
         }
-        let is_marked = |link: std::fs::Metadata| marked(link.mtime_nsec()) == link.mtime_nsec();
-        if link.symlink_metadata().is_ok_and(is_marked) {
+        if is_marked(link) {
             projects.push(parent.into());
         }
         projects
@@ -229,7 +262,14 @@ fn evades_a_rule(project: &Path, link: &Path, real: &Path) -> bool {
                 (!pattern.lifts).then_some(0),
             );
         }
-        matcher.label_at(real).is_some() && matcher.label_at(link).is_none()
+        // Some rules are for all that a folder holds.
+        let is_ruled = |it: &Path| {
+            matcher
+                .label_at(it)
+                .or(matcher.label_at(&it.join("any")))
+                .is_some()
+        };
+        is_ruled(real) && !is_ruled(link)
     })
 }
 

@@ -51,6 +51,24 @@ impl Program {
             Self::Script(path) => copy_in(&Projects::of(policy), Path::new(path), disk, view),
         }
     }
+
+    /// Whether to show the first of those words. A script's `#!` line cannot choose another project's.
+    pub fn may_show(&self, first: &Path, projects: &Projects<'_>) -> bool {
+        let Self::Script(script) = self else {
+            return true;
+        };
+        let real = |path: &Path| path.canonicalize().ok();
+        // As in PROJECT/.venv/bin.
+        let project = first
+            .parent()
+            .and_then(real)
+            .filter(|_| first.is_absolute() && projects.hold_a_program(first));
+        let project = project
+            .as_deref()
+            .and_then(|folder| folder.ancestors().nth(2));
+        project
+            .is_none_or(|project| real(script.as_ref()).is_some_and(|it| it.starts_with(project)))
+    }
 }
 
 fn copy_in(

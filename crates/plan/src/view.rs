@@ -270,7 +270,7 @@ impl View {
         writable: bool,
         others: &[PathBuf],
     ) -> Result<PathBuf, Refusal> {
-        let checked = projects.resolve(path);
+        let checked = projects.resolve_grant(path);
         let real = self.grant(path, writable)?;
         match checked {
             Ok(Ok(checked)) if checked == real => Ok(real),

@@ -32,5 +32,7 @@ pub use receipt::{Control, ControlReport, Denial, Image, Outcome, Receipt, State
 pub use remedy::Remedy;
 pub use rootfs::{Rootfs, Startup, Unpacked};
 pub use scan::{Finding, Scan, ScanMode, Unscanned};
-pub use text::{closest, printable, printable_json, shell_word, toml_problem};
+pub use text::{
+    closest, path_word, pathspec_word, printable, printable_json, shell_word, toml_problem,
+};
 pub use units::{Count, Cpus, Limit, Size, Time, ValueError};

@@ -43,6 +43,24 @@ pub fn shell_word(word: &str) -> Cow<'_, str> {
     format!("'{}'", word.replace('\'', r"'\''")).into()
 }
 
+/// The same for a file's name, which no program may take for an option.
+pub fn path_word(path: &str) -> String {
+    let start = if path.starts_with(['-', '+', '=', '@']) {
+        "./"
+    } else {
+        ""
+    };
+    shell_word(&format!("{start}{path}")).into()
+}
+
+/// The same for git, which also takes a name for a pattern.
+pub fn pathspec_word(path: &str) -> String {
+    match path.starts_with(':') || path.contains(['*', '?', '[', '\\']) {
+        true => shell_word(&format!(":(literal){path}")).into(),
+        false => path_word(path),
+    }
+}
+
 /// The candidate that `typed` is most likely a misspelling of.
 pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
@@ -79,5 +97,13 @@ mod tests {
         assert_eq!(shell_word("/a/b.txt"), "/a/b.txt");
         assert_eq!(shell_word("$(id) it's"), r"'$(id) it'\''s'");
         assert_eq!(shell_word(""), "''");
+        assert_eq!(
+            ["a-b", "--output=/a"].map(path_word),
+            ["a-b", "./--output=/a"]
+        );
+        assert_eq!(
+            ["-a", "*", ":/"].map(pathspec_word),
+            ["./-a", "':(literal)*'", "':(literal):/'"]
+        );
     }
 }

@@ -173,6 +173,13 @@ pub fn learn_proposes_a_policy_that_works_and_leaves_credentials_off() {
             lab.inside("--policy learnt.toml", line).stdout,
             "write = [\"/\"]\ndata/table.csv"
         );
+        lab.host("fumehood policy learn --read data -c \"touch $PWD/data/new\" >writing.toml")
+            .ok();
+        let proposal = lab.read("writing.toml");
+        assert!(
+            proposal.contains("Denied write") && proposal.contains("Left off"),
+            "{proposal}"
+        );
     });
 }
 

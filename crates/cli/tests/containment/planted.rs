@@ -177,6 +177,16 @@ pub fn a_link_among_a_projects_programs_shows_no_other_file() {
                 "{ran:#?}"
             );
         }
+        // A real environment's Python leads on to the system's, which is shown anyway.
+        lab.file("second/.venv/lib/decoy", "decoy");
+        lab.host("mkdir second/.venv/bin; >second/.venv/pyvenv.cfg; ln -s /usr/bin/python3 second/.venv/bin/python").ok();
+        plant(lab, "ln -sf $OUT/second/.venv/bin/python .venv/bin/python");
+        for (folder, seen) in [("project", ""), ("second", "decoy")] {
+            let line = format!(
+                "cd other; PATH=$HOME/{folder}/.venv/bin:$PATH; fumehood run -- cat ~/second/.venv/lib/decoy"
+            );
+            assert_eq!(lab.host(&line).stdout, seen);
+        }
         lab.host("mkdir bin; ln -s ../private/tool bin/node; ln -s ../private/.venv/bin/python bin/python").ok();
         assert_eq!(read("bin").ok().matches("decoy").count(), 2);
     });

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use fumehood_policy::{Denial, Pattern, Remedy, shell_word};
+use fumehood_policy::{Denial, Pattern, Remedy, path_word, pathspec_word, shell_word};
 use rustix::fs::Access;
 use syscalls::Sysno;
 
@@ -128,10 +128,10 @@ impl Explainer {
         let git = if tree == self.plan.rules.project {
             "git".into()
         } else {
-            format!("git -C {}", shell_word(&self.shown(tree)))
+            format!("git -C {}", path_word(&self.shown(tree)))
         };
         let (shown, path) = (self.shown(&tree.join(path)), path.to_string_lossy());
-        let word = shell_word(&path);
+        let word = pathspec_word(&path);
         format!(
             "git's index has changed for {shown}, which the command cannot write. If git meant to \
              write the file, `git commit -a` would undo that: outside, check `{git} diff {word}`, \
@@ -347,6 +347,11 @@ impl Explainer {
             Some((
                 "which lets a script take over other tasks, or the panel",
                 "the panel and its tasks run or obey what is there",
+            ))
+        } else if operation == Operation::Write {
+            Some((
+                "which lets the command change what it could only read",
+                "programs outside the sandbox may run what is left there",
             ))
         } else {
             None

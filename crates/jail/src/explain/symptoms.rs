@@ -8,7 +8,7 @@ use fumehood_guard::{Event, Operation};
 use fumehood_plan::Plan;
 use fumehood_plan::executable::has_carriage_return;
 use fumehood_plan::rules::git::Repository;
-use fumehood_policy::{Backend, Denial, shell_word};
+use fumehood_policy::{Backend, Denial, path_word, shell_word};
 
 const MAX_OF_A_KIND: usize = 3;
 
@@ -93,7 +93,7 @@ pub fn of_line_endings(script: &str) -> Denial {
     let rule = "its lines end in a carriage return, which the kernel and the shell take for a part of a word";
     let fix = format!(
         "give it Unix line endings: sed -i 's/\\r$//' {}",
-        shell_word(script)
+        path_word(script)
     );
     Denial::new("execute", script, rule, fix)
 }

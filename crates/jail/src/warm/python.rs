@@ -51,7 +51,7 @@ pub fn check_origin(plan: &Plan, preload: &[String]) -> Result<(), Refusal> {
         .chain([python]);
     let mut places =
         places.flat_map(|path| [trace(&path).map_or(path.clone(), |(real, _)| real), path]);
-    match places.find(|path| preload.is_empty() && projects.hold(path)) {
+    match places.find(|path| preload.is_empty() && projects.hold_a_program(path)) {
         Some(path) => Err(Refusal::request(format!(
             "{} is in a project or a virtual environment, which a sandbox could have written; --preload trusts it",
             path.parent().unwrap_or(&path).display()

@@ -8,6 +8,7 @@ mod installed;
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -168,15 +169,16 @@ pub fn expose<'a>(
 }
 
 impl Finder<'_> {
-    fn planted_on(&self, route: &Route) -> Option<Planted> {
-        let links = route.links.iter().map(|(link, _)| link.as_path());
+    /// `links` are those on the way to `stop`.
+    fn planted_on(&self, links: &[(PathBuf, PathBuf)], stop: &Path) -> Option<Planted> {
         // What is shown already can be reached by any link.
-        (!route.links.is_empty() && !self.view.shows(&route.real))
-            .then(|| self.projects.planted_among(links, &route.real))?
+        (!links.is_empty() && !self.view.shows(stop)).then(|| {
+            (self.projects).planted_among(links.iter().map(|(link, _)| link.as_path()), stop)
+        })?
     }
 
-    fn leave_out(&mut self, path: &Path, planted: &Planted) {
-        let warning = format!("{} is not shown to the command: {planted}", path.display());
+    fn leave_out(&mut self, path: &Path, why: impl Display) {
+        let warning = format!("{} is not shown to the command: {why}", path.display());
         self.found
             .warnings
             .extend((!self.found.warnings.contains(&warning)).then_some(warning));
@@ -185,7 +187,10 @@ impl Finder<'_> {
     /// `None` if the folder is missing, or is behind a planted link.
     fn route_to(&mut self, folder: &Path) -> Option<Route> {
         let route = self.view.tracer.route_to(folder).ok()?;
-        let Some(planted) = self.planted_on(&route) else {
+        let is_new = !route.links.is_empty() && !self.view.shows(&route.real);
+        let planted =
+            is_new.then(|| (self.projects).planted_before_a_folder(&route.links, &route.real));
+        let Some(planted) = planted.flatten() else {
             return Some(route);
         };
         self.leave_out(folder, &planted);
@@ -256,13 +261,18 @@ impl Finder<'_> {
         };
         // An environment's Python is always a link out of it. So a planted link may lead to an
         // installed toolchain, but not to a lone file or to another project's environment.
-        let planted = self.planted_on(&route);
-        for folder in route.stops().filter_map(Path::parent) {
+        let planted = self.planted_on(&route.links, &route.real);
+        for (passed, stop) in route.stops().enumerate() {
+            let folder = stop.parent().unwrap_or(stop);
             let is_anothers = |planted: &Planted| {
-                !planted.link.starts_with(folder) && folder.with_file_name("pyvenv.cfg").exists()
+                !planted.link.starts_with(folder)
+                    && (folder.with_file_name("pyvenv.cfg").exists()
+                        || self.projects.hold_a_program(folder))
             };
-            if !planted.as_ref().is_some_and(is_anothers) {
-                self.adopt_folder(folder);
+            let before = route.links.get(..passed).unwrap_or_default();
+            match self.planted_on(before, stop).filter(is_anothers) {
+                Some(planted) => self.leave_out(path, planted),
+                None => _ = self.adopt_folder(folder),
             }
         }
         if let Some(packages) =
@@ -317,6 +327,17 @@ impl Finder<'_> {
         else {
             return false;
         };
+        // A run in a project could have put the mark there, to have the project's sources shown.
+        if prefix.join(".git").exists()
+            && !self.view.shows(prefix)
+            && self.projects.hold_a_program(folder)
+        {
+            self.leave_out(
+                prefix,
+                "it is a project, so it needs a grant, as with --read",
+            );
+            return false;
+        }
         self.add_parts(prefix, parts);
         self.found.variables.extend(match mark {
             // With a final colon, Ruby adds its own folders.

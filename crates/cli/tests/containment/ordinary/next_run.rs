@@ -141,3 +141,69 @@ fn a_link_from_the_scratch_is_marked_as_the_commands() {
         assert_eq!(here(lab, line).ok(), "0\n1\n1");
     });
 }
+
+#[test]
+fn no_link_widens_a_grant_to_more_of_its_project() {
+    crate::landlock::on_each_backend(|lab| {
+        lab.file("project/.ssh/id_rsa", "decoy");
+        lab.host("cd project; git init -q; mkdir src; ln -s src own; ln -s . top; ln -s .ssh keys")
+            .ok();
+        lab.inside("--workspace project", "ln -s src out").ok();
+        let write = |to: &str| lab.host(&format!("cd project; fumehood run --write {to} -- true"));
+        for link in ["out", "top", "keys"] {
+            write(link).refused_with("an earlier run could have made");
+        }
+        for named in ["own", "src", "out --write src"] {
+            write(named).ok();
+        }
+    });
+}
+
+#[test]
+fn nothing_that_a_run_plants_makes_a_project_a_toolchain() {
+    crate::landlock::on_each_backend(|lab| {
+        for folder in ["project", "installed"] {
+            lab.file(&format!("{folder}/src/a.key"), "decoy");
+        }
+        lab.host("git init -q project; mkdir -p elsewhere installed/{bin,pkg/tool}")
+            .ok();
+        lab.inside("--workspace project", "mkdir -p bin pkg/tool")
+            .ok();
+        for (folder, seen) in [("project", ""), ("installed", "decoy")] {
+            let line = format!(
+                "cd elsewhere; PATH=~/{folder}/bin:$PATH; fumehood run -- cat ~/{folder}/src/a.key"
+            );
+            assert_eq!(lab.host(&line).stdout, seen);
+        }
+    });
+}
+
+#[test]
+fn a_scripts_first_line_shows_no_other_projects_environment() {
+    crate::landlock::on_each_backend(|lab| {
+        let environment = lab.home.join("private/.venv");
+        lab.file("private/.venv/lib/decoy", "decoy");
+        lab.host(
+            "mkdir private/.venv/bin; >private/.venv/pyvenv.cfg; cp /bin/dash private/.venv/bin",
+        )
+        .ok();
+        let script = format!("#!{0}/bin/dash\ncat {0}/lib/decoy", environment.display());
+        for (place, seen) in [("downloads/a", ""), ("private/a", "decoy")] {
+            lab.file(place, &script);
+            assert_eq!(lab.run(place).stdout, seen);
+        }
+    });
+}
+
+#[test]
+fn a_hint_takes_no_files_name_for_an_option() {
+    crate::landlock::on_each_backend(|lab| {
+        lab.host("git init -q project").ok();
+        let stage = "git update-index --add --cacheinfo 100644,$(git hash-object -w --stdin </dev/null),--output=a/.envrc";
+        let ran = lab.inside("--workspace project", stage);
+        assert!(
+            ran.stderr.contains("`git diff ./--output=a/.envrc`"),
+            "{ran:#?}"
+        );
+    });
+}

@@ -160,6 +160,9 @@ fn a_profile_is_the_users_own_and_sends_a_key_only_where_they_meant_it() {
         here(lab, "fumehood agent ../../../project/theirs -- :").refused_with("no agent is named");
         let linked = "ln -s $PWD/theirs.toml ~/.config/fumehood/agents; fumehood agent theirs -- :";
         here(lab, linked).refused_with("leads into a project");
+        let in_dotfiles = "git init -q ~/.dotfiles; cp theirs.toml ~/.dotfiles; ln -sf ~/.dotfiles/theirs.toml ~/.config/fumehood/agents";
+        here(lab, &format!("{in_dotfiles}; fumehood agent theirs -- :"))
+            .refused_with("leads into a project");
         here(lab, "cp --remove-destination theirs.toml ~/.config/fumehood/agents; fumehood agent theirs -- :").ok();
         let write =
             "fumehood run --write ~/.config -c \"echo >$HOME/.config/fumehood/agents/claude.toml\"";
@@ -322,5 +325,10 @@ fn a_key_for_another_url_is_not_sent_to_the_last_sessions_host() {
         };
         exec("https://other.example").refused_with("may not be meant for mine.example");
         exec("https://mine.example").ok();
+        session(
+            "https://mine.example/v2",
+            "--secret HELPER_KEY@mine.example",
+        )
+        .ok();
     });
 }
