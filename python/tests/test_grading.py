@@ -354,6 +354,9 @@ def test_cases_are_refused_where_a_grant_could_join_them(tmp_path):
     for grant, status in (("--read", 200), ("--write", 400)):
         with Server("--cold", grant, tmp_path) as server:
             assert server.post(request).status_code == status
+    for network in ("--host-port", 1), ("--allow-host", "a.test"):
+        with Server("--cold", *network) as server:
+            assert "network" in server.refusal(**request)
 
 
 def test_a_machine_that_is_short_of_memory_gives_no_verdict():

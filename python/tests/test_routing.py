@@ -162,3 +162,14 @@ def test_a_front_that_cannot_reach_the_queue_calls_no_sandbox_lost(cluster):
     finally:
         nats.process.send_signal(signal.SIGCONT)
     assert box.value("kept") == "1"
+
+
+def test_a_front_counts_a_relayed_line_until_its_client_has_read_it(cluster):
+    cluster.nats(), cluster.keeper()
+    front = cluster.front()
+    box = Served(front)
+    # JSON spells each of these in six bytes.
+    box.write("large", b"\1" * (4 << 20))
+    with box.stream("/run/stream", command=["true"], fetch=["large"]):
+        eventually(lambda: front.metric("held_bytes") > 23 << 20)
+    eventually(lambda: front.metric("held_bytes") == 0)

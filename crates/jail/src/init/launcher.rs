@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use fumehood_plan::Purpose;
 use fumehood_plan::environment::split;
 use fumehood_plan::executable::{find_executable, has_carriage_return};
 use fumehood_plan::refusal::Refusal;
@@ -183,6 +184,9 @@ impl Launched {
             // Only a fork is not looked for.
             Failure::Execution(rustix::io::Errno::PIPE) if self.found.is_none() => {
                 return Exit::Lost("the template's fork ended before its job came".into());
+            }
+            Failure::Execution(rustix::io::Errno::AGAIN) if init.plan.purpose == Purpose::Job => {
+                return Exit::Lost("the host has no room for another process".into());
             }
             Failure::Execution(errno) => io::Error::from(errno),
         };

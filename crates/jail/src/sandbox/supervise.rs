@@ -41,7 +41,8 @@ pub struct Sandbox {
     /// Why init is gone, once it is.
     end: Option<End>,
     is_frozen: bool,
-    was_unfit: bool,
+    /// It was no longer fit for its job, or could not be supervised.
+    has_failed: bool,
     walls: Walls,
 }
 
@@ -83,7 +84,7 @@ impl Sandbox {
             events: VecDeque::new(),
             end: None,
             is_frozen: false,
-            was_unfit: false,
+            has_failed: false,
         }
     }
 
@@ -100,7 +101,7 @@ impl Sandbox {
         }
     }
 
-    /// Whether it was no longer fit for its job, init ended unasked, or the kernel ran out of memory well short of the
+    /// Whether it failed its command, init ended unasked, or the kernel ran out of memory well short of the
     /// sandbox's limit. None of these says anything about the command.
     pub fn is_lost(&self, receipt: &Receipt) -> bool {
         let is_far_beneath = |most: u64| receipt.usage.peak_memory_bytes < most / 4 * 3;
@@ -111,7 +112,7 @@ impl Sandbox {
             }
         ) && self.plan().ceilings.memory.is_none_or(is_far_beneath)
             && self.walls.meter.cgroups.ran_out_of_memory();
-        was_starved || self.was_unfit || matches!(self.end, Some(End::InitDied(_)))
+        was_starved || self.has_failed || matches!(self.end, Some(End::InitDied(_)))
     }
 
     /// Returns the master side, for a [`Screen`](crate::streams::Screen).
@@ -277,6 +278,7 @@ impl Sandbox {
         let is_relayed = command.input.start().is_ok();
         self.commands.insert(id, command);
         if !is_relayed {
+            self.has_failed = true;
             self.kill(id);
         }
         Ok(())
@@ -391,6 +393,7 @@ impl Sandbox {
         if has_message {
             self.receive();
         }
+        self.has_failed |= of_sandbox.is_err() || !unrelayed.is_empty();
         match of_sandbox {
             Ok(Some(limit @ (Control::Time | Control::Cpu))) if self.stop_gently(limit) => {}
             Ok(Some(limit)) => self.end_all(End::Limit(limit)),
@@ -475,7 +478,7 @@ impl Sandbox {
         let Some(command) = self.commands.get(&id) else {
             return;
         };
-        self.was_unfit = matches!(exit, Exit::Lost(_));
+        self.has_failed |= matches!(exit, Exit::Lost(_));
         let end = match exit {
             Exit::Lost(reason) => End::Own(Outcome::Refused { reason }),
             Exit::Code(code) => End::Own(Outcome::Exited { code }),

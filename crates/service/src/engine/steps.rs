@@ -81,8 +81,9 @@ impl Session<'_> {
 
     fn grade(&mut self, task: Task, grading: &Grading, slot: &Slot) -> Result<Done, Error> {
         let policy = &self.sandboxes.policy;
-        if policy.workspace.is_some() || !policy.write.is_empty() {
-            let why = "`cases` needs a server with no writable grant, through which one case could reach the next";
+        let has_network = policy.network.needs_gate() || !policy.network.sockets.is_empty();
+        if policy.workspace.is_some() || !policy.write.is_empty() || has_network {
+            let why = "`cases` needs a server with no writable grant, network or socket, through which one case could reach the next";
             return Err(Error::Invalid(why.into()));
         }
         let ceilings = self.sandboxes.ceilings.of(&task.client);

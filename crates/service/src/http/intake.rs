@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::activity::LAST_PATIENCE;
 use super::problem::Problem;
-use crate::budget::{Budget, Held};
+use crate::budget::{Account, Budget, Held};
 use crate::json::mend_surrogates;
 use crate::sandboxes::{Fault, Kind};
 use crate::stop::Stop;
@@ -97,6 +97,32 @@ struct Unsent {
 impl AsRef<[u8]> for Unsent {
     fn as_ref(&self) -> &[u8] {
         &self.json
+    }
+}
+
+/// A part of a reply that another server has made. It is counted as this server's own would be.
+pub struct Relayed {
+    bytes: Vec<u8>,
+    held: Held,
+}
+
+impl AsRef<[u8]> for Relayed {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Relayed {
+    pub fn new(account: &Account) -> Self {
+        let (bytes, held) = (Vec::new(), account.open());
+        Self { bytes, held }
+    }
+
+    pub fn extend(&mut self, more: &[u8]) -> Result<(), Problem> {
+        let counted = (self.bytes.len() + more.len()).saturating_sub(SMALL_REPLY_BYTES);
+        (self.held.grow(counted.saturating_sub(self.held.amount()))).ok_or_else(full)?;
+        self.bytes.extend_from_slice(more);
+        Ok(())
     }
 }
 

@@ -10,10 +10,11 @@ use axum::response::Response;
 use futures_util::{StreamExt, future};
 use serde_json::Value;
 
-use super::intake::{self, Intake, Place};
+use super::intake::{self, Intake, Place, Relayed};
 use super::problem::Problem;
 use super::record::Record;
 use super::{lasting, lines};
+use crate::budget::Account;
 use crate::queue::{Caller, Worker, Workers};
 use crate::sandboxes::{Fault, Kind};
 
@@ -130,10 +131,9 @@ impl Relay<'_> {
             .strip_prefix(lasting::ALL)
             .unwrap_or_default();
         if let Some(id) = rest.split('/').nth(1) {
-            return self
-                .to_sandbox(id, &parts, body)
-                .await
-                .map(with_a_last_line);
+            let account = self.intake.bytes.account(&self.record.payer().name);
+            let response = self.to_sandbox(id, &parts, body).await?;
+            return Ok(with_a_last_line(response, account));
         }
         let (bytes, mut place) = self.intake.read_bytes(body, &self.record.client).await?;
         if parts.method != Method::POST {
@@ -166,7 +166,7 @@ pub fn fault_in(error: axum::Error) -> Fault {
 }
 
 /// A stream whose worker is lost ends by saying so, on a line of its own.
-fn with_a_last_line(response: Response) -> Response {
+fn with_a_last_line(response: Response, account: Account) -> Response {
     if response
         .headers()
         .get(header::CONTENT_TYPE)
@@ -174,15 +174,15 @@ fn with_a_last_line(response: Response) -> Response {
     {
         return response;
     }
-    let mut begun = Vec::new();
+    let mut begun = Relayed::new(&account);
     lines::respond(response.into_body().into_data_stream().map(move |piece| {
         let piece = piece.map_err(fault_in)?;
-        let end = memchr::memrchr(b'\n', &piece).map(|at| begun.len() + at + 1);
-        begun.extend_from_slice(&piece);
-        let rest = end.map(|end| begun.split_off(end));
-        Ok(rest
-            .map(|rest| std::mem::replace(&mut begun, rest))
-            .unwrap_or_default()
-            .into())
+        let Some(last) = memchr::memrchr(b'\n', &piece) else {
+            return begun.extend(&piece).map(|()| Bytes::new());
+        };
+        let (end, rest) = piece.split_at(last + 1);
+        let mut whole = std::mem::replace(&mut begun, Relayed::new(&account));
+        whole.extend(end).and_then(|()| begun.extend(rest))?;
+        Ok(Bytes::from_owner(whole))
     }))
 }
