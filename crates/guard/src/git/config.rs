@@ -8,7 +8,7 @@ use super::{address, index, pointer, refspec};
 use crate::judge::Judge;
 use fumehood_plan::rules::git::config::{self, Entry};
 use fumehood_plan::rules::git::layout::{Kind, Place};
-use fumehood_plan::rules::git::{Repository, hash_of, is_sparse};
+use fumehood_plan::rules::git::{Repository, hash_of, is_sparse, last_value};
 
 pub const KEEPS_HASH: &str =
     "git would read the index with hashes of another length than it was judged with";
@@ -101,13 +101,7 @@ pub fn judge(
         old.iter().map(|entry| (entry.key(), &*entry.written)),
     );
     let repository = Repository::in_folder(folder.clone(), None);
-    let beside = folder
-        .parent()
-        .filter(|_| folder.ends_with(".git"))
-        .map(Path::to_owned);
-    let base = beside
-        .or_else(|| repository.named_tree())
-        .unwrap_or_else(|| folder.clone());
+    let base = repository.own_tree().unwrap_or_else(|| folder.clone());
     let mut addresses = Vec::new();
     for entry in new.iter().filter(|entry| !harmless::with_any_value(entry)) {
         let is_kept = kept.contains(&(entry.key(), &entry.written));
@@ -149,10 +143,7 @@ pub fn judge(
 }
 
 fn storage_of(settings: &[Entry]) -> &[u8] {
-    let last = settings
-        .iter()
-        .rfind(|it| it.is_among(&["extensions.refstorage"]));
-    last.map_or(b"files", |entry| &entry.value)
+    last_value(settings, "extensions.refstorage").unwrap_or(b"files")
 }
 
 fn has_index(folder: &Path) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use gix_index::Entry;
 use gix_index::entry::{Flags, Mode};
@@ -39,7 +39,7 @@ pub fn judge(
         .ok_or("a shared index is named by its checksum".into());
     }
     let new = Whole::of(state, new, &repository).ok_or("its shared index cannot be read")?;
-    let Some(tree) = tree_of(&repository) else {
+    let Some(tree) = repository.own_tree() else {
         return Ok(());
     };
     let old = old.and_then(|old| Whole::of(index::read(old, hash)?, old, &repository));
@@ -71,20 +71,12 @@ pub fn judge(
     Ok(())
 }
 
-fn tree_of(repository: &Repository) -> Option<PathBuf> {
-    let beside = repository
-        .folder
-        .parent()
-        .filter(|_| repository.folder.ends_with(".git"));
-    beside.map(Into::into).or_else(|| repository.named_tree())
-}
-
 /// Once a checkout is no longer sparse, git stops looking at the files that it had left out.
 pub fn warn_of_the_skipped(judge: &Judge, place: &Place) -> Option<()> {
     let repository = Repository::in_folder(place.folder.clone(), None);
     let bytes = read_file(&place.folder.join("index"), MAX_INDEX_BYTES).ok()?;
     let whole = Whole::of(index::read(&bytes, repository.hash())?, &bytes, &repository)?;
-    let tree = tree_of(&repository)?;
+    let tree = repository.own_tree()?;
     for (path, _) in whole
         .entries()
         .filter(|(_, it)| it.flags.contains(Flags::SKIP_WORKTREE))

@@ -17,4 +17,4 @@ pub use folders::{Folders, Labels, Reach, is_git_folder, is_in_git_folder};
 pub use found::Found;
 pub use index::Tracked;
 pub use mirror::{files_for_sandbox, holds_no_secret};
-pub use repository::{MAX_POINTER_BYTES, Repository, hash_of, is_sparse, pointer_in};
+pub use repository::{MAX_POINTER_BYTES, Repository, hash_of, is_sparse, last_value, pointer_in};

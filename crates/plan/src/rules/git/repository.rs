@@ -31,9 +31,14 @@ fn pointed_at(file: &Path, prefix: &[u8]) -> Option<PathBuf> {
     pointer_in(file, prefix)?.canonicalize().ok()
 }
 
+/// The one that git goes by.
+pub fn last_value<'a>(settings: &'a [Entry], key: &str) -> Option<&'a [u8]> {
+    Some(&settings.iter().rfind(|it| it.is_among(&[key]))?.value)
+}
+
 /// Git heeds an extension only in version 1 of the format.
 pub fn hash_of(settings: &[Entry]) -> Kind {
-    let last = |key| Some(&*settings.iter().rfind(|it| it.is_among(&[key]))?.value);
+    let last = |key| last_value(settings, key);
     match ["core.repositoryformatversion", "extensions.objectformat"].map(last) {
         [Some(b"1"), Some(b"sha256")] => Kind::Sha256,
         _ => Kind::Sha1,
@@ -41,13 +46,10 @@ pub fn hash_of(settings: &[Entry]) -> Kind {
 }
 
 pub fn is_sparse(settings: &[Entry]) -> bool {
-    let last = settings
-        .iter()
-        .rfind(|it| it.is_among(&["core.sparsecheckout"]));
-    last.is_some_and(|it| {
+    last_value(settings, "core.sparsecheckout").is_some_and(|it| {
         ["true", "yes", "on", "1"]
             .iter()
-            .any(|on| it.value.eq_ignore_ascii_case(on.as_bytes()))
+            .any(|on| it.eq_ignore_ascii_case(on.as_bytes()))
     })
 }
 
@@ -105,11 +107,6 @@ impl Repository {
             .collect()
     }
 
-    fn last_value(&self, key: &str) -> Option<Vec<u8>> {
-        let mut entries = self.own_entries().into_iter();
-        Some(entries.rfind(|entry| entry.is_among(&[key]))?.value)
-    }
-
     pub fn branch(&self) -> Option<Vec<u8>> {
         let head = read_file(&self.folder.join("HEAD"), MAX_POINTER_BYTES).ok()?;
         Some(
@@ -142,16 +139,23 @@ impl Repository {
     /// The working tree that a linked worktree's or a submodule's folder says is its own.
     pub fn named_tree(&self) -> Option<PathBuf> {
         if self.folder == self.common {
-            let tree = self.last_value("core.worktree")?;
+            let settings = self.own_entries();
+            let tree = last_value(&settings, "core.worktree")?;
             return self
                 .folder
-                .join(OsStr::from_bytes(&tree))
+                .join(OsStr::from_bytes(tree))
                 .canonicalize()
                 .ok();
         }
         let mark = pointer_in(&self.folder.join("gitdir"), b"")?;
         let is_listed = self.folder.parent() == Some(&self.common.join("worktrees"));
         mark.parent()?.canonicalize().ok().filter(|_| is_listed)
+    }
+
+    /// That, or the folder that holds it as `.git`.
+    pub fn own_tree(&self) -> Option<PathBuf> {
+        let beside = (self.folder.parent()).filter(|_| self.folder.ends_with(".git"));
+        beside.map(Into::into).or_else(|| self.named_tree())
     }
 
     /// The folder that git needs beside `workspace`, if that is a linked worktree or a submodule.
