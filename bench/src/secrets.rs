@@ -53,6 +53,8 @@ fn compare(fumehood: &Path) -> io::Result<()> {
         .any(is_ready)
         .then_some(())
         .ok_or(io::ErrorKind::TimedOut)?;
+    // The gate trusts no authority in its caller's current folder.
+    std::env::set_current_dir("/")?;
     let secret = format!("--secret=KEY@{SERVER}");
     let entrants = vec![
         ("bubblewrap", bubblewrap(&["true"])),
