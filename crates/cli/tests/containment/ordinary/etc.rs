@@ -47,8 +47,9 @@ fn what_is_added_to_a_default_later_is_not_shown() {
 
 #[test]
 fn no_sandbox_can_change_or_forge_the_copy_that_later_ones_get() {
+    // Before Linux 6.3, root can grant a tmpfs only with this waiver.
     let forge = r#"c=$(ls -d /{run,dev/shm}/fumehood-$USER_ID 2>/dev/null || :); top=$(dirname $c)
-        f --write $top -c "echo twin >$top/twin; cat $top/twin; cd $c/etc-*
+        f --waive identity --write $top -c "echo twin >$top/twin; cat $top/twin; cd $c/etc-*
             for f in index names files/types; do echo decoy >\$f && echo wrote; done; mv $c $top/aside && echo moved; :" 2>/dev/null
         f -- cat /etc/types; f --write $c -- true 2>&1 | grep -c 'later runs trust it'
         echo decoy >$(ls -d $c/etc-*)/files/types; chmod u-s $c; f -- cat /etc/types"#;
