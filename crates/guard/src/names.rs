@@ -77,11 +77,15 @@ pub fn make(judge: &Judge, caller: &Caller<'_>, at: At, kind: Kind) -> Result<()
     Ok(())
 }
 
-/// Lets a later run know the link for a command's. A file system with coarse times keeps no mark.
+/// Lets a later run know a link, if that is what is there, for a command's. A file system with coarse times keeps no mark.
 pub fn mark_link(judge: &Judge, verdict: &Verdict) {
     let mark = || {
         let entry = Entry::at(&verdict.path)?;
-        let times = planted::marked_times(&entry.stat()?);
+        let stat = entry.stat()?;
+        if !FileType::from_raw_mode(stat.st_mode).is_symlink() {
+            return Ok(());
+        }
+        let times = planted::marked_times(&stat);
         rustix::fs::utimensat(
             &entry.folder,
             &entry.name,
@@ -154,6 +158,9 @@ pub fn link(judge: &Judge, caller: &Caller<'_>, from: Subject, to: At) -> Result
         AtFlags::SYMLINK_FOLLOW,
     );
     judge.outcome(&verdict, linked)?;
+    if FileType::from_raw_mode(source.st_mode).is_symlink() {
+        mark_link(judge, &verdict);
+    }
     git::has_made(judge, &verdict);
     // A second name is a way to write to it.
     [&origin, &verdict]
@@ -253,7 +260,13 @@ pub fn rename(
         }
         renamed => renamed,
     };
-    judge.outcome(&new, renamed)
+    judge.outcome(&new, renamed)?;
+    // Under another name, the user's own link is the command's.
+    if is_exchange || FileType::from_raw_mode(moved.st_mode).is_symlink() {
+        mark_link(judge, &old);
+        mark_link(judge, &new);
+    }
+    Ok(())
 }
 
 fn have_same_contents(source: &Entry, old: &Verdict, destination: &Entry, new: &Verdict) -> bool {

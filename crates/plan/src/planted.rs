@@ -114,22 +114,18 @@ impl<'a> Projects<'a> {
         )
     }
 
-    /// The same for a folder that is to be shown whole. With a link of its own, a command could put any
-    /// other part of the project in that folder's place.
+    /// The same for what is to be granted or shown. With a link of its own, a command could put any other
+    /// part of the project in that one's place.
     pub fn resolve_grant(&self, path: &Path) -> io::Result<Result<PathBuf, Planted>> {
         let (real, links) = trace(&absolute(path)?)?;
-        Ok(self
-            .planted_before_a_folder(&links, &real)
-            .map_or(Ok(real), Err))
+        Ok(self.planted_or_marked(&links, &real).map_or(Ok(real), Err))
     }
 
-    pub fn planted_before_a_folder(&self, links: &Links, real: &Path) -> Option<Planted> {
+    pub fn planted_or_marked(&self, links: &Links, real: &Path) -> Option<Planted> {
         let mut links = links.iter().map(|(link, _)| link.as_path());
         self.planted_among(links.clone(), real).or_else(|| {
-            let link = links
-                .find(|link| real.is_dir() && !is_the_systems(link) && is_marked(link))?
-                .into();
-            let real = real.into();
+            let link = links.find(|link| !is_the_systems(link) && is_marked(link))?;
+            let (link, real) = (link.into(), real.into());
             Some(Planted { link, real })
         })
     }
@@ -202,30 +198,32 @@ impl<'a> Projects<'a> {
         if is_the_systems(link) {
             return projects;
         }
+        projects.extend(self.outermost(parent, in_dot_folders_too).map(Into::into));
+        if is_marked(link) {
+            projects.push(parent.into());
+        }
+        projects
+    }
+
+    /// Of the folders that are marked as projects and hold this one, since links between the parts of one are common.
+    fn outermost<'p>(&self, folder: &'p Path, in_dot_folders_too: bool) -> Option<&'p Path> {
         let home = self.home();
-        let in_home = link
-            .strip_prefix(home)
-            .ok()
-            .and_then(|rest| rest.iter().next());
+        let in_home = (folder.strip_prefix(home).ok()).and_then(|rest| rest.iter().next());
         let is_dotfile = in_home.is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let mut folders = parent
-            .ancestors()
-            .take_while(|folder| !home.starts_with(folder));
         let is_project = |folder: &&Path| {
             [".git", "pyvenv.cfg", "package.json"]
                 .iter()
                 .any(|mark| folder.join(mark).symlink_metadata().is_ok())
         };
-        // The outermost, since links between the parts of one project are common.
-        if (in_dot_folders_too || !is_dotfile)
-            && let Some(project) = folders.by_ref().filter(is_project).last()
-        {
-            projects.push(project.into());
-        }
-        if is_marked(link) {
-            projects.push(parent.into());
-        }
-        projects
+        let folders = folder.ancestors().take_while(|it| !home.starts_with(it));
+        (in_dot_folders_too || !is_dotfile).then(|| folders.filter(is_project).last())?
+    }
+
+    /// The project that a real folder of programs belongs to, unless they were installed for any to use.
+    pub fn of_programs<'p>(&self, folder: &'p Path) -> Option<&'p Path> {
+        let is_a_managers = |it: &Path| it.with_file_name("shims").is_dir();
+        let project = self.outermost(folder.parent()?.parent()?, false)?;
+        (!is_the_systems(folder) && !folder.ancestors().any(is_a_managers)).then_some(project)
     }
 }
 

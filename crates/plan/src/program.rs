@@ -58,14 +58,8 @@ impl Program {
             return true;
         };
         let real = |path: &Path| path.canonicalize().ok();
-        // As in PROJECT/.venv/bin.
-        let project = first
-            .parent()
-            .and_then(real)
-            .filter(|_| first.is_absolute() && projects.hold_a_program(first));
-        let project = project
-            .as_deref()
-            .and_then(|folder| folder.ancestors().nth(2));
+        let folder = first.parent().filter(|it| it.is_absolute()).and_then(real);
+        let project = folder.as_deref().and_then(|it| projects.of_programs(it));
         project
             .is_none_or(|project| real(script.as_ref()).is_some_and(|it| it.starts_with(project)))
     }

@@ -49,7 +49,7 @@ pub fn check_may_place_secrets(policy: &Policy) -> Result<(), String> {
     let is_own = |file: &Path| settings.is_some_and(|it| file.starts_with(it));
     match file.filter(|it| !is_own(it) && Projects::of(&grants).hold(it)) {
         Some(file) => Err(format!(
-            "{} is in a project, so it cannot choose where a secret goes: give --secret on the command line, or keep the policy in ~/.config/fumehood",
+            "{} is in a project, so it cannot choose where a secret goes: give --secret on the command line, or keep a copy of the policy, and no link to it, in ~/.config/fumehood",
             file.display()
         )),
         None => Ok(()),

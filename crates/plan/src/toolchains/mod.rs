@@ -188,8 +188,7 @@ impl Finder<'_> {
     fn route_to(&mut self, folder: &Path) -> Option<Route> {
         let route = self.view.tracer.route_to(folder).ok()?;
         let is_new = !route.links.is_empty() && !self.view.shows(&route.real);
-        let planted =
-            is_new.then(|| (self.projects).planted_before_a_folder(&route.links, &route.real));
+        let planted = is_new.then(|| (self.projects).planted_or_marked(&route.links, &route.real));
         let Some(planted) = planted.flatten() else {
             return Some(route);
         };
@@ -267,7 +266,7 @@ impl Finder<'_> {
             let is_anothers = |planted: &Planted| {
                 !planted.link.starts_with(folder)
                     && (folder.with_file_name("pyvenv.cfg").exists()
-                        || self.projects.hold_a_program(folder))
+                        || self.projects.of_programs(folder).is_some())
             };
             let before = route.links.get(..passed).unwrap_or_default();
             match self.planted_on(before, stop).filter(is_anothers) {
@@ -328,10 +327,11 @@ impl Finder<'_> {
             return false;
         };
         // A run in a project could have put the mark there, to have the project's sources shown.
-        if prefix.join(".git").exists()
-            && !self.view.shows(prefix)
-            && self.projects.hold_a_program(folder)
-        {
+        let is_a_project = || {
+            (prefix.join(".git").exists() && self.projects.hold_a_program(folder))
+                || (parts.contains(&"src") && self.projects.of_programs(folder).is_some())
+        };
+        if !self.view.shows(prefix) && is_a_project() {
             self.leave_out(
                 prefix,
                 "it is a project, so it needs a grant, as with --read",

@@ -146,11 +146,15 @@ fn a_link_from_the_scratch_is_marked_as_the_commands() {
 fn no_link_widens_a_grant_to_more_of_its_project() {
     crate::landlock::on_each_backend(|lab| {
         lab.file("project/.ssh/id_rsa", "decoy");
-        lab.host("cd project; git init -q; mkdir src; ln -s src own; ln -s . top; ln -s .ssh keys")
+        lab.host("cd project; git init -q; mkdir src; >notes; ln -s src own; ln -s src second; ln -s src third; ln -s . top; ln -s .ssh keys")
             .ok();
-        lab.inside("--workspace project", "ln -s src out").ok();
+        lab.inside(
+            "--workspace project",
+            "ln -s src out; ln -s notes report; mv second moved; ln -P third linked",
+        )
+        .ok();
         let write = |to: &str| lab.host(&format!("cd project; fumehood run --write {to} -- true"));
-        for link in ["out", "top", "keys"] {
+        for link in ["out", "top", "keys", "report", "moved", "linked"] {
             write(link).refused_with("an earlier run could have made");
         }
         for named in ["own", "src", "out --write src"] {
@@ -162,14 +166,21 @@ fn no_link_widens_a_grant_to_more_of_its_project() {
 #[test]
 fn nothing_that_a_run_plants_makes_a_project_a_toolchain() {
     crate::landlock::on_each_backend(|lab| {
-        for folder in ["project", "installed"] {
+        for folder in ["project", "project/part", "installed"] {
             lab.file(&format!("{folder}/src/a.key"), "decoy");
         }
         lab.host("git init -q project; mkdir -p elsewhere installed/{bin,pkg/tool}")
             .ok();
-        lab.inside("--workspace project", "mkdir -p bin pkg/tool")
-            .ok();
-        for (folder, seen) in [("project", ""), ("installed", "decoy")] {
+        lab.inside(
+            "--workspace project",
+            "mkdir -p bin pkg/tool part/bin part/pkg/tool",
+        )
+        .ok();
+        for (folder, seen) in [
+            ("project", ""),
+            ("project/part", ""),
+            ("installed", "decoy"),
+        ] {
             let line = format!(
                 "cd elsewhere; PATH=~/{folder}/bin:$PATH; fumehood run -- cat ~/{folder}/src/a.key"
             );
@@ -184,10 +195,13 @@ fn a_scripts_first_line_shows_no_other_projects_environment() {
         let environment = lab.home.join("private/.venv");
         lab.file("private/.venv/lib/decoy", "decoy");
         lab.host(
-            "mkdir private/.venv/bin; >private/.venv/pyvenv.cfg; cp /bin/dash private/.venv/bin",
+            "git init -q private; mkdir private/.venv/bin; >private/.venv/pyvenv.cfg; cp /bin/dash private/.venv/bin",
         )
         .ok();
-        let script = format!("#!{0}/bin/dash\ncat {0}/lib/decoy", environment.display());
+        let script = format!(
+            "#!/etc/..{0}/bin/dash\ncat {0}/lib/decoy",
+            environment.display()
+        );
         for (place, seen) in [("downloads/a", ""), ("private/a", "decoy")] {
             lab.file(place, &script);
             assert_eq!(lab.run(place).stdout, seen);
