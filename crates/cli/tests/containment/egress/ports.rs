@@ -14,8 +14,10 @@ use crate::network::serve;
 #[test]
 pub fn a_host_port_reaches_that_port_of_the_hosts_loopback_and_no_other() {
     connected_as_everyone(|lab, internet| {
-        let [v4, v6, other] = ["127.0.0.1:0", "[::1]:0", "127.0.0.1:0"]
-            .map(|address| serve(TcpListener::bind(address).unwrap()));
+        let [v4, other] = ["127.0.0.1:0"; 2].map(|it| serve(TcpListener::bind(it).unwrap()));
+        // Each version numbers its ports for itself, so this one could get either of those numbers.
+        let listeners = std::iter::repeat_with(|| TcpListener::bind("[::1]:0").unwrap());
+        let v6 = (listeners.map(serve).find(|it| ![v4, other].contains(it))).unwrap();
         let line = format!(
             "curl -s localhost:{v4} '[::1]:{v4}' 127.0.0.1:{v6} localhost:{other} 203.0.113.10"
         );
