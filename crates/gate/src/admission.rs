@@ -14,7 +14,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::hello::{self, Opening};
 use crate::http::{Interception, Session};
 use crate::ledger::{Ledger, Report, Tally};
-use crate::lookup::Lookups;
+use crate::lookup::{Failure, Found, Lookups};
+use crate::narrowed::Narrowed;
 use crate::proxy::Proxy;
 use crate::relay::{self, Relay, Sending};
 use crate::stand_in::StandIns;
@@ -29,6 +30,7 @@ pub struct Admission {
     pub network: RefCell<Network>,
     pub ledger: Rc<Ledger>,
     interception: Option<Rc<Interception>>,
+    narrowed: Narrowed,
     pub lookups: Lookups,
     pub stand_ins: RefCell<StandIns>,
     pub relay: Relay,
@@ -56,6 +58,7 @@ impl Admission {
         report: Report,
     ) -> Self {
         Self {
+            narrowed: Narrowed::of(&network),
             network: network.into(),
             ledger: Ledger::new(report).into(),
             interception: interception.map(Rc::new),
@@ -145,21 +148,61 @@ impl Admission {
         }
     }
 
+    /// Asks at once, so that several lookups can be under way. Behind a proxy, no answer is no failure.
+    fn look_up(&self, host: &Host, port: Option<u16>) -> impl Future<Output = Found> + use<> {
+        let is_proxied = self.proxy_for(host, port).is_some();
+        let lookup = match host {
+            Host::Name(name) => Ok(self.lookups.exactly(name)),
+            Host::Address(address) => Err(*address),
+        };
+        async move {
+            match lookup {
+                Err(address) => Ok(vec![address]),
+                Ok(lookup) if !is_proxied => lookup.answer().await,
+                Ok(lookup) => {
+                    let deadline = lookup.asked + LOOKUP_PATIENCE_BEHIND_PROXY;
+                    let found = tokio::time::timeout_at(deadline, lookup.answer()).await;
+                    Ok(found.ok().and_then(Result::ok).unwrap_or_default())
+                }
+            }
+        }
+    }
+
+    /// The interception, if the gate reads the requests to this endpoint.
+    fn reader_of(&self, endpoint: &Endpoint) -> Option<Rc<Interception>> {
+        self.interception.clone().filter(|it| it.reads(endpoint))
+    }
+
+    async fn keep_from_the_narrowed(
+        &self,
+        unread: &Endpoint,
+        addresses: &[IpAddr],
+    ) -> Result<(), Denial> {
+        let hosts = self.narrowed.hosts();
+        let lookups = Vec::from_iter(hosts.iter().map(|it| self.look_up(it, None)));
+        for (host, lookup) in hosts.iter().zip(lookups) {
+            match lookup.await {
+                Ok(found) => self.narrowed.remember(host, &found),
+                Err(Failure::NoSuchName) => {}
+                Err(Failure::NoAnswer) => self.narrowed.check_known(host, unread)?,
+            }
+        }
+        self.narrowed.judge(unread, addresses)
+    }
+
     /// A host that is merely down is no denial.
     async fn dial(&self, host: &Host, port: u16) -> Result<Option<TcpStream>, Denial> {
-        let proxy = self.proxy_for(host, Some(port));
-        let found = match host {
-            Host::Address(address) => Ok(vec![*address]),
-            Host::Name(name) if proxy.is_none() => self.lookups.exactly(name).answer().await,
-            Host::Name(name) => {
-                let lookup = self.lookups.exactly(name);
-                let deadline = lookup.asked + LOOKUP_PATIENCE_BEHIND_PROXY;
-                let found = tokio::time::timeout_at(deadline, lookup.answer()).await;
-                found.unwrap_or(Ok(Vec::new()))
-            }
+        let found = self.look_up(host, Some(port)).await.unwrap_or_default();
+        self.narrowed.remember(host, &found);
+        let addresses = self.vet(host, port, &found)?;
+        let endpoint = Endpoint {
+            host: host.clone(),
+            port,
         };
-        let addresses = self.vet(host, port, &found.unwrap_or_default())?;
-        match proxy {
+        if !addresses.is_empty() && self.reader_of(&endpoint).is_none() {
+            self.keep_from_the_narrowed(&endpoint, &addresses).await?;
+        }
+        match self.proxy_for(host, Some(port)) {
             Some(proxy) => self.tunnel(proxy, host, port).await.map(Some),
             None => Ok(dial::any_of(&addresses, port).await.ok()),
         }
@@ -261,12 +304,7 @@ impl Pass {
             },
             None => Endpoint::of_host_port(self.port),
         };
-        if let Some(interception) = self
-            .admission
-            .interception
-            .clone()
-            .filter(|it| it.reads(&endpoint))
-        {
+        if let Some(interception) = self.admission.reader_of(&endpoint) {
             drop(sending);
             let session = Session::new(interception, self.admission.ledger.clone(), endpoint);
             // Boxed, since every other connection's task would be as large.

@@ -20,6 +20,7 @@ mod ledger;
 mod link;
 mod lookup;
 pub mod namespace;
+mod narrowed;
 mod proxy;
 mod published;
 mod relay;

@@ -22,7 +22,7 @@ pub use file::{FileError, MAX_POLICY_BYTES, PathResolver};
 pub use limits::{LimitChanges, Limits};
 pub use network::{
     Endpoint, Host, HostRule, Name, Network, Objection, Published, Realm, Secret, UrlRule,
-    normalise_path,
+    address_forms, normalise_path,
 };
 pub use pattern::{Anchor, Matcher, Pattern, Position, Tier};
 pub use policy::{PRESETS, Policy, check_variable_name};

@@ -9,6 +9,7 @@ mod reply;
 mod request;
 mod scrub;
 mod session;
+mod trailers;
 mod websocket;
 
 pub use interception::Interception;

@@ -26,6 +26,15 @@ const HIDE_A_SECRET: [&str; 6] = [
 ];
 /// With these a front end could pass the request to another site than the one that was dialled.
 const OTHER_HOSTS: [&str; 2] = ["forwarded", "x-forwarded-host"];
+/// The gate checks, sets or drops these too.
+const OTHERS_JUDGED: [&str; 6] = [
+    "accept-encoding",
+    "cookie",
+    "expect",
+    "host",
+    "sec-websocket-protocol",
+    "upgrade",
+];
 const MAX_SHOWN: usize = 200;
 
 /// What holds on one connection.
@@ -60,7 +69,9 @@ impl Terms<'_> {
     pub fn prepare(&self, request: &mut Request<Incoming>) -> Result<(), Denial> {
         let target = self.target(request);
         let deny = |rule: &str, fix: &str| Denial::new("request", &target, rule, fix);
-        drop_other_spellings(request.headers_mut(), &OVERRIDES);
+        for names in [&OVERRIDES[..], &OTHER_HOSTS] {
+            drop_other_spellings(request.headers_mut(), names);
+        }
         if request.method() == Method::CONNECT
             || !self.names_the_host_dialled(request)
             || self.spell_out_the_origin(request).is_none()
@@ -87,7 +98,7 @@ impl Terms<'_> {
         if self.credentials.is_empty() {
             return Ok(());
         }
-        for names in [&HIDE_A_SECRET[..], &OTHER_HOSTS, &credentials::HEADERS] {
+        for names in [&HIDE_A_SECRET[..], &credentials::HEADERS] {
             drop_other_spellings(request.headers_mut(), names);
         }
         let foreign = credentials::find_in_query(
@@ -139,9 +150,11 @@ impl Terms<'_> {
         named.peek().is_some() && named.all(is_own)
     }
 
-    /// A front end that knows only the usual spelling would pass any other to its default site, with the secret.
+    /// A front end that knows only the usual spelling would pass any other to its default site. That site
+    /// could be sent the secret, or have URL rules of its own.
     fn spell_out_the_origin(&self, request: &mut Request<Incoming>) -> Option<()> {
-        if self.credentials.is_empty() {
+        // Every name for a host port has the same rules, and a client may have signed the one that it used.
+        if self.credentials.is_empty() && self.endpoint.is_host_port() {
             return Some(());
         }
         let ((scheme, authority), headers) = (self.origin(), request.headers_mut());
@@ -192,10 +205,30 @@ impl Terms<'_> {
     }
 }
 
-/// CGI and its kin read a header's punctuation as hyphens, and so would take these for ones that are judged.
+/// CGI and its kin read a header's punctuation as hyphens.
+fn usual_spelling(name: &HeaderName) -> String {
+    name.as_str().replace(['_', '.'], "-")
+}
+
+/// Whether a header of this name, in any spelling, could change what the gate does with a request.
+pub fn is_judged(name: &HeaderName) -> bool {
+    let (usual, lists) = (
+        usual_spelling(name),
+        [
+            &OVERRIDES[..],
+            &HIDE_A_SECRET,
+            &OTHER_HOSTS,
+            &OTHERS_JUDGED,
+            &credentials::HEADERS,
+        ],
+    );
+    lists.iter().any(|names| names.contains(&usual.as_str()))
+}
+
+/// A server could take these for ones that are judged.
 fn drop_other_spellings(headers: &mut HeaderMap, judged: &[&str]) {
     let is_another_spelling = |name: &&HeaderName| {
-        let usual = name.as_str().replace(['_', '.'], "-");
+        let usual = usual_spelling(name);
         usual != name.as_str() && judged.contains(&usual.as_str())
     };
     for name in Vec::from_iter(headers.keys().filter(is_another_spelling).cloned()) {

@@ -24,6 +24,7 @@ use super::counted::Counted;
 use super::interception::Interception;
 use super::reply::{self, Reply};
 use super::request::is_for_a_websocket;
+use super::trailers::Filtered;
 use super::websocket;
 use crate::ledger::{Ledger, Tally};
 use crate::published;
@@ -224,7 +225,7 @@ impl Session {
     async fn exchange(
         &self,
         mut request: Request<Incoming>,
-        send: impl AsyncFnOnce(Request<Incoming>) -> hyper::Result<Response<Incoming>>,
+        send: impl AsyncFnOnce(Request<Filtered>) -> hyper::Result<Response<Incoming>>,
     ) -> io::Result<Response<Reply>> {
         let mut terms = self
             .interception
@@ -242,7 +243,7 @@ impl Session {
         let of_command =
             is_for_a_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
         self.may_upgrade.set(of_command.is_some());
-        let mut response = send(request).await.map_err(io::Error::other)?;
+        let mut response = (send(request.map(Filtered)).await).map_err(io::Error::other)?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let of_command = of_command
                 .filter(|_| is_for_a_websocket(response.headers()))

@@ -41,7 +41,7 @@ impl Realm {
 }
 
 /// An address, and the IPv4 address inside it that the kernel or a router could deliver it to.
-pub(super) fn forms(address: IpAddr) -> impl Iterator<Item = IpAddr> {
+pub fn forms(address: IpAddr) -> impl Iterator<Item = IpAddr> {
     let inner = match address {
         IpAddr::V6(outer) if !outer.is_loopback() => match outer.segments() {
             // Mapped, compatible, translated, NAT64 and 6to4.

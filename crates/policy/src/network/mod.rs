@@ -10,7 +10,7 @@ mod settings;
 mod url;
 mod verdict;
 
-pub use address::Realm;
+pub use address::{Realm, forms as address_forms};
 pub use endpoint::Endpoint;
 pub use host::{Host, HostRule, Name};
 pub use published::Published;

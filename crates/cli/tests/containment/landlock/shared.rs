@@ -107,6 +107,10 @@ also_without_namespaces! {
     egress::proxy: the_hosts_authorities_are_trusted_without_the_keys_beside_them
     egress::requests: a_url_rule_allows_its_methods_and_paths_and_its_hint_allows_one_more
     egress::requests: no_other_spelling_of_a_request_passes_a_url_rule
+    egress::requests: no_other_name_or_address_of_its_server_passes_a_url_rule
+    egress::requests: a_proxy_does_not_lead_another_name_past_a_url_rule
+    egress::requests: a_request_that_is_read_names_no_other_site_to_a_front_end
+    egress::requests: native_only_a_trailer_carries_nothing_that_a_header_is_judged_for
     egress::secrets: a_stand_in_becomes_the_secret_in_an_authentication_header_and_nowhere_else
     egress::secrets: no_other_host_port_or_redirects_target_is_sent_the_secret
     egress::secrets: a_host_with_a_secret_is_sent_no_other_credential

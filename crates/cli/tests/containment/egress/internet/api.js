@@ -14,8 +14,8 @@ function keyOf({ headers }) {
   return scheme === "Basic" ? Buffer.from(word, "base64").toString().split(":")[1] : word;
 }
 
-function log({ method, url, headers, httpVersion }, body = "") {
-  fs.writeSync(1, JSON.stringify({ method, url, headers, httpVersion, body }) + "\n");
+function log({ method, url, headers, trailers, httpVersion }, body = "") {
+  fs.writeSync(1, JSON.stringify({ method, url, headers, trailers, httpVersion, body }) + "\n");
 }
 
 async function trickle(response, bytes) {
