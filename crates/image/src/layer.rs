@@ -1,26 +1,27 @@
 //! Brings one layer into the cache, by way of an unpacker.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
-use fumehood_store::{json, random_id};
-use fumehood_sys::channel::Fd;
+use fumehood_store::json;
 use fumehood_sys::folders;
 
 use crate::cache::Cache;
 use crate::digest::{Digest, Hashed};
 use crate::source::{Blob, Source, fault};
-use crate::unpack::{Contents, MAX_LAYER_BYTES, Order};
+use crate::unpack::{Contents, MAX_LAYER_BYTES, Task};
+use crate::unpacker::Unpackers;
 
-/// Gives the command for a fresh process that obeys the order.
-pub type Unpacker = fn(Order) -> io::Result<Command>;
-/// Writes a layer, as its source has it.
-pub type Feed<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
-
-const PIPE_BYTES: usize = 1 << 20;
-const MAX_ANSWER_BYTES: u64 = 256 << 10;
+/// One layer of an image.
+pub struct Wanted<'a> {
+    pub source: &'a dyn Source,
+    pub blob: &'a Blob,
+    /// The digest of its contents, if the configuration lists one.
+    pub diff_id: Option<&'a Digest>,
+    /// Writes what the source has for the blob.
+    pub feed: &'a dyn Fn(&mut dyn Write) -> io::Result<()>,
+}
 
 #[derive(Clone)]
 pub struct Layer {
@@ -53,68 +54,13 @@ impl Cache {
         })
     }
 
-    /// Whether an unpacker can be confined here.
-    pub(crate) fn try_unpacking(&self, unpacker: Unpacker) -> io::Result<()> {
-        let nothing = Blob {
-            name: String::new(),
-            digest: None,
-            size: None,
-        };
-        self.in_a_draft(|draft| unpack(unpacker, draft, &nothing, &|_| Ok(())).map(drop))
-    }
-
-    fn in_a_draft<T>(&self, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-        let draft = self
-            .folder("partial")
-            .join(random_id().map_err(io::Error::other)?);
-        let acted = fs::create_dir_all(draft.join("tree")).and_then(|()| act(&draft));
-        let _ = folders::remove(&draft);
-        acted
-    }
-
-    /// Call it with the lock. `feed` writes what `source` has for the blob.
-    pub(crate) fn bring(
-        &self,
-        unpacker: Unpacker,
-        blob: &Blob,
-        diff_id: Option<&Digest>,
-        source: &dyn Source,
-        feed: Feed<'_>,
-    ) -> io::Result<Layer> {
-        let known = blob.digest.as_ref().or(diff_id);
-        // Another pull may be at work on the same one.
-        let turn = known
-            .map(|it| File::create(self.folder("partial").join(it.hex()).with_extension("lock")));
-        let _turn = turn
-            .map(|file| file.and_then(|it| it.lock().map(|()| it)))
-            .transpose()?;
-        let is_as_listed = |layer: Layer| match diff_id.filter(|it| **it != layer.contents.diff_id)
-        {
-            Some(diff_id) => Err(fault(format!(
-                "its contents do not have the digest {diff_id}, which the configuration lists"
-            ))),
-            None => Ok(layer),
-        };
-        // To know a digest is not to have the layer, which may be a private image's.
-        let mark = |it: &Layer| {
-            Some(self.layer(&it.digest).join(format!(
-                "from-{}",
-                Digest::of(source.server()?.as_bytes()).hex()
-            )))
-        };
-        let layer = match known.and_then(|it| self.cached(it)) {
-            Some(layer) if mark(&layer).is_some_and(|it| it.exists()) && source.offers(blob) => {
-                return is_as_listed(layer);
-            }
-            Some(layer) if digest_of(blob, feed, io::sink())? == layer.digest => {
-                is_as_listed(layer)?
-            }
-            _ => self.in_a_draft(|draft| {
-                let layer = is_as_listed(unpack(unpacker, draft, blob, feed)?)?;
-                self.install(draft, &layer).map(|()| layer)
-            })?,
-        };
-        mark(&layer).map(File::create).transpose().map(|_| layer)
+    /// The file that says that this source has sent the layer. A local one has none.
+    fn mark(&self, layer: &Layer, source: &dyn Source) -> Option<PathBuf> {
+        let server = Digest::of(source.server()?.as_bytes());
+        Some(
+            self.layer(&layer.digest)
+                .join(format!("from-{}", server.hex())),
+        )
     }
 
     fn install(&self, draft: &Path, layer: &Layer) -> io::Result<()> {
@@ -131,49 +77,66 @@ impl Cache {
     }
 }
 
-fn unpack(unpacker: Unpacker, draft: &Path, blob: &Blob, feed: Feed<'_>) -> io::Result<Layer> {
-    let (input, pipe) = io::pipe()?;
-    let _ = rustix::pipe::fcntl_setpipe_size(&pipe, PIPE_BYTES);
-    let order = Order {
-        folder: draft.join("tree"),
-        input: Fd(input.into()),
-    };
-    let child = unpacker(order)?
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()?;
-    match (digest_of(blob, feed, pipe), answer_of(child)) {
-        (Err(error), answer) if error.kind() == io::ErrorKind::BrokenPipe => answer.and(Err(error)),
-        (digest, answer) => Ok(Layer {
-            digest: digest?,
-            contents: answer?,
-        }),
+impl Wanted<'_> {
+    /// Call it with the cache's lock.
+    pub fn bring(&self, unpackers: Unpackers<'_>) -> io::Result<Layer> {
+        let (cache, known) = (unpackers.cache, self.blob.digest.as_ref().or(self.diff_id));
+        // Another pull may be at work on the same one.
+        let turn = known.map(|it| {
+            File::create(
+                cache
+                    .folder("partial")
+                    .join(it.hex())
+                    .with_extension("lock"),
+            )
+        });
+        let _turn = turn
+            .map(|file| file.and_then(|it| it.lock().map(|()| it)))
+            .transpose()?;
+        // To know a digest is not to have the layer, which may be a private image's.
+        let mark = |it: &Layer| cache.mark(it, self.source);
+        let layer = match known.and_then(|it| cache.cached(it)) {
+            Some(layer)
+                if mark(&layer).is_some_and(|it| it.exists()) && self.source.offers(self.blob) =>
+            {
+                return self.as_listed(layer);
+            }
+            Some(layer) if self.pass_on(io::sink())? == layer.digest => self.as_listed(layer)?,
+            _ => unpackers.in_a_draft(|draft| {
+                let (digest, contents) =
+                    unpackers.ask(draft, Task::Unpack, |to| self.pass_on(to))?;
+                let layer = self.as_listed(Layer { digest, contents })?;
+                cache.install(draft, &layer).map(|()| layer)
+            })?,
+        };
+        mark(&layer).map(File::create).transpose().map(|_| layer)
     }
-}
 
-/// Passes a layer on. The digest that names it is taken here, where nothing parses it.
-fn digest_of(blob: &Blob, feed: Feed<'_>, to: impl Write) -> io::Result<Digest> {
-    let most = blob.size.unwrap_or(MAX_LAYER_BYTES);
-    let mut sink = Bounded(Hashed::new(to, blob.digest.as_ref()), most);
-    feed(&mut sink)?;
-    let digest = sink.0.digest();
-    match blob.digest.as_ref().is_none_or(|it| *it == digest) {
-        true => Ok(digest),
-        false => Err(fault("what came does not have that digest")),
+    fn as_listed(&self, layer: Layer) -> io::Result<Layer> {
+        match self.diff_id.filter(|it| **it != layer.contents.diff_id) {
+            Some(diff_id) => Err(fault(format!(
+                "its contents do not have the digest {diff_id}, which the configuration lists"
+            ))),
+            None => Ok(layer),
+        }
     }
-}
 
-fn answer_of(mut child: Child) -> io::Result<Contents> {
-    let mut text = Vec::new();
-    let read = child
-        .stdout
-        .take()
-        .map(|it| it.take(MAX_ANSWER_BYTES).read_to_end(&mut text));
-    // Nothing may write to the layer from here on.
-    let _ = child.kill();
-    child.wait().and(read.transpose())?;
-    let answer = serde_json::from_slice::<Result<Contents, String>>(&text);
-    answer
-        .unwrap_or(Err("its unpacker died, perhaps for want of memory".into()))
-        .map_err(fault)
+    /// Returns the digest that names the layer. That is taken here, where nothing parses it.
+    fn pass_on(&self, to: impl Write) -> io::Result<Digest> {
+        let Blob {
+            digest: named,
+            size,
+            ..
+        } = self.blob;
+        let mut sink = Bounded(
+            Hashed::new(to, named.as_ref()),
+            size.unwrap_or(MAX_LAYER_BYTES),
+        );
+        (self.feed)(&mut sink)?;
+        let digest = sink.0.digest();
+        match named.as_ref().is_none_or(|it| *it == digest) {
+            true => Ok(digest),
+            false => Err(fault("what came does not have that digest")),
+        }
+    }
 }

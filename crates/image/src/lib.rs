@@ -1,7 +1,7 @@
 //! Pulls container images, and keeps their layers unpacked for overlayfs.
 //!
 //! An image is hostile. A layer is unpacked by a process that can reach nothing but the layer's own folder,
-//! and enters the cache only once its digest is verified.
+//! and enters the cache only once its digest is verified. Such a process also decompresses and lists a local archive.
 
 mod cache;
 mod collect;
@@ -14,8 +14,9 @@ mod pull;
 mod registry;
 mod source;
 pub mod unpack;
+mod unpacker;
 
 pub use cache::{Cache, Held};
 pub use collect::Listed;
-pub use layer::Unpacker;
 pub use pull::{Request, find, pull};
+pub use unpacker::Unpacker;

@@ -16,11 +16,12 @@ use serde::{Deserialize, Serialize};
 use crate::cache::{Cache, Held, Image, Name};
 use crate::config::Config;
 use crate::digest::Digest;
-use crate::layer::{Layer, Unpacker};
+use crate::layer::{Layer, Wanted};
 use crate::local::Local;
 use crate::registry::{self, Registry};
 use crate::source::{Blob, Source, fault};
 use crate::unpack::{MAX_CLOSED, MAX_LAYER_BYTES};
+use crate::unpacker::{Unpacker, Unpackers};
 
 /// With a sandbox's own layers, all must fit in one overlay.
 const MAX_LAYERS: usize = 250;
@@ -73,7 +74,11 @@ pub fn pull(request: &Request, unpacker: Unpacker, warnings: &mut Vec<String>) -
         cache.clear_partial()?;
     }
     lock.lock_shared().doing("lock the image cache")?;
-    cache.try_unpacking(unpacker).map_err(|error| {
+    let unpackers = Unpackers {
+        cache: &cache,
+        start: unpacker,
+    };
+    unpackers.try_one().map_err(|error| {
         if error.kind() == io::ErrorKind::StorageFull {
             let problem = format!("cannot write to the image cache: {error}");
             return Error::refused(problem, "free some space, as with `fumehood image prune`");
@@ -87,7 +92,7 @@ pub fn pull(request: &Request, unpacker: Unpacker, warnings: &mut Vec<String>) -
         let stamp = local.stamp()?;
         (
             local
-                .open(&cache.folder("partial"))
+                .open(unpackers)
                 .doing(format_args!("read {reference}"))?,
             Some(stamp),
         )
@@ -102,7 +107,7 @@ pub fn pull(request: &Request, unpacker: Unpacker, warnings: &mut Vec<String>) -
         )
     };
     let (digest, image) =
-        unpack_all(&cache, &*source, unpacker).doing(format_args!("pull {reference}"))?;
+        unpack_all(&*source, unpackers).doing(format_args!("pull {reference}"))?;
     if let Some(pinned) = request
         .pinned
         .as_ref()
@@ -125,11 +130,7 @@ pub fn pull(request: &Request, unpacker: Unpacker, warnings: &mut Vec<String>) -
     Ok(name.digest.to_string())
 }
 
-fn unpack_all(
-    cache: &Cache,
-    source: &dyn Source,
-    unpacker: Unpacker,
-) -> io::Result<(Digest, Image)> {
+fn unpack_all(source: &dyn Source, unpackers: Unpackers<'_>) -> io::Result<(Digest, Image)> {
     let described = source.describe()?;
     let blobs = &described.layers;
     if blobs.len() > MAX_LAYERS || blobs.iter().any(|it| it.size > Some(MAX_LAYER_BYTES)) {
@@ -151,7 +152,13 @@ fn unpack_all(
                 .copy(blob, &mut bar.wrap_write(to))
                 .inspect(|()| bar.finish())
         };
-        (cache.bring(unpacker, blob, config.diff_ids().get(number), source, &feed))
+        let wanted = Wanted {
+            source,
+            blob,
+            diff_id: config.diff_ids().get(number),
+            feed: &feed,
+        };
+        (wanted.bring(unpackers))
             .map_err(|error| fault(format!("the layer {}: {error}", blob.name)))
     })?;
     layers.reverse();
@@ -163,7 +170,7 @@ fn unpack_all(
 
     let accounts = layers
         .iter()
-        .find_map(|it| accounts_in(&cache.layer(&it.digest)));
+        .find_map(|it| accounts_in(&unpackers.cache.layer(&it.digest)));
     let digest = described
         .digest
         .or(layers.first().map(|it| it.digest.clone()));

@@ -2,30 +2,25 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use fumehood_sys::channel::Fd;
 use fumehood_sys::files;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde::Deserialize;
-use tar::{Archive, EntryType};
 
 use crate::digest::Digest;
 use crate::manifest::{self, ambiguous, is_named};
 use crate::source::{Blob, Description, Source, fault, from_the_root, parse};
-use crate::unpack::{MAX_LAYER_BYTES, decompressed};
+use crate::unpack::{Member, Members, Task};
+use crate::unpacker::Unpackers;
 
 const INDEX: &str = "index.json";
 const DOCKERS_INDEX: &str = "manifest.json";
-/// An archive with more is a bare tree.
-const MAX_MEMBERS: usize = 100_000;
-
-enum Member {
-    Bytes { start: u64, length: u64 },
-    Link(PathBuf),
-}
+const BUFFER_BYTES: usize = 256 << 10;
 
 enum Files {
     Folder(OwnedFd),
@@ -54,26 +49,31 @@ pub fn index_in(folder: &Path) -> Option<PathBuf> {
     .map(|name| folder.join(name))
 }
 
-fn members_of(archive: &File) -> io::Result<HashMap<PathBuf, Member>> {
-    let (mut members, mut archive) = (HashMap::new(), Archive::new(archive));
-    for entry in archive.entries_with_seek()?.take(MAX_MEMBERS) {
-        let entry = entry?;
-        let (path, target) = (
-            from_the_root(&entry.path()?),
-            entry.link_name()?.unwrap_or_default(),
-        );
-        // Docker saves a layer that comes twice as a link.
-        let member = match entry.header().entry_type() {
-            EntryType::Symlink => Member::Link(from_the_root(path.with_file_name("").join(target))),
-            EntryType::Link => Member::Link(from_the_root(&target)),
-            _ => Member::Bytes {
-                start: entry.raw_file_position(),
-                length: entry.size(),
-            },
-        };
-        members.insert(path, member);
-    }
-    Ok(members)
+/// Has an unpacker list it. A compressed one gives way to a plain copy, which is a nameless file in the cache.
+fn listed(archive: File, unpackers: Unpackers<'_>) -> io::Result<Files> {
+    let mut magic = [0; 5];
+    let is_plain = archive.read_exact_at(&mut magic, 257).is_ok() && magic == *b"ustar";
+    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+    let new_file = || rustix::fs::open(unpackers.cache.folder("partial"), flags, Mode::RUSR);
+    let plain = (!is_plain).then(new_file).transpose()?;
+    let task = Task::List {
+        copy: plain.as_ref().map(Fd::copy_of).transpose()?,
+    };
+    let feed = |mut to| match io::copy(
+        &mut BufReader::with_capacity(BUFFER_BYTES, &archive),
+        &mut to,
+    ) {
+        // It reads no further than the last member that it lists.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        copied => copied.map(drop),
+    };
+    let ((), members): ((), Members) =
+        unpackers.in_a_draft(|draft| unpackers.ask(draft, task, feed))?;
+    let members = members.into_iter().map(|(path, it)| (path.into(), it));
+    Ok(Files::Archive(
+        plain.map_or(archive, File::from),
+        members.collect(),
+    ))
 }
 
 fn regular(file: OwnedFd) -> io::Result<File> {
@@ -85,7 +85,7 @@ fn regular(file: OwnedFd) -> io::Result<File> {
 }
 
 impl Layout {
-    pub fn open(real: &Path, named: Option<String>, scratch: &Path) -> io::Result<Self> {
+    pub fn open(real: &Path, named: Option<String>, unpackers: Unpackers<'_>) -> io::Result<Self> {
         if real.is_dir() {
             return Ok(Self {
                 files: Files::Folder(files::open_without_links(CWD, real)?),
@@ -93,24 +93,15 @@ impl Layout {
             });
         }
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let mut file = regular(rustix::fs::openat2(
+        let file = regular(rustix::fs::openat2(
             CWD,
             real,
             flags,
             Mode::empty(),
             ResolveFlags::NO_SYMLINKS,
         )?)?;
-        let mut magic = [0; 5];
-        if file.read_exact_at(&mut magic, 257).is_err() || magic != *b"ustar" {
-            let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-            let mut copy = File::from(rustix::fs::open(scratch, flags, Mode::RUSR)?);
-            io::copy(&mut decompressed(file)?.take(MAX_LAYER_BYTES), &mut copy)?;
-            file = copy.rewind().map(|()| copy)?;
-        }
-        let members = members_of(&file).ok().filter(|it| !it.is_empty());
-        let members = members.ok_or_else(|| fault("it is no whole tar archive"))?;
         Ok(Self {
-            files: Files::Archive(file, members),
+            files: listed(file, unpackers)?,
             named,
         })
     }
@@ -143,7 +134,7 @@ impl Layout {
             Files::Archive(file, _) if blob.name == "." => whole(file.try_clone()?),
             Files::Archive(file, members) => {
                 let found = match members.get(&path) {
-                    Some(Member::Link(target)) => members.get(target),
+                    Some(Member::Link(target)) => members.get(Path::new(target)),
                     found => found,
                 };
                 match found {
@@ -212,11 +203,11 @@ impl Source for Layout {
     }
 
     fn copy(&self, blob: &Blob, to: &mut dyn Write) -> io::Result<()> {
-        let ((file, start, length), mut buffer) = (self.locate(blob)?, vec![0; 256 << 10]);
+        let ((file, start, length), mut buffer) = (self.locate(blob)?, vec![0; BUFFER_BYTES]);
         for done in (0..length).step_by(buffer.len()) {
             let wanted = (length - done).min(buffer.len() as u64) as usize;
             let piece = buffer.get_mut(..wanted).unwrap_or_default();
-            file.read_exact_at(piece, start + done)
+            file.read_exact_at(piece, start.saturating_add(done))
                 .map_err(|error| fault(format!("the archive is cut short: {error}")))?;
             to.write_all(piece)?;
         }

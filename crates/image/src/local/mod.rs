@@ -17,6 +17,7 @@ use self::layout::Layout;
 use self::tree::Tree;
 use crate::digest::{Digest, Hashed};
 use crate::source::{Source, from_the_root};
+use crate::unpacker::Unpackers;
 
 pub struct Local {
     real: PathBuf,
@@ -86,10 +87,9 @@ impl Local {
         Ok(stamp.digest())
     }
 
-    /// A compressed archive is first copied to a nameless file in `scratch`.
-    pub fn open(self, scratch: &Path) -> io::Result<Box<dyn Source>> {
+    pub fn open(self, unpackers: Unpackers<'_>) -> io::Result<Box<dyn Source>> {
         Ok(match self.contents() {
-            Some(_) => Box::new(Layout::open(&self.real, self.named, scratch)?),
+            Some(_) => Box::new(Layout::open(&self.real, self.named, unpackers)?),
             None => Box::new(Tree::at(&self.real)?),
         })
     }

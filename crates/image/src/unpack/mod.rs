@@ -1,17 +1,19 @@
-//! The process that unpacks one layer.
+//! The process that unpacks one layer, or lists one local archive.
 
 mod entries;
+mod members;
 mod walls;
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::PathBuf;
 
 use fumehood_sys::channel::Fd;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::entries::{MAX_CLOSED, MAX_LAYER_BYTES};
+pub(crate) use self::members::{Member, Members};
 use crate::digest::{Digest, Hashed};
 
 const BUFFER_BYTES: usize = 128 << 10;
@@ -21,6 +23,15 @@ pub struct Order {
     pub(crate) folder: PathBuf,
     /// A tar archive, compressed or not.
     pub(crate) input: Fd,
+    pub(crate) task: Task,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Task {
+    /// Its answer is [`Contents`].
+    Unpack,
+    /// Its answer is [`Members`], whose places are in the input, or else in a decompressed copy of that.
+    List { copy: Option<Fd> },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -36,14 +47,27 @@ pub(crate) struct Contents {
 
 /// The process must have one thread. It answers on standard output, and must then exit.
 pub fn obey(order: Order) -> io::Result<()> {
-    let answer = walls::enter(&order.folder).and_then(|()| unpack(order.input.0.into()));
-    let mut output = io::stdout();
-    serde_json::to_writer(&mut output, &answer.map_err(|error| error.to_string()))?;
+    let input = walls::enter(&order.folder).map(|()| File::from(order.input.0));
+    match order.task {
+        Task::Unpack => answer(input.and_then(unpack)),
+        Task::List { copy: None } => answer(input.and_then(|it| members::list(it, None))),
+        Task::List { copy: Some(copy) } => {
+            let plain = input.and_then(decompressed);
+            answer(
+                plain.and_then(|it| members::list(it.take(MAX_LAYER_BYTES), Some(copy.0.into()))),
+            )
+        }
+    }
+}
+
+fn answer(outcome: io::Result<impl Serialize>) -> io::Result<()> {
+    let mut output = BufWriter::new(io::stdout());
+    serde_json::to_writer(&mut output, &outcome.map_err(|error| error.to_string()))?;
     output.flush()
 }
 
 /// By its first bytes, since media types are often wrong.
-pub(crate) fn decompressed<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+fn decompressed<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut start = Vec::new();
     input.by_ref().take(4).read_to_end(&mut start)?;
     let input = BufReader::with_capacity(BUFFER_BYTES, io::Cursor::new(start.clone()).chain(input));

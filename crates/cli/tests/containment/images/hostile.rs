@@ -256,3 +256,57 @@ fn the_oldest_form_of_a_folder_is_read_and_a_sparse_file_is_not_misread() {
         inside(lab, "", "true").refused_with("without --sparse");
     });
 }
+
+#[test]
+fn native_only_an_archive_is_decompressed_and_indexed_only_by_a_confined_process() {
+    as_ordinary(|lab| {
+        with_layers(lab, "[]");
+        // Compression leaves a short name as it is, but not one that repeats itself.
+        let [first, second] = ["first", "second"].map(|it| it.repeat(10));
+        lab.host(&format!(
+            "cd image; touch {first} {second}; tar cf ../saved.tar {first} {second} blobs index.json oci-layout
+            cd ..; gzip -k saved.tar; zstd -q saved.tar"
+        ))
+        .ok();
+        // The trace has one header's worth of each call. So it shows the first name to whoever has the
+        // plain bytes, and the second only to whoever has gone from header to header.
+        for (archive, name) in [
+            ("saved.tar", &second),
+            ("saved.tar.gz", &first),
+            ("saved.tar.zst", &first),
+        ] {
+            let strace = "strace -f -o trace -s 512 -e trace=read,write,seccomp";
+            lab.host(&format!("{strace} fumehood image pull ./{archive}"))
+                .ok();
+            let trace = lab.read("trace");
+            let (before, _) = trace.split_once(name).unwrap();
+            let first_to_see = before.lines().last().unwrap().split(' ').next().unwrap();
+            let is_its_filter = |line: &str| {
+                line.split(' ').next() == Some(first_to_see)
+                    && line.contains("SECCOMP_SET_MODE_FILTER")
+            };
+            assert!(before.lines().any(is_its_filter), "{archive}");
+        }
+    });
+}
+
+#[test]
+fn a_broken_archive_is_refused_and_leaves_nothing() {
+    as_ordinary(|lab| {
+        with_layers(lab, "[]");
+        lab.host("tar cf whole.tar -C image .").ok();
+        for (make, why) in [
+            ("head -c 100000 whole.tar", "no whole tar archive"),
+            ("gzip <whole.tar | head -c 100000", "no whole tar archive"),
+            ("gzip </dev/null", "no whole tar archive"),
+            ("printf BZh9", "xz or bzip2"),
+        ] {
+            lab.host(&format!(
+                "({make}) >broken.tar; fumehood image pull ./broken.tar"
+            ))
+            .failed_with(why);
+        }
+        assert_eq!(count(lab, "layers") + count(lab, "partial"), 0);
+        lab.host("fumehood image pull ./whole.tar").ok();
+    });
+}
