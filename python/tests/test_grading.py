@@ -1,6 +1,7 @@
 """Cases and their verdicts."""
 
 import collections
+import contextlib
 import os
 import random
 import signal
@@ -249,6 +250,51 @@ def test_waiting_for_a_processor_does_not_count_and_sleeping_does():
         reply = server.run("read time; sleep $time", "sh", cases=cases, limits={"timeout": "0.8s"})
         assert verdicts(reply) == ["accepted", "time_limit"]
         assert reply["receipt"]["usage"]["wall_ms"] < 15_000
+
+
+# Where the kernel groups threads by session, only the group's own priority counts against other sessions.
+SLOWS_ITSELF = """import os, sys, time
+for _ in range(3):
+    try: os.write(os.open('/proc/self/autogroup', os.O_WRONLY), b'19'); break
+    except OSError: time.sleep(0.11)
+exec(sys.stdin.read())
+while True: pass"""
+
+
+def test_a_program_that_gives_its_processor_away_gets_its_verdict():
+    one_core = ("taskset", "-c", str(min(os.sched_getaffinity(0))))
+    busy = [*one_core, "timeout", "-s", "KILL", "200", "sh", "-c", "while :; do :; done"]
+    ways = [
+        "os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))",
+        "os.nice(19)",
+        "while True: os.sched_yield()",
+    ]
+    options = "--jobs", len(ways), "--timeout", "1s"
+    with Server(*options, program=(*one_core, FUMEHOOD)) as server:
+        rival = subprocess.Popen(busy)
+        try:
+            cases = [{"stdin": way} for way in ways]
+            reply = server.run(SLOWS_ITSELF, cases=cases, limits={"timeout": "0.5s"})
+        finally:
+            rival.terminate(), rival.wait()
+    assert verdicts(reply) == ["time_limit"] * len(ways)
+
+
+def test_a_machine_that_has_no_processor_to_give_gives_no_verdict():
+    def freeze_past_the_backstop():
+        (sleeper,) = eventually(lambda: server.running("sleep\x000.8"))
+        frozen = [server.pid, *descendants(server.pid)]
+        for number, seconds in (signal.SIGSTOP, 20.5), (signal.SIGCONT, 0):
+            for pid in frozen:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+            time.sleep(seconds)
+        eventually(lambda: not is_alive(sleeper))
+
+    with Server("--cold", "--timeout", "1s") as server, ThreadPoolExecutor() as clients:
+        reply = clients.submit(server.run, command=["sleep", "0.8"], cases=[{}])
+        freeze_past_the_backstop(), freeze_past_the_backstop()
+        assert verdicts(reply.result()) == ["accepted"]
 
 
 def test_gos_heap_keeps_to_its_size_on_a_busy_machine():

@@ -6,6 +6,7 @@ use fumehood_plan::Ceilings as Amounts;
 use fumehood_policy::{Count, Limit, LimitChanges, Limits, Policy, Size, Time};
 use rustix::process::{Resource, getrlimit};
 
+use super::witness::Claim;
 use crate::task::{Client, Error};
 
 const MEBIBYTE: u64 = 1 << 20;
@@ -22,7 +23,7 @@ pub struct Allowance {
     pub limits: Limits,
     /// How long it may sleep or wait, in all.
     pub idle: Option<Duration>,
-    /// Whether only a starved machine lets it reach its timeout.
+    /// Whether it reaches its timeout only by waiting for a processor.
     pub has_backstop: bool,
 }
 
@@ -124,6 +125,17 @@ impl Allowance {
         }
     }
 
+    /// If this holds, a program that took its turns would have met another limit before the backstop.
+    /// The idle time counts, since a program gets nothing while it sleeps.
+    pub fn claim(&self) -> Option<Claim> {
+        let work = self.limits.cpu_time?.0.saturating_add(self.idle?);
+        let within = self.limits.timeout?.0;
+        // The server's own `cpus` may not let a program have that much, and it does not bind a witness.
+        let is_within_reach = (self.limits.cpus)
+            .is_none_or(|cpus| work.as_secs_f64() <= within.as_secs_f64() * cpus.0);
+        is_within_reach.then_some(Claim { work, within })
+    }
+
     /// Adds room for files that the service itself puts in the scratch. Small ones need none, which
     /// keeps one job's sandbox like the next.
     pub fn with_room_for(mut self, sizes: &[u64]) -> Self {
@@ -143,5 +155,21 @@ impl Allowance {
             *most = Size::Bytes(largest);
         }
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_that_the_servers_own_cpus_hold_back_is_not_blamed() {
+        let work_claimed = |cpus: &str| {
+            let changes = format!("timeout = '2s'\ncpus = {cpus}");
+            let limits = Limits::from(toml::from_str::<LimitChanges>(&changes).unwrap());
+            let claim = Allowance::by_processor_time(limits, &limits).claim();
+            claim.map(|it| it.work.as_secs())
+        };
+        assert_eq!(["0.5", "0.05"].map(work_claimed), [Some(4), None]);
     }
 }

@@ -15,6 +15,7 @@ mod session;
 mod steps;
 mod version;
 mod warm;
+mod witness;
 
 use std::io;
 use std::os::fd::AsFd;

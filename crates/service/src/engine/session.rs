@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fumehood_jail::Job;
 use fumehood_jail::exec::{Exec, JobFiles};
 use fumehood_plan::Program;
-use fumehood_policy::{Control, Outcome, Receipt, ScanMode};
+use fumehood_policy::{Control, Outcome, Receipt, ScanMode, Time};
 use fumehood_runtime::job::{self, Finished};
 use fumehood_runtime::scan;
 use fumehood_sys::files::is_readable;
@@ -20,6 +20,7 @@ use super::pool::{Made, Shape};
 use super::printed::{Live, Printed};
 use super::python::{self, Buffering};
 use super::sandboxes::Sandboxes;
+use super::witness::{self, Claim};
 use crate::task::{Data, Error, Stage};
 
 /// For a step that fails through no fault of its own.
@@ -81,6 +82,19 @@ pub struct Ran {
     pub files: Files,
     pub skipped: BTreeMap<String, String>,
     is_lost: bool,
+    /// Whether a witness has shown that the machine had enough processor time for it.
+    had_its_chance: bool,
+}
+
+fn has_reached_the_backstop(step: &Step<'_>, receipt: &Receipt) -> bool {
+    let is_late = |most: Time| u128::from(receipt.usage.wall_ms) >= most.0.as_millis();
+    matches!(
+        receipt.outcome,
+        Outcome::Limit {
+            limit: Control::Time
+        }
+    ) && step.allowance.has_backstop
+        && step.allowance.limits.timeout.is_some_and(is_late)
 }
 
 fn failed(error: io::Error) -> Error {
@@ -134,11 +148,12 @@ impl<'a> Session<'a> {
 
     pub fn run(&mut self, step: &Step<'_>) -> Result<Ran, Error> {
         let mut failure = Error::Unavailable("the job was cancelled".into());
+        let mut claim = None;
         for _ in 0..TRIES {
             if is_readable(self.cancel) {
                 break;
             }
-            let ran = match self.attempt(step) {
+            let ran = match self.attempt(step, claim) {
                 Err(error @ Error::Failed(_)) if self.is_judging => {
                     failure = error;
                     continue;
@@ -151,15 +166,17 @@ impl<'a> Session<'a> {
                 }
                 None => return refuse_to_score(step, ran),
             }
+            // A witness takes processor time, so only a step that was this slow has one.
+            if has_reached_the_backstop(step, &ran.stage.receipt) {
+                claim = step.allowance.claim();
+            }
         }
         Err(failure)
     }
 
     /// What went wrong on the server's side, if another try is both safe and needed.
     fn own_failure(&self, step: &Step<'_>, ran: &Ran) -> Option<String> {
-        let (receipt, limits) = (&ran.stage.receipt, step.allowance.limits);
-        let is_late =
-            |most: fumehood_policy::Time| u128::from(receipt.usage.wall_ms) >= most.0.as_millis();
+        let receipt = &ran.stage.receipt;
         let could_not_start = || {
             let mut denials = receipt.denials.iter();
             denials.any(|it| it.operation == "execute" && step.words.first() == Some(&it.target))
@@ -182,9 +199,7 @@ impl<'a> Session<'a> {
             {
                 format!("{} does not start", step.words.first()?)
             }
-            Outcome::Limit {
-                limit: Control::Time,
-            } if step.allowance.has_backstop && limits.timeout.is_some_and(is_late) => {
+            _ if has_reached_the_backstop(step, receipt) && !ran.had_its_chance => {
                 "the machine is too busy".into()
             }
             Outcome::Limit {
@@ -194,7 +209,7 @@ impl<'a> Session<'a> {
         })
     }
 
-    fn attempt(&mut self, step: &Step<'_>) -> Result<Ran, Error> {
+    fn attempt(&mut self, step: &Step<'_>, claim: Option<Claim>) -> Result<Ran, Error> {
         let (program, arguments) = step.words.split_first().ok_or_else(no_program)?;
         let is_the_servers = step.shows_fumehood || self.sandboxes.languages.have_program(program);
         let shown = is_the_servers.then_some(program.as_str());
@@ -218,7 +233,7 @@ impl<'a> Session<'a> {
         };
         let mut output = Printed::new(self.live.clone().filter(|_| step.role == Role::Program));
         let mut stdout = Vec::new();
-        let mut finished = match sandbox {
+        let (mut finished, had_its_chance) = match sandbox {
             Ok(made) => {
                 if step.role == Role::Case && !made.holds_a_template() {
                     // The next is built while this one runs.
@@ -235,23 +250,28 @@ impl<'a> Session<'a> {
                     }
                     output.add(is_error, bytes, false);
                 };
-                let finished = job::run(
-                    &made.sandbox,
-                    exec,
-                    step.stdin,
-                    most,
-                    self.cancel,
-                    on_output,
-                );
+                let (finished, is_proved) = witness::beside(claim, || {
+                    job::run(
+                        &made.sandbox,
+                        exec,
+                        step.stdin,
+                        most,
+                        self.cancel,
+                        on_output,
+                    )
+                });
                 self.spent.push(made);
-                finished.map_err(failed)?
+                (finished.map_err(failed)?, is_proved)
             }
-            Err(receipt) => Finished {
-                receipt,
-                is_lost: false,
-                files: BTreeMap::new(),
-                skipped: BTreeMap::new(),
-            },
+            Err(receipt) => {
+                let refused = Finished {
+                    receipt,
+                    is_lost: false,
+                    files: BTreeMap::new(),
+                    skipped: BTreeMap::new(),
+                };
+                (refused, false)
+            }
         };
         finished.receipt.scan = scan;
         let files = finished
@@ -267,6 +287,7 @@ impl<'a> Session<'a> {
             files: files.collect(),
             skipped: finished.skipped,
             is_lost: finished.is_lost,
+            had_its_chance,
         })
     }
 
