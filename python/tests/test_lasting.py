@@ -249,6 +249,62 @@ def test_what_waits_in_the_server_is_counted_until_it_has_gone(store):
         eventually(lambda: server.metric("held_bytes") == before)
 
 
+def test_the_output_that_is_kept_is_counted_until_its_sandbox_has_gone(store):
+    with Server("--cold", **store) as server:
+        with Served(server) as box:
+            for _ in range(4):
+                expect(box.post("/processes/stream", command=["seq", "400000"]))
+            eventually(lambda: server.metric("backlog") == 0)
+            assert 4 * (128 << 10) < server.metric("held_bytes") <= 4 * (256 << 10)
+        eventually(lambda: server.metric("held_bytes") == 0)
+
+
+def test_a_compilers_output_is_counted_while_its_program_runs(store):
+    warnings = f"#warning {'w' * 1000}\n" * 200
+    code = '#include <stdio.h>\n#include <unistd.h>\nint main() { puts(""); fflush(0); sleep(60); }'
+    with Server("--cold", **store) as server, Served(server) as box:
+        with box.stream("/run/stream", language="c", code=warnings + code) as response:
+            lines = lines_of(response)
+            next(lines)
+            # The request has each warning once, and the compiler quotes it at least once more.
+            assert server.metric("held_bytes") > 2 * len(warnings)
+        eventually(lambda: server.metric("held_bytes") == 0)
+
+
+def test_the_names_in_an_unfinished_form_are_counted(store):
+    folder = "/".join(["d" * 250] * 12)
+    head = '--b\r\nContent-Disposition: form-data; name="file"; filename="%s/%d"\r\n\r\n\r\n'
+
+    def parts():
+        yield "".join(head % (folder, number) for number in range(12)).encode()
+        eventually(lambda: server.metric("held_bytes") > 10 * len(folder))
+        yield b"--b--\r\n"
+
+    with Server("--cold", **store) as server:
+        made = expect(server.post({"templateID": "base"}, "/v2/sandboxes"), 201).json()
+        headers = {
+            "E2b-Sandbox-Id": made["sandboxID"],
+            "X-Access-Token": made["envdAccessToken"],
+            "Content-Type": "multipart/form-data; boundary=b",
+        }
+        written = expect(server.http.post("/files", content=parts(), headers=headers)).json()
+        assert len(written) == 12
+        eventually(lambda: server.metric("held_bytes") == 0)
+
+
+def test_a_listing_of_ten_times_its_bound_is_refused(store):
+    fill = """import os
+for _ in range(15): os.mkdir('d' * 250); os.chdir('d' * 250)
+for n in range(90_000):
+    if n % 1000: os.link(str(n - n % 1000), str(n), follow_symlinks=False)
+    else: os.symlink('t' * 4000, str(n))"""
+    with Server("--cold", program=capped(400), **store) as server, Served(server) as box:
+        printed(box.run(fill, "python"))
+        assert len(expect(box.ask("GET", "/files", params={"depth": 15})).json()) == 15
+        assert "too large" in refused(box.ask("GET", "/files?depth=16"), 413, "too_large")
+        eventually(lambda: server.metric("held_bytes") == 0)
+
+
 def test_a_request_can_only_tighten_the_ceiling(store):
     with Server("--memory", "128m", "--idle-timeout", "1m", **store) as server:
 

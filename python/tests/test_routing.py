@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from conftest import FUMEHOOD, Process, descendants, eventually, new_store, proc
 from served import Served, expect, lines_of, refused
+from test_bounds import HEAD, connect
 from test_operating import TOKENS, bearer
 from test_queue import Cluster
 
@@ -173,3 +174,28 @@ def test_a_front_counts_a_relayed_line_until_its_client_has_read_it(cluster):
     with box.stream("/run/stream", command=["true"], fetch=["large"]):
         eventually(lambda: front.metric("held_bytes") > 23 << 20)
     eventually(lambda: front.metric("held_bytes") == 0)
+
+
+def test_the_lists_that_a_front_gathers_are_counted(cluster):
+    cluster.nats()
+    cluster.keeper()
+    front = cluster.front()
+    request = {"templateID": "base", "metadata": {"note": "n" * 60_000}}
+    for _ in range(10):
+        expect(front.post(request, "/v2/sandboxes"), 201)
+
+    def first_page():
+        """It is small, but the front end has the whole list before it can choose."""
+        return front.http.get("/v2/sandboxes?limit=1")
+
+    assert len(expect(first_page()).json()) == 1
+    sent = (32 << 20) - 1024
+    nearly_all = HEAD + b"Content-Length: %d\r\n\r\n" % (32 << 20) + b" " * sent
+    with contextlib.ExitStack() as clients:
+        for _ in range(32):
+            clients.enter_context(connect(front, nearly_all))
+        eventually(lambda: front.metric("held_bytes") == 32 * sent)
+        expect(first_page(), 429)
+        assert len(expect(front.http.get("/v1/sandboxes")).json()) == 10
+    eventually(lambda: front.metric("held_bytes") == 0)
+    expect(first_page())

@@ -118,11 +118,24 @@ impl Relayed {
         Self { bytes, held }
     }
 
+    fn count(&mut self, total: usize) -> Result<(), Problem> {
+        let counted = total.saturating_sub(SMALL_REPLY_BYTES);
+        (self.held.grow(counted.saturating_sub(self.held.amount()))).ok_or_else(full)
+    }
+
     pub fn extend(&mut self, more: &[u8]) -> Result<(), Problem> {
-        let counted = (self.bytes.len() + more.len()).saturating_sub(SMALL_REPLY_BYTES);
-        (self.held.grow(counted.saturating_sub(self.held.amount()))).ok_or_else(full)?;
+        self.count(self.bytes.len() + more.len())?;
         self.bytes.extend_from_slice(more);
         Ok(())
+    }
+
+    /// Also returns what counts the parsed value. `None` if it is not such JSON.
+    pub fn parse<T: DeserializeOwned>(mut self) -> Result<Option<(T, Held)>, Problem> {
+        let values = str::from_utf8(&self.bytes).map_or(0, count_values);
+        self.count(2 * self.bytes.len() + values * BYTES_OF_A_VALUE)?;
+        Ok(serde_json::from_slice(&self.bytes)
+            .ok()
+            .map(|it| (it, self.held)))
     }
 }
 
@@ -265,4 +278,27 @@ async fn collect(body: Body, place: &mut Place) -> Result<Vec<u8>, Problem> {
         bytes.extend_from_slice(&piece);
     }
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relayed_list_is_counted_as_it_comes_and_before_it_is_parsed() {
+        const CAPACITY: usize = 1 << 20;
+        let budget = Budget::new(CAPACITY);
+        let list_of = |count| {
+            let mut relayed = Relayed::new(&budget.account("a"));
+            let json = format!("[{}0]", "0,".repeat(count));
+            (json.as_bytes().chunks(4096)).try_for_each(|it| relayed.extend(it))?;
+            assert!(relayed.bytes.len() <= CAPACITY + SMALL_REPLY_BYTES);
+            relayed.parse::<Vec<u8>>()
+        };
+        for count in [10 * CAPACITY / 2, 10 * CAPACITY / BYTES_OF_A_VALUE] {
+            assert!(list_of(count).is_err() && budget.in_use() == 0);
+        }
+        let (list, _held) = list_of(5000).ok().flatten().unwrap();
+        assert!(list.len() == 5001 && budget.in_use() > 0);
+    }
 }

@@ -73,7 +73,7 @@ impl Metrics {
         );
         let levels = [
             ("backlog", "Requests that are waiting or running"),
-            ("held_bytes", "Bodies and replies that are held"),
+            ("held_bytes", "Bodies, replies and output that are held"),
             ("queue_depth", "Jobs that are waiting for a slot"),
             ("running", "Slots that are taken"),
             ("sandboxes", "Sandboxes that last"),

@@ -145,12 +145,11 @@ pub fn routes_of_a_worker(registry: Arc<Registry>, stop: Stop) -> Router {
                         Extension(caller): Extension<Caller>,
                         mut request: Request,
                         next: Next| {
-        for budget in [
-            &registry.places,
-            &registry.bytes,
-            &intake.places,
-            &intake.bytes,
-        ] {
+        for budget in registry
+            .budgets()
+            .into_iter()
+            .chain([&intake.places, &intake.bytes])
+        {
             budget.meet(&caller.client);
         }
         let record = Arc::new(Record::forwarded(&request, caller));

@@ -14,7 +14,7 @@ use super::intake::{self, Intake, Place, Relayed};
 use super::problem::Problem;
 use super::record::Record;
 use super::{lasting, lines};
-use crate::budget::Account;
+use crate::budget::{Account, Held};
 use crate::queue::{Caller, Worker, Workers};
 use crate::sandboxes::{Fault, Kind};
 
@@ -29,7 +29,6 @@ const FORWARDED_HEADERS: &[&str] = &[
     "keepalive-ping-interval",
     "x-access-token",
 ];
-const MAX_LIST_BYTES: usize = 256 << 20;
 
 pub struct Relay<'a> {
     pub workers: Workers,
@@ -105,21 +104,35 @@ impl Relay<'_> {
     }
 
     /// Joins the JSON arrays that the workers give. One that is lost meanwhile has no part in it.
-    pub async fn gather(&self, parts: &Parts) -> Result<Vec<Value>, Problem> {
-        let list = async |worker: Worker| {
+    /// The items are counted until the second result is dropped.
+    pub async fn gather(&self, parts: &Parts) -> Result<(Vec<Value>, Vec<Held>), Problem> {
+        let list = async |worker: Worker| -> Result<(Vec<Value>, Held), Problem> {
             let response = self.send(&worker, parts, Body::empty()).await?;
-            let json = axum::body::to_bytes(response.into_body(), MAX_LIST_BYTES)
-                .await
-                .map_err(fault_in)?;
+            let mut pieces = response.into_body().into_data_stream();
+            let mut json = Relayed::new(&self.account());
+            while let Some(piece) = pieces.next().await {
+                json.extend(&piece.map_err(fault_in)?)?;
+            }
             let refused =
-                |_| Kind::Unavailable.because("a worker did not list its sandboxes: try again");
-            serde_json::from_slice::<Vec<Value>>(&json).map_err(refused)
+                || Kind::Unavailable.because("a worker did not list its sandboxes: try again");
+            Ok(json.parse()?.ok_or_else(refused)?)
         };
-        let lists = future::join_all(self.workers.all().await?.into_iter().map(list)).await;
-        let is_lost =
-            |it: &Result<_, Fault>| it.as_ref().is_err_and(|it| it.kind == Kind::SandboxLost);
-        let lists: Result<Vec<_>, Fault> = lists.into_iter().filter(|it| !is_lost(it)).collect();
-        Ok(lists?.concat())
+        let (mut items, mut all_held) = (Vec::new(), Vec::new());
+        for listed in future::join_all(self.workers.all().await?.into_iter().map(list)).await {
+            match listed {
+                Ok((own, held)) => {
+                    items.extend(own);
+                    all_held.push(held);
+                }
+                Err(problem) if problem.code == Some(Kind::SandboxLost) => {}
+                Err(problem) => return Err(problem),
+            }
+        }
+        Ok((items, all_held))
+    }
+
+    fn account(&self) -> Account {
+        self.intake.bytes.account(&self.record.payer().name)
     }
 
     /// For the routes under `/v1/sandboxes`.
@@ -131,13 +144,12 @@ impl Relay<'_> {
             .strip_prefix(lasting::ALL)
             .unwrap_or_default();
         if let Some(id) = rest.split('/').nth(1) {
-            let account = self.intake.bytes.account(&self.record.payer().name);
             let response = self.to_sandbox(id, &parts, body).await?;
-            return Ok(with_a_last_line(response, account));
+            return Ok(with_a_last_line(response, self.account()));
         }
         let (bytes, mut place) = self.intake.read_bytes(body, &self.record.client).await?;
         if parts.method != Method::POST {
-            let mut all = self.gather(&parts).await?;
+            let (mut all, _held) = self.gather(&parts).await?;
             all.sort_by_cached_key(|it| it.get("created").map(Value::to_string));
             return Arc::new(place).reply(all);
         }

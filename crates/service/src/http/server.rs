@@ -90,8 +90,9 @@ impl Server {
         self.intake.places.divide_among(tokens.clients());
         self.intake.bytes.divide_among(tokens.clients());
         if let Runner::Here(registry) = &self.runner {
-            registry.places.divide_among(tokens.clients());
-            registry.bytes.divide_among(tokens.clients());
+            for budget in registry.budgets() {
+                budget.divide_among(tokens.clients());
+            }
         }
     }
 
@@ -157,7 +158,7 @@ impl Server {
         };
         Levels {
             admitted: self.intake.places.in_use(),
-            bytes: self.intake.bytes.in_use() + here.map_or(0, |it| it.bytes.in_use()),
+            bytes: self.intake.bytes.in_use() + here.map_or(0, |it| it.held_bytes()),
             waiting,
             running,
             sandboxes: match &self.runner {

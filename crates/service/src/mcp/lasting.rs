@@ -148,7 +148,7 @@ impl Lasting {
     }
 
     pub async fn list(&self, ListRequest { path, depth }: ListRequest) -> Answer {
-        let entries = self
+        let (entries, _held) = self
             .sandbox()
             .await?
             .files

@@ -221,8 +221,8 @@ impl Files {
         self.entry(Request::Remove(checked(path)?)).await
     }
 
-    /// By path. A depth of 1 is the folder's own entries.
-    pub async fn list(&self, path: &str, depth: u32) -> Result<Vec<Entry>> {
+    /// By path. A depth of 1 is the folder's own entries. They are counted until the second result is dropped.
+    pub async fn list(&self, path: &str, depth: u32) -> Result<(Vec<Entry>, Held)> {
         let path = checked(path)?;
         let (_, mut answers) = self
             .ask(&Request::List { path, depth }, Some(PATIENCE))
@@ -234,7 +234,7 @@ impl Files {
             entries.push(entry);
         }
         entries.sort_by(|one, other| one.path.cmp(&other.path));
-        Ok(entries)
+        Ok((entries, held))
     }
 
     /// The stream has as many bytes as the entry says, or else ends with an error.
@@ -345,12 +345,12 @@ impl Files {
         }))
     }
 
-    /// Each file that the patterns match, or why it was skipped.
+    /// Each file that the patterns match, or why it was skipped, and what counts them.
     pub(super) async fn fetch(
         &self,
         patterns: Vec<String>,
         but: String,
-    ) -> Result<BTreeMap<String, std::result::Result<Data, String>>> {
+    ) -> Result<(BTreeMap<String, std::result::Result<Data, String>>, Held)> {
         let (_, mut answers) = self
             .ask(&Request::Fetch { patterns, but }, Some(PATIENCE))
             .await?;
@@ -370,6 +370,6 @@ impl Files {
             }
             all.insert(path, size.map(|_| Data(bytes)));
         }
-        Ok(all)
+        Ok((all, held))
     }
 }

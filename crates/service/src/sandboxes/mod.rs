@@ -10,6 +10,7 @@ mod file_helper;
 mod file_protocol;
 mod files;
 mod frames;
+mod kept;
 mod kernel;
 mod lease;
 mod processes;

@@ -1,6 +1,6 @@
 //! Commands that outlive the request that started them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -10,15 +10,15 @@ use tokio::sync::mpsc;
 
 use super::child::{Child, Command, Control, Input, Output, Piece, TerminalSize, Writer};
 use super::fault::{Kind, Result};
+use super::kept::Kept;
 use super::supervisor::Supervisor;
 use crate::budget::{Account, Held};
 
 const MAX_RUNNING: usize = 64;
 const MAX_ENDED: usize = 16;
 const MAX_FOLLOWERS: usize = 16;
-const KEPT_BYTES: usize = 256 << 10;
-/// What a piece takes beside its bytes.
-const BYTES_OF_A_PIECE: usize = 64;
+/// What a word takes beside its text.
+const BYTES_OF_A_WORD: usize = 64;
 /// Above any pid, so that `kill` in the sandbox cannot hit another process with one.
 const FIRST_ID: u32 = 5_000_000;
 /// How much of a command is kept, to list it by.
@@ -44,22 +44,25 @@ pub struct Process {
     turn_to_write: tokio::sync::Mutex<()>,
 }
 
-#[derive(Default)]
 struct State {
     control: Option<Arc<Control>>,
     input: Option<Arc<Writer>>,
-    kept: VecDeque<Piece>,
-    kept_bytes: usize,
-    skipped: u64,
+    kept: Kept,
     followers: Vec<mpsc::Sender<ProcessEvent>>,
     end: Option<Result<Arc<Receipt>>>,
     /// Whether nobody saw it end, and when that was. The least are forgotten first.
     worth: Option<(bool, Instant)>,
 }
 
+/// One client's ways to the server's memory.
+pub struct Accounts {
+    pub requests: Account,
+    pub kept_output: Account,
+}
+
 pub struct Processes {
     supervisor: Arc<Supervisor>,
-    account: Account,
+    accounts: Accounts,
     all: Mutex<BTreeMap<u32, Arc<Process>>>,
     /// The next id. It is held while one starts.
     starting: tokio::sync::Mutex<u32>,
@@ -71,7 +74,7 @@ fn shown(command: &Command) -> Command {
         let kept = text
             .get(..text.floor_char_boundary(room))
             .filter(|_| room > 0)?;
-        room = room.saturating_sub(kept.len() + BYTES_OF_A_PIECE);
+        room = room.saturating_sub(kept.len() + BYTES_OF_A_WORD);
         Some(kept.to_owned())
     };
     Command {
@@ -89,10 +92,10 @@ fn shown(command: &Command) -> Command {
 }
 
 impl Processes {
-    pub(super) fn new(supervisor: Arc<Supervisor>, account: Account) -> Self {
+    pub(super) fn new(supervisor: Arc<Supervisor>, accounts: Accounts) -> Self {
         Self {
             supervisor,
-            account,
+            accounts,
             all: Mutex::default(),
             starting: FIRST_ID.into(),
         }
@@ -122,7 +125,8 @@ impl Processes {
         }
         // It is in the server's memory, and no limit of the sandbox counts it.
         let held = self
-            .account
+            .accounts
+            .requests
             .take(if let Input::Holding(bytes) = &command.input {
                 bytes.len()
             } else {
@@ -148,7 +152,10 @@ impl Processes {
             state: Mutex::new(State {
                 control: Some(control.clone()),
                 input: input.map(Arc::new),
-                ..State::default()
+                kept: Kept::new(self.accounts.kept_output.open()),
+                followers: Vec::new(),
+                end: None,
+                worth: None,
             }),
             turn_to_write: ().into(),
         });
@@ -201,8 +208,9 @@ impl Process {
     pub fn follow(&self, from_the_start: bool) -> Result<impl Stream<Item = ProcessEvent> + use<>> {
         let (mut state, mut past) = (self.state(), Vec::new());
         if from_the_start {
-            past.extend((state.skipped > 0).then_some(ProcessEvent::Skipped(state.skipped)));
-            past.extend(state.kept.iter().cloned().map(ProcessEvent::Printed));
+            let skipped = state.kept.skipped;
+            past.extend((skipped > 0).then_some(ProcessEvent::Skipped(skipped)));
+            past.extend(state.kept.pieces().cloned().map(ProcessEvent::Printed));
         }
         state.followers.retain(|it| !it.is_closed());
         let (follower, mut events) = mpsc::channel(2);
@@ -267,14 +275,7 @@ impl Process {
 impl State {
     /// Returns who is to be told of it.
     fn keep(&mut self, piece: &Piece) -> Vec<mpsc::Sender<ProcessEvent>> {
-        self.kept_bytes += piece.bytes.len() + BYTES_OF_A_PIECE;
-        self.kept.push_back(piece.clone());
-        while self.kept_bytes > KEPT_BYTES
-            && let Some(old) = self.kept.pop_front()
-        {
-            self.kept_bytes -= old.bytes.len() + BYTES_OF_A_PIECE;
-            self.skipped += old.bytes.len() as u64;
-        }
+        self.kept.add(piece);
         self.followers.retain(|it| !it.is_closed());
         self.followers.clone()
     }

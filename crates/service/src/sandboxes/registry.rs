@@ -16,6 +16,7 @@ use super::child::{check_no_secret, check_variables};
 use super::fault::{Fault, Kind, Result};
 pub use super::lease::Holder;
 use super::lease::{self, Expiry, Id, Lease};
+use super::processes::Accounts;
 use super::sandbox::{InUse, Sandbox};
 use super::supervisor::{Host, Supervisor};
 use crate::Log;
@@ -25,6 +26,8 @@ use crate::task::Client;
 
 /// Output and listings that are held for their replies.
 const MAX_HELD_BYTES: usize = 1 << 30;
+/// Output that is kept for later has a budget apart, since it stays, and would leave requests no room.
+const MAX_KEPT_BYTES: usize = 512 << 20;
 const MAX_LABEL_BYTES: usize = 64 << 10;
 const MAX_ENV_BYTES: usize = 256 << 10;
 /// A new sandbox needs this much of the disk to be free, or its limit if that is less.
@@ -61,7 +64,8 @@ pub struct Registry {
     /// What the ids that it makes start with.
     pub place: String,
     pub places: Arc<Budget>,
-    pub bytes: Arc<Budget>,
+    bytes: Arc<Budget>,
+    kept_output: Arc<Budget>,
     holder: Holder,
     host: Arc<Host>,
     all: Mutex<HashMap<Id, Arc<Sandbox>>>,
@@ -113,6 +117,7 @@ impl Registry {
             place: Id::new_place()?,
             places: Budget::new(settings.most),
             bytes: Budget::new(MAX_HELD_BYTES),
+            kept_output: Budget::new(MAX_KEPT_BYTES),
             holder,
             host: host.into(),
             all: Mutex::default(),
@@ -181,14 +186,30 @@ impl Registry {
             .policy_for(&lease)
             .and_then(|it| check_unchanged(&stored, it));
         let supervisor = Supervisor::of(stored, policy, lease.home.clone(), self.host.clone());
-        let account = self.bytes.account(&lease.client);
-        let sandbox = Sandbox::new(lease, supervisor, account, (place, lock), true);
+        let accounts = self.accounts(&lease.client);
+        let sandbox = Sandbox::new(lease, supervisor, accounts, (place, lock), true);
         self.all().insert(sandbox.lease.id.clone(), sandbox);
         Ok(())
     }
 
     fn all(&self) -> MutexGuard<'_, HashMap<Id, Arc<Sandbox>>> {
         self.all.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Each must be told of the clients' shares.
+    pub fn budgets(&self) -> [&Arc<Budget>; 3] {
+        [&self.places, &self.bytes, &self.kept_output]
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.in_use() + self.kept_output.in_use()
+    }
+
+    fn accounts(&self, client: &str) -> Accounts {
+        Accounts {
+            requests: self.bytes.account(client),
+            kept_output: self.kept_output.account(client),
+        }
     }
 
     fn full(&self) -> Fault {
@@ -339,8 +360,8 @@ impl Registry {
             let held = lease::hold(stored).map_err(stored::Error::from);
             let lock = (held.and_then(|lock| lease.save(stored).map(|()| lock)))
                 .inspect_err(|_| drop(supervisor.remove()))?;
-            let account = registry.bytes.account(&lease.client);
-            let sandbox = Sandbox::new(lease, supervisor, account, (place, lock), false);
+            let accounts = registry.accounts(&lease.client);
+            let sandbox = Sandbox::new(lease, supervisor, accounts, (place, lock), false);
             let in_use = InUse::of(sandbox.clone());
             registry.all().insert(sandbox.lease.id.clone(), sandbox);
             Ok(in_use)

@@ -9,6 +9,7 @@ use super::child::{Child, Command, Input};
 use super::fault::{Kind, Result};
 use super::lease::random;
 use super::sandbox::{InUse, Sandbox};
+use crate::budget::Held;
 use crate::engine::{Engine, Live, Printed, Recipe};
 use crate::task::{Done, Stage, Stages, Task};
 
@@ -29,14 +30,16 @@ impl Drop for OwnFiles {
 }
 
 impl InUse {
+    /// `held` counts its output.
     async fn stage(
         &self,
         command: Command,
         limits: LimitChanges,
         live: Option<Live>,
+        held: &mut Held,
     ) -> Result<Stage> {
         let mut child = Child::spawn(&self.supervisor, self.prepare(command, limits)?).await?;
-        let (mut printed, mut held) = (Printed::new(live), self.account.open());
+        let mut printed = Printed::new(live);
         while let Some(piece) = child.output.next().await {
             let full = || {
                 Kind::Full.because("the server holds too much output, and has ended the command")
@@ -63,6 +66,9 @@ impl InUse {
         let (cwd, stdin) = (task.cwd.clone(), task.stdin.0.clone());
         let recipe = Recipe::new(&engine.sandboxes, task, &own_name, self.limits())?;
         let mut own = OwnFiles(self.sandbox(), recipe.own_path.clone());
+        // Output and fetched files are counted to the end, since each later step can be slow.
+        let mut printed = self.account.open();
+        let _fetched;
         let mut work = String::new();
         if let Some((first, _)) = recipe.files.first().cloned() {
             let written = self.files.write_all(recipe.files).await?;
@@ -85,6 +91,7 @@ impl InUse {
                         },
                         compile_limits,
                         None,
+                        &mut printed,
                     )
                     .await?,
                 )
@@ -113,7 +120,7 @@ impl InUse {
                     input: Input::Holding(stdin),
                     ..Command::default()
                 };
-                let run = self.stage(command, limits, live).await?;
+                let run = self.stage(command, limits, live, &mut printed).await?;
                 Done::new(Stages::Ran {
                     compile: compile.map(Box::new),
                     run,
@@ -124,7 +131,9 @@ impl InUse {
             let but = Some(own.1.clone())
                 .filter(|it| !it.is_empty())
                 .unwrap_or(own_name);
-            for (path, fetched) in self.files.fetch(recipe.fetch, but).await? {
+            let (all, held) = self.files.fetch(recipe.fetch, but).await?;
+            _fetched = held;
+            for (path, fetched) in all {
                 match fetched {
                     Ok(data) => drop(done.files.insert(path, data)),
                     Err(why) => drop(done.skipped.insert(path, why)),

@@ -15,7 +15,7 @@ use super::contexts::Contexts;
 use super::fault::Result;
 use super::files::Files;
 use super::lease::{Expiry, Lease};
-use super::processes::{Process, ProcessEvent, Processes};
+use super::processes::{Accounts, Process, ProcessEvent, Processes};
 use super::supervisor::Supervisor;
 use super::watchers::Watchers;
 use crate::budget::{Account, Held};
@@ -49,11 +49,11 @@ impl Sandbox {
     pub(super) fn new(
         lease: Lease,
         supervisor: Supervisor,
-        account: Account,
+        accounts: Accounts,
         tenure: (Held, File),
         is_taken_over: bool,
     ) -> Arc<Self> {
-        let supervisor = Arc::new(supervisor);
+        let (supervisor, account) = (Arc::new(supervisor), accounts.requests.clone());
         Arc::new(Self {
             files: Files::new(supervisor.clone(), account.clone()),
             contexts: Contexts::new(
@@ -62,7 +62,7 @@ impl Sandbox {
                 lease.env.clone(),
                 is_taken_over,
             ),
-            processes: Processes::new(supervisor.clone(), account.clone()),
+            processes: Processes::new(supervisor.clone(), accounts),
             watchers: Watchers::new(account.clone()),
             usage: Mutex::new(Usage {
                 expiry: lease.expiry,

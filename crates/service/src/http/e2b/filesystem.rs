@@ -137,7 +137,7 @@ pub async fn stat(Guest { call, sandbox }: Guest, body: Body) -> Result<Response
 
 pub async fn list(Guest { call, sandbox }: Guest, body: Body) -> Result<Response, Problem> {
     let (Request { path, depth, .. }, place) = call.read(body).await?;
-    let entries = sandbox.files.list(&home::file(&path), depth.max(1)).await?;
+    let (entries, _held) = sandbox.files.list(&home::file(&path), depth.max(1)).await?;
     let entries = entries.into_iter().map(Into::into).collect();
     place.reply(Entries { entries })
 }

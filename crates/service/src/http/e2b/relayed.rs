@@ -69,7 +69,9 @@ async fn owner_of(relay: &Relay<'_>, parts: &Parts) -> Result<Owner, Problem> {
     };
     let question = question(parts, method, &format!("{OWNER}{asked}"))?;
     let verdicts = match Credential::of(parts, parts.uri.path())? {
-        Credential::Signed { .. } => serde_json::from_value(relay.gather(&question).await?.into()),
+        Credential::Signed { .. } => {
+            serde_json::from_value(relay.gather(&question).await?.0.into())
+        }
         Credential::Named { id, .. } => {
             let answer = relay
                 .send(&relay.workers.of(id).await?, &question, Body::empty())
@@ -86,7 +88,7 @@ async fn owner_of(relay: &Relay<'_>, parts: &Parts) -> Result<Owner, Problem> {
 async fn create(relay: &Relay<'_>, parts: &Parts, body: Body) -> Result<Response, Problem> {
     let (bytes, _place) = relay.intake.read_bytes(body, &relay.record.client).await?;
     if parts.headers.contains_key("idempotency-key") {
-        let made = relay
+        let (made, _held) = relay
             .gather(&question(parts, Method::GET, SANDBOXES)?)
             .await?;
         if let Some(id) = made
@@ -106,7 +108,8 @@ async fn list(relay: &Relay<'_>, parts: &Parts) -> Result<Response, Problem> {
     let place = Arc::new(relay.intake.admit(&relay.record.client)?);
     let mut question = question(parts, Method::GET, SANDBOXES)?;
     question.headers.clear();
-    listing.page(relay.gather(&question).await?, place)
+    let (all, _held) = relay.gather(&question).await?;
+    listing.page(all, place)
 }
 
 pub async fn pass_on(

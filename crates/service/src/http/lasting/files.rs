@@ -24,7 +24,8 @@ pub async fn list(
     Options(asked): Options<Listing>,
 ) -> Result<Response, Problem> {
     let (place, depth) = (call.admit()?, asked.depth.map_or(1, NonZeroU32::get));
-    place.reply(sandbox.files.list(&asked.path, depth).await?)
+    let (entries, _held) = sandbox.files.list(&asked.path, depth).await?;
+    place.reply(entries)
 }
 
 pub async fn read(
