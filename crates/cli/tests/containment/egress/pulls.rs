@@ -159,6 +159,31 @@ fn a_registry_is_asked_for_a_layer_once_and_cannot_borrow_anothers() {
 }
 
 #[test]
+fn a_cached_layer_with_no_marks_still_runs_and_a_registry_must_send_it_again() {
+    as_a_user(|user| {
+        publish(user);
+        let reference = format!("open.site.test:5443/plain/{}", user.lab.name());
+        let blobs_after = |line: &str| {
+            user.host(&format!("fumehood {line}"), "").ok();
+            (requests(user, "/blobs/").iter())
+                .filter(|it| !it.contains("bytes=0-0"))
+                .count()
+        };
+        let pull = format!("image pull {reference}");
+        assert_eq!(blobs_after(&pull), 3);
+        let layers = ".cache/fumehood/images/layers";
+        let trees = || user.host(&format!("ls -id {layers}/*/tree"), "").stdout;
+        let unpacked = trees();
+        user.host(&format!("rm {layers}/*/from-*"), "").ok();
+
+        let run = format!("run --rootfs {reference} -- grep pulled /a");
+        // The configuration is asked for at each pull, and the two layers until they are marked again.
+        assert_eq!([&run, &pull, &pull].map(|it| blobs_after(it)), [3, 6, 7]);
+        assert_eq!(trees(), unpacked);
+    });
+}
+
+#[test]
 fn a_pull_outlasts_a_busy_or_broken_server_and_believes_no_lying_one() {
     as_a_user(|user| {
         let digest = publish(user);

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::process::Stdio;
 
 use super::{PROJECT, here, on_each_backend};
-use crate::lab::{Lab, eventually};
+use crate::lab::{Lab, Ran, eventually};
 use crate::terminal::Screen;
 
 const PROFILE: &str = r#"version = 1
@@ -330,5 +330,42 @@ fn a_key_for_another_url_is_not_sent_to_the_last_sessions_host() {
             "--secret HELPER_KEY@mine.example",
         )
         .ok();
+    });
+}
+
+const RECORD: &str = "~/.local/state/fumehood/sandboxes/box/record.json";
+
+fn with_url(lab: &Lab, url: &str, words: &str) -> Ran {
+    here(
+        lab,
+        &format!("HELPER_KEY=decoy-key HELPER_URL={url} fumehood {words}"),
+    )
+}
+
+/// Makes the agent's sandbox `box` for a URL.
+fn begin_with_url(lab: &Lab, url: &str) {
+    install(lab);
+    let words = "agent helper --name box --secret HELPER_KEY@mine.example -- 'echo kept >~/note'";
+    with_url(lab, url, words).ok();
+}
+
+fn edit_record(lab: &Lab, filter: &str) {
+    let line = format!(r#"edited=$(jq "$1" {RECORD}) && echo "$edited" >{RECORD}"#);
+    lab.host_with(&line, &[filter]).ok();
+}
+
+#[test]
+fn a_record_without_url_variables_opens_and_gains_them_at_the_next_session() {
+    on_each_backend(|lab| {
+        let (url, other) = ("https://mine.example", "https://other.example");
+        begin_with_url(lab, url);
+        edit_record(lab, "del(.agent.url_variables)");
+        let exec = "exec box -c 'cat ~/note' && fumehood stop box";
+        assert_eq!(with_url(lab, url, exec).ok(), "kept");
+
+        let session = "agent helper --name box -- :";
+        with_url(lab, other, session).refused_with("may not be meant for mine.example");
+        with_url(lab, url, session).ok();
+        with_url(lab, other, exec).refused_with("may not be meant for mine.example");
     });
 }
