@@ -1,6 +1,7 @@
 """Sandboxes that last: their commands and files, whose they are, and when they go."""
 
 import hashlib
+import json
 import os
 import random
 import shutil
@@ -433,6 +434,26 @@ def test_a_later_server_takes_over_only_what_it_can_hold_to_its_own_policy(store
             for it in box, other:
                 refused(it.at(server).file("GET", f"{shown}/decoy"), 404, "not_found")
                 expect(it.at(server).delete(), 204)
+
+
+def test_a_stored_digest_of_a_token_is_salted_and_one_without_salt_still_opens(tmp_path, store):
+    (tmp_path / "tokens.toml").write_text(TOKENS)
+    options = "--cold", "--tokens", tmp_path / "tokens.toml"
+    unsalted = hashlib.sha256(b"fumehood's owner decoy-polite").hexdigest()
+    with Server(*options, **store) as server:
+        ids = [Served(server, headers=bearer("polite")).id for _ in "12"]
+    files = [folder / "served.json" for folder in stored(store)]
+
+    def owners():
+        return {json.loads(file.read_text())["owner"] for file in files}
+
+    assert len(owners() - {unsalted}) == 2
+    files[0].write_text(json.dumps(json.loads(files[0].read_text()) | {"owner": unsalted}))
+    for _ in "12":
+        with Server(*options, **store) as server:
+            assert listed(server, headers=bearer("polite")) == ids
+            assert listed(server, headers=bearer("flood")) == []
+            assert len(owners() - {unsalted}) == 2
 
 
 def test_an_ordinary_user_serves_sandboxes(store):

@@ -48,7 +48,7 @@ pub struct Agent {
     pub instructions: Vec<PathBuf>,
     /// Files for its home, by their paths from there.
     pub seeds: BTreeMap<PathBuf, String>,
-    /// By a key's name, a digest of the URL that was set for it.
+    /// By a key's name, a salted digest of the URL that was set for it.
     #[serde(default)]
     pub base_urls: BTreeMap<String, String>,
     /// By a key's name, the variable that holds such a URL.

@@ -222,13 +222,18 @@ fn session(mut args: Args, warnings: &mut Vec<String>) -> stored::Result<ExitCod
         .then(|| crate::image::provide(&mut policy))
         .transpose()?;
     let Seeds { files, left_out } = Seeds::of(&profile, &policy, &home);
+    let url_variables = policy::url_variables(&profile);
+    let before = earlier.as_ref().and_then(|it| it.record.agent.as_ref());
+    let before = before.map(|it| it.base_urls.clone()).unwrap_or_default();
+    let base_urls =
+        base_urls::digests(&url_variables, &before).map_err(|error| refused(error.to_string()))?;
     let agent = Agent {
         name: agent_name,
         program,
         instructions,
         seeds: files,
-        base_urls: base_urls::digests(&policy::url_variables(&profile)),
-        url_variables: policy::url_variables(&profile),
+        base_urls,
+        url_variables,
     };
     let mut stored = match earlier {
         Some(stored) => stored,

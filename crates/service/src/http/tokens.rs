@@ -91,7 +91,7 @@ impl Tokens {
     }
 }
 
-/// The key is stored and sent to workers, so it must not give the token away.
+/// The key is sent to workers, so it must not give the token away.
 fn with_key(client: Client, token: &str) -> Client {
     let key = hex::encode(Sha256::digest(format!("fumehood's owner {token}")));
     Client { key, ..client }

@@ -10,6 +10,8 @@ use fumehood_policy::LimitChanges;
 use fumehood_runtime::stored::{self, Stored, json};
 use serde::{Deserialize, Serialize};
 
+use super::owner::Owner;
+
 const LEASE: &str = "served.json";
 const LOCK: &str = "served.lock";
 const NAME_START: &str = "served-";
@@ -80,8 +82,8 @@ pub enum Holder {
 pub struct Lease {
     pub id: Id,
     pub holder: Holder,
-    /// The key of the token that made it, and that token's name.
-    pub owner: String,
+    /// The token that made it, and that token's name.
+    pub owner: Owner,
     pub client: String,
     /// The server's name for its image.
     pub image: Option<String>,

@@ -13,6 +13,7 @@ mod frames;
 mod kept;
 mod kernel;
 mod lease;
+mod owner;
 mod processes;
 mod registry;
 mod run;

@@ -16,6 +16,7 @@ use super::child::{check_no_secret, check_variables};
 use super::fault::{Fault, Kind, Result};
 pub use super::lease::Holder;
 use super::lease::{self, Expiry, Id, Lease};
+use super::owner::Owner;
 use super::processes::Accounts;
 use super::sandbox::{InUse, Sandbox};
 use super::supervisor::{Host, Supervisor};
@@ -165,7 +166,9 @@ impl Registry {
             .as_ref()
             .filter(|it| it.holder == Holder::Server)
             .map(|it| &it.owner);
-        let is_foreign = owner.zip(owners).is_some_and(|(it, all)| !all.contains(it));
+        let is_foreign = owner
+            .zip(owners)
+            .is_some_and(|(it, all)| !all.iter().any(|key| it.has(key)));
         let Some(lock) = is_wanted.then(|| lease::hold(&stored).ok()).flatten() else {
             return Ok(());
         };
@@ -175,6 +178,13 @@ impl Registry {
         let Some(mut lease) = lease.filter(|it| it.holder != Holder::Private) else {
             return Ok(stored::remove(&stored, true, &mut Vec::new())?);
         };
+        if let Some(owner) = lease.owner.renewed()? {
+            lease.owner = owner;
+            // A full disk must not keep its owner from deleting it.
+            if let Err(error) = lease.save(&stored) {
+                (self.log)(&format!("{} keeps its older lease: {error}", stored.name));
+            }
+        }
         if let Some(most) = self.settings.idle_timeout {
             lease.expiry = match lease.expiry {
                 Expiry::Idle(time) => Expiry::Idle(time.min(most)),
@@ -291,7 +301,7 @@ impl Registry {
             // A fork is where its parent is, even if another server named that place.
             id: Id::at(parent.map_or(&self.place, |it| it.id.place()))?,
             holder: self.holder,
-            owner: client.key.clone(),
+            owner: Owner::of(&client.key)?,
             client: client.name.clone(),
             image: wish.image.or(parent.and_then(|it| it.image.clone())),
             env,
@@ -392,13 +402,13 @@ impl Registry {
     }
 
     pub fn get(&self, client: &Client, id: &str) -> Result<InUse> {
-        self.get_by_id(id, |it| it.lease.owner == client.key)
+        self.get_by_id(id, |it| it.lease.owner.has(&client.key))
     }
 
     /// The oldest first. To be listed is no use of a sandbox.
     pub fn list(&self, client: &Client) -> Vec<Arc<Sandbox>> {
         let is_listed =
-            |it: &&Arc<Sandbox>| it.lease.owner == client.key && !it.time_left().is_zero();
+            |it: &&Arc<Sandbox>| it.lease.owner.has(&client.key) && !it.time_left().is_zero();
         let mut own = Vec::from_iter(self.all().values().filter(is_listed).cloned());
         own.sort_by_key(|it| it.created());
         own

@@ -369,3 +369,22 @@ fn a_record_without_url_variables_opens_and_gains_them_at_the_next_session() {
         with_url(lab, other, exec).refused_with("may not be meant for mine.example");
     });
 }
+
+#[test]
+fn a_urls_digest_is_salted_and_one_without_salt_still_tells_a_change() {
+    on_each_backend(|lab| {
+        let url = "https://me:decoy@mine.example";
+        begin_with_url(lab, url);
+        let unsalted = lab.host(&format!("printf %s {url} | sha256sum | cut -c-64"));
+        let is_unsalted = || (lab.host(&format!("cat {RECORD}")).ok()).contains(unsalted.ok());
+        assert!(!is_unsalted());
+
+        let filter = format!(r#".agent.base_urls.HELPER_KEY = "{}""#, unsalted.ok());
+        edit_record(lab, &filter);
+        let session = "agent helper --name box -- :";
+        with_url(lab, "https://other.example", session).refused_with("may not be meant for");
+        assert!(is_unsalted());
+        with_url(lab, url, session).ok();
+        assert!(!is_unsalted());
+    });
+}
