@@ -137,7 +137,7 @@ impl<'a> Projects<'a> {
         real: &Path,
     ) -> Option<Planted> {
         let link = links.find(|link| {
-            let projects = self.around(link, false);
+            let projects = self.around(link);
             let leaves = projects.iter().any(|project| !real.starts_with(project));
             let widens =
                 |project: &PathBuf| link.starts_with(real) || evades_a_rule(project, link, real);
@@ -176,16 +176,17 @@ impl<'a> Projects<'a> {
 
     /// Whether a file is where a run could have been let write.
     pub fn hold(&self, file: &Path) -> bool {
-        !self.around(file, true).is_empty()
+        let is_in_a_project = || file.parent().is_some_and(|it| self.outermost(it).is_some());
+        self.hold_a_program(file) || (!is_the_systems(file) && is_in_a_project())
     }
 
     /// The same, less the home's dot folders, where version managers are repositories.
     pub fn hold_a_program(&self, file: &Path) -> bool {
-        !self.around(file, false).is_empty()
+        !self.around(file).is_empty()
     }
 
     /// The projects that hold a link.
-    fn around(&self, link: &Path, in_dot_folders_too: bool) -> Vec<PathBuf> {
+    fn around(&self, link: &Path) -> Vec<PathBuf> {
         let Some(parent) = link.parent().filter(|parent| *parent != Path::new("/")) else {
             return Vec::new();
         };
@@ -198,7 +199,7 @@ impl<'a> Projects<'a> {
         if is_the_systems(link) {
             return projects;
         }
-        projects.extend(self.outermost(parent, in_dot_folders_too).map(Into::into));
+        projects.extend(self.project_of(parent).map(Into::into));
         if is_marked(link) {
             projects.push(parent.into());
         }
@@ -206,23 +207,31 @@ impl<'a> Projects<'a> {
     }
 
     /// Of the folders that are marked as projects and hold this one, since links between the parts of one are common.
-    fn outermost<'p>(&self, folder: &'p Path, in_dot_folders_too: bool) -> Option<&'p Path> {
-        let home = self.home();
-        let in_home = (folder.strip_prefix(home).ok()).and_then(|rest| rest.iter().next());
-        let is_dotfile = in_home.is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    fn outermost<'p>(&self, folder: &'p Path) -> Option<&'p Path> {
         let is_project = |folder: &&Path| {
             [".git", "pyvenv.cfg", "package.json"]
                 .iter()
                 .any(|mark| folder.join(mark).symlink_metadata().is_ok())
         };
-        let folders = folder.ancestors().take_while(|it| !home.starts_with(it));
-        (in_dot_folders_too || !is_dotfile).then(|| folders.filter(is_project).last())?
+        let folders = folder
+            .ancestors()
+            .take_while(|it| !self.home().starts_with(it));
+        folders.filter(is_project).last()
+    }
+
+    /// The same, unless the folder is in one of the home's dot folders.
+    fn project_of<'p>(&self, folder: &'p Path) -> Option<&'p Path> {
+        let in_home = (folder.strip_prefix(self.home()).ok()).and_then(|rest| rest.iter().next());
+        match in_home {
+            Some(name) if name.as_encoded_bytes().starts_with(b".") => None,
+            _ => self.outermost(folder),
+        }
     }
 
     /// The project that a real folder of programs belongs to, unless they were installed for any to use.
     pub fn of_programs<'p>(&self, folder: &'p Path) -> Option<&'p Path> {
         let is_a_managers = |it: &Path| it.with_file_name("shims").is_dir();
-        let project = self.outermost(folder.parent()?.parent()?, false)?;
+        let project = self.project_of(folder.parent()?.parent()?)?;
         (!is_the_systems(folder) && !folder.ancestors().any(is_a_managers)).then_some(project)
     }
 }
