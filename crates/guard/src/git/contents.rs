@@ -142,7 +142,7 @@ pub fn judge(
         ),
         Format::Branches => unless(
             text().lines().all(|line| {
-                is_a_branch(line)
+                store::is_a_branch(line)
                     || line == "detached HEAD"
                     || line.bytes().all(|it| it.is_ascii_hexdigit())
             }),
@@ -181,10 +181,6 @@ fn unusual(packed_refs: &[u8]) -> HashSet<&[u8]> {
         .collect()
 }
 
-fn is_a_branch(name: &str) -> bool {
-    name.starts_with("refs/heads/") && !name.contains("..")
-}
-
 /// `git gc` packs the user's own replacements, which no command can have written.
 fn is_loose_already(place: &Place, line: &[u8]) -> bool {
     let parts = str::from_utf8(line)
@@ -206,7 +202,7 @@ fn is_loose_already(place: &Place, line: &[u8]) -> bool {
 fn is_harmless_step(line: &str) -> bool {
     let mut words = line.split_whitespace();
     words.next().is_none_or(|word| match word {
-        "u" | "update-ref" => words.next().is_some_and(is_a_branch),
+        "u" | "update-ref" => words.next().is_some_and(store::is_a_branch),
         _ => {
             REBASE_STEPS.contains(&word)
                 || !word.starts_with(|first: char| first.is_ascii_alphabetic())

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::made::Made;
 use fumehood_plan::rules::git::layout::{Format, Place, Sealed, Slot};
 
+const BRANCHES: &str = "refs/heads/";
 /// `git gc` removes a temporary file after two weeks.
 const ABANDONED_AFTER: Duration = Duration::from_secs(13 * 24 * 3600);
 
@@ -62,12 +63,21 @@ pub fn is_a_plain_reference(place: &Place, path: &Path, contents: &[u8]) -> bool
         .to_string_lossy();
     let folder = match &*name {
         "NOTES_MERGE_REF" => Some("refs/notes/"),
-        _ if name == "HEAD" || name.starts_with("refs/heads/") => Some("refs/heads/"),
+        _ if name == "HEAD" || name.starts_with(BRANCHES) => Some(BRANCHES),
         _ => (name.strip_suffix("/HEAD").and(name.strip_suffix("HEAD")))
             .filter(|it| it.starts_with("refs/remotes/")),
     };
     let target = String::from_utf8_lossy(target.trim_ascii());
-    folder.is_some_and(|it| target.starts_with(it)) && !target.contains("..")
+    folder.is_some_and(|it| stays_in(it, &target))
+}
+
+pub fn is_a_branch(name: &str) -> bool {
+    stays_in(BRANCHES, name)
+}
+
+/// Git takes a reference's name for a path, in which `..` would lead out of the folder.
+fn stays_in(folder: &str, name: &str) -> bool {
+    name.starts_with(folder) && !name.contains("..")
 }
 
 /// Whether it is one of the user's files that decide what git shows or checks out.
