@@ -1,4 +1,4 @@
-"""Runs e2b_cases.py in a network namespace that leads nowhere, since its clients default to a public server."""
+"""Runs e2b_cases in a network namespace that leads nowhere, since E2B's clients default to a public server."""
 
 import os
 import re
@@ -10,8 +10,9 @@ from xml.etree import ElementTree
 import pytest
 from conftest import PATIENCE, cannot_run
 
-CASES = Path(__file__).with_name("e2b_cases.py")
-NAMES = re.findall(r"^def test_(\w+)", CASES.read_text(), re.MULTILINE)
+FILES = sorted(Path(__file__).with_name("e2b_cases").glob("*.py"))
+CASES = [it for it in FILES if it.stem not in ("own_fixtures", "support")]
+NAMES = [name for it in CASES for name in re.findall(r"(?m)^def test_(\w+)", it.read_text())]
 
 
 def apart():
@@ -30,9 +31,9 @@ def outcomes(tmp_path_factory):
     env = {name: os.environ[name] for name in ("PATH", "CI") if name in os.environ}
     env |= {"HOME": str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
     options = ["-p", "no:cacheprovider", "-p", "no:schemathesis", f"--junitxml={folder}/report.xml"]
-    words = ["timeout", "-s", "KILL", PATIENCE * 4, sys.executable, "-m", "pytest", *options, CASES]
+    words = ["timeout", "-s", "KILL", PATIENCE * 4, sys.executable, "-m", "pytest", *options]
     ran = subprocess.run(
-        [*apart(), *map(str, words)], env=env, capture_output=True, text=True, check=False
+        [*apart(), *map(str, words + CASES)], env=env, capture_output=True, text=True, check=False
     )
     assert ran.returncode in (0, 1), ran.stdout + ran.stderr
     return list(ElementTree.parse(folder / "report.xml").iter("testcase"))
