@@ -137,7 +137,10 @@ fn main() -> ExitCode {
     }
     // Describing every other command's options to the parser would slow each command's start.
     let parsed = match first.to_str() {
-        Some("run") => OnlyRun::try_parse_from(rest).map(|only| Action::Run(only.args)),
+        Some("run") => match run::Args::of_a_bare_command(std::env::args_os().skip(2)) {
+            Some(args) => Ok(Action::Run(args.into())),
+            None => OnlyRun::try_parse_from(rest).map(|only| Action::Run(only.args)),
+        },
         Some("exec") => OnlyExec::try_parse_from(rest).map(|only| Action::Exec(only.args)),
         _ => Cli::try_parse().map(|cli| cli.action),
     };

@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use fumehood_policy::{Network, Published, Secret};
 use fumehood_runtime::load::resolve_path;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Network (none unless it is allowed)")]
 pub struct NetworkOptions {
     /// Allow a name, *.suffix, address, range or @group, on ports 80 and 443 unless one is given

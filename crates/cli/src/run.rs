@@ -21,7 +21,7 @@ use crate::say;
 use crate::summary::REFUSED;
 use crate::{image, print, report, summary};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(
     args_override_self = true,
     // An image has a default command.
@@ -58,8 +58,18 @@ pub struct Args {
     options: PolicyOptions,
 }
 
+impl Args {
+    /// For `-- COMMAND` with no option, which need not wait for a parser to be built.
+    pub fn of_a_bare_command(mut arguments: impl Iterator<Item = OsString>) -> Option<Self> {
+        arguments.next().filter(|first| first == "--")?;
+        let mut bare = Self::default();
+        bare.subject.words.extend(arguments);
+        (!bare.subject.words.is_empty()).then_some(bare)
+    }
+}
+
 /// What to run, in any of the three forms.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Subject {
     /// Run a line with /bin/sh
     #[arg(short = 'c', value_name = "SHELL LINE", allow_hyphen_values = true)]

@@ -66,8 +66,8 @@ pub struct Started {
 pub struct Prepared {
     guard: Guard,
     program: Vec<Instruction>,
-    /// `None` if its thread will inherit that from a template.
-    own_filter: Option<Vec<Instruction>>,
+    /// Whether its thread will inherit its own filter from a template.
+    is_filtered: bool,
 }
 
 /// Call it on the thread that will start the guard and make the probes.
@@ -103,7 +103,7 @@ pub fn prepare(
     Ok(Prepared {
         guard,
         program,
-        own_filter: (!is_filtered).then(filter::for_guard),
+        is_filtered,
     })
 }
 
@@ -113,12 +113,13 @@ impl Prepared {
         let Self {
             guard,
             program,
-            own_filter,
+            is_filtered,
         } = self;
         let prober = guard.prober.clone();
         let (tell_ready, ready) = mpsc::sync_channel(1);
         let (give_listener, listener) = mpsc::sync_channel(1);
         let body = move || {
+            let own_filter = (!is_filtered).then(filter::for_guard);
             let _ = tell_ready.send(own_filter.as_deref().map_or(Ok(()), sys::seccomp::install));
             if let Ok(listener) = listener.recv() {
                 // Without a guard no write would work, so the run ends with it.

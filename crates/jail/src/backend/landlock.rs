@@ -123,11 +123,10 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
             .step(Control::Identity, "give the terminal away")?;
     }
     let memory = guard::Memory::choose().step(Control::Filesystem, "let the guard read memory")?;
-    let limits_tasks = init.join_cgroups()?.limits_tasks;
     let dropped = privileges::drop(Remainder::of_command(identity, &plan.ceilings))?;
     let held = dropped.rest.and_then(|()| Held::read());
     let tree = Tree::beneath(rustix::process::getpid()).step(PROCESSES, "open /proc")?;
-    let mut findings = confirm_init(init, &tree, limits_tasks, 0);
+    let mut findings = confirm_init(init, &tree);
     let reaper = Reaper::new(init, tree, terminal, None)?;
     let place = &plan.view.scratch;
     let scratch = scratch::open(plan).step(
@@ -135,6 +134,8 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
         format_args!("create {}", place.display()),
     )?;
     let _removal = scratch::Removal(plan);
+    // As late as can be, since the supervisor is still making them.
+    findings.extend(join_cgroups(init, 0)?);
 
     std::thread::scope(|scope| {
         let (tell_confined, confined) = mpsc::sync_channel(1);
@@ -185,21 +186,22 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Call it once privileges are dropped. `others` are the tasks outside the sandbox that have its uid.
-pub fn confirm_init(init: &Init<'_>, tree: &Tree, limits_tasks: bool, others: u64) -> Vec<Finding> {
+/// Call it once privileges are dropped.
+pub fn confirm_init(init: &Init<'_>, tree: &Tree) -> Vec<Finding> {
     let Init { plan, identity, .. } = *init;
-    let mut findings = vec![
+    vec![
         (Control::Identity, lockdown::confirm_host_identity(identity)),
         (Control::Environment, lockdown::forget_environment(plan)),
         (PROCESSES, confirm_tree(tree)),
-    ];
-    if !limits_tasks && identity.is_exclusive() {
-        findings.push((
-            Control::Tasks,
-            lockdown::limit_tasks(plan, identity, others),
-        ));
-    }
-    findings
+    ]
+}
+
+/// If none limits tasks, an rlimit may. `others` are the tasks outside the sandbox that have its uid.
+pub fn join_cgroups(init: &Init<'_>, others: u64) -> Result<Option<Finding>, Refusal> {
+    let Init { plan, identity, .. } = *init;
+    let is_left = !init.join_cgroups()?.limits_tasks && identity.is_exclusive();
+    let limit = || lockdown::limit_tasks(plan, identity, others);
+    Ok(is_left.then(|| (Control::Tasks, limit())))
 }
 
 /// Start it under the outer layer of Landlock.

@@ -118,15 +118,15 @@ fn run(init: &Init<'_>, fork: Waiting) -> Result<(), Refusal> {
     let _removal = scratch::Removal(plan);
     scratch::furnish(plan)?;
     let memory = guard::Memory::choose().step(Control::Filesystem, "let the guard read memory")?;
-    let limits_tasks = init.join_cgroups()?.limits_tasks;
     let dropped = privileges::drop(Remainder {
         ceilings: Some(&plan.ceilings),
         ..Remainder::NOTHING
     })?;
     let held = dropped.rest.and_then(|()| Held::read());
     let tree = Tree::beneath(rustix::process::getpid()).step(PROCESSES, "open /proc")?;
+    let mut findings = landlock::confirm_init(init, &tree);
     // The template has its uid too.
-    let mut findings = landlock::confirm_init(init, &tree, limits_tasks, 1);
+    findings.extend(landlock::join_cgroups(init, 1)?);
     let has_none = |held: Held| {
         let has_no_bounds = held.has_no_bounds();
         privileges::confirm_none(held, None, has_no_bounds)
