@@ -156,14 +156,21 @@ pub fn limit_tasks(plan: &Plan, identity: &Identity, others: u64) -> Confirmed {
     )
 }
 
+/// Sets what may be made in this user namespace. Root's /proc is read-only.
+pub fn restrain_user_namespace(identity: &Identity) -> Result<(), Refusal> {
+    if identity.is_host_root {
+        return Ok(());
+    }
+    let forbidden = files::write(CWD, MAX_USER_NAMESPACES, "0");
+    limit_inotify().and(forbidden.step(Control::Privileges, "forbid nested user namespaces"))
+}
+
 /// Returns the evidence, or `None` if that is left to the filter.
-pub fn forbid_user_namespaces(identity: &Identity) -> Result<Option<&'static str>, Refusal> {
+pub fn confirm_no_nesting(identity: &Identity) -> Result<Option<&'static str>, Refusal> {
     let control = Control::Privileges;
-    // Root's /proc is read-only.
     if identity.is_host_root {
         return Ok(None);
     }
-    files::write(CWD, MAX_USER_NAMESPACES, "0").step(control, "forbid nested user namespaces")?;
     let allowed =
         files::read(CWD, MAX_USER_NAMESPACES).step(control, "read max_user_namespaces back")?;
     confirm(
@@ -175,11 +182,8 @@ pub fn forbid_user_namespaces(identity: &Identity) -> Result<Option<&'static str
 }
 
 /// What is made in a user namespace also counts against the user who made that. So a sandbox gets half.
-pub fn limit_inotify(identity: &Identity) -> Result<(), Refusal> {
-    for kind in ["instances", "watches"]
-        .into_iter()
-        .filter(|_| !identity.is_host_root)
-    {
+fn limit_inotify() -> Result<(), Refusal> {
+    for kind in ["instances", "watches"] {
         let of_user = files::read(CWD, format!("/proc/sys/fs/inotify/max_user_{kind}"));
         // A kernel without inotify has no such file.
         if let Some(most) = of_user.ok().and_then(|it| it.trim().parse::<u32>().ok()) {

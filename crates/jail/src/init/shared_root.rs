@@ -13,7 +13,7 @@ use fumehood_sys::files;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::mount::UnmountFlags;
 
-use super::{overlay, privileges, root};
+use super::{lockdown, overlay, privileges, root};
 use crate::identity::Identity;
 use crate::sources::Trees;
 
@@ -24,6 +24,8 @@ pub struct SharedRoot<'a> {
     fresh: Vec<Mount<'a>>,
     device: u64,
     report: ControlReport,
+    /// Its sandboxes share a user namespace too.
+    pub restrained: Result<(), Refusal>,
 }
 
 impl<'a> SharedRoot<'a> {
@@ -39,6 +41,7 @@ impl<'a> SharedRoot<'a> {
             fresh,
             device: root::examine(Path::new("/"))?.dev(),
             report,
+            restrained: lockdown::restrain_user_namespace(identity),
         })
     }
 

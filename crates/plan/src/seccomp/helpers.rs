@@ -4,23 +4,22 @@ use fumehood_sys::seccomp::{Instruction, SIGNATURE_CALL};
 use syscalls::Sysno;
 
 use super::allowlist::{FORBIDDEN, OF_AN_UNPACKER, OF_THE_GATE};
-use super::compile::{Action, Rule, Test, compile};
+use super::compile::{Action, Rule, Table, Test, compile};
 use super::rules::{Options, UNLISTED, table};
 
 fn number(call: &Sysno) -> u32 {
     call.id().cast_unsigned()
 }
 
+fn part_of(mut whole: Table, calls: &[Sysno]) -> Table {
+    let numbers = calls.iter().map(number).chain([SIGNATURE_CALL]);
+    numbers.filter_map(|it| whole.remove_entry(&it)).collect()
+}
+
 /// It can carry bytes and look names up. It can start no program, signal nobody and write no file.
 pub fn for_gate() -> Vec<Instruction> {
-    let mut table = table(Options::default());
-    let kept = || {
-        OF_THE_GATE
-            .iter()
-            .chain(FORBIDDEN)
-            .chain(&[Sysno::socket, Sysno::unshare])
-    };
-    table.retain(|call, _| *call == SIGNATURE_CALL || kept().any(|kept| number(kept) == *call));
+    let kept = [OF_THE_GATE, FORBIDDEN, &[Sysno::socket, Sysno::unshare]];
+    let mut table = part_of(table(Options::default()), &kept.concat());
     let refuse = Action::Errno(libc::EPERM);
     // A Unix socket could reach the host's services. `clone` is only for threads.
     if let Some(socket) = table.get_mut(&number(&Sysno::socket)) {
@@ -42,14 +41,11 @@ pub fn for_gate() -> Vec<Instruction> {
 
 /// It can make files, but none with a set-id bit, and do nothing else.
 pub fn for_unpacker() -> Vec<Instruction> {
-    let mut table = table(Options {
+    let whole = table(Options {
         writes_to_host: true,
         ..Options::default()
     });
-    table.retain(|call, _| {
-        *call == SIGNATURE_CALL || OF_AN_UNPACKER.iter().any(|kept| number(kept) == *call)
-    });
-    compile(&table, UNLISTED)
+    compile(&part_of(whole, OF_AN_UNPACKER), UNLISTED)
 }
 
 /// A command's, but its forks can enter a sandbox's namespaces.

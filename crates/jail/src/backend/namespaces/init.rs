@@ -49,7 +49,8 @@ pub fn in_a_new_root(
         let mounts = root::build(plan, identity, stores, trees, |old| {
             drop(tell_moved.send(old))
         })?;
-        seal(init, mounts, cgroups.recv().ok())
+        let restrained = lockdown::restrain_user_namespace(identity);
+        seal(init, mounts, cgroups.recv().ok(), restrained)
     };
     let (built, confined) = on_a_thread(build, move || {
         BUILDER.into_iter().for_each(processors::move_away);
@@ -84,7 +85,8 @@ pub fn in_a_shared_root(
     // Unless root made them, only a thread with the caller's uid can join them.
     let joined = init.join_cgroups()?;
     let (mounts, hosts_proc) = root.finish(init.plan, init.identity)?;
-    let (lowered, built) = lower(init, network, joined, |it| seal(init, mounts, Some(it)))?;
+    let seal = |cgroups| seal(init, mounts, Some(cgroups), root.restrained.clone());
+    let (lowered, built) = lower(init, network, joined, seal)?;
     let confined = confine(init, outside, Uncovered::proc(hosts_proc))?;
     // The zygote keeps its caller's uid, in the same user namespace.
     let others = matches!(init.identity.kind, Kind::Own(_)).into();
@@ -107,10 +109,10 @@ fn seal(
     init: &Init<'_>,
     mounts: ControlReport,
     cgroups: Option<cgroup_mounts::Detached>,
+    restrained: Result<(), Refusal>,
 ) -> Result<Built, Refusal> {
     cgroups.map_or(Ok(()), |it| cgroup_mounts::attach(init.plan, it))?;
-    let nesting = lockdown::forbid_user_namespaces(init.identity);
-    let nesting = lockdown::limit_inotify(init.identity).and(nesting);
+    let nesting = restrained.and_then(|()| lockdown::confirm_no_nesting(init.identity));
     (init.identity.inside.uid == 0)
         .then(root::seal_the_kernels_settings)
         .transpose()?;
