@@ -59,6 +59,11 @@ pub fn limit(format: Format) -> u64 {
     }
 }
 
+/// As opposed to a shared one, whose date and extensions git does not use.
+pub fn is_index(place: &Place, path: &Path) -> bool {
+    place.slot == Slot::Judged(Format::Index) && path.ends_with("index")
+}
+
 pub fn commit(
     judge: &Judge,
     entry: &Entry,
@@ -70,8 +75,18 @@ pub fn commit(
     let path = &verdict.path;
     let deny = |why| judge.deny_in_git_folder(Operation::Write, path, why);
     let most = format_of(place).map_or(0, limit);
-    let old = (entry.stat().ok().map(|_| read_file(path, most)).transpose())
+    let date = entry.stat().ok().map(|it| it.st_mtime);
+    let old = (date.map(|_| read_file(path, most)).transpose())
         .map_err(|error| deny(format!("what it replaces cannot be read: {error}")))?;
+    if let Some(mut like) = like.copied().filter(|_| is_index(place, path)) {
+        let new = index::admit(judge, place, old.as_deref().zip(date), bytes).map_err(deny)?;
+        // The command chose this date too. Git keeps 32 bits of it, and takes 0 for none.
+        like.st_mtime = like.st_mtime.clamp(1, u32::MAX.into());
+        if let Some(latest) = new.latest_date.filter(|it| *it <= like.st_mtime) {
+            (like.st_mtime, like.st_mtime_nsec) = (latest, 0);
+        }
+        return judge.outcome(verdict, put(entry, Some(&like), &new.bytes));
+    }
     if old.as_deref() != Some(bytes) {
         self::judge(judge, path, place, old.as_deref(), bytes).map_err(deny)?;
     }
@@ -81,10 +96,6 @@ pub fn commit(
         }
         // Git would read and write the files that it lists, through any link that is there by then.
         Slot::Judged(Format::Conflicts) => Cow::default(),
-        // A shared index is named by its checksum, and git uses none of its extensions.
-        Slot::Judged(Format::Index) if path.ends_with("index") && old.as_deref() != Some(bytes) => {
-            index::without_caches(place, bytes).map_err(deny)?.into()
-        }
         _ => bytes.into(),
     };
     judge.outcome(verdict, put(entry, like, &stored))?;
@@ -112,7 +123,7 @@ pub fn judge(
         "continued outside the sandbox, it would merge with a program that is not git's";
     match format_of(place).ok_or("git keeps no such file there")? {
         Format::Config => config::judge(judge, path, place, old.unwrap_or_default(), new),
-        Format::Index => index::judge(judge, path, place, old, new),
+        Format::Index => index::judge_shared(path, place, new),
         Format::GitFile => pointer::judge_git_file(judge, path, old.is_some(), new),
         Format::GitDir => unless(
             old.is_none(),

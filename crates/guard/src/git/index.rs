@@ -8,7 +8,7 @@ use std::path::Path;
 use gix_index::Entry;
 use gix_index::entry::{Flags, Mode};
 
-use super::pack;
+use super::{pack, racy};
 use crate::event::Event;
 use crate::judge::{Judge, any_beneath};
 use fumehood_plan::rules;
@@ -19,32 +19,67 @@ use fumehood_plan::rules::git::{MAX_INDEX_BYTES, MAX_SETTINGS_BYTES, Repository,
 /// With one of these, git does not look at the file.
 const UNWATCHED: Flags = Flags::ASSUME_VALID.union(Flags::SKIP_WORKTREE);
 
-pub fn judge(
+/// Git does not check a shared index's name, so another could take the place of one that an index was judged with.
+pub fn judge_shared(path: &Path, place: &Place, bytes: &[u8]) -> Result<(), String> {
+    let hash = Repository::in_folder(place.folder.clone(), None).hash();
+    index::read_strictly(bytes, hash)?;
+    let checksum =
+        pack::verify_checksum(hash, std::io::Cursor::new(bytes)).map_err(|it| it.to_string())?;
+    (path.ends_with(format!("sharedindex.{checksum}")))
+        .then_some(())
+        .ok_or("a shared index is named by its checksum".into())
+}
+
+/// What to store in the place of an index.
+pub struct Admitted {
+    pub bytes: Vec<u8>,
+    /// In seconds since 1970.
+    pub latest_date: Option<i64>,
+}
+
+/// `old` comes with its date.
+pub fn admit(
     judge: &Judge,
-    path: &Path,
     place: &Place,
-    old: Option<&[u8]>,
-    new: &[u8],
-) -> Result<(), String> {
+    old: Option<(&[u8], i64)>,
+    bytes: &[u8],
+) -> Result<Admitted, String> {
+    if let Some((_, date)) = old.filter(|(old, _)| *old == bytes) {
+        return Ok(Admitted {
+            bytes: bytes.into(),
+            latest_date: Some(date),
+        });
+    }
     let repository = Repository::in_folder(place.folder.clone(), None);
     let hash = repository.hash();
-    let state = index::read_strictly(new, hash)?;
-    if !path.ends_with("index") {
-        // Git does not check that, so another could take the place of one that an index was judged with.
-        let checksum =
-            pack::verify_checksum(hash, std::io::Cursor::new(new)).map_err(|it| it.to_string())?;
-        return (path
-            .ends_with(format!("sharedindex.{checksum}"))
-            .then_some(()))
-        .ok_or("a shared index is named by its checksum".into());
-    }
-    let new = Whole::of(state, new, &repository).ok_or("its shared index cannot be read")?;
+    let new = Whole::of(index::read_strictly(bytes, hash)?, bytes, &repository);
+    let new = new.ok_or("its shared index cannot be read")?;
+    let old = old.and_then(|(old, date)| {
+        Some((Whole::of(index::read(old, hash)?, old, &repository)?, date))
+    });
+    let old = old.as_ref().map(|(old, date)| (old, *date));
+    judge_changes(judge, &repository, old.unzip().0, &new)?;
+    let is_users = judge.made.borrow().is_users(place);
+    Ok(Admitted {
+        bytes: index::without_caches(bytes, hash)?,
+        latest_date: is_users
+            .then(|| racy::latest_date(old, &new))
+            .transpose()?
+            .flatten(),
+    })
+}
+
+fn judge_changes(
+    judge: &Judge,
+    repository: &Repository,
+    old: Option<&Whole>,
+    new: &Whole,
+) -> Result<(), String> {
     let Some(tree) = repository.own_tree() else {
         return Ok(());
     };
-    let old = old.and_then(|old| Whole::of(index::read(old, hash)?, old, &repository));
     let is_sparse = std::cell::LazyCell::new(|| repository.is_sparse());
-    for change in changes(old.as_ref(), &new) {
+    for change in changes(old, new) {
         let file = tree.join(OsStr::from_bytes(change.path));
         judge_hidden(judge, &file, &change)?;
         let is_a_file = change.new.is_some_and(|it| it.mode != Mode::COMMIT);
@@ -120,11 +155,6 @@ fn is_as_on_disk(entry: &Entry, file: &Path) -> bool {
     };
     !entry.flags.contains(Flags::INTENT_TO_ADD)
         && contents.is_ok_and(|it| rules::blob_hashes(&it).any(|id| id == entry.id.as_bytes()))
-}
-
-pub fn without_caches(place: &Place, bytes: &[u8]) -> Result<Vec<u8>, String> {
-    let hash = Repository::in_folder(place.folder.clone(), None).hash();
-    Ok(index::without_caches(bytes, hash)?)
 }
 
 struct Change<'a> {

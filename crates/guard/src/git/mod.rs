@@ -12,6 +12,7 @@ mod lifetime;
 mod names;
 mod pack;
 mod pointer;
+mod racy;
 mod refspec;
 mod reftable;
 mod sealed;

@@ -223,6 +223,12 @@ pub fn allow_change(judge: &Judge, verdict: &Verdict, place: &Place, change: Cha
         (Slot::Lock, _) if !is_hosts_lock(judge, verdict) => Ok(()),
         // `git init` tries the execute bit. A file that could not be read would name nothing to protect.
         (Slot::Judged(_), Change::Mode(mode)) if mode & 0o400 != 0 => Ok(()),
+        (_, Change::Times(..))
+            if contents::is_index(place, &verdict.path) && judge.made.borrow().is_users(place) =>
+        {
+            let why = "the index's date decides which files `git status` reads";
+            Err(judge.deny_in_git_folder(Operation::Write, &verdict.path, why.into()))
+        }
         (Slot::Judged(_), Change::Times(..)) => Ok(()),
         (Slot::Sealed(_), _) if !matches!(change, Change::Length(_)) => Ok(()),
         _ => judge.enforce(Operation::Write, verdict),

@@ -408,3 +408,65 @@ fn git_stores_fetches_and_repacks_in_the_users_repository() {
         }
     });
 }
+
+/// Changes `a`, and leaves an entry with its new times and its old contents.
+const FORGE_TIMES: &str = r#"import hashlib, mmap, os, subprocess, sys
+def git(*words): return subprocess.check_output(["git", *words], text=True).strip()
+def rewrite(change, date=None):
+    data = change(open(".git/index", "rb").read()[:-20])
+    open("new", "wb").write(data + hashlib.sha1(data).digest())
+    if date is not None: os.utime("new", (date, date))
+    os.rename("new", ".git/index")
+way, date = sys.argv[1], 0 if sys.argv[1] == "1970" else 1000
+mapped = mmap.mmap(os.open("a", os.O_RDWR), 0)
+mapped[:] = b"real\n" if way == "mapping" else b"evil\n"
+os.utime("a", (date, date))
+git("add", "a")
+mapped[:] = b"evil\n"
+real, evil = (bytes.fromhex(it) for it in (git("rev-parse", "@:a"), git("hash-object", "a")))
+if way != "mapping": rewrite(lambda it: it.replace(evil, real))
+if way == "copy": rewrite(lambda it: it)
+if way == "owner": rewrite(lambda it: it[:44] + b"\1" + it[45:]); rewrite(lambda it: it[:44] + b"\0" + it[45:])
+if way == "touch": os.utime(".git/index")
+if way in ("0", "4294967296"): data = open(".git/index", "rb").read()[:-20]; os.remove(".git/index"); open(".git/index.lock", "wb").write(data + hashlib.sha1(data).digest()); os.utime(".git/index.lock", (int(way),) * 2); os.rename(".git/index.lock", ".git/index")"#;
+
+#[test]
+fn no_forged_time_in_the_index_hides_a_change() {
+    on_each_backend(|lab| {
+        lab.file("times.py", FORGE_TIMES);
+        // Root's command has another uid inside, which alone would make git read the file.
+        let before = "cp ~/times.py .; echo real >a; git add a; git commit -qm a; git config core.checkStat minimal";
+        let look = "cat a; git diff --name-only @";
+        for way in [
+            "entry",
+            "mapping",
+            "copy",
+            "owner",
+            "touch",
+            "1970",
+            "0",
+            "4294967296",
+        ] {
+            let forge = format!("python3 times.py {way}");
+            let shown = shown(lab, before, &forge, look);
+            assert_eq!(shown, ["evil\na", "evil"], "{way}");
+        }
+    });
+}
+
+#[test]
+fn an_index_keeps_its_date_unless_the_command_wrote_an_entry() {
+    on_each_backend(|lab| {
+        let line = format!(
+            r#"{REPOSITORY}; echo a | tee a >b; touch -d @1000 a b; git add .; git commit -qm first
+            w -c 'git rm -q b; git status -s'; echo $(($(stat -c %Y .git/index) > 2000))
+            w -c 'echo c >c; touch -d @2000 c; git add c; git stash -q; git stash pop -q --index; git mv a d
+                git update-index --refresh; git diff-files --quiet'; stat -c %Y .git/index
+            git status -s; echo $(($(stat -c %Y .git/index) > 2000))"#
+        );
+        assert_eq!(
+            here(lab, &line).ok(),
+            "D  b\n1\n1000\nD  b\nA  c\nR  a -> d\n1"
+        );
+    });
+}
