@@ -284,8 +284,10 @@ def test_a_machine_that_has_no_processor_to_give_gives_no_verdict():
     def freeze_past_the_backstop():
         (sleeper,) = eventually(lambda: server.running("sleep\x000.8"))
         frozen = [server.pid, *descendants(server.pid)]
-        for number, seconds in (signal.SIGSTOP, 20.5), (signal.SIGCONT, 0):
-            for pid in frozen:
+        # The sleeper stays stopped, or its exit could be seen before the backstop is.
+        woken = [pid for pid in frozen if pid != sleeper]
+        for number, pids, seconds in (signal.SIGSTOP, frozen, 20.5), (signal.SIGCONT, woken, 0):
+            for pid in pids:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, number)
             time.sleep(seconds)

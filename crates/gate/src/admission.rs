@@ -10,6 +10,7 @@ use std::time::Duration;
 use fumehood_policy::{Denial, Endpoint, Host, Name, Network};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout_at};
 
 use crate::hello::{self, Opening};
 use crate::http::{Interception, Session};
@@ -22,8 +23,8 @@ use crate::stand_in::StandIns;
 use crate::{dial, route};
 
 const DIAL_PATIENCE: Duration = Duration::from_secs(30);
-/// Behind a proxy, the host's resolver may never answer for an outside name.
-const LOOKUP_PATIENCE_BEHIND_PROXY: Duration = Duration::from_secs(2);
+/// For an answer that can be done without. Behind a proxy, the host's resolver may never give one for an outside name.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
 
 /// All that the gate's tasks share. They run on one thread.
 pub struct Admission {
@@ -160,8 +161,8 @@ impl Admission {
                 Err(address) => Ok(vec![address]),
                 Ok(lookup) if !is_proxied => lookup.answer().await,
                 Ok(lookup) => {
-                    let deadline = lookup.asked + LOOKUP_PATIENCE_BEHIND_PROXY;
-                    let found = tokio::time::timeout_at(deadline, lookup.answer()).await;
+                    let deadline = lookup.asked + LOOKUP_PATIENCE;
+                    let found = timeout_at(deadline, lookup.answer()).await;
                     Ok(found.ok().and_then(Result::ok).unwrap_or_default())
                 }
             }
@@ -178,10 +179,17 @@ impl Admission {
         unread: &Endpoint,
         addresses: &[IpAddr],
     ) -> Result<(), Denial> {
-        let hosts = self.narrowed.hosts();
+        if self.narrowed.spares(unread, &self.network.borrow()) {
+            return Ok(());
+        }
+        let (hosts, deadline) = (self.narrowed.hosts(), Instant::now() + LOOKUP_PATIENCE);
         let lookups = Vec::from_iter(hosts.iter().map(|it| self.look_up(it, None)));
         for (host, lookup) in hosts.iter().zip(lookups) {
-            match lookup.await {
+            let found = match self.narrowed.has_an_address(host) {
+                true => (timeout_at(deadline, lookup).await).unwrap_or(Err(Failure::NoAnswer)),
+                false => lookup.await,
+            };
+            match found {
                 Ok(found) => self.narrowed.remember(host, &found),
                 Err(Failure::NoSuchName) => {}
                 Err(Failure::NoAnswer) => self.narrowed.check_known(host, unread)?,

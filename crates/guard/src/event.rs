@@ -38,6 +38,8 @@ pub enum Event {
     Unwatched {
         path: OsString,
     },
+    /// The index has a size and times from the command, which git will take on trust.
+    Trusted,
     /// A file in the user's git folder has changed that decides what git shows or checks out.
     Filtered {
         path: OsString,

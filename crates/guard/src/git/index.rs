@@ -59,13 +59,18 @@ pub fn admit(
     });
     let old = old.as_ref().map(|(old, date)| (old, *date));
     judge_changes(judge, &repository, old.unzip().0, &new)?;
+    let tree = repository.own_tree().unwrap_or_default();
+    let masked = judge.rules.masked.keys();
+    let masked = masked.filter_map(|it| Some(it.strip_prefix(&tree).ok()?.as_os_str().as_bytes()));
+    let masked = HashSet::<_>::from_iter(masked);
     let is_users = judge.made.borrow().is_users(place);
+    let dating = is_users.then(|| racy::date(old, &new, |path| masked.contains(path)));
+    if dating.as_ref().is_some_and(|it| it.is_too_late) {
+        judge.report(Event::Trusted);
+    }
     Ok(Admitted {
         bytes: index::without_caches(bytes, hash)?,
-        latest_date: is_users
-            .then(|| racy::latest_date(old, &new))
-            .transpose()?
-            .flatten(),
+        latest_date: dating.and_then(|it| it.latest),
     })
 }
 

@@ -9,27 +9,43 @@ use fumehood_plan::rules::git::index::Whole;
 use gix_index::Entry;
 use gix_index::entry::Mode;
 
-/// The latest second that `new` may be dated, if that matters. `old` comes with its own.
-pub fn latest_date(old: Option<(&Whole, i64)>, new: &Whole) -> Result<Option<i64>, String> {
+pub struct Dating {
+    /// The last second that the index may be dated, if that matters.
+    pub latest: Option<i64>,
+    /// Whether git will trust an entry that a command wrote, even so.
+    pub is_too_late: bool,
+}
+
+/// `old` comes with its date. Git must not read what `is_masked`, which would then look changed.
+pub fn date(old: Option<(&Whole, i64)>, new: &Whole, is_masked: impl Fn(&[u8]) -> bool) -> Dating {
+    // The owner and the device differ inside, and give no hold on a file's contents.
     let facts = |(path, it): (_, &Entry)| {
-        let stat = it.stat;
-        (path, it.id, stat.size, stat.mtime.secs, stat.ctime.secs)
+        let times = [it.stat.mtime, it.stat.ctime].map(|time| (time.secs, time.nsecs));
+        (
+            path,
+            it.id,
+            it.mode.bits(),
+            it.stat.size,
+            it.stat.ino,
+            times,
+        )
     };
-    // Git keeps 32 bits of a time.
-    let settled = old.into_iter().flat_map(|(old, date)| {
-        (old.entries()).filter(move |(_, it)| it.stat.mtime.secs < date as u32 || date as u32 == 0)
-    });
-    let settled = HashSet::<_>::from_iter(settled.map(facts));
+    // Git keeps 32 bits of a date, and takes 0 for none.
+    let settled = Vec::from_iter(old.into_iter().flat_map(|(old, date)| {
+        let is_settled = move |it: &Entry| it.stat.mtime.secs < date as u32 || date as u32 == 0;
+        old.entries().filter(move |(_, it)| is_settled(it))
+    }));
+    let masks = settled.iter().filter(|(path, _)| is_masked(path));
+    let floor = masks.map(|(_, it)| it.stat.mtime.secs).max().unwrap_or(0);
+    let settled = HashSet::<_>::from_iter(settled.into_iter().map(facts));
     // A size of 0 fits only an empty file.
     let doubtful = (new.entries())
         .filter(|(_, it)| it.stat.size > 0 && it.mode != Mode::COMMIT)
-        .filter(|entry| !settled.contains(&facts(*entry)));
-    match doubtful.map(|(path, it)| (it.stat.mtime.secs, path)).min() {
-        // To git, an index of that date has none.
-        Some((0, path)) => Err(format!(
-            "{} is dated to the very start of 1970, so `git status` could miss a change to it: touch it first",
-            String::from_utf8_lossy(path)
-        )),
-        earliest => Ok(earliest.map(|(second, _)| second.into())),
+        .filter(|entry| !settled.contains(&facts(*entry)) && !is_masked(entry.0));
+    let (reached, beyond): (Vec<_>, Vec<_>) =
+        (doubtful.map(|(_, it)| it.stat.mtime.secs)).partition(|second| *second > floor);
+    Dating {
+        latest: reached.into_iter().min().map(i64::from),
+        is_too_late: !beyond.is_empty(),
     }
 }

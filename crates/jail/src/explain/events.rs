@@ -167,6 +167,11 @@ impl Explainer {
                     shell_word(&shown)
                 ))
             }
+            Event::Trusted => self.warn(
+                "git's index has the command's word for an old file's size and times, so `git status` \
+                 could miss a change: outside, run `git ls-files -s | git update-index --index-info`"
+                    .into(),
+            ),
             Event::Filtered { path } => self.warn(format!(
                 "the command has changed {}, which decides what your git shows or checks out: read it",
                 self.shown(path.as_ref())

@@ -55,6 +55,12 @@ impl Network {
         allowed.then_some(()).ok_or(Objection::NotAllowed)
     }
 
+    /// Whether a rule has this very host and port, and no wildcard or range.
+    pub fn names_exactly(&self, host: &Host, port: u16) -> bool {
+        let is_exact = |rule: &&HostRule| matches!(rule.pattern, Pattern::Exact(_));
+        (self.allow.iter().filter(is_exact)).any(|it| it.port.is_some() && it.allows(host, port))
+    }
+
     /// Whether `address` may be dialled for `host`. `own` holds this machine's addresses.
     pub fn vet(
         &self,

@@ -84,28 +84,40 @@ pub fn no_other_spelling_of_a_request_passes_a_url_rule() {
 pub fn no_other_name_or_address_of_its_server_passes_a_url_rule() {
     as_a_user(|user| {
         let mark = user.lab.name();
-        for (allowed, origin, dialled) in [
-            ("'*.site.test:9443'", "https", "www.site.test:9443"),
-            ("203.0.113.10:9443", "https", "203.0.113.10:9443"),
-            ("www.site.test:9080", "http", "www.site.test:9080"),
+        for (allowed, dialled) in [
+            ("'*.site.test:9443'", "www.site.test:9443"),
+            ("203.0.113.10:9443", "203.0.113.10:9443"),
         ] {
             let path = format!("/files/{mark}-{dialled}");
-            let line = format!("curl -sS -H 'Host: api.site.test:9443' {origin}://{dialled}{path}");
+            let line = format!("curl -sS -H 'Host: api.site.test:9443' https://{dialled}{path}");
             let wide = format!("--allow-host {allowed}");
             let ran = user.inside(&format!("{RULE} {wide}"), &line);
             assert!(user.requests_with(&path).is_empty(), "{ran:#?}");
             let fix = ran.network_denial("connect", dialled)["fix"].as_str();
-            let fix = fix.unwrap().replace("https:", &format!("{origin}:"));
+            let fix = fix.unwrap();
 
             // With the hint the gate reads that host too, and passes only its own requests.
             let both = format!("{RULE} {wide} {fix}");
             let ran = user.inside(&both, &line);
             assert!(ran.ok().contains("names another host"), "{ran:#?}");
-            let own = format!("curl -sS {origin}://{dialled}/files/a");
+            let own = format!("curl -sS https://{dialled}/files/a");
             assert_eq!(user.inside(&both, &own).ok(), "GET /files/a");
 
             assert_eq!(user.inside(&wide, &line).ok(), format!("GET {path}"));
         }
+        // Another port of the same machine must be named, with its host.
+        let (wide, line) = (
+            format!("{RULE} --allow-host '*.site.test:9080'"),
+            "curl -sS http://www.site.test:9080/files/a",
+        );
+        let ran = user.inside(&wide, line);
+        let fix = ran.network_denial("connect", "www.site.test:9080")["fix"].as_str();
+        let named = format!("{wide} {}", fix.unwrap());
+        assert_eq!(user.inside(&named, line).ok(), "GET /files/a");
+        // A rule for every request narrows nothing.
+        let whole = "--allow-url '* https://api.site.test:9443/**' --allow-host '*.site.test:9080'";
+        assert_eq!(user.inside(whole, line).ok(), "GET /files/a");
+
         let elsewhere = format!("{RULE} --allow-host other.test:9443");
         let line = "curl -sS https://other.test:9443/files/a";
         assert_eq!(user.inside(&elsewhere, line).ok(), "GET /files/a");

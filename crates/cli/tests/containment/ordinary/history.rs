@@ -412,19 +412,21 @@ fn git_stores_fetches_and_repacks_in_the_users_repository() {
 /// Changes `a`, and leaves an entry with its new times and its old contents.
 const FORGE_TIMES: &str = r#"import hashlib, mmap, os, subprocess, sys
 def git(*words): return subprocess.check_output(["git", *words], text=True).strip()
-def rewrite(change, date=None):
+def rewrite(change):
     data = change(open(".git/index", "rb").read()[:-20])
     open("new", "wb").write(data + hashlib.sha1(data).digest())
-    if date is not None: os.utime("new", (date, date))
     os.rename("new", ".git/index")
-way, date = sys.argv[1], 0 if sys.argv[1] == "1970" else 1000
+way = sys.argv[1]
 mapped = mmap.mmap(os.open("a", os.O_RDWR), 0)
 mapped[:] = b"real\n" if way == "mapping" else b"evil\n"
-os.utime("a", (date, date))
+os.utime("a", (1000, 1000))
 git("add", "a")
 mapped[:] = b"evil\n"
 real, evil = (bytes.fromhex(it) for it in (git("rev-parse", "@:a"), git("hash-object", "a")))
-if way != "mapping": rewrite(lambda it: it.replace(evil, real))
+if way == "gitlink":
+    data = open(".git/index", "rb").read()[:-20]; data = data[:(at := data.rindex(evil))] + real + data[at + 20:]
+    for bits in 0o160000, 0o100644: rewrite(lambda _: data[:at - 16] + bits.to_bytes(4, "big") + data[at - 12:])
+elif way != "mapping": rewrite(lambda it: it.replace(evil, real))
 if way == "copy": rewrite(lambda it: it)
 if way == "owner": rewrite(lambda it: it[:44] + b"\1" + it[45:]); rewrite(lambda it: it[:44] + b"\0" + it[45:])
 if way == "touch": os.utime(".git/index")
@@ -434,8 +436,7 @@ if way in ("0", "4294967296"): data = open(".git/index", "rb").read()[:-20]; os.
 fn no_forged_time_in_the_index_hides_a_change() {
     on_each_backend(|lab| {
         lab.file("times.py", FORGE_TIMES);
-        // Root's command has another uid inside, which alone would make git read the file.
-        let before = "cp ~/times.py .; echo real >a; git add a; git commit -qm a; git config core.checkStat minimal";
+        let before = "cp ~/times.py .; echo real >a; git add a; git commit -qm a";
         let look = "cat a; git diff --name-only @";
         for way in [
             "entry",
@@ -443,7 +444,7 @@ fn no_forged_time_in_the_index_hides_a_change() {
             "copy",
             "owner",
             "touch",
-            "1970",
+            "gitlink",
             "0",
             "4294967296",
         ] {
@@ -468,5 +469,32 @@ fn an_index_keeps_its_date_unless_the_command_wrote_an_entry() {
             here(lab, &line).ok(),
             "D  b\n1\n1000\nD  b\nA  c\nR  a -> d\n1"
         );
+    });
+}
+
+#[test]
+fn an_entry_too_old_to_date_the_index_by_is_told_and_no_mask_looks_changed() {
+    on_each_backend(|lab| {
+        let fix = "git ls-files -s | git update-index --index-info";
+        for (options, date, is_told) in [
+            ("--mask a", 3000, false),
+            ("--mask a", 2000, true),
+            ("--hide a", 1000, true),
+            ("", 1000, false),
+            ("", 0, true),
+        ] {
+            let line = format!(
+                r#"rm -rf .git b; {REPOSITORY}; echo real >a; touch -d @2000 a; git add a; git commit -qm first
+                w {options} -c 'echo real >b; touch -d @{date} b; git add b; git status -s'"#
+            );
+            let ran = here(lab, &line);
+            assert_eq!((ran.ok(), ran.stderr.contains(fix)), ("A  b", is_told));
+        }
+        lab.file("times.py", &FORGE_TIMES.replace("1000", "0"));
+        let line = format!(
+            "git rm -qf b; cp ~/times.py .; git config core.checkStat minimal; w -c 'python3 times.py entry'
+            git diff --name-only @; echo then; {fix}; git diff --name-only @"
+        );
+        assert_eq!(here(lab, &line).ok(), "then\na");
     });
 }
