@@ -3,8 +3,8 @@
 use syscalls::Sysno;
 
 use super::processes::{AIMED, SIGNALLING};
-use super::segments;
 use super::sockets::{RESOLVER_NUMBERS, calls_on_datagrams};
+use super::{segments, watches};
 use crate::reach;
 use fumehood_plan::seccomp::rule_for;
 use fumehood_plan::seccomp::{Action, Relation, Rule, Table, Test};
@@ -49,7 +49,9 @@ pub fn trap(table: &mut Table, landlock_scopes_signals: bool) {
     for call in segments::CALLS.into_iter().chain(MAKING_SHARED_IPC) {
         *rule_for(table, call) = Rule::always(Action::Notify);
     }
-    *rule_for(table, Sysno::inotify_add_watch) = Rule::always(Action::Notify);
+    for call in watches::CALLS {
+        *rule_for(table, *call) = Rule::always(Action::Notify);
+    }
     // What `shm_open` passes in order to read, in glibc and in musl.
     let reads_shared_memory = |argument| Test {
         mask: !(libc::O_NONBLOCK | KERNELS_O_LARGEFILE).cast_unsigned(),

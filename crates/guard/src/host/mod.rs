@@ -27,6 +27,7 @@ pub struct Host {
     tree: Tree,
     sockets: Sockets,
     segments: segments::Segments,
+    watches: watches::Watches,
     /// Otherwise the guard judges signals.
     landlock_scopes_signals: bool,
 }
@@ -41,6 +42,7 @@ impl Host {
             tree: Tree::beneath(rustix::process::getpid())?,
             sockets: Sockets::new(plan, link),
             segments: segments::Segments::new(plan),
+            watches: watches::Watches::new(),
             landlock_scopes_signals,
         })
     }
@@ -69,8 +71,8 @@ impl Host {
         if name == Sysno::ioctl {
             return Some(reach::open_other_side(caller, call.arguments).map(Some));
         }
-        if name == Sysno::inotify_add_watch {
-            return Some(watches::add(judge, caller).map(Some));
+        if watches::CALLS.contains(&name) {
+            return Some((self.watches.handle(judge, caller, &self.tree, name)).map(Some));
         }
         if segments::CALLS.contains(&name) {
             return Some(self.segments.handle(caller, name).map(Some));

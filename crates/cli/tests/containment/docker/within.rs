@@ -42,6 +42,32 @@ fn the_walls_hold_for_root_and_for_another_user() {
 }
 
 #[test]
+fn only_what_can_be_read_can_be_watched() {
+    const WATCH: &str = r#"import ctypes, os, select, sys
+libc = ctypes.CDLL(None); most = int(open("/proc/sys/fs/inotify/max_user_instances").read())
+kept, other = libc.inotify_init1(os.O_NONBLOCK), libc.inotify_init1(os.O_CLOEXEC)
+for _ in range(min(most, 2000) + 1): os.close(libc.inotify_init1(0))
+print(*(int(libc.inotify_add_watch(os.dup(kept), it.encode(), 0x100) > 0) for it in sys.argv[1:]), end=" ")
+open("made", "w"); print(b"made" in os.read(kept, 999), select.select([other], [], [], 0)[0], end=" ")
+print(os.get_blocking(kept), os.get_inheritable(kept), os.get_inheritable(other))"#;
+    const CHECKS: &str = r#"cd project; touch .env; ln -s ../outside link
+        for by in "fumehood run --workspace . --hide .env --" ""; do rm -f made; $by python3 watch.py . ../outside link .env; done"#;
+    with_engine(|| {
+        if engine().is_podman {
+            return cannot_run("Podman's default settings allow namespaces");
+        }
+        as_root(|lab| {
+            lab.file("project/watch.py", WATCH);
+            lab.host("mkdir outside; chown -R 4321 .").ok();
+            assert_eq!(
+                in_default_container(lab, "4321:4321", CHECKS).ok(),
+                "1 0 0 0 True [] False True False\n1 1 1 1 True [] False True False"
+            );
+        });
+    });
+}
+
+#[test]
 fn the_binary_needs_no_library_of_its_image() {
     with_engine(|| {
         as_root(|lab| {
