@@ -73,7 +73,7 @@ impl Interpreter<'_> {
             self.spend(self.process.variables.len() / 16);
         }
         self.spend(values.len() / 4);
-        Rc::make_mut(&mut self.process.variables).insert(name.to_owned(), Rc::new(values));
+        Rc::make_mut(&mut self.process.variables).insert(name.into(), Rc::new(values));
     }
 
     pub fn shadow(&mut self, name: &str) {
@@ -88,8 +88,8 @@ impl Interpreter<'_> {
         {
             let variables = Rc::make_mut(&mut self.process.variables);
             match outer {
-                Some(values) => variables.insert(name, values),
-                None => variables.remove(&name),
+                Some(values) => variables.insert(name.into(), values),
+                None => variables.remove(name.as_str()),
             };
         }
     }
@@ -114,7 +114,7 @@ impl Interpreter<'_> {
                 value: value.clone(),
             });
         }
-        if *append && let Some(earlier) = self.process.variables.get(name) {
+        if *append && let Some(earlier) = self.process.variables.get(name.as_str()) {
             values = [earlier.as_slice(), &values].concat();
             if !array {
                 values = vec![Value::joined(&values, "", self.span)];
@@ -133,14 +133,8 @@ impl Interpreter<'_> {
         }
         self.spend(other.len() / 16);
         let own = self.process.variables.clone();
-        for name in other
-            .keys()
-            .chain(own.keys().filter(|name| !other.contains_key(*name)))
-        {
+        for name in differing(&own, other) {
             let (one, two) = (own.get(name), other.get(name));
-            if one.zip(two).is_some_and(|(one, two)| Rc::ptr_eq(one, two)) {
-                continue;
-            }
             let (one, two) = (
                 one.map_or(&[][..], |one| one),
                 two.map_or(&[][..], |two| two),
@@ -490,4 +484,27 @@ fn braces(word: &Value) -> Vec<Value> {
         )
     };
     expanded().unwrap_or_else(|| vec![word.clone()])
+}
+
+/// The names whose values are not shared. Both maps are sorted, so one pass finds them.
+fn differing<'a>(one: &'a Variables, other: &'a Variables) -> Vec<&'a str> {
+    let (mut names, mut others) = (Vec::new(), other.iter().peekable());
+    for (name, values) in one.iter() {
+        // A copied map shares its names, which spares comparing their text.
+        if others
+            .next_if(|(its, theirs)| Rc::ptr_eq(name, its) && Rc::ptr_eq(values, theirs))
+            .is_some()
+        {
+            continue;
+        }
+        while let Some((earlier, _)) = others.next_if(|(theirs, _)| *theirs < name) {
+            names.push(&**earlier);
+        }
+        let same = others.next_if(|(theirs, _)| *theirs == name);
+        if same.is_none_or(|(_, theirs)| !Rc::ptr_eq(values, theirs)) {
+            names.push(&**name);
+        }
+    }
+    names.extend(others.map(|(name, _)| &**name));
+    names
 }

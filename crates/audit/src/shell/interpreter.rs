@@ -49,7 +49,7 @@ pub(super) enum Jump {
 }
 
 pub(super) type Flow = Result<Status, (Jump, Status)>;
-pub(super) type Variables = Rc<BTreeMap<String, Rc<Vec<Value>>>>;
+pub(super) type Variables = Rc<BTreeMap<Rc<str>, Rc<Vec<Value>>>>;
 
 /// What a child process inherits and cannot change for its parent.
 #[derive(Clone, Default)]
@@ -95,7 +95,7 @@ impl Machine {
         let variables = context
             .environment
             .iter()
-            .map(|(name, text)| (name.clone(), Rc::new(vec![configured(text)])));
+            .map(|(name, text)| (name.as_str().into(), Rc::new(vec![configured(text)])));
         let process = Process {
             variables: Rc::new(variables.collect()),
             folder: context.folder.to_owned(),

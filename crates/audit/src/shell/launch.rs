@@ -301,7 +301,7 @@ impl Interpreter<'_> {
             .chain(by_sudoers.iter().map(|name| name.value.as_str()))
             .collect();
         self.spend(self.machine.files.size() / 16 + self.process.variables.len() / 16);
-        Rc::make_mut(&mut self.process.variables).retain(|name, _| kept.contains(name.as_str()));
+        Rc::make_mut(&mut self.process.variables).retain(|name, _| kept.contains(&**name));
     }
 
     fn shell(&mut self, arguments: &[Value]) -> Flow {

@@ -210,7 +210,7 @@ impl Interpreter<'_> {
         let variables = self.process.variables.iter();
         let environment: Vec<_> = variables
             .filter(|(name, _)| !name.contains(char::is_lowercase))
-            .filter_map(|(name, values)| Some((name.clone(), values.first()?.clone())))
+            .filter_map(|(name, values)| Some((name.to_string(), values.first()?.clone())))
             .collect();
         self.spend(
             environment
