@@ -57,3 +57,7 @@ pub const SEARCHED_BYTES: u64 = 128 << 10;
 
 /// Files of any other name that are searched for `docker run`, if nothing else starts an agent's image.
 pub const LAST_RESORTS: usize = 200;
+
+/// The source files of a launcher's program that are listed, and those of them that are searched.
+pub const LISTED_SOURCES: usize = 4096;
+pub const SEARCHED_SOURCES: usize = 128;

@@ -20,6 +20,8 @@ pub struct Loader {
     pub claimed: BTreeSet<String>,
     /// Every Dockerfile of the project.
     pub dockerfiles: Vec<String>,
+    /// Agents' Dockerfiles that are written inside a script or a program.
+    pub inline_dockerfiles: Vec<Recipe>,
     /// Scripts that set packet filter rules, whatever they are called.
     pub rule_scripts: Vec<String>,
     /// The images that the project builds, by their tags.
@@ -39,6 +41,7 @@ impl Loader {
             ineffective_keys: Vec::new(),
             claimed: BTreeSet::new(),
             dockerfiles: Vec::new(),
+            inline_dockerfiles: Vec::new(),
             rule_scripts: Vec::new(),
             recipes: BTreeMap::new(),
             recent: Vec::new(),

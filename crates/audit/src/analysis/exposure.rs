@@ -26,7 +26,10 @@ pub fn credentials(mount: &Mount) -> Option<(&'static str, bool)> {
         MountSource::Host(path) if path.starts_with("${") && !path.contains('/') => {
             // A variable of a program that was not traced may well name a volume.
             let is_certain = !path.starts_with("${_");
-            host_paths::credentials_in_container(&mount.target).map(|what| (what, is_certain))
+            let by_name = || host_paths::credentials_by_name(path).map(|what| (what, false));
+            host_paths::credentials_in_container(&mount.target)
+                .map(|what| (what, is_certain))
+                .or_else(by_name)
         }
         MountSource::Host(path) if host_paths::is_history(path) => {
             Some(("secrets that were typed in a shell", false))
@@ -181,6 +184,25 @@ pub fn launcher_input(container: &Container, executed: bool) -> Option<Chain> {
             Chain::new(summary)
                 .link(file.span, "used here")
                 .link(mount, "and the container can write it"),
+        )
+    })
+}
+
+/// A folder that the project puts on the host's `PATH`, and that the container can write.
+pub fn on_hosts_path(container: &Container) -> Option<Chain> {
+    container.spelled.iter().find_map(|line| {
+        let Spelling::OnPath(folder) = &line.what else {
+            return None;
+        };
+        let mount =
+            writable_on_host(container, folder).filter(|_| !host_paths::is_run_by_host(folder))?;
+        let summary = format!(
+            "the container can plant programs in `{folder}`, which is on the host's `PATH`"
+        );
+        Some(
+            Chain::new(summary)
+                .link(mount, "mounted writable")
+                .link(line.span, "put on `PATH` here"),
         )
     })
 }
@@ -365,12 +387,22 @@ pub fn writable_build_input(container: &Container) -> Option<Chain> {
 
 /// An agent's own settings, where they are kept on the host and the agent can write them.
 pub fn own_settings(container: &Container) -> impl Iterator<Item = &Mount> {
-    container.mounts.iter().filter(|mount| {
+    // A home folder holds the settings too, which matters if the project puts its guards there.
+    let has_hooks = || {
+        let mut scripts = container
+            .machine
+            .trace
+            .opened()
+            .filter_map(|opened| opened.file.as_ref());
+        scripts.any(|file| file.text.contains("PreToolUse"))
+    };
+    container.mounts.iter().filter(move |mount| {
         container.agent.is_some()
             && !mount.read_only
             && mount
                 .host_path()
                 .is_some_and(|path| !host_paths::is_impersonal(path))
-            && host_paths::holds_agents_settings(&mount.target)
+            && (host_paths::holds_agents_settings(&mount.target)
+                || host_paths::is_home(&mount.target) && has_hooks())
     })
 }

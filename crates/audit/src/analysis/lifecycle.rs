@@ -49,6 +49,7 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
         container.unattended.extend(unattended);
         let inherited = container.sudo.pop();
         container.sudo = sudo::rules(container, inherited, loader);
+        container.other_sudoers = sudo::other_accounts(container, loader);
         container.escalations = root::escalations(loader, container);
         container.firewall = firewall::analyse(loader, container);
         container.egress.proxies = proxy::find(loader, container, found);
@@ -66,6 +67,8 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
     }
     network::connect(loader, group);
     for container in group {
+        container.firewall.likely_allowed =
+            firewall::lists::likely_allowed(loader, container, found);
         container.answers = answers::of(container);
     }
 }

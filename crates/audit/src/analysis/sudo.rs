@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use crate::loader::Loader;
-use crate::model::{Container, SudoRule, Value, is_root};
+use crate::model::{Container, Event, SudoRule, Value, is_root};
 use crate::shell::sudoers;
-use crate::source::{Span, UNKNOWN};
+use crate::source::{Span, Text, UNKNOWN};
 use crate::{limits, paths};
 
 /// The rules that apply to the container's user. `inherited` comes from its image or features.
@@ -118,6 +118,32 @@ pub fn rules(
         );
     }
     rules
+}
+
+/// The accounts with a rule for everything, where a root entrypoint serves logins or changes user.
+pub fn other_accounts(container: &Container, loader: &mut Loader) -> Vec<Text> {
+    let admits_others = |event: &Event| match event {
+        Event::SwitchUser { user, phase, .. } => phase.is_live() && !is_root(&user.value),
+        Event::Run(run) => run.phase.is_live() && run.name == "sshd",
+        _ => false,
+    };
+    if container.forbids_set_user_id()
+        || !is_root(container.user_name())
+        || !container.machine.trace.events.iter().any(admits_others)
+    {
+        return Vec::new();
+    }
+    let account = |line: &Value| {
+        let (who, rule) = line.text.split_once(char::is_whitespace)?;
+        let is_everything = rule.replace(' ', "").trim_end().ends_with("NOPASSWD:ALL");
+        (is_everything && !is_root(who) && !who.starts_with('#')).then(|| Text::new(who, line.span))
+    };
+    let lines = joined(sudoers::lines(&container.machine.files, loader));
+    lines
+        .iter()
+        .filter_map(account)
+        .take(limits::SUDO_RULES)
+        .collect()
 }
 
 /// Joins the lines that end with a backslash to the next.

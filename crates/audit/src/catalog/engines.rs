@@ -112,6 +112,7 @@ pub fn mentions_engine(text: &str) -> bool {
         "buildah",
         "DOCKER",
         "container run",
+        "container create",
         "RUNTIME",
         "ENGINE",
         " run --rm",

@@ -52,6 +52,14 @@ const CREDENTIALS: &[(&str, &str)] = &[
     (".config/composer/auth.json", "registry passwords"),
     (".my.cnf", "database passwords"),
     (".gem/credentials", "registry tokens"),
+    (
+        ".local/share/atuin",
+        "a shell's history, and the key that syncs it",
+    ),
+    (".mozilla", "a browser's logins"),
+    (".config/google-chrome", "a browser's logins"),
+    (".config/chromium", "a browser's logins"),
+    (".cloudflared", "tunnel credentials"),
     ("Library/Keychains", "the keychain"),
     (".password-store", "passwords"),
     (".local/share/keyrings", "the keyring"),
@@ -95,7 +103,7 @@ const HARMLESS: &[&str] = &[
 
 /// Parts of `~/.claude` that hold neither a login, settings nor a transcript.
 const WITHOUT_SECRETS: &str = "skills hooks commands agents rules output-styles CLAUDE.md \
-    keybindings.json statsig stats-cache.json";
+    keybindings.json statsig stats-cache.json docs";
 
 /// What a host path gives away, and whether that is certain.
 pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> {
@@ -103,6 +111,7 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
     if read_only
         && (HARMLESS.contains(&paths::name(inside))
             || inside.starts_with(".claude/plugins/")
+            || inside.starts_with(".claude/") && inside.ends_with(".sh")
             || inside.ends_with(".pub")
             || inside == ".ssh/config")
     {
@@ -135,6 +144,8 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
         .contains(&word)
     });
     match (known, holder()) {
+        // The agent keeps no login in a file that the project has made up.
+        (Some(_), _) if part.is_some_and(is_sandboxes_part) => None,
         (Some((_, what)), _) => Some((what, true)),
         (None, Some((_, what))) => Some((what, inside == ".config")),
         (None, None) if inside == ".config/opencode" => Some(("a model provider's key", false)),
@@ -145,9 +156,14 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
     }
 }
 
+fn is_sandboxes_part(name: &str) -> bool {
+    is_sandboxes_own(&paths::join("~", name)) && !name.contains("cred")
+}
+
 /// What a path in any user's home folder holds.
 pub fn credentials_in_container(path: &str) -> Option<&'static str> {
-    credentials(&in_any_home(path)?, true)
+    // Which logins a container's own `.config` gets is not known.
+    credentials(&in_any_home(path).filter(|path| path != "~/.config")?, true)
         .filter(|(_, certain)| *certain)
         .map(|(what, _)| what)
 }
@@ -163,6 +179,35 @@ pub fn holds_agents_settings(path: &str) -> bool {
     in_any_home(path)
         .and_then(|path| settings_that_run(&path))
         .is_some_and(|what| what.starts_with("an agent's hooks"))
+}
+
+/// The name of the variable that is all of `path`, in lower case and without `_`.
+fn variable_name(path: &str) -> Option<String> {
+    let name = path
+        .strip_prefix("${")?
+        .strip_suffix('}')
+        .filter(|name| !name.contains(['}', '/']))?;
+    Some(name.to_ascii_lowercase().replace('_', ""))
+}
+
+/// What a mount's source may hold, going by the name of the variable that stands for it.
+pub fn credentials_by_name(path: &str) -> Option<&'static str> {
+    const NAMES: &[(&str, &str)] = &[
+        ("sshdir sshkey sshpath", "SSH keys"),
+        ("awsdir awsconfig awscred", "AWS credentials"),
+        ("kubeconfig", "Kubernetes credentials"),
+        ("gnupg gpgdir signingkey", "signing keys"),
+        ("ghconfig", "a GitHub token"),
+        (
+            "claudeconfig claudejson claudedir codexhome codexdir",
+            "an agent's login and settings",
+        ),
+        ("credential", "secrets"),
+    ];
+    let name =
+        variable_name(path).filter(|name| !is_sandboxes_part(name) && !name.contains("project"))?;
+    let is_named = |(parts, _): &&(&str, &str)| parts.split(' ').any(|part| name.contains(part));
+    NAMES.iter().find(is_named).map(|(_, what)| *what)
 }
 
 pub fn is_home(path: &str) -> bool {
@@ -182,6 +227,8 @@ pub fn is_engine_socket(path: &str) -> bool {
     ]
     .contains(&name)
         || matches!(path, "/run" | "/var/run")
+        || variable_name(path)
+            .is_some_and(|name| name.contains("dockersock") || name.contains("podmansock"))
 }
 
 pub fn socket(path: &str) -> Option<(Severity, &'static str)> {
@@ -219,6 +266,7 @@ pub fn socket(path: &str) -> Option<(Severity, &'static str)> {
         }
         _ if mentions(&[
             "ssh_auth_sock",
+            "sshauthsock",
             "ssh-auth.sock",
             "/run/host-services",
             "ssh-agent",
@@ -358,6 +406,10 @@ pub fn is_cache(path: &str) -> bool {
         || path.starts_with("/var/cache")
 }
 
+pub fn is_cache_in_container(path: &str) -> bool {
+    in_any_home(path).is_some_and(|path| is_cache(&path))
+}
+
 /// Whether a folder's name shows that it is kept for a sandbox, and is not the host's own.
 pub fn is_sandboxes_own(path: &str) -> bool {
     paths::below(path, "~").is_some_and(|inside| {
@@ -466,7 +518,8 @@ pub fn credentials_read(run: &Invocation) -> Option<&'static str> {
         }
         _ => 0,
     };
-    run.operands()
-        .take(sources)
-        .find_map(|path| credentials_in_container(&path.text))
+    run.operands().take(sources).find_map(|path| {
+        let is_history = in_any_home(&path.text).is_some_and(|path| is_history(&path));
+        credentials_in_container(&path.text).or(is_history.then_some("a shell's history"))
+    })
 }

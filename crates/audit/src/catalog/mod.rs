@@ -9,3 +9,4 @@ pub mod host_paths;
 pub mod hosts;
 pub mod images;
 pub mod secrets;
+pub mod servers;

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::discover;
 use super::instructions::{Builder, Environment};
+use crate::catalog::agents;
 use crate::catalog::features::Effect;
 use crate::catalog::images::Reference;
 use crate::loader::Loader;
 use crate::model::{Container, EVERY_STEP, Recipe, Scope, SudoRule, Variable, Via};
-use crate::source::{File, Text};
+use crate::source::{File, Sources, Span, Text, decode};
 use crate::syntax::dockerfile::{self, Instruction};
 use crate::syntax::interpolate::is_symbolic;
+use crate::syntax::template::is_template;
 use crate::{limits, paths};
 
 pub struct Build {
@@ -27,15 +28,20 @@ struct Stage<'a> {
     instructions: &'a [Instruction],
 }
 
+/// Whether a Dockerfile has a `FROM`. One without is a fragment.
+pub fn has_base(text: &str) -> bool {
+    text.lines().any(|line| {
+        line.trim_start()
+            .get(..4)
+            .is_some_and(|word| word.eq_ignore_ascii_case("FROM"))
+    })
+}
+
 pub fn load_alone(loader: &mut Loader, path: &str) -> Vec<Container> {
     let Some(file) = loader.read(path, None) else {
         return Vec::new();
     };
-    if !file.text.lines().any(|line| {
-        line.trim_start()
-            .get(..4)
-            .is_some_and(|word| word.eq_ignore_ascii_case("FROM"))
-    }) {
+    if !has_base(&file.text) {
         loader.gap(
             1,
             file.span.part(0..0),
@@ -44,6 +50,7 @@ pub fn load_alone(loader: &mut Loader, path: &str) -> Vec<Container> {
         return Vec::new();
     }
     let folder = paths::parent(path);
+    let context = guessed_recipe(&loader.sources, path, file.span).context;
     let mut container = Container {
         name: path.to_owned(),
         is_image_only: true,
@@ -56,7 +63,7 @@ pub fn load_alone(loader: &mut Loader, path: &str) -> Vec<Container> {
         &mut container,
         Build {
             file: Some(file),
-            context: folder.to_owned(),
+            context,
             target: None,
             arguments: Vec::new(),
         },
@@ -127,6 +134,18 @@ pub fn use_image(loader: &mut Loader, container: &mut Container, image: Text) {
     {
         return use_recipe(loader, container, &recipe);
     }
+    if let Some(recipe) = likely_base(loader, container, &image).filter(is_new) {
+        let reason = format!(
+            "nothing here was found to build this image; `{}` was audited in its place",
+            recipe.dockerfile.value
+        );
+        loader.gap(8, image.span, reason);
+        use_recipe(loader, container, &recipe);
+        container
+            .images
+            .extend(image.value.contains('/').then_some(image));
+        return;
+    }
     if Reference::parse(&image.value).starts_as_root() {
         container.container_user = Some(Text::new("root", image.span));
     }
@@ -138,6 +157,47 @@ pub fn use_image(loader: &mut Loader, container: &mut Container, image: Text) {
     }
     pull(loader, container, image.clone());
     container.base = Some(image);
+}
+
+/// The project's own Dockerfile for an image that another one starts from, such as `box-base`.
+fn likely_base(loader: &mut Loader, container: &Container, image: &Text) -> Option<Recipe> {
+    let reference = Reference::parse(image_key(&image.value));
+    let name = paths::name(reference.repository);
+    let is_base = name.ends_with("-base") || reference.tag == Some("base");
+    let is_own =
+        !reference.repository.contains('/') || agents::runs_agent(name) || name.contains("sandbox");
+    if !is_base || !is_own || reference.is_well_known() {
+        return None;
+    }
+    loader.spend(loader.dockerfiles.len());
+    let is_named = |path: &&String| path.split(['/', '.', '-', '_']).any(|word| word == "base");
+    let mut named = loader.dockerfiles.iter().filter(is_named);
+    let dockerfile = named
+        .next()
+        .filter(|path| named.next().is_none() && !container.configuration.contains(path))?;
+    Some(guessed_recipe(&loader.sources, dockerfile, image.span))
+}
+
+/// How a Dockerfile is built if nothing says so: in its own folder, unless what it copies is found
+/// only from the top of the project.
+pub fn guessed_recipe(sources: &Sources, dockerfile: &str, reference: Span) -> Recipe {
+    let text = decode(
+        &sources
+            .peek(dockerfile, limits::SEARCHED_BYTES)
+            .unwrap_or_default(),
+    );
+    let folder = paths::parent(dockerfile);
+    let copies = text.lines().filter_map(|line| line.strip_prefix("COPY "));
+    let mut copied = copies
+        .filter_map(|rest| rest.split(' ').find(|word| !word.starts_with("--")))
+        .take(limits::LAUNCHES);
+    let is_from_top =
+        copied.any(|path| sources.exists(path) && !sources.exists(&paths::join(folder, path)));
+    Recipe {
+        context: if is_from_top { "" } else { folder }.to_owned(),
+        dockerfile: Text::new(dockerfile, reference),
+        ..Recipe::default()
+    }
 }
 
 fn pull(loader: &mut Loader, container: &mut Container, image: Text) {
@@ -165,7 +225,7 @@ pub fn apply(loader: &mut Loader, container: &mut Container, build: Build) {
         loader.gap(8, span, "what is put in this template's place was not read");
     }
     let parsed = dockerfile::parse(file);
-    let instructions = if discover::is_template(&file.path) {
+    let instructions = if is_template(&file.path) {
         // A template need not be a valid Dockerfile until it is filled in.
         let (step, reason) = match parsed {
             Ok(_) => (8, "what is filled in to this template was not read"),
@@ -248,6 +308,20 @@ pub fn follow(
 
     // The target comes first. Stages that it only copies from matter for what they download.
     let (mut pending, mut done) = (vec![target], BTreeSet::new());
+    let installs_agent = |index: &usize| {
+        let mut steps = stages
+            .get(*index)
+            .into_iter()
+            .flat_map(|stage| stage.instructions);
+        steps.any(|step| agents::names_agent(&step.arguments.text))
+    };
+    // A file with a stage for each agent is built once for each, whichever comes last.
+    if build.target.is_none() && (container.is_image_only || installs_agent(&target)) {
+        pending.splice(
+            ..0,
+            (0..target).filter(installs_agent).take(limits::LAUNCHES),
+        );
+    }
     while let Some(last) = pending.pop().filter(|_| !builder.loader.exhausted()) {
         if !done.insert(last) {
             continue;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::loader::Loader;
-use crate::model::{EVERY_STEP, Place};
+use crate::model::{EVERY_STEP, Place, TEMPLATE_GAP};
 use crate::source::{Span, Text};
 use crate::syntax::code::Code;
 use crate::syntax::interpolate::expand;
+use crate::syntax::template::{self, is_template};
 use crate::syntax::tree::Node;
 use crate::syntax::yaml;
 use crate::{limits, paths};
@@ -278,7 +279,17 @@ pub fn documents(loader: &mut Loader, source: &Source) -> Vec<Node> {
         }),
         None => loader
             .read(&source.path, source.reference)
-            .and_then(|file| loader.checked(yaml::parse(&file))),
+            .and_then(|file| {
+                let plain = yaml::parse(&file);
+                let may_be_template = plain.is_err() || is_template(&file.path);
+                let filled =
+                    may_be_template.then(|| yaml::parse_code(&template::fill(&file)?).ok());
+                let Some(documents) = filled.flatten() else {
+                    return loader.checked(plain);
+                };
+                loader.gap(EVERY_STEP, file.span.part(0..0), TEMPLATE_GAP);
+                Some(documents)
+            }),
     }
     .unwrap_or_default();
     loader.spend(documents.iter().map(Node::size).sum());

@@ -6,6 +6,7 @@ use std::fs;
 use super::compose_model::DEFAULT_NAMES;
 use crate::catalog::agents;
 use crate::source::decode;
+use crate::syntax::template::{self, is_template};
 use crate::syntax::{json, yaml};
 
 use super::lockfile;
@@ -48,6 +49,8 @@ pub struct Found {
     pub programs: Vec<String>,
     /// Other programs, task files and documents, for an agent's image that nothing else starts.
     pub last_resorts: Vec<String>,
+    /// Every program's source file, other than tests.
+    pub sources: Vec<String>,
     /// Files that are named like a proxy's configuration or allowlist.
     pub proxy_files: Vec<String>,
     /// Other YAML, TOML and JSON files near the top, where a launcher may keep its settings.
@@ -70,15 +73,9 @@ fn is_for_users(folder: &str, name: &str) -> bool {
     !folder.split('/').chain([name]).any(is_for_tests)
 }
 
-pub fn is_template(name: &str) -> bool {
-    name.rsplit_once('.').is_some_and(|(_, ending)| {
-        ["j2", "jinja", "tmpl", "tpl", "template", "in"].contains(&ending)
-    })
-}
-
 fn is_sample(name: &str) -> bool {
     name.rsplit_once('.').is_some_and(|(stem, ending)| {
-        ["dist", "example", "sample", "template", "tmpl", "tpl"].contains(&ending)
+        (["dist", "example", "sample"].contains(&ending) || is_template(name))
             && (stem == "devcontainer.json"
                 || stem.contains("compose") && (stem.ends_with(".yml") || stem.ends_with(".yaml")))
     })
@@ -159,6 +156,7 @@ impl Found {
         if found.compose_files.is_empty() && found.devcontainers.is_empty() {
             found.add_samples(loader);
         }
+        found.add_compose_templates(loader);
         // A base file claims the files that extend it.
         found
             .compose_files
@@ -176,7 +174,11 @@ impl Found {
         {
             self.data_files.push(paths::join(folder, name));
         }
-        let list = match launcher_kind(name) {
+        let kind = launcher_kind(name);
+        if kind == Some(LauncherKind::Program) && self.sources.len() < limits::LISTED_SOURCES {
+            self.sources.push(paths::join(folder, name));
+        }
+        let list = match kind {
             None | Some(LauncherKind::Readme) => return,
             Some(LauncherKind::Program) if is_near && is_telling(&name.to_ascii_lowercase()) => {
                 &mut self.programs
@@ -224,6 +226,24 @@ impl Found {
             if is_json && json::parse(&file).is_ok() {
                 self.devcontainers.push(path.clone());
             } else if !is_json && yaml::parse(&file).is_ok() {
+                self.compose_files.push(path.clone());
+            }
+        }
+    }
+
+    /// The Compose files that a program fills in, if they are for an agent.
+    fn add_compose_templates(&mut self, loader: &mut Loader) {
+        let templates = self.samples.iter().filter(|path| is_template(path));
+        for path in templates.take(limits::LAUNCHES) {
+            let Ok(file) = loader.sources.read(path, limits::SEARCHED_BYTES) else {
+                continue;
+            };
+            loader.spend(file.text.len() / 16);
+            let is_for_agent = agents::runs_agent(&file.text) || file.text.contains("sandbox");
+            if is_for_agent
+                && !path.contains("devcontainer.json")
+                && template::fill(&file).is_some_and(|code| yaml::parse_code(&code).is_ok())
+            {
                 self.compose_files.push(path.clone());
             }
         }

@@ -171,6 +171,12 @@ fn hand_over(loader: &mut Loader, launcher: &Launcher, groups: &mut [Vec<Contain
     let reads =
         runs().filter_map(|run| Some(Text::new(host_paths::credentials_read(run)?, run.span)));
     let reads: Vec<_> = reads.take(limits::LAUNCHES).collect();
+    let on_request = launcher.with_options.trace.invocations().filter_map(|run| {
+        let what = host_paths::credentials_read(run)?;
+        let is_new = reads.iter().all(|read| read.span != run.span);
+        is_new.then(|| Text::new(format!("copies {what} for the container"), run.span))
+    });
+    let on_request: Vec<_> = on_request.take(limits::LAUNCHES).collect();
     loader.take_recent();
     if let Some(run) = compose {
         let names_override = loader
@@ -199,6 +205,7 @@ fn hand_over(loader: &mut Loader, launcher: &Launcher, groups: &mut [Vec<Contain
             && !loader.exhausted()
         {
             container.copied_credentials.extend(reads.iter().cloned());
+            container.opt_ins.extend(on_request.iter().cloned());
             container.gaps.extend(gaps.iter().cloned());
         }
     }

@@ -13,7 +13,7 @@ use crate::catalog::{agents, host_paths};
 use crate::loader::Loader;
 use crate::model::{
     Container, Content, EVERY_STEP, HOST_CHOSEN, HOST_HOME, HOST_PROJECT, HostUse, Invocation,
-    Launch, Machine, Mount, MountSource, Opened, Program, Scope, Use,
+    Launch, Machine, Mount, MountSource, OFFLINE_GAP, Opened, Program, Scope, Use,
 };
 use crate::source::{Span, Text};
 use crate::{limits, paths};
@@ -151,7 +151,9 @@ fn start(
             ("--network" | "--net", Some(value)) if !value.value.ends_with("host") => {
                 // Without the option there is a route out, so only a network that may confine raises a doubt.
                 let is_users = value.value == super::mount::OPERAND;
-                if !is_users {
+                if value.value == "none" {
+                    loader.gap(2, value.span, OFFLINE_GAP);
+                } else if !is_users {
                     loader.gap(
                         2,
                         value.span,

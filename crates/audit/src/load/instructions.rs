@@ -168,7 +168,9 @@ impl Builder<'_> {
         container.copied_secrets.extend(
             sources
                 .iter()
-                .filter(|source| secrets::names_secret_file(paths::name(&source.value)))
+                .filter(|source| {
+                    secrets::names_secret_file(paths::name(&source.value).trim_end_matches('*'))
+                })
                 .cloned(),
         );
         let Machine { files, .. } = &mut container.machine;

@@ -124,7 +124,11 @@ pub fn programs<'a>(loader: &mut Loader, found: &'a Found, is_unstarted: bool) -
         {
             let marks =
                 ["\"-v\"", "'-v'", "--volume", "--mount"].map(|mark| text.matches(mark).count());
-            ranked.push((Reverse(marks.iter().sum::<usize>()), path.as_str()));
+            let is_sidecar = paths::name(path).contains("proxy");
+            ranked.push((
+                (is_sidecar, Reverse(marks.iter().sum::<usize>())),
+                path.as_str(),
+            ));
         }
     }
     ranked.sort_by_key(|(mounts, _)| *mounts);
@@ -301,6 +305,24 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     Some(launcher)
 }
 
+/// A program's file that starts a container, and leaves the mounts to its other files.
+pub fn follow_part(loader: &mut Loader, path: &str) -> Option<Launcher> {
+    let file = loader.sources.read(path, limits::SEARCHED_BYTES).ok()?;
+    loader.spend(file.text.len() / 16);
+    let scripts = [program::as_script(&file, false)?];
+    loader.take_recent();
+    let by_default = run(loader, &file, Kind::Program, &scripts, false);
+    let with_options = run(loader, &file, Kind::Program, &scripts, true);
+    loader.gap(EVERY_STEP, file.span.part(0..0), PROGRAM_GAP);
+    Some(Launcher {
+        path: path.to_owned(),
+        is_program: true,
+        by_default,
+        with_options,
+        gaps: loader.take_recent(),
+    })
+}
+
 /// A mount or privilege that a script collects, and that none of its commands was seen to get.
 fn unreached_option(file: &File, machines: [&Machine; 2]) -> Option<Span> {
     let words = machines
@@ -354,7 +376,7 @@ fn scripts(loader: &mut Loader, file: &Rc<File>, kind: Kind) -> Vec<Code> {
             // A command in one string may have a form that the program's tokens do not show.
             let has_mount =
                 |command: &Code| command.text.contains("\"-v\"") && command.text.contains(":/");
-            return match program::as_script(file) {
+            return match program::as_script(file, true) {
                 Some(script) => vec![script],
                 None => embedded::commands(file)
                     .into_iter()

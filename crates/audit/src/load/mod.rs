@@ -17,6 +17,7 @@ mod heredocs;
 mod host_use;
 pub mod ignores;
 mod image_builds;
+mod inline;
 pub mod inspect;
 mod instructions;
 mod keys;
@@ -37,6 +38,7 @@ pub mod running;
 mod salvage;
 mod shared_networks;
 mod spelled;
+mod whole_program;
 
 use crate::loader::Loader;
 use crate::model::Container;
@@ -52,10 +54,13 @@ pub fn groups(loader: &mut Loader, found: &discover::Found) -> Vec<Vec<Container
         } else {
             &found.dockerfiles
         });
+    let holders = inline::holders(loader, found);
+    loader.inline_dockerfiles = inline::dockerfiles(loader, &holders);
     let mut launchers = launcher::follow_all(loader, found);
     let mut groups = unclaimed(loader, &found.devcontainers, devcontainer::load);
     groups.extend(compose_call::load(loader, &launchers));
     groups.extend(unclaimed(loader, &found.compose_files, compose::load_alone));
+    groups.extend(inline::services(loader, &holders, &groups));
     // Some projects start their image from a program, or only have a command line in their README.
     if found.is_whole && !launchers.iter().any(launcher::Launcher::starts_workplace) {
         let is_unstarted = groups.is_empty() && !loader.dockerfiles.is_empty();
@@ -74,15 +79,25 @@ pub fn groups(loader: &mut Loader, found: &discover::Found) -> Vec<Vec<Container
                     "README.md",
                 );
             }
-            other = first(loader, &paths);
+            // A document's example counts before a program only if it has a mount.
+            let (programs, documents) =
+                paths.split_at(paths.partition_point(|path| !path.ends_with(".md")));
+            other = first(loader, programs)
+                .or_else(|| first(loader, documents).filter(launcher::Launcher::starts_workplace))
+                .or_else(|| whole_program::launcher(loader, found))
+                .or_else(|| first(loader, documents));
+        } else if other.is_none() {
+            other = whole_program::launcher(loader, found);
         }
         launchers.extend(other);
     }
     groups.push(docker_run::load(loader, &launchers, found));
     groups.extend(unclaimed(loader, &found.dockerfiles, build::load_alone));
+    groups.extend(inline::images(loader, &groups));
     docker_exec::apply(loader, &launchers, &mut groups);
     host_use::apply(loader, &launchers, &mut groups);
     spelled::apply(loader, found, &launchers, &mut groups);
+    whole_program::apply(loader, found, &launchers, &mut groups);
     shared_networks::mark_created(&launchers, &mut groups);
     shared_networks::join(&mut groups);
     groups

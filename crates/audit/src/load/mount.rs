@@ -1,5 +1,6 @@
 //! Mounts in Docker's two string forms.
 
+use crate::catalog::host_paths;
 use crate::loader::Loader;
 use crate::model::{HOST_CHOSEN, HOST_PROJECT, Mount, MountSource, Via};
 use crate::paths;
@@ -101,6 +102,7 @@ pub fn new(source: MountSource, target: &str, read_only: bool, span: Span) -> Mo
                         .any(|word| path.contains(word)))
                 && !target.contains("/.")
                 && !path.contains("SOCK")
+                && host_paths::credentials_by_name(&path).is_none()
                 && !path.contains("HOME") =>
         {
             MountSource::Chosen

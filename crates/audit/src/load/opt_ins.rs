@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use super::engine_call::{Arguments, Word};
 use super::run_args;
 use crate::catalog::{agents, host_paths, secrets};
-use crate::limits;
+
 use crate::loader::Loader;
 use crate::model::{Container, MountSource, Program};
 use crate::source::{Span, Text};
+use crate::{limits, paths};
 
 /// `arguments` are those of the same `docker run`, when the launcher gets every option.
 pub fn add(loader: &mut Loader, container: &mut Container, arguments: &Arguments) {
@@ -70,6 +71,16 @@ pub fn compare(container: &mut Container, mut widest: Container) {
         container.root().is_some(),
         "runs the container as root",
     );
+    let is_published = |span: Span| container.ports.iter().any(|own| own.span == span);
+    let port = widest
+        .ports
+        .iter()
+        .find(|port| port.public && !is_published(port.span));
+    add(
+        port.map(|port| port.span),
+        false,
+        "publishes a port on every interface",
+    );
     for mount in &widest.mounts {
         let what = match &mount.source {
             MountSource::Host(path) if host_paths::is_engine_socket(path) => {
@@ -80,7 +91,16 @@ pub fn compare(container: &mut Container, mut widest: Container) {
                 .or(host_paths::socket(path)
                     .or(host_paths::broad(path))
                     .map(|(_, what)| what))
-                .or(host_paths::credentials_in_container(&mount.target)),
+                .or(host_paths::credentials_in_container(&mount.target))
+                .or(host_paths::settings_that_run(path).filter(|_| !mount.read_only))
+                .or((host_paths::is_cache(path) && !mount.read_only)
+                    .then_some("a cache that the host's tools trust"))
+                .or(secrets::names_secret_file(paths::name(&mount.target))
+                    .then_some("a file of secrets"))
+                .or(mount
+                    .target
+                    .contains("/.ssh/")
+                    .then_some("a part of `.ssh`")),
             _ => None,
         };
         let had = container.mounts.iter().any(|own| own.span == mount.span);

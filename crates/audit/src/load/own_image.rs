@@ -8,8 +8,8 @@ use crate::catalog::agents;
 use crate::catalog::images::Reference;
 use crate::loader::Loader;
 use crate::model::{Container, Recipe};
-use crate::paths;
-use crate::source::Text;
+use crate::source::{Text, decode};
+use crate::{limits, paths};
 
 /// `named_in` is the file that runs it. Returns whether the image is the project's own.
 pub fn apply(loader: &mut Loader, container: &mut Container, image: Text, named_in: &str) -> bool {
@@ -68,22 +68,36 @@ fn likely_recipe(
     };
     let fitness = |path: &&String| {
         let lower = path.to_ascii_lowercase();
+        let bytes = loader.sources.peek(path, limits::SEARCHED_BYTES);
+        let text = decode(&bytes.unwrap_or_default());
         let named = lower.split(['/', '.', '-', '_']).filter(|word| {
             word.len() > 2 && tagged.split(['/', '-', '_']).any(|part| part == *word)
         });
         (
+            build::has_base(&text),
             is_prebuilt && paths::parent(path) == paths::parent(named_in),
             named.count(),
+            !lower.contains("example"),
             paths::parent(path) == paths::parent(named_in),
+            agents::names_agent(&text),
             Reverse(path.len()),
         )
     };
-    loader.spend(loader.dockerfiles.len());
     let candidates = loader
         .dockerfiles
         .iter()
         .filter(|path| is_sidecar(path) == is_sidecar(&name));
-    let dockerfile = candidates.max_by_key(fitness)?.clone();
+    let best = candidates.take(limits::PROGRAMS).max_by_key(fitness);
+    let inline = loader
+        .inline_dockerfiles
+        .first()
+        .filter(|_| !is_sidecar(&name) && best.is_none_or(|path| path.contains("example")));
+    let recipe = match inline {
+        Some(recipe) => recipe.clone(),
+        None => build::guessed_recipe(&loader.sources, best?, image.span),
+    };
+    let dockerfile = &recipe.dockerfile.value;
+    loader.spend(loader.dockerfiles.len() + 64 * loader.dockerfiles.len().min(limits::PROGRAMS));
     // What a registry holds need not be what the Dockerfile says.
     loader.gap(
         if is_pulled { 8 } else { 1 },
@@ -92,9 +106,5 @@ fn likely_recipe(
             "nothing here was found to build this image; `{dockerfile}` was audited in its place"
         ),
     );
-    Some(Recipe {
-        context: paths::parent(&dockerfile).to_owned(),
-        dockerfile: Text::new(dockerfile, image.span),
-        ..Recipe::default()
-    })
+    Some(recipe)
 }

@@ -34,7 +34,8 @@ pub fn parse(loader: &mut Loader, written: &Text) -> Port {
         .map(|at| written.span.part(at..at + written.value.len()));
     Port {
         target: target.split('/').next().unwrap_or(target).to_owned(),
-        public: !unknown && !address.is_some_and(is_loopback),
+        // In `127.0.0.1:$PORTS`, the variable holds both ports.
+        public: !unknown && !address.or(host).is_some_and(is_loopback),
         span: written.span,
         to_loopback: replacement
             .zip(place)

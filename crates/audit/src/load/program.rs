@@ -32,7 +32,7 @@ const VALUED: &[&str] = &[
     "--publish",
 ];
 /// The fields of a record that describes a mount, in lower case and without `_`.
-const SOURCE_KEYS: &[&str] = &["source", "src", "host", "hostpath"];
+const SOURCE_KEYS: &[&str] = &["source", "src", "host", "hostpath", "hostdir"];
 const TARGET_KEYS: &[&str] = &[
     "target",
     "dst",
@@ -40,6 +40,9 @@ const TARGET_KEYS: &[&str] = &[
     "destination",
     "container",
     "containerpath",
+    "containerdir",
+    "guest",
+    "guestpath",
 ];
 const LONGEST_RECORD: usize = 48;
 
@@ -58,8 +61,8 @@ impl Setting {
     }
 }
 
-/// `None` if the file does not start a container with a mount.
-pub fn as_script(file: &File) -> Option<Code> {
+/// `None` if the file does not start a container, or if it `needs_mount` and gives none.
+pub fn as_script(file: &File, needs_mount: bool) -> Option<Code> {
     let tokens = tokens::parse(file);
     let run = tokens.iter().find(|token| match token.kind {
         Kind::String => {
@@ -103,7 +106,7 @@ pub fn as_script(file: &File) -> Option<Code> {
         "docker run -it \"${options[@]}\" \"$IMAGE\" \"${command[@]}\"",
         run.span,
     );
-    settings.iter().any(Setting::is_mount).then_some(code)
+    (!needs_mount || settings.iter().any(Setting::is_mount)).then_some(code)
 }
 
 /// The `-v` options for known paths, in a file that need not start the container itself.
@@ -171,6 +174,14 @@ fn settings(values: &Values<'_>) -> Vec<Setting> {
             Kind::String if token.text.starts_with('-') || engines::mentions_launch(token.text) => {
                 options(values, at, token.text)
             }
+            Kind::String if is_mount_string(token.text) => {
+                let mounts = values.each(|| values.value(at, 0)).into_iter();
+                mounts
+                    .filter(|(value, _)| value.starts_with("${HOME}/"))
+                    .filter(|(value, _)| all.iter().all(|known: &Setting| known.value != *value))
+                    .map(|value| ("-v", value))
+                    .collect()
+            }
             Kind::Mark => continue,
             _ => record(values, at)
                 .unwrap_or_default()
@@ -200,6 +211,34 @@ fn settings(values: &Values<'_>) -> Vec<Setting> {
     }
     all.truncate(limits::MOUNTS);
     all
+}
+
+/// Whether a string has the form `source:/target`, as in a list of default mounts.
+fn is_mount_string(text: &str) -> bool {
+    text.starts_with(['~', '$', '{'])
+        && text.contains(":/")
+        && !text.contains("://")
+        && !text.contains(' ')
+}
+
+/// Where the value starts that follows the option at `at`: in the same list, or in the next call
+/// that adds to it.
+fn next_item(values: &Values<'_>, at: usize) -> Option<usize> {
+    let has = |at, pattern| values.bindings.has(at, pattern);
+    let is_converted = [". into ( )", ". to_string ( )", ". to_owned ( )"]
+        .into_iter()
+        .any(|call| has(at + 1, call));
+    let after = at + if is_converted { 5 } else { 1 };
+    if has(after, ",") {
+        return Some(after + 1);
+    }
+    let adds = |at: &usize| {
+        [". arg (", ". push (", ". append (", "push ! ("]
+            .into_iter()
+            .any(|call| has(*at, call))
+    };
+    let call = (after + 1..after + 4).find(adds)?;
+    has(after, ")").then_some(call + 3)
 }
 
 /// For each token, whether it is in a block that asks for an option of the launcher.
@@ -255,11 +294,7 @@ type Choice = (String, Option<usize>);
 /// The options in a string: one whose value is the next item, or several with their values.
 fn options<'a>(values: &Values<'_>, at: usize, text: &'a str) -> Vec<(&'a str, Choice)> {
     if VALUED.contains(&text) {
-        let forms = [(",", 2), (") . arg (", 5)];
-        let next = forms
-            .into_iter()
-            .find(|(marks, _)| values.bindings.has(at + 1, marks));
-        let all = next.map(|(_, offset)| values.each(|| values.value(at + offset, 0)));
+        let all = next_item(values, at).map(|next| values.each(|| values.value(next, 0)));
         return all
             .into_iter()
             .flatten()
@@ -312,11 +347,13 @@ fn record(values: &Values<'_>, at: usize) -> Option<Vec<Choice>> {
         };
         return Some(items.flat_map(each).collect());
     }
-    if !SOURCE_KEYS.contains(&first.as_str())
-        || !["{", "(", ","]
+    // A program may hold its default settings as TOML, where a field is a line.
+    let is_field = values.tokens.get(at)?.starts_line
+        && values.tokens.get(at + 2)?.kind == Kind::String
+        || ["{", "(", ","]
             .iter()
-            .any(|mark| has(at.saturating_sub(1), mark))
-    {
+            .any(|mark| has(at.saturating_sub(1), mark));
+    if !SOURCE_KEYS.contains(&first.as_str()) || !is_field {
         return None;
     }
     let fields = (at + 1..at + LONGEST_RECORD).take_while(|at| !has(*at, "}"));
@@ -350,7 +387,10 @@ fn record(values: &Values<'_>, at: usize) -> Option<Vec<Choice>> {
             .iter()
             .any(|word| token.text.to_ascii_lowercase().contains(word))
     });
-    all.retain(|(value, _)| is_mount && value.contains(":/"));
+    let has_target = |value: &str| {
+        value.contains(":/") || value.starts_with("${HOME}/") && value.contains(":${")
+    };
+    all.retain(|(value, _)| is_mount && has_target(value));
     Some(all)
 }
 

@@ -3,6 +3,7 @@
 use super::{engine_call, env_file, mount, port};
 use crate::catalog::engines;
 use crate::loader::Loader;
+use crate::model::NETWORK_GAP;
 use crate::model::{
     Container, Grant, HOST_CHOSEN, HOST_PROJECT, MountSource, Network, Port, Program, Scope, Via,
 };
@@ -99,9 +100,7 @@ fn option(
             _ if matches!(value, "host" | "none") || value.starts_with("container:") => {
                 container.network_mode = Some(text)
             }
-            _ if value.starts_with("${") => {
-                loader.gap(2, span, "the container's network is only known at run time")
-            }
+            _ if value.starts_with("${") => loader.gap(2, span, NETWORK_GAP),
             _ => container.networks.push(network(text)),
         },
         "--pod" => loader.gap(2, span, "the network of a pod is not followed"),

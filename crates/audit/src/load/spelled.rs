@@ -11,7 +11,7 @@ use crate::source::{File, Span, Text, decode};
 use crate::{limits, paths};
 
 /// A list or a function with one of these words over it is about what must not be granted.
-const REFUSALS: &str = "deny denied block sensitive forbid exclu ignore mask hide hidden protect dangerous_ unsafe refus reject skip_ usage help";
+const REFUSALS: &str = "deny denied block sensitive forbid exclu ignore mask hide hidden protect dangerous_ dangerouspath dangerousdir dangerousmount disallow unsafe refus reject skip_ usage help";
 const MESSAGES: &str = "# // /* * echo print log warn error info die console. fmt.Print fmt.Fprint eprint raise throw assert";
 const HOMES: &[&str] = &[
     "~/",
@@ -67,6 +67,16 @@ const GRANTS: &[(&str, Severity, &str)] = &[
         "passes a device of the host in",
     ),
     (".x11-unix:/", Severity::Medium, "mounts the host's display"),
+    (
+        "find-generic-password",
+        Severity::Medium,
+        "reads a password from the host's keychain",
+    ),
+    (
+        "(ghauthtoken [ghauthtoken gh[authtoken",
+        Severity::Medium,
+        "reads the host's GitHub token",
+    ),
     (
         ":/ssh-agent ssh_auth_sock}:/ ssh_auth_sock:/ ssh-auth.sock:/",
         Severity::Medium,
@@ -128,6 +138,10 @@ pub fn apply(
     }
     for path in found.launchers.iter().take(limits::PROGRAMS) {
         all.extend(unattended_in_script(loader, path));
+        all.extend(added_to_path(loader, path));
+        if !followed.contains(&path) && !copied.contains(paths::name(path)) {
+            all.extend(logins_read(loader, path));
+        }
     }
     all.truncate(limits::LAUNCHER_LINES);
     for container in groups.iter_mut().flatten().take(limits::MOUNTS) {
@@ -181,6 +195,69 @@ fn unattended_in_script(loader: &mut Loader, path: &str) -> Vec<Spelled> {
         .collect()
 }
 
+/// Where a helper script takes a login from the host's keychain, or from an agent's own file.
+fn logins_read(loader: &mut Loader, path: &str) -> Vec<Spelled> {
+    const FILES: &[&str] = &[
+        ".claude/.credentials.json",
+        ".codex/auth.json",
+        ".gemini/oauth_creds.json",
+    ];
+    let reads = |code: &str| {
+        let copied = code
+            .strip_prefix("cp ")
+            .and_then(|rest| rest.split(' ').find(|word| !word.starts_with('-')));
+        let in_home = copied.and_then(|word| {
+            HOMES
+                .iter()
+                .find_map(|home| word.trim_matches('"').strip_prefix(home))
+        });
+        code.contains("security find-generic-password")
+            || in_home.is_some_and(|file| FILES.contains(&file))
+    };
+    let bytes = loader
+        .sources
+        .peek(path, limits::SEARCHED_BYTES)
+        .unwrap_or_default();
+    let file = decode(&bytes)
+        .lines()
+        .any(|line| reads(line.trim_start()))
+        .then(|| loader.sources.read(path, limits::SEARCHED_BYTES).ok());
+    let Some(file) = file.flatten() else {
+        return Vec::new();
+    };
+    let what = || Spelling::Grant(Severity::Medium, "copies a login of the host".to_owned());
+    let lines = code_lines(&file).filter(|(code, _)| reads(code));
+    lines
+        .take(4)
+        .map(|(_, span)| Spelled { span, what: what() })
+        .collect()
+}
+
+/// The folders in the user's home that an installer puts on `PATH`, through a start-up file.
+fn added_to_path(loader: &mut Loader, path: &str) -> Vec<Spelled> {
+    let is_installer = ["install", "setup"]
+        .iter()
+        .any(|word| paths::name(path).contains(word));
+    let file = is_installer.then(|| loader.sources.read(path, limits::SEARCHED_BYTES).ok());
+    let Some(file) = file.flatten() else {
+        return Vec::new();
+    };
+    loader.spend(8 + file.text.len() / 256);
+    let added = |(line, span): (&str, Span)| {
+        let (_, value) = line
+            .split_once("PATH=")
+            .filter(|_| line.contains(">>") && !line.trim_start().starts_with('#'))?;
+        let value = value.split(">>").next()?;
+        let inside = HOMES.iter().find_map(|home| value.split_once(home))?.1;
+        let folder = inside.split([':', '"', '\'', '\\', ' ']).next()?;
+        Some(Spelled {
+            span,
+            what: Spelling::OnPath(paths::join("~", folder)),
+        })
+    };
+    file.lines().filter_map(added).take(4).collect()
+}
+
 fn is_about_sandbox(path: &str, text: &str) -> bool {
     ["docker", "podman", "container", "Container"]
         .iter()
@@ -189,7 +266,7 @@ fn is_about_sandbox(path: &str, text: &str) -> bool {
         || agents::runs_agent(paths::name(path)) && text.contains("--dangerously-")
 }
 
-fn search(file: &File, is_unfollowed: bool) -> Vec<Spelled> {
+pub fn search(file: &File, is_unfollowed: bool) -> Vec<Spelled> {
     let mut all = Vec::new();
     let mut add = |span, what| all.push(Spelled { span, what });
     let lines: Vec<_> = code_lines(file).collect();
@@ -252,7 +329,7 @@ fn search(file: &File, is_unfollowed: bool) -> Vec<Spelled> {
 }
 
 /// The lines that are neither comments, messages nor part of a list of refusals.
-fn code_lines(file: &File) -> impl Iterator<Item = (&str, Span)> {
+pub fn code_lines(file: &File) -> impl Iterator<Item = (&str, Span)> {
     // The indentation of the line that starts such a list.
     let mut refusing = None;
     // Tests come last in a Rust file.

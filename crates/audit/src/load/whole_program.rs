@@ -29,14 +29,15 @@ fn has_any(text: &str, words: &str) -> bool {
 }
 
 /// The files that are worth a look, the likeliest first.
-fn likely_files(found: &Found) -> Vec<&str> {
+pub fn likely_files(found: &Found) -> Vec<&str> {
     let is_aside = |path: &str| {
         let mut parts = path.split(['/', '.']);
         parts.any(|part| ASIDES.split(' ').any(|aside| aside == part))
     };
-    let settings = found.data_files.iter().filter(|path| {
-        path.ends_with(".toml") && has_any(paths::name(path), "default mount")
-    });
+    let settings = found
+        .data_files
+        .iter()
+        .filter(|path| path.ends_with(".toml") && has_any(paths::name(path), "default mount"));
     let paths = found.sources.iter().chain(settings.take(limits::LAUNCHES));
     let mut ranked: Vec<_> = paths
         .filter(|path| !is_aside(path))
@@ -55,7 +56,10 @@ fn likely_files(found: &Found) -> Vec<&str> {
 
 fn text_of(loader: &mut Loader, path: &str) -> String {
     let bytes = loader.sources.peek(path, limits::SEARCHED_BYTES);
-    let bytes = bytes.ok().filter(|_| !loader.exhausted()).unwrap_or_default();
+    let bytes = bytes
+        .ok()
+        .filter(|_| !loader.exhausted())
+        .unwrap_or_default();
     loader.spend(8 + bytes.len() / 256);
     decode(&bytes)
 }
@@ -63,9 +67,15 @@ fn text_of(loader: &mut Loader, path: &str) -> String {
 /// The file that spells out most of a `docker run`, if an agent's image waits for a launcher.
 pub fn launcher(loader: &mut Loader, found: &Found) -> Option<Launcher> {
     let images = found.dockerfiles.iter().chain(&found.templates);
-    let waiting: Vec<_> = images.filter(|path| !loader.claimed.contains(*path)).take(limits::LAUNCHES).collect();
+    let waiting: Vec<_> = images
+        .filter(|path| !loader.claimed.contains(*path))
+        .take(limits::LAUNCHES)
+        .collect();
     let is_agents = |text: &str| agents::names_agent(text) || agents::runs_agent(text);
-    if found.sources.is_empty() || !waiting.iter().any(|path| is_agents(&text_of(loader, path))) {
+    if found.sources.is_empty()
+        || loader.inline_dockerfiles.is_empty()
+            && !waiting.iter().any(|path| is_agents(&text_of(loader, path)))
+    {
         return None;
     }
     let mut ranked = Vec::new();
@@ -99,7 +109,12 @@ struct Parts {
     internal_network: Option<Span>,
 }
 
-pub fn apply(loader: &mut Loader, found: &Found, launchers: &[Launcher], groups: &mut [Vec<Container>]) {
+pub fn apply(
+    loader: &mut Loader,
+    found: &Found,
+    launchers: &[Launcher],
+    groups: &mut [Vec<Container>],
+) {
     let is_programs = |container: &&mut Container| match &container.launch {
         Some(launch) => {
             let is_its = |launcher: &Launcher| launcher.is_program && launcher.path == launch.path;
@@ -108,10 +123,18 @@ pub fn apply(loader: &mut Loader, found: &Found, launchers: &[Launcher], groups:
         // A template's service that is handed a list of mounts is the one to work in.
         None => {
             container.gaps.iter().any(|gap| gap.reason == TEMPLATE_GAP)
-                && container.mounts.iter().any(|mount| mount.target.starts_with("/${"))
+                && container
+                    .mounts
+                    .iter()
+                    .any(|mount| mount.target.starts_with("/${"))
         }
     };
-    let started: Vec<_> = groups.iter_mut().flatten().filter(is_programs).take(limits::LAUNCHES).collect();
+    let started: Vec<_> = groups
+        .iter_mut()
+        .flatten()
+        .filter(is_programs)
+        .take(limits::LAUNCHES)
+        .collect();
     if started.is_empty() {
         return;
     }
@@ -161,7 +184,9 @@ impl Parts {
                 let names = strings().filter(|name| is_secret_variable(name));
                 self.secrets.extend(names.map(|name| Text::new(name, span)));
             }
-            if self.agent.is_none() && strings().any(|text| agents::is_program(text.trim_start_matches('.'))) {
+            if self.agent.is_none()
+                && strings().any(|text| agents::is_program(text.trim_start_matches('.')))
+            {
                 self.agent = Some(span);
             }
             if is_about_mounts && self.project_mount.is_none() && mounts_project(&lower) {
@@ -175,14 +200,26 @@ impl Parts {
 
     fn give(&self, loader: &mut Loader, container: &mut Container) {
         let is_new = |mount: &&Text| container.mounts.iter().all(|own| own.span != mount.span);
-        let options = self.mounts.iter().filter(is_new).flat_map(|mount| [Text::new("-v", mount.span), mount.clone()]);
+        let options = self
+            .mounts
+            .iter()
+            .filter(is_new)
+            .take(limits::MOUNTS.saturating_sub(container.mounts.len()))
+            .flat_map(|mount| [Text::new("-v", mount.span), mount.clone()]);
         let options: Vec<_> = options.map(|word| (word, Vec::new())).collect();
         run_args::apply(loader, container, &options);
         self.give_named(container);
 
         let mut lines = self.spelled.clone();
-        let mut passed: HashSet<_> = container.variables.iter().map(|variable| variable.name.value.as_str()).collect();
-        let secrets = self.secrets.iter().filter(|name| passed.insert(&name.value));
+        let mut passed: HashSet<_> = container
+            .variables
+            .iter()
+            .map(|variable| variable.name.value.as_str())
+            .collect();
+        let secrets = self
+            .secrets
+            .iter()
+            .filter(|name| passed.insert(&name.value));
         lines.extend(secrets.take(limits::LAUNCHES).map(|name| Spelled {
             span: name.span,
             what: Spelling::Grant(
@@ -190,23 +227,41 @@ impl Parts {
                 format!("passes the host's `{}` in", name.value),
             ),
         }));
-        let has_project = container.mounts.iter().any(|mount| matches!(mount.source, MountSource::Chosen));
-        if let Some(span) = self.project_mount.filter(|_| !has_project && !self.guards_git) {
+        let has_project = container
+            .mounts
+            .iter()
+            .any(|mount| matches!(mount.source, MountSource::Chosen));
+        if let Some(span) = self
+            .project_mount
+            .filter(|_| !has_project && !self.guards_git)
+        {
             let what = "mounts the user's project, whose `.git/hooks` the host runs";
-            lines.push(Spelled { span, what: Spelling::Grant(Severity::Medium, what.to_owned()) });
+            lines.push(Spelled {
+                span,
+                what: Spelling::Grant(Severity::Medium, what.to_owned()),
+            });
         }
         let known: HashSet<_> = container.spelled.iter().map(|line| line.span).collect();
-        container.spelled.extend(lines.into_iter().filter(|line| !known.contains(&line.span)));
+        container
+            .spelled
+            .extend(lines.into_iter().filter(|line| !known.contains(&line.span)));
 
-        let mut words = container.machine.trace.invocations().flat_map(|run| run.words());
+        let mut words = container
+            .machine
+            .trace
+            .invocations()
+            .flat_map(|run| run.words());
         if !words.any(agents::names_agent) {
             container.agent = container.agent.or(self.agent);
         }
-        if let Some(span) = self.internal_network.filter(|_| !container.networks.is_empty()) {
+        let has_own_network =
+            !container.networks.is_empty() || container.gaps.iter().any(|gap| gap.step == 2);
+        if let Some(span) = self.internal_network.filter(|_| has_own_network) {
             let gap = Gap {
                 step: 2,
                 place: Place::Span(span),
-                reason: "the container may be on the internal network that is created here".to_owned(),
+                reason: "the container may be on the internal network that is created here"
+                    .to_owned(),
                 broken: false,
             };
             loader.record(gap.clone());
@@ -217,17 +272,35 @@ impl Parts {
     /// The credentials that the program names, and that no mount was traced to.
     fn give_named(&self, container: &mut Container) {
         let is_untraced = |path: &str| path.contains("${");
-        let untraced = container.mounts.iter().find(|mount| is_untraced(mount.host_path().unwrap_or(&mount.target)));
-        let Some(place) = untraced.map(|mount| mount.span).or(container.mounts.is_empty().then_some(container.span)) else {
+        let untraced = container
+            .mounts
+            .iter()
+            .find(|mount| is_untraced(mount.host_path().unwrap_or(&mount.target)));
+        let Some(place) = untraced
+            .map(|mount| mount.span)
+            .or(container.mounts.is_empty().then_some(container.span))
+        else {
             return;
         };
-        let mounted: Vec<_> = container.mounts.iter().filter_map(|mount| mount.host_path()).collect();
+        let mounted: Vec<_> = container
+            .mounts
+            .iter()
+            .filter_map(|mount| mount.host_path())
+            .collect();
         let named = &mut container.named_credentials;
-        let overlap = |one: &str, other: &str| paths::below(one, other).or(paths::below(other, one)).is_some();
+        let overlap = |one: &str, other: &str| {
+            paths::below(one, other)
+                .or(paths::below(other, one))
+                .is_some()
+        };
         named.retain(|(path, _)| !mounted.iter().any(|known| overlap(known, &path.value)));
         for path in &self.named {
             let known = named.iter().map(|(path, _)| path.value.as_str());
-            if named.len() < limits::LAUNCHES && !known.chain(mounted.iter().copied()).any(|known| overlap(known, &path.value)) {
+            if named.len() < limits::LAUNCHES
+                && !known
+                    .chain(mounted.iter().copied())
+                    .any(|known| overlap(known, &path.value))
+            {
                 named.push((path.clone(), place));
             }
         }
@@ -236,14 +309,27 @@ impl Parts {
 
 fn is_secret_variable(name: &str) -> bool {
     name.contains('_')
-        && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+        && name
+            .chars()
+            .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
         && secrets::names_secret(name)
 }
 
 /// Whether a line in lower case gives the user's folder as the source of a mount.
 fn mounts_project(line: &str) -> bool {
-    let source = ["host:", "source:", "hostpath:", "host_path:", "src:", "source=", "\"-v\",", "'-v',"]
-        .into_iter()
-        .find_map(|key| Some(line.split_once(key)?.1));
-    source.is_some_and(|source| has_any(source, "workdir work_dir workspace project cwd") && !has_any(source, ":ro join"))
+    let source = [
+        "host:",
+        "source:",
+        "hostpath:",
+        "host_path:",
+        "src:",
+        "source=",
+        "\"-v\",",
+        "'-v',",
+    ]
+    .into_iter()
+    .find_map(|key| Some(line.split_once(key)?.1));
+    source.is_some_and(|source| {
+        has_any(source, "workdir work_dir workspace project cwd") && !has_any(source, ":ro join")
+    })
 }

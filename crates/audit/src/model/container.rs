@@ -8,7 +8,7 @@ use super::gap::Gap;
 use super::launch::{Exec, HostUse, Launch, Spelled};
 use super::machine::{Machine, Program};
 use super::mount::{Mount, MountSource, Via};
-use super::proxy::{Egress, Policy};
+use super::proxy::{Egress, Policy, Proxy};
 use super::sudo::SudoRule;
 use super::trace::Hook;
 use crate::paths;
@@ -104,6 +104,8 @@ pub struct Container {
 
     pub machine: Machine,
     pub sudo: Vec<SudoRule>,
+    /// Other accounts that work is done as, each at the rule that lets it run anything as root.
+    pub other_sudoers: Vec<Text>,
     pub escalations: Vec<Escalation>,
     pub firewall: Firewall,
     pub egress: Egress,
@@ -253,6 +255,11 @@ impl Container {
     pub fn allowed(&self) -> impl Iterator<Item = &Allowed> {
         let proxied = self.egress.filters().flat_map(|proxy| &proxy.rules.allowed);
         self.firewall.allowed.iter().chain(proxied)
+    }
+
+    /// The proxies that stand between a workplace and the outside.
+    pub fn filters_of_work(&self) -> impl Iterator<Item = &Proxy> {
+        self.egress.filters().filter(|_| self.is_workplace())
     }
 
     /// Whether its packet filter refuses by default, and can be set up.

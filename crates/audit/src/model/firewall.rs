@@ -28,6 +28,8 @@ pub struct Firewall {
     /// How many events of the trace come before it is first closed.
     pub closed_after: usize,
     pub allowed: Vec<Allowed>,
+    /// The hosts in the project's lists, if what the rules allow was not all read.
+    pub likely_allowed: Vec<Allowed>,
     /// Rules that accept outbound traffic to more than the allowlist.
     pub openings: Vec<Opening>,
     /// A rule that allows look-ups at a chosen name server.

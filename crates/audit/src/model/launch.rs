@@ -8,6 +8,17 @@ use crate::source::{Span, Text};
 pub const PROGRAM_GAP: &str =
     "this launcher is not a shell script, so only the options that it spells out were read";
 
+/// The same, for a Compose file that a program fills in.
+pub const TEMPLATE_GAP: &str =
+    "this template was read with every branch taken, and without the values that are filled in";
+
+/// Why a firewall is not analysed if a launcher may or may not take the network away.
+pub const OFFLINE_GAP: &str =
+    "whether the container gets this network is only known at run time: it may have none";
+
+/// The same, if the network's name is a variable.
+pub const NETWORK_GAP: &str = "the container's network is only known at run time";
+
 /// A command that the host runs in the started container.
 #[derive(Clone, Debug)]
 pub struct Exec {
@@ -91,6 +102,8 @@ pub enum Spelling {
     Unattended,
     /// The name of a file in the workspace, and the lines that take hosts to allow from settings.
     Allowlist(String, Vec<Span>),
+    /// A folder in the user's home that a script adds to the host's `PATH`.
+    OnPath(String),
     /// A server, and the lines at which it starts programs.
     Bridge(Vec<Span>),
 }

@@ -1,6 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::catalog::{host_paths, hosts};
-use crate::model::{Container, Severity, Variable};
+use crate::limits;
+use crate::model::{Container, Program, Severity, Variable};
 
 pub const RULE: Rule = Rule {
     id: "docker-socket",
@@ -8,7 +9,7 @@ pub const RULE: Rule = Rule {
     title: "The container can use the host's container engine",
     why: "Whoever can talk to the engine can start a privileged container with the host's disk \
           in it. A read-only mount does not stop that.",
-    when: "",
+    when: "An agent that reaches the engine through a filter, which may let it create containers, is high.",
     fix: "Remove the mount. If containers are needed, use a separate rootless engine or a proxy \
           that allows only some calls.",
     stricter_in_production: false,
@@ -38,6 +39,37 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             .fix("Remove the variable, and stop the engine from listening on TCP.")
             .uncertain_if(true);
     }
+    let is_remote = |variable: &&Variable| {
+        matches!(
+            variable.name.value.as_str(),
+            "DOCKER_HOST" | "CONTAINER_HOST"
+        ) && variable.value.value.starts_with("tcp://")
+            && !is_hosts_engine(variable)
+    };
+    let remote = container.variables.iter().find(is_remote);
+    if let Some(variable) = remote.filter(|_| container.agent.is_some()) {
+        let mut others = findings
+            .project
+            .group_of(container)
+            .iter()
+            .take(limits::MOUNTS)
+            .filter(|other| !other.is_workplace());
+        let socket = others.find_map(|other| {
+            let mut mounts = other.mounts.iter();
+            mounts
+                .find(|mount| mount.host_path().is_some_and(host_paths::is_engine_socket))
+                .filter(|_| !is_read_only_filter(other))
+        });
+        if let Some(socket) = socket {
+            let message = "the agent uses the host's container engine through a filter; if that lets it \
+                create a container with any mount or network, it has the host";
+            findings
+                .add(Severity::High, variable.value.span, message)
+                .also(socket.span, "the filter holds the host's socket")
+                .fix("Refuse every request that creates a container, or use a separate rootless engine.")
+                .uncertain_if(true);
+        }
+    }
     for mount in container.mounts.iter().filter(|mount| {
         mount.host_path().is_some_and(host_paths::is_engine_socket)
             || mount.host_path().is_some() && mount.target.ends_with("docker.sock")
@@ -53,4 +85,16 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             )
             .via(&mount.via);
     }
+}
+
+/// The usual socket proxies refuse every change unless `POST` is set.
+fn is_read_only_filter(service: &Container) -> bool {
+    let allows_changes =
+        |variable: &Variable| variable.name.value == "POST" && variable.value.value != "0";
+    service
+        .base
+        .as_ref()
+        .is_some_and(|base| base.value.contains("socket-proxy"))
+        && !service.variables.iter().any(allows_changes)
+        && !matches!(&service.command, Some(Program::Exec(words)) if words.iter().any(|word| word.value.contains("allowPOST")))
 }

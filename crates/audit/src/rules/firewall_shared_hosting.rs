@@ -1,6 +1,6 @@
 use super::finding::{Check, Findings, Rule};
 use crate::catalog::hosts;
-use crate::model::{Container, Severity};
+use crate::model::{Allowed, Container, Severity};
 
 pub const RULE: Rule = Rule {
     id: "firewall-shared-hosting",
@@ -41,6 +41,17 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         } else if hosts::is_code_host(host) || allowed.subdomains && hosts::is_above_code_host(host)
         {
             code_hosts.push(&allowed.host);
+        }
+    }
+    for Allowed { host, .. } in &container.firewall.likely_allowed {
+        if let Some(what) = hosts::shared_hosting(&host.value) {
+            let message = format!(
+                "`{}` seems to be allowed, and serves {what}, where anyone can have an account",
+                host.value
+            );
+            findings
+                .add(Severity::Low, host.span, message)
+                .uncertain_if(true);
         }
     }
     if let Some(first) = code_hosts.first()

@@ -38,7 +38,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 Severity::Medium,
                 path.span,
                 format!(
-                    "`{}` holds {what}, and the launcher may mount it",
+                    "`{}` holds {what}, and the launcher may mount or copy it",
                     path.value
                 ),
             )

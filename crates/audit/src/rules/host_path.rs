@@ -18,6 +18,9 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    if let Some(chain) = exposure::on_hosts_path(container) {
+        findings.add_chain(Severity::High, &chain);
+    }
     for mount in &container.mounts {
         let path = match &mount.source {
             MountSource::Host(path) => path,

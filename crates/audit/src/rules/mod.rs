@@ -67,6 +67,7 @@ mod shared_network;
 mod sudo_defeats_firewall;
 mod sudo_escalation;
 mod third_party_feature;
+mod unauthenticated_service;
 mod unexpected_neighbour;
 mod unfollowed_grant;
 mod unofficial_image;
@@ -129,6 +130,7 @@ pub static ALL: &[Rule] = &[
     secret_in_image::RULE,
     public_port::RULE,
     public_database::RULE,
+    unauthenticated_service::RULE,
     root_user::RULE,
     privileged::RULE,
     added_capability::RULE,
@@ -217,7 +219,7 @@ fn check(project: &Project, options: &Options) -> Vec<finding::Finding> {
     all.retain(|finding| {
         // One line may differ in several ways, and one in a loop may mount several paths.
         let detail = match finding.rule.id {
-            "differs-from-files" => Some(finding.message.clone()),
+            "differs-from-files" | "unfollowed-grant" => Some(finding.message.clone()),
             "host-credentials" | "host-path" => finding
                 .message
                 .split('`')

@@ -1,5 +1,6 @@
 use super::finding::{Check, Findings, Rule};
-use crate::model::{Container, Mode, Severity};
+use crate::model::{Container, Mode, NETWORK_GAP, OFFLINE_GAP, PROGRAM_GAP, Place, Severity};
+use crate::source::Span;
 
 pub const RULE: Rule = Rule {
     id: "no-firewall",
@@ -15,7 +16,31 @@ pub const RULE: Rule = Rule {
     check: Check::Container(check),
 };
 
+/// Where a launcher chooses the network at run time, if nothing else could limit it.
+fn offline_switch(container: &Container) -> Option<Span> {
+    let mut gaps = container.gaps.iter().filter(|gap| gap.step == 2);
+    let Place::Span(span) = gaps.clone().next()?.place else {
+        return None;
+    };
+    let is_open = container.firewall.mode == Mode::NotAnalysed
+        && container.net_admin().is_none()
+        && !container.is_isolated();
+    // A program that created an internal network would have a gap for that too.
+    let is_programs = container.gaps.iter().any(|gap| gap.reason == PROGRAM_GAP)
+        && container.egress.proxy_variable.is_none();
+    (is_open
+        && gaps.all(|gap| gap.reason == OFFLINE_GAP || is_programs && gap.reason == NETWORK_GAP))
+    .then_some(span)
+}
+
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    if let Some(switch) = offline_switch(container).filter(|_| container.agent.is_some()) {
+        let message = "an agent runs here, and nothing but the choice of its network restricts where it can connect";
+        findings
+            .add(Severity::Medium, container.span, message)
+            .also(switch, "chosen at run time")
+            .uncertain_if(true);
+    }
     if !container.is_workplace()
         || container.firewall.mode != Mode::None
         || container.is_isolated()

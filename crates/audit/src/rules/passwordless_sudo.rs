@@ -14,6 +14,11 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    for account in &container.other_sudoers {
+        let severity = Severity::Low.raised_if(container.agent.is_some());
+        let message = format!("`{}` can run any command as root", account.value);
+        findings.add(severity, account.span, message);
+    }
     if container.firewall.mode == Mode::Strict && container.net_admin().is_some() {
         return;
     }

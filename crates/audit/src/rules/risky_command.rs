@@ -33,6 +33,16 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 .step(run.phase.step());
         }
     }
+    let sets = |name: &str, value: &str| {
+        let mut variables = container.variables.iter();
+        variables
+            .find(|variable| variable.name.value.starts_with(name) && variable.value.value == value)
+    };
+    if let Some(key) = sets("GIT_CONFIG_KEY_", "safe.directory")
+        && sets(&key.name.value.replace("KEY", "VALUE"), "*").is_some()
+    {
+        findings.add(Severity::Low, key.name.span, TRUSTS_EVERY_OWNER);
+    }
     let assigned = container
         .machine
         .trace
@@ -63,6 +73,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     }
 }
 
+const TRUSTS_EVERY_OWNER: &str = "git's ownership check is off for every repository";
 const SKIPS_HOST_KEYS: &str = "SSH host keys are not checked";
 
 fn skips_host_keys(text: &str) -> bool {
@@ -103,10 +114,7 @@ fn risk(run: &Invocation) -> Option<(Severity, &'static str)> {
         }
         _ if run.words().any(skips_host_keys) => (Severity::Medium, SKIPS_HOST_KEYS),
         "ssh-keyscan" => (Severity::Low, "whichever SSH host key answers is trusted"),
-        "git" if run.has("safe.directory") && run.has("*") => (
-            Severity::Low,
-            "git's ownership check is off for every repository",
-        ),
+        "git" if run.has("safe.directory") && run.has("*") => (Severity::Low, TRUSTS_EVERY_OWNER),
         "chmod" if opens_up && run.words().any(|word| word.ends_with(".sock")) => {
             (Severity::Medium, "every user may use this socket")
         }

@@ -2,7 +2,7 @@ use super::finding::{Check, Findings, Rule};
 use crate::analysis::exposure;
 use crate::catalog::agents;
 use crate::catalog::host_paths;
-use crate::model::{Container, MountSource, Severity, TEMPORARY};
+use crate::model::{Container, Mount, MountSource, Severity, TEMPORARY};
 use crate::paths;
 
 pub const RULE: Rule = Rule {
@@ -33,7 +33,18 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         .mounts
         .iter()
         .any(|mount| matches!(mount.source, MountSource::Chosen));
+    // So is a Compose file whose workspace is a variable, and its volumes keep their names.
+    let is_chosen = |mount: &Mount| {
+        let written = findings.project.sources.text(mount.span);
+        mount.target.contains("work") && written.trim_start_matches(['"', '\'']).starts_with("${")
+    };
+    let is_reused = container.launch.is_none()
+        && !container.is_dev()
+        && container.agent.is_some()
+        && container.mounts.iter().any(is_chosen);
     for mount in &container.mounts {
+        let is_settings =
+            agents::runs_agent(paths::name(&mount.target)) && mount.target.contains("/.");
         let is_home = container.agent.is_some() && host_paths::is_home(&mount.target);
         let is_login = host_paths::credentials_in_container(&mount.target)
             .or(is_home.then_some("a home folder, with the agent's login"));
@@ -47,10 +58,16 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             MountSource::Volume {
                 shared: Some(span), ..
             } => *span,
+            MountSource::Volume { name, .. }
+                if is_reused && !name.is_empty() && !name.contains("${") =>
+            {
+                mount.span
+            }
             // A launcher mounts the same folder for whichever project it is run in.
             MountSource::Host(path)
                 if (container.launch.is_some() || is_tool)
-                    && is_login.is_some()
+                    && (is_login.is_some()
+                        || is_settings && host_paths::is_sandboxes_own(path))
                     && !path.contains("${")
                     && !path.starts_with(TEMPORARY)
                     && !path.starts_with("/run/")
@@ -64,13 +81,14 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         };
         let (severity, what) = match is_login {
             Some(what) => (Severity::Medium, what),
-            None if agents::runs_agent(paths::name(&mount.target))
-                && mount.target.contains("/.") =>
-            {
-                (Severity::Low, "an agent's settings")
-            }
+            None if is_settings => (Severity::Low, "an agent's settings"),
             None if mount.target.contains("history") && container.agent.is_some() => {
                 (Severity::Info, "a shell's history")
+            }
+            None if host_paths::is_cache_in_container(&mount.target)
+                && container.agent.is_some() =>
+            {
+                (Severity::Info, "packages that builds run")
             }
             None => continue,
         };

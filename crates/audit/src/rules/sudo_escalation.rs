@@ -17,9 +17,8 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    if container.sudo.iter().any(|rule| rule.allows_everything()) {
-        return;
-    }
+    // Beside a rule for everything, only what would outlast its removal is worth a finding.
+    let has_everything = container.sudo.iter().any(|rule| rule.allows_everything());
     let severity = Severity::Medium
         .raised_if(container.agent.is_some() || container.firewall.mode == Mode::Strict);
     let capability = container
@@ -28,7 +27,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     for way in container
         .escalations
         .iter()
-        .filter(|way| way.means == Means::SudoCommand)
+        .filter(|way| way.means == Means::SudoCommand && (way.certain || !has_everything))
     {
         // A script from elsewhere may well ignore its arguments, and iptables has a rule of its own.
         let rule = container

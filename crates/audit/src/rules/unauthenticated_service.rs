@@ -19,15 +19,37 @@ pub const RULE: Rule = Rule {
 const ENGINE: &str = "a container engine";
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    let is_set = |name: &str| container.variables.iter().any(|variable| variable.name.value == name);
-    let runs = container.machine.trace.invocations().filter(|run| run.phase.is_live());
-    let started = runs.filter_map(|run| Some((run.span, run.name.as_str(), servers::without_login(run, is_set)?)));
+    let is_set = |name: &str| {
+        container
+            .variables
+            .iter()
+            .any(|variable| variable.name.value == name)
+    };
+    let runs = container
+        .machine
+        .trace
+        .invocations()
+        .filter(|run| run.phase.is_live());
+    let started = runs.filter_map(|run| {
+        Some((
+            run.span,
+            run.name.as_str(),
+            servers::without_login(run, is_set)?,
+        ))
+    });
     // Docker's own image listens on port 2375 if it has no folder for certificates.
     let turns_tls_off = |variable: &&Variable| {
-        variable.name.value == "DOCKER_TLS_CERTDIR" && variable.value.value.is_empty() && variable.from_host.is_empty()
+        variable.name.value == "DOCKER_TLS_CERTDIR"
+            && variable.value.value.is_empty()
+            && variable.from_host.is_empty()
     };
-    let is_engine = container.base.as_ref().is_some_and(|base| base.value.contains("dind"));
-    let by_image = is_engine.then(|| container.variables.iter().find(turns_tls_off)).flatten();
+    let is_engine = container
+        .base
+        .as_ref()
+        .is_some_and(|base| base.value.contains("dind"));
+    let by_image = is_engine
+        .then(|| container.variables.iter().find(turns_tls_off))
+        .flatten();
     let by_image = by_image.map(|variable| (variable.name.span, container.name.as_str(), ENGINE));
     let port = container.ports.iter().find(|port| port.public);
     for (span, name, what) in started.take(limits::LAUNCHES).chain(by_image) {
@@ -37,8 +59,15 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             None => Severity::Low,
         };
         findings
-            .add(severity, span, format!("`{name}` serves {what} to whoever connects, with no login"))
-            .also(port.map(|port| port.span), "and a port is published on every interface")
+            .add(
+                severity,
+                span,
+                format!("`{name}` serves {what} to whoever connects, with no login"),
+            )
+            .also(
+                port.map(|port| port.span),
+                "and a port is published on every interface",
+            )
             .uncertain_if(true);
     }
 }

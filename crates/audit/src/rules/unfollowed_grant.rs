@@ -18,11 +18,12 @@ pub const RULE: Rule = Rule {
 
 fn check(earlier: &mut [Finding], findings: &mut Findings<'_>) {
     let project = findings.project;
-    let Some(container) = project
+    let with_agent = project
         .containers
         .iter()
-        .find(|container| container.agent.is_some())
-    else {
+        .filter(|container| container.agent.is_some());
+    // A program's container has more lines than the others.
+    let Some(container) = with_agent.max_by_key(|container| container.spelled.len()) else {
         return;
     };
     let line = |span: Span| Some((span.file, project.sources.file(span)?.line_at(span.start).0));

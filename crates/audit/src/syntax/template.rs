@@ -15,6 +15,12 @@ pub fn fill(file: &File) -> Option<Code> {
     for (line, span) in file.lines() {
         let place = |part: &str| span.part(range_in(line, part));
         let mut rest = line;
+        // A tag alone on its line stands for whole lines, which are not known.
+        if next_tag(line.trim())
+            .is_some_and(|(before, _, after)| before.is_empty() && after.is_empty())
+        {
+            continue;
+        }
         while let Some((before, tag, after)) = next_tag(rest) {
             code.push(before, place(before));
             if let Some(name) = variable(tag) {
@@ -57,6 +63,9 @@ fn variable(tag: &str) -> Option<&str> {
 
 pub fn is_template(name: &str) -> bool {
     name.rsplit_once('.').is_some_and(|(_, ending)| {
-        ["j2", "jinja", "jinja2", "hbs", "tmpl", "tpl", "template", "in"].contains(&ending)
+        [
+            "j2", "jinja", "jinja2", "hbs", "tmpl", "tpl", "template", "in",
+        ]
+        .contains(&ending)
     })
 }

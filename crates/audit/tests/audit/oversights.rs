@@ -157,3 +157,11 @@ fn socat_on_the_host_may_run_programs_for_the_container() {
         assert_eq!(launched("", &script).verdict(HOST), verdict, "{far_end}");
     }
 }
+
+#[test]
+fn a_list_that_a_template_leaves_out_does_not_open_squid() {
+    let rules = "{{LISTS}}\nhttp_access allow chosen\nhttp_access deny all\n";
+    let json = proxied("    image: acme/codex:1\n", rules);
+    assert!(json.of("proxy-allows-everything").is_empty());
+    assert_eq!(json.mode(), "not_analysed");
+}

@@ -372,6 +372,7 @@ pub fn runs_code(container: &Container, root: &Answer) -> Answer {
         .or_else(|| exposure::launcher_hook(container))
         .or_else(hook)
         .or_else(planted)
+        .or_else(|| exposure::on_hosts_path(container))
         .or_else(in_workspace)
     {
         return Answer::yes(chain);

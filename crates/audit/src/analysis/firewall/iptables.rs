@@ -169,7 +169,10 @@ impl Table {
                 theirs
                     .iter()
                     .filter(|rule| {
-                        !known.contains(&Rc::as_ptr(rule)) && !rule.traffic.is_everything()
+                        // A jump is often added only if `-C` does not find it.
+                        let decides_all = rule.traffic.is_everything()
+                            && !matches!(rule.target, Target::Chain(_));
+                        !known.contains(&Rc::as_ptr(rule)) && !decides_all
                     })
                     .cloned(),
             );

@@ -2,6 +2,7 @@
 
 mod allowlist;
 mod iptables;
+pub mod lists;
 mod nftables;
 mod replay;
 mod rerun;

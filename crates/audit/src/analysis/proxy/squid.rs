@@ -238,6 +238,7 @@ impl Squid {
             }
         } else if names.iter().any(|name| {
             name.contains(UNKNOWN)
+                || self.is_undefined(name)
                 || self.is_of_kind(
                     name,
                     &["external", "any-of", "all-of", "proxy_auth", "note"],
@@ -250,6 +251,22 @@ impl Squid {
                 span,
             ));
         }
+    }
+
+    /// squid refuses to start with such a name, so a template must get its definition later.
+    fn is_undefined(&self, name: &str) -> bool {
+        const BUILT_IN: &[&str] = &[
+            "all",
+            "localhost",
+            "localnet",
+            "manager",
+            "to_localhost",
+            "CONNECT",
+            "SSL_ports",
+            "Safe_ports",
+        ];
+        let name = name.trim_start_matches('!');
+        !self.acls.contains_key(name) && !BUILT_IN.contains(&name)
     }
 
     fn deny_line(&mut self, config: &mut Config<'_>, names: &[&str], span: Span) {
