@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::advisory::Vulnerable;
 use super::container::{Container, Variable};
-use super::credential::Credential;
+use super::credential::{Credential, Secrecy};
 use super::gap::Gap;
 use super::ignore::Ignores;
 use crate::source::{Sources, Span, Text};
@@ -39,6 +39,12 @@ impl Project {
     pub fn is_private_or_template(&self, span: Span) -> bool {
         self.env_file(span)
             .is_some_and(|file| file.is_template || matches!(file.git, Tracking::Ignored))
+    }
+
+    pub fn credentials_of(&self, kind: Secrecy) -> impl Iterator<Item = &Credential> {
+        self.credentials
+            .iter()
+            .filter(move |credential| credential.kind == kind)
     }
 
     /// The env file that `span` lies in.

@@ -15,11 +15,7 @@ pub const RULE: Rule = Rule {
 
 fn check(findings: &mut Findings<'_>) {
     let project = findings.project;
-    for credential in project
-        .credentials
-        .iter()
-        .filter(|credential| credential.kind == Secrecy::UrlPassword)
-    {
+    for credential in project.credentials_of(Secrecy::UrlPassword) {
         if project.is_private_or_template(credential.value.span) {
             continue;
         }

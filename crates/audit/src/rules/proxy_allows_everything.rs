@@ -14,11 +14,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    for proxy in container
-        .egress
-        .filters()
-        .filter(|_| container.is_workplace())
-    {
+    for proxy in container.filters_of_work() {
         if let Some(entry) = &proxy.rules.widest {
             findings
                 .add(

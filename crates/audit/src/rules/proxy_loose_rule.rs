@@ -16,11 +16,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    for proxy in container
-        .egress
-        .filters()
-        .filter(|_| container.is_workplace())
-    {
+    for proxy in container.filters_of_work() {
         if let Some((first, others)) = proxy.rules.by_claimed_name.split_first() {
             let message = format!(
                 "{} trusts the name that the client gives, so a connection to any address can claim an allowed one",

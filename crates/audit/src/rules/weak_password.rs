@@ -16,11 +16,7 @@ pub const RULE: Rule = Rule {
 
 fn check(findings: &mut Findings<'_>) {
     let project = findings.project;
-    for credential in project
-        .credentials
-        .iter()
-        .filter(|credential| credential.kind == Secrecy::WeakPassword)
-    {
+    for credential in project.credentials_of(Secrecy::WeakPassword) {
         let container = credential
             .container
             .and_then(|index| project.containers.get(index));
