@@ -98,7 +98,7 @@ impl Terms<'_> {
         if self.credentials.is_empty() {
             return Ok(());
         }
-        for names in [&HIDE_A_SECRET[..], &credentials::HEADERS] {
+        for names in [&HIDE_A_SECRET[..], &OTHERS_JUDGED, &credentials::HEADERS] {
             drop_other_spellings(request.headers_mut(), names);
         }
         let foreign = credentials::find_in_query(

@@ -118,6 +118,8 @@ pub fn a_host_with_a_secret_is_named_in_one_way_and_sent_no_header_in_disguise()
         let others = [
             "x_api_key",
             "x.original.url",
+            "sec_websocket_protocol",
+            "accept_encoding",
             "x-forwarded-host",
             "accept-charset",
         ];
