@@ -70,6 +70,9 @@ pub fn for_command(
     for call in sizes.calls() {
         *rule_for(&mut table, call) = Rule::always(Action::Notify);
     }
+    if traps.writes {
+        *rule_for(&mut table, Sysno::inotify_add_watch) = Rule::always(Action::Notify);
+    }
     host.into_iter().for_each(|host| host.trap(&mut table));
     compile(
         &table,

@@ -119,7 +119,7 @@ impl Judge {
             let path = verdict.path.clone().into();
             self.report(Event::Filtered { path });
         }
-        let is_wanted = verdict.place.is_some() && self.rules.git_warning.is_some();
+        let is_wanted = verdict.place.is_some() && !self.rules.git_warnings.is_empty();
         if is_wanted && self.last_in_git.replace(self.caller) != self.caller {
             self.report(Event::UsedGit);
         }

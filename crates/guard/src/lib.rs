@@ -37,6 +37,7 @@ mod serve;
 mod sizes;
 mod tracers;
 mod turns;
+mod watches;
 
 pub use event::{Event, Operation, Report};
 pub use filter::for_guard as own_filter;

@@ -24,6 +24,7 @@ use crate::request::Request;
 use crate::resolve::Lookup;
 use crate::sizes::Sizes;
 use crate::tracers::Tracers;
+use crate::watches::{self, Watches};
 use crate::{bind, change, filter, git, handoff, names, observe, open, replace};
 use fumehood_plan::refusal::{Refusal, Step, confirm, off};
 use fumehood_plan::seccomp::{self, Instruction, Table};
@@ -44,6 +45,7 @@ struct Guard {
     masks: Masks,
     sizes: Sizes,
     tracers: Tracers,
+    watches: Watches,
     traps: Traps,
     /// The thread that makes the probes.
     prober: Arc<AtomicI32>,
@@ -92,6 +94,7 @@ pub fn prepare(
         masks: Masks::default(),
         sizes,
         tracers: Tracers::default(),
+        watches: Watches::new(),
         traps: plan.traps,
         prober: Arc::new(rustix::thread::gettid().as_raw_pid().into()),
         built_in: plan.traps.explains.then(|| seccomp::table(options)),
@@ -308,6 +311,13 @@ impl Guard {
             && !matches!(request, Some(Request::Change(..)))
         {
             observe::refused_call(judge, table, call)?;
+        }
+        if let Some(name) = name.filter(|it| watches::CALLS.contains(it)) {
+            return match &self.host {
+                Some(host) => self.watches.on_the_host(judge, &caller, &host.tree, name),
+                None => self.watches.among_mounts(judge, &caller),
+            }
+            .map(Some);
         }
         if is_draft || request.is_some_and(|request| request.creates()) {
             self.umask.adopt(&caller)?;

@@ -14,10 +14,8 @@ use crate::judge::{Judge, any_beneath};
 use fumehood_plan::rules;
 use fumehood_plan::rules::git::index::{self, Whole};
 use fumehood_plan::rules::git::layout::Place;
+use fumehood_plan::rules::git::stale::UNWATCHED;
 use fumehood_plan::rules::git::{MAX_INDEX_BYTES, MAX_SETTINGS_BYTES, Repository, read_file};
-
-/// With one of these, git does not look at the file.
-const UNWATCHED: Flags = Flags::ASSUME_VALID.union(Flags::SKIP_WORKTREE);
 
 /// Git does not check a shared index's name, so another could take the place of one that an index was judged with.
 pub fn judge_shared(path: &Path, place: &Place, bytes: &[u8]) -> Result<(), String> {

@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 
 use fumehood_plan::rules::git::index::Whole;
+use fumehood_plan::rules::git::stale::{UNWATCHED, is_racy};
 use gix_index::Entry;
 use gix_index::entry::Mode;
 
@@ -30,12 +31,12 @@ pub fn date(old: Option<(&Whole, i64)>, new: &Whole, is_masked: impl Fn(&[u8]) -
             times,
         )
     };
-    // Git keeps 32 bits of a date, and takes 0 for none.
-    let settled = Vec::from_iter(old.into_iter().flat_map(|(old, date)| {
-        let is_settled = move |it: &Entry| it.stat.mtime.secs < date as u32 || date as u32 == 0;
-        old.entries().filter(move |(_, it)| is_settled(it))
-    }));
-    let masks = settled.iter().filter(|(path, _)| is_masked(path));
+    let settled = (old.into_iter())
+        .flat_map(|(old, date)| old.entries().filter(move |(_, it)| !is_racy(it, date)));
+    let settled = Vec::from_iter(settled);
+    let masks = settled
+        .iter()
+        .filter(|(path, it)| is_masked(path) && !it.flags.intersects(UNWATCHED));
     let floor = masks.map(|(_, it)| it.stat.mtime.secs).max().unwrap_or(0);
     let settled = HashSet::<_>::from_iter(settled.into_iter().map(facts));
     // A size of 0 fits only an empty file.

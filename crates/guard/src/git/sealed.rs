@@ -9,6 +9,7 @@ use std::io::{self, BufReader, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use flate2::bufread::ZlibDecoder;
+use fumehood_policy::Denial;
 use gix_index::hash::{Kind, ObjectId};
 use rustix::fs::Stat;
 use rustix::io::Result;
@@ -24,6 +25,10 @@ use fumehood_plan::rules::git::{MAX_INDEX_BYTES, Repository, read_file, read_ope
 pub const IN_PLACE: &str = "git believes this file, so it must be verified before it changes: use git to write it, or rename a new file over it";
 /// Git finishes one pack before it names the next.
 const MAX_WAITING: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+#[error("it is a masked file's blank lines, which git could write over the real file")]
+struct OfAMask;
 
 /// A file's arrival at its place.
 pub struct Arrival<'a> {
@@ -66,6 +71,15 @@ impl Arrival<'_> {
     }
 
     fn deny(&self, why: &io::Error) -> rustix::io::Errno {
+        // Lifting the rule would get the blank lines committed.
+        if why.get_ref().is_some_and(|it| it.is::<OfAMask>()) {
+            let fix =
+                "leave that file out; if git takes it for changed, run `git status` outside first";
+            let path = self.verdict.path.to_string_lossy();
+            self.judge
+                .refuse(Denial::new("write", path, why.to_string(), fix));
+            return rustix::io::Errno::ACCESS;
+        }
         let why = format!("git would believe it, but {why}");
         (self.judge).deny_in_git_folder(Operation::Write, &self.verdict.path, why)
     }
@@ -109,9 +123,7 @@ impl Arrival<'_> {
                 let hashed = pack::hash(kind, &[], inflated)?;
                 // A stash makes its commit from an index that is not judged.
                 if self.judge.is_blob_of_a_mask(hashed.0.as_bytes()) {
-                    return Err(io::Error::other(
-                        "it is a masked file's blank lines, which git could write over the real file",
-                    ));
+                    return Err(io::Error::other(OfAMask));
                 }
                 must_be(&name, hashed)
             }

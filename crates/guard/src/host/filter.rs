@@ -3,9 +3,9 @@
 use syscalls::Sysno;
 
 use super::processes::{AIMED, SIGNALLING};
+use super::segments;
 use super::sockets::{RESOLVER_NUMBERS, calls_on_datagrams};
-use super::{segments, watches};
-use crate::reach;
+use crate::{reach, watches};
 use fumehood_plan::seccomp::rule_for;
 use fumehood_plan::seccomp::{Action, Relation, Rule, Table, Test};
 

@@ -5,7 +5,6 @@ mod filter;
 mod processes;
 mod segments;
 mod sockets;
-mod watches;
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -24,10 +23,9 @@ use sockets::Sockets;
 pub use sockets::{confirm as confirm_sockets, has_listener, judge as judge_sockets};
 
 pub struct Host {
-    tree: Tree,
+    pub(crate) tree: Tree,
     sockets: Sockets,
     segments: segments::Segments,
-    watches: watches::Watches,
     /// Otherwise the guard judges signals.
     landlock_scopes_signals: bool,
 }
@@ -42,7 +40,6 @@ impl Host {
             tree: Tree::beneath(rustix::process::getpid())?,
             sockets: Sockets::new(plan, link),
             segments: segments::Segments::new(plan),
-            watches: watches::Watches::new(),
             landlock_scopes_signals,
         })
     }
@@ -70,9 +67,6 @@ impl Host {
         let name = Sysno::new(call.number as usize)?;
         if name == Sysno::ioctl {
             return Some(reach::open_other_side(caller, call.arguments).map(Some));
-        }
-        if watches::CALLS.contains(&name) {
-            return Some((self.watches.handle(judge, caller, &self.tree, name)).map(Some));
         }
         if segments::CALLS.contains(&name) {
             return Some(self.segments.handle(caller, name).map(Some));

@@ -111,7 +111,7 @@ impl Explainer {
         let of_git = self
             .plan
             .rules
-            .git_warning
+            .git_warnings
             .iter()
             .filter(|_| may_have_used_git);
         (self
@@ -169,7 +169,7 @@ impl Explainer {
             }
             Event::Trusted => self.warn(
                 "git's index has the command's word for an old file's size and times, so `git status` \
-                 could miss a change: outside, run `git ls-files -s | git update-index --index-info`"
+                 could miss a change: outside, run `git ls-files -s | git update-index --index-info; git status`"
                     .into(),
             ),
             Event::Filtered { path } => self.warn(format!(

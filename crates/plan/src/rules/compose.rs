@@ -383,7 +383,9 @@ impl Composer<'_> {
             self.host,
             self.view,
         );
-        rules.git_warning = left_out;
+        let tracking = git.repositories.iter().filter(|_| indexed);
+        let stale = tracking.filter_map(|it| git::stale::warning(it, &rules.masked));
+        rules.git_warnings = left_out.into_iter().chain(stale).collect();
         rules.git = Some(git.folders);
         Ok((rules, files))
     }

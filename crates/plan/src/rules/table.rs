@@ -61,8 +61,8 @@ pub struct Rules {
     pub(crate) listed: Vec<(PathBuf, std::time::SystemTime)>,
     /// About patterns that nearly match.
     pub warnings: Vec<String>,
-    /// Which of the user's git settings the sandbox does not have.
-    pub git_warning: Option<String>,
+    /// How git will differ inside.
+    pub git_warnings: Vec<String>,
     /// Where relative patterns start.
     pub project: PathBuf,
 }

@@ -50,8 +50,8 @@ for _ in range(min(most, 2000) + 1): os.close(libc.inotify_init1(0))
 print(*(int(libc.inotify_add_watch(os.dup(kept), it.encode(), 0x100) > 0) for it in sys.argv[1:]), end=" ")
 open("made", "w"); print(b"made" in os.read(kept, 999), select.select([other], [], [], 0)[0], end=" ")
 print(os.get_blocking(kept), os.get_inheritable(kept), os.get_inheritable(other))"#;
-    const CHECKS: &str = r#"cd project; touch .env; ln -s ../outside link
-        for by in "fumehood run --workspace . --hide .env --" ""; do rm -f made; $by python3 watch.py . ../outside link .env; done"#;
+    const CHECKS: &str = r#"cd project; ln -s ../outside link
+        for by in "fumehood run --workspace . --" ""; do rm -f made; $by python3 watch.py . ../outside link; done"#;
     with_engine(|| {
         if engine().is_podman {
             return cannot_run("Podman's default settings allow namespaces");
@@ -61,7 +61,7 @@ print(os.get_blocking(kept), os.get_inheritable(kept), os.get_inheritable(other)
             lab.host("mkdir outside; chown -R 4321 .").ok();
             assert_eq!(
                 in_default_container(lab, "4321:4321", CHECKS).ok(),
-                "1 0 0 0 True [] False True False\n1 1 1 1 True [] False True False"
+                "1 0 0 True [] False True False\n1 1 1 True [] False True False"
             );
         });
     });

@@ -324,17 +324,13 @@ print(*(int(libc.inotify_add_watch(queue, it.encode(), 0x100) > 0) for it in sys
 open("made", "w"); print(b"made" in os.read(queue, 999))"#;
     as_everyone(|lab| {
         lab.file("project/watch.py", WATCH);
-        lab.file("project/.env", "KEY=decoy");
         lab.host("mkdir outside; ln -s ../outside project/link")
             .ok();
-        let line = "rm -f made; python3 watch.py . ../outside link .env /dev/ptmx";
-        assert_eq!(
-            lab.inside("--workspace project", line).ok(),
-            "1 0 0 0 0 True"
-        );
+        let line = "rm -f made; python3 watch.py . ../outside link /dev/ptmx";
+        assert_eq!(lab.inside("--workspace project", line).ok(), "1 0 0 0 True");
         assert_eq!(
             lab.host(&format!("cd project; {line}")).ok(),
-            "1 1 1 1 1 True"
+            "1 1 1 1 True"
         );
     });
 }

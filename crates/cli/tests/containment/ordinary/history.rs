@@ -475,7 +475,7 @@ fn an_index_keeps_its_date_unless_the_command_wrote_an_entry() {
 #[test]
 fn an_entry_too_old_to_date_the_index_by_is_told_and_no_mask_looks_changed() {
     on_each_backend(|lab| {
-        let fix = "git ls-files -s | git update-index --index-info";
+        let fix = "git ls-files -s | git update-index --index-info; git status";
         for (options, date, is_told) in [
             ("--mask a", 3000, false),
             ("--mask a", 2000, true),
@@ -493,8 +493,45 @@ fn an_entry_too_old_to_date_the_index_by_is_told_and_no_mask_looks_changed() {
         lab.file("times.py", &FORGE_TIMES.replace("1000", "0"));
         let line = format!(
             "git rm -qf b; cp ~/times.py .; git config core.checkStat minimal; w -c 'python3 times.py entry'
-            git diff --name-only @; echo then; {fix}; git diff --name-only @"
+            git diff --name-only @; echo then; {fix} >/dev/null; git diff --name-only @"
         );
         assert_eq!(here(lab, &line).ok(), "then\na");
+    });
+}
+
+#[test]
+fn a_mask_that_git_would_read_is_told_and_its_hint_works() {
+    on_each_backend(|lab| {
+        let (hint, commit) = (
+            "run `git status` outside first",
+            "w --mask a -c 'echo >>b; git commit -qam b'",
+        );
+        let line = format!(
+            "{REPOSITORY}; echo real | tee a >b; touch -d @2000 a; git add .; git commit -qm first; touch -d @2000 .git/index
+            ! {commit}; git log --format=%s"
+        );
+        let ran = here(lab, &line);
+        assert_eq!(
+            (ran.ok(), ran.stderr.matches(hint).count()),
+            ("first", 2),
+            "{ran:#?}"
+        );
+        assert!(!ran.stderr.contains("--protect"), "{ran:#?}");
+        let ran = here(
+            lab,
+            &format!("git status >/dev/null; {commit}; git show @:a"),
+        );
+        assert_eq!((ran.ok(), ran.stderr.contains(hint)), ("real", false));
+    });
+}
+
+#[test]
+fn a_subtree_can_be_split() {
+    on_each_backend(|lab| {
+        let line = format!(
+            "{REPOSITORY}; mkdir d; echo >d/a; git add d; git commit -qm first
+            w -c 'git subtree -q split -P d -b part >/dev/null'; git ls-tree --name-only part"
+        );
+        assert_eq!(here(lab, &line).ok(), "a");
     });
 }

@@ -73,3 +73,23 @@ fn the_default_set_can_be_named_under_any_preset() {
         );
     });
 }
+
+#[test]
+fn a_watch_on_a_hidden_file_succeeds_and_never_fires() {
+    const WATCH: &str = r#"import ctypes, os, struct, sys
+libc = ctypes.CDLL(None); queue = libc.inotify_init1(os.O_NONBLOCK)
+names = {libc.inotify_add_watch(queue, it.encode(), 2): it for it in (".env", "a")}
+print(min(names) > 0, flush=True); sys.stdin.readline()
+print(*sorted({names[it[0]] for it in struct.iter_unpack("4I", os.read(queue, 4096))}))"#;
+    on_each_backend(|lab| {
+        lab.file("project/watch.py", WATCH);
+        let seen = |by| {
+            let line = format!(
+                r#"echo KEY=decoy | tee .env >a; coproc {{ {by} python3 watch.py; }}; exec 7<&$COPROC 8>&${{COPROC[1]}}
+                read -u 7; echo $REPLY; echo | tee -a .env >>a; echo >&8; cat <&7"#
+            );
+            here(lab, &line).ok().to_owned()
+        };
+        assert_eq!(["w --", ""].map(seen), ["True\na", "True\n.env a"]);
+    });
+}

@@ -100,7 +100,10 @@ pub fn read_strictly(bytes: &[u8], hash: Kind) -> Result<State, String> {
     if let Some((name, _)) = (extensions.iter())
         .find(|(name, _)| ![KEPT_EXTENSIONS, CACHES].as_flattened().contains(&name))
     {
-        return Err(format!("it has the extension {}", name.escape_ascii()));
+        return Err(match name {
+            b"EOIE" | b"IEOT" => "it has a table of offsets: unset index.threads, index.recordOffsetTable and index.recordEndOfIndexEntries".into(),
+            _ => format!("it has the extension {}", name.escape_ascii()),
+        });
     }
     // Git looks for this extension from the end, and it can lead to other entries than these.
     let has_a_way_round = |whole: &[u8]| {

@@ -99,6 +99,7 @@ const TREES: &[&str] = &[
     "reftable",
     "rr-cache",
     "sequencer",
+    "subtree-cache",
 ];
 /// Beside the names in capitals, such as `ORIG_HEAD`.
 const FILES: &[&str] = &[

@@ -11,6 +11,7 @@ mod mirror;
 mod programs;
 mod repository;
 mod settings;
+pub mod stale;
 
 pub use file::{MAX_INDEX_BYTES, MAX_SETTINGS_BYTES, read_file, read_open};
 pub use folders::{Folders, Labels, Reach, is_git_folder, is_in_git_folder};

@@ -1,12 +1,15 @@
 //! Keeps inotify to what the command may read. Landlock does not judge a watch, which tells the name
 //! of every file that is used in a folder, and the moment of each key that is pressed on a terminal.
 //!
-//! The guard adds each watch, so it needs the caller's instance. Containers deny the call that takes a
-//! descriptor, so there the guard makes each instance and keeps a copy.
+//! Without mounts the guard adds each watch, so it needs the caller's instance. Containers deny the call
+//! that takes a descriptor, so there the guard makes each instance and keeps a copy.
+//!
+//! A watch on a hidden file succeeds and never fires, since watchers of a whole project stop at an error.
 
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::PathBuf;
 
 use fumehood_sys::files;
 use fumehood_sys::notify::Answer;
@@ -43,12 +46,46 @@ pub struct Watches {
     kept: HashMap<Mark, Kept>,
     /// By thread and descriptor, since /proc lists every watch whenever it is asked for one.
     remembered: HashMap<(i32, i32), Mark>,
+    /// What is watched in the place of a hidden file.
+    still: LazyCell<Result<OwnedFd>>,
 }
 
 fn can_take_descriptors() -> bool {
     let own = pidfd_open(getpid(), PidfdFlags::empty());
     let taken = own.and_then(|it| pidfd_getfd(&it, it.as_raw_fd(), PidfdGetfdFlags::empty()));
     !matches!(taken, Err(Errno::PERM))
+}
+
+fn nameless_file() -> Result<OwnedFd> {
+    rustix::fs::memfd_create("watched", MemfdFlags::CLOEXEC)
+}
+
+/// What a call to add a watch is about.
+struct Subject {
+    file: OwnedFd,
+    real: PathBuf,
+    is_hidden: bool,
+    events: WatchFlags,
+}
+
+impl Subject {
+    fn of(judge: &Judge, caller: &Caller<'_>) -> Result<Self> {
+        let [_, path, events, ..] = caller.call.arguments;
+        let events = WatchFlags::from_bits_retain(events as u32);
+        let lookup = Lookup::of(caller, libc::AT_FDCWD, caller.string(path)?);
+        let file = lookup
+            .reach(!events.contains(WatchFlags::DONT_FOLLOW))?
+            .into_file()?;
+        let real = caller.proc.path_of(&file)?;
+        let is_hidden =
+            judge.hides(&real).or(judge.hides_open(&file)).is_some() && !judge.rules.opens(&real);
+        Ok(Self {
+            file,
+            real,
+            is_hidden,
+            events,
+        })
+    }
 }
 
 fn watch(instance: impl AsFd, file: &OwnedFd, events: WatchFlags) -> Result<i32> {
@@ -78,17 +115,28 @@ impl Watches {
             can_take_descriptors: LazyCell::new(can_take_descriptors),
             kept: HashMap::new(),
             remembered: HashMap::new(),
+            still: LazyCell::new(nameless_file),
         }
     }
 
-    pub fn handle(
+    /// The kernel refuses what the mounts do not show, so any other call can go on.
+    pub fn among_mounts(&self, judge: &Judge, caller: &Caller<'_>) -> Result<Answer> {
+        let [instance, ..] = caller.call.arguments;
+        let hidden = Subject::of(judge, caller).ok().filter(|it| it.is_hidden);
+        match hidden.and_then(|it| Some((it, caller.copy_of(instance as i32).ok()?))) {
+            Some((subject, instance)) => self.add(instance, &subject),
+            None => Ok(Answer::Continue),
+        }
+    }
+
+    pub fn on_the_host(
         &mut self,
         judge: &Judge,
         caller: &Caller<'_>,
         tree: &Tree,
         call: Sysno,
     ) -> Result<Answer> {
-        let [first, path, events, ..] = caller.call.arguments;
+        let [first, ..] = caller.call.arguments;
         if call != Sysno::inotify_add_watch {
             let flags = if call == Sysno::inotify_init1 {
                 first
@@ -101,19 +149,20 @@ impl Watches {
             true => caller.copy_of(first as i32)?,
             false => self.find(caller, tree, first as i32)?,
         };
-        let events = WatchFlags::from_bits_retain(events as u32);
-        let lookup = Lookup::of(caller, libc::AT_FDCWD, caller.string(path)?);
-        let file = lookup
-            .reach(!events.contains(WatchFlags::DONT_FOLLOW))?
-            .into_file()?;
-        let real = caller.proc.path_of(&file)?;
-        let is_shown = (judge.reach.as_ref()).is_some_and(|reach| reach.may_watch(&real));
-        let is_hidden =
-            judge.hides(&real).or(judge.hides_open(&file)).is_some() && !judge.rules.opens(&real);
-        if !is_shown || is_hidden {
+        let subject = Subject::of(judge, caller)?;
+        if !(judge.reach.as_ref()).is_some_and(|reach| reach.may_watch(&subject.real)) {
             return Err(Errno::ACCESS);
         }
-        watch(instance, &file, events).map(Answer::Number)
+        self.add(instance, &subject)
+    }
+
+    fn add(&self, instance: OwnedFd, subject: &Subject) -> Result<Answer> {
+        if !subject.is_hidden {
+            return watch(instance, &subject.file, subject.events).map(Answer::Number);
+        }
+        let still = self.still.as_ref().map_err(|errno| *errno)?;
+        let events = subject.events - WatchFlags::ONLYDIR - WatchFlags::MASK_CREATE;
+        watch(instance, still, events).map(Answer::Number)
     }
 
     fn make(&mut self, tree: &Tree, flags: CreateFlags) -> Result<Answer> {
@@ -125,7 +174,7 @@ impl Watches {
         self.kept.retain(|mark, _| in_use.contains(mark));
         self.remembered.clear();
         let instance = inotify::init(flags | CreateFlags::CLOEXEC)?;
-        let marked = rustix::fs::memfd_create("mark", MemfdFlags::CLOEXEC)?;
+        let marked = nameless_file()?;
         watch(&instance, &marked, WatchFlags::MOVE_SELF)?;
         let (mark, file) = (rustix::fs::fstat(&marked)?.st_ino, instance.try_clone());
         let kept = Kept {
