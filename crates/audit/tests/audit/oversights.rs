@@ -165,3 +165,13 @@ fn a_list_that_a_template_leaves_out_does_not_open_squid() {
     assert!(json.of("proxy-allows-everything").is_empty());
     assert_eq!(json.mode(), "not_analysed");
 }
+
+#[test]
+fn a_squid_directive_may_go_on_over_several_lines() {
+    let service = "    image: acme/codex:1\n";
+    let rules = "acl ok dstdomain -n \\\n  .example.org \\\n  .fastly.net\nhttp_access allow \\\n  ok\nhttp_access deny all\n";
+    let report = proxied(service, rules);
+    assert_eq!(report.allowed().len(), 2);
+    assert_eq!(report.of("firewall-shared-hosting"), ["medium gate.conf:3"]);
+    assert!(report.of("proxy-allows-everything").is_empty());
+}

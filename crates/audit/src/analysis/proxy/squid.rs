@@ -49,18 +49,7 @@ pub fn read(config: &mut Config<'_>, lines: &[Value]) -> Policy {
             None => all.push(line.clone()),
         }
     }
-    let lines: Vec<(Vec<_>, _)> = all
-        .iter()
-        .map(|line| {
-            (
-                line.text
-                    .split_whitespace()
-                    .take_while(|word| !word.starts_with('#'))
-                    .collect(),
-                line,
-            )
-        })
-        .collect();
+    let lines = directives(&all);
     let mut spliced = Vec::new();
     for (words, line) in &lines {
         match words.as_slice() {
@@ -122,6 +111,29 @@ pub fn read(config: &mut Config<'_>, lines: &[Value]) -> Policy {
         (Some((_, span)), _) => squid.policy(span),
         (None, _) => Policy::Unread,
     }
+}
+
+/// The words of each directive. A continued `acl` is one for each line, so that its entries keep their places.
+fn directives(lines: &[Value]) -> Vec<(Vec<&str>, &Value)> {
+    let (mut all, mut is_continued) = (Vec::<(Vec<&str>, &Value)>::new(), false);
+    for line in lines {
+        let start = line.text.strip_suffix('\\');
+        let words = start
+            .unwrap_or(&line.text)
+            .split_whitespace()
+            .take_while(|word| !word.starts_with('#'));
+        match all.last_mut().filter(|_| is_continued) {
+            Some((earlier, _)) => match *earlier.as_slice() {
+                ["acl", name, kind, ..] => {
+                    all.push((["acl", name, kind].into_iter().chain(words).collect(), line))
+                }
+                _ => earlier.extend(words),
+            },
+            None => all.push((words.collect(), line)),
+        }
+        is_continued = start.is_some();
+    }
+    all
 }
 
 impl Squid {
