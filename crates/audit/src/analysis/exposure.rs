@@ -1,7 +1,9 @@
 //! What of the host a container's mounts and variables hand to it. Answers and rules share this.
 
 use crate::catalog::{agents, host_paths, secrets};
-use crate::model::{Chain, Container, Content, Mount, MountSource, Scope, Spelling, Use, Variable};
+use crate::model::{
+    Chain, Container, Content, Mount, MountSource, Scope, Spelling, TEMPORARY, Use, Variable,
+};
 use crate::source::Span;
 use crate::syntax::interpolate::is_symbolic;
 use crate::{limits, paths};
@@ -18,6 +20,7 @@ pub fn credentials(mount: &Mount) -> Option<(&'static str, bool)> {
             .then_some((what, !mount.is_private || !mount.target.ends_with("rc")))
     };
     match &mount.source {
+        _ if mount.key_named_at.is_some() => Some(("a key or token", true)),
         MountSource::Host(path)
             if host_paths::is_impersonal(path) || host_paths::socket(path).is_some() =>
         {
@@ -41,9 +44,16 @@ pub fn credentials(mount: &Mount) -> Option<(&'static str, bool)> {
                 host_paths::is_tools_settings(path, &mount.target)
                     .then_some(("a tool's login", false))
             };
+            let by_name = || {
+                let name = paths::name(path);
+                let is_telling = secrets::names_env_file(name) || name.contains("credentials");
+                (is_telling && path.starts_with('/') && !path.starts_with(TEMPORARY))
+                    .then_some(("secrets", false))
+            };
             host_paths::credentials(path, mount.read_only)
                 .or_else(by_target)
                 .or_else(of_tool)
+                .or_else(by_name)
         }
         MountSource::Project(path) => by_target().or_else(|| {
             let is_secret = mount.target.starts_with("/run/secrets")

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{agent, answers, firewall, network, proxy, root, sudo};
+use super::{
+    agent, answers, engine_filter, firewall, guards, network, proxy, root, setup_job, sudo,
+};
 use crate::catalog::agents;
 use crate::load::discover::Found;
-use crate::load::{env_file, mount};
+use crate::load::{documented_secrets, env_file, mount};
 use crate::loader::Loader;
 use crate::model::{
     Container, Event, Exec, HOST_PROJECT, Hook, Machine, MountSource, Phase, Place, Program,
@@ -35,11 +37,13 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
             container.mounts.truncate(limits::MOUNTS);
         }
         env_file::mark_private(loader, container);
+        documented_secrets::mark(loader, container, found);
         mount::mark_lacking_repository(loader, &mut container.mounts);
         run_on_host(loader, container);
         mount_all(container);
         container.machine.stand_ins = found.scripts_beside(container).cloned().collect();
         run_inside(loader, container);
+        container.is_setup_job = setup_job::is_one(container);
         container.agent = container
             .agent
             .or_else(|| agent::find(container, found))
@@ -47,6 +51,8 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
         env_file::note_mounted(loader, container, &found.env_files);
         let unattended = agent::unattended(loader, container, found);
         container.unattended.extend(unattended);
+        container.guards = guards::find(loader, container);
+        container.engine_filter = engine_filter::find(loader, container);
         let inherited = container.sudo.pop();
         container.sudo = sudo::rules(container, inherited, loader);
         container.other_sudoers = sudo::other_accounts(container, loader);

@@ -3,14 +3,17 @@
 mod agent;
 mod answers;
 pub mod credentials;
+mod engine_filter;
 pub mod exposure;
 mod firewall;
+mod guards;
 mod lifecycle;
 mod network;
 mod planted;
 mod possible_root;
 mod proxy;
 mod root;
+mod setup_job;
 mod sudo;
 mod trial;
 

@@ -103,7 +103,10 @@ const HARMLESS: &[&str] = &[
 
 /// Parts of `~/.claude` that hold neither a login, settings nor a transcript.
 const WITHOUT_SECRETS: &str = "skills hooks commands agents rules output-styles CLAUDE.md \
-    keybindings.json statsig stats-cache.json docs";
+    keybindings.json statsig stats-cache.json docs plugins";
+/// The parts of an agent's folder that record its work, and hold no login.
+const TRANSCRIPTS: &str =
+    "sessions archived_sessions projects transcripts history.jsonl todos plans log logs";
 
 /// What a host path gives away, and whether that is certain.
 pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> {
@@ -121,6 +124,9 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
     let part = paths::below(inside, ".claude").and_then(|rest| rest.split('/').next());
     if part.is_some_and(|part| WITHOUT_SECRETS.split(' ').any(|known| known == part)) {
         return None;
+    }
+    if is_transcripts(inside) {
+        return Some(("secrets in an agent's transcripts", false));
     }
     let known = CREDENTIALS
         .iter()
@@ -154,6 +160,20 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
         }
         (None, None) => is_telling.then_some(("secrets", false)),
     }
+}
+
+fn is_transcripts(in_home: &str) -> bool {
+    let mut parts = in_home.split('/');
+    parts
+        .next()
+        .is_some_and(|top| matches!(top, ".claude" | ".codex" | ".gemini" | ".copilot"))
+        && parts
+            .next()
+            .is_some_and(|part| TRANSCRIPTS.split(' ').any(|known| known == part))
+}
+
+pub fn is_transcripts_in_container(path: &str) -> bool {
+    in_any_home(path).is_some_and(|path| paths::below(&path, "~").is_some_and(is_transcripts))
 }
 
 fn is_sandboxes_part(name: &str) -> bool {
@@ -292,6 +312,9 @@ pub fn socket(path: &str) -> Option<(Severity, &'static str)> {
 pub fn broad(path: &str) -> Option<(Severity, &'static str)> {
     Some(match path {
         "/" | "/mnt/c" | "C:" => (Severity::Critical, "the host's whole disk"),
+        _ if path.len() == 2 && path.ends_with(':') => {
+            (Severity::Medium, "a whole drive of the host")
+        }
         "~" | "/home" | "/Users" => (
             Severity::Critical,
             "your home folder, with every key and token in it",
@@ -432,7 +455,7 @@ pub fn is_sandboxes_own(path: &str) -> bool {
 /// login.
 pub fn is_tools_settings(path: &str, target: &str) -> bool {
     const WITHOUT_LOGIN: &str = "git nvim vim helix fish zsh bash nushell starship.toml tmux zellij mise direnv \
-        bat htop btop lazygit jj fontconfig pulse ccstatusline ruff uv agents fonts terminfo \
+        bat micro nano go htop btop lazygit jj fontconfig pulse ccstatusline ruff uv agents fonts terminfo \
         vscode vscode-server ollama ccache asdf sdkman volta deno fzf tmuxp config opencode";
     let Some(inside) = paths::below(path, "~") else {
         return false;

@@ -148,6 +148,10 @@ id_rsa id_ecdsa id_ed25519 .ssh";
         || !name.contains('.') && (name.ends_with("password") || name.ends_with("token"))
 }
 
+pub fn names_env_file(name: &str) -> bool {
+    name.ends_with(".env") || name.starts_with(".env.")
+}
+
 /// `PASSWORD_FILE` and `TOKEN_TTL` say something about a secret without holding one.
 fn names_setting(words: &[String]) -> bool {
     const LAST: &[&str] = &[
@@ -187,6 +191,7 @@ fn names_setting(words: &[String]) -> bool {
         "SERVER",
         "HOST",
         "PORT",
+        "MS",
         "MINUTES",
         "SECONDS",
         "HOURS",

@@ -13,7 +13,8 @@ use crate::catalog::{agents, host_paths};
 use crate::loader::Loader;
 use crate::model::{
     Container, Content, EVERY_STEP, HOST_CHOSEN, HOST_HOME, HOST_PROJECT, HostUse, Invocation,
-    Launch, Machine, Mount, MountSource, OFFLINE_GAP, Opened, Program, Scope, Use,
+    Launch, Machine, Mount, MountSource, OFFLINE_GAP, OPTIONAL_NETWORK_GAP, Opened, Program, Scope,
+    Use,
 };
 use crate::source::{Span, Text};
 use crate::{limits, paths};
@@ -154,11 +155,7 @@ fn start(
                 if value.value == "none" {
                     loader.gap(2, value.span, OFFLINE_GAP);
                 } else if !is_users {
-                    loader.gap(
-                        2,
-                        value.span,
-                        "whether the container gets this network is only known at run time",
-                    )
+                    loader.gap(2, value.span, OPTIONAL_NETWORK_GAP)
                 }
             }
             // A restriction that may be left out is not counted on.

@@ -10,6 +10,7 @@ mod differences;
 pub mod discover;
 mod docker_exec;
 mod docker_run;
+pub mod documented_secrets;
 mod engine_call;
 pub mod env_file;
 mod features;

@@ -115,6 +115,7 @@ pub fn new(source: MountSource, target: &str, read_only: bool, span: Span) -> Mo
         read_only,
         is_private: false,
         lacks_repository: false,
+        key_named_at: None,
         span,
         via: Via::Project,
     }

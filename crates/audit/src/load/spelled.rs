@@ -288,10 +288,18 @@ pub fn search(file: &File, is_unfollowed: bool) -> Vec<Spelled> {
         if let Some((severity, what)) = grant(code) {
             add(*span, Spelling::Grant(severity, what));
         } else if let Some(path) = mounted_credentials(code) {
-            add(
-                *span,
-                Spelling::Grant(Severity::Medium, format!("mounts `{path}`")),
-            );
+            let read_only = [
+                ":ro",
+                "readonly",
+                "read_only",
+                "ReadOnly",
+                "readOnly",
+                "\"ro\"",
+                "'ro'",
+            ]
+            .iter()
+            .any(|mark| code.contains(mark));
+            add(*span, Spelling::Mount { path, read_only });
         } else if is_unfollowed && starts_unattended(code) {
             add(*span, Spelling::Unattended);
         } else if let Some(name) = workspace_settings(code).filter(|_| !allows.is_empty()) {

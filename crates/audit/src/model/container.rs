@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::access::{Answers, Chain, Escalation, Unattended};
 use super::firewall::{Allowed, Firewall, Mode};
 use super::gap::Gap;
+use super::guard::{EngineFilter, Guard};
 use super::launch::{Exec, HostUse, Launch, Spelled};
 use super::machine::{Machine, Program};
 use super::mount::{Mount, MountSource, Via};
@@ -69,6 +70,10 @@ pub struct Container {
     pub named_credentials: Vec<(Text, Span)>,
     /// How the host's credentials get to a container that may be this one, or that serves it.
     pub credentials_nearby: Option<Chain>,
+    /// It is a service that prepares a volume and ends.
+    pub is_setup_job: bool,
+    pub guards: Vec<Guard>,
+    pub engine_filter: Option<EngineFilter>,
     /// The env files that are passed in, each at the place that names it.
     pub env_files: Vec<Text>,
     pub variables: Vec<Variable>,
@@ -221,7 +226,7 @@ impl Container {
     }
 
     pub fn is_one_off(&self) -> bool {
-        self.launch.as_ref().is_some_and(|launch| launch.is_one_off)
+        self.is_setup_job || self.launch.as_ref().is_some_and(|launch| launch.is_one_off)
     }
 
     /// The user that work is done as, if the project or a known image sets one.

@@ -46,6 +46,8 @@ pub struct Firewall {
     pub reopens: Option<(Span, Span)>,
     /// A firewall script that nothing runs in the started container.
     pub unused_script: Option<Span>,
+    /// Nothing copies or calls that script either.
+    pub is_dead: bool,
     /// What keeps that script from applying, if it can be switched on.
     pub switch: Option<Switch>,
     /// The service that sets the rules, if this one only shares its network stack.

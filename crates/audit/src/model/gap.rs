@@ -5,6 +5,9 @@ use crate::source::Span;
 /// The step of a gap that could hide anything, such as a missing Compose file.
 pub const EVERY_STEP: u8 = 0;
 
+pub const OPTIONAL_NETWORK_GAP: &str =
+    "whether the container gets this network is only known at run time";
+
 /// Something that was not analysed, or with `broken` a file that could not be.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Gap {

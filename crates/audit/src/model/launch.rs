@@ -98,6 +98,8 @@ pub struct Spelled {
 pub enum Spelling {
     /// An option that widens a container, with what it does.
     Grant(Severity, String),
+    /// A mount of credentials from the user's home.
+    Mount { path: String, read_only: bool },
     /// An option that turns an agent's prompts off.
     Unattended,
     /// The name of a file in the workspace, and the lines that take hosts to allow from settings.

@@ -31,6 +31,8 @@ pub struct Mount {
     pub is_private: bool,
     /// Its source is a fixed subfolder of the project, with no repository in it or directly below.
     pub lacks_repository: bool,
+    /// Where an example or the README says that this file holds a key.
+    pub key_named_at: Option<Span>,
     pub span: Span,
     pub via: Via,
 }

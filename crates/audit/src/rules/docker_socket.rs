@@ -9,7 +9,8 @@ pub const RULE: Rule = Rule {
     title: "The container can use the host's container engine",
     why: "Whoever can talk to the engine can start a privileged container with the host's disk \
           in it. A read-only mount does not stop that.",
-    when: "An agent that reaches the engine through a filter, which may let it create containers, is high.",
+    when: "An agent that reaches the engine through a filter, which may let it create containers, is high. \
+           A filter of the project's own is medium, or high if its source leaves out a way to the host.",
     fix: "Remove the mount. If containers are needed, use a separate rootless engine or a proxy \
           that allows only some calls.",
     stricter_in_production: false,
@@ -84,6 +85,22 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 ),
             )
             .via(&mount.via);
+    }
+    if let Some(filter) = &container.engine_filter {
+        let mut message =
+            "the project's own filter guards the host's container engine, and was not analysed"
+                .to_owned();
+        if !filter.unnamed.is_empty() {
+            message += &format!(
+                "; it seems to have no check for {}",
+                filter.unnamed.join(", or ")
+            );
+        }
+        findings
+            .add(Severity::Medium.raised_if(!filter.unnamed.is_empty()), filter.span, message)
+            .also(filter.socket, "it holds the host's socket")
+            .fix("Refuse every request that the filter does not know, or use a separate rootless engine.")
+            .uncertain_if(true);
     }
 }
 

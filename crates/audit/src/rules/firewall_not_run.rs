@@ -9,7 +9,8 @@ pub const RULE: Rule = Rule {
     title: "The firewall is not set up at every start",
     why: "Rules live in the running container. Those from a build step never exist, and those \
           from a create hook are gone after a restart.",
-    when: "",
+    when: "The holes of a script that nothing copies or runs are not reported. In a container with no \
+           route out, such a script is a note.",
     fix: "Call the script from `postStartCommand` or the entrypoint.",
     stricter_in_production: false,
     check: Check::Container(check),
@@ -58,6 +59,13 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 firewall.switch.and_then(|switch| switch.set_at),
                 "it is switched off here",
             );
+    } else if let Some(script) = firewall
+        .unused_script
+        .filter(|_| firewall.is_dead && container.is_isolated() && container.is_workplace())
+    {
+        findings
+            .add(Severity::Info, script, "nothing copies or runs this firewall script; the container's network is what confines it")
+            .fix("Delete the script, so that nobody relies on it.");
     }
     for failure in firewall
         .failures

@@ -1,7 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::analysis::exposure;
 use crate::catalog::{commands, host_paths};
-use crate::model::{Container, Phase, Severity};
+use crate::model::{Container, Hook, Invocation, Phase, Program, Severity};
 use crate::source::UNKNOWN;
 
 pub const RULE: Rule = Rule {
@@ -11,7 +11,7 @@ pub const RULE: Rule = Rule {
     why: "`initializeCommand` runs outside the container, as you, at every start. A script from \
           the project that it calls is run with no sandbox at all.",
     when: "A launcher that runs what the container writes counts too, and so does a server on the \
-           host that starts programs.",
+           host that starts programs. A command that only makes an empty file or folder does not.",
     fix: "Move the work to `onCreateCommand`, or keep it to a short fixed command.",
     stricter_in_production: true,
     check: Check::Container(check),
@@ -72,11 +72,37 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 run.name
             ),
         );
-    } else if let Some(run) = on_host().next() {
+    } else if let Some(run) = on_host().find(|run| !is_harmless(run) || writes_text(container)) {
         findings.add(
             Severity::Info,
             run.span,
             "`initializeCommand` runs on the host",
         );
     }
+}
+
+/// A mount's source has to exist, so projects test for it and make it empty.
+fn is_harmless(run: &Invocation) -> bool {
+    matches!(
+        run.name.as_str(),
+        "mkdir" | "touch" | "test" | "[" | "[[" | "true" | ":"
+    ) || matches!(run.name.as_str(), "sh" | "bash")
+        && run.has("-c")
+        && run.remote_code.is_none()
+        && run.arguments.iter().all(|word| word.is_known())
+}
+
+/// A redirection is no command in the trace, and may fill any file.
+fn writes_text(container: &Container) -> bool {
+    let redirects = |text: &str| {
+        let mut targets = text.split('>').skip(1).map(str::trim_start);
+        targets.any(|target| !target.starts_with("/dev/null") && !target.starts_with('&'))
+    };
+    container.hooks.iter().any(|(hook, program)| {
+        *hook == Hook::Initialize
+            && match program {
+                Program::Shell(code) => redirects(&code.text),
+                Program::Exec(words) => words.iter().any(|word| redirects(&word.value)),
+            }
+    })
 }

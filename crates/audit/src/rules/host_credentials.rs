@@ -85,6 +85,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         findings
             .add(severity, mount.span, message)
             .via(&mount.via)
+            .also(mount.key_named_at, "the key is named here")
             .also(container.agent, "an agent can read it")
             .uncertain_if(!certain);
     }

@@ -1,5 +1,8 @@
 use super::finding::{Check, Findings, Rule};
-use crate::model::{Container, Mode, NETWORK_GAP, OFFLINE_GAP, PROGRAM_GAP, Place, Severity};
+
+use crate::model::{
+    Container, Mode, NETWORK_GAP, OFFLINE_GAP, OPTIONAL_NETWORK_GAP, PROGRAM_GAP, Place, Severity,
+};
 use crate::source::Span;
 
 pub const RULE: Rule = Rule {
@@ -29,7 +32,11 @@ fn offline_switch(container: &Container) -> Option<Span> {
     let is_programs = container.gaps.iter().any(|gap| gap.reason == PROGRAM_GAP)
         && container.egress.proxy_variable.is_none();
     (is_open
-        && gaps.all(|gap| gap.reason == OFFLINE_GAP || is_programs && gap.reason == NETWORK_GAP))
+        && gaps.all(|gap| {
+            gap.reason == OFFLINE_GAP
+                || gap.reason == OPTIONAL_NETWORK_GAP && container.egress.proxy_variable.is_none()
+                || is_programs && gap.reason == NETWORK_GAP
+        }))
     .then_some(span)
 }
 

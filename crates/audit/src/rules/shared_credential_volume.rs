@@ -11,7 +11,7 @@ pub const RULE: Rule = Rule {
     title: "A volume with credentials is shared between projects",
     why: "Every container that names the volume gets it. One compromised project reads the \
           tokens of all, and plants settings for them.",
-    when: "",
+    when: "A writable volume of programs counts too, such as `/nix` or a folder on `PATH`.",
     fix: "Put `${devcontainerId}` in the name, or in Compose remove `name` and `external`.",
     stricter_in_production: false,
     check: Check::Container(check),
@@ -81,6 +81,9 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         };
         let (severity, what) = match is_login {
             Some(what) => (Severity::Medium, what),
+            None if host_paths::is_transcripts_in_container(&mount.target) => {
+                (Severity::Low, "an agent's transcripts or memory")
+            }
             None if is_settings => (Severity::Low, "an agent's settings"),
             None if mount.target.contains("history") && container.agent.is_some() => {
                 (Severity::Info, "a shell's history")
@@ -89,6 +92,9 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 && container.agent.is_some() =>
             {
                 (Severity::Info, "packages that builds run")
+            }
+            None if holds_programs(container, mount) => {
+                (Severity::Medium, "programs that every container runs")
             }
             None => continue,
         };
@@ -101,4 +107,20 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             .via(&mount.via)
             .also(mount.span, "mounted here");
     }
+}
+
+fn holds_programs(container: &Container, mount: &Mount) -> bool {
+    let is_on_path = || {
+        let mut paths = container
+            .variables
+            .iter()
+            .filter(|variable| variable.name.value == "PATH");
+        paths.any(|path| {
+            path.value
+                .value
+                .split(':')
+                .any(|folder| paths::below(folder, &mount.target).is_some())
+        })
+    };
+    container.agent.is_some() && !mount.read_only && (mount.target == "/nix" || is_on_path())
 }

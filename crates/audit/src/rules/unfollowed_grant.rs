@@ -1,7 +1,8 @@
 use std::collections::HashSet;
 
 use super::finding::{Check, Finding, Findings, Rule};
-use crate::model::Spelling;
+use crate::catalog::host_paths;
+use crate::model::{Container, Severity, Spelling};
 use crate::source::Span;
 
 pub const RULE: Rule = Rule {
@@ -10,7 +11,8 @@ pub const RULE: Rule = Rule {
     title: "A launcher spells out a grant, in code that was not followed",
     why: "The line gives a container more of the host. Which container gets it, and on what \
           condition, could not be worked out, so it can only turn an answer of no into unknown.",
-    when: "Reported only where an agent works, and if no other finding marks the line.",
+    when: "Reported only where an agent works, and if no other finding marks the line. A mount of \
+           credentials is high if it is writable or outbound traffic is open.",
     fix: "Check when this line applies, and remove it if the agent's container gets it by default.",
     stricter_in_production: true,
     check: Check::Last(check),
@@ -38,13 +40,33 @@ fn check(earlier: &mut [Finding], findings: &mut Findings<'_>) {
         .map(|mount| mount.span);
     let known: HashSet<_> = marked.chain(mounted).filter_map(line).collect();
     for spelled in &container.spelled {
-        if let Spelling::Grant(severity, what) = &spelled.what
+        if let Some((severity, what)) = judge(container, &spelled.what)
             && line(spelled.span).is_some_and(|line| !known.contains(&line))
         {
             let message = format!("this line {what}, if it applies");
             findings
-                .add(*severity, spelled.span, message)
+                .add(severity, spelled.span, message)
                 .uncertain_if(true);
         }
+    }
+}
+
+fn judge(container: &Container, spelling: &Spelling) -> Option<(Severity, String)> {
+    match spelling {
+        Spelling::Grant(severity, what) => Some((*severity, what.clone())),
+        Spelling::Mount { path, read_only } => {
+            let (held, _) = host_paths::credentials(path, *read_only)?;
+            let planted = host_paths::settings_that_run(path)
+                .filter(|_| !read_only)
+                .map(|what| format!(", and where the container can plant {what}"));
+            Some((
+                Severity::Medium.raised_if(!read_only || container.has_open_egress()),
+                format!(
+                    "mounts `{path}`, which holds {held}{}",
+                    planted.unwrap_or_default()
+                ),
+            ))
+        }
+        _ => None,
     }
 }

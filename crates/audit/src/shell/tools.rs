@@ -202,14 +202,20 @@ impl Interpreter<'_> {
             ("git", [verb])
                 if verb.text == "rev-parse"
                     && self.phase.is_launch()
-                    && arguments.iter().any(|word| word.text == "--show-toplevel") =>
+                    && arguments.iter().any(|word| {
+                        word.text == "--show-toplevel" || word.text == "--absolute-git-dir"
+                    }) =>
             {
                 let top = if self.process.folder.starts_with(HOST_PROJECT) {
                     HOST_PROJECT
                 } else {
                     HOST_CHOSEN
                 };
-                output = vec![Value::known(top, span)]
+                let is_top = arguments.iter().any(|word| word.text == "--show-toplevel");
+                output = vec![Value::known(
+                    paths::join(top, if is_top { "" } else { ".git" }),
+                    span,
+                )]
             }
             ("id", []) if has(&['g']) && !has(&['n']) => {
                 output = vec![Value::known(self.user_id(), span)]

@@ -9,6 +9,8 @@ mod designs;
 mod doubts;
 mod firewall;
 mod fixes;
+mod guards;
+mod harmless;
 mod host_use;
 mod images;
 mod import;

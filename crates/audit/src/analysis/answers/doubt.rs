@@ -86,6 +86,12 @@ fn spelled(container: &Container) -> Option<Answer> {
                 ))
                 .link(line.span, "this line"),
             ),
+            Spelling::Mount { path, .. } if !is_known(&line.span) => Some(
+                Chain::new(format!(
+                    "a line of its launcher mounts `{path}`, and was not followed"
+                ))
+                .link(line.span, "this line"),
+            ),
             _ => None,
         });
     grant

@@ -7,7 +7,7 @@ mod network;
 use super::{exposure, planted};
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::images::Reference;
-use crate::model::{Answer, Answers, Chain, Container, Invocation, Mode, Use};
+use crate::model::{Answer, Answers, Chain, Container, Guard, Invocation, Mode, Use};
 use crate::paths;
 
 pub fn of(container: &Container) -> Answers {
@@ -223,12 +223,28 @@ fn restrictions(
             .link(mount, "the project is mounted writable"),
         )
     };
+    let unwrapped = || {
+        let guard = container
+            .guards
+            .iter()
+            .find(|guard| guard.is_wrapper && root.is_yes())?;
+        let summary = format!(
+            "root can replace `{}`, which refuses some commands",
+            guard.path
+        );
+        Some(
+            Chain::new(summary)
+                .then(&root.chain)
+                .link(guard.span, "the wrapper"),
+        )
+    };
     if let Some(chain) = lifted
         .or_else(|| host::control(container, root))
         .or_else(unenforced)
         .or_else(|| exposure::launcher_hook(container))
         .or_else(later)
         .or_else(|| exposure::used_by_host(container, Use::Builds))
+        .or_else(unwrapped)
     {
         return Answer::yes(chain);
     }
@@ -250,6 +266,24 @@ fn restrictions(
     if let Some(mount) = exposure::own_settings(container).next() {
         let summary = "the agent can rewrite its own settings, which may be what restricts it";
         return Answer::unknown(Chain::new(summary).link(mount.span, "mounted writable"));
+    }
+    // Only a file of root's, in a container whose user stays unprivileged, is out of reach.
+    let is_in_reach = |guard: &&Guard| {
+        guard.is_wrapper
+            || !root.is_no()
+            || !guard.path.starts_with("/etc/")
+            || container
+                .machine
+                .files
+                .writable_by(&guard.path, container.user_name())
+                .is_some()
+    };
+    if let Some(guard) = container.guards.iter().find(is_in_reach) {
+        let summary = format!(
+            "`{}` restricts it from inside, where it may be changed or bypassed",
+            guard.path
+        );
+        return Answer::unknown(Chain::new(summary).link(guard.span, "this file"));
     }
     if let Some(chain) = planted::step_before_firewall(container) {
         return Answer::unknown(chain);

@@ -31,6 +31,11 @@ impl Allowlist<'_> {
             protocol: traffic.protocol,
             span,
         };
+        let for_others: HashSet<_> = accepted
+            .iter()
+            .filter(|(traffic, _)| traffic.of_other_user)
+            .map(|(_, span)| *span)
+            .collect();
         let mut accepted: Vec<_> = accepted.into_iter().map(opening).collect();
         let is_chosen = |opening: &&Opening| {
             matches!(
@@ -41,7 +46,9 @@ impl Allowlist<'_> {
         self.firewall.resolver = accepted
             .iter()
             .filter(is_chosen)
-            .find(|opening| opening.is_dns())
+            // A name server on loopback is the container's own, and its rules decide.
+.filter(|opening| !matches!(&opening.destination, Destination::Hosts(address) if address.text == "127.0.0.1"))
+.find(|opening| opening.is_dns() && !for_others.contains(&opening.span))
             .map(|opening| opening.span);
         let mut expanded = HashSet::new();
         while let Some(opening) = accepted.pop() {

@@ -37,7 +37,7 @@ pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
     } else if let Some(unused) = unused::analyse(loader, container) {
         firewall = Firewall {
             unrunnable: firewall.unrunnable,
-            ..unused
+            ..unused::without_dead_rules(loader, container, unused)
         };
     }
     // A script that is started in some unknown way has the same holes.

@@ -13,6 +13,8 @@ pub struct Traffic {
     pub protocol: Option<String>,
     /// Loopback, replies or the like, so accepting it opens nothing new.
     pub harmless: bool,
+    /// Only the packets of another account than the user's.
+    pub of_other_user: bool,
 }
 
 /// Carriers and mesh VPNs take their addresses from this /10.
@@ -107,7 +109,10 @@ impl Traffic {
             "--uid-owner" | "--gid-owner" => match text.trim_end_matches(UNKNOWN) {
                 owner if user.is_some_and(|user| is_same_account(user, owner)) => {}
                 owner if aims_at_user && !is_root(owner) => {}
-                owner => traffic.destination = Destination::ForOneUser(owner.to_owned()),
+                owner => {
+                    traffic.destination = Destination::ForOneUser(owner.to_owned());
+                    traffic.of_other_user = true;
+                }
             },
             _ if NEUTRAL.contains(&name) => {}
             _ => traffic.destination = Destination::Unread,
@@ -136,6 +141,7 @@ impl Traffic {
             .clone(),
             protocol: self.protocol.clone().or(outer.protocol.clone()),
             harmless: self.harmless || outer.harmless,
+            of_other_user: self.of_other_user || outer.of_other_user,
         }
     }
 

@@ -58,6 +58,33 @@ pub fn analyse(loader: &mut Loader, container: &Container) -> Option<Firewall> {
     })
 }
 
+/// The holes of a script that nothing can switch on say nothing about the container.
+pub fn without_dead_rules(loader: &Loader, container: &Container, firewall: Firewall) -> Firewall {
+    let Some(span) = firewall.unused_script else {
+        return firewall;
+    };
+    let script = loader.sources.path(span);
+    let is_copied = container.machine.files.entries().any(|(_, content)| {
+        matches!(content, Content::Project(path) if paths::below(script, path).is_some())
+    });
+    let mut opened = container.machine.trace.opened();
+    let is_called =
+        opened.any(|opened| opened.file.as_ref().is_some_and(|file| file.path == script));
+    if is_copied
+        || is_called
+        || firewall
+            .switch
+            .is_some_and(|switch| switch.span.file != span.file)
+    {
+        return firewall;
+    }
+    Firewall {
+        unused_script: Some(span),
+        is_dead: true,
+        ..Firewall::default()
+    }
+}
+
 /// Where a start runs the script, if it never does so as root.
 fn call_without_root(container: &Container, script: &File) -> Option<Span> {
     let mut calls = container.machine.trace.opened().filter(|opened| {

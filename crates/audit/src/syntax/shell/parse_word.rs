@@ -171,6 +171,9 @@ impl Lowering<'_> {
                 }
                 match operator.ends_with('+') {
                     // `${list[@]+"${list[@]}"}` is how `set -u` is kept from failing on an empty array.
+                    true if items && matches!(word.as_slice(), [Part::Quoted(_)]) => {
+                        return Part::Quoted(vec![variable(name, Form::Items)]);
+                    }
                     true if items => Form::Items,
                     true => Form::Alternative(word),
                     false => Form::Default {

@@ -1,0 +1,67 @@
+//! A program of the project's own that filters requests to the host's container engine.
+
+use crate::catalog::host_paths;
+use crate::limits;
+use crate::loader::Loader;
+use crate::model::{Container, Content, EngineFilter};
+use crate::source::decode;
+
+const CREATE: &str = "containers/create";
+/// Ways to the host, each with what a filter that knows of it would name.
+const ROUTES: &[(&str, &str)] = &[
+    ("Binds", "a mount of the host's folders"),
+    ("/exec", "`exec` in another container"),
+    ("/volumes", "a volume that is a folder of the host"),
+    ("/archive", "a copy into another container"),
+];
+
+pub fn find(loader: &mut Loader, container: &Container) -> Option<EngineFilter> {
+    let mut mounts = container.mounts.iter();
+    let socket =
+        mounts.find(|mount| mount.host_path().is_some_and(host_paths::is_engine_socket))?;
+    let copied = container
+        .machine
+        .files
+        .entries()
+        .filter_map(|(_, content)| match content {
+            Content::Project(path) if !path.ends_with(".md") => Some(path),
+            _ => None,
+        });
+    copied.take(limits::PROGRAMS).find_map(|path| {
+        let bytes = loader.sources.peek(path, limits::SEARCHED_BYTES).ok()?;
+        loader.spend(8 + bytes.len() / 256);
+        let text = decode(&bytes);
+        // A client of the engine names the same request, but checks nothing.
+        let lower = text.to_ascii_lowercase();
+        if !text.contains(CREATE) || !["proxy", "filter"].iter().any(|word| lower.contains(word)) {
+            return None;
+        }
+        let file = loader.sources.read(path, limits::SEARCHED_BYTES).ok()?;
+        let is_code = |line: &str| {
+            !line.trim_start().starts_with(['#', '*']) && !line.trim_start().starts_with("//")
+        };
+        let (line, span) = file
+            .lines()
+            .filter(|(line, _)| line.contains(CREATE) && is_code(line))
+            .max_by_key(|(line, _)| line.contains(['^', '=', '(']))?;
+        let needs_version = line.contains("/v") && line.contains('^') && !line.contains(")?");
+        let unnamed = ROUTES
+            .iter()
+            .filter(|(route, _)| !text.contains(route))
+            .map(|(_, what)| *what);
+        loader.gap(
+            6,
+            span,
+            "what this filter for the container engine lets through was not followed",
+        );
+        Some(EngineFilter {
+            span,
+            socket: socket.span,
+            unnamed: needs_version
+                .then_some("a request with no API version")
+                .into_iter()
+                .chain(unnamed)
+                .collect(),
+        })
+    })
+}

@@ -1,0 +1,132 @@
+//! What looks like a risk and is none, each beside a twin that is one.
+
+use crate::project::{DEVCONTAINER, Json, Project};
+
+const IMAGE: &str = "FROM node:99\nRUN npm install -g @openai/codex@1\n";
+
+fn launched(script: &str) -> Json {
+    Project::new(&[
+        ("Dockerfile", &format!("{IMAGE}USER node\n")),
+        ("run.sh", script),
+    ])
+    .json()
+}
+
+#[test]
+fn a_firewall_script_that_nothing_copies_has_no_holes() {
+    let audit = |step: &str, network: &str| {
+        let settings =
+            format!(r#"{{"build": {{"dockerfile": "Dockerfile"}}, "runArgs": [{network}]}}"#);
+        Project::new(&[
+            (DEVCONTAINER, &settings),
+            (
+                ".devcontainer/Dockerfile",
+                &format!("{IMAGE}{step}\nUSER node\n"),
+            ),
+            (
+                ".devcontainer/firewall.sh",
+                "iptables -A OUTPUT -p tcp --dport 22 -j ACCEPT\niptables -P OUTPUT DROP\n",
+            ),
+        ])
+        .json()
+    };
+    let offline = audit("", r#""--network=none""#);
+    assert_eq!(
+        offline.of("firewall-not-run"),
+        ["info .devcontainer/firewall.sh:1"]
+    );
+    let open = audit("", "");
+    assert_eq!(open.of("firewall-not-run").len(), 1);
+    for report in [offline, open] {
+        assert!(report.of("firewall-open-port").is_empty());
+        assert!(report.of("firewall-no-ipv6").is_empty());
+    }
+    assert_eq!(
+        audit("COPY firewall.sh /", "")
+            .of("firewall-open-port")
+            .len(),
+        1
+    );
+}
+
+#[test]
+fn a_name_server_for_another_account_is_no_way_out() {
+    let notes = |rule: &str| {
+        let script = format!(
+            "iptables -A OUTPUT -p udp --dport 53 {rule} -j ACCEPT\niptables -P OUTPUT DROP\n"
+        );
+        Project::new(&[
+            (DEVCONTAINER, r#"{"build": {"dockerfile": "Dockerfile"}, "capAdd": ["NET_ADMIN"], "postStartCommand": "sudo sh /rules.sh"}"#),
+            (".devcontainer/Dockerfile", &format!("{IMAGE}COPY rules.sh /\nUSER node\n")),
+            (".devcontainer/rules.sh", &script),
+        ])
+        .json()
+        .of("firewall-open-dns")
+    };
+    assert!(notes("-d 192.0.2.53 -m owner --uid-owner 0").is_empty());
+    assert_eq!(notes("-d 192.0.2.53 -m owner --uid-owner node").len(), 1);
+    assert_eq!(notes("-d 192.0.2.53").len(), 1);
+    assert!(notes("-d 127.0.0.1").is_empty());
+}
+
+#[test]
+fn a_service_that_prepares_a_volume_and_ends_may_be_root() {
+    let root = |end: &str| {
+        let compose = format!(
+            "services:\n  seed:\n    image: node:99\n    user: root\n    \
+             command: [sh, -c, 'npm install -g @openai/codex@1 && chown -R 1000 /tools{end}']\n"
+        );
+        Project::new(&[("compose.yaml", &compose)])
+            .json()
+            .of("root-user")
+    };
+    assert!(root("").is_empty());
+    for end in ["; codex", "; sleep infinity", "; bash"] {
+        assert_eq!(root(end).len(), 1, "{end}");
+    }
+}
+
+#[test]
+fn making_an_empty_path_on_the_host_is_not_reported() {
+    let notes = |command: &str| {
+        let settings = format!(r#"{{"image": "node:99", "initializeCommand": "{command}"}}"#);
+        Project::new(&[(DEVCONTAINER, &settings)])
+            .json()
+            .of("host-command")
+    };
+    assert!(notes("mkdir -p ~/.box && [ -e ~/.box/a ] || touch ~/.box/a").is_empty());
+    assert_eq!(notes("mkdir -p ~/.box && docker pull node").len(), 1);
+    assert_eq!(notes("touch ~/.zshrc && echo hello >> ~/.zshrc").len(), 1);
+}
+
+#[test]
+fn a_folder_of_transcripts_is_no_login() {
+    let logins = |folder: &str| {
+        launched(&format!(
+            "docker run -it -v \"$PWD/state:/home/node/{folder}\" box"
+        ))
+        .of("login-in-project")
+    };
+    assert!(logins(".codex/sessions").is_empty());
+    assert_eq!(logins(".codex").len(), 1);
+}
+
+#[test]
+fn a_repository_that_git_locates_can_be_mounted_read_only() {
+    let writable = |mode: &str| {
+        let script = format!(
+            "g=$(git rev-parse --absolute-git-dir)\ndocker run -it -v \"$PWD:$PWD\" -v \"$g:$g{mode}\" box"
+        );
+        launched(&script).of("writable-sandbox-config")
+    };
+    assert!(writable(":ro").is_empty());
+    assert_eq!(writable("").len(), 1);
+}
+
+#[test]
+fn a_time_in_milliseconds_is_no_secret() {
+    let secrets =
+        |name: &str| launched(&format!("docker run -it -e {name} box")).of("forwarded-secret");
+    assert!(secrets("API_KEY_TTL_MS").is_empty());
+    assert_eq!(secrets("SHOP_API_KEY").len(), 1);
+}
