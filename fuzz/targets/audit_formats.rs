@@ -35,6 +35,8 @@ const FILES: &[(&str, &str)] = &[
     ("Makefile", ""),
     ("justfile", ""),
     ("run.fish", ""),
+    ("run.ps1", ""),
+    ("run.bat", ""),
     ("run.py", ""),
     ("run.js", ""),
     ("run.go", ""),
@@ -54,7 +56,8 @@ const FILES: &[(&str, &str)] = &[
 ];
 
 /// Files that are read only if a program is the launcher.
-const OF_PROGRAMS: &str = "run.py run.js run.go run.rs run.rb mounts.py box.yaml Dockerfile.in";
+const OF_PROGRAMS: &str =
+    "run.ps1 run.bat run.py run.js run.go run.rs run.rb mounts.py box.yaml Dockerfile.in";
 /// Starts the container if the input is a file that such a program reads.
 const PROGRAM: &str = "call(['docker', 'run', '-v', '/a:/a', load('box.yaml').mounts])";
 
@@ -72,6 +75,10 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
             _ if *path == name => text,
             // A program is taken for a launcher only if nothing else starts the image.
             "compose.yaml" if is_of_program => "",
+            // A Windows script is read only for an agent's image.
+            "Dockerfile" if matches!(name, "run.ps1" | "run.bat") => {
+                "FROM node\nRUN npm i @openai/codex"
+            }
             "Dockerfile" if name == "Dockerfile.in" => "",
             "run.py" if is_of_program && !name.starts_with("run.") => PROGRAM,
             _ => usual,

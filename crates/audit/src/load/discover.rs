@@ -183,13 +183,14 @@ impl Found {
             Some(LauncherKind::Program) if is_near && is_telling(&name.to_ascii_lowercase()) => {
                 &mut self.programs
             }
-            Some(LauncherKind::Program | LauncherKind::Embedded)
-                if depth <= 2 * limits::LAUNCHER_DEPTH
+            Some(kind)
+                if kind.is_foreign()
+                    && depth <= 2 * limits::LAUNCHER_DEPTH
                     && self.last_resorts.len() < limits::LAST_RESORTS =>
             {
                 &mut self.last_resorts
             }
-            Some(LauncherKind::Program | LauncherKind::Embedded) => return,
+            Some(kind) if kind.is_foreign() => return,
             Some(_) if is_near => &mut self.launchers,
             Some(_) => return,
         };
@@ -409,12 +410,24 @@ impl Found {
 pub enum LauncherKind {
     Shell,
     Fish,
+    PowerShell,
+    Batch,
     Make,
     Just,
     Readme,
     Program,
     /// Any other file that spells out a `docker run` command.
     Embedded,
+}
+
+impl LauncherKind {
+    /// Such a file is read only in part, so it is tried only if no shell script starts the container.
+    pub fn is_foreign(self) -> bool {
+        matches!(
+            self,
+            Self::Program | Self::Embedded | Self::PowerShell | Self::Batch
+        )
+    }
 }
 
 /// `None` if the name shows that the file is no launcher. A name without an ending may be one.
@@ -435,9 +448,11 @@ pub fn launcher_kind(name: &str) -> Option<LauncherKind> {
             | "aliases" | "envrc",
         ) => LauncherKind::Shell,
         (_, "fish") => LauncherKind::Fish,
+        (_, "ps1" | "psm1") => LauncherKind::PowerShell,
+        (_, "bat" | "cmd") => LauncherKind::Batch,
         (_, "py" | "js" | "mjs" | "cjs" | "ts" | "go" | "rs" | "rb") => LauncherKind::Program,
         ("taskfile" | "mise" | ".mise" | "package" | "pixi", "yml" | "yaml" | "toml" | "json")
-        | (_, "ps1" | "bat" | "cmd" | "nix" | "md") => LauncherKind::Embedded,
+        | (_, "nix" | "md") => LauncherKind::Embedded,
         _ => return None,
     })
 }

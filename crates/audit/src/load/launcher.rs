@@ -18,7 +18,7 @@ use crate::source::{File, Span, Text, decode};
 use crate::syntax::code::Code;
 use crate::syntax::just::Justfile;
 use crate::syntax::make::Makefile;
-use crate::syntax::{embedded, fish, markdown};
+use crate::syntax::{batch, embedded, fish, markdown, powershell};
 use crate::{limits, paths};
 
 /// What one launcher would run.
@@ -224,16 +224,26 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     let (mut launcher, gaps) = loader.aside(|loader| {
         let scripts = scripts(loader, &file, kind);
         let mut by_default = run(loader, &file, kind, &scripts, false);
-        let has_options = matches!(kind, Kind::Shell | Kind::Fish | Kind::Program)
-            && (starts_container(&by_default)
-                || text.contains("compose")
-                || text.contains(" run")
-                || text.contains("\"run\""));
+        let has_options = matches!(
+            kind,
+            Kind::Shell | Kind::Fish | Kind::Program | Kind::PowerShell | Kind::Batch
+        ) && (starts_container(&by_default)
+            || text.contains("compose")
+            || text.contains(" run")
+            || text.contains("\"run\"")
+            || text.contains("'run'"));
         let with_options = if has_options {
             run(loader, &file, kind, &scripts, true)
         } else {
             Machine::default()
         };
+        // A command that the rewritten script does not reach is still read as it is spelled.
+        if matches!(kind, Kind::PowerShell | Kind::Batch)
+            && !starts_container(&by_default)
+            && !starts_container(&with_options)
+        {
+            by_default = run(loader, &file, kind, &embedded::commands(&file), false);
+        }
         let is_lost = kind == Kind::Shell
             && !starts_container(&by_default)
             && !starts_container(&with_options)
@@ -289,8 +299,8 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
         .collect();
     if launcher.starts_containers() {
         gaps.into_iter().for_each(|gap| loader.record(gap));
-    } else if let Some(span) = unreached_launch(&file)
-        .filter(|_| !matches!(kind, Kind::Readme | Kind::Program | Kind::Embedded))
+    } else if let Some(span) =
+        unreached_launch(&file).filter(|_| kind != Kind::Readme && !kind.is_foreign())
     {
         loader.gap(
             1,
@@ -364,6 +374,14 @@ fn scripts(loader: &mut Loader, file: &Rc<File>, kind: Kind) -> Vec<Code> {
                 "this fish script was followed as the nearest bash, without fish's own commands",
             );
             return vec![fish::to_bash(file)];
+        }
+        Kind::PowerShell | Kind::Batch => {
+            loader.spend(file.text.len() / 4);
+            loader.gap(EVERY_STEP, file.span.part(0..0), PROGRAM_GAP);
+            return vec![match kind {
+                Kind::Batch => batch::to_bash(file),
+                _ => powershell::to_bash(file),
+            }];
         }
         Kind::Readme => (markdown::code_blocks(file), 0),
         Kind::Embedded => {

@@ -1,4 +1,4 @@
-//! A `docker run` command in a file of another language, such as PowerShell, Nix, a Taskfile or a
+//! A `docker run` command in a file of another language, such as Nix, a Taskfile or a
 //! program's string, as the nearest shell command.
 
 use super::code::Code;

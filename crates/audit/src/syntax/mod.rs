@@ -1,5 +1,6 @@
 //! Parsers for the formats that describe a container. Every value keeps its position.
 
+pub mod batch;
 pub mod bindings;
 pub mod code;
 pub mod dockerfile;
@@ -14,6 +15,7 @@ pub mod just;
 pub mod make;
 pub mod markdown;
 pub mod nft;
+pub mod powershell;
 pub mod recipe;
 pub mod shell;
 pub mod template;

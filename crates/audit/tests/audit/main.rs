@@ -34,3 +34,4 @@ mod running;
 mod sidecars;
 mod unsaid;
 mod whole_programs;
+mod windows;
