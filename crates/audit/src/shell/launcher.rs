@@ -401,7 +401,9 @@ impl Interpreter<'_> {
             self.machine
                 .conditional
                 .extend(tail.places.iter().map(|(_, span)| *span));
-            if !both.text.is_empty() {
+            if both.text.is_empty() {
+                both.span = tail.span;
+            } else {
                 both.text.push(' ');
             }
             both.push(tail);

@@ -175,3 +175,9 @@ fn a_squid_directive_may_go_on_over_several_lines() {
     assert_eq!(report.of("firewall-shared-hosting"), ["medium gate.conf:3"]);
     assert!(report.of("proxy-allows-everything").is_empty());
 }
+
+#[test]
+fn an_option_that_only_one_branch_sets_keeps_its_line() {
+    let script = "echo\nif [ -f /a ]; then a=(--add-host=h:host-gateway); else a=(); fi\ndocker run -it \"${a[@]}\" box";
+    assert_eq!(launched("", script).of("host-gateway"), ["low run.sh:2"]);
+}
