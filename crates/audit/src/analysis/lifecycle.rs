@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    agent, answers, engine_filter, firewall, guards, network, proxy, root, setup_job, sudo,
-};
+use super::{agent, answers, engine_filter, firewall, guards};
+use super::{network, proxy, root, setup_job, sudo};
 use crate::catalog::agents;
 use crate::load::discover::Found;
 use crate::load::{documented_secrets, env_file, mount};
