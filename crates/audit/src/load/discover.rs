@@ -423,10 +423,11 @@ pub enum LauncherKind {
 impl LauncherKind {
     /// Such a file is read only in part, so it is tried only if no shell script starts the container.
     pub fn is_foreign(self) -> bool {
-        matches!(
-            self,
-            Self::Program | Self::Embedded | Self::PowerShell | Self::Batch
-        )
+        matches!(self, Self::Program | Self::Embedded) || self.is_for_windows()
+    }
+
+    pub fn is_for_windows(self) -> bool {
+        matches!(self, Self::PowerShell | Self::Batch)
     }
 }
 

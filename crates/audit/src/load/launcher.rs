@@ -238,7 +238,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
             Machine::default()
         };
         // A command that the rewritten script does not reach is still read as it is spelled.
-        if matches!(kind, Kind::PowerShell | Kind::Batch)
+        if kind.is_for_windows()
             && !starts_container(&by_default)
             && !starts_container(&with_options)
         {

@@ -88,7 +88,13 @@ pub fn groups(loader: &mut Loader, found: &discover::Found) -> Vec<Vec<Container
                 .or_else(|| whole_program::launcher(loader, found))
                 .or_else(|| first(loader, documents));
         } else if other.is_none() {
-            other = whole_program::launcher(loader, found);
+            let mut scripts = launcher::last_resorts(loader, found);
+            scripts.retain(|path| {
+                discover::launcher_kind(path).is_some_and(discover::LauncherKind::is_for_windows)
+            });
+            other = first(loader, &scripts)
+                .filter(launcher::Launcher::starts_workplace)
+                .or_else(|| whole_program::launcher(loader, found));
         }
         launchers.extend(other);
     }

@@ -163,6 +163,13 @@ impl Writer<'_> {
                     inline += 1;
                     rest
                 }
+                (name, _) if name.len() > 1 && name.starts_with('(') && inline > 0 => {
+                    let mut sides = words.splitn(2, |word| word.eq_ignore_ascii_case("else"));
+                    self.bracketed(sides.next().unwrap_or_default());
+                    self.put("else :\n", first);
+                    self.bracketed(sides.next().unwrap_or_default());
+                    return (0..inline).for_each(|_| self.put("fi\n", first));
+                }
                 (name, _) => {
                     self.command(name, first, rest);
                     if words.last() == Some(&"(") {
@@ -172,6 +179,18 @@ impl Writer<'_> {
                     return;
                 }
             };
+        }
+    }
+
+    /// One command in brackets, on the line of its `if`.
+    fn bracketed(&mut self, words: &[&str]) {
+        let words: Vec<_> = words
+            .iter()
+            .map(|word| word.trim_matches(['(', ')']))
+            .filter(|word| !word.is_empty())
+            .collect();
+        if let Some((first, rest)) = words.split_first() {
+            self.command(&first.to_ascii_lowercase(), first, rest);
         }
     }
 

@@ -120,3 +120,27 @@ fn a_command_after_syntax_that_never_closes_is_still_read() {
         assert_eq!(report.verdict(CREDENTIALS), "yes", "{piece}");
     }
 }
+
+#[test]
+fn a_format_string_and_a_branch_on_one_line_are_followed() {
+    let formatted = launched(
+        "box.ps1",
+        r#"docker run -it -v ("{1}\.aws:{0}:ro" -f '/a', $HOME) box"#,
+    );
+    assert_eq!(formatted.of("host-credentials"), ["high box.ps1:1"]);
+    let script = "set A=b\nif %A%==a (set D=.cache) else (set D=.aws)\ndocker run -it -v %USERPROFILE%\\%D%:/a:ro box";
+    assert_eq!(
+        launched("box.bat", script).of("host-credentials"),
+        ["high box.bat:3"]
+    );
+}
+
+#[test]
+fn a_windows_launcher_is_read_beside_a_compose_file() {
+    let project = Project::new(&[
+        ("Dockerfile", IMAGE),
+        ("compose.yaml", "services:\n  cache:\n    image: redis:9\n"),
+        ("box.ps1", POWERSHELL),
+    ]);
+    assert_eq!(project.json().of("host-credentials"), ["high box.ps1:11"]);
+}

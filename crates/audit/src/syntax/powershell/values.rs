@@ -43,6 +43,11 @@ pub fn expression(tokens: &[Token<'_>]) -> String {
     match tokens {
         [] => String::new(),
         [name, arguments @ ..] if starts_command(name) => output(name, arguments),
+        [format, operator, arguments @ ..]
+            if operator.is("-f") && format.text.len() <= LONGEST_INNER =>
+        {
+            formatted(&word(format.text), arguments)
+        }
         _ => {
             // `-replace` mostly turns a path's slashes round, and `??` gives a default.
             let mut sides = tokens.split(|token| token.is_any("-replace ??"));
@@ -61,6 +66,28 @@ pub fn expression(tokens: &[Token<'_>]) -> String {
                 .collect()
         }
     }
+}
+
+/// Each argument fills one placeholder, so that nested formats cannot multiply the text.
+fn formatted(format: &str, arguments: &[Token<'_>]) -> String {
+    let mut values: Vec<_> = arguments
+        .split(|token| token.is(","))
+        .map(|argument| Some(atom(argument)))
+        .collect();
+    let mut text = String::new();
+    for piece in format.split_inclusive('}') {
+        let placeholder = piece.rsplit_once('{').and_then(|(before, index)| {
+            Some((before, index.strip_suffix('}')?.parse::<usize>().ok()?))
+        });
+        match placeholder {
+            Some((before, index)) => {
+                let value = values.get_mut(index).and_then(Option::take);
+                text.extend([before, value.as_deref().unwrap_or(NOT_KNOWN)]);
+            }
+            None => text.push_str(piece),
+        }
+    }
+    text
 }
 
 fn output(name: &Token<'_>, arguments: &[Token<'_>]) -> String {
