@@ -58,7 +58,7 @@ fn imports<'a>(module: &str, all: &'a BTreeMap<String, String>) -> BTreeSet<&'a 
                 .strip_prefix('{')
                 .map_or("", |list| list.split('}').next().unwrap());
             named.extend(
-                items
+                (items.trim_end().trim_end_matches(','))
                     .split(',')
                     .map(|item| format!("{base}{stem}{}", item.trim())),
             );
