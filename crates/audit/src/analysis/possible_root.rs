@@ -23,6 +23,7 @@ pub fn find(container: &Container, sources: &mut Sources) -> Option<Escalation> 
     });
     let chain = by_command
         .or_else(|| lenient_pam(container).filter(|_| may_switch))
+        .or_else(|| written_password(container, sources).filter(|_| may_switch))
         .or_else(|| cron_job(container, sources))?;
     Some(Escalation {
         means: Means::Files,
@@ -60,6 +61,12 @@ fn change(run: &Invocation) -> Option<String> {
             PASSWORD
         }
         "passwd" if !run.input.is_empty() => PASSWORD,
+        // Without a password field in `/etc/passwd`, an account needs none.
+        "sed" | "perl" | "awk" | "ed"
+            if run.has(SHADOW) || run.has("/etc/passwd") && mentions("::") =>
+        {
+            PASSWORD
+        }
         "ansible-playbook" | "ansible-pull" | "puppet" | "chef-solo" | "salt-call"
             if !run.has("--version") =>
         {
@@ -70,6 +77,7 @@ fn change(run: &Invocation) -> Option<String> {
     Some(reason.to_owned())
 }
 
+const SHADOW: &str = "/etc/shadow";
 const PASSWORD: &str = "an account gets a password, which may be enough for `su` or `sudo`";
 
 /// The names of the programs that a `chmod` or an `install` makes set-user-ID.
@@ -88,6 +96,17 @@ pub fn set_user_id(run: &Invocation) -> impl Iterator<Item = &str> {
         .skip(1)
         .filter(move |file| sets && (run.name == "chmod" || file.text.contains('/')));
     files.map(|file| paths::name(&file.text))
+}
+
+/// A line that the project puts in the password file, and that does not lock its account.
+fn written_password(container: &Container, sources: &mut Sources) -> Option<Chain> {
+    let files = &container.machine.files;
+    let lines = files.lines(|path| path == SHADOW, sources);
+    let line = lines.iter().find(|line| {
+        let hash = line.text.split(':').nth(1);
+        hash.is_some_and(|hash| !hash.starts_with(['*', '!']))
+    })?;
+    Some(Chain::new(PASSWORD).link(line.span, "this line"))
 }
 
 fn lenient_pam(container: &Container) -> Option<Chain> {
