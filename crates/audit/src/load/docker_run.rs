@@ -124,6 +124,13 @@ fn start(
             "the rules that this sets on the host were not followed",
         );
     }
+    let mut global = run
+        .arguments
+        .iter()
+        .take_while(|word| word.text != "run" && word.text != "create");
+    if let Some(hooks) = global.find(|word| word.text.starts_with("--hooks-dir")) {
+        loader.gap(2, hooks.span, run_args::HOOK_GAP);
+    }
     let binds = |run: &&Invocation| {
         run.has("volume")
             && run
@@ -212,7 +219,9 @@ fn start(
         .trace
         .opened()
         .filter(is_chosen)
-        .filter(|opened| opened.file.is_none() || opened.name().contains("env"));
+        .filter(|opened| opened.file.is_none() || opened.name().contains("env"))
+        // A document's other lines are no part of a start, and `owner/name:tag` is an image.
+        .filter(|opened| !path.ends_with(".md") && !opened.name().contains(':'));
     let in_home = |opened: &Opened| {
         let path = paths::join("~", paths::below(&opened.path, HOST_HOME)?);
         Some((Text::new(path, opened.span), opened.executed))

@@ -1,6 +1,7 @@
 //! The `docker run` options in `runArgs`.
 
 use super::{engine_call, env_file, mount, port};
+use crate::catalog::commands::names_firewall;
 use crate::catalog::engines;
 use crate::loader::Loader;
 use crate::model::NETWORK_GAP;
@@ -13,6 +14,9 @@ use crate::syntax::tree::is_true;
 
 /// The name of the device that `--gpus` grants.
 pub const GPUS: &str = "/dev/nvidia*";
+
+/// Podman runs hooks on the host, which can set rules in the container's network.
+pub const HOOK_GAP: &str = "a hook of the engine may set up a firewall, and was not followed";
 
 /// Whether a network mode gives the container a stack of its own with a route out. Podman has
 /// several.
@@ -103,6 +107,9 @@ fn option(
             _ if value.starts_with("${") => loader.gap(2, span, NETWORK_GAP),
             _ => container.networks.push(network(text)),
         },
+        "--hooks-dir" => loader.gap(2, span, HOOK_GAP),
+        // An annotation selects hooks that are installed on the host.
+        "--annotation" if names_firewall(value) => loader.gap(2, span, HOOK_GAP),
         "--pod" => loader.gap(2, span, "the network of a pod is not followed"),
         "--name" => container.engine_name = Some(text.value),
         "--workdir" | "-w" => container.working_folder = text.value,

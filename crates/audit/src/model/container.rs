@@ -410,6 +410,13 @@ impl Container {
         self.is_dev() && mount.target.starts_with("/${") && !self.mounts.iter().any(holds_project)
     }
 
+    /// Whether a document shows how to start it. A reader runs each command in any folder.
+    pub fn is_from_document(&self) -> bool {
+        self.launch
+            .as_ref()
+            .is_some_and(|launch| launch.path.ends_with(".md"))
+    }
+
     /// The mount through which the container can change this project path.
     pub fn can_write(&self, project_path: &str) -> Option<Span> {
         self.mounts.iter().find_map(|mount| {
@@ -418,7 +425,8 @@ impl Container {
                 MountSource::Chosen
                     if self
                         .built_in_place
-                        .is_some_and(|build| build.file == self.span.file) =>
+                        .is_some_and(|build| build.file == self.span.file)
+                        && !self.is_from_document() =>
                 {
                     ""
                 }

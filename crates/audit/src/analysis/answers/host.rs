@@ -114,6 +114,12 @@ pub fn may_hold_project(container: &Container, mount: &Mount) -> bool {
                 || host_paths::broad(path).is_some()
                 || path.starts_with("${") && !path.contains('/')
         }
+        // A reader may stay in the folder where the image was built.
+        MountSource::Chosen
+            if container.is_from_document() && container.built_in_place.is_some() =>
+        {
+            true
+        }
         // The launcher reads settings from the folder that it mounts.
         MountSource::Chosen => container
             .launch
