@@ -214,5 +214,14 @@ pub fn call(run: &Invocation) -> Option<Call<'_>> {
 }
 
 pub fn starts_services(run: &Invocation) -> bool {
-    is_compose(&run.name, &run.arguments) && (run.has("up") || run.has("run"))
+    is_compose(&run.name, &run.arguments) && start_verb(&run.arguments).is_some()
+}
+
+/// The place of Compose's `up` or `run`. A profile or a project may have such a name too.
+pub fn start_verb(words: &[Value]) -> Option<usize> {
+    let before = std::iter::once("").chain(words.iter().map(|word| word.text.as_str()));
+    before.zip(words).position(|(before, word)| {
+        matches!(word.text.as_str(), "up" | "run")
+            && !matches!(before, "--profile" | "-p" | "--project-name")
+    })
 }

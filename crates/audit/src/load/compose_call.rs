@@ -118,11 +118,8 @@ fn add_opt_ins(
 
 /// The files in `-f` options, or else in `COMPOSE_FILE`.
 fn named_files(run: &Invocation) -> Vec<Value> {
-    let options = run
-        .arguments
-        .split(|word| matches!(word.text.as_str(), "up" | "run"))
-        .next()
-        .unwrap_or_default();
+    let end = engines::start_verb(&run.arguments).unwrap_or(run.arguments.len());
+    let options = run.arguments.get(..end).unwrap_or_default();
     let file = |(index, word): (usize, &Value)| match word.text.as_str() {
         "-f" | "--file" => options.get(index + 1).cloned(),
         text => text
