@@ -105,8 +105,8 @@ const HARMLESS: &[&str] = &[
 const WITHOUT_SECRETS: &str = "skills hooks commands agents rules output-styles CLAUDE.md \
     keybindings.json statsig stats-cache.json docs plugins";
 /// The parts of an agent's folder that record its work, and hold no login.
-const TRANSCRIPTS: &str =
-    "sessions archived_sessions projects transcripts history.jsonl todos plans log logs";
+const TRANSCRIPTS: &str = "sessions archived_sessions projects transcripts history.jsonl todos plans log logs \
+    debug file-history paste-cache tasks telemetry";
 
 /// What a host path gives away, and whether that is certain.
 pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> {
@@ -118,6 +118,10 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
             || inside.ends_with(".pub")
             || inside == ".ssh/config")
     {
+        return None;
+    }
+    // Docker Desktop keeps its socket beside the registry logins.
+    if is_engine_socket(path) {
         return None;
     }
     // What can be planted in these is reported as that, and they hold no login.

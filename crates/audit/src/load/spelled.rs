@@ -6,7 +6,9 @@ use super::discover::Found;
 use super::launcher::Launcher;
 use crate::catalog::{agents, engines, host_paths};
 use crate::loader::Loader;
-use crate::model::{Container, Severity, Spelled, Spelling};
+use crate::model::{
+    Container, KEYCHAIN_GRANT, LOGIN_GRANT, Severity, Spelled, Spelling, TOKEN_GRANT,
+};
 use crate::source::{File, Span, Text, decode};
 use crate::{limits, paths};
 
@@ -32,7 +34,7 @@ const GRANTS: &[(&str, Severity, &str)] = &[
         "makes a container privileged",
     ),
     (
-        "docker.sock:/ podman.sock:/ :/var/run/docker.sock",
+        "docker.sock:/ podman.sock:/ :/var/run/docker.sock docker.sock/var/run/docker.sock",
         Severity::Medium,
         "mounts the host's container engine",
     ),
@@ -67,15 +69,11 @@ const GRANTS: &[(&str, Severity, &str)] = &[
         "passes a device of the host in",
     ),
     (".x11-unix:/", Severity::Medium, "mounts the host's display"),
-    (
-        "find-generic-password",
-        Severity::Medium,
-        "reads a password from the host's keychain",
-    ),
+    ("find-generic-password", Severity::Medium, KEYCHAIN_GRANT),
     (
         "(ghauthtoken [ghauthtoken gh[authtoken",
         Severity::Medium,
-        "reads the host's GitHub token",
+        TOKEN_GRANT,
     ),
     (
         ":/ssh-agent ssh_auth_sock}:/ ssh_auth_sock:/ ssh-auth.sock:/",
@@ -225,7 +223,7 @@ fn logins_read(loader: &mut Loader, path: &str) -> Vec<Spelled> {
     let Some(file) = file.flatten() else {
         return Vec::new();
     };
-    let what = || Spelling::Grant(Severity::Medium, "copies a login of the host".to_owned());
+    let what = || Spelling::Grant(Severity::Medium, LOGIN_GRANT.to_owned());
     let lines = code_lines(&file).filter(|(code, _)| reads(code));
     lines
         .take(4)

@@ -19,6 +19,11 @@ pub const OFFLINE_GAP: &str =
 /// The same, if the network's name is a variable.
 pub const NETWORK_GAP: &str = "the container's network is only known at run time";
 
+/// The grants that hand over a login, and so do not change what the network lets out.
+pub const KEYCHAIN_GRANT: &str = "reads a password from the host's keychain";
+pub const TOKEN_GRANT: &str = "reads the host's GitHub token";
+pub const LOGIN_GRANT: &str = "copies a login of the host";
+
 /// A command that the host runs in the started container.
 #[derive(Clone, Debug)]
 pub struct Exec {
@@ -108,4 +113,10 @@ pub enum Spelling {
     OnPath(String),
     /// A server, and the lines at which it starts programs.
     Bridge(Vec<Span>),
+}
+
+impl Spelling {
+    pub fn is_login(&self) -> bool {
+        matches!(self, Self::Grant(_, what) if [KEYCHAIN_GRANT, TOKEN_GRANT, LOGIN_GRANT].contains(&what.as_str()))
+    }
 }

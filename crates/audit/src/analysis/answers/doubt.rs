@@ -35,7 +35,7 @@ pub fn about_settings(container: &Container, steps: &[u8]) -> Option<Answer> {
         .then(unstarted)
         .or_else(|| in_steps(container, steps))
         .or_else(|| {
-            spelled(container)
+            spelled(container, steps)
                 .or_else(|| engine(container).map(Answer::unknown))
                 .filter(|_| !steps.is_empty())
         })
@@ -66,7 +66,7 @@ pub fn engine(container: &Container) -> Option<Chain> {
 }
 
 /// A way to the host that its launcher spells out, and that was not followed.
-fn spelled(container: &Container) -> Option<Answer> {
+fn spelled(container: &Container, steps: &[u8]) -> Option<Answer> {
     let is_known = |line: &Span| {
         let mut spans = container
             .opt_ins
@@ -79,6 +79,7 @@ fn spelled(container: &Container) -> Option<Answer> {
         .spelled
         .iter()
         .filter(|_| container.agent.is_some())
+        .filter(|line| steps != [2] || !line.what.is_login())
         .find_map(|line| match &line.what {
             Spelling::Grant(Severity::Medium, what) if !is_known(&line.span) => Some(
                 Chain::new(format!(
