@@ -1,5 +1,5 @@
 use super::finding::{Check, Findings, Rule};
-use crate::model::{Container, Severity};
+use crate::model::{Container, Network, Project, Proxy, Severity};
 
 pub const RULE: Rule = Rule {
     id: "proxy-not-enforced",
@@ -22,6 +22,9 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     let filter = egress
         .proxies
         .iter()
+        .filter(|proxy| {
+            egress.proxy_variable.is_some() || !serves_others(findings.project, container, proxy)
+        })
         .find(|proxy| !proxy.is_name_server() || !proxy.rules.allowed.is_empty());
     let Some(span) = egress
         .proxy_variable
@@ -42,4 +45,22 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             route.map_or(container.span, |network| network.name.span),
             "this has a route out",
         );
+}
+
+/// Whether the proxy is another container's way out of internal networks that this one is not on.
+fn serves_others(project: &Project, container: &Container, proxy: &Proxy) -> bool {
+    let is_apart = |network: &Network| {
+        let mut own = container.networks.iter();
+        own.all(|own| own.name.value != network.name.value)
+    };
+    project.containers.iter().any(|other| {
+        other.group == container.group
+            && other.is_isolated()
+            && other.networks.iter().all(is_apart)
+            && other
+                .egress
+                .proxies
+                .iter()
+                .any(|its| its.service == proxy.service)
+    })
 }
