@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{agent, answers, engine_filter, firewall, guards};
 use super::{network, proxy, root, setup_job, sudo};
 use crate::catalog::agents;
+use crate::catalog::commands::is_among;
 use crate::load::discover::Found;
 use crate::load::{documented_secrets, env_file, mount};
 use crate::loader::Loader;
@@ -209,9 +210,20 @@ fn run_execs(loader: &mut Loader, container: &mut Container, entrypoint: &Contex
     }
 }
 
+/// Whether a command line runs an agent, and does not only fetch, move or update one.
+fn starts_agent(words: &[Text]) -> bool {
+    const UPKEEP: &str = "curl wget mv cp ln rm mkdir chmod chown install update upgrade";
+    let line: Vec<_> = words.iter().map(|word| word.value.as_str()).collect();
+    line.join(" ").split([';', '&', '|', '\n']).any(|command| {
+        let mut words = command.split_whitespace();
+        agents::runs_agent(command) && !words.any(|word| is_among(word, UPKEEP))
+    })
+}
+
 /// Who does the work, if a launcher's terminal or the entrypoint's last step chooses that.
 fn working_user(container: &Container) -> Option<Text> {
-    let starts_agent = |exec: &&Exec| matches!(&exec.program, Program::Exec(words) if words.iter().any(|word| agents::runs_agent(&word.value)));
+    let is_agents =
+        |exec: &&Exec| matches!(&exec.program, Program::Exec(words) if starts_agent(words));
 
     let is_unprivileged =
         |exec: &&Exec| exec.user.as_ref().is_none_or(|user| !is_root(&user.value));
@@ -219,10 +231,10 @@ fn working_user(container: &Container) -> Option<Text> {
     let terminals = container
         .execs
         .iter()
-        .filter(|exec| exec.interactive && (is_unprivileged(exec) || starts_agent(exec)));
+        .filter(|exec| exec.interactive && (is_unprivileged(exec) || is_agents(exec)));
     let terminal = terminals
         .rev()
-        .max_by_key(|exec| (starts_agent(exec), exec.user.is_some()));
+        .max_by_key(|exec| (is_agents(exec), exec.user.is_some()));
     let switches_itself = |exec: &&Exec| matches!(&exec.program, Program::Exec(words) if words.first().is_some_and(|word| matches!(word.value.as_str(), "gosu" | "su" | "su-exec" | "runuser" | "sudo")));
     if let Some(exec) = terminal.filter(|exec| !switches_itself(exec)) {
         return exec.user.clone();
