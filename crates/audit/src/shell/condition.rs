@@ -3,6 +3,7 @@
 use super::interpreter::Interpreter;
 use crate::model::{Content, Value, fits_pattern};
 use crate::source::UNKNOWN;
+use crate::syntax::shell::ast::Word;
 
 fn is_filled(value: &Value) -> Option<bool> {
     if value.text.chars().any(|c| c != UNKNOWN) {
@@ -41,6 +42,20 @@ impl Interpreter<'_> {
                 .map(all),
             true,
         )
+    }
+
+    /// The outcome of a test that the started container has not reached, with its variables as they
+    /// are now. A test of `$?` or of a command's output has none yet.
+    pub fn test_ahead(&mut self, words: &[Word]) -> Option<bool> {
+        let is_plain = |word: &Word| {
+            let written = self.loader.sources.text(word.span);
+            !written.contains(['(', '`', '?']) && !written.contains(":=")
+        };
+        if !self.phase.is_live() || !words.iter().all(is_plain) {
+            return None;
+        }
+        let operands: Vec<_> = words.iter().map(|word| self.expand_whole(word)).collect();
+        self.test(&operands)
     }
 
     fn primary(&self, words: &[Value]) -> Option<bool> {

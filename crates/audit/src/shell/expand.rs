@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::interpreter::{Interpreter, Variables};
+use crate::catalog::engines;
 use crate::model::{Content, Event, Phase, Value, is_root};
 use crate::paths;
 use crate::source::{Span, UNKNOWN};
@@ -100,6 +101,7 @@ impl Interpreter<'_> {
             words,
             array,
             append,
+            may_replace,
         } = assignment;
         let mut values = if *array {
             self.expand_all(words)
@@ -114,6 +116,11 @@ impl Interpreter<'_> {
                 value: value.clone(),
             });
         }
+        if *may_replace && self.phase.is_launch() && self.replaces_option(name, &values) {
+            let reason = "this replaces an item in a list of options, and was not followed";
+            self.loader.gap(6, self.span, reason);
+            return;
+        }
         if *append && let Some(earlier) = self.process.variables.get(name.as_str()) {
             values = [earlier.as_slice(), &values].concat();
             if !array {
@@ -124,6 +131,17 @@ impl Interpreter<'_> {
             self.shadow(name);
         }
         self.set(name, values);
+    }
+
+    /// Whether these values cannot go at the end of a list of options, because none waits for them.
+    fn replaces_option(&self, list: &str, values: &[Value]) -> bool {
+        let is_option = |word: &Value| word.text.starts_with('-');
+        let waits = |word: &Value| is_option(word) && engines::takes_value(&word.text);
+        self.process.variables.get(list).is_some_and(|earlier| {
+            earlier.iter().any(is_option)
+                && !earlier.last().is_some_and(waits)
+                && !values.iter().any(is_option)
+        })
     }
 
     /// After a fork: a variable that the two sides left different could be either.

@@ -246,7 +246,8 @@ impl Interpreter<'_> {
                 otherwise,
                 span,
             } => {
-                let status = match condition.shrugs_off(then, otherwise) {
+                let mut holds = |words: &[Word]| self.test_ahead(words);
+                let status = match condition.shrugs_off(then, otherwise, &mut holds) {
                     true => self.shrug(|this| this.condition(condition)),
                     false => self.condition(condition),
                 };

@@ -339,6 +339,15 @@ impl Interpreter<'_> {
             .zip(two)
             .take_while(|(a, b)| a.text == b.text && a.span == b.span)
             .count();
+        // One line may add the same option on both sides, each time with a value of its own.
+        let is_open = shared < one.len().min(two.len())
+            && one.get(..shared)?.last().is_some_and(|last| {
+                matches!(
+                    last.text.as_str(),
+                    "-v" | "--volume" | "--mount" | "-e" | "--env"
+                )
+            });
+        let shared = shared - usize::from(is_open);
         let (own, other) = (one.get(shared..)?, two.get(shared..)?);
         self.spend((one.len() + two.len()) / 4);
         if own.is_empty() && other.is_empty()

@@ -4,6 +4,8 @@ use std::rc::Rc;
 
 use crate::source::Span;
 
+type Holds<'a> = &'a mut dyn FnMut(&[Word]) -> Option<bool>;
+
 #[derive(Debug)]
 pub enum Command {
     Simple {
@@ -80,6 +82,8 @@ pub struct Assignment {
     pub words: Vec<Word>,
     pub array: bool,
     pub append: bool,
+    /// It sets the item whose index is in a variable, which may be one that is there already.
+    pub may_replace: bool,
 }
 
 #[derive(Debug)]
@@ -248,13 +252,22 @@ impl Command {
     }
 
     /// Whether this is `if COMMAND`'s way to go on with only a message when the command fails.
-    pub fn shrugs_off(&self, then: &Self, otherwise: &Self) -> bool {
+    /// `holds` gives the outcome of a test, if that is known.
+    pub fn shrugs_off(&self, then: &Self, otherwise: &Self, holds: Holds<'_>) -> bool {
         let is_negated =
             matches!(self, Self::Sequence(only) if matches!(only.as_slice(), [Self::Not(_)]));
         let on_failure = if is_negated { then } else { otherwise };
-        on_failure.goes_on()
+        on_failure.goes_on(holds)
             && !on_failure.sets_flag()
             && !matches!(on_failure, Self::Sequence(none) if none.is_empty())
+    }
+
+    fn lone_test(&self) -> Option<&[Word]> {
+        match self {
+            Self::Test(words, _) => Some(words),
+            Self::Sequence(commands) if commands.len() == 1 => commands.first()?.lone_test(),
+            _ => None,
+        }
     }
 
     /// A flag that is set on failure is likely to be acted on later.
@@ -266,15 +279,22 @@ impl Command {
         }
     }
 
-    /// Whether this only prints and sets variables, whichever way its conditions go.
-    fn goes_on(&self) -> bool {
+    /// Whether this only prints and sets variables, whichever way its unknown conditions go.
+    fn goes_on(&self, holds: Holds<'_>) -> bool {
         match self {
             Self::Declare { .. } => true,
             Self::Simple { words, .. } if words.is_empty() => true,
             Self::If {
-                then, otherwise, ..
-            } => then.goes_on() && otherwise.goes_on(),
-            Self::Sequence(commands) => commands.iter().all(Self::goes_on),
+                condition,
+                then,
+                otherwise,
+                ..
+            } => match condition.lone_test().and_then(&mut *holds) {
+                Some(true) => then.goes_on(holds),
+                Some(false) => otherwise.goes_on(holds),
+                None => then.goes_on(holds) && otherwise.goes_on(holds),
+            },
+            Self::Sequence(commands) => commands.iter().all(|command| command.goes_on(holds)),
             _ => self.is_shrug(),
         }
     }

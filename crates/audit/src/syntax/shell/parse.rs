@@ -296,6 +296,7 @@ impl<'a> Lowering<'a> {
 
     fn emptied(&self, name: Node<'_>) -> Assignment {
         Assignment {
+            may_replace: false,
             name: self.source(name).to_owned(),
             words: Vec::new(),
             array: true,
@@ -332,7 +333,10 @@ impl<'a> Lowering<'a> {
             children(list).into_iter().filter(Node::is_named).collect()
         });
         let append = indexed || children(node).iter().any(|child| child.kind() == "+=");
+        let index = target.split_once('[').map_or("", |(_, index)| index);
+        let may_replace = index.contains(char::is_alphabetic) && !index.contains(['#', '+']);
         Assignment {
+            may_replace,
             name: name.to_owned(),
             words: self.words(nodes),
             array: indexed || list.is_some(),
