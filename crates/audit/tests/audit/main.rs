@@ -18,6 +18,7 @@ mod inline_files;
 mod input;
 mod launcher_kinds;
 mod launchers;
+mod misreadings;
 mod nftables;
 mod online;
 mod osv_mock;
