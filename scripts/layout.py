@@ -2,7 +2,8 @@
 """Usage: scripts/layout.py [EXECUTABLE]. Rewrites crates/cli/layout.ld, on x86-64.
 
 It lists the functions that a start runs, so that the linker puts them together and a start faults in
-fewer pages. A list that has grown old costs only speed. EXECUTABLE is a release build with its symbols.
+fewer pages. A list that has grown old costs only speed. EXECUTABLE is a release build with its symbols,
+made as `build` makes it. Another profile changes the crates' hashes, and so which of two equal functions is kept.
 """
 
 import ctypes
