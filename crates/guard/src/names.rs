@@ -262,9 +262,11 @@ pub fn rename(
     };
     judge.outcome(&new, renamed)?;
     // Under another name, the user's own link is the command's.
-    if is_exchange || FileType::from_raw_mode(moved.st_mode).is_symlink() {
-        mark_link(judge, &old);
+    if FileType::from_raw_mode(moved.st_mode).is_symlink() {
         mark_link(judge, &new);
+    }
+    if is_exchange {
+        mark_link(judge, &old);
     }
     Ok(())
 }

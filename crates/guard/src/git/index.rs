@@ -8,6 +8,7 @@ use std::path::Path;
 use gix_index::Entry;
 use gix_index::entry::{Flags, Mode};
 
+use super::difference::Difference;
 use super::{pack, racy};
 use crate::event::Event;
 use crate::judge::{Judge, any_beneath};
@@ -56,13 +57,15 @@ pub fn admit(
         Some((Whole::of(index::read(old, hash)?, old, &repository)?, date))
     });
     let old = old.as_ref().map(|(old, date)| (old, *date));
-    judge_changes(judge, &repository, old.unzip().0, &new)?;
-    let tree = repository.own_tree().unwrap_or_default();
-    let masked = judge.rules.masked.keys();
-    let masked = masked.filter_map(|it| Some(it.strip_prefix(&tree).ok()?.as_os_str().as_bytes()));
-    let masked = HashSet::<_>::from_iter(masked);
+    let difference = Difference::between(old, &new);
+    judge_changes(judge, &repository, &difference)?;
     let is_users = judge.made.borrow().is_users(place);
-    let dating = is_users.then(|| racy::date(old, &new, |path| masked.contains(path)));
+    let dating = is_users.then(|| {
+        let tree = repository.own_tree().unwrap_or_default();
+        let masked = (judge.rules.masked.keys())
+            .filter_map(|it| Some(it.strip_prefix(&tree).ok()?.as_os_str().as_bytes()));
+        racy::date(old, &difference, &masked.collect())
+    });
     if dating.as_ref().is_some_and(|it| it.is_too_late) {
         judge.report(Event::Trusted);
     }
@@ -75,14 +78,13 @@ pub fn admit(
 fn judge_changes(
     judge: &Judge,
     repository: &Repository,
-    old: Option<&Whole>,
-    new: &Whole,
+    difference: &Difference<'_>,
 ) -> Result<(), String> {
     let Some(tree) = repository.own_tree() else {
         return Ok(());
     };
     let is_sparse = std::cell::LazyCell::new(|| repository.is_sparse());
-    for change in changes(old, new) {
+    for change in changes(difference) {
         let file = tree.join(OsStr::from_bytes(change.path));
         judge_hidden(judge, &file, &change)?;
         let is_a_file = change.new.is_some_and(|it| it.mode != Mode::COMMIT);
@@ -169,13 +171,13 @@ struct Change<'a> {
     set_flags: Flags,
 }
 
-fn changes<'a>(old: Option<&'a Whole>, new: &'a Whole) -> Vec<Change<'a>> {
+fn changes<'a>(Difference { old, new }: &Difference<'a>) -> Vec<Change<'a>> {
     let flags = |entry: &Entry| entry.flags & (UNWATCHED | Flags::INTENT_TO_ADD);
     let facts = |entry: &Entry| (entry.id, entry.mode, flags(entry));
-    let keyed = old.into_iter().flat_map(Whole::entries);
+    let keyed = old.iter().copied();
     let mut before =
         HashMap::<_, _>::from_iter(keyed.map(|(path, it)| ((path, it.stage_raw()), it)));
-    let mut changes = Vec::from_iter(new.entries().filter_map(|(path, entry)| {
+    let mut changes = Vec::from_iter(new.iter().filter_map(|&(path, entry)| {
         let was = before.remove(&(path, entry.stage_raw()));
         (was.map(facts) != Some(facts(entry))).then(|| Change {
             path,

@@ -5,6 +5,7 @@ mod address;
 pub mod checkout;
 mod config;
 mod contents;
+mod difference;
 mod draft;
 mod harmless;
 mod index;
