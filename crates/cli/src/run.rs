@@ -246,3 +246,21 @@ fn run_and_record(mut args: Args) -> Result<Receipt, String> {
     }
     reported.transpose().and(logged).map(|()| receipt)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Args as _;
+
+    /// `of_a_bare_command` would not know of one.
+    #[test]
+    fn no_option_takes_a_default_from_the_parser() {
+        let command = super::Args::augment_args(clap::Command::new("run"));
+        let with_defaults = command
+            .get_arguments()
+            .filter(|it| !it.get_default_values().is_empty());
+        assert_eq!(
+            Vec::from_iter(with_defaults.map(|it| it.get_id().as_str())),
+            [""; 0]
+        );
+    }
+}
