@@ -9,6 +9,7 @@ pub mod git;
 mod harmless;
 mod mask;
 mod near_miss;
+mod secrets;
 mod survey;
 mod table;
 
@@ -16,6 +17,7 @@ pub use compose::compose;
 pub(crate) use doubt::looks_like_a_key;
 pub use exempt::blob_hashes;
 pub use mask::{fill_mask, is_blob_of_mask};
+pub(crate) use secrets::secrets_in;
 pub use table::{Effect, Label, Rules, Source};
 
 #[cfg(test)]

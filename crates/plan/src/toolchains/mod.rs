@@ -16,9 +16,9 @@ use self::installed::UserSite;
 use crate::environment::HostEnvironment;
 use crate::executable::is_executable;
 use crate::paths::Route;
-use crate::view::{NewFile, Origin, View};
-
 use crate::planted::{Planted, Projects, read_text};
+use crate::rules;
+use crate::view::{NewFile, Origin, View};
 
 const NIX_STORE: &str = "/nix/store";
 const MAX_VERSIONS_BYTES: u64 = 1 << 20;
@@ -463,13 +463,33 @@ impl Finder<'_> {
         }
     }
 
-    /// Returns false if `root` was added before.
+    /// Returns false if `root` was added before, or is left out.
     fn add_parts(&mut self, root: &Path, parts: &[&str]) -> bool {
-        let is_new = self.roots.insert(root.to_owned());
-        for part in parts.iter().filter(|_| is_new) {
+        if !self.roots.insert(root.to_owned()) || !self.blank_secrets(root, parts) {
+            return false;
+        }
+        for part in parts {
             self.view.add_entry(root.join(part), Origin::Toolchain);
         }
-        is_new
+        true
+    }
+
+    /// A run in a project could have marked a folder as a toolchain, to read what was hidden from it there.
+    /// Returns false if the folder cannot be searched for secrets.
+    fn blank_secrets(&mut self, root: &Path, parts: &[&str]) -> bool {
+        if self.view.shows(root) || !self.projects.hold_a_program(&root.join("bin")) {
+            return true;
+        }
+        let secrets = rules::secrets_in(root, parts);
+        if let Some((closed, _)) = secrets.iter().find(|(_, (_, it))| it.is_dir()) {
+            self.leave_out(
+                root,
+                format_args!("{} cannot be searched for secrets", closed.display()),
+            );
+            return false;
+        }
+        secrets.into_keys().for_each(|file| self.view.blank(file));
+        true
     }
 
     fn pass_variables(&mut self) {

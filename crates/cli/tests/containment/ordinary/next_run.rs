@@ -190,6 +190,34 @@ fn nothing_that_a_run_plants_makes_a_project_a_toolchain() {
 }
 
 #[test]
+fn a_folder_that_a_run_marks_as_a_toolchain_shows_no_secret() {
+    crate::landlock::on_each_backend(|lab| {
+        for name in [
+            "lib/.env",
+            "share/.aws/credentials",
+            "lib/plain",
+            "lib/python3/site-packages/a.key",
+        ] {
+            lab.file(&format!("project/tools/{name}"), &format!("{name} "));
+        }
+        lab.host("git init -q project; mkdir elsewhere project/tools/bin")
+            .ok();
+        lab.inside("--workspace project", "touch tools/pyvenv.cfg")
+            .ok();
+        let read = "cd elsewhere; t=~/project/tools; PATH=$t/bin:$PATH
+            fumehood run -- cat $t/lib/.env $t/share/.aws/credentials $t/lib/plain $t/lib/*/*/a.key";
+        assert_eq!(
+            lab.host(read).stdout,
+            "lib/plain lib/python3/site-packages/a.key "
+        );
+        let ran = lab.host(&format!(
+            "chmod 100 project/tools/share; {read}; chmod 700 $t/share"
+        ));
+        assert!(!ran.stdout.contains("credentials"), "{ran:#?}");
+    });
+}
+
+#[test]
 fn a_scripts_first_line_shows_no_other_projects_environment() {
     crate::landlock::on_each_backend(|lab| {
         let environment = lab.home.join("private/.venv");
