@@ -100,6 +100,8 @@ pub struct Ready {
     pub terminal: Option<Fd>,
     /// Its own /dev/pts, if it has mounts and is stored.
     pub terminals: Option<Fd>,
+    /// The overlay over the project, to refresh it by.
+    pub private_copy: Option<Fd>,
     /// For a warm job, if init has confirmed it.
     pub fork: Option<Fork>,
 }

@@ -33,9 +33,18 @@ impl Lookout {
         }
     }
 
-    pub fn check(&mut self, plan: &Plan) -> Result<(), Refusal> {
-        let Some(path) = self.replaced(plan).or(self.added(plan)?) else {
-            return Ok(());
+    /// Refuses if a secret has come into view. Returns whether a folder beneath the overlay has changed.
+    pub fn check(&mut self, plan: &Plan) -> Result<bool, Refusal> {
+        let last = self.latest.as_ref().unwrap_or(&plan.rules);
+        let has_overlays = (plan.storage.as_ref()).is_some_and(|it| it.overlays.is_some());
+        let has_changed =
+            has_overlays && (last.listed.iter()).any(|(folder, when)| has_changed(folder, *when));
+        let shown = match self.replaced(plan) {
+            None if has_changed => self.added(plan)?,
+            replaced => replaced,
+        };
+        let Some(path) = shown else {
+            return Ok(has_changed);
         };
         let problem = format!(
             "{} is newer than the sandbox's start, and is not hidden",
@@ -68,14 +77,6 @@ impl Lookout {
         let Some((copy, (top, frozen))) = plan.view.private_copy().zip(layers) else {
             return Ok(None);
         };
-        let last = self.latest.as_ref().unwrap_or(&plan.rules);
-        if !last
-            .listed
-            .iter()
-            .any(|(folder, when)| has_changed(folder, *when))
-        {
-            return Ok(None);
-        }
         let rules = rules::compose(
             &plan.policy,
             &plan.view,

@@ -11,7 +11,7 @@ pub mod layers;
 pub mod lockdown;
 mod masks;
 pub mod namespaces;
-mod overlay;
+pub mod overlay;
 pub mod privileges;
 mod reaper;
 pub mod root;

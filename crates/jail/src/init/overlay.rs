@@ -3,11 +3,12 @@
 use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
 
 use fumehood_sys::files;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
+use rustix::mount::{FsPickFlags, MountFlags, MoveMountFlags, OpenTreeFlags};
 
 /// Each must be in a mount that is attached.
 pub struct Layers {
@@ -59,4 +60,16 @@ pub fn mount(layers: &Layers, target: &OwnedFd) -> io::Result<()> {
         Err(Errno::EXIST) => Ok(()),
         made => Err(made.err().unwrap_or(Errno::ROFS).into()),
     }
+}
+
+/// Returns a handle for [`refresh`]. That takes a capability over the overlay, which no process inside keeps.
+pub fn pick(mounted: &Path) -> io::Result<OwnedFd> {
+    let flags = FsPickFlags::FSPICK_CLOEXEC | FsPickFlags::FSPICK_SYMLINK_NOFOLLOW;
+    Ok(rustix::mount::fspick(CWD, mounted, flags)?)
+}
+
+/// Overlayfs remembers what each name led to in the lower layers, even once that is replaced or removed.
+/// Reconfiguring it, with no change, makes it forget the names that are not in use.
+pub fn refresh(picked: &OwnedFd) -> io::Result<()> {
+    Ok(rustix::mount::fsconfig_reconfigure(picked)?)
 }

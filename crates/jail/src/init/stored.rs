@@ -150,6 +150,14 @@ pub fn mount_copy(
         .map_err(Refusal::blocked)
 }
 
+/// Call it in the new root. Without the handle, the user's later edits are only slower to show.
+pub fn pick_copy(plan: &Plan) -> Option<OwnedFd> {
+    let is_overlay = plan.storage.as_ref()?.overlays.is_some();
+    let project =
+        (plan.view.private_copy()).filter(|_| is_overlay && plan.purpose == Purpose::Lasting)?;
+    overlay::pick(project).ok()
+}
+
 pub fn detach_store() -> Result<(), Refusal> {
     rustix::mount::unmount(STORE, UnmountFlags::DETACH).step(FILES, "detach the store")
 }

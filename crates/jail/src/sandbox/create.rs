@@ -81,6 +81,8 @@ pub struct Walls {
     pub terminal: Option<OwnedFd>,
     /// Its own /dev/pts, in which a command can be given a terminal.
     pub terminals: Option<Fd>,
+    /// The overlay over the project. It stays mounted until this is closed.
+    pub private_copy: Option<Fd>,
     pub fork: Option<Fork>,
     pub gate: Option<Gate>,
     pub init: InitProcess,
@@ -318,6 +320,7 @@ impl Walls {
             signals,
             terminal: ready.terminal.map(|master| master.0),
             terminals: ready.terminals,
+            private_copy: ready.private_copy,
             fork,
             gate,
             init,

@@ -10,6 +10,7 @@ use fumehood_plan::lookout::Lookout;
 use fumehood_plan::refusal::Refusal;
 use fumehood_plan::{Plan, Purpose};
 use fumehood_policy::{Control, Denial, HostRule, Outcome, Receipt, State, Time};
+use fumehood_sys::channel::Fd;
 use fumehood_sys::process::Used;
 use fumehood_sys::{files, signal};
 use rustix::fs::OFlags;
@@ -19,6 +20,7 @@ use super::command::{Command, End, Observers};
 use super::create::{Setup, Walls};
 use super::kept::Kept;
 use crate::exec::Exec;
+use crate::init::overlay;
 use crate::limits;
 use crate::protocol::{Exit, Fetched, FromInit, Id, ToInit};
 use crate::streams::{DRAIN_GRACE, Streams, Terminal};
@@ -148,9 +150,18 @@ impl Sandbox {
         }
     }
 
+    /// Lets the next work see what the user has changed in the project, unless that shows a secret.
+    fn catch_up(&mut self) -> Result<(), Refusal> {
+        let has_changed = self.lookout.check(&self.walls.plan)?;
+        if let Some(Fd(copy)) = self.walls.private_copy.as_ref().filter(|_| has_changed) {
+            let _ = overlay::refresh(copy);
+        }
+        Ok(())
+    }
+
     /// Call it when a running command is about to be given work. It refuses when a new command would be.
     pub fn wake(&mut self, id: Id) -> Result<(), Refusal> {
-        self.lookout.check(&self.walls.plan)?;
+        self.catch_up()?;
         self.walls.meter.wake();
         if let Some(command) = self.commands.get_mut(&id) {
             command.earlier_cpu = self.walls.meter.so_far().cpu;
@@ -270,7 +281,7 @@ impl Sandbox {
             .fix("leave that variable out: it holds the stand-in already"));
         }
         if self.is_lasting() {
-            self.lookout.check(&self.walls.plan)?;
+            self.catch_up()?;
         }
         self.walls.meter.start(exec.idle_timeout);
         let (mut command, spawn) = Command::prepare(&mut self.walls, id, exec, streams, observers)?;

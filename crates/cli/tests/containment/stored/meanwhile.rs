@@ -179,3 +179,21 @@ fn what_a_parent_undoes_waits_again_in_its_forks() {
         assert_eq!(here(lab, play).ok(), "one 2 3 4 5 6 7 8 nine 1");
     });
 }
+
+#[test]
+fn the_next_command_sees_what_the_user_has_saved_added_or_removed() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let look = "x 'cat docs/c docs/new 2>/dev/null; ls src' | xargs";
+        assert_eq!(here(lab, look).ok(), "c a deep");
+        let edit = "sed -i s/c/saved/ docs/c; echo added >docs/new; rm -r src/deep";
+        let seen = here(lab, &format!("{edit}; {look}"));
+        let has_overlays = here(lab, "x 'stat -fc %T .'").ok() == "overlayfs";
+        let expected = if has_overlays {
+            "saved added a"
+        } else {
+            "c a deep"
+        };
+        assert_eq!(seen.ok(), expected);
+    });
+}

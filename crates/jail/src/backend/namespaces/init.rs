@@ -21,7 +21,7 @@ use crate::init::namespaces::{self, Identities, OwnNetwork};
 use crate::init::privileges::{self, Held, Remainder};
 use crate::init::shared_root::SharedRoot;
 use crate::init::stdio::{self, Pty};
-use crate::init::{Init, Launcher, Reaper, cgroup_mounts, lockdown, root, routes};
+use crate::init::{Init, Launcher, Reaper, cgroup_mounts, lockdown, root, routes, stored};
 use crate::protocol::{FromInit, Joined, Ready, Walls};
 use crate::sources::Trees;
 
@@ -103,6 +103,7 @@ fn current_umask() -> Mode {
 struct Built {
     mounts: ControlReport,
     nesting: Result<Option<&'static str>, Refusal>,
+    private_copy: Option<OwnedFd>,
 }
 
 fn seal(
@@ -116,7 +117,11 @@ fn seal(
     (init.identity.inside.uid == 0)
         .then(root::seal_the_kernels_settings)
         .transpose()?;
-    Ok(Built { mounts, nesting })
+    Ok(Built {
+        mounts,
+        nesting,
+        private_copy: stored::pick_copy(init.plan),
+    })
 }
 
 /// What the first thread does without a path. A failure in a finding is for the supervisor to judge,
@@ -197,7 +202,11 @@ fn confine(init: &Init<'_>, outside: &Identities, probe: Uncovered) -> Result<Co
 fn serve(
     init: &Init<'_>,
     umask: Mode,
-    Built { mounts, nesting }: Built,
+    Built {
+        mounts,
+        nesting,
+        private_copy,
+    }: Built,
     lowered: Lowered,
     mut confined: Confined,
     others: u64,
@@ -254,6 +263,7 @@ fn serve(
             .as_ref()
             .map(|_| open("/dev/pts".as_ref()).map(Fd)))
         .transpose()?,
+        private_copy: private_copy.map(Fd),
         fork: None,
     };
     let terminal = slave.as_ref().map(AsFd::as_fd);
