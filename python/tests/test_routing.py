@@ -17,7 +17,7 @@ from test_queue import Cluster
 
 
 class Workers(Cluster):
-    def keeper(self, *options, store=None, url=None):
+    def sandbox_worker(self, *options, store=None, url=None):
         store = store or self.enter_context(new_store())
         words = [FUMEHOOD, "worker", "--cold", "--queue", url or self.url, *options]
         worker = Process(words, "taking jobs", env=os.environ | {"XDG_STATE_HOME": store})
@@ -37,7 +37,7 @@ def runs(worker, word):
 
 def test_any_front_reaches_any_sandbox_and_each_goes_where_there_is_room(cluster):
     cluster.nats("max_payload: 64KB")
-    workers = [cluster.keeper("--max-sandboxes", most) for most in (1, 2, 2)]
+    workers = [cluster.sandbox_worker("--max-sandboxes", most) for most in (1, 2, 2)]
     (cluster.folder / "tokens.toml").write_text(TOKENS.replace("[polite]", "[polite]\nshare = 9"))
     one, other = (cluster.front("--tokens", cluster.folder / "tokens.toml") for _ in "12")
     boxes = [Served(front, headers=bearer("polite")) for front in (one, other) * 2 + (one,)]
@@ -70,7 +70,7 @@ def test_any_front_reaches_any_sandbox_and_each_goes_where_there_is_room(cluster
 
 
 def test_no_token_takes_all_of_a_workers_room(cluster):
-    cluster.nats(), cluster.keeper("--max-sandboxes", 4)
+    cluster.nats(), cluster.sandbox_worker("--max-sandboxes", 4)
     (cluster.folder / "tokens.toml").write_text(TOKENS)
     front = cluster.front("--tokens", cluster.folder / "tokens.toml")
     made = [
@@ -81,9 +81,9 @@ def test_no_token_takes_all_of_a_workers_room(cluster):
 
 def test_a_killed_workers_sandboxes_are_lost_until_it_is_back_and_nothing_runs_again(cluster):
     cluster.nats()
-    doomed, front = cluster.keeper(), cluster.front()
+    doomed, front = cluster.sandbox_worker(), cluster.front()
     box = Served(front)
-    cluster.keeper()
+    cluster.sandbox_worker()
     line = "echo once >> ran; echo began; sleep 62.2"
     with (
         ThreadPoolExecutor() as clients,
@@ -96,7 +96,7 @@ def test_a_killed_workers_sandboxes_are_lost_until_it_is_back_and_nothing_runs_a
         doomed.process.kill()
         doomed.process.wait()
         # Its successor has the sandbox before the front end has noticed.
-        successor = cluster.keeper(store=doomed.store)
+        successor = cluster.sandbox_worker(store=doomed.store)
         (last,) = events
         assert (last["type"], last["code"]) == ("error", "sandbox_lost")
         refused(whole.result(), 410, "sandbox_lost")
@@ -138,7 +138,7 @@ class Flaky(contextlib.ExitStack):
 def test_lost_messages_neither_repeat_a_command_nor_spoil_its_streams(cluster):
     cluster.nats("max_payload: 64KB")
     flaky = cluster.enter_context(Flaky(cluster.port))
-    cluster.keeper(url=flaky.url)
+    cluster.sandbox_worker(url=flaky.url)
     box, data = Served(cluster.front()), random.Random(4).randbytes(100_000)
 
     def use(number):
@@ -154,7 +154,7 @@ def test_lost_messages_neither_repeat_a_command_nor_spoil_its_streams(cluster):
 
 
 def test_a_front_that_cannot_reach_the_queue_calls_no_sandbox_lost(cluster):
-    nats, _, front = cluster.nats(), cluster.keeper(), cluster.front()
+    nats, _, front = cluster.nats(), cluster.sandbox_worker(), cluster.front()
     box = Served(front)
     box.value("kept = 1")
     nats.process.send_signal(signal.SIGSTOP)
@@ -166,7 +166,7 @@ def test_a_front_that_cannot_reach_the_queue_calls_no_sandbox_lost(cluster):
 
 
 def test_a_front_counts_a_relayed_line_until_its_client_has_read_it(cluster):
-    cluster.nats(), cluster.keeper()
+    cluster.nats(), cluster.sandbox_worker()
     front = cluster.front()
     box = Served(front)
     # JSON spells each of these in six bytes.
@@ -178,7 +178,7 @@ def test_a_front_counts_a_relayed_line_until_its_client_has_read_it(cluster):
 
 def test_the_lists_that_a_front_gathers_are_counted(cluster):
     cluster.nats()
-    cluster.keeper()
+    cluster.sandbox_worker()
     front = cluster.front()
     request = {"templateID": "base", "metadata": {"note": "n" * 60_000}}
     for _ in range(10):

@@ -88,7 +88,7 @@ def cold(backend):
 
 
 def template_of(server):
-    """Its keeper is the server's child."""
+    """Its monitor is the server's child."""
     pythons = [pid for pid in server.running("main.py") if is_alive(pid)]
     with contextlib.suppress(IndexError):
         return next((pid for pid in pythons if parent_of(parent_of(pid)) == server.pid), None)
@@ -207,13 +207,13 @@ def test_the_template_has_no_capability_on_the_host(backend, warm):
 def test_jobs_run_cold_until_a_dead_template_is_back(backend):
     with Server(*backend, "--jobs", 1) as server:
         first = template_of(server)
-        keeper = parent_of(first)
-        # With its keeper stopped, the server cannot know yet.
-        os.kill(keeper, signal.SIGSTOP)
+        monitor = parent_of(first)
+        # With its monitor stopped, the server cannot know yet.
+        os.kill(monitor, signal.SIGSTOP)
         os.kill(first, signal.SIGKILL)
         eventually(lambda: not is_alive(first))
         replies = [server.run("print(1)") for _ in range(3)]
-        os.kill(keeper, signal.SIGCONT)
+        os.kill(monitor, signal.SIGCONT)
         assert [printed(reply) for reply in replies] == ["1"] * 3
         assert "warm" not in replies[-1]["receipt"]
         eventually(lambda: server.run("print(1)")["receipt"].get("warm"))
@@ -224,7 +224,7 @@ SYSTEM = {**os.environ, "PATH": "/usr/bin:/bin"}
 DAEMON = "import os; os.system('setsid sleep 200.5 &'); os.execvp('sleep', ['sleep', '200.6'])"
 
 
-@pytest.mark.parametrize("who", ["init", "supervisor", "template", "keeper"])
+@pytest.mark.parametrize("who", ["init", "supervisor", "template", "monitor"])
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_job_on_the_host_ends_whole_whichever_process_is_struck(who, blow):
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
@@ -237,14 +237,14 @@ def test_a_job_on_the_host_ends_whole_whichever_process_is_struck(who, blow):
             (command,) = eventually(lambda: server.running("sleep\x00200.6"))
             (daemon,) = eventually(lambda: server.running("sleep\x00200.5"))
             init = parent_of(command)
-            keeper = parent_of(template := parent_of(init))
-            others = set(descendants(server.pid)) - {keeper, *descendants(keeper)}
+            monitor = parent_of(template := parent_of(init))
+            others = set(descendants(server.pid)) - {monitor, *descendants(monitor)}
             (supervisor,) = (pid for pid in others if parent_of(pid) != server.pid)
             struck = {
                 "init": init,
                 "supervisor": supervisor,
                 "template": template,
-                "keeper": keeper,
+                "monitor": monitor,
             }
             os.kill(struck[who], blow)
             eventually(lambda: not is_alive(command) and not is_alive(daemon))
@@ -253,7 +253,7 @@ def test_a_job_on_the_host_ends_whole_whichever_process_is_struck(who, blow):
             if (who, blow) != ("supervisor", signal.SIGKILL):
                 assert reply.result().json()["receipt"]["warm"]
             eventually(lambda: server.run("1")["receipt"].get("warm"))
-        assert len(os.listdir(folder)) == ((who, blow) == ("keeper", signal.SIGKILL))
+        assert len(os.listdir(folder)) == ((who, blow) == ("monitor", signal.SIGKILL))
 
 
 def test_a_template_on_the_host_runs_no_code_that_a_sandbox_could_have_left(tmp_path):

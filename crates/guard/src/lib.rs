@@ -37,6 +37,7 @@ mod serve;
 mod sizes;
 mod tracers;
 mod turns;
+mod walk;
 mod watches;
 
 pub use event::{Event, Operation, Report};

@@ -69,6 +69,6 @@ fn obey() -> io::Result<()> {
             words,
             preload,
             holder,
-        } => warm::keep_template(&policy, &words, &preload, &holder),
+        } => warm::monitor_template(&policy, &words, &preload, &holder),
     }
 }

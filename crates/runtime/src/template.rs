@@ -18,10 +18,10 @@ const IMPORT_PATIENCE: Duration = Duration::from_secs(300);
 pub struct Template {
     pub handle: warm::Template,
     modules: Vec<String>,
-    keeper: Keeper,
+    monitor: Monitor,
 }
 
-struct Keeper {
+struct Monitor {
     channel: End<(), Started>,
     process: Child,
 }
@@ -34,22 +34,22 @@ impl Template {
         preload: &[String],
     ) -> Result<Self, Unusable> {
         let other = |error: io::Error| Unusable::Other(error.to_string());
-        let keeper = Keeper::start(policy, words, preload).map_err(other)?;
+        let monitor = Monitor::start(policy, words, preload).map_err(other)?;
         let has_spoken =
-            files::wait_readable([Some(keeper.channel.as_fd())], Some(IMPORT_PATIENCE));
+            files::wait_readable([Some(monitor.channel.as_fd())], Some(IMPORT_PATIENCE));
         if has_spoken.map_err(other)? != [true] {
             let seconds = IMPORT_PATIENCE.as_secs();
             return Err(Unusable::Import(format!(
                 "they took over {seconds} seconds"
             )));
         }
-        match keeper.channel.receive().map_err(other)? {
+        match monitor.channel.receive().map_err(other)? {
             Some(started) => started.map(|(handle, modules)| Self {
                 handle,
                 modules,
-                keeper,
+                monitor,
             }),
-            _ => Err(Unusable::Other("its keeper ended".into())),
+            _ => Err(Unusable::Other("its monitor ended".into())),
         }
     }
 
@@ -59,15 +59,15 @@ impl Template {
 
     /// Returns once the template has died or been stopped.
     pub fn await_end(&self) {
-        let _ = self.keeper.channel.receive();
+        let _ = self.monitor.channel.receive();
     }
 
     pub fn stop(&self) {
-        self.keeper.stop();
+        self.monitor.stop();
     }
 }
 
-impl Keeper {
+impl Monitor {
     fn start(policy: &Policy, words: &[OsString], preload: &[String]) -> io::Result<Self> {
         let (channel, holder) = channel::pair()?;
         let order = Order::KeepTemplate {
@@ -85,7 +85,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Monitor {
     fn drop(&mut self) {
         self.stop();
         let _ = self.process.wait();

@@ -11,7 +11,7 @@ use fumehood_policy::Control;
 use rustix::fs::CWD;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags};
 
-use super::root;
+use super::{root, root_evidence};
 
 const FILES: Control = Control::Filesystem;
 
@@ -73,7 +73,11 @@ pub fn attach(plan: &Plan, detached: Detached) -> Result<(), Refusal> {
         let generated = is_covered.then(|| root::clone_mount(target)).transpose();
         for mount in mounts.into_iter().chain(generated.step(FILES, doing)?) {
             // An ordinary user's command owns its cgroup's files, and could raise its own limits.
-            confirm(FILES, root::is_read_only(&mount)?, "a cgroup is writable")?;
+            confirm(
+                FILES,
+                root_evidence::is_read_only(&mount)?,
+                "a cgroup is writable",
+            )?;
             rustix::mount::move_mount(
                 &mount,
                 "",

@@ -15,6 +15,7 @@ pub mod overlay;
 pub mod privileges;
 mod reaper;
 pub mod root;
+pub mod root_evidence;
 pub mod routes;
 pub mod shared_root;
 pub mod stdio;

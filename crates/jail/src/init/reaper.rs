@@ -23,7 +23,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::context::Init;
 use super::launcher::Launched;
-use super::{fetch, root};
+use super::{fetch, root_evidence};
 use crate::protocol::{Exit, FromInit, Id, Ready, Spawn, ToInit};
 
 /// A killed process cannot be reaped until its tracer has waited for it, which another command may never do.
@@ -115,7 +115,7 @@ impl<'a> Reaper<'a> {
             match self.next_spawn() {
                 Ok(Some(mut spawn)) => {
                     let (id, deadline) = (spawn.id, spawn.deadline.take());
-                    if let Err(refusal) = root::confirm_still_blanked(self.init.plan) {
+                    if let Err(refusal) = root_evidence::confirm_still_blanked(self.init.plan) {
                         let _ = self.ended(id, Exit::Lost(refusal.problem), Used::default());
                         break;
                     }

@@ -13,7 +13,7 @@ use fumehood_sys::files;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::mount::UnmountFlags;
 
-use super::{lockdown, overlay, privileges, root};
+use super::{lockdown, overlay, privileges, root, root_evidence};
 use crate::identity::Identity;
 use crate::sources::Trees;
 
@@ -39,7 +39,7 @@ impl<'a> SharedRoot<'a> {
             "; that was read once, and this sandbox's copy of the root again reads as read-only";
         Ok(Self {
             fresh,
-            device: root::examine(Path::new("/"))?.dev(),
+            device: root_evidence::examine(Path::new("/"))?.dev(),
             report,
             restrained: lockdown::restrain_user_namespace(identity),
         })
@@ -66,9 +66,13 @@ impl<'a> SharedRoot<'a> {
         let top = files::open(CWD, "/..", OFlags::PATH).step(FILES, "open the root")?;
         let is_same = rustix::fs::fstat(&top).is_ok_and(|it| it.st_dev == self.device);
         confirm(FILES, is_same, "the root is not the one that was built")?;
-        confirm(FILES, root::is_read_only(top)?, "the root is writable")?;
+        confirm(
+            FILES,
+            root_evidence::is_read_only(top)?,
+            "the root is writable",
+        )?;
         // A file that the host replaces loses what was mounted over it.
-        root::confirm_blanks(&plan.view, self.device)?;
+        root_evidence::confirm_blanks(&plan.view, self.device)?;
         root::enter_directory(plan)?;
         Ok((self.report.clone(), hosts_proc))
     }

@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 use syscalls::Sysno;
 
 use super::calls::{self, Calls, PATIENCE, REFUSED, SOCKET};
-use super::likeness::{self, Checks};
 use super::python;
+use super::read_back::{self, Checks};
 use crate::cgroup::Cgroups;
 use crate::identity::Identity;
 use crate::protocol::{Fork, FromInit, Walls};
@@ -177,7 +177,7 @@ impl Entering {
     ) -> Result<Fork, Refusal> {
         self.calls.judge(&self.socket)?;
         let pid = only_companion(proc).step(PROCESSES, "find the template's fork")?;
-        likeness::confirm_fork(plan, proc, [1, pid], |fork| self.whereabouts(proc, fork))?;
+        read_back::confirm_fork(plan, proc, [1, pid], |fork| self.whereabouts(proc, fork))?;
         self.testify(plan, reports);
         Ok(Fork {
             pid,
@@ -204,7 +204,7 @@ impl Entering {
     /// Adds what was seen of the fork to what was seen of init.
     fn testify(&self, plan: &Plan, reports: &mut BTreeMap<Control, ControlReport>) {
         for (control, report) in reports.iter_mut().filter(|(_, it)| it.state != State::Off) {
-            let seen = likeness::evidence(*control).or(match control {
+            let seen = read_back::evidence(*control).or(match control {
                 Control::Filesystem if self.has_layer => {
                     Some("the fork has init's mount namespace and root, and Landlock refused its probe")
                 }

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use syscalls::Sysno;
 
 use super::calls::{Calls, REFUSED, SOCKET};
-use super::likeness;
+use super::read_back;
 use crate::backend::{landlock, orphans};
 use crate::identity::Identity;
 use crate::init::privileges::{self, Held, Remainder};
@@ -176,7 +176,7 @@ impl Waiting {
             let sockets = self.receive("the sockets that it was to make")?;
             calls.judge(&self.socket).map(|()| sockets)
         })?;
-        likeness::confirm_fork(plan, &tree.proc, [this, pid], |_| Ok(Vec::new()))?;
+        read_back::confirm_fork(plan, &tree.proc, [this, pid], |_| Ok(Vec::new()))?;
 
         let abi = seccomp::landlock_abi();
         let of_landlock = format!(
@@ -193,7 +193,7 @@ impl Waiting {
             ),
         ];
         let alike = [Control::Identity, Control::Privileges, Control::Environment].map(|control| {
-            let seen = likeness::evidence(control).unwrap_or_default();
+            let seen = read_back::evidence(control).unwrap_or_default();
             (control, ControlReport::new(State::Enforced, "", seen))
         });
         findings.extend(

@@ -53,7 +53,7 @@ moving_variables: list[str] = []
 
 
 def prepare(frames: list[FrameType]) -> dict[str, object]:
-    """Returns what to tell the keeper."""
+    """Returns what to tell the monitor."""
     folder = os.path.dirname(__file__)
     with open(os.path.join(folder, "preload"), encoding="utf-8") as listed:
         chosen = listed.read().split()

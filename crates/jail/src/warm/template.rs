@@ -10,13 +10,13 @@ use fumehood_sys::channel::Fd;
 use serde::{Deserialize, Serialize};
 
 use super::in_namespaces::InNamespaces;
-use super::on_host::OnHost;
+use super::under_landlock::UnderLandlock;
 use crate::backend::{Backend, Namespaces, Zygote};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Template {
     InNamespaces(InNamespaces),
-    OnHost(OnHost),
+    UnderLandlock(UnderLandlock),
 }
 
 impl Template {
@@ -27,14 +27,14 @@ impl Template {
                 requests: Fd::copy_of(&template.requests)?,
                 user_namespace: Fd::copy_of(&template.user_namespace)?,
             }),
-            Self::OnHost(template) => Self::OnHost(template.try_clone()?),
+            Self::UnderLandlock(template) => Self::UnderLandlock(template.try_clone()?),
         })
     }
 
     /// With no capability, a fork has its template's uid. If that is to be a job's own, the template can
     /// serve only one sandbox at a time.
     pub fn is_for_one_at_a_time(&self) -> bool {
-        matches!(self, Self::OnHost(template) if template.identity.is_exclusive())
+        matches!(self, Self::UnderLandlock(template) if template.identity.is_exclusive())
     }
 
     /// The same for each copy of one, and for no other while a copy is open.
@@ -45,10 +45,10 @@ impl Template {
     pub(crate) fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         match self {
             Self::InNamespaces(it) => vec![it.requests.as_fd(), it.user_namespace.as_fd()],
-            Self::OnHost(it) => vec![
+            Self::UnderLandlock(it) => vec![
                 it.requests.as_fd(),
                 it.executable.as_fd(),
-                it.keeper.as_fd(),
+                it.monitor.as_fd(),
             ],
         }
     }
@@ -56,14 +56,14 @@ impl Template {
     pub(crate) fn in_namespaces(&self) -> Option<&InNamespaces> {
         match self {
             Self::InNamespaces(template) => Some(template),
-            Self::OnHost(_) => None,
+            Self::UnderLandlock(_) => None,
         }
     }
 
     pub(crate) fn backend(&self, zygote: Option<Rc<Zygote>>) -> Result<Box<dyn Backend>, Refusal> {
         Ok(match self {
             Self::InNamespaces(_) => Box::new(Namespaces::with(zygote)),
-            Self::OnHost(template) => Box::new(
+            Self::UnderLandlock(template) => Box::new(
                 template
                     .try_clone()
                     .step(Control::Processes, "copy descriptors")?,

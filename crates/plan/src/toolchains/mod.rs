@@ -5,6 +5,7 @@
 //! a workspace for the tools that an installer put there.
 
 mod installed;
+mod layouts;
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -13,6 +14,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use self::installed::UserSite;
+use self::layouts::{CREDENTIALS, LOCATIONS, LOOSE_TOOLS, MANAGER_PARTS, PREFIXES, SELECTORS};
 use crate::environment::HostEnvironment;
 use crate::executable::is_executable;
 use crate::paths::Route;
@@ -24,83 +26,6 @@ const NIX_STORE: &str = "/nix/store";
 const MAX_VERSIONS_BYTES: u64 = 1 << 20;
 /// In one folder.
 const MAX_TOOLS: usize = 500;
-
-/// Installations with a `bin` folder: a file that marks each kind, and the parts to show.
-const PREFIXES: &[(&str, &[&str])] = &[
-    (
-        "pyvenv.cfg",
-        &["bin", "lib", "lib64", "include", "share", "pyvenv.cfg"],
-    ),
-    (
-        "conda-meta",
-        &[
-            "bin",
-            "condabin",
-            "sbin",
-            "lib",
-            "libexec",
-            "include",
-            "share",
-            "ssl",
-            "go",
-            "x86_64-conda-linux-gnu",
-            "aarch64-conda-linux-gnu",
-        ],
-    ),
-    ("lib/node_modules", UNIX_PREFIX),
-    ("include/node", UNIX_PREFIX),
-    ("bin/pydoc3", UNIX_PREFIX),
-    ("lib/rustlib", UNIX_PREFIX),
-    ("lib/ruby", UNIX_PREFIX),
-    (
-        "lib/modules",
-        &["bin", "lib", "conf", "include", "jmods", "release"],
-    ),
-    (
-        "pkg/tool",
-        &["bin", "lib", "pkg", "src", "go.env", "VERSION"],
-    ),
-    (
-        "specifications",
-        &["bin", "gems", "specifications", "extensions"],
-    ),
-    ("bin/m2.conf", &["bin", "boot", "lib"]),
-    // Gradle's. A program's name would not do, since the user's own wrapper may have that.
-    ("init.d/readme.txt", &["bin", "lib"]),
-    ("lib/kotlin-compiler.jar", &["bin", "lib", "build.txt"]),
-    (
-        "bin/volta-shim",
-        &["bin", "tools", "layout.v3", "layout.v4"],
-    ),
-    (
-        "Cellar",
-        &["bin", "sbin", "lib", "include", "share", "opt", "Cellar"],
-    ),
-];
-const UNIX_PREFIX: &[&str] = &["bin", "lib", "lib64", "libexec", "include", "share"];
-
-/// The parts of pyenv, rbenv, asdf, mise and their kin.
-const MANAGER_PARTS: &[&str] = &[
-    "shims", "bin", "lib", "libexec", "plugins", "pyenv.d", "rbenv.d", "version", "versions",
-    "installs",
-];
-
-/// What package managers keep inside one installed version.
-const CREDENTIALS: &[&str] = &["pip.conf", ".condarc", "etc/npmrc", "credentials.toml"];
-
-/// Tools that are often one file or link in a folder of other things.
-const LOOSE_TOOLS: &[&str] = &[
-    "uv", "uvx", "mise", "asdf", "rustup", "python", "python3", "node",
-];
-
-/// The caller's choice of version, and where the active environment is.
-const SELECTORS: &[&str] = &[
-    "PYENV_VERSION",
-    "RBENV_VERSION",
-    "RUSTUP_TOOLCHAIN",
-    "CONDA_DEFAULT_ENV",
-];
-const LOCATIONS: &[&str] = &["VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT"];
 
 #[derive(Default)]
 pub struct Found {

@@ -245,10 +245,10 @@ pub fn run_under_review(
     // Other commands may look at it meanwhile.
     let stored = busy.stored.clone();
     drop(busy);
-    let (ended, keeper) = keep_dirty_files_soon(stored.clone());
+    let (ended, thread) = keep_dirty_files_soon(stored.clone());
     let mut receipt = fumehood_jail::run_in(sandbox, job, observers, None);
     drop((setup, ended));
-    let has_kept = keeper.is_ok_and(|it| it.join().unwrap_or(false));
+    let has_kept = thread.is_ok_and(|it| it.join().unwrap_or(false));
     receipt.warnings.extend(differences(&stored));
     let name = keep_if_changed(&stored, has_kept).unwrap_or_else(|error| {
         receipt.warnings.push(error.to_string());

@@ -150,7 +150,7 @@ impl Warm {
             let born = Instant::now();
             self.template().inspect(|template| template.await_end());
             let dead = self.state().template.take();
-            // Its keeper may stay for as long as its forks do.
+            // Its monitor may stay for as long as its forks do.
             let _ = std::thread::Builder::new().spawn_scoped(scope, || drop(dead));
             pause = if born.elapsed() > LONGEST_PAUSE {
                 FIRST_PAUSE

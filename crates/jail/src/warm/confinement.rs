@@ -18,8 +18,8 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::{CapabilitiesSecureBits, CapabilitySet};
 
 use super::in_namespaces::{self, InNamespaces};
-use super::on_host::{self, KeeperEnd, OnHost, ToKeeper};
 use super::template::Template;
+use super::under_landlock::{self, MonitorEnd, ToMonitor, UnderLandlock};
 use crate::backend::{self, Backend, orphans};
 use crate::identity::{Identity, Ids};
 use crate::init::layers::Layers;
@@ -31,7 +31,7 @@ use crate::sources::Trees;
 const PROCESSES: Control = Control::Processes;
 const FILES: Control = Control::Filesystem;
 
-pub trait Quarters {
+pub trait Confinement {
     /// Those that the template is forked into.
     fn namespaces(&self) -> i32 {
         0
@@ -40,20 +40,20 @@ pub trait Quarters {
     /// Those that [`Self::move_in`] needs.
     fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
 
-    /// For the keeper to call, before the template moves in.
+    /// For the monitor to call, before the template moves in.
     fn admit(&mut self, template: Pid) -> Result<(), Refusal>;
 
     /// For the template to call, before it executes Python.
     fn move_in(&mut self, plan: &Plan) -> Result<(), Refusal>;
 
-    /// Who the keeper must be to look into the template.
+    /// Who the monitor must be to look into the template.
     fn owner(&self) -> Ids {
         Ids::of_this_process()
     }
 
     fn template(&self, buffer: u64, requests: Fd) -> io::Result<Template>;
 
-    /// Readable when the keeper is to call [`Self::attend`].
+    /// Readable when the monitor is to call [`Self::attend`].
     fn watched(&self) -> Option<BorrowedFd<'_>> {
         None
     }
@@ -88,7 +88,7 @@ impl Namespaces {
     }
 }
 
-impl Quarters for Namespaces {
+impl Confinement for Namespaces {
     fn namespaces(&self) -> i32 {
         libc::CLONE_NEWUSER
     }
@@ -156,8 +156,8 @@ pub struct Folder {
     shown: u64,
     identity: Identity,
     executable: Fd,
-    supervisors: End<(), ToKeeper>,
-    their_end: KeeperEnd,
+    supervisors: End<(), ToMonitor>,
+    their_end: MonitorEnd,
     template: Option<Pid>,
 }
 
@@ -177,7 +177,7 @@ impl Folder {
         let folder = Self {
             path,
             scratch: plan.view.scratch.clone(),
-            shown: on_host::digest_of_shown(plan),
+            shown: under_landlock::digest_of_shown(plan),
             identity,
             executable,
             supervisors,
@@ -186,12 +186,12 @@ impl Folder {
         };
         // The jobs' uid can pass through it, but only this one can list or change it.
         rustix::fs::chmod(&folder.path, Mode::from(0o711)).step(FILES, &creating)?;
-        on_host::prepare_scratch(plan, identity.host)?;
+        under_landlock::prepare_scratch(plan, identity.host)?;
         Ok(folder)
     }
 
     /// A child that is not the template or an init. Those lead their sessions, and have one filter
-    /// more than the keeper, where a job's processes have two.
+    /// more than the monitor, where a job's processes have two.
     fn kill_orphans(&self) {
         let of_template = orphans::filter_count("self").map(|count| count + 1);
         let leads = |pid| {
@@ -204,7 +204,7 @@ impl Folder {
     }
 }
 
-impl Quarters for Folder {
+impl Confinement for Folder {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         vec![self.executable.as_fd()]
     }
@@ -215,7 +215,7 @@ impl Quarters for Folder {
     }
 
     fn move_in(&mut self, plan: &Plan) -> Result<(), Refusal> {
-        let (layers, opens_memory) = (Layers::of(plan)?, on_host::guard_opens_memory()?);
+        let (layers, opens_memory) = (Layers::of(plan)?, under_landlock::guard_opens_memory()?);
         let folder = files::open_without_links(CWD, &self.path).step(FILES, "open its folder")?;
         let dropped = privileges::drop(Remainder {
             identity: Some(&self.identity),
@@ -236,14 +236,14 @@ impl Quarters for Folder {
     }
 
     fn template(&self, buffer: u64, requests: Fd) -> io::Result<Template> {
-        Ok(Template::OnHost(OnHost {
+        Ok(Template::UnderLandlock(UnderLandlock {
             buffer,
             requests,
             identity: self.identity,
             scratch: self.scratch.clone(),
             shown: self.shown,
             executable: Fd::copy_of(&self.executable)?,
-            keeper: self.their_end.try_clone()?,
+            monitor: self.their_end.try_clone()?,
         }))
     }
 
@@ -254,7 +254,7 @@ impl Quarters for Folder {
     fn attend(&self) -> bool {
         let asked = self.supervisors.receive();
         self.kill_orphans();
-        !matches!(asked, Ok(Some(ToKeeper::Retire)))
+        !matches!(asked, Ok(Some(ToMonitor::Retire)))
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The guard must be the command's ancestor, and so must its Landlock domain. So a fork of the template
 //! joins the cgroups, takes on the outer layer, forks the command, and then executes fumehood, to be
-//! [`init`](super::init). That init is no child of the supervisor, and its orphans go to the keeper.
+//! [`init`](super::init). That init is no child of the supervisor, and its orphans go to the monitor.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -48,10 +48,10 @@ const HANDOVER: i64 = INNER_LAYER + 2;
 const EXECUTABLE: i64 = HANDOVER + 1;
 const OUTER_LAYER: i64 = EXECUTABLE + 1;
 
-pub type KeeperEnd = End<ToKeeper, ()>;
+pub type MonitorEnd = End<ToMonitor, ()>;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum ToKeeper {
+pub enum ToMonitor {
     /// It closes the descriptor when they are gone.
     KillOrphans(Fd),
     /// Ends the template, so that another is started.
@@ -59,7 +59,7 @@ pub enum ToKeeper {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct OnHost {
+pub struct UnderLandlock {
     /// Where in a fork's memory its list of calls will be.
     pub(super) buffer: u64,
     pub(super) requests: Fd,
@@ -69,7 +69,7 @@ pub struct OnHost {
     /// See [`digest_of_shown`].
     pub(super) shown: u64,
     pub(super) executable: Fd,
-    pub(super) keeper: KeeperEnd,
+    pub(super) monitor: MonitorEnd,
 }
 
 /// Makes the plan's scratch for a uid that could not make it itself.
@@ -107,13 +107,13 @@ pub fn guard_opens_memory() -> Result<bool, Refusal> {
     Ok(memory.needs_files())
 }
 
-impl OnHost {
+impl UnderLandlock {
     pub(super) fn try_clone(&self) -> io::Result<Self> {
         Ok(Self {
             requests: Fd::copy_of(&self.requests)?,
             scratch: self.scratch.clone(),
             executable: Fd::copy_of(&self.executable)?,
-            keeper: self.keeper.try_clone()?,
+            monitor: self.monitor.try_clone()?,
             ..*self
         })
     }
@@ -216,7 +216,7 @@ impl OnHost {
                 pid: Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidData)?,
                 handle,
                 channel: channel.try_clone()?,
-                keeper: self.keeper.try_clone()?,
+                monitor: self.monitor.try_clone()?,
             })
         };
         hear().step(PROCESSES, "hear from init")
@@ -228,11 +228,11 @@ fn failure_to_execute(calls: &Calls, socket: &UnixStream) -> Option<Refusal> {
     files::is_readable(socket).then(|| calls.judge(socket).err())?
 }
 
-impl Backend for OnHost {
+impl Backend for UnderLandlock {
     fn adapt(&self, plan: &mut Plan) -> Result<(), Refusal> {
         python::check(plan)?;
         if digest_of_shown(plan) != self.shown {
-            let _ = self.keeper.send(&ToKeeper::Retire);
+            let _ = self.monitor.send(&ToMonitor::Retire);
             return Err(Refusal::request(
                 "a file has been replaced since the template started",
             ));
@@ -291,7 +291,7 @@ struct Foreign {
     pid: Pid,
     handle: Fd,
     channel: SupervisorEnd,
-    keeper: KeeperEnd,
+    monitor: MonitorEnd,
 }
 
 impl InitHandle for Foreign {
@@ -303,7 +303,7 @@ impl InitHandle for Foreign {
         let has_ended = |within| {
             files::wait_readable([Some(self.handle.as_fd())], within).is_ok_and(|[ended]| ended)
         };
-        // Init ends its tree at this, even if the keeper is gone.
+        // Init ends its tree at this, even if the monitor is gone.
         self.channel.hang_up();
         if !has_ended(Some(GRACE)) {
             let _ = rustix::process::pidfd_send_signal(&self.handle, Signal::KILL);
@@ -312,8 +312,8 @@ impl InitHandle for Foreign {
         if !is_settled
             && let Ok((done, its_end)) = io::pipe()
             && self
-                .keeper
-                .send(&ToKeeper::KillOrphans(Fd(its_end.into())))
+                .monitor
+                .send(&ToMonitor::KillOrphans(Fd(its_end.into())))
                 .is_ok()
         {
             let _ = files::wait_readable([Some(done.as_fd())], Some(PATIENCE));

@@ -17,8 +17,8 @@ use rustix::fs::{CWD, OFlags};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
+use super::confinement::{self, Confinement};
 use super::python;
-use super::quarters::{self, Quarters};
 use super::template::Template;
 use crate::init::stdio;
 use crate::{core_dumps, identity, stack};
@@ -44,17 +44,17 @@ struct Facts {
 
 type Announcement = Result<Facts, Unusable>;
 
-/// The template ends before its quarters do, in the order of the fields.
+/// The template ends before its confinement does, in the order of the fields.
 struct Running {
     process: Child,
     requests: End<(), Announcement>,
     output: File,
-    quarters: Box<dyn Quarters>,
+    confinement: Box<dyn Confinement>,
 }
 
 /// `words` are the command line of a cold job. Returns when the template has ended, or the holder has
 /// hung up. The process must have one thread, and should only exit afterwards.
-pub fn keep_template(
+pub fn monitor_template(
     policy: &Policy,
     words: &[OsString],
     preload: &[String],
@@ -68,11 +68,11 @@ pub fn keep_template(
         Err(unusable) => return holder.send(&Err(unusable)),
     };
     let template = running
-        .quarters
+        .confinement
         .template(buffer, Fd::copy_of(&running.requests)?)?;
     holder.send(&Ok((template, modules)))?;
     let listened = running.listen(holder.as_fd());
-    // The keeper may have to outlast the template's jobs.
+    // The monitor may have to outlast the template's jobs.
     holder.hang_up();
     listened.map(drop)
 }
@@ -93,26 +93,26 @@ fn start(policy: &Policy, words: &[OsString], preload: &[String]) -> Result<Runn
     // A fork takes on init's limits.
     core_dumps::set_limit();
     stack::set_limit(policy)?;
-    let mut quarters: Box<dyn Quarters> = match plan.backend {
+    let mut confinement: Box<dyn Confinement> = match plan.backend {
         Backend::Landlock => {
             python::check_origin(&plan, preload)?;
-            Box::new(quarters::Folder::prepare(&mut plan)?)
+            Box::new(confinement::Folder::prepare(&mut plan)?)
         }
-        _ => Box::new(quarters::Namespaces::prepare(&plan)?),
+        _ => Box::new(confinement::Namespaces::prepare(&plan)?),
     };
     let (requests, its_end) = channel::pair().step(PROCESSES, "make the template's socket")?;
     let (output, writer) = io::pipe().step(PROCESSES, "make a pipe")?;
-    let process = process::fork(quarters.namespaces(), None, |forked| {
+    let process = process::fork(confinement.namespaces(), None, |forked| {
         let run = || {
             let keep = [its_end.as_fd(), writer.as_fd()]
                 .into_iter()
-                .chain(quarters.descriptors());
+                .chain(confinement.descriptors());
             (forked.close_all_but(&Vec::from_iter(keep))).step(PROCESSES, "close descriptors")?;
-            its_end.receive().step(PROCESSES, "wait for the keeper")?;
-            quarters.move_in(&plan)?;
+            its_end.receive().step(PROCESSES, "wait for the monitor")?;
+            confinement.move_in(&plan)?;
             stdio::detach(false)?;
             stdio::replace([its_end.as_fd(), writer.as_fd(), writer.as_fd()])?;
-            // Its keeper has one thread.
+            // Its monitor has one thread.
             let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
             Err(python::interpreter(&plan).exec()).step(PROCESSES, "run Python")
         };
@@ -121,15 +121,15 @@ fn start(policy: &Policy, words: &[OsString], preload: &[String]) -> Result<Runn
         125
     })
     .step(PROCESSES, "start the template")?;
-    // The keeper ends with its holder, and has things to remove then.
+    // The monitor ends with its holder, and has things to remove then.
     signal::block(&[Signal::TERM, Signal::INT, Signal::HUP]);
-    quarters.admit(process.pid())?;
+    confinement.admit(process.pid())?;
     requests.send(&()).step(PROCESSES, "reach the template")?;
     Ok(Running {
         process,
         requests,
         output: OwnedFd::from(output).into(),
-        quarters,
+        confinement,
     })
 }
 
@@ -145,7 +145,7 @@ impl Running {
             )));
         };
         let facts = facts?;
-        let (pid, owner) = (self.process.pid(), self.quarters.owner());
+        let (pid, owner) = (self.process.pid(), self.confinement.owner());
         identity::as_owner(owner, || confirm_nothing_is_shared(pid)).map_err(other)?;
         Ok(facts)
     }
@@ -155,9 +155,9 @@ impl Running {
         let mut printed = Vec::new();
         loop {
             let [output, requests] = [self.output.as_fd(), self.requests.as_fd()].map(Some);
-            let watched = [output, self.quarters.watched(), requests, Some(holder)];
+            let watched = [output, self.confinement.watched(), requests, Some(holder)];
             let [has_output, has_work, ..] = files::wait_readable(watched, None)?;
-            if has_work && self.quarters.attend() {
+            if has_work && self.confinement.attend() {
                 continue;
             }
             let mut chunk = [0; LAST_WORDS_BYTES];
