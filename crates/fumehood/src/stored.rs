@@ -103,15 +103,17 @@ impl StoredSandbox {
 
     /// Runs a command to its end. Streams that were not set are inherited.
     pub fn status(&self, exec: &Exec) -> Result<Receipt> {
-        Ok(self.spawn(exec)?.wait()?)
+        let receipt = self.spawn(exec)?.wait()?;
+        stored::keep_shown_edits(&self.0);
+        Ok(receipt)
     }
 
     /// As [`Sandbox::output`](crate::Sandbox::output).
     pub fn output(&self, exec: &Exec) -> Result<Output> {
         let most = Some(COLLECTED_OUTPUT.bytes(0));
-        Ok(self
-            .start(exec, Stdio::COLLECTED, most)?
-            .wait_with_output()?)
+        let output = (self.start(exec, Stdio::COLLECTED, most)?).wait_with_output()?;
+        stored::keep_shown_edits(&self.0);
+        Ok(output)
     }
 
     /// Starts a command that outlives the caller, and returns the file that its output goes to. Its

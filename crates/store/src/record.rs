@@ -141,9 +141,16 @@ impl Record {
     /// Another run could have put a link in the place of a folder above one.
     pub fn check_grants(&self) -> Result<()> {
         for (named, real) in &self.grants {
-            let now = named
-                .canonicalize()
-                .doing(format_args!("reach the grant {}", named.display()))?;
+            let now = match named.canonicalize() {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                    let problem = format!("the grant {} is no longer there", named.display());
+                    return Err(Error::refused(
+                        problem,
+                        "if you have moved it, move it back",
+                    ));
+                }
+                now => now.doing(format_args!("reach the grant {}", named.display()))?,
+            };
             if now != *real {
                 let [named, real, now] = [named, real, &now].map(|it| it.to_string_lossy());
                 let problem =

@@ -77,7 +77,7 @@ impl Store {
         let suits_git = !name.contains("..") && !name.ends_with('.') && !name.ends_with(".lock");
         if !(fits && suits_git && name.bytes().all(is_plain)) {
             let fix = format!(
-                "use up to {MAX_NAME_BYTES} letters, digits, - and _, with single dots between them"
+                "use up to {MAX_NAME_BYTES} letters, digits, - and _, with single dots between them and no .lock at the end"
             );
             return Err(Error::refused(
                 format!("{name:?} cannot be a sandbox's name"),

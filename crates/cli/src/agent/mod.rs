@@ -255,7 +255,7 @@ fn session(mut args: Args, warnings: &mut Vec<String>) -> stored::Result<ExitCod
     tell::at_the_start(&stored, &policy, &profile, is_new, left_out);
     say::warn(&std::mem::take(warnings));
 
-    let receipt = attend(&connection, exec_of(words, &policy))?;
+    let receipt = attend(&stored, &connection, exec_of(words, &policy))?;
     print::err(summary::of(&receipt, &policy.limits));
     let ended = [
         tell::at_the_end(&stored, warnings),

@@ -161,10 +161,16 @@ pub fn remove(stored: &Stored, force: bool, warnings: &mut Vec<String>) -> Resul
                 "see `fumehood diff {name}`, and apply or discard with --force"
             )))
         }
-        Some(Err(error)) => Err(
-            Refusal::request(format!("{name} may have changes: {error}"))
-                .fix("discard them with --force"),
-        ),
+        Some(Err(error)) => {
+            let error = error.to_string();
+            let (problem, fix) = error
+                .split_once("\n  fix: ")
+                .unwrap_or((&error, "try again"));
+            Err(
+                Refusal::request(format!("{name} may have changes: {problem}"))
+                    .fix(format!("{fix}; or discard them with --force")),
+            )
+        }
     };
     // Once more, for what it wrote until it stopped.
     check()?;

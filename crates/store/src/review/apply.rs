@@ -195,7 +195,13 @@ impl Prepared<'_> {
             }
             self.journal.branch = None;
             self.plan.moved_branch = None;
-            self.plan.warnings.push("your branch stays where it is, since you have staged other changes to the same files".into());
+            let why = match project.join(".git/index.lock").exists() {
+                true => "another git holds .git/index.lock, or has left it behind",
+                false => "you have staged other changes to the same files",
+            };
+            self.plan
+                .warnings
+                .push(format!("your branch stays where it is, since {why}"));
         }
         // First, so that the ignore rules are kept as they were before this changes any.
         self.state.save(self.stored, false)?;

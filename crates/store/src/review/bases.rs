@@ -6,10 +6,10 @@ use std::path::Path;
 
 use rustix::fs::{FileType, Statx, StatxFlags};
 
-use super::changes::Review;
+use super::changes::{Review, Touched};
 use super::dirty::Dirty;
-use super::patch;
 use super::version::{MAX_TEXT_BYTES, Version, executable_as};
+use super::{patch, shown};
 use crate::json::Name;
 use crate::tree::kind_of;
 
@@ -72,6 +72,44 @@ impl Review<'_> {
                 .or(absent.filter(|_| is_users_own)),
             _ => unchanged,
         })
+    }
+
+    /// A version of the user's that is later than the base, and whose edits the sandbox's has too.
+    pub(super) fn later_base(
+        &self,
+        touched: &Touched,
+        ours: Option<&Statx>,
+        is_known: bool,
+    ) -> Option<Base> {
+        let (path, found) = (&touched.path, touched.found.as_ref()?);
+        let has_changed = !is_known || touched.base != touched.ours;
+        let shown = (!self.state.bases.contains_key(path))
+            .then(|| shown::read(self.stored, path))
+            .flatten();
+        let is_file = |it: &Option<Version>| matches!(it, Some(Version::File { .. }));
+        ((has_changed || shown.is_some()) && is_file(&touched.theirs)).then_some(())?;
+        let is_users_own = || match &self.layers.manifest {
+            Some(manifest) => !manifest.has(path),
+            None => ours.is_some_and(|it| {
+                (it.stx_btime.tv_sec, it.stx_btime.tv_nsec) > self.since
+                    && shown::was_edited_before(it, &found.stat, self.since)
+            }),
+        };
+        let first = match is_known {
+            true if is_file(&touched.base) => self.old_bytes(touched)?,
+            false if is_users_own() => Vec::new(),
+            _ => return None,
+        };
+        let theirs = self.new_bytes(touched)?;
+        let added = |bytes: &[u8]| patch::builds_on(&first, bytes, &theirs);
+        // That both lack the same lines could be chance.
+        let current = (has_changed
+            .then(|| self.host.read(path, MAX_TEXT_BYTES).ok()?)
+            .flatten())
+        .filter(|it| added(it).is_some_and(|lines| lines > 0));
+        let bytes = current.or(shown.filter(|it| added(it).is_some()))?;
+        let mode = touched.base.as_ref()?.mode() & 0o777;
+        Some((Some(Version::of_bytes(mode, &bytes)), Some(bytes)))
     }
 
     /// Only a plain copy knows the mode that it began with.

@@ -14,8 +14,7 @@ use rustix::fs::Statx;
 use super::dirty::Dirty;
 use super::git::{self, Git};
 use super::ignores::Ignores;
-use super::layers::{Found, Layers, MAX_PATH_BYTES};
-use super::owner::Owner;
+use super::layers::{Found, Layers};
 use super::patch;
 use super::restored::{Moment, Restored, moment_of};
 use super::state::{self, State, Tips};
@@ -144,6 +143,17 @@ impl<'a> Review<'a> {
         self.tracked.get_or_init(|| self.state.tracked(self.stored))
     }
 
+    /// Whether git had a file's contents when the copy was taken.
+    pub fn is_in_git(&self, path: &Path) -> bool {
+        let in_index = self.state.top(self.project).1.join(path);
+        let dirty = self.dirty.get_or_init(|| Dirty::read(self.stored));
+        !dirty.has(path)
+            && self
+                .tracked()
+                .get(in_index.as_os_str().as_bytes())
+                .is_some()
+    }
+
     /// Where the sandbox's commits wait.
     pub fn quarantine(&self) -> io::Result<Git> {
         let (_, git_folder) = self
@@ -189,7 +199,14 @@ impl<'a> Review<'a> {
         let read = |(path, found): (&PathBuf, &Option<Found>)| {
             git::read_reference(self.layers.tree(found.as_ref()?).ok()?, path)
         };
-        git::tips(self.touched.iter().filter_map(read))
+        let mut tips = git::tips(self.touched.iter().filter_map(read));
+        let log = Path::new(git::STASHES);
+        let changed = self.touched.get(log).copied().flatten();
+        let changed = changed.filter(|it| !self.layers.is_untouched(log, it));
+        if let Some(Ok(tree)) = changed.map(|it| self.layers.tree(&it)) {
+            tips.extend(git::older_stashes(tree, self.since.0));
+        }
+        tips
     }
 
     pub fn is_ignored(&mut self, paths: &[(&Path, bool)]) -> Vec<bool> {
@@ -255,6 +272,7 @@ impl<'a> Review<'a> {
         let wanted = Vec::from_iter(wanted.map(|((path, _), _)| *path));
         let (mut changes, mut room, mut inodes) =
             (Changes::default(), MAX_UNCOUNTED_BYTES, HashSet::new());
+        let mut left_out = Vec::new();
         let mut fits = |found: &Found| {
             let is_first_name = inodes.insert((found.layer, found.stat.stx_ino));
             let counted = found
@@ -277,6 +295,7 @@ impl<'a> Review<'a> {
                     .doing(format_args!("examine {}", path.display()))?;
                 changes.touched.extend(touched);
             } else if stat.is_some() && !is_folder(stat) {
+                left_out.extend(found.map(|it| (path.clone(), it)));
                 changes.ignored_files += 1;
                 changes.ignored_bytes = changes
                     .ignored_bytes
@@ -284,7 +303,7 @@ impl<'a> Review<'a> {
             }
         }
         self.add_missing_folders(&mut changes.touched)?;
-        self.withhold(&mut changes.touched)?;
+        self.withhold(&mut changes.touched, left_out)?;
         Ok(changes)
     }
 
@@ -364,9 +383,6 @@ impl<'a> Review<'a> {
         let known = self.base(path, stat.as_ref(), &ours, &theirs)?;
         let is_known = known.is_some();
         let (base, base_bytes) = known.unwrap_or((ours.clone(), None));
-        if is_known && base == theirs && theirs != Some(Version::Other) {
-            return Ok(None);
-        }
         let mut touched = Touched {
             path: path.into(),
             found,
@@ -377,6 +393,14 @@ impl<'a> Review<'a> {
             outcome: Outcome::Conflict,
             withheld: None,
         };
+        let later = self.later_base(&touched, stat.as_ref(), is_known);
+        let is_known = is_known || later.is_some();
+        if let Some(later) = later {
+            (touched.base, touched.base_bytes) = later;
+        }
+        if is_known && touched.base == touched.theirs && touched.theirs != Some(Version::Other) {
+            return Ok(None);
+        }
         if is_known {
             touched.outcome = if touched.base == touched.ours {
                 Outcome::Clean
@@ -464,57 +488,5 @@ impl<'a> Review<'a> {
             Some(Version::Link(target)) => Some([target.0.as_os_str().as_bytes(), b"\n"].concat()),
             _ => Some(Vec::new()),
         }
-    }
-
-    /// `all` are in the order of their paths, so each folder comes just before what is in it.
-    fn withhold(&self, all: &mut [Touched]) -> Result<()> {
-        let owner = Owner::of(&self.host).doing("examine the project")?;
-        let mut barred: Option<(PathBuf, String)> = None;
-        for touched in all.iter_mut() {
-            let (judge, path) = (self.judge()?, &touched.path);
-            let of_link = match &touched.theirs {
-                Some(Version::Link(target)) => {
-                    judge.objection_to_link(path, &target.0, |it| self.is_new_link(it))
-                }
-                _ => None,
-            };
-            let is_other = [&touched.theirs, &touched.ours].contains(&&Some(Version::Other));
-            let own = (judge.objection(path).or(of_link))
-                .or(is_other.then(|| {
-                    "it is a socket, a FIFO, a device, or a file that is huge or cannot be read"
-                        .into()
-                }))
-                .or((!owner.may_change(path, |it| self.stat(it).ok()?))
-                    .then(|| "another user owns it".into()))
-                .or((path.as_os_str().len() >= MAX_PATH_BYTES)
-                    .then(|| "its path is too long".into()));
-            barred.take_if(|(folder, _)| !path.starts_with(folder));
-            touched.withheld = own.or(barred.as_ref().map(|(_, why)| why.clone()));
-            if barred.is_none() {
-                barred = touched.withheld.clone().map(|why| (path.clone(), why));
-            }
-        }
-        // Deepest first, since a folder that stays keeps the one above it too.
-        let mut removed = std::collections::BTreeSet::new();
-        for touched in all.iter_mut().rev().filter(|it| it.withheld.is_none()) {
-            let loses_folder = touched.ours.as_ref().is_some_and(Version::is_folder)
-                && !touched.theirs.as_ref().is_some_and(Version::is_folder);
-            let inside = loses_folder
-                .then(|| self.host.list(&touched.path))
-                .transpose();
-            let inside = inside
-                .doing(format_args!("list {}", touched.path.display()))?
-                .unwrap_or_default();
-            if inside
-                .iter()
-                .all(|(name, _)| removed.contains(&touched.path.join(name)))
-            {
-                removed.extend(touched.theirs.is_none().then(|| touched.path.clone()));
-            } else if touched.theirs.is_some() {
-                touched.withheld =
-                    Some("the project has a folder there, with files that stay".into());
-            }
-        }
-        Ok(())
     }
 }

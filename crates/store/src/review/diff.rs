@@ -74,6 +74,17 @@ pub fn diff(busy: &Busy, named: &[PathBuf]) -> Result<Diff> {
         ignored_bytes: found.ignored_bytes,
         ..Diff::default()
     };
+    let is_unknown = |path: &&PathBuf| {
+        review.host.stat(path).is_ok_and(|it| it.is_none())
+            && !found.touched.iter().any(|it| it.path.starts_with(path))
+    };
+    let unknown = named.iter().filter(is_unknown);
+    diff.warnings.extend(unknown.map(|it| {
+        format!(
+            "the project has no {}, and no change there waits",
+            it.display()
+        )
+    }));
     let all = found.touched.iter().enumerate();
     let shown = all.filter(|(place, it)| !is_implied(it, found.touched.get(place + 1), &review));
     let shown = Vec::from_iter(shown.map(|(_, it)| it));
@@ -154,7 +165,20 @@ fn only_committed(
         };
         // A file's patch leaves out what the user had not committed, so it must start where the branch does.
         let is_same = |file: &Touched| {
-            [&file.base, &file.theirs].map(as_git_sees) == [&before, &after].map(as_git_sees)
+            let kind = |it: &Option<Version>| it.as_ref().map(|it| it.mode() & 0o170_100);
+            // Git may have changed the line ends as it stored them.
+            let has_same_lines = || {
+                let texts = [review.old_bytes(file), review.new_bytes(file)];
+                texts.into_iter().zip(&sides).all(|(text, side)| {
+                    let stored = side.as_ref().map_or(&[][..], |(_, bytes)| bytes);
+                    text.is_some_and(|it| {
+                        patch::is_text(&it) && patch::with_line_feeds(&it) == stored
+                    })
+                })
+            };
+            let (shown, committed) = ([&file.base, &file.theirs], [&before, &after]);
+            shown.map(as_git_sees) == committed.map(as_git_sees)
+                || (shown.map(kind) == committed.map(kind) && has_same_lines())
         };
         if place.and_then(|it| all.get(it)).is_some_and(is_same) {
             continue;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use fumehood_plan::storage::PROJECT;
 use rustix::fs::Statx;
 
+use super::git::STASHES;
 use super::manifest::Manifest;
 use crate::error::{Doing, Result};
 use crate::sandbox::Stored;
@@ -176,4 +177,5 @@ fn is_looked_at(path: &Path) -> bool {
         .ok()
         .and_then(|rest| rest.iter().next());
     within.is_none_or(|name| OF_GIT.iter().any(|it| name == *it))
+        || Path::new(STASHES).starts_with(path)
 }

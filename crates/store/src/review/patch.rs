@@ -21,6 +21,16 @@ pub fn is_text(bytes: &[u8]) -> bool {
     !bytes.contains(&0)
 }
 
+/// With a line feed for each carriage return and line feed.
+pub fn with_line_feeds(text: &[u8]) -> Vec<u8> {
+    let lines = text.split_inclusive(|it| *it == b'\n');
+    let parts = lines.flat_map(|line| match line.strip_suffix(b"\r\n") {
+        Some(start) => [start, b"\n"],
+        None => [line, b""],
+    });
+    Vec::from_iter(parts).concat()
+}
+
 /// With an escape for each byte that is not UTF-8.
 fn as_text(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
@@ -68,6 +78,17 @@ pub fn are_alike(old: &[u8], new: &[u8]) -> bool {
         && 2 * (patch.insertions + patch.deletions) <= lines(old) + lines(new)
 }
 
+/// How many lines were added from `base` to `middle`, if `last` has all of those edits too.
+pub fn builds_on(base: &[u8], middle: &[u8], last: &[u8]) -> Option<usize> {
+    let size = |patch: &Patch| patch.insertions + patch.deletions;
+    [base, middle, last]
+        .into_iter()
+        .all(is_text)
+        .then_some(())?;
+    let (first, second) = (between(base, middle), between(middle, last));
+    (size(&first) + size(&second) == size(&between(base, last))).then_some(first.insertions)
+}
+
 /// `None` if the two sets of edits overlap.
 pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
     let is_small = |side| {
@@ -93,6 +114,17 @@ mod tests {
         );
         assert_eq!(between(b"\xfe\n", b"\xff\n").insertions, 1);
         assert_eq!(between(b"\\xff\n", b"\xff\n").insertions, 1);
+    }
+
+    #[test]
+    fn a_text_builds_on_another_only_if_it_has_all_of_its_edits() {
+        let of =
+            |middle: &str, last: &str| builds_on(b"1\n2\n", middle.as_bytes(), last.as_bytes());
+        assert_eq!(of("1\n2\na\n", "1\n2\na\nb\n"), Some(1));
+        assert_eq!(of("1\n", "b\n1\n"), Some(0));
+        assert_eq!(of("1\n2\na\n", "1\n2\nb\n"), None);
+        assert_eq!(of("1\na\n", "1\n2\na\n"), None);
+        assert_eq!(of("1\na\n", "1\nb\n"), None);
     }
 
     #[test]

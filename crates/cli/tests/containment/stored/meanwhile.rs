@@ -1,6 +1,6 @@
 //! The user goes on working, and nothing of theirs or of the sandbox's is lost.
 
-use super::{PROJECT, here, on_each_backend, under_review};
+use super::{PROJECT, here, on_each_backend, under_review, with_namespaces};
 
 #[test]
 fn a_stash_counts_as_work_and_comes_back() {
@@ -195,5 +195,114 @@ fn the_next_command_sees_what_the_user_has_saved_added_or_removed() {
             "c a deep"
         };
         assert_eq!(seen.ok(), expected);
+    });
+}
+
+#[test]
+fn a_sandbox_that_builds_on_the_users_edit_is_no_conflict() {
+    with_namespaces(|lab| {
+        under_review(lab);
+        let play = "echo mine | tee -a src/a >notes; x 'echo theirs | tee -a src/a notes >/dev/null'
+            fumehood diff box | grep '^[-+][a-z]' | xargs; fumehood apply box >/dev/null; tail -qn2 src/a notes | xargs";
+        assert_eq!(
+            here(lab, play).ok(),
+            "+theirs +theirs\nmine theirs mine theirs"
+        );
+        // Its file is its own by now, so it does not see this edit.
+        let play = "echo again >>src/a; x 'sed -i \\$aother src/a'; fumehood apply box";
+        here(lab, play).failed_with("too:\n  src/a\n");
+    });
+}
+
+#[test]
+fn an_edit_that_the_user_takes_back_does_not_return() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "sed -i s/9/debug/ src/a; echo debug >>docs/c; x 'sed -i s/1/one/ src/a docs/c'; git checkout -q src docs
+            fumehood apply box; cat src/a docs/c | xargs";
+        assert_eq!(
+            here(lab, play).ok(),
+            "applied 1 change\none 2 3 4 5 6 7 8 9 c"
+        );
+    });
+}
+
+#[test]
+fn a_fork_that_builds_on_its_parent_applies_after_it() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "x 'echo first >>docs/c'; fumehood create fork --from box; BOX=fork x 'echo second >>docs/c'
+            { fumehood apply box; fumehood apply fork; } >/dev/null; xargs <docs/c";
+        assert_eq!(here(lab, play).ok(), "c first second");
+    });
+}
+
+#[test]
+fn a_file_that_was_moved_to_what_is_left_out_is_not_lost() {
+    on_each_backend(|lab| {
+        let play = format!(
+            "{PROJECT}; for it in one two three; do echo $it >$it; done; fumehood create box --review"
+        );
+        lab.host(&play).ok();
+        let play = "x 'mkdir build .vscode; mv one docs/c build; mv two .vscode; rm three'; fumehood apply box >/dev/null; ls . docs | xargs";
+        let ran = here(lab, play);
+        assert_eq!(ran.ok(), ".: docs one src two docs:");
+        assert!(
+            ran.stderr
+                .contains("withheld one: it was moved to build/one"),
+            "{ran:#?}"
+        );
+        assert_eq!(
+            here(
+                lab,
+                "fumehood apply box one build >/dev/null; cat build/one; ls | xargs"
+            )
+            .ok(),
+            "one\nbuild docs src two"
+        );
+    });
+}
+
+#[test]
+fn every_stash_comes_back() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "x 'for it in older newer; do echo $it >docs/c; git stash -q; done'; fumehood apply box >/dev/null; fumehood rm box
+            git show refs/fumehood/box/+stash{-1,}:docs/c";
+        assert_eq!(here(lab, play).ok(), "older\nnewer");
+    });
+}
+
+#[test]
+fn what_keeps_an_apply_back_is_named() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play =
+            "x 'echo 1 >>docs/c; git commit -qam one'; touch .git/index.lock; fumehood apply box";
+        assert!(
+            here(lab, play)
+                .stderr
+                .contains("another git holds .git/index.lock")
+        );
+        assert!(
+            here(lab, "fumehood diff box doc")
+                .stderr
+                .contains("the project has no doc")
+        );
+        assert_eq!(here(lab, "fumehood diff box src").stderr, "");
+        lab.host("fumehood stop box; mv project moved; fumehood rm box")
+            .failed_with("fix: if you have moved it, move it back; or discard them with --force");
+    });
+}
+
+#[test]
+fn a_commit_that_differs_only_in_its_line_ends_is_shown_once() {
+    on_each_backend(|lab| {
+        let play = format!("{PROJECT}; echo 'a eol=crlf' >.gitattributes; git add .; git commit -qm crlf; rm src/a; git checkout -q src
+            fumehood create box --review");
+        lab.host(&play).ok();
+        let play =
+            "x 'sed -i s/1/one/ src/a; git commit -qam one'; fumehood diff box | grep -c '^+one'";
+        assert_eq!(here(lab, play).ok(), "1");
     });
 }

@@ -1,0 +1,77 @@
+//! Keeps the user's edits that a sandbox may have built on. They show through an overlay, and are copied up
+//! with their file. If the user then takes one back, only this tells it from the sandbox's own work.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use fumehood_plan::storage::PROJECT;
+use rustix::fs::Statx;
+use sha2::{Digest, Sha256};
+
+use super::restored::{Moment, moment_of};
+use super::state::State;
+use super::version::MAX_TEXT_BYTES;
+use crate::sandbox::Stored;
+use crate::store::random_id;
+use crate::tree::{Tree, kind_of};
+
+/// For one command.
+const MAX_BYTES: u64 = 64 << 20;
+
+fn place(stored: &Stored, path: &Path) -> PathBuf {
+    let name = format!("{:x}", Sha256::digest(path.as_os_str().as_bytes()));
+    stored.review().join("shown").join(name)
+}
+
+pub fn read(stored: &Stored, path: &Path) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let file = File::open(place(stored, path)).ok()?;
+    file.take(MAX_TEXT_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+/// Whether the user changed `ours` after `since`, and before `theirs` was made.
+pub fn was_edited_before(ours: &Statx, theirs: &Statx, since: Moment) -> bool {
+    let edited = (ours.stx_ctime.tv_sec, ours.stx_ctime.tv_nsec);
+    since < edited && edited <= (theirs.stx_btime.tv_sec, theirs.stx_btime.tv_nsec)
+}
+
+/// Call it when a command has ended. It needs no lock, and looks only at what git tracks. What fails leaves an
+/// older base, so that `diff` shows the user's edit among the sandbox's.
+pub fn keep_shown_edits(stored: &Stored) -> Option<()> {
+    let (project, since) = stored.record.project.as_deref().zip(stored.record.copied)?;
+    stored.plain_copy().is_none().then_some(())?;
+    let top = Tree::in_store(&stored.top().join(PROJECT)).ok()?;
+    let (state, host) = (State::read(stored).ok()?, Tree::of_project(project).ok()?);
+    let tracked = std::cell::LazyCell::new(|| state.tracked(stored));
+    let is_tracked = |path: &Path| {
+        let in_index = state.top(project).1.join(path);
+        path != ".git" && tracked.holds(in_index.as_os_str().as_bytes())
+    };
+    let mut room = MAX_BYTES;
+    let mut keep = |path: &Path, theirs: &Statx| {
+        let (ours, kept) = (host.stat(path).ok()??, place(stored, path));
+        (was_edited_before(&ours, theirs, moment_of(since)) && !kept.exists()).then_some(())?;
+        room = room.checked_sub(ours.stx_size)?;
+        let bytes = host.read(path, MAX_TEXT_BYTES).ok()??;
+        // Not the folders above it, since the sandbox may have been removed.
+        let _ = fs::create_dir(kept.parent()?);
+        let draft = kept.with_file_name(random_id().ok()?);
+        let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, kept));
+        written.or_else(|_| fs::remove_file(draft)).ok()
+    };
+    let mut folders = vec![PathBuf::new()];
+    while let Some(folder) = folders.pop() {
+        for (name, theirs) in top.list(&folder).unwrap_or_default() {
+            let (path, kind) = (folder.join(name), kind_of(&theirs));
+            if kind.is_dir() && is_tracked(&path) {
+                folders.push(path);
+            } else if kind.is_file() && is_tracked(&path) {
+                keep(&path, &theirs);
+            }
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,121 @@
+//! Decides which of a sandbox's changes `apply` leaves out, and why.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+
+use super::changes::{Review, Touched};
+use super::layers::{Found, MAX_PATH_BYTES};
+use super::owner::Owner;
+use super::version::Version;
+use crate::error::{Doing, Result};
+
+impl Review<'_> {
+    /// `all` are in the order of their paths, so each folder comes just before what is in it.
+    pub(super) fn withhold(
+        &self,
+        all: &mut [Touched],
+        ignored: Vec<(PathBuf, Found)>,
+    ) -> Result<()> {
+        self.withhold_the_barred(all)?;
+        self.withhold_half_moves(all, ignored);
+        self.withhold_what_replaces_a_folder(all)
+    }
+
+    fn withhold_the_barred(&self, all: &mut [Touched]) -> Result<()> {
+        let owner = Owner::of(&self.host).doing("examine the project")?;
+        let mut barred: Option<(PathBuf, String)> = None;
+        for touched in all.iter_mut() {
+            let (judge, path) = (self.judge()?, &touched.path);
+            let of_link = match &touched.theirs {
+                Some(Version::Link(target)) => {
+                    judge.objection_to_link(path, &target.0, |it| self.is_new_link(it))
+                }
+                _ => None,
+            };
+            let is_other = [&touched.theirs, &touched.ours].contains(&&Some(Version::Other));
+            let own = (judge.objection(path).or(of_link))
+                .or(is_other.then(|| {
+                    "it is a socket, a FIFO, a device, or a file that is huge or cannot be read"
+                        .into()
+                }))
+                .or((!owner.may_change(path, |it| self.stat(it).ok()?))
+                    .then(|| "another user owns it".into()))
+                .or((path.as_os_str().len() >= MAX_PATH_BYTES)
+                    .then(|| "its path is too long".into()));
+            barred.take_if(|(folder, _)| !path.starts_with(folder));
+            touched.withheld = own.or(barred.as_ref().map(|(_, why)| why.clone()));
+            if barred.is_none() {
+                barred = touched.withheld.clone().map(|why| (path.clone(), why));
+            }
+        }
+        Ok(())
+    }
+
+    /// Removing a file that was moved to a path which is left out would lose it, unless git has it.
+    fn withhold_half_moves(&self, all: &mut [Touched], ignored: Vec<(PathBuf, Found)>) {
+        let withheld = all.iter().filter(|it| it.withheld.is_some());
+        let withheld = withheld.filter_map(|it| Some((it.path.clone(), it.found?)));
+        let mut by_size = HashMap::<u64, Vec<_>>::new();
+        for (path, found) in withheld.chain(ignored) {
+            by_size
+                .entry(found.stat.stx_size)
+                .or_default()
+                .push((path, found));
+        }
+        let mut by_hash = HashMap::new();
+        for gone in all
+            .iter_mut()
+            .filter(|it| it.theirs.is_none() && it.withheld.is_none())
+        {
+            let Some(Version::File {
+                size: size @ 1..,
+                sha256,
+                ..
+            }) = &gone.ours
+            else {
+                continue;
+            };
+            if self.is_in_git(&gone.path) {
+                continue;
+            }
+            for (path, found) in by_size.remove(size).unwrap_or_default() {
+                let version =
+                    (self.layers.tree(&found)).and_then(|it| Version::of(it, &path, &found.stat));
+                if let Ok(Version::File { sha256, .. }) = version {
+                    by_hash.entry(sha256).or_insert(path);
+                }
+            }
+            gone.withheld = (by_hash.get(sha256)).map(|to| {
+                format!(
+                    "it was moved to {}, which is left out: name it to remove it",
+                    to.display()
+                )
+            });
+        }
+    }
+
+    fn withhold_what_replaces_a_folder(&self, all: &mut [Touched]) -> Result<()> {
+        // Deepest first, since a folder that stays keeps the one above it too.
+        let mut removed = BTreeSet::new();
+        for touched in all.iter_mut().rev().filter(|it| it.withheld.is_none()) {
+            let loses_folder = touched.ours.as_ref().is_some_and(Version::is_folder)
+                && !touched.theirs.as_ref().is_some_and(Version::is_folder);
+            let inside = loses_folder
+                .then(|| self.host.list(&touched.path))
+                .transpose();
+            let inside = inside
+                .doing(format_args!("list {}", touched.path.display()))?
+                .unwrap_or_default();
+            if inside
+                .iter()
+                .all(|(name, _)| removed.contains(&touched.path.join(name)))
+            {
+                removed.extend(touched.theirs.is_none().then(|| touched.path.clone()));
+            } else if touched.theirs.is_some() {
+                touched.withheld =
+                    Some("the project has a folder there, with files that stay".into());
+            }
+        }
+        Ok(())
+    }
+}
