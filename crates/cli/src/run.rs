@@ -104,6 +104,31 @@ impl Subject {
             .is_some_and(|word| word == "--")
     }
 
+    /// A shell makes `--protect a.sh b.sh -- make` of `--protect *.sh -- make`, and `b.sh` must not be run.
+    fn refuse_an_expanded_pattern(&self) -> Result<(), String> {
+        let all = Vec::from_iter(std::env::args_os());
+        let before = all.get(..all.len().saturating_sub(self.words.len()));
+        let (Some([.., flag, value]), [script, rest @ ..]) = (before, &self.words[..]) else {
+            return Ok(());
+        };
+        let [value, script] = [value, script].map(Path::new);
+        let is_expanded = ["--hide", "--mask", "--protect"]
+            .iter()
+            .any(|it| flag == it)
+            && rest.iter().any(|it| it == "--" || it == "-c")
+            && value.extension() == script.extension()
+            && value.exists()
+            && script.exists();
+        match is_expanded && self.line.is_none() {
+            true => Err(format!(
+                "{} would be run as a script, though it looks like a part of a pattern that your shell has expanded\n  fix: put the pattern after {} in quotes",
+                printable(&script.to_string_lossy()),
+                flag.display()
+            )),
+            false => Ok(()),
+        }
+    }
+
     /// The script, or each file that the program could be for a command that starts in `start`.
     fn program_paths(&self, start: &Path) -> Vec<Named> {
         let first = Path::new(self.words.first().map_or(OsStr::new(""), |word| word));
@@ -196,6 +221,7 @@ fn run_and_record(mut args: Args) -> Result<Receipt, String> {
     let policy = policy
         .map_err(|error| printable(&error))
         .and_then(|mut policy| {
+            args.subject.refuse_an_expanded_pattern()?;
             _held = image::provide(&mut policy).map_err(|error| error.to_string())?;
             args.subject.default_to_the_images(&policy).map(|()| policy)
         });

@@ -79,6 +79,10 @@ fn copy_in(
     {
         let refusal = Refusal::request(format!("cannot read the script {shown}: {error}"));
         return Err(match error.kind() {
+            io::ErrorKind::NotFound if shown.contains(' ') => refusal.fix(format!(
+                "check the path; to run a shell's line, write: fumehood run -c {}",
+                shell_word(&shown)
+            )),
             io::ErrorKind::NotFound => refusal.fix(format!(
                 "check the path; to run a command, write: fumehood run -- {}",
                 shell_word(&shown)

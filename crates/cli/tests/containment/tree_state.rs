@@ -136,6 +136,8 @@ pub fn a_pattern_that_nearly_matches_gets_a_warning() {
             ("secrets ", "secrets"),
             ("conf/[id].json", "conf/[[]id[]].json"),
             ("caf\u{e9}", "cafe\u{301}"),
+            ("/secrets/a", "./secrets/a"),
+            ("@secret", "@secrets"),
             ("./data", &lab.home.join("Data").to_string_lossy()),
         ] {
             let said = |pattern: &str| {
@@ -149,6 +151,8 @@ pub fn a_pattern_that_nearly_matches_gets_a_warning() {
             );
             assert_eq!(said(meant), "");
         }
+        let listed = lab.run("--read . --hide Data,secrets -- true").stderr;
+        assert!(listed.contains("one pattern for each name"), "{listed}");
         assert_eq!(
             lab.run("--read . --hide 'absent ' --protect '*.[ch]' -- true")
                 .stderr,

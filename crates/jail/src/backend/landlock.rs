@@ -25,7 +25,7 @@ use crate::cgroup::Cgroups;
 use crate::identity::{Identity, Kind};
 use crate::init::layers::Layers;
 use crate::init::privileges::{self, Held, Remainder};
-use crate::init::{self, Inheritance, Init, Launcher, Reaper, lockdown, stdio};
+use crate::init::{self, Inheritance, Init, Launcher, Reaper, lockdown, root, stdio};
 use crate::limits::Sampler;
 use crate::protocol::{Ready, SupervisorEnd, ToInit};
 use crate::scratch;
@@ -268,10 +268,7 @@ fn confine(
     let layers = Layers::import(layers)?.with_own(scratch, terminal, opens_memory)?;
     let outer = layers.restrict_to_the_grants()?;
     scratch::furnish(plan)?;
-    rustix::process::chdir(&plan.directory).step(
-        Control::Filesystem,
-        format_args!("enter {}", plan.directory.display()),
-    )?;
+    root::enter_directory(plan)?;
     let mut findings = vec![(Control::Disk, lockdown::limit_file_size(plan))];
     let guard = guard.start()?;
     let (layer, inner) = layers.restrict_to_reading(&plan.view.scratch)?;

@@ -16,6 +16,7 @@ use fumehood_plan::rules::{Effect, Source};
 use fumehood_plan::{Plan, Purpose};
 
 const MAX_ABOUT_GIT: usize = 20;
+const KEEPS_REPOSITORY: &str = "only the run that made a repository can remove it, and its other files may be gone: remove the rest outside";
 
 /// Where interpreters, libraries and shells look for optional settings as they start.
 const PROBED: &[&str] = &[
@@ -92,6 +93,8 @@ impl Explainer {
             Event::ReadOnly { path } => {
                 TRIED_FIRST.iter().any(|it| Path::new(path).starts_with(it))
             }
+            // Vim learns from this file whether it can write in a folder.
+            Event::Ruled { path, .. } => Path::new(path).ends_with("4913"),
             Event::HostPort(_) => !self.plan.network.learning,
             _ => false,
         }
@@ -157,7 +160,10 @@ impl Explainer {
                 path,
                 label,
                 why,
-            } => self.ruled(operation, path.as_ref(), label, why),
+            } => match self.removed_repository(operation, path.as_ref()) {
+                Some(folder) => self.ruled(operation, folder, self.plan.rules.git.as_ref()?.labels.folder, Some(KEEPS_REPOSITORY.into())),
+                None => self.ruled(operation, path.as_ref(), label, why),
+            },
             Event::Staged { tree, path } => self.warn(self.left_behind(tree.as_ref(), path.as_ref())),
             Event::Unwatched { path } => {
                 let shown = self.shown(path.as_ref());
@@ -204,6 +210,15 @@ impl Explainer {
             .unwrap_or(path)
             .to_string_lossy()
             .into()
+    }
+
+    /// `rm -r` of a clone is refused for each of these files, which is one denial to the user.
+    fn removed_repository<'a>(&self, operation: Operation, path: &'a Path) -> Option<&'a Path> {
+        let folder = path.ancestors().take(3).find(|it| it.ends_with(".git"))?;
+        let is_sample = path.extension().is_some_and(|it| it == "sample");
+        let is_kept = is_sample || ["HEAD", "config"].iter().any(|it| path == folder.join(it));
+        let is_nested = folder.parent() != Some(&self.plan.rules.project);
+        (operation == Operation::Remove && is_kept && is_nested).then_some(folder)
     }
 
     fn ruled(

@@ -144,8 +144,14 @@ fn hidden_files<'a>(plan: &'a Plan, printed: &'a str) -> impl Iterator<Item = Ev
         .filter_map(|word| {
             let named = Path::new(word.trim_start_matches("./"));
             let mut hidden = plan.rules.hidden.iter();
+            // The word may name a file in a hidden folder.
+            let is_named = |path: &Path| {
+                named
+                    .ancestors()
+                    .any(|it| it.file_name().is_some() && path.ends_with(it))
+            };
             let (path, label) =
-                hidden.find(|(path, _)| path.ends_with(named) && !plan.rules.opens(path))?;
+                hidden.find(|(path, _)| is_named(path) && !plan.rules.opens(path))?;
             Some(Event::Ruled {
                 operation: Operation::Read,
                 path: path.into(),

@@ -217,6 +217,10 @@ fn not_executed(program: &OsStr, found: Option<&Path>, error: &io::Error) -> Den
             "its interpreter or loader is not in the sandbox".into(),
             "check its #! line, and grant the interpreter with --read".into(),
         ),
+        io::ErrorKind::NotFound if program.contains(' ') && !program.starts_with(['/', '.']) => (
+            "it is one word, and no program has that name".into(),
+            format!("for a shell's line, write -c {word}"),
+        ),
         io::ErrorKind::NotFound if program.contains('/') => (
             "no such file is in the sandbox".into(),
             format!("copy it in with `fumehood run {word}`, or grant its folder with --read"),

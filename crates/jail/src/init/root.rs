@@ -16,6 +16,7 @@ use fumehood_plan::view::{NewFile, Origin, View};
 use fumehood_policy::{Control, ControlReport, State};
 use fumehood_sys::{files, mount};
 use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MoveMountFlags, OpenTreeFlags,
     UnmountFlags,
@@ -86,8 +87,16 @@ pub fn build(
 }
 
 pub fn enter_directory(plan: &Plan) -> Result<(), Refusal> {
-    rustix::process::chdir(&plan.directory)
-        .step(FILES, format_args!("enter {}", plan.directory.display()))
+    let shown = plan.directory.display();
+    match rustix::process::chdir(&plan.directory) {
+        Err(Errno::NOENT | Errno::NOTDIR) if plan.policy.process.cwd.is_some() => {
+            Err(Refusal::request(format!(
+                "cannot start in {shown}: the sandbox has no such folder"
+            ))
+            .fix("check --cwd, or grant the folder with --read"))
+        }
+        entered => entered.step(FILES, format_args!("enter {shown}")),
+    }
 }
 
 /// Runs the list, and moves this process into what it has made.

@@ -154,7 +154,8 @@ impl Composer<'_> {
             Anchor::Root => vec!["/".into()],
         };
         if tier == Tier::Chosen {
-            self.warnings.extend(near_miss::find(pattern, &bases));
+            self.warnings
+                .extend(near_miss::find(pattern, &bases, &self.project));
         }
         for base in bases {
             self.survey

@@ -10,9 +10,39 @@ use unicode_normalization::UnicodeNormalization;
 const MAX_ENTRIES: usize = 200_000;
 
 /// `bases` are where the pattern starts.
-pub fn find(pattern: &Pattern, bases: &[PathBuf]) -> Option<String> {
+pub fn find(pattern: &Pattern, bases: &[PathBuf], project: &Path) -> Option<String> {
     let text = pattern.to_string();
     let (mark, body) = text.split_at(usize::from(pattern.lifts));
+    let is_in_project = |name: &str| project.join(name).symlink_metadata().is_ok();
+    let advice = |why: &str, fix: String| Some(format!("the pattern {text:?} {why}: write {fix}"));
+    if body.to_lowercase().starts_with("@sec")
+        && !pattern.names_the_secrets()
+        && !is_in_project(body)
+    {
+        return advice("is taken for a file's name", format!("\"{mark}@secrets\""));
+    }
+    if let Some(within) = body.strip_prefix('/')
+        && let Some(first) = within.split('/').next().filter(|it| !it.is_empty())
+        && is_in_project(first)
+        && !Path::new("/").join(pattern.plain_start()).exists()
+    {
+        return advice(
+            "starts at the host's root, not at the project",
+            format!("\"{mark}.{body}\""),
+        );
+    }
+    if body.contains(',')
+        && !body.contains('{')
+        && !is_in_project(body)
+        && body
+            .split(',')
+            .any(|it| !it.is_empty() && is_in_project(it))
+    {
+        return advice(
+            "is one name with a comma in it",
+            "one pattern for each name".into(),
+        );
+    }
     let trimmed = Vec::from_iter(body.split('/').map(str::trim)).join("/");
     let spellings = [
         (trimmed, "it has a space at the end or the start of a name"),

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::fs::{self, FileType, Metadata};
 use std::io;
 use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -60,6 +61,13 @@ fn is_among(names: &str, name: &OsStr) -> bool {
 fn may_hold_a_secret(folder: &Path) -> bool {
     let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.any(|it| !is_among(ENVIRONMENT_FILES, &it.file_name()))
+}
+
+/// Nothing can be bound to such a file again. A server of any kind does not notice the question, since
+/// connecting a datagram socket sends nothing.
+fn is_stale_socket(path: &Path) -> bool {
+    let connected = UnixDatagram::unbound().and_then(|socket| socket.connect(path));
+    connected.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 fn is_an_environment(folder: &Path) -> bool {
@@ -317,9 +325,11 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Whether nobody has asked for a socket by name.
+    /// Whether a socket may lead somewhere, and nobody has asked for it by name.
     fn is_stray(&self, path: &Path, place: &Place) -> bool {
-        !self.view.binds.contains_key(path) && self.hide.tier(&place.hide) != Some(Tier::Chosen)
+        !self.view.binds.contains_key(path)
+            && self.hide.tier(&place.hide) != Some(Tier::Chosen)
+            && !is_stale_socket(path)
     }
 
     /// A path that cannot be examined, as when it is too long, goes with the nearest folder that can.

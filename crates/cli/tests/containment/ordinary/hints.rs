@@ -203,3 +203,61 @@ fn no_hint_is_printed_for_words_that_the_host_does_not_bear_out() {
         assert_eq!(here(lab, "w -c 'cat .env 2>&1; :'").stderr, "");
     });
 }
+
+#[test]
+fn a_mistake_on_the_command_line_is_named() {
+    on_each_backend(|lab| {
+        lab.host(
+            "mkdir -p project/data; cd project; touch data/x; echo 'echo ran' | tee a.sh b.sh",
+        )
+        .ok();
+        let run =
+            |words: &str| lab.host(&format!("cd project; fumehood run --workspace . {words}"));
+        let expanded = run("--protect *.sh -- true");
+        expanded.refused_with("put the pattern after --protect in quotes");
+        assert_eq!(run("--protect '*.sh' b.sh -- x").ok(), "ran");
+        run("--cwd nope -- true").refused_with("no such folder\n  fix: check --cwd");
+        run("'ls -l'").refused_with("write: fumehood run -c 'ls -l'");
+        run("-- 'ls -l'").failed_with("write -c 'ls -l'");
+        run("--hide data -- cat data/x").failed_with("denied read of data");
+    });
+}
+
+#[test]
+fn a_stale_socket_can_be_replaced_and_a_live_one_cannot() {
+    on_each_backend(|lab| {
+        let bind = "python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind(\"own.sock\")'";
+        lab.host("mkdir project").ok();
+        let live = lab.home.join("project/live.sock");
+        let server = UnixListener::bind(&live).unwrap();
+        std::fs::set_permissions(&live, std::os::unix::fs::PermissionsExt::from_mode(0o777))
+            .unwrap();
+        lab.inside("--workspace project", bind).ok();
+        lab.inside("--workspace project", &format!("rm own.sock && {bind}"))
+            .ok();
+        lab.inside("--workspace project", "rm live.sock")
+            .failed_with("it leads to a program");
+        server.set_nonblocking(true).unwrap();
+        assert!(server.accept().is_err(), "the server was disturbed");
+    });
+}
+
+#[test]
+fn an_editor_keeps_its_files_beside_a_commits_message() {
+    on_each_backend(|lab| {
+        lab.host("git init -q project").ok();
+        let save = "cd .git; touch .COMMIT_EDITMSG.swp COMMIT_EDITMSG~ && rm .*.swp *~ && ! touch 4913 2>/dev/null";
+        let saved = lab.inside("--workspace project", save);
+        assert_eq!((saved.code, &*saved.stderr), (0, ""));
+        lab.inside("--workspace project", "touch .git/.config.swp")
+            .failed_with("denied write");
+    });
+}
+
+#[test]
+fn removing_an_earlier_runs_clone_is_one_denial() {
+    on_each_backend(|lab| {
+        let start = "git init -q; git init -q dep; fumehood run --workspace .";
+        is_mended(lab, start, "-- rm -rf dep", "!./dep/.git");
+    });
+}

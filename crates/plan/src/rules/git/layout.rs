@@ -150,6 +150,13 @@ fn is_in_capitals(name: &str) -> bool {
             .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
 }
 
+/// The swap file or backup of a message that git has opened an editor on. No reference can have such a name.
+fn is_an_editors(name: &str) -> bool {
+    let swapped = name.strip_prefix('.').and_then(|it| it.rsplit_once(".sw"));
+    let edited = (swapped.map(|(edited, _)| edited)).or(name.strip_suffix('~'));
+    edited.is_some_and(|it| is_in_capitals(it) || FILES.contains(&it))
+}
+
 fn is_probe(name: &str) -> bool {
     let is_gits = name.len() == 7
         && name.starts_with('t')
@@ -254,6 +261,7 @@ fn slot(folder: &Path, kind: Kind, text: &[&str], names: &[&OsStr]) -> Slot {
         [name] if starts_with_any(name, &["index.", "next-index-", "sharedindex_"]) => Slot::Lock,
         [name] if TREES.contains(&name) => Slot::Folder,
         [name] if is_probe(name) => Slot::Probe,
+        [name] if is_an_editors(name) => Slot::File,
         [name] => {
             let name = name.strip_suffix(".lock").unwrap_or(name);
             let is_known = name == "HEAD"
