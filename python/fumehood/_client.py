@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # The server's limits end a job, however long it has had to wait.
 _TIMEOUT = httpx.Timeout(None, connect=30)
 _POOL = httpx.Limits(max_connections=None, max_keepalive_connections=64)
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _SECONDS_TO_WAIT_FOR_ROOM = 300
 
 
@@ -153,7 +154,7 @@ class Client:
                     "timeout": _TIMEOUT,
                     "limits": _POOL,
                     # A proxy has no business with loopback.
-                    "trust_env": self._local is None,
+                    "trust_env": httpx.URL(url or "").host not in _LOOPBACK,
                     "verify": httpx.create_ssl_context(),
                 }
                 self._http = httpx.Client(**self._settings)

@@ -246,3 +246,17 @@ def test_no_request_gives_a_secrets_variable_a_value():
         for response in server.post(named, "/v1/sandboxes"), box.post("/cell", code="", **named):
             assert "KEY is a secret" in refused(response, 400, "invalid")
         assert box.value("import os; os.environ['OTHER']", env={"OTHER": "own"}) == "'own'"
+
+
+def test_a_cells_output_is_whole_and_in_order(box):
+    code = "\ufeffimport ctypes, sys; print('a', end=''); sys.stdout.buffer.write(b'b')\n"
+    assert box.cell(code + "sys.stdout.flush(); ctypes.CDLL(None).printf(b'c');")["stdout"] == "abc"
+
+
+def test_files_that_do_not_fit_cost_no_variable(each_backend):
+    with Served(each_backend, limits={"disk": "4m"}) as box:
+        box.cell("x = 1")
+        refused(box.post("/run", command=["true"], files={"a": "a" * 6_000_000}), 413, "too_large")
+        assert box.cell("print(x)")["stdout"] == "1\n"
+        refused(box.ask("GET", "/files?depth=0"), 400, "invalid")
+    refused(each_backend.post({"env": {"A": 1}}, "/v1/sandboxes"), 400, "invalid")

@@ -428,3 +428,64 @@ def test_a_machine_that_is_short_of_memory_gives_no_verdict():
         eventually(lambda: not any(it.read_text() for it in small.glob("**/cgroup.procs")))
         for folder in sorted(small.glob("**/"), reverse=True):
             folder.rmdir()
+
+
+def test_node_loses_no_output_by_exiting_at_once(each_backend):
+    code = "console.log([...Array(300000).keys()].join('\\n')); process.exit(0)"
+    cases = [{"expected": "\n".join(map(str, range(300000)))}]
+    assert verdicts(each_backend.run(code, "js", cases=cases)) == ["accepted"]
+    files = {"lib/a.js": "module.exports = 1", "lib/b": ""}
+    code = "console.log(require.main === module, require('./lib/a.js'))"
+    reply = each_backend.run(code, "js", files=files, cwd="lib", cases=[{"expected": "true 1"}])
+    assert verdicts(reply) == ["accepted"]
+
+
+def test_an_initialised_array_counts_once(each_backend):
+    def grade(length):
+        code = f"int a[{length}] = {{1}}; int main() {{ for (int i = 0; i < {length}; i++) a[i] += i; }}"
+        return verdicts(each_backend.run(code, "c", cases=[{}], limits={"memory": "64m"}))
+
+    assert (grade(10_000_000), grade(20_000_000)) == (["accepted"], ["memory_limit"])
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "expected"),
+    [
+        ("python", "try: 1 / 0\nexcept (MemoryError, Nope): pass", "runtime_error"),
+        ("python", "class NoMemoryError(Exception): pass\nraise NoMemoryError", "runtime_error"),
+        ("python", "bytearray(1 << 60)", "memory_limit"),
+        ("js", "new ArrayBuffer(2 ** 50)", "memory_limit"),
+        (
+            "java",
+            "class Main { public static void main(String[] a) {"
+            " new Thread(() -> { long[] x = new long[100000000]; }).start(); } }",
+            "memory_limit",
+        ),
+    ],
+)
+def test_only_a_real_lack_of_memory_is_a_memory_limit(strict, language, code, expected):
+    assert verdicts(strict.run(code, language, cases=[{"expected": "1"}])) == [expected]
+
+
+def test_the_requests_own_files_are_not_blamed_on_the_program(each_backend):
+    request = {"cases": [{}], "limits": {"disk": "16k"}}
+    files = {f"f{number}": "x" for number in range(5)}
+    said = each_backend.refusal(language="sh", code=":", files=files, **request)
+    assert "the disk limit is 16" in said
+    assert verdicts(each_backend.run("int main() {}", "c", **request)) == ["accepted"]
+
+
+def test_code_runs_as_people_save_it(strict):
+    assert printed(strict.run("\ufeffecho 1", "bash")) == "1"
+    files = {"go.mod": "module m\n", "sub/x.go": "package sub\nconst X = 3"}
+    code = 'package main\nimport ("fmt"; "m/sub")\nfunc main() { fmt.Println(sub.X) }'
+    assert printed(strict.run(code, "go", files=files)) == "3"
+    assert strict.run("package sol\nfunc main() {}", "go", cases=[{}])["stage"] == "compile"
+
+
+@pytest.mark.parametrize("options", [(), ("--cold",), ("--backend", "landlock")])
+def test_a_job_ignores_no_signal_that_the_server_was_started_with(options):
+    ignoring = ("sh", "-c", 'trap "" HUP INT QUIT; exec "$@"', "sh", FUMEHOOD)
+    code = "from signal import *; print(SIG_IGN in map(getsignal, [SIGHUP, SIGINT, SIGQUIT]))"
+    with Server(*options, program=ignoring) as server:
+        assert printed(server.run(code)) == "False"

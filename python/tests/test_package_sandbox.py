@@ -376,3 +376,10 @@ sys.stdin.read()"""
 def test_importing_the_package_imports_no_integration():
     script = "import fumehood, sys; print({'inspect_ai', 'pydantic', 'IPython'} & {*sys.modules})"
     assert output_of(sys.executable, "-c", script) == "set()"
+
+
+def test_what_python_printed_before_a_timeout_arrives(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
+    with fumehood.Sandbox(client=fumehood.Client(server.url)) as sandbox:
+        slow = 'python3 -c "print(1); import time; time.sleep(9)"'
+        assert sandbox.exec(slow, timeout=2).stdout == "1\n"

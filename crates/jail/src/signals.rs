@@ -28,3 +28,12 @@ pub fn take() -> std::io::Result<Signals> {
             .collect::<Vec<_>>(),
     )
 }
+
+/// For a process that starts a service's jobs, which must not depend on what `nohup` or a shell's `&` left ignored.
+pub fn restore_defaults() {
+    let of_terminal = [Signal::TSTP, Signal::TTIN, Signal::TTOU];
+    FORWARDED
+        .into_iter()
+        .chain(of_terminal)
+        .for_each(signal::restore_default);
+}

@@ -64,7 +64,7 @@ fn obey() -> io::Result<()> {
             fumehood_sys::process::close_inherited()?;
             resident::serve(*order)
         }
-        Order::KeepTemplate {
+        Order::MonitorTemplate {
             policy,
             words,
             preload,

@@ -39,7 +39,7 @@ pub enum Order {
     },
     SpawnSupervisors(End<(), spawner::Order>),
     Reside(Box<resident::Order>),
-    KeepTemplate {
+    MonitorTemplate {
         policy: Box<Policy>,
         words: Vec<OsString>,
         preload: Vec<String>,
@@ -68,7 +68,7 @@ pub fn command(order: Order) -> io::Result<Command> {
     let mut command = Command::new("/proc/self/exe");
     if matches!(
         order,
-        Order::SpawnSupervisors(_) | Order::KeepTemplate { .. }
+        Order::SpawnSupervisors(_) | Order::MonitorTemplate { .. }
     ) {
         // Ctrl-C is for the service, which lets its jobs finish.
         command.process_group(0);

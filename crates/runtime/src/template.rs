@@ -70,7 +70,7 @@ impl Template {
 impl Monitor {
     fn start(policy: &Policy, words: &[OsString], preload: &[String]) -> io::Result<Self> {
         let (channel, holder) = channel::pair()?;
-        let order = Order::KeepTemplate {
+        let order = Order::MonitorTemplate {
             policy: policy.clone().into(),
             words: words.into(),
             preload: preload.into(),

@@ -57,6 +57,14 @@ fn is_near(printed: &[u8], expected: &[u8], tolerance: f64) -> bool {
         let parsed = str::from_utf8(token).ok()?.parse::<f64>().ok();
         parsed.filter(|it| it.is_finite())
     };
+    // Past 2^53, integers that differ are the same float.
+    let integer = |token| str::from_utf8(token).ok()?.parse::<i128>().ok();
+    if let Some((own, wanted)) = integer(printed)
+        .zip(integer(expected))
+        .filter(|_| tolerance == 0.0)
+    {
+        return own == wanted;
+    }
     // A difference of exactly the tolerance must not fail by rounding.
     let most = tolerance + 4.0 * f64::EPSILON;
     printed == expected
@@ -67,6 +75,12 @@ fn is_near(printed: &[u8], expected: &[u8], tolerance: f64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::Comparison::{Exact, Float, Lines, Tokens};
+
+    #[test]
+    fn with_no_tolerance_large_integers_must_be_equal() {
+        assert!(!Float.accepts(b"9007199254740993", b"9007199254740992", 0.0));
+        assert!(Float.accepts(b"+7 2.50", b"7 2.5", 0.0));
+    }
 
     #[test]
     fn each_comparison_is_looser_than_the_last() {

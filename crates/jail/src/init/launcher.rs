@@ -229,6 +229,10 @@ fn not_executed(program: &OsStr, found: Option<&Path>, error: &io::Error) -> Den
             "no such command is on the sandbox's PATH".into(),
             "install it, or give its path".into(),
         ),
+        io::ErrorKind::WouldBlock => (
+            "no more processes can be started".into(),
+            "end some of the sandbox's processes, or raise its limit on tasks".into(),
+        ),
         _ => (
             error.to_string(),
             format!("check that {word} is an executable file"),

@@ -57,6 +57,7 @@ struct Supervisor {
 
 /// Returns once `orders` is closed and every supervisor has ended. The process must have one thread.
 pub fn serve(orders: &End<(), Order>) -> io::Result<()> {
+    crate::signals::restore_defaults();
     signal::ignore(Signal::CHILD);
     let mut kinds: Vec<Kind> = Vec::new();
     loop {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fumehood_plan::Ceilings as Amounts;
-use fumehood_policy::{Count, Limit, LimitChanges, Limits, Policy, Size, Time};
+use fumehood_policy::{Backend, Count, Limit, LimitChanges, Limits, Policy, Size, Time};
 use rustix::process::{Resource, getrlimit};
 
 use super::witness::Claim;
@@ -55,6 +55,11 @@ impl Ceilings {
 
 pub fn bytes(size: Size) -> u64 {
     size.bytes(Amounts::ram())
+}
+
+/// What files of these sizes take, in whole blocks.
+pub fn on_disk(sizes: impl Iterator<Item = u64>) -> u64 {
+    sizes.map(|it| it.next_multiple_of(4096)).sum()
 }
 
 pub fn lower(mut limits: Limits, changes: LimitChanges, is_lenient: bool) -> Result<Limits, Error> {
@@ -136,14 +141,27 @@ impl Allowance {
         is_within_reach.then_some(Claim { work, within })
     }
 
-    /// Adds room for files that the service itself puts in the scratch. Small ones need none, which
-    /// keeps one job's sandbox like the next.
-    pub fn with_room_for(mut self, sizes: &[u64]) -> Self {
-        let total: u64 = sizes.iter().sum();
-        if total > MEBIBYTE / 4 {
-            let room = total.next_multiple_of(MEBIBYTE);
-            self.limits.disk =
-                (self.limits.disk).map(|it| Size::Bytes(bytes(it).saturating_add(room)));
+    /// Adds room for files that the service itself puts in the scratch. Small ones need none
+    /// unless the limit is small too, which keeps one job's sandbox like the next.
+    pub fn with_room_for(mut self, sizes: &[u64], backend: Backend) -> Self {
+        let total = on_disk(sizes.iter().copied());
+        let grow = |limit: &mut Option<Size>, is_large: bool| {
+            let room = if is_large {
+                total.next_multiple_of(MEBIBYTE)
+            } else {
+                total
+            };
+            if let Some(most) = limit
+                .as_mut()
+                .filter(|it| is_large || bytes(**it) < 4 * MEBIBYTE)
+            {
+                *most = Size::Bytes(bytes(*most).saturating_add(room));
+            }
+        };
+        grow(&mut self.limits.disk, total > MEBIBYTE / 4);
+        // There the scratch is in memory.
+        if backend == Backend::Namespaces && total > 8 * MEBIBYTE {
+            grow(&mut self.limits.memory, true);
         }
         let largest = sizes.iter().copied().max().unwrap_or_default();
         if let Some(most) = self

@@ -151,6 +151,13 @@ impl Judge<'_> {
             }
             (None, None, _) => Verdict::Accepted,
         };
+        // Java exits with 0 if only a thread of the program's has failed.
+        let verdict = match verdict {
+            Verdict::WrongAnswer if self.program.has_run_out_of_memory(&stage) => {
+                Verdict::MemoryLimit
+            }
+            other => other,
+        };
         stage.receipt.denials.truncate(MOST_KEPT_DENIALS);
         stage.receipt.denials.shrink_to_fit();
         let is_truncated = stage.truncate(MOST_KEPT_BYTES / 2 / grading.cases.len().max(1));
@@ -196,7 +203,10 @@ fn check(
         case.stdin.clone(),
         case.expected.clone().unwrap_or_default(),
     ];
-    let allowance = allowance.with_room_for(&given.each_ref().map(|it| it.0.len() as u64));
+    let allowance = allowance.with_room_for(
+        &given.each_ref().map(|it| it.0.len() as u64),
+        session.sandboxes.policy.backend,
+    );
     let mut files = checker.files.clone();
     files.extend(CHECKERS_FILES.map(String::from).into_iter().zip(given));
     let ran = session.run(&Step {

@@ -32,6 +32,16 @@ impl TryFrom<Vec<String>> for Words {
     }
 }
 
+#[derive(Debug, Default, Deserialize)]
+#[serde(untagged, expecting = "a text, or a list of texts")]
+enum Signs {
+    One(String),
+    Any(Vec<String>),
+    #[default]
+    #[serde(skip)]
+    None,
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Language {
@@ -50,7 +60,8 @@ pub struct Language {
     #[serde(default)]
     env: BTreeMap<String, String>,
     /// What the runtime says on standard error when it is refused memory.
-    pub out_of_memory: Option<String>,
+    #[serde(default)]
+    out_of_memory: Signs,
     #[serde(default)]
     graded: Variant,
     #[serde(default)]
@@ -73,6 +84,8 @@ struct Variant {
     aliases: Vec<String>,
     compile: Option<Words>,
     run: Option<Words>,
+    /// By name, to put beside the code.
+    files: BTreeMap<String, String>,
 }
 
 pub struct Commands<'a> {
@@ -103,6 +116,10 @@ impl Sizes {
         text.replace("{heap_mb}", &(heap >> 20).to_string())
             .replace("{stack_kb}", &(stack >> 10).to_string())
     }
+}
+
+fn folder_of(path: &str) -> Option<&Path> {
+    Path::new(path).parent()
 }
 
 fn everything() -> Vec<String> {
@@ -238,7 +255,11 @@ impl Language {
         {
             Some((Some(compile), run)) => (Some(compile), run.unwrap_or(&self.run)),
             // Only the compiler would find any other source.
-            Some((None, Some(run))) if self.sources(files).count() <= 1 => (None, run),
+            Some((None, Some(run)))
+                if self.compile.is_none() || self.sources(files).count() <= 1 =>
+            {
+                (None, run)
+            }
             _ => (self.compile.as_ref(), &self.run),
         };
         Commands {
@@ -246,6 +267,28 @@ impl Language {
             compile,
             run,
         }
+    }
+
+    pub fn own_files(&self, dialect: Dialect) -> impl Iterator<Item = (String, Data)> {
+        let files = self.variant(dialect).into_iter().flat_map(|it| &it.files);
+        files.map(|(name, text)| (name.clone(), text.clone().into()))
+    }
+
+    /// A traceback indents the source that it quotes, and a program's own error may end in the same words.
+    pub fn says_out_of_memory(&self, printed: &str) -> bool {
+        let signs = match &self.out_of_memory {
+            Signs::One(sign) => std::slice::from_ref(sign),
+            Signs::Any(signs) => signs,
+            Signs::None => &[],
+        };
+        let has = |line: &str, sign: &String| {
+            let mut before = line
+                .match_indices(sign)
+                .filter_map(|(at, _)| line.get(..at));
+            before.any(|it| !it.ends_with(char::is_alphanumeric))
+        };
+        let mut lines = printed.lines().filter(|it| !it.starts_with("    "));
+        lines.any(|line| signs.iter().any(|sign| has(line, sign)))
     }
 
     /// Whether its code can have any name, and makes no other file.
@@ -302,7 +345,8 @@ impl Language {
         })
     }
 
-    /// Fills in the names and the sizes. `{sources}` is every file with the language's extension.
+    /// Fills in the names and the sizes. `{sources}` is every file with the language's extension, and
+    /// `{siblings}` those of them in the code's own folder.
     pub fn expand(
         &self,
         words: &Words,
@@ -323,8 +367,9 @@ impl Language {
         let name = names.file.rsplit('/').next().unwrap_or(&names.file);
         let stem = name.strip_suffix(self.extension()).unwrap_or(name);
         let expand = |word: &String| match word.as_str() {
-            "{sources}" => self
+            "{sources}" | "{siblings}" => self
                 .sources(files)
+                .filter(|path| word == "{sources}" || folder_of(path) == folder_of(&names.file))
                 .map(|path| never_an_option(path))
                 .collect(),
             _ => vec![

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fumehood_plan::Ceilings as Amounts;
 use fumehood_policy::{Limits, Size};
 
-use super::ceilings::{Allowance, bytes};
+use super::ceilings::{self, Allowance, bytes};
 use super::languages::{Commands, Names, Sizes};
 use super::paths;
 use super::sandboxes::{PYTHON, Sandboxes};
@@ -44,9 +44,13 @@ impl<'a> Program<'a> {
             }
             Source::Code {
                 language,
-                code,
+                mut code,
                 name: asked,
             } => {
+                // An editor may have saved one, and javac and the shells take it for code.
+                if code.0.starts_with("\u{feff}".as_bytes()) {
+                    code.0.drain(.."\u{feff}".len());
+                }
                 let (name, language) = sandboxes.languages.find(&language, dialect)?;
                 // Only a script of the usual name can be a template's fork.
                 let asked = asked.filter(|it| name != PYTHON || !language.is_unnamed(it, dialect));
@@ -59,7 +63,11 @@ impl<'a> Program<'a> {
                 let others = files
                     .into_iter()
                     .map(|(path, it)| (language.name_of_other(path, dialect), it));
-                files = paths::files(others.chain([(names.file.clone(), code)]))?;
+                files = paths::files(
+                    others
+                        .chain([(names.file.clone(), code)])
+                        .chain(language.own_files(dialect)),
+                )?;
                 may_be_warm =
                     name == PYTHON && names.file == language.file && language.run.0.len() == 2;
                 Some((language.commands(dialect, &files), names))
@@ -152,7 +160,7 @@ impl<'a> Program<'a> {
             variables,
             cwd: self.cwd.as_deref().map(|folder| (folder, own_files)),
             files: Some(&self.files),
-            allowance: allowance.with_room_for(&self.compiled),
+            allowance: allowance.with_room_for(&self.compiled, self.sandboxes.policy.backend),
             role: Role::Program,
             may_be_warm: self.may_be_warm && self.cwd.is_none(),
             is_installed,
@@ -162,8 +170,19 @@ impl<'a> Program<'a> {
 
     /// Whether the runtime's last words say that it found no more memory, before the kernel did.
     pub fn has_run_out_of_memory(&self, stage: &Stage) -> bool {
-        let sign = (self.code.as_ref()).and_then(|(it, _)| it.language.out_of_memory.as_ref());
-        sign.is_some_and(|sign| stage.stderr().contains(sign))
+        (self.code.as_ref()).is_some_and(|(it, _)| it.language.says_out_of_memory(&stage.stderr()))
+    }
+
+    /// Files that pass the disk limit by themselves would be taken for the program's output. Call it before the compiler.
+    pub fn check_room(&self, limits: &Limits) -> Result<(), Error> {
+        let needed = ceilings::on_disk(self.files.values().map(|it| it.0.len() as u64));
+        if let Some(disk) = limits.disk.filter(|it| bytes(*it) < needed) {
+            return Err(Error::Invalid(format!(
+                "the code and the files take {}, in whole blocks, and the disk limit is {disk}",
+                Size::Bytes(needed)
+            )));
+        }
+        Ok(())
     }
 
     fn sizes(&self, limits: &Limits) -> Sizes {

@@ -11,6 +11,7 @@ use super::ceilings::bytes;
 /// It removes itself before the script starts.
 const FOLDER: &str = ".fumehood-start";
 pub const START_FILE: (&str, &[u8]) = (".fumehood-start/sitecustomize.py", JOB_START.as_bytes());
+pub const UNBUFFERED: &str = "PYTHONUNBUFFERED";
 pub const FLUSH_SIGNAL: i32 = Signal::POWER.as_raw();
 
 /// How soon what Python prints is passed on.
@@ -63,6 +64,6 @@ pub fn search_path(policy: &Policy) -> (&'static str, OsString) {
 
 /// For any other program, which may start a Python.
 pub fn for_descendants(policy: &Policy, buffering: Buffering) -> Option<(&'static str, OsString)> {
-    const NAME: &str = "PYTHONUNBUFFERED";
-    (buffering != Buffering::Always && !policy.env.contains_key(NAME)).then(|| (NAME, "1".into()))
+    (buffering != Buffering::Always && !policy.env.contains_key(UNBUFFERED))
+        .then(|| (UNBUFFERED, "1".into()))
 }

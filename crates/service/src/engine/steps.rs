@@ -109,6 +109,7 @@ impl Session<'_> {
             task.dialect,
         )?;
         program.cwd = self.folder(task.cwd)?;
+        (allowances.iter()).try_for_each(|it| program.check_room(&it.limits))?;
 
         let mut checker = None;
         if let Some(given) = grading.checker.clone() {

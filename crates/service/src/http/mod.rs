@@ -98,7 +98,11 @@ pub async fn serve(
     tokio::select! {
         () = connections::serve(listener, routes, server.settings.backlog, stop.clone()) => {}
         () = reloading => {}
-        () = stop.insisted() => {}
+        () = stop.insisted() => {
+            if let left @ 1.. = server.intake.places.in_use() {
+                log(&format!("stopping now, and dropping the requests that are not answered: {left}"));
+            }
+        }
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ def watch(pyplot: Any) -> None:
     def note_saving(figure: Any, fname: Any, *more: Any, **options: Any) -> Any:
         if isinstance(fname, (str, os.PathLike)):
             folder, name = os.path.split(os.path.abspath(fname))
-            if folder == work and (name.endswith(IMAGES) or "." not in name):
+            if folder == work and (name.lower().endswith(IMAGES) or "." not in name):
                 figure._is_returned = True
         return savefig(figure, fname, *more, **options)
 

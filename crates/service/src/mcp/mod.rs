@@ -140,8 +140,11 @@ impl Tools {
     async fn run(&self, request: Request) -> Result<CallToolResult, Error> {
         let mut task = request.into_task()?;
         if task.grading.is_none() {
-            task.fetch
-                .extend(render::IMAGES.map(|extension| format!("*.{extension}")));
+            task.fetch.extend(
+                render::IMAGES
+                    .iter()
+                    .flat_map(|it| [format!("*.{it}"), format!("*.{}", it.to_uppercase())]),
+            );
         }
         if let Source::Code { language, code, .. } = &task.source
             && self.engine.is_python(language)

@@ -16,6 +16,7 @@ use super::file_helper::FILE_HELPER;
 use super::file_protocol::{Change, Entry, Fetched, MAX_FETCHED_BYTES, Request};
 use super::supervisor::Supervisor;
 use crate::budget::{Account, Held};
+use crate::engine::on_disk;
 use crate::task::Data;
 
 const MAX_PATH_BYTES: usize = 4095;
@@ -132,6 +133,14 @@ fn checked(path: &str) -> Result<String> {
         true => Err(Kind::Invalid.because("the path is too long, or holds a NUL")),
         false => Ok(path.into()),
     }
+}
+
+fn check_fit(size: u64, room: u64) -> Result<()> {
+    let left = room >> 10;
+    let why = || format!("the upload does not fit in the {left} KiB that the disk limit leaves");
+    (size + 2 * UNMEASURED_BYTES <= room)
+        .then_some(())
+        .ok_or_else(|| Kind::TooLarge.because(why()))
 }
 
 fn count(held: &mut Held, bytes: usize) -> Result<()> {
@@ -284,13 +293,8 @@ impl Files {
                 if size > UNMEASURED_BYTES && room.is_none() {
                     room = Some(self.room().await?);
                 }
-                match room.filter(|room| size + 2 * UNMEASURED_BYTES > *room) {
-                    Some(room) => Err(Kind::TooLarge.because(format!(
-                        "the file does not fit in the {} KiB that the disk limit leaves",
-                        room >> 10
-                    ))),
-                    None => Ok(Some((piece, (pieces, size, room)))),
-                }
+                room.map_or(Ok(()), |room| check_fit(size, room))?;
+                Ok(Some((piece, (pieces, size, room))))
             },
         );
         send(&writer, counted).await?;
@@ -299,6 +303,10 @@ impl Files {
 
     /// Each that is a script or an ELF file can be run. Returns their entries.
     pub(super) async fn write_all(&self, files: Vec<(String, Data)>) -> Result<Vec<Entry>> {
+        let size = on_disk(files.iter().map(|(_, it)| it.0.len() as u64));
+        if size > UNMEASURED_BYTES {
+            check_fit(size, self.room().await?)?;
+        }
         let (paths, contents): (Vec<_>, Vec<_>) = files.into_iter().unzip();
         let (wanted, marks_programs) = (paths.len(), true);
         let request = Request::Write {

@@ -19,6 +19,7 @@ use super::processes::{Accounts, Process, ProcessEvent, Processes};
 use super::supervisor::Supervisor;
 use super::watchers::Watchers;
 use crate::budget::{Account, Held};
+use crate::engine::UNBUFFERED;
 use crate::task::Client;
 
 pub struct Sandbox {
@@ -159,9 +160,13 @@ impl Sandbox {
         tag: Option<String>,
     ) -> Result<(Arc<Process>, impl Stream<Item = ProcessEvent> + use<>)> {
         let env = command.env.clone();
-        self.processes
-            .start(self.prepare(command, limits)?, env, tag)
-            .await
+        let mut command = self.prepare(command, limits)?;
+        // A kill would lose what Python had buffered, and a follower would wait for it.
+        let policy = self.supervisor.policy_for_a_command(limits)?;
+        if !policy.env.contains_key(UNBUFFERED) {
+            command.env.entry(UNBUFFERED.into()).or_insert("1".into());
+        }
+        self.processes.start(command, env, tag).await
     }
 }
 

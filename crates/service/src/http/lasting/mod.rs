@@ -6,8 +6,13 @@ mod named;
 pub mod processes;
 pub mod sandboxes;
 
-use axum::Router;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
+use axum::{Router, middleware};
+
+use super::problem::Problem;
+use crate::sandboxes::Kind;
 
 pub const ALL: &str = "/v1/sandboxes";
 
@@ -43,4 +48,14 @@ pub fn routes() -> Router {
         .route(&of_one("/processes/{name}/output"), get(processes::follow))
         .route(&of_one("/processes/{name}/input"), post(processes::write))
         .route(&of_one("/processes/{name}/signal"), post(processes::signal))
+        .route_layer(middleware::map_response(with_code))
+}
+
+/// What reads a body or a query also serves routes whose errors have no code.
+async fn with_code(response: Response) -> Response {
+    let problem = response.extensions().get::<Problem>();
+    match problem.filter(|it| it.code.is_none() && it.status == StatusCode::BAD_REQUEST) {
+        Some(it) => Problem::from(Kind::Invalid.because(&it.message)).into_response(),
+        None => response,
+    }
 }

@@ -61,6 +61,14 @@ def flush() -> None:
             pass  # A cell can put anything there.
 
 
+def flush_native() -> None:
+    """C's buffers. Importing `ctypes` would slow every context, and what loads C code mostly has."""
+    try:
+        sys.modules["ctypes"].CDLL(None).fflush(None)
+    except Exception:  # noqa: BLE001, S110
+        pass
+
+
 def write(descriptor: int, frame: str) -> None:
     while True:
         try:
@@ -207,7 +215,7 @@ def evaluate(code: str, name: str, scope: "dict[str, Any]") -> object:
 def execute(request: "dict[str, Any]") -> None:
     os.environ.update(request.get("env") or ())
     refresh_imports()
-    value = evaluate(request["code"], f"<cell {request['count']}>", vars(main))
+    value = evaluate(request["code"].lstrip("\ufeff"), f"<cell {request['count']}>", vars(main))
     if value is None or os.getpid() != PID:
         return
     vars(main)["_"] = value
@@ -259,6 +267,7 @@ def answer(request: "dict[str, Any]") -> None:
         elif name in os.environ:
             del os.environ[name]
     flush()
+    flush_native()
     restore_streams()
     write(ERR, f"\x1e{mark}.\n")
     send('{"type":"done"}')
@@ -272,6 +281,7 @@ def serve() -> None:
     stream: Any
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+        stream.reconfigure(write_through=True)  # Text then keeps its order with bytes.
     sys.argv = [""]
     sys.modules.update(_kernel=sys.modules["__main__"], __main__=main)
     sys.meta_path.insert(0, Watcher())
