@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::limits;
 use crate::model::{EVERY_STEP, Gap, IneffectiveKey, Place, Recipe};
-use crate::source::{File, ReadError, Sources, Span, Text};
+use crate::source::{File, ReadError, Sources, Span, Text, decode};
 use crate::syntax::error::SyntaxError;
 use crate::syntax::json;
 use crate::syntax::shell::parse::Scripts;
@@ -125,6 +125,26 @@ impl Loader {
             Err(error) => self.broken(place(), format!("`{path}` {error}")),
         }
         None
+    }
+
+    /// The text of a file that is only searched. It is empty if the file cannot be read or is past a limit.
+    pub fn skim(&mut self, path: &str, limit: u64) -> String {
+        if self.exhausted() {
+            return String::new();
+        }
+        let bytes = self.sources.peek(path, limit).unwrap_or_default();
+        self.spend(8 + bytes.len() / 256);
+        decode(&bytes)
+    }
+
+    /// Makes a searched file one of the audited files, if its text is `wanted`.
+    pub fn read_if(&mut self, path: &str, wanted: impl FnOnce(&str) -> bool) -> Option<Rc<File>> {
+        let text = self.skim(path, limits::SEARCHED_BYTES);
+        if text.is_empty() || !wanted(&text) {
+            return None;
+        }
+        self.spend(text.len() / 16);
+        self.sources.read(path, limits::SEARCHED_BYTES).ok()
     }
 
     /// The parts of a script that it writes out as a file of their own.

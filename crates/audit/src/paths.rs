@@ -46,6 +46,11 @@ pub fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     }
 }
 
+/// Whether either path is the other or lies inside it.
+pub fn overlap(one: &str, other: &str) -> bool {
+    below(one, other).or(below(other, one)).is_some()
+}
+
 /// Whether `text` fits a shell pattern of `*` and `?`.
 pub fn glob_matches(pattern: &str, text: &str) -> bool {
     let (mut pattern, mut text) = (pattern.chars(), text.chars());

@@ -6,7 +6,8 @@ use crate::catalog::agents;
 use crate::load::discover::Found;
 use crate::loader::Loader;
 use crate::model::{Container, Content, Invocation, MountSource, Phase, Spelling, Unattended};
-use crate::source::{Sources, Span, decode, range_in};
+use crate::source::{Sources, Span, range_in};
+use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
 const PLAIN_WORDS: &str = "code cli agent sandbox sandboxed dev devcontainer container docker box env yolo app ai \
@@ -42,9 +43,7 @@ pub fn find(container: &Container, found: &Found) -> Option<Span> {
     };
     // A proxy or a helper is often named after the agent that it serves.
     let is_agent = |name: &str| {
-        let is_plain = |word: &str| {
-            agents::runs_agent(word) || PLAIN_WORDS.split(' ').any(|plain| plain == word)
-        };
+        let is_plain = |word: &str| agents::runs_agent(word) || is_listed(word, PLAIN_WORDS);
         agents::runs_agent(name)
             && name
                 .split([':', '@'])
@@ -194,12 +193,9 @@ pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> 
         .filter(|(path, _)| !path.ends_with(".md"))
         .take(limits::MOUNTS)
     {
-        let Ok(bytes) = loader.sources.peek(path, LARGEST_SEARCHED) else {
-            continue;
-        };
-        loader.spend(8 + bytes.len() / 256);
+        let text = loader.skim(path, LARGEST_SEARCHED);
         let counts = |(mark, _): &(&str, bool)| takes_options || !mark.starts_with("--");
-        if marks(&decode(&bytes)).any(|mark| counts(&mark))
+        if marks(&text).any(|mark| counts(&mark))
             && let Ok(file) = loader.sources.read(path, LARGEST_SEARCHED)
         {
             places.extend(

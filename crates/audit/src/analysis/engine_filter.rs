@@ -4,7 +4,7 @@ use crate::catalog::host_paths;
 use crate::limits;
 use crate::loader::Loader;
 use crate::model::{Container, Content, EngineFilter};
-use crate::source::decode;
+use crate::syntax::words::contains_any;
 
 const CREATE: &str = "containers/create";
 /// Ways to the host, each with what a filter that knows of it would name.
@@ -28,15 +28,11 @@ pub fn find(loader: &mut Loader, container: &Container) -> Option<EngineFilter> 
             _ => None,
         });
     copied.take(limits::PROGRAMS).find_map(|path| {
-        let bytes = loader.sources.peek(path, limits::SEARCHED_BYTES).ok()?;
-        loader.spend(8 + bytes.len() / 256);
-        let text = decode(&bytes);
         // A client of the engine names the same request, but checks nothing.
-        let lower = text.to_ascii_lowercase();
-        if !text.contains(CREATE) || !["proxy", "filter"].iter().any(|word| lower.contains(word)) {
-            return None;
-        }
-        let file = loader.sources.read(path, limits::SEARCHED_BYTES).ok()?;
+        let is_filter = |text: &str| {
+            text.contains(CREATE) && contains_any(&text.to_ascii_lowercase(), "proxy filter")
+        };
+        let file = loader.read_if(path, is_filter)?;
         let is_code = |line: &str| {
             !line.trim_start().starts_with(['#', '*']) && !line.trim_start().starts_with("//")
         };
@@ -47,7 +43,7 @@ pub fn find(loader: &mut Loader, container: &Container) -> Option<EngineFilter> 
         let needs_version = line.contains("/v") && line.contains('^') && !line.contains(")?");
         let unnamed = ROUTES
             .iter()
-            .filter(|(route, _)| !text.contains(route))
+            .filter(|(route, _)| !file.text.contains(route))
             .map(|(_, what)| *what);
         loader.gap(
             6,

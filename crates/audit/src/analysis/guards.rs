@@ -3,7 +3,8 @@
 use crate::catalog::host_paths;
 use crate::loader::Loader;
 use crate::model::{Container, Content, Guard, MountSource};
-use crate::source::{Span, decode};
+use crate::source::Span;
+use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
 /// Programs that sandboxes replace with a script that refuses some of their uses.
@@ -33,10 +34,8 @@ pub fn find(loader: &mut Loader, container: &Container) -> Vec<Guard> {
             }
             _ => None,
         });
-    let is_wrapper = |path: &str| {
-        paths::parent(path).ends_with("bin")
-            && WRAPPED.split(' ').any(|name| name == paths::name(path))
-    };
+    let is_wrapper =
+        |path: &str| paths::parent(path).ends_with("bin") && is_listed(paths::name(path), WRAPPED);
     let is_settings =
         |path: &str| paths::name(path).contains("settings") && path.ends_with(".json");
     in_image
@@ -85,11 +84,7 @@ fn place(loader: &mut Loader, content: &Content, test: fn(&str) -> bool) -> Opti
                 .map(|chunk| chunk.span)
         }
         Content::Project(path) => {
-            let bytes = loader.sources.peek(path, limits::SEARCHED_BYTES).ok()?;
-            loader.spend(8 + bytes.len() / 256);
-            let file = test(&decode(&bytes))
-                .then(|| loader.sources.read(path, limits::SEARCHED_BYTES))?
-                .ok()?;
+            let file = loader.read_if(path, test)?;
             file.lines().next().map(|(_, span)| span)
         }
     }

@@ -6,6 +6,7 @@ use crate::model::{
     Chain, Container, Escalation, Event, Hook, Means, Mount, Phase, Program, is_root,
 };
 use crate::source::{Sources, Span, Text};
+use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
 const SYSTEM: &[&str] = &["/usr/bin", "/bin", "/usr/sbin", "/sbin"];
@@ -68,9 +69,9 @@ fn is_by_name(command: &str) -> bool {
     let mut words = command
         .split_whitespace()
         .map(|word| word.trim_matches(['"', '\'']));
-    words.find(|word| *word != "exec").is_some_and(|program| {
-        !program.contains(['/', '$', '=']) && !BUILT_IN.split(' ').any(|name| name == program)
-    })
+    words
+        .find(|word| *word != "exec")
+        .is_some_and(|program| !program.contains(['/', '$', '=']) && !is_listed(program, BUILT_IN))
 }
 
 /// Root starts a program by its name alone, and finds the user's first.

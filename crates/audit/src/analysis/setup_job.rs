@@ -3,6 +3,7 @@
 use crate::catalog::commands;
 use crate::model::{Container, Invocation, Phase, Program};
 use crate::paths;
+use crate::syntax::words::is_listed;
 
 const PREPARES: &str = "chown chmod chgrp mkdir cp install touch ln";
 const IDLE: &str = "echo printf set test [ true : cd ls rm mv";
@@ -20,11 +21,10 @@ pub fn is_one(container: &Container) -> bool {
     {
         return false;
     }
-    let among = |names: &str, name: &str| names.split(' ').any(|known| known == name);
     let script = command.last().map_or("", |word| word.value.as_str());
     let mut words = script.split(|c: char| c.is_whitespace() || ";&\"".contains(c));
     let prepares =
-        |run: &Invocation| among(PREPARES, &run.name) || commands::install(run).is_some();
+        |run: &Invocation| is_listed(&run.name, PREPARES) || commands::install(run).is_some();
     let runs = || {
         container
             .machine
@@ -40,11 +40,11 @@ pub fn is_one(container: &Container) -> bool {
                 && run.span.start <= word.span.end
         })
     };
-    !words.any(|word| among(HANDS_OVER, paths::name(word)))
+    !words.any(|word| is_listed(paths::name(word), HANDS_OVER))
         && runs().any(|run| prepares(run) && is_own(run))
         && runs().all(|run| {
             prepares(run)
-                || among(IDLE, &run.name)
+                || is_listed(&run.name, IDLE)
                 || run.has("--version")
                 || run.has("-c") && run.name.ends_with("sh")
         })

@@ -1,11 +1,12 @@
 //! What well-known programs mean for a container.
 
 use crate::model::Invocation;
+use crate::syntax::words::is_listed;
 
 /// A version at the end of the name does not count.
 pub fn is_among(program: &str, names: &str) -> bool {
     let program = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-    names.split_whitespace().any(|name| name == program)
+    is_listed(program, names)
 }
 
 /// These run a command or a file that their arguments name.

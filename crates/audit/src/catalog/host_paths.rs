@@ -2,6 +2,7 @@
 
 use crate::model::{Invocation, Severity};
 use crate::paths;
+use crate::syntax::words::{contains_any, is_listed};
 
 /// Relative to a home folder.
 const CREDENTIALS: &[(&str, &str)] = &[
@@ -126,7 +127,7 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
     }
     // What can be planted in these is reported as that, and they hold no login.
     let part = paths::below(inside, ".claude").and_then(|rest| rest.split('/').next());
-    if part.is_some_and(|part| WITHOUT_SECRETS.split(' ').any(|known| known == part)) {
+    if part.is_some_and(|part| is_listed(part, WITHOUT_SECRETS)) {
         return None;
     }
     if is_transcripts(inside) {
@@ -173,7 +174,7 @@ fn is_transcripts(in_home: &str) -> bool {
         .is_some_and(|top| matches!(top, ".claude" | ".codex" | ".gemini" | ".copilot"))
         && parts
             .next()
-            .is_some_and(|part| TRANSCRIPTS.split(' ').any(|known| known == part))
+            .is_some_and(|part| is_listed(part, TRANSCRIPTS))
 }
 
 pub fn is_transcripts_in_container(path: &str) -> bool {
@@ -230,7 +231,7 @@ pub fn credentials_by_name(path: &str) -> Option<&'static str> {
     ];
     let name =
         variable_name(path).filter(|name| !is_sandboxes_part(name) && !name.contains("project"))?;
-    let is_named = |(parts, _): &&(&str, &str)| parts.split(' ').any(|part| name.contains(part));
+    let is_named = |(parts, _): &&(&str, &str)| contains_any(&name, parts);
     NAMES.iter().find(is_named).map(|(_, what)| *what)
 }
 
@@ -404,11 +405,7 @@ pub fn settings_that_run(path: &str) -> Option<&'static str> {
         ),
     ];
     let inside = paths::below(path, "~").filter(|inside| !inside.is_empty())?;
-    let overlaps = |place: &str| {
-        paths::below(place, inside)
-            .or(paths::below(inside, place))
-            .is_some()
-    };
+    let overlaps = |place: &str| paths::overlap(place, inside);
     PLACES
         .iter()
         .find(|(places, _)| places.split(' ').any(overlaps))
@@ -481,7 +478,7 @@ pub fn is_tools_settings(path: &str, target: &str) -> bool {
             && !tool.contains(['/', '$'])
             && target.ends_with(tool)
             && !is_sandboxes_own(path)
-            && WITHOUT_LOGIN.split(' ').all(|known| known != tool)
+            && !is_listed(tool, WITHOUT_LOGIN)
     })
 }
 

@@ -3,6 +3,7 @@
 use super::features::Effect;
 use crate::model::{Container, Port};
 use crate::paths;
+use crate::syntax::words::is_listed;
 
 pub struct Reference<'a> {
     /// Without Docker Hub's host or `library/`.
@@ -224,8 +225,7 @@ impl<'a> Reference<'a> {
         const LIBRARY: &str = "alpine almalinux amazonlinux archlinux bash buildpack-deps busybox caddy centos debian docker \
             eclipse-temurin elixir fedora gcc golang gradle haproxy haskell httpd maven nginx node \
             openjdk oraclelinux perl php python r-base rockylinux ruby rust scratch swift traefik ubuntu";
-        let is_listed =
-            LIBRARY.split(' ').any(|name| name == self.repository) || self.database().is_some();
+        let is_listed = is_listed(self.repository, LIBRARY) || self.database().is_some();
         if self.is_library() {
             is_listed
         } else {

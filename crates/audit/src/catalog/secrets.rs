@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::model::{Credential, Secrecy};
 use crate::source::{UNKNOWN, range_in};
+use crate::syntax::words::{contains_any, is_listed};
 
 /// A provider's prefix, the least length of a whole token, and what it is.
 const TOKENS: &[(&str, usize, &str)] = &[
@@ -138,13 +139,13 @@ pub fn names_secret(name: &str) -> bool {
 pub fn may_hold_secret(name: &str) -> bool {
     const SIGNS: &str =
         "DATABASE_URL DB_URL REDIS_URL _URI DSN CONNECTION WEBHOOK COOKIE AUTH SERVICE_ACCOUNT";
-    SIGNS.split(' ').any(|sign| name.contains(sign)) && !name.contains("AUTHOR")
+    contains_any(name, SIGNS) && !name.contains("AUTHOR")
 }
 
 pub fn names_secret_file(name: &str) -> bool {
     const FILES: &str = ".env .netrc .git-credentials .credentials.json credentials.json .claude.json auth.json \
 id_rsa id_ecdsa id_ed25519 .ssh";
-    FILES.split_whitespace().any(|known| known == name)
+    is_listed(name, FILES)
         || !name.contains('.') && (name.ends_with("password") || name.ends_with("token"))
 }
 

@@ -5,7 +5,6 @@ use std::fs;
 
 use super::compose_model::DEFAULT_NAMES;
 use crate::catalog::agents;
-use crate::source::decode;
 use crate::syntax::template::{self, is_template};
 use crate::syntax::{json, yaml};
 
@@ -204,12 +203,7 @@ impl Found {
         };
         let others = self.data_files.iter().filter(is_yaml);
         for path in self.samples.iter().chain(others).take(limits::PROGRAMS) {
-            let text = decode(
-                &loader
-                    .sources
-                    .peek(path, limits::SEARCHED_BYTES)
-                    .unwrap_or_default(),
-            );
+            let text = loader.skim(path, limits::SEARCHED_BYTES);
             let has_services = text.lines().any(|line| line.trim_end() == "services:")
                 && (text.contains(" image:") || text.contains(" build:"))
                 && (self.samples.contains(path) || agents::runs_agent(&text));

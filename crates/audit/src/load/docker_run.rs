@@ -278,13 +278,8 @@ fn add_listed(loader: &mut Loader, launcher: &Launcher, found: &Found, own: &mut
         return;
     }
     let listed = listed_mounts::find(loader, launcher, found);
-    let options = listed
-        .mounts
-        .iter()
-        .flat_map(|mount| [Text::new("-v", mount.span), mount.clone()]);
-    let options: Vec<_> = options.map(|word| (word, Vec::new())).collect();
     for container in open {
-        run_args::apply(loader, container, &options);
+        run_args::add_mounts(loader, container, listed.mounts.iter());
         container
             .unattended
             .extend(listed.unattended.iter().take(limits::LAUNCHES));
@@ -296,11 +291,7 @@ fn add_listed(loader: &mut Loader, launcher: &Launcher, found: &Found, own: &mut
                 .mounts
                 .iter()
                 .filter_map(Mount::host_path)
-                .any(|mounted| {
-                    paths::below(path, mounted)
-                        .or(paths::below(mounted, path))
-                        .is_some()
-                })
+                .any(|mounted| paths::overlap(path, mounted))
         };
         container.named_credentials = listed
             .named

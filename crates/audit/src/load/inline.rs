@@ -11,7 +11,7 @@ use crate::catalog::agents;
 use crate::limits;
 use crate::loader::Loader;
 use crate::model::{Container, EVERY_STEP, Gap, Place, Recipe};
-use crate::source::{File, Span, Text, decode};
+use crate::source::{File, Span, Text};
 use crate::syntax::{dockerfile, inline_files, yaml};
 
 const GAP: &str =
@@ -32,16 +32,14 @@ pub fn holders(loader: &mut Loader, found: &Found) -> Vec<Rc<File>> {
     } else {
         Vec::new()
     };
-    let read = |path: &str| {
-        let bytes = loader.sources.peek(path, limits::SEARCHED_BYTES).ok()?;
-        loader.spend(8 + bytes.len() / 256);
-        let text = decode(&bytes);
-        let holds =
-            text.contains("services:\n") || text.contains("FROM ") && text.contains("\nRUN ");
-        holds.then(|| loader.sources.read(path, limits::SEARCHED_BYTES).ok())?
+    let holds = |text: &str| {
+        text.contains("services:\n") || text.contains("FROM ") && text.contains("\nRUN ")
     };
     let paths = scripts.chain(programs.into_iter().take(limits::PROGRAMS));
-    paths.filter_map(read).take(limits::LAUNCHES).collect()
+    paths
+        .filter_map(|path| loader.read_if(path, holds))
+        .take(limits::LAUNCHES)
+        .collect()
 }
 
 pub fn dockerfiles(loader: &mut Loader, holders: &[Rc<File>]) -> Vec<Recipe> {

@@ -14,7 +14,7 @@ use crate::model::{
     EVERY_STEP, Gap, HOST_CHOSEN, HOST_PROJECT, Machine, PROGRAM_GAP, Phase, Place, Program,
 };
 use crate::shell::interpreter::Context;
-use crate::source::{File, Span, Text, decode};
+use crate::source::{File, Span, Text};
 use crate::syntax::code::Code;
 use crate::syntax::just::Justfile;
 use crate::syntax::make::Makefile;
@@ -113,12 +113,7 @@ pub fn follow_all(loader: &mut Loader, found: &Found) -> Vec<Launcher> {
 pub fn programs<'a>(loader: &mut Loader, found: &'a Found, is_unstarted: bool) -> Vec<&'a str> {
     let mut ranked = Vec::new();
     for path in found.programs.iter().take(limits::PROGRAMS) {
-        let bytes = loader
-            .sources
-            .peek(path, limits::FILE_BYTES)
-            .unwrap_or_default();
-        loader.spend(bytes.len() / 256);
-        let text = decode(&bytes);
+        let text = loader.skim(path, limits::FILE_BYTES);
         if engines::mentions_engine(&text)
             && (is_unstarted || agents::names_agent(&text) || text.contains("\".claude"))
         {
@@ -138,14 +133,7 @@ pub fn programs<'a>(loader: &mut Loader, found: &'a Found, is_unstarted: bool) -
 /// The other files that may start a container, if some Dockerfile is an agent's. Documents come last.
 /// With no Dockerfile, a file has to name an agent itself, and documents do not count.
 pub fn last_resorts<'a>(loader: &mut Loader, found: &'a Found) -> Vec<&'a str> {
-    let mut text_of = |path: &str| {
-        let bytes = loader
-            .sources
-            .peek(path, limits::SEARCHED_BYTES)
-            .unwrap_or_default();
-        loader.spend(8 + bytes.len() / 256);
-        decode(&bytes)
-    };
+    let mut text_of = |path: &str| loader.skim(path, limits::SEARCHED_BYTES);
     let mut images = found
         .dockerfiles
         .iter()
@@ -184,12 +172,7 @@ pub fn last_resorts<'a>(loader: &mut Loader, found: &'a Found) -> Vec<&'a str> {
 
 pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     let mut kind = launcher_kind(paths::name(path))?;
-    let bytes = loader
-        .sources
-        .peek(path, limits::FILE_BYTES)
-        .ok()
-        .filter(|_| !loader.exhausted())?;
-    let text = decode(&bytes);
+    let text = loader.skim(path, limits::FILE_BYTES);
     let first_line = text.lines().next().unwrap_or("");
     let is_shell = first_line.starts_with("#!")
         && first_line

@@ -6,7 +6,7 @@ use super::{program, spelled};
 use crate::catalog::agents;
 use crate::loader::Loader;
 use crate::model::Unattended;
-use crate::source::{File, Text, decode, range_in};
+use crate::source::{File, Text, range_in};
 use crate::{limits, paths};
 
 const KEYS: &[&str] = &["mounts", "volumes", "binds"];
@@ -51,7 +51,7 @@ pub fn find(loader: &mut Loader, launcher: &Launcher, found: &Found) -> Listed {
             && !text.contains("'run'")
     };
     for path in modules.take(limits::PROGRAMS) {
-        if let Some(file) = read_if(loader, &path, is_helper) {
+        if let Some(file) = loader.read_if(&path, is_helper) {
             listed.mounts.extend(program::mounts(&file));
             listed.named.extend(spelled::credentials(&file));
         }
@@ -83,29 +83,14 @@ pub fn find(loader: &mut Loader, launcher: &Launcher, found: &Found) -> Listed {
             .iter()
             .take(if keys.is_empty() { 0 } else { limits::PROGRAMS });
     for path in candidates.filter(is_named) {
-        if let Some(file) = read_if(loader, path, |text| {
-            keys.iter().any(|key| text.contains(**key))
-        }) {
+        if let Some(file) = loader.read_if(path, |text| keys.iter().any(|key| text.contains(**key)))
+        {
             read_settings(&file, &keys, &mut listed);
         }
     }
     listed.mounts.truncate(limits::LAUNCHER_LINES);
     listed.named.truncate(limits::LAUNCHES);
     listed
-}
-
-fn read_if(
-    loader: &mut Loader,
-    path: &str,
-    wanted: impl Fn(&str) -> bool,
-) -> Option<std::rc::Rc<File>> {
-    let bytes = loader
-        .sources
-        .peek(path, limits::SEARCHED_BYTES)
-        .ok()
-        .filter(|_| !loader.exhausted())?;
-    loader.spend(8 + bytes.len() / 16);
-    wanted(&decode(&bytes)).then(|| loader.sources.read(path, limits::SEARCHED_BYTES).ok())?
 }
 
 /// YAML, TOML and JSON are read alike: a key, and the paths in a home folder that follow it.

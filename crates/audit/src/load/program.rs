@@ -8,6 +8,7 @@ use crate::loader::Loader;
 use crate::source::{File, Span, Text};
 use crate::syntax::code::Code;
 use crate::syntax::tokens::{self, Kind, Token};
+use crate::syntax::words::contains_any;
 use crate::{limits, paths};
 
 const VALUED: &[&str] = &[
@@ -443,7 +444,7 @@ pub fn ignores_network(loader: &mut Loader, path: &str, found: &Found) -> bool {
     };
     let text = file.text.to_ascii_lowercase();
     text.starts_with("#!")
-        && !SIGNS.split(' ').any(|sign| text.contains(sign))
+        && !contains_any(&text, SIGNS)
         && !beside.iter().any(is_module)
         && found.programs.iter().all(|other| other == path)
         && found.firewall_scripts.is_empty()

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use crate::syntax::bindings::{Binding, Bindings};
 use crate::syntax::tokens::{Kind, Token};
+use crate::syntax::words::is_listed;
 
 /// The tokens of one value, and the names that it is traced through.
 const LONGEST_VALUE: usize = 48;
@@ -29,10 +30,6 @@ pub struct Values<'a> {
     /// How many there were to choose from, and the token at which the first choice is written.
     choices: Cell<usize>,
     chosen: Cell<Option<usize>>,
-}
-
-fn is_among(name: &str, names: &str) -> bool {
-    names.split(' ').any(|known| known == name)
 }
 
 impl<'a> Values<'a> {
@@ -75,7 +72,7 @@ impl<'a> Values<'a> {
                 return "$UNKNOWN".to_owned();
             }
             let method = self.tokens.get(at + 2).filter(|_| has(at + 1, "."));
-            if has(at + 1, "(") && !is_among(function, JOINS) {
+            if has(at + 1, "(") && !is_listed(function, JOINS) {
                 function = token.text;
             }
             match (token.kind, token.text) {
@@ -96,8 +93,8 @@ impl<'a> Values<'a> {
                 (Kind::Mark, ":") if open == 0 && has(at + 1, "{") => break,
                 (Kind::Mark, ")" | "]") => open -= 1,
                 // The second argument of a look-up is its default.
-                (Kind::Mark, ",") if is_among(function, "get getenv fetch") => break,
-                (Kind::Mark, ",") if !is_among(function, JOINS) => return "${_result}".to_owned(),
+                (Kind::Mark, ",") if is_listed(function, "get getenv fetch") => break,
+                (Kind::Mark, ",") if !is_listed(function, JOINS) => return "${_result}".to_owned(),
                 (Kind::Mark, "/" | ",") => text.push('/'),
                 (
                     Kind::Name,
@@ -113,7 +110,7 @@ impl<'a> Values<'a> {
                     return text + "${_result}";
                 }
                 (Kind::Name, name) if has(at + 1, "(") => text += well_known(name).unwrap_or(""),
-                (Kind::Name, name) if is_among(name, PATH_MODULES) && method.is_some() => {}
+                (Kind::Name, name) if is_listed(name, PATH_MODULES) && method.is_some() => {}
                 (Kind::Name, _)
                     if has(at + 1, "!")
                         || has(at + 1, ": :")
@@ -121,7 +118,7 @@ impl<'a> Values<'a> {
                             && token.text.to_ascii_lowercase().starts_with("env") => {}
                 (Kind::Name, name)
                     if method.is_none_or(|method| {
-                        is_among(method.text, PATH_METHODS) && has(at + 3, "(")
+                        is_listed(method.text, PATH_METHODS) && has(at + 3, "(")
                     }) =>
                 {
                     text += &self.variable(name, at, depth)

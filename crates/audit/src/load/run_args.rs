@@ -212,3 +212,14 @@ fn option(
         _ => {}
     }
 }
+
+/// Adds mounts that are written as the values of `-v`.
+pub fn add_mounts<'a>(
+    loader: &mut Loader,
+    container: &mut Container,
+    mounts: impl Iterator<Item = &'a Text>,
+) {
+    let words = mounts.flat_map(|mount| [Text::new("-v", mount.span), mount.clone()]);
+    let words: Vec<_> = words.map(|word| (word, Vec::new())).collect();
+    apply(loader, container, &words);
+}

@@ -9,7 +9,8 @@ use crate::loader::Loader;
 use crate::model::{
     Container, KEYCHAIN_GRANT, LOGIN_GRANT, Severity, Spelled, Spelling, TOKEN_GRANT,
 };
-use crate::source::{File, Span, Text, decode};
+use crate::source::{File, Span, Text};
+use crate::syntax::words::contains_any;
 use crate::{limits, paths};
 
 /// A list or a function with one of these words over it is about what must not be granted.
@@ -121,17 +122,10 @@ pub fn apply(
         .take(limits::LAUNCHES)
         .chain(programs)
     {
-        let bytes = loader
-            .sources
-            .peek(path, limits::SEARCHED_BYTES)
-            .unwrap_or_default();
-        loader.spend(8 + bytes.len() / 256);
-        if !loader.exhausted()
-            && (followed.contains(&path) || is_about_sandbox(path, &decode(&bytes)))
-            && let Ok(file) = loader.sources.read(path, limits::SEARCHED_BYTES)
+        let is_followed = followed.contains(&path);
+        if let Some(file) = loader.read_if(path, |text| is_followed || is_about_sandbox(path, text))
         {
-            loader.spend(file.text.len() / 32);
-            all.extend(search(&file, !followed.contains(&path)));
+            all.extend(search(&file, !is_followed));
         }
     }
     for path in found.launchers.iter().take(limits::PROGRAMS) {
@@ -169,15 +163,7 @@ fn socat_bridge(launcher: &Launcher) -> Option<Spelled> {
 
 /// A script may be put in the image in ways that are not followed, or have this behind an option.
 fn unattended_in_script(loader: &mut Loader, path: &str) -> Vec<Spelled> {
-    let bytes = loader
-        .sources
-        .peek(path, limits::SEARCHED_BYTES)
-        .unwrap_or_default();
-    loader.spend(8 + bytes.len() / 256);
-    let file = decode(&bytes)
-        .contains(" --dangerously-")
-        .then(|| loader.sources.read(path, limits::SEARCHED_BYTES).ok());
-    let Some(file) = file.flatten() else {
+    let Some(file) = loader.read_if(path, |text| text.contains(" --dangerously-")) else {
         return Vec::new();
     };
     let starts_agent = |(code, _): &(&str, Span)| {
@@ -212,15 +198,8 @@ fn logins_read(loader: &mut Loader, path: &str) -> Vec<Spelled> {
         code.contains("security find-generic-password")
             || in_home.is_some_and(|file| FILES.contains(&file))
     };
-    let bytes = loader
-        .sources
-        .peek(path, limits::SEARCHED_BYTES)
-        .unwrap_or_default();
-    let file = decode(&bytes)
-        .lines()
-        .any(|line| reads(line.trim_start()))
-        .then(|| loader.sources.read(path, limits::SEARCHED_BYTES).ok());
-    let Some(file) = file.flatten() else {
+    let is_wanted = |text: &str| text.lines().any(|line| reads(line.trim_start()));
+    let Some(file) = loader.read_if(path, is_wanted) else {
         return Vec::new();
     };
     let what = || Spelling::Grant(Severity::Medium, LOGIN_GRANT.to_owned());
@@ -233,14 +212,11 @@ fn logins_read(loader: &mut Loader, path: &str) -> Vec<Spelled> {
 
 /// The folders in the user's home that an installer puts on `PATH`, through a start-up file.
 fn added_to_path(loader: &mut Loader, path: &str) -> Vec<Spelled> {
-    let is_installer = ["install", "setup"]
-        .iter()
-        .any(|word| paths::name(path).contains(word));
-    let file = is_installer.then(|| loader.sources.read(path, limits::SEARCHED_BYTES).ok());
+    let is_installer = contains_any(paths::name(path), "install setup");
+    let file = is_installer.then(|| loader.read_if(path, |text| text.contains("PATH=")));
     let Some(file) = file.flatten() else {
         return Vec::new();
     };
-    loader.spend(8 + file.text.len() / 256);
     let added = |(line, span): (&str, Span)| {
         let (_, value) = line
             .split_once("PATH=")
@@ -352,7 +328,7 @@ pub fn code_lines(file: &File) -> impl Iterator<Item = (&str, Span)> {
         }
         let lower = code.to_ascii_lowercase();
         refusing = refusing.filter(|outer| indentation > *outer);
-        if refusing.is_none() && REFUSALS.split(' ').any(|word| lower.contains(word)) {
+        if refusing.is_none() && contains_any(&lower, REFUSALS) {
             refusing = Some(indentation);
         }
         refusing
@@ -396,7 +372,7 @@ fn grant(code: &str) -> Option<(Severity, String)> {
     bare.retain(|c| !"\"', ".contains(c));
     let (_, severity, what) = GRANTS
         .iter()
-        .find(|(forms, ..)| forms.split(' ').any(|form| bare.contains(form)))?;
+        .find(|(forms, ..)| contains_any(&bare, forms))?;
     (!is_about_options(code)).then(|| (*severity, (*what).to_owned()))
 }
 

@@ -3,7 +3,6 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
-use std::rc::Rc;
 
 use super::discover::Found;
 use super::launcher::{self, Launcher};
@@ -11,7 +10,8 @@ use super::{program, run_args, spelled};
 use crate::catalog::{agents, secrets};
 use crate::loader::Loader;
 use crate::model::{Container, Gap, MountSource, Place, Severity, Spelled, Spelling, TEMPLATE_GAP};
-use crate::source::{File, Span, Text, decode};
+use crate::source::{File, Span, Text};
+use crate::syntax::words::{contains_any, is_listed};
 use crate::{limits, paths};
 
 /// Words in the path of a file that may say what a container gets.
@@ -19,25 +19,24 @@ const SUBJECTS: &str = "mount volume docker podman container sandbox launch run 
     setting auth cred agent plan arg spec env secur compose main cli";
 /// Folders and files that are no part of the launcher.
 const ASIDES: &str = "dist build examples example docs web ui frontend tests spec mock mocks";
+/// A file with none of these words grants a container nothing.
+const GRANT_SIGNS: &str = "mount Mount olume Binds --dangerously- --privileged unconfined \
+    label=disable --internal API_KEY _TOKEN";
 /// How a command line or a request for a new container is written.
 const STARTS: &[&str] = &["\"run\"", "'run'", "\"create\"", "'create'"];
 const OPTIONS: &str = "--rm -it --interactive --tty --volume --mount -v --workdir --userns \
     --cap-drop --security-opt --network --env --name";
 
-fn has_any(text: &str, words: &str) -> bool {
-    words.split_whitespace().any(|word| text.contains(word))
-}
-
 /// The files that are worth a look, the likeliest first.
 pub fn likely_files(found: &Found) -> Vec<&str> {
     let is_aside = |path: &str| {
         let mut parts = path.split(['/', '.']);
-        parts.any(|part| ASIDES.split(' ').any(|aside| aside == part))
+        parts.any(|part| is_listed(part, ASIDES))
     };
     let settings = found
         .data_files
         .iter()
-        .filter(|path| path.ends_with(".toml") && has_any(paths::name(path), "default mount"));
+        .filter(|path| path.ends_with(".toml") && contains_any(paths::name(path), "default mount"));
     let paths = found.sources.iter().chain(settings.take(limits::LAUNCHES));
     let mut ranked: Vec<_> = paths
         .filter(|path| !is_aside(path))
@@ -54,16 +53,6 @@ pub fn likely_files(found: &Found) -> Vec<&str> {
     ranked.into_iter().map(|(.., path)| path).collect()
 }
 
-fn text_of(loader: &mut Loader, path: &str) -> String {
-    let bytes = loader.sources.peek(path, limits::SEARCHED_BYTES);
-    let bytes = bytes
-        .ok()
-        .filter(|_| !loader.exhausted())
-        .unwrap_or_default();
-    loader.spend(8 + bytes.len() / 256);
-    decode(&bytes)
-}
-
 /// The file that spells out most of a `docker run`, if an agent's image waits for a launcher.
 pub fn launcher(loader: &mut Loader, found: &Found) -> Option<Launcher> {
     let images = found.dockerfiles.iter().chain(&found.templates);
@@ -74,13 +63,15 @@ pub fn launcher(loader: &mut Loader, found: &Found) -> Option<Launcher> {
     let is_agents = |text: &str| agents::names_agent(text) || agents::runs_agent(text);
     if found.sources.is_empty()
         || loader.inline_dockerfiles.is_empty()
-            && !waiting.iter().any(|path| is_agents(&text_of(loader, path)))
+            && !waiting
+                .iter()
+                .any(|path| is_agents(&loader.skim(path, limits::SEARCHED_BYTES)))
     {
         return None;
     }
     let mut ranked = Vec::new();
     for path in likely_files(found) {
-        let text = text_of(loader, path);
+        let text = loader.skim(path, limits::SEARCHED_BYTES);
         if !STARTS.iter().any(|start| text.contains(start)) {
             continue;
         }
@@ -88,7 +79,7 @@ pub fn launcher(loader: &mut Loader, found: &Found) -> Option<Launcher> {
             text.contains(&format!("\"{option}\"")) || text.contains(&format!("'{option}'"))
         };
         let options = OPTIONS.split_whitespace().filter(is_quoted).count();
-        if options > 2 && has_any(&format!("{path} {text}"), "docker podman container") {
+        if options > 2 && contains_any(&format!("{path} {text}"), "docker podman container") {
             ranked.push((path.contains("proxy"), Reverse(options), path));
         }
     }
@@ -140,7 +131,7 @@ pub fn apply(
     }
     let mut parts = Parts::default();
     for path in likely_files(found) {
-        if let Some(file) = read_if_relevant(loader, path) {
+        if let Some(file) = loader.read_if(path, |text| contains_any(text, GRANT_SIGNS)) {
             let is_followed = launchers.iter().any(|launcher| launcher.path == path);
             parts.add(&file, is_followed);
         }
@@ -152,19 +143,10 @@ pub fn apply(
     }
 }
 
-fn read_if_relevant(loader: &mut Loader, path: &str) -> Option<Rc<File>> {
-    const SIGNS: &str = "mount Mount olume Binds --dangerously- --privileged unconfined \
-        label=disable --internal API_KEY _TOKEN";
-    let text = text_of(loader, path);
-    let file = has_any(&text, SIGNS).then(|| loader.sources.read(path, limits::SEARCHED_BYTES))?;
-    loader.spend(text.len() / 16);
-    file.ok()
-}
-
 impl Parts {
     fn add(&mut self, file: &File, is_followed: bool) {
-        let is_about_mounts = has_any(&file.text, "mount Mount olume Binds");
-        if is_about_mounts && has_any(&file.text, "~/ home Home HOME .sock") {
+        let is_about_mounts = contains_any(&file.text, "mount Mount olume Binds");
+        if is_about_mounts && contains_any(&file.text, "~/ home Home HOME .sock") {
             self.named.extend(spelled::credentials(file));
             if !is_followed {
                 self.mounts.extend(program::mounts(file));
@@ -177,7 +159,7 @@ impl Parts {
             let lower = code.to_ascii_lowercase();
             let is_item = code.starts_with(['"', '\'']);
             if !is_item {
-                in_list_of_variables = has_any(&lower, "env passthrough forward");
+                in_list_of_variables = contains_any(&lower, "env passthrough forward");
             }
             let strings = || code.split(['"', '\'']).skip(1).step_by(2);
             if in_list_of_variables && (is_item || code.contains(['[', '{'])) {
@@ -200,14 +182,9 @@ impl Parts {
 
     fn give(&self, loader: &mut Loader, container: &mut Container) {
         let is_new = |mount: &&Text| container.mounts.iter().all(|own| own.span != mount.span);
-        let options = self
-            .mounts
-            .iter()
-            .filter(is_new)
-            .take(limits::MOUNTS.saturating_sub(container.mounts.len()))
-            .flat_map(|mount| [Text::new("-v", mount.span), mount.clone()]);
-        let options: Vec<_> = options.map(|word| (word, Vec::new())).collect();
-        run_args::apply(loader, container, &options);
+        let room = limits::MOUNTS.saturating_sub(container.mounts.len());
+        let mounts: Vec<_> = self.mounts.iter().filter(is_new).take(room).collect();
+        run_args::add_mounts(loader, container, mounts.into_iter());
         self.give_named(container);
 
         let mut lines = self.spelled.clone();
@@ -288,18 +265,18 @@ impl Parts {
             .filter_map(|mount| mount.host_path())
             .collect();
         let named = &mut container.named_credentials;
-        let overlap = |one: &str, other: &str| {
-            paths::below(one, other)
-                .or(paths::below(other, one))
-                .is_some()
-        };
-        named.retain(|(path, _)| !mounted.iter().any(|known| overlap(known, &path.value)));
+
+        named.retain(|(path, _)| {
+            !mounted
+                .iter()
+                .any(|known| paths::overlap(known, &path.value))
+        });
         for path in &self.named {
             let known = named.iter().map(|(path, _)| path.value.as_str());
             if named.len() < limits::LAUNCHES
                 && !known
                     .chain(mounted.iter().copied())
-                    .any(|known| overlap(known, &path.value))
+                    .any(|known| paths::overlap(known, &path.value))
             {
                 named.push((path.clone(), place));
             }
@@ -330,6 +307,7 @@ fn mounts_project(line: &str) -> bool {
     .into_iter()
     .find_map(|key| Some(line.split_once(key)?.1));
     source.is_some_and(|source| {
-        has_any(source, "workdir work_dir workspace project cwd") && !has_any(source, ":ro join")
+        contains_any(source, "workdir work_dir workspace project cwd")
+            && !contains_any(source, ":ro join")
     })
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::finding::Finding;
 use crate::source::{File, Sources, Span};
+use crate::syntax::words::is_listed;
 
 /// The rules whose finding is about a path, a name or a version.
 const RULES: &str = "host-credentials host-path broad-mount docker-socket host-socket writable-sandbox-config \
@@ -14,7 +15,7 @@ pub fn add(findings: &mut [Finding], sources: &Sources) {
     let mut files = HashMap::new();
     for finding in findings
         .iter_mut()
-        .filter(|finding| RULES.split(' ').any(|id| id == finding.rule.id))
+        .filter(|finding| is_listed(finding.rule.id, RULES))
     {
         let span = finding.span();
         let Some(file) = sources

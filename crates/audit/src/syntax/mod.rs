@@ -22,4 +22,5 @@ pub mod template;
 pub mod tokens;
 pub mod toml_file;
 pub mod tree;
+pub mod words;
 pub mod yaml;

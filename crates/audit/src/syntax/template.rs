@@ -2,6 +2,7 @@
 
 use super::code::Code;
 use crate::source::{File, range_in};
+use crate::syntax::words::is_listed;
 
 const DIRECTIVES: &str = "if else end range with define block template include";
 
@@ -50,9 +51,7 @@ fn variable(tag: &str) -> Option<&str> {
     let inside = tag.strip_prefix("{{")?.trim_start_matches(['-', '~', ' ']);
     let mut words = inside.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let first = words.next().unwrap_or("");
-    if inside.starts_with(['#', '/', '!'])
-        || inside.contains(":=")
-        || DIRECTIVES.split(' ').any(|directive| directive == first)
+    if inside.starts_with(['#', '/', '!']) || inside.contains(":=") || is_listed(first, DIRECTIVES)
     {
         return None;
     }

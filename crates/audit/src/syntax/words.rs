@@ -1,0 +1,11 @@
+//! Lists of words that are written as one string, with spaces between them.
+
+pub fn is_listed(word: &str, list: &str) -> bool {
+    list.split_ascii_whitespace().any(|listed| listed == word)
+}
+
+/// Whether one of the list's words occurs anywhere in `text`.
+pub fn contains_any(text: &str, list: &str) -> bool {
+    list.split_ascii_whitespace()
+        .any(|word| text.contains(word))
+}
