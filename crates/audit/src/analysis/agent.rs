@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::catalog::agents;
 use crate::load::discover::Found;
 use crate::loader::Loader;
-use crate::model::{Container, Content, Invocation, MountSource, Phase, Spelling, Unattended};
+use crate::model::{Container, Content, Invocation, MatchKind, MountSource, Phase, Unattended};
 use crate::source::{Sources, Span, range_in};
 use crate::syntax::words::is_listed;
 use crate::{limits, paths};
@@ -209,11 +209,11 @@ pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> 
         }
     }
     if places.is_empty() && container.unattended.is_empty() && container.agent.is_some() {
-        let spelled = container
-            .spelled
+        let matches = container
+            .text_matches
             .iter()
-            .filter(|line| matches!(line.what, Spelling::Unattended));
-        places.extend(spelled.map(|line| Unattended {
+            .filter(|line| matches!(line.what, MatchKind::Unattended));
+        places.extend(matches.map(|line| Unattended {
             span: line.span,
             is_grant: false,
         }));

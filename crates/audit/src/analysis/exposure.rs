@@ -2,7 +2,7 @@
 
 use crate::catalog::{agents, host_paths, secrets};
 use crate::model::{
-    Chain, Container, Content, Mount, MountSource, Scope, Spelling, TEMPORARY, Use, Variable,
+    Chain, Container, Content, MatchKind, Mount, MountSource, Scope, TEMPORARY, Use, Variable,
 };
 use crate::source::Span;
 use crate::syntax::interpolate::is_symbolic;
@@ -200,8 +200,8 @@ pub fn launcher_input(container: &Container, executed: bool) -> Option<Chain> {
 
 /// A folder that the project puts on the host's `PATH`, and that the container can write.
 pub fn on_hosts_path(container: &Container) -> Option<Chain> {
-    container.spelled.iter().find_map(|line| {
-        let Spelling::OnPath(folder) = &line.what else {
+    container.text_matches.iter().find_map(|line| {
+        let MatchKind::OnPath(folder) = &line.what else {
             return None;
         };
         let mount =
@@ -344,8 +344,8 @@ pub fn likely_allowlist(container: &Container) -> Option<Chain> {
         .into_iter()
         .next()
         .filter(|_| container.agent.is_some() && !container.has_direct_route())?;
-    container.spelled.iter().find_map(|line| {
-        let Spelling::Allowlist(name, uses) = &line.what else {
+    container.text_matches.iter().find_map(|line| {
+        let MatchKind::Allowlist(name, uses) = &line.what else {
             return None;
         };
         let chain = Chain::new(format!(
@@ -364,8 +364,8 @@ pub fn host_bridge(container: &Container) -> Option<Chain> {
     let summary =
         "a server on the host starts programs, and what the container may ask of it was not read";
     container.agent?;
-    container.spelled.iter().find_map(|line| {
-        let Spelling::Bridge(runs) = &line.what else {
+    container.text_matches.iter().find_map(|line| {
+        let MatchKind::Bridge(runs) = &line.what else {
             return None;
         };
         let chain = Chain::new(summary).link(line.span, "it listens here");

@@ -6,6 +6,7 @@ use std::fs;
 use super::compose_model::DEFAULT_NAMES;
 use crate::catalog::agents;
 use crate::syntax::template::{self, is_template};
+use crate::syntax::words::{contains_any, is_listed};
 use crate::syntax::{json, yaml};
 
 use super::lockfile;
@@ -179,7 +180,9 @@ impl Found {
         }
         let list = match kind {
             None | Some(LauncherKind::Readme) => return,
-            Some(LauncherKind::Program) if is_near && is_telling(&name.to_ascii_lowercase()) => {
+            Some(LauncherKind::Program)
+                if is_near && is_named_like_launcher(&name.to_ascii_lowercase()) =>
+            {
                 &mut self.programs
             }
             Some(kind)
@@ -270,28 +273,10 @@ impl Found {
         }
         let is_template = is_template(&lower);
         let is_about_one = is_template
-            || [
-                "dockerignore",
-                "md",
-                "txt",
-                "bak",
-                "orig",
-                "py",
-                "go",
-                "rs",
-                "js",
-                "ts",
-                "rb",
-                "sh",
-                "json",
-                "yml",
-                "yaml",
-                "html",
-                "svg",
-                "png",
-                "snap",
-            ]
-            .contains(&ending);
+            || is_listed(
+                ending,
+                "dockerignore md txt bak orig py go rs js ts rb sh json yml yaml html svg png snap",
+            );
         let is_variant = paths::name(folder) == ".devcontainer"
             && (stem.starts_with("devcontainer-") || stem.starts_with("devcontainer."))
             && !["lock", "feature", "template", "schema"]
@@ -452,31 +437,9 @@ pub fn launcher_kind(name: &str) -> Option<LauncherKind> {
     })
 }
 
-fn is_telling(name: &str) -> bool {
+fn is_named_like_launcher(name: &str) -> bool {
     let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
-    [
-        "docker",
-        "podman",
-        "container",
-        "box",
-        "launch",
-        "run",
-        "cli",
-        "main",
-        "index",
-        "agent",
-        "engine",
-        "start",
-        "jail",
-        "mount",
-        "compose",
-        "volume",
-        "proxy",
-        "bridge",
-        "broker",
-        "runtime",
-    ]
-    .iter()
-    .any(|word| stem.contains(word))
-        || agents::runs_agent(stem)
+    const WORDS: &str = "docker podman container box launch run cli main index agent engine start jail \
+        mount compose volume proxy bridge broker runtime";
+    contains_any(stem, WORDS) || agents::runs_agent(stem)
 }

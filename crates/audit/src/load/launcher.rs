@@ -1,13 +1,11 @@
 //! Follows the scripts, Makefiles and justfiles that drive a container engine from the host.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use super::discover::{Found, LauncherKind as Kind, launcher_kind};
 use super::engine_call;
 use super::{image_builds, program, salvage};
-use crate::catalog::agents;
 use crate::catalog::engines::{self, Verb};
 use crate::loader::Loader;
 use crate::model::{
@@ -106,68 +104,6 @@ pub fn follow_all(loader: &mut Loader, found: &Found) -> Vec<Launcher> {
         .zip(libraries)
         .filter(|(_, is_library)| keeps_all || !is_library);
     kept.map(|(launcher, _)| launcher).collect()
-}
-
-/// The programs that may start a container, those with the most mounts first. Unless an image is
-/// waiting for a launcher, a program has to name an agent.
-pub fn programs<'a>(loader: &mut Loader, found: &'a Found, is_unstarted: bool) -> Vec<&'a str> {
-    let mut ranked = Vec::new();
-    for path in found.programs.iter().take(limits::PROGRAMS) {
-        let text = loader.skim(path, limits::FILE_BYTES);
-        if engines::mentions_engine(&text)
-            && (is_unstarted || agents::names_agent(&text) || text.contains("\".claude"))
-        {
-            let marks =
-                ["\"-v\"", "'-v'", "--volume", "--mount"].map(|mark| text.matches(mark).count());
-            let is_sidecar = paths::name(path).contains("proxy");
-            ranked.push((
-                (is_sidecar, Reverse(marks.iter().sum::<usize>())),
-                path.as_str(),
-            ));
-        }
-    }
-    ranked.sort_by_key(|(mounts, _)| *mounts);
-    ranked.into_iter().map(|(_, path)| path).collect()
-}
-
-/// The other files that may start a container, if some Dockerfile is an agent's. Documents come last.
-/// With no Dockerfile, a file has to name an agent itself, and documents do not count.
-pub fn last_resorts<'a>(loader: &mut Loader, found: &'a Found) -> Vec<&'a str> {
-    let mut text_of = |path: &str| loader.skim(path, limits::SEARCHED_BYTES);
-    let mut images = found
-        .dockerfiles
-        .iter()
-        .chain(&found.templates)
-        .take(limits::LAUNCHES);
-    let has_image = !found.dockerfiles.is_empty() || !found.templates.is_empty();
-    if has_image && !images.any(|path| agents::names_agent(&text_of(path))) {
-        return Vec::new();
-    }
-    let mut ranked: Vec<_> =
-        found
-            .last_resorts
-            .iter()
-            .filter_map(|path| {
-                let text = text_of(path);
-                let mounts = ["-v ", "\"-v\"", "'-v'", "--volume", "--mount", "\"bind\""]
-                    .map(|mark| text.matches(mark).count())
-                    .iter()
-                    .sum::<usize>();
-                // A build helper has mounts too, but nobody gets a terminal in it.
-                let is_attended = ["-it", "-ti", "tty", "\"-i\"", "--interactive"]
-                    .iter()
-                    .any(|mark| text.contains(mark));
-                let is_agents = has_image || !path.ends_with(".md") && agents::names_agent(&text);
-                (mounts > 0 && is_attended && is_agents && engines::mentions_engine(&text))
-                    .then_some((path.ends_with(".md"), Reverse(mounts), path.as_str()))
-            })
-            .collect();
-    ranked.sort();
-    ranked
-        .into_iter()
-        .map(|(.., path)| path)
-        .take(limits::LAUNCHES)
-        .collect()
 }
 
 pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {

@@ -2,7 +2,7 @@
 
 use super::discover::Found;
 use super::launcher::Launcher;
-use super::{program, spelled};
+use super::{named_credentials, program};
 use crate::catalog::agents;
 use crate::loader::Loader;
 use crate::model::Unattended;
@@ -26,7 +26,7 @@ pub fn find(loader: &mut Loader, launcher: &Launcher, found: &Found) -> Listed {
         return listed;
     };
     if launcher.is_program {
-        listed.named = spelled::credentials(&own);
+        listed.named = named_credentials::find(&own);
     }
     let folder = paths::parent(&own.path);
     let ending = paths::name(&own.path)
@@ -53,7 +53,7 @@ pub fn find(loader: &mut Loader, launcher: &Launcher, found: &Found) -> Listed {
     for path in modules.take(limits::PROGRAMS) {
         if let Some(file) = loader.read_if(&path, is_helper) {
             listed.mounts.extend(program::mounts(&file));
-            listed.named.extend(spelled::credentials(&file));
+            listed.named.extend(named_credentials::find(&file));
         }
     }
     let keys: Vec<_> = KEYS

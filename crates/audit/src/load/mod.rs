@@ -29,6 +29,10 @@ pub mod lockfile;
 mod metadata;
 pub mod mount;
 
+mod code_lines;
+mod fallback;
+mod helper_scripts;
+mod named_credentials;
 mod opt_ins;
 mod own_image;
 mod port;
@@ -38,7 +42,7 @@ mod run_args;
 pub mod running;
 mod salvage;
 mod shared_networks;
-mod spelled;
+mod text_search;
 mod whole_program;
 
 use crate::loader::Loader;
@@ -62,48 +66,15 @@ pub fn groups(loader: &mut Loader, found: &discover::Found) -> Vec<Vec<Container
     groups.extend(compose_call::load(loader, &launchers));
     groups.extend(unclaimed(loader, &found.compose_files, compose::load_alone));
     groups.extend(inline::services(loader, &holders, &groups));
-    // Some projects start their image from a program, or only have a command line in their README.
     if found.is_whole && !launchers.iter().any(launcher::Launcher::starts_workplace) {
-        let is_unstarted = groups.is_empty() && !loader.dockerfiles.is_empty();
-        let first = |loader: &mut Loader, paths: &[&str]| {
-            paths.iter().find_map(|path| {
-                launcher::follow(loader, path).filter(launcher::Launcher::starts_containers)
-            })
-        };
-        let programs = launcher::programs(loader, found, is_unstarted);
-        let mut other = first(loader, &programs);
-        if other.is_none() && groups.is_empty() {
-            let mut paths = launcher::last_resorts(loader, found);
-            if is_unstarted {
-                paths.insert(
-                    paths.partition_point(|path| !path.ends_with(".md")),
-                    "README.md",
-                );
-            }
-            // A document's example counts before a program only if it has a mount.
-            let (programs, documents) =
-                paths.split_at(paths.partition_point(|path| !path.ends_with(".md")));
-            other = first(loader, programs)
-                .or_else(|| first(loader, documents).filter(launcher::Launcher::starts_workplace))
-                .or_else(|| whole_program::launcher(loader, found))
-                .or_else(|| first(loader, documents));
-        } else if other.is_none() {
-            let mut scripts = launcher::last_resorts(loader, found);
-            scripts.retain(|path| {
-                discover::launcher_kind(path).is_some_and(discover::LauncherKind::is_for_windows)
-            });
-            other = first(loader, &scripts)
-                .filter(launcher::Launcher::starts_workplace)
-                .or_else(|| whole_program::launcher(loader, found));
-        }
-        launchers.extend(other);
+        launchers.extend(fallback::launcher(loader, found, !groups.is_empty()));
     }
     groups.push(docker_run::load(loader, &launchers, found));
     groups.extend(unclaimed(loader, &found.dockerfiles, build::load_alone));
     groups.extend(inline::images(loader, &groups));
     docker_exec::apply(loader, &launchers, &mut groups);
     host_use::apply(loader, &launchers, &mut groups);
-    spelled::apply(loader, found, &launchers, &mut groups);
+    text_search::apply(loader, found, &launchers, &mut groups);
     whole_program::apply(loader, found, &launchers, &mut groups);
     shared_networks::mark_created(&launchers, &mut groups);
     shared_networks::join(&mut groups);

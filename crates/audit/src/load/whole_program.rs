@@ -4,12 +4,15 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
+use super::code_lines::code_lines;
 use super::discover::Found;
 use super::launcher::{self, Launcher};
-use super::{program, run_args, spelled};
+use super::{named_credentials, program, run_args, text_search};
 use crate::catalog::{agents, secrets};
 use crate::loader::Loader;
-use crate::model::{Container, Gap, MountSource, Place, Severity, Spelled, Spelling, TEMPLATE_GAP};
+use crate::model::{
+    Container, Gap, MatchKind, MountSource, Place, Severity, TEMPLATE_GAP, TextMatch,
+};
 use crate::source::{File, Span, Text};
 use crate::syntax::words::{contains_any, is_listed};
 use crate::{limits, paths};
@@ -92,7 +95,7 @@ pub fn launcher(loader: &mut Loader, found: &Found) -> Option<Launcher> {
 struct Parts {
     mounts: Vec<Text>,
     named: Vec<Text>,
-    spelled: Vec<Spelled>,
+    text_matches: Vec<TextMatch>,
     secrets: Vec<Text>,
     agent: Option<Span>,
     project_mount: Option<Span>,
@@ -137,7 +140,7 @@ pub fn apply(
         }
     }
     parts.mounts.truncate(limits::LAUNCHER_LINES);
-    parts.spelled.truncate(limits::LAUNCHER_LINES);
+    parts.text_matches.truncate(limits::LAUNCHER_LINES);
     for container in started {
         parts.give(loader, container);
     }
@@ -147,15 +150,15 @@ impl Parts {
     fn add(&mut self, file: &File, is_followed: bool) {
         let is_about_mounts = contains_any(&file.text, "mount Mount olume Binds");
         if is_about_mounts && contains_any(&file.text, "~/ home Home HOME .sock") {
-            self.named.extend(spelled::credentials(file));
+            self.named.extend(named_credentials::find(file));
             if !is_followed {
                 self.mounts.extend(program::mounts(file));
             }
         }
-        self.spelled.extend(spelled::search(file, true));
+        self.text_matches.extend(text_search::search(file, true));
         self.guards_git |= file.text.contains(".git/hooks");
         let mut in_list_of_variables = false;
-        for (code, span) in spelled::code_lines(file) {
+        for (code, span) in code_lines(file) {
             let lower = code.to_ascii_lowercase();
             let is_item = code.starts_with(['"', '\'']);
             if !is_item {
@@ -187,7 +190,7 @@ impl Parts {
         run_args::add_mounts(loader, container, mounts.into_iter());
         self.give_named(container);
 
-        let mut lines = self.spelled.clone();
+        let mut lines = self.text_matches.clone();
         let mut passed: HashSet<_> = container
             .variables
             .iter()
@@ -197,9 +200,9 @@ impl Parts {
             .secrets
             .iter()
             .filter(|name| passed.insert(&name.value));
-        lines.extend(secrets.take(limits::LAUNCHES).map(|name| Spelled {
+        lines.extend(secrets.take(limits::LAUNCHES).map(|name| TextMatch {
             span: name.span,
-            what: Spelling::Grant(
+            what: MatchKind::Grant(
                 Severity::Low.raised_if(!agents::is_models_key(&name.value)),
                 format!("passes the host's `{}` in", name.value),
             ),
@@ -213,14 +216,18 @@ impl Parts {
             .filter(|_| !has_project && !self.guards_git)
         {
             let what = "mounts the user's project, whose `.git/hooks` the host runs";
-            lines.push(Spelled {
+            lines.push(TextMatch {
                 span,
-                what: Spelling::Grant(Severity::Medium, what.to_owned()),
+                what: MatchKind::Grant(Severity::Medium, what.to_owned()),
             });
         }
-        let known: HashSet<_> = container.spelled.iter().map(|line| line.span).collect();
+        let known: HashSet<_> = container
+            .text_matches
+            .iter()
+            .map(|line| line.span)
+            .collect();
         container
-            .spelled
+            .text_matches
             .extend(lines.into_iter().filter(|line| !known.contains(&line.span)));
 
         let mut words = container

@@ -6,7 +6,7 @@ use super::access::{Answers, Chain, Escalation, Unattended};
 use super::firewall::{Allowed, Firewall, Mode};
 use super::gap::Gap;
 use super::guard::{EngineFilter, Guard};
-use super::launch::{Exec, HostUse, Launch, Spelled};
+use super::launch::{Exec, HostUse, Launch, TextMatch};
 use super::machine::{Machine, Program};
 use super::mount::{Mount, MountSource, Via};
 use super::proxy::{Egress, Policy, Proxy};
@@ -25,7 +25,7 @@ pub struct Container {
     pub devcontainer: Option<String>,
     pub launch: Option<Launch>,
     pub host_uses: Vec<HostUse>,
-    pub spelled: Vec<Spelled>,
+    pub text_matches: Vec<TextMatch>,
     /// What an option or a variable of its launcher adds, each with what that is.
     pub opt_ins: Vec<Text>,
     /// Where a script builds its image from the current folder, which must then be the project.

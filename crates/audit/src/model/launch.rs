@@ -94,13 +94,13 @@ impl HostUse {
 
 /// A line of a script or program on the host, read without its logic.
 #[derive(Clone, Debug)]
-pub struct Spelled {
+pub struct TextMatch {
     pub span: Span,
-    pub what: Spelling,
+    pub what: MatchKind,
 }
 
 #[derive(Clone, Debug)]
-pub enum Spelling {
+pub enum MatchKind {
     /// An option that widens a container, with what it does.
     Grant(Severity, String),
     /// A mount of credentials from the user's home.
@@ -115,7 +115,7 @@ pub enum Spelling {
     Bridge(Vec<Span>),
 }
 
-impl Spelling {
+impl MatchKind {
     pub fn is_login(&self) -> bool {
         matches!(self, Self::Grant(_, what) if [KEYCHAIN_GRANT, TOKEN_GRANT, LOGIN_GRANT].contains(&what.as_str()))
     }

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 
 use super::finding::{Check, Finding, Findings, Rule};
 use crate::catalog::host_paths;
-use crate::model::{Container, Severity, Spelling};
+use crate::model::{Container, MatchKind, Severity};
 use crate::source::Span;
 
 pub const RULE: Rule = Rule {
@@ -25,7 +25,7 @@ fn check(earlier: &mut [Finding], findings: &mut Findings<'_>) {
         .iter()
         .filter(|container| container.agent.is_some());
     // A program's container has more lines than the others.
-    let Some(container) = with_agent.max_by_key(|container| container.spelled.len()) else {
+    let Some(container) = with_agent.max_by_key(|container| container.text_matches.len()) else {
         return;
     };
     let line = |span: Span| Some((span.file, project.sources.file(span)?.line_at(span.start).0));
@@ -39,22 +39,22 @@ fn check(earlier: &mut [Finding], findings: &mut Findings<'_>) {
         .flat_map(|container| &container.mounts)
         .map(|mount| mount.span);
     let known: HashSet<_> = marked.chain(mounted).filter_map(line).collect();
-    for spelled in &container.spelled {
-        if let Some((severity, what)) = judge(container, &spelled.what)
-            && line(spelled.span).is_some_and(|line| !known.contains(&line))
+    for found in &container.text_matches {
+        if let Some((severity, what)) = judge(container, &found.what)
+            && line(found.span).is_some_and(|line| !known.contains(&line))
         {
             let message = format!("this line {what}, if it applies");
             findings
-                .add(severity, spelled.span, message)
+                .add(severity, found.span, message)
                 .uncertain_if(true);
         }
     }
 }
 
-fn judge(container: &Container, spelling: &Spelling) -> Option<(Severity, String)> {
-    match spelling {
-        Spelling::Grant(severity, what) => Some((*severity, what.clone())),
-        Spelling::Mount { path, read_only } => {
+fn judge(container: &Container, kind: &MatchKind) -> Option<(Severity, String)> {
+    match kind {
+        MatchKind::Grant(severity, what) => Some((*severity, what.clone())),
+        MatchKind::Mount { path, read_only } => {
             let (held, _) = host_paths::credentials(path, *read_only)?;
             let planted = host_paths::settings_that_run(path)
                 .filter(|_| !read_only)

@@ -1,7 +1,7 @@
 //! What keeps an answer from being "no".
 
 use crate::analysis::exposure;
-use crate::model::{Answer, Chain, Container, EVERY_STEP, PROGRAM_GAP, Place, Severity, Spelling};
+use crate::model::{Answer, Chain, Container, EVERY_STEP, MatchKind, PROGRAM_GAP, Place, Severity};
 use crate::source::Span;
 
 /// The first thing that was not analysed and that one of these steps depends on.
@@ -35,7 +35,7 @@ pub fn about_settings(container: &Container, steps: &[u8]) -> Option<Answer> {
         .then(unstarted)
         .or_else(|| in_steps(container, steps))
         .or_else(|| {
-            spelled(container, steps)
+            unfollowed_grant(container, steps)
                 .or_else(|| engine(container).map(Answer::unknown))
                 .filter(|_| !steps.is_empty())
         })
@@ -66,7 +66,7 @@ pub fn engine(container: &Container) -> Option<Chain> {
 }
 
 /// A way to the host that its launcher spells out, and that was not followed.
-fn spelled(container: &Container, steps: &[u8]) -> Option<Answer> {
+fn unfollowed_grant(container: &Container, steps: &[u8]) -> Option<Answer> {
     let is_known = |line: &Span| {
         let mut spans = container
             .opt_ins
@@ -76,18 +76,18 @@ fn spelled(container: &Container, steps: &[u8]) -> Option<Answer> {
         spans.any(|span| span.file == line.file && span.start <= line.end && line.start <= span.end)
     };
     let grant = container
-        .spelled
+        .text_matches
         .iter()
         .filter(|_| container.agent.is_some())
         .filter(|line| steps != [2] || !line.what.is_login())
         .find_map(|line| match &line.what {
-            Spelling::Grant(Severity::Medium, what) if !is_known(&line.span) => Some(
+            MatchKind::Grant(Severity::Medium, what) if !is_known(&line.span) => Some(
                 Chain::new(format!(
                     "a line of its launcher {what}, and was not followed"
                 ))
                 .link(line.span, "this line"),
             ),
-            Spelling::Mount { path, .. } if !is_known(&line.span) => Some(
+            MatchKind::Mount { path, .. } if !is_known(&line.span) => Some(
                 Chain::new(format!(
                     "a line of its launcher mounts `{path}`, and was not followed"
                 ))
