@@ -153,6 +153,7 @@ impl Writer<'_> {
                     }
                     rest
                 }
+                (name, _) if inline == 0 && (name == "rem" || name.starts_with("::")) => return,
                 ("else" | "call" | "wsl", _) => rest,
                 ("if", _) if self.blocks.len() + inline < limits::NESTING => {
                     let (test, rest) = condition(rest);
@@ -170,8 +171,8 @@ impl Writer<'_> {
                     self.bracketed(sides.next().unwrap_or_default());
                     return (0..inline).for_each(|_| self.put("fi\n", first));
                 }
-                (name, _) => {
-                    self.command(name, first, rest);
+                _ => {
+                    self.commands(words);
                     if words.last() == Some(&"(") {
                         self.blocks.push(false);
                     }
@@ -189,8 +190,18 @@ impl Writer<'_> {
             .map(|word| word.trim_matches(['(', ')']))
             .filter(|word| !word.is_empty())
             .collect();
-        if let Some((first, rest)) = words.split_first() {
-            self.command(&first.to_ascii_lowercase(), first, rest);
+        self.commands(&words);
+    }
+
+    fn commands(&mut self, words: &[&str]) {
+        for command in words.split(|word| matches!(*word, "&" | "&&")) {
+            if let Some((first, rest)) = command.split_first() {
+                self.command(
+                    &first.trim_start_matches('@').to_ascii_lowercase(),
+                    first,
+                    rest,
+                );
+            }
         }
     }
 

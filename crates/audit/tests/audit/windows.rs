@@ -144,3 +144,25 @@ fn a_windows_launcher_is_read_beside_a_compose_file() {
     ]);
     assert_eq!(project.json().of("host-credentials"), ["high box.ps1:11"]);
 }
+
+#[test]
+fn break_leaves_a_switch_and_not_the_script() {
+    let script = "switch ('a') { 'a' { $keys = \"$HOME/.aws\"; break } }\n\
+                  docker run -it -v \"${keys}:/a:ro\" box";
+    let report = launched("box.ps1", script);
+    assert_eq!(report.of("host-credentials"), ["high box.ps1:2"]);
+}
+
+#[test]
+fn a_batch_line_may_hold_several_commands_and_a_remark_opens_no_block() {
+    for start in [
+        "cd /d %~dp0 && set KEYS=%USERPROFILE%\\.aws\n\n\n",
+        "if a==b (\nrem as follows (\n)\nset KEYS=%USERPROFILE%\\.aws",
+    ] {
+        let report = launched(
+            "box.bat",
+            format!("{start}\ndocker run -it -v %KEYS%:/a:ro box"),
+        );
+        assert_eq!(report.of("host-credentials"), ["high box.bat:5"], "{start}");
+    }
+}

@@ -372,7 +372,14 @@ impl Writer<'_> {
                     values::atom(std::slice::from_ref(label))
                 )),
             }
-            self.block(&body.inner, target);
+            // In a switch, `break` ends the case, and in bash it would end a loop or the script.
+            let ends = body.inner.iter().position(|token| token.is("break"));
+            self.block(
+                body.inner
+                    .get(..ends.unwrap_or(body.inner.len()))
+                    .unwrap_or_default(),
+                target,
+            );
             self.put(";;\n");
         }
         self.put("esac");
