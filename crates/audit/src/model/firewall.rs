@@ -30,6 +30,8 @@ pub struct Firewall {
     pub allowed: Vec<Allowed>,
     /// The hosts in the project's lists, if what the rules allow was not all read.
     pub likely_allowed: Vec<Allowed>,
+    /// The rule that leaves traffic open, in a script that was not seen to run.
+    pub likely_open: Option<Span>,
     /// Rules that accept outbound traffic to more than the allowlist.
     pub openings: Vec<Opening>,
     /// A rule that allows look-ups at a chosen name server.

@@ -62,6 +62,21 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             .add(Severity::Info, variable.name.span, message)
             .uncertain_if(true);
     }
+    if let Some(span) = container
+        .firewall
+        .likely_open
+        .filter(|_| container.firewall.mode == Mode::NotAnalysed && !container.is_isolated())
+    {
+        let message = "if this script is the container's firewall, it lets out all traffic that it does not name";
+        findings
+            .add(
+                Severity::Medium.raised_if(container.agent.is_some()),
+                span,
+                message,
+            )
+            .also(container.span, "the container")
+            .uncertain_if(true);
+    }
     let environment = container.environment(true);
     let switch = environment
         .iter()

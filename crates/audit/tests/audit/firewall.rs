@@ -443,3 +443,33 @@ fn a_rule_in_a_loop_is_reported_with_all_its_ports() {
         ["the firewall allows port 123, 22, 443 to any address, outside its allowlist"]
     );
 }
+
+#[test]
+fn a_script_whose_caller_is_not_known_may_fail_open() {
+    let script = "#!/bin/sh\nset -e\niptables -F\ncurl https://example.com/ranges\niptables -P OUTPUT DROP\n";
+    let image = "FROM node:99\nRUN npm install -g @openai/codex@1\nCOPY firewall.sh /\n";
+    let report = Project::new(&[("Dockerfile", image), ("firewall.sh", script)]).json();
+    assert_eq!(report.of("firewall-fails-open"), ["high firewall.sh:3"]);
+    let started = format!("{image}ENTRYPOINT [\"/start\"]\n");
+    let report = Project::new(&[("Dockerfile", &started), ("firewall.sh", script)]).json();
+    assert!(report.of("firewall-fails-open").is_empty());
+}
+
+#[test]
+fn a_script_for_an_engines_hook_is_reported_if_it_leaves_traffic_open() {
+    let audit = |rule: &str| {
+        Project::new(&[
+            (
+                "Dockerfile",
+                "FROM node:99\nRUN npm install -g @openai/codex@1\n",
+            ),
+            ("firewall.sh", &format!("#!/bin/sh\niptables {rule}\n")),
+            ("run.sh", "podman --hooks-dir hooks run -it box"),
+        ])
+        .json()
+    };
+    let open = audit("-A OUTPUT -d 10.0.0.0/8 -j DROP");
+    assert_eq!(open.of("firewall-permissive"), ["high firewall.sh:2"]);
+    assert_eq!(open.mode(), "not_analysed");
+    assert!(audit("-P OUTPUT DROP").of("firewall-permissive").is_empty());
+}

@@ -45,6 +45,7 @@ pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
         && let Some(likely) = loader.aside(|loader| unused::analyse(loader, container)).0
     {
         (firewall.allowed, firewall.openings) = (likely.allowed, likely.openings);
+        firewall.likely_open = likely.likely_open;
     }
     firewall
 }

@@ -8,6 +8,7 @@ use super::replay;
 use crate::catalog::commands::names_firewall;
 use crate::limits;
 use crate::loader::Loader;
+use crate::model::Hook;
 use crate::model::{Container, Content, Firewall, Machine, Mode, Phase, Program, Switch};
 use crate::paths;
 use crate::shell::interpreter::Context;
@@ -51,6 +52,7 @@ pub fn analyse(loader: &mut Loader, container: &Container) -> Option<Firewall> {
         unprivileged,
         covers_ipv6: tried.covers_ipv6 || container.disables_ipv6,
         decided_at: tried.decided_at.filter(|_| tried.mode == Mode::Strict),
+        likely_open: tried.decided_at.filter(|_| tried.mode == Mode::Permissive),
         allowed: tried.allowed,
         openings: tried.openings,
         failures: tried.failures,
@@ -113,8 +115,14 @@ fn try_with(
     trial
         .files
         .put("/firewall.sh", Content::Project(script.path.clone()));
+    // An entrypoint that fails stops its container. An image without one leaves the script to a
+    // hook, whose failure does not.
+    let phase = match container.is_image_only && container.entrypoint.is_none() {
+        true => Phase::Hook(Hook::PostStart),
+        false => Phase::Entrypoint,
+    };
     let context = Context {
-        phase: Phase::Entrypoint,
+        phase,
         user: "root",
         folder: &container.workspace_folder,
         environment,

@@ -229,6 +229,11 @@ impl Replay<'_> {
             return;
         }
         self.first_rule = self.first_rule.or(Some(run.span));
+        if run.has("DROP") || run.has("REJECT") {
+            self.ignored_call = self
+                .ignored_call
+                .or(run.shrugged.filter(|call| *call != run.span));
+        }
         self.frames
             .last_mut()
             .into_iter()

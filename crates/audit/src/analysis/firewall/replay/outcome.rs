@@ -32,6 +32,7 @@ impl Replay<'_> {
                 mode,
                 decided_at: verdict.span.or(self.first_rule),
                 redirect: self.firewall.redirect,
+                shrugged: self.ignored_call,
                 ..Firewall::default()
             };
         }

@@ -57,6 +57,8 @@ pub struct Replay<'a> {
     /// The ports that go to a transparent proxy.
     pub redirected: Vec<String>,
     pub first_rule: Option<Span>,
+    /// The call of a script that refuses some traffic, if its failure is ignored.
+    pub ignored_call: Option<Span>,
     /// The place in the trace of the last command that touches the rules.
     pub last_rule: usize,
     pub not_understood: Option<Span>,
@@ -80,6 +82,7 @@ impl<'a> Replay<'a> {
             ruleset: Ruleset::default(),
             redirected: Vec::new(),
             first_rule: None,
+            ignored_call: None,
             last_rule: 0,
             not_understood: None,
             reopened: None,
