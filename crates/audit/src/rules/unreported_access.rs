@@ -81,15 +81,21 @@ fn is_among(finding: &Finding, rules: &str) -> bool {
 }
 
 fn check(earlier: &mut [Finding], findings: &mut Findings<'_>) {
-    // Containers that share a cause have a finding each, and one stands for them all.
+    // One place may have many findings of a rule, and the most severe stands for them all.
     let mut marking: HashMap<Span, HashMap<&str, usize>> = HashMap::new();
     for (index, finding) in earlier.iter().enumerate() {
         for (span, _) in &finding.labels {
-            marking
+            let worst = marking
                 .entry(*span)
                 .or_default()
                 .entry(finding.rule.id)
                 .or_insert(index);
+            if earlier
+                .get(*worst)
+                .is_some_and(|known| known.severity < finding.severity)
+            {
+                *worst = index;
+            }
         }
     }
     for container in findings.project.answered() {

@@ -68,3 +68,11 @@ fn a_firewalls_holes_are_reported_before_anything_starts_it() {
     let report = Project::new(&[("Dockerfile", &unused), ("firewall.sh", script), run]).json();
     assert_eq!(report.of("sudo-defeats-firewall"), ["medium Dockerfile:4"]);
 }
+
+#[test]
+fn a_mild_finding_stays_mild_if_another_on_its_line_reports_the_cause() {
+    let script = "for folder in ~/notes ~/.claude/hooks; do\n  options+=(-v \"$folder:/m$folder\")\ndone\n\
+                  docker run -it \"${options[@]}\" box";
+    let report = crate::launchers::launched("run.sh", script);
+    assert_eq!(report.of("host-path"), ["high run.sh:2", "low run.sh:2"]);
+}
