@@ -89,6 +89,17 @@ impl Arguments {
                 continue;
             } else if stops && !arguments.operands.is_empty() {
                 arguments.operands.push(word(sources, first).0);
+            } else if let Some((switches, option)) = split_switches(first).filter(|_| stops) {
+                arguments.options.push(vec![word(sources, &switches)]);
+                let value = rest.iter().take(1);
+                arguments.options.push(
+                    [&option]
+                        .into_iter()
+                        .chain(value)
+                        .map(|value| word(sources, value))
+                        .collect(),
+                );
+                words = rest.get(1..).unwrap_or_default();
             } else if is_option {
                 // Only `build` gives `--ssh` a value.
                 let is_switch = stops && first.text == "--ssh";
@@ -149,6 +160,14 @@ impl Arguments {
                 || !name.starts_with("--") && engines::is_switch(name) && name.contains(letter)
         })
     }
+}
+
+/// `-itv` as `-it` and `-v`.
+fn split_switches(word: &Value) -> Option<(Value, Value)> {
+    let switches = word.text.strip_suffix(['v', 'e', 'p', 'u', 'w'])?;
+    let option = format!("-{}", word.text.get(switches.len()..)?);
+    (engines::is_switch(switches) && !switches.starts_with("--"))
+        .then(|| (word.with_text(switches), word.with_text(&option)))
 }
 
 /// An option that is not in the table may be a switch, so it must not swallow the next.

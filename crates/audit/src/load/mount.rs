@@ -158,12 +158,8 @@ pub fn parse_long(written: &Text, folder: &str) -> Mount {
     let fields: Vec<_> = written
         .value
         .split(',')
-        .map(|field| {
-            field
-                .trim()
-                .split_once('=')
-                .unwrap_or((field.trim(), "true"))
-        })
+        .map(|field| field.trim().trim_matches('"'))
+        .map(|field| field.split_once('=').unwrap_or((field, "true")))
         .collect();
     let field = |names: &[&str]| {
         fields

@@ -156,7 +156,12 @@ fn option(
                     .split(':')
                     .next()
                     .is_some_and(|name| name.contains("VOL"));
-            let source = if is_volume { "${_volume}" } else { source };
+            let source = match source {
+                _ if is_volume => "${_volume}",
+                // The engine refuses an empty source, so a real start has a value that was not traced.
+                "" if value.starts_with(':') => "${...}",
+                source => source,
+            };
             container.mounts.push(mount::new(
                 mount::source(source, &container.workspace, span),
                 target,

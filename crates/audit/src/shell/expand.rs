@@ -7,7 +7,7 @@ use crate::catalog::engines;
 use crate::model::{Content, Event, Phase, Value, is_root};
 use crate::paths;
 use crate::source::{Span, UNKNOWN};
-use crate::syntax::shell::ast::{Assignment, Form, Part, Word};
+use crate::syntax::shell::ast::{Assignment, Form, NAME_REFERENCE, Part, Word};
 
 /// Variables that a shell or a base image sets.
 const AMBIENT: &[&str] = &[
@@ -103,6 +103,11 @@ impl Interpreter<'_> {
             append,
             may_replace,
         } = assignment;
+        let name = &if local {
+            name.clone()
+        } else {
+            self.referent(name).to_owned()
+        };
         let mut values = if *array {
             self.expand_all(words)
         } else {
@@ -129,6 +134,12 @@ impl Interpreter<'_> {
         }
         if local {
             self.shadow(name);
+            // A local variable hides a caller's reference of the same name.
+            if self.referent(name) != name {
+                let reference = format!("{NAME_REFERENCE}{name}");
+                self.shadow(&reference);
+                self.set(&reference, Vec::new());
+            }
         }
         self.set(name, values);
     }
@@ -188,6 +199,17 @@ impl Interpreter<'_> {
         }
     }
 
+    /// The variable that `name` stands for, which is another after `local -n`.
+    fn referent<'a>(&'a self, name: &'a str) -> &'a str {
+        let reference = self
+            .process
+            .variables
+            .get(format!("{NAME_REFERENCE}{name}").as_str());
+        reference
+            .and_then(|values| values.first())
+            .map_or(name, |target| &target.text)
+    }
+
     fn lookup(&self, name: &str, span: Span) -> Option<Rc<Vec<Value>>> {
         if let Ok(position @ 1..) = name.parse::<usize>() {
             let index = if self.has_open_arguments() {
@@ -199,7 +221,7 @@ impl Interpreter<'_> {
                 self.process.variables.get("@")?.get(index).cloned(),
             )));
         }
-        if let Some(values) = self.process.variables.get(name) {
+        if let Some(values) = self.process.variables.get(self.referent(name)) {
             return Some(values.clone());
         }
         let text = match name {
@@ -279,6 +301,10 @@ impl Interpreter<'_> {
                     .unwrap_or_else(|| Value::derived(values.iter(), span))
             }
             Form::Items => return values.to_vec(),
+            Form::Joined => match self.separator() {
+                Some(separator) => Value::joined(values.iter(), &separator.to_string(), span),
+                None => return values.to_vec(),
+            },
             Form::Length { items: true } if values.iter().all(Value::is_known) => {
                 Value::known(values.len().to_string(), span)
             }
@@ -301,6 +327,19 @@ impl Interpreter<'_> {
                 Value::derived(values.iter(), span)
             }
         }]
+    }
+
+    /// The first character of `IFS`, if a script has set that to a mark such as `;`.
+    fn separator(&self) -> Option<char> {
+        let first = self
+            .process
+            .variables
+            .get("IFS")?
+            .first()?
+            .text
+            .chars()
+            .next();
+        first.filter(char::is_ascii_punctuation)
     }
 
     /// In zsh, an array's bare name stands for all its items.

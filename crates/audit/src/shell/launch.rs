@@ -394,10 +394,38 @@ impl Interpreter<'_> {
         if self.note_download(code, false) || code.text.trim().chars().all(|c| c == UNKNOWN) {
             return Ok(Status::Likely);
         }
-        self.run_code(&Code::decoded(
-            &Text::new(&code.text, code.span),
-            &self.loader.sources,
-        ))
+        let code = self.in_pieces(code).unwrap_or_else(|| {
+            Code::decoded(&Text::new(&code.text, code.span), &self.loader.sources)
+        });
+        self.run_code(&code)
+    }
+
+    /// A command that a launcher builds up in a string, with each piece at its own place.
+    fn in_pieces(&mut self, code: &Value) -> Option<Code> {
+        let mut places = code.places.clone();
+        places.dedup_by_key(|(_, span)| *span);
+        let [(0, first), _, ..] = places.as_slice() else {
+            return None;
+        };
+        self.spend(
+            places
+                .iter()
+                .map(|(_, span)| 1 + (span.end - span.start) / 64)
+                .sum(),
+        );
+        if self.exhausted() || places.iter().any(|(_, span)| span.file != first.file) {
+            return None;
+        }
+        let ends = places
+            .iter()
+            .skip(1)
+            .map(|(at, _)| *at)
+            .chain([code.text.len()]);
+        let pieces = places.iter().zip(ends).map(|((start, span), end)| {
+            let piece = Text::new(code.text.get(*start..end)?, *span);
+            Some(Code::decoded(&piece, &self.loader.sources))
+        });
+        Code::concat(pieces.collect::<Option<Vec<_>>>()?)
     }
 
     /// The script that a command's name stands for, unless it is a tool from the base image.
@@ -447,6 +475,11 @@ impl Interpreter<'_> {
     }
 
     fn run_script(&mut self, script: &Value, arguments: &[Value], start: Start) -> Flow {
+        // An empty path would stand for the current folder.
+        if script.text.is_empty() {
+            self.process.unseen_variables |= start == Start::Sourced;
+            return Ok(Status::Likely);
+        }
         let mut path = self.absolute(script);
 
         if !script.text.contains('/')

@@ -9,7 +9,9 @@ use crate::model::{Content, Origin, Phase, Value};
 use crate::paths;
 use crate::source::{Span, UNKNOWN};
 use crate::syntax::code::Code;
+use crate::syntax::interpolate::SSH_AGENT;
 use crate::syntax::shell::ast::{Command, Form};
+use crate::syntax::words::is_listed;
 
 /// Prefixes of variables that are set on many hosts without anyone asking for it.
 const AMBIENT: &[&str] = &[
@@ -32,6 +34,15 @@ fn is_ambient(name: &str) -> bool {
 
 fn starts_option(text: &str) -> bool {
     text.trim_start().starts_with('-') || text.starts_with(UNKNOWN) && text.contains(" -")
+}
+
+/// How many words at the start of a list are a command such as `sudo docker run`.
+fn command_length(list: &[Value]) -> usize {
+    let is_command = |word: &&Value| {
+        engines::is_engine(&word.text)
+            || is_listed(&word.text, "sudo compose docker-compose run create")
+    };
+    list.iter().take(4).take_while(is_command).count()
 }
 
 impl Interpreter<'_> {
@@ -277,7 +288,10 @@ impl Interpreter<'_> {
                 ) || ["MODE", "METHOD", "NETWORK"]
                     .iter()
                     .any(|ending| name.ends_with(ending));
-                let value = if default.text.is_empty() || is_switch && self.takes_options() {
+                let value = if default.text.is_empty()
+                    || name == SSH_AGENT
+                    || is_switch && self.takes_options()
+                {
                     value
                 } else {
                     default
@@ -292,7 +306,7 @@ impl Interpreter<'_> {
             }
             Form::Alternative(_) => Some(Value::known("", span)),
             // An array that was never set has no items.
-            Form::Items => None,
+            Form::Items | Form::Joined => None,
             _ => Some(value),
         }
     }
@@ -334,6 +348,20 @@ impl Interpreter<'_> {
 
     /// What a variable holds after a fork, if the sides collected options in it or one has a path.
     pub fn unite(&mut self, one: &[Value], two: &[Value]) -> Option<Vec<Value>> {
+        // Each side may start the list with its own `docker run`, and the second would read as an image.
+        let [own, other] = [one, two].map(command_length);
+        let command = if own < other {
+            two.get(..other)
+        } else {
+            one.get(..own)
+        }?;
+        let is_restarted = own > 0 && other > 0 && command.len() > 1;
+        let restart =
+            |list: &[Value], length| [command, list.get(length..).unwrap_or_default()].concat();
+        let restarted = is_restarted.then(|| [restart(one, own), restart(two, other)]);
+        let (one, two) = restarted
+            .as_ref()
+            .map_or((one, two), |[one, two]| (one, two));
         let shared = one
             .iter()
             .zip(two)

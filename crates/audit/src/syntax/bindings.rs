@@ -224,6 +224,28 @@ impl<'a> Bindings<'a> {
         })
     }
 
+    /// Whether the call that has an argument at `argument` passes true for the parameter `name`.
+    pub fn passes_true(&self, name: &str, used_at: usize, argument: usize) -> bool {
+        let Some(Binding::Parameter(function, position)) = self.of(name, used_at) else {
+            return false;
+        };
+        let calls = self.calls.get(function).map_or(&[][..], Vec::as_slice);
+        let call = calls
+            .partition_point(|call| *call < argument)
+            .checked_sub(1);
+        let items = call
+            .and_then(|call| calls.get(call))
+            .map_or(Vec::new(), |call| self.items(*call));
+        let by_name = items
+            .iter()
+            .find(|item| self.has(**item, name) && self.has(**item + 1, "="));
+        let value = by_name
+            .map(|item| item + 2)
+            .or(items.get(position).copied());
+        items.contains(&argument)
+            && value.is_some_and(|at| self.has(at, "true") || self.has(at, "True"))
+    }
+
     /// Where each of the values that a binding may have starts.
     pub fn values(&self, binding: Binding<'a>) -> Vec<usize> {
         match binding {

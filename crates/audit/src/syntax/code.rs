@@ -5,6 +5,18 @@ use std::ops::Range;
 
 use crate::source::{Sources, Span, Text, range_in};
 
+/// Text of this length is unlikely to be in a string and its source by chance.
+const STRETCH_BYTES: usize = 16;
+/// How far, and how often, such text is looked for.
+const SEARCHED_BYTES: usize = 4096;
+const MOST_SEARCHES: usize = 64;
+
+/// `text` from the next place where `stretch` is, if that is near its start.
+fn find_near<'a>(text: &'a str, stretch: &str) -> Option<&'a str> {
+    let near = text.get(..text.floor_char_boundary(SEARCHED_BYTES))?;
+    text.get(near.find(stretch)?..)
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Code {
     pub text: String,
@@ -25,20 +37,36 @@ impl Code {
     /// Matches a decoded string against its source, which may add quotes, escapes and indentation.
     pub fn decoded(text: &Text, sources: &Sources) -> Self {
         let written = sources.text(text.span);
-        let mut rest = written;
+        let (mut rest, mut anchor, mut searches) = (written, written, 0..MOST_SEARCHES);
         let mut marks: Vec<(usize, usize)> = vec![(0, text.span.start)];
+        let mut starts_word = true;
         for (at, character) in text.value.char_indices() {
             if character.is_whitespace() {
                 rest = rest
                     .strip_prefix("\\n")
                     .or(rest.strip_prefix("\\t"))
                     .unwrap_or(rest);
+                starts_word = true;
                 continue;
             }
+            // A variable's value is not in the source, and a comment is not in the string. Both throw
+            // the matching off, so a stretch that is in both sets it right again.
+            let stretch = text.value.get(at..at + STRETCH_BYTES);
+            if let Some(stretch) = stretch.filter(|_| starts_word) {
+                let here = rest.strip_prefix(' ').unwrap_or(rest);
+                let found = match here.starts_with(stretch) {
+                    true => Some(here),
+                    false => searches.next().and_then(|_| find_near(anchor, stretch)),
+                };
+                if let Some(found) = found {
+                    (rest, anchor) = (found, found.get(character.len_utf8()..).unwrap_or(""));
+                }
+            }
             let Some((_, after)) = rest.split_once(character) else {
-                break;
+                (rest, starts_word) = ("", character == ';');
+                continue;
             };
-            rest = after;
+            (rest, starts_word) = (after, character == ';');
             let found = text.span.start + written.len() - after.len() - character.len_utf8();
             if marks
                 .last()
@@ -52,6 +80,19 @@ impl Code {
             span: text.span,
             marks,
         }
+    }
+
+    /// Joins pieces that were written in different places of one file.
+    pub fn concat(pieces: impl IntoIterator<Item = Self>) -> Option<Self> {
+        pieces.into_iter().reduce(|mut all, piece| {
+            let length = all.text.len();
+            all.marks
+                .extend(piece.marks.iter().map(|(from, to)| (from + length, *to)));
+            all.text.push_str(&piece.text);
+            all.span.start = all.span.start.min(piece.span.start);
+            all.span = all.span.to(piece.span);
+            all
+        })
     }
 
     pub fn push(&mut self, text: &str, span: Span) {

@@ -43,7 +43,7 @@ fn opened_by(line: &str) -> Option<(&str, &str)> {
         let name = rest
             .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
             .next()?;
-        name.starts_with(|c: char| c.is_ascii_uppercase())
+        name.starts_with(|c: char| c.is_ascii_uppercase() || c == '_')
             .then_some((name, ""))
     });
     heredoc.or_else(|| {

@@ -5,6 +5,9 @@
 
 use crate::limits;
 
+/// Most hosts set this, so its default is only there for those that do not.
+pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
+
 #[derive(Default)]
 pub struct Expanded {
     pub value: String,
@@ -59,6 +62,9 @@ fn expand_into(
         let strict = modifier.strip_prefix(':');
         let value = value.filter(|value| strict.is_none() || !value.is_empty());
         match (strict.unwrap_or(modifier).split_at_checked(1), value) {
+            (Some(("-", _)), None) if name == SSH_AGENT => {
+                out.value.push_str(&format!("${{{name}}}"))
+            }
             (Some(("-", word)), None) | (Some(("+", word)), Some(_)) => {
                 expand_into(word, lookup, out, depth + 1)
             }

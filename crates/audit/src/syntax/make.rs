@@ -43,6 +43,8 @@ pub struct Makefile {
     expanding: Vec<String>,
     /// The arguments of the `$(call)` that is being expanded.
     arguments: Vec<Pieces>,
+    /// The variable and the current item of each `$(foreach)` that is being expanded.
+    items: Vec<(String, Pieces)>,
     pub steps: usize,
 }
 
@@ -167,7 +169,11 @@ impl Makefile {
         let Some((left, name, value)) =
             assignment.filter(|(_, name, _)| !name.contains([':', ' ']))
         else {
-            self.recipes.push(Vec::new());
+            let command = line
+                .text()
+                .split_once(';')
+                .map(|(_, command)| line.part(command));
+            self.recipes.push(Vec::from_iter(command));
             return true;
         };
         let is_set = self.variables.contains_key(name);
@@ -249,6 +255,9 @@ impl Makefile {
         {
             return argument.cloned().unwrap_or_default();
         }
+        if let Some((_, item)) = self.items.iter().rfind(|(variable, _)| variable == name) {
+            return item.clone();
+        }
         let is_circular = self.expanding.iter().filter(|outer| *outer == name).count() > 1;
         let Some(definition) = self.variables.get(name).filter(|_| !is_circular).cloned() else {
             // The shell gives an unset variable the meaning that make would: the host's.
@@ -283,6 +292,9 @@ impl Makefile {
         } else {
             split_outside(rest, ',')
         };
+        if let ("foreach", [name, list, body]) = (function, written.as_slice()) {
+            return self.for_each(name.trim(), &inner.part(list), &inner.part(body));
+        }
         let arguments: Vec<_> = written
             .iter()
             .map(|argument| self.expand(&inner.part(argument.trim())))
@@ -316,8 +328,45 @@ impl Makefile {
                 value
             }
             "error" | "info" | "warning" | "eval" => Pieces::default(),
-            _ => Pieces::of("${MAKE_ARGUMENTS}", inner.span),
+            "addprefix" => {
+                // The space that ends a prefix such as `-v ` is part of it.
+                let space = if written.first().is_some_and(|prefix| prefix.ends_with(' ')) {
+                    " "
+                } else {
+                    ""
+                };
+                let (prefix, mut all) = (argument(0).text(), Pieces::default());
+                for item in argument(1)
+                    .text()
+                    .split_whitespace()
+                    .take(limits::LAUNCHER_LINES)
+                {
+                    all.push(&format!("{prefix}{space}{item} "), inner.span);
+                }
+                all
+            }
+            _ if rest.contains("MAKECMDGOALS") => Pieces::of("${MAKE_ARGUMENTS}", inner.span),
+            _ => Pieces::of("$(unknown)", inner.span),
         }
+    }
+
+    fn for_each(&mut self, name: &str, list: &Line, body: &Line) -> Pieces {
+        let mut all = Pieces::default();
+        for item in self
+            .expand(list)
+            .text()
+            .split_whitespace()
+            .take(limits::LAUNCHER_LINES)
+        {
+            self.items
+                .push((name.to_owned(), Pieces::of(item, body.span)));
+            let pass = self.expand(body);
+            self.items.pop();
+            self.steps += pass.weight();
+            all.append(pass);
+            all.push(" ", body.span);
+        }
+        all
     }
 
     /// Each recipe as one script.

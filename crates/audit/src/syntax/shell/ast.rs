@@ -76,6 +76,9 @@ pub enum Link {
     Or,
 }
 
+/// `local -n a=b` is kept as a variable that holds `b`, and whose name is this mark and `a`.
+pub const NAME_REFERENCE: char = '&';
+
 #[derive(Debug)]
 pub struct Assignment {
     pub name: String,
@@ -129,6 +132,8 @@ pub enum Form {
     Plain,
     /// `${name[@]}`
     Items,
+    /// `${name[*]}`, whose items are joined with the first character of `IFS`.
+    Joined,
     /// `${!name[@]}`
     Keys,
     /// `${!name}`

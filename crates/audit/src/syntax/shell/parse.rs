@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use tree_sitter::{Node, ParseOptions, ParseState, Parser};
 
-use super::ast::{Assignment, Command, Link, Redirect, Word};
+use super::ast::{Assignment, Command, Link, NAME_REFERENCE, Part, Redirect, Word};
 use super::prepare;
 use crate::limits;
 use crate::source::Span;
@@ -82,7 +82,7 @@ fn parse(parser: &mut Parser, code: &Code, text: &str) -> Script {
 
     // Some constructs need a final line break.
     // The grammar rejects these two, and their stand-ins keep every offset.
-    let text = format!("{text}\n")
+    let text = prepare::without_inline_comments(&format!("{text}\n"))
         .replace("10#$", "   $")
         .replace("<>/dev/", "> /dev/");
     // Error recovery can take quadratic time, so the parser gets an allowance of progress reports,
@@ -317,6 +317,16 @@ impl<'a> Lowering<'a> {
                 _ => {}
             }
         }
+        let mut options = self
+            .source(node)
+            .split(' ')
+            .skip(1)
+            .take_while(|word| word.starts_with('-'));
+        if !self.source(node).starts_with("export") && options.any(|option| option.contains('n')) {
+            for assignment in &mut assignments {
+                assignment.name.insert(0, NAME_REFERENCE);
+            }
+        }
         Command::Declare { local, assignments }
     }
 
@@ -335,10 +345,26 @@ impl<'a> Lowering<'a> {
         let append = indexed || children(node).iter().any(|child| child.kind() == "+=");
         let index = target.split_once('[').map_or("", |(_, index)| index);
         let may_replace = index.contains(char::is_alphabetic) && !index.contains(['#', '+']);
+        let mut words = self.words(nodes);
+        // A quoted index is the key of an associative array, whose items are kept as `[key]=value`.
+        let key = node
+            .child_by_field_name("name")
+            .and_then(|name| name.child_by_field_name("index"));
+        let key = key.filter(|key| matches!(key.kind(), "string" | "raw_string"));
+        if let (Some(key), [value]) = (key, words.as_mut_slice()) {
+            let mark = |text: &str| Part::Literal(text.to_owned());
+            let entry = [mark("[")]
+                .into_iter()
+                .chain(self.word(key).parts)
+                .chain([mark("]=")]);
+            value.parts = vec![Part::Quoted(
+                entry.chain(std::mem::take(&mut value.parts)).collect(),
+            )];
+        }
         Assignment {
             may_replace,
             name: name.to_owned(),
-            words: self.words(nodes),
+            words,
             array: indexed || list.is_some(),
             append,
         }

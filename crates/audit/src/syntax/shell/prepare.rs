@@ -23,6 +23,21 @@ pub fn plain_expansions(text: &str) -> Option<String> {
     changed.then(|| mended + rest)
 }
 
+/// Blanks each comment in backquotes, which the grammar would read to the end of its line.
+pub fn without_inline_comments(text: &str) -> String {
+    let (mut plain, mut rest) = (String::with_capacity(text.len()), text);
+    while let Some((before, after)) = rest.split_once(" `#") {
+        let end = after.find(['`', '\n']).unwrap_or(after.len());
+        let (comment, after) = after.split_at_checked(end).unwrap_or_default();
+        match after.strip_prefix('`') {
+            Some(_) => plain.extend([before, &" ".repeat(" `#`".len() + comment.len())]),
+            None => plain.extend([before, " `#", comment]),
+        }
+        rest = after.strip_prefix('`').unwrap_or(after);
+    }
+    plain + rest
+}
+
 fn end_of(text: &str) -> Option<usize> {
     let (mut depth, mut escaped) = (0_usize, false);
     for (at, byte) in text.bytes().take(LONGEST).enumerate() {
