@@ -2,6 +2,7 @@
 
 use crate::catalog::host_paths;
 use crate::limits;
+use crate::load::code_lines::is_message;
 use crate::loader::Loader;
 use crate::model::{Container, Content, EngineFilter};
 use crate::syntax::words::contains_any;
@@ -33,14 +34,10 @@ pub fn find(loader: &mut Loader, container: &Container) -> Option<EngineFilter> 
             text.contains(CREATE) && contains_any(&text.to_ascii_lowercase(), "proxy filter")
         };
         let file = loader.read_if(path, is_filter)?;
-        let is_code = |line: &str| {
-            !line.trim_start().starts_with(['#', '*']) && !line.trim_start().starts_with("//")
-        };
-        let (line, span) = file
+
+        let (_, span) = file
             .lines()
-            .filter(|(line, _)| line.contains(CREATE) && is_code(line))
-            .max_by_key(|(line, _)| line.contains(['^', '=', '(']))?;
-        let needs_version = line.contains("/v") && line.contains('^') && !line.contains(")?");
+            .find(|(line, _)| line.contains(CREATE) && !is_message(line.trim_start()))?;
         let unnamed = ROUTES
             .iter()
             .filter(|(route, _)| !file.text.contains(route))
@@ -53,11 +50,7 @@ pub fn find(loader: &mut Loader, container: &Container) -> Option<EngineFilter> 
         Some(EngineFilter {
             span,
             socket: socket.span,
-            unnamed: needs_version
-                .then_some("a request with no API version")
-                .into_iter()
-                .chain(unnamed)
-                .collect(),
+            unnamed: unnamed.collect(),
         })
     })
 }

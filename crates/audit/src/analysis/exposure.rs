@@ -47,8 +47,9 @@ pub fn credentials(mount: &Mount) -> Option<(&'static str, bool)> {
             let by_name = || {
                 let name = paths::name(path);
                 let is_telling = secrets::names_env_file(name) || name.contains("credentials");
-                (is_telling && path.starts_with('/') && !path.starts_with(TEMPORARY))
-                    .then_some(("secrets", false))
+                (is_telling && path.starts_with('/') && !path.starts_with(TEMPORARY)
+                    || is_among_secrets(mount))
+                .then_some(("secrets", false))
             };
             host_paths::credentials(path, mount.read_only)
                 .or_else(by_target)
@@ -56,13 +57,18 @@ pub fn credentials(mount: &Mount) -> Option<(&'static str, bool)> {
                 .or_else(by_name)
         }
         MountSource::Project(path) => by_target().or_else(|| {
-            let is_secret = mount.target.starts_with("/run/secrets")
-                && !secrets::names_password(paths::name(&mount.target))
+            let is_secret = is_among_secrets(mount)
                 || secrets::names_secret_file(paths::name(path)) && !path.ends_with("password");
             is_secret.then_some(("secrets", false))
         }),
         _ => None,
     }
+}
+
+/// A password there is usually the project's own, for its database.
+fn is_among_secrets(mount: &Mount) -> bool {
+    let mut parts = mount.target.split('/');
+    parts.any(|part| part == "secrets") && !secrets::names_password(paths::name(&mount.target))
 }
 
 /// The host's secrets that are passed as variables, each with its name on the host.
@@ -81,6 +87,8 @@ pub fn forwarded(container: &Container) -> impl Iterator<Item = (&Variable, &str
                 .from_host
                 .first()
                 .filter(|_| secrets::names_secret(own) || variable.scope == Scope::Secret))?;
+        // A program's own variable, written with a leading `_`, has no name on the host.
+        let name = if name.starts_with('_') { own } else { name };
         // A default shows that this is the project's own password, which the host may override.
         (is_symbolic(&variable.value.value)
             || variable.value.value.is_empty()
@@ -143,7 +151,9 @@ pub fn writable_git(container: &Container) -> Vec<(String, Span)> {
             "repo",
             "code",
         ];
+        let is_named_at_run_time = paths::name(&mount.target).starts_with("${");
         let is_top = USUAL.contains(&paths::name(&mount.target))
+            || is_named_at_run_time && USUAL.contains(&paths::name(paths::parent(&mount.target)))
             || container.agent.is_some()
                 && mount.target == container.working_folder
                 && !host_paths::is_home(&mount.target);

@@ -22,6 +22,7 @@ pub fn find(container: &Container, sources: &mut Sources) -> Option<Escalation> 
         Some(Chain::new(reason).link(run.span, "this command"))
     });
     let chain = by_command
+        .or_else(|| unread_sudo_rule(container).filter(|_| may_switch))
         .or_else(|| lenient_pam(container).filter(|_| may_switch))
         .or_else(|| written_password(container, sources).filter(|_| may_switch))
         .or_else(|| cron_job(container, sources))?;
@@ -107,6 +108,31 @@ fn written_password(container: &Container, sources: &mut Sources) -> Option<Chai
         hash.is_some_and(|hash| !hash.starts_with(['*', '!']))
     })?;
     Some(Chain::new(PASSWORD).link(line.span, "this line"))
+}
+
+/// A command that gives sudoers a rule without a password, in a way that yielded no rule.
+fn unread_sudo_rule(container: &Container) -> Option<Chain> {
+    const FOLLOWED: &str = "tee cat cp mv install visudo grep sh bash";
+    let writes_rule = |run: &&Invocation| {
+        let mut texts = run.arguments.iter().chain(&run.input);
+        !is_among(&run.name, FOLLOWED)
+            && run.words().any(|word| word.contains("/etc/sudoers"))
+            && texts.any(|value| {
+                value.text.contains('=')
+                    && value.text.contains("NOPASSWD")
+                    && !value.text.ends_with("/d")
+            })
+    };
+    let run = container
+        .machine
+        .trace
+        .invocations()
+        .find(writes_rule)
+        .filter(|_| container.sudo.is_empty())?;
+    Some(
+        Chain::new("an edit to the rules for becoming root was not followed")
+            .link(run.span, "this command"),
+    )
 }
 
 fn lenient_pam(container: &Container) -> Option<Chain> {

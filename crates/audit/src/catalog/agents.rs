@@ -107,6 +107,11 @@ pub fn runs_agent(text: &str) -> bool {
     })
 }
 
+/// Whether an agent's program is any part of a name in lower case, as in `codexbox`.
+pub fn is_in_name(name: &str) -> bool {
+    PROGRAMS.iter().any(|program| name.contains(program))
+}
+
 /// The option in `text` that stops an agent from asking before it acts.
 pub fn unattended_option(text: &str) -> Option<&'static str> {
     UNATTENDED

@@ -193,7 +193,8 @@ pub fn credentials_in_container(path: &str) -> Option<&'static str> {
         .map(|(what, _)| what)
 }
 
-fn in_any_home(path: &str) -> Option<String> {
+/// A container's path, written from `~` if it is in some account's home folder.
+pub fn in_any_home(path: &str) -> Option<String> {
     let inside = paths::below(path, "/root")
         .or_else(|| Some(path.strip_prefix("/home/")?.split_once('/')?.1))?;
     Some(paths::join("~", inside))

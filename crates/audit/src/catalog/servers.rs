@@ -1,20 +1,25 @@
 //! Servers that hand control to whoever connects, and how each is told to ask for a login.
 
 use crate::model::Invocation;
+use crate::paths;
+use crate::syntax::words::is_listed;
 
 /// What a command serves without a login. `is_set` says whether the container has a variable.
 pub fn without_login(run: &Invocation, is_set: impl Fn(&str) -> bool) -> Option<&'static str> {
+    // A web terminal's last arguments are the command that it serves.
+    let words = || {
+        run.words()
+            .take_while(|word| !is_listed(paths::name(word), "sh bash zsh tmux"))
+    };
     let has = |options: &[&str]| {
-        let mut names = run
-            .words()
-            .map(|word| word.split('=').next().unwrap_or(word));
+        let mut names = words().map(|word| word.split('=').next().unwrap_or(word));
         names.any(|name| options.contains(&name))
     };
     let is = |option: &str, value: &str| {
         run.option(&[option])
             .is_some_and(|given| given.text == value)
     };
-    let mentions = |part: &str| run.words().any(|word| word.contains(part));
+    let mentions = |part: &str| words().any(|word| word.contains(part));
     // A word that is only known at run time may be the option that asks for a login.
     let is_whole = run
         .arguments
@@ -51,7 +56,9 @@ pub fn without_login(run: &Invocation, is_set: impl Fn(&str) -> bool) -> Option<
             "an agent",
         ),
         "dockerd" | "dockerd-entrypoint.sh" | "podman" => (
-            mentions("tcp:") && !has(&["--tlsverify", "--url"]),
+            mentions("tcp:")
+                && !has(&["--tlsverify"])
+                && (run.name != "podman" || run.has("service")),
             "a container engine",
         ),
         _ => (

@@ -2,11 +2,14 @@
 
 use crate::source::{File, Span};
 use crate::syntax::words::contains_any;
+use crate::syntax::words::is_listed;
 
 /// A list or a function with one of these words over it is about what must not be granted.
 const REFUSALS: &str = "deny denied block sensitive forbid exclu ignore mask hide hidden protect dangerous_ dangerouspath dangerousdir dangerousmount disallow unsafe refus reject skip_ usage help";
 
-const MESSAGES: &str = "# // /* * echo print log warn error info die console. fmt.Print fmt.Fprint eprint raise throw assert";
+/// The first words of commands that only print or fail.
+const MESSAGES: &str = "echo print printf println eprint eprintln log logger logging warn warning \
+    error info die console raise throw assert";
 
 const LONGEST_LINE: usize = 256;
 
@@ -21,12 +24,11 @@ pub fn code_lines(file: &File) -> impl Iterator<Item = (&str, Span)> {
     lines.filter_map(move |(line, span)| {
         let code = line.trim_start();
         let indentation = line.len() - code.len();
-        let is_message =
-            MESSAGES.split(' ').any(|start| code.starts_with(start)) && !code.starts_with("*(");
-        if code.is_empty() || code.len() > LONGEST_LINE || is_message {
+
+        if code.is_empty() || code.len() > LONGEST_LINE || is_message(code) {
             return None;
         }
-        let lower = code.to_ascii_lowercase();
+        let lower = code.to_ascii_lowercase().replace("helper", "");
         refusing = refusing.filter(|outer| indentation > *outer);
         if refusing.is_none() && contains_any(&lower, REFUSALS) {
             refusing = Some(indentation);
@@ -60,4 +62,18 @@ pub fn is_about_options(code: &str) -> bool {
         ]
         .iter()
         .any(|word| code.contains(word))
+}
+
+/// Whether a line, without its indentation, is a comment or only prints something.
+pub fn is_message(code: &str) -> bool {
+    let rest = code.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+    let is_assignment = rest.trim_start_matches([' ', '+', ':']).starts_with('=');
+    let first = code.split(|c: char| !c.is_ascii_lowercase()).next();
+    // Python unpacks a list with `*(`.
+    let is_comment = code.starts_with(['#', '*']) && !code.starts_with("*(");
+    is_comment
+        || ["//", "/*", "fmt.Print", "fmt.Fprint"]
+            .iter()
+            .any(|start| code.starts_with(start))
+        || !is_assignment && first.is_some_and(|word| is_listed(word, MESSAGES))
 }

@@ -437,7 +437,7 @@ pub fn launcher_kind(name: &str) -> Option<LauncherKind> {
     })
 }
 
-fn is_named_like_launcher(name: &str) -> bool {
+pub fn is_named_like_launcher(name: &str) -> bool {
     let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
     const WORDS: &str = "docker podman container box launch run cli main index agent engine start jail \
         mount compose volume proxy bridge broker runtime";

@@ -25,7 +25,7 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher], found: &Found) -> Vec<C
     for launcher in launchers {
         let first = containers.len();
         let has_default = launcher::starts_container(&launcher.by_default);
-        let mut places = HashSet::new();
+
         for (machine, is_default) in [
             (&launcher.by_default, true),
             (&launcher.with_options, !has_default),
@@ -33,11 +33,7 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher], found: &Found) -> Vec<C
             for (run, words) in engine_call::all(machine, Verb::Run) {
                 let arguments = Arguments::leading(&loader.sources, words);
                 let own = containers.get_mut(first..).unwrap_or_default();
-                if !is_default && places.contains(&run.span) {
-                    let started = own
-                        .iter_mut()
-                        .filter(|container: &&mut Container| container.span == run.span);
-                    started.for_each(|container| opt_ins::add(loader, container, &arguments));
+                if !is_default && add_opt_ins(loader, own, run.span, &arguments) {
                     continue;
                 }
                 let written: Vec<_> = arguments
@@ -65,7 +61,7 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher], found: &Found) -> Vec<C
                     );
                     break;
                 }
-                places.insert(run.span);
+
                 loader.spend(limits::SERVICE_STEPS);
                 let mut container = start(loader, &launcher.path, machine, run, arguments);
                 if let Some(launch) = container.launch.as_mut().filter(|_| launcher.is_program) {
@@ -92,6 +88,32 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher], found: &Found) -> Vec<C
     join_networks(loader, launchers, &mut containers);
     containers.sort_by_key(Container::is_one_off);
     containers
+}
+
+/// Notes what a command adds, when its launcher gets every option, to the containers that it is a
+/// variant of: those of the same command or, failing that, those that mount the same workspace.
+/// Returns whether there are any.
+fn add_opt_ins(
+    loader: &mut Loader,
+    own: &mut [Container],
+    command: Span,
+    arguments: &Arguments,
+) -> bool {
+    let mounts = arguments.all(&["-v", "--volume", "--mount"]);
+    let mounts: HashSet<_> = mounts.map(|(text, _)| text.span).collect();
+    let is_same_workspace =
+        |mount: &Mount| matches!(mount.source, MountSource::Chosen) && mounts.contains(&mount.span);
+    let is_known = own.iter().any(|container| container.span == command);
+    let is_variant = |container: &&mut Container| {
+        let shares_workspace = || container.mounts.iter().any(is_same_workspace);
+        container.span == command || !is_known && !container.is_one_off() && shares_workspace()
+    };
+    let mut found = false;
+    for container in own.iter_mut().filter(is_variant) {
+        opt_ins::add(loader, container, arguments);
+        found = true;
+    }
+    found
 }
 
 fn start(

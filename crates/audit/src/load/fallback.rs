@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use super::discover::{Found, LauncherKind, launcher_kind};
+use super::discover::{Found, LauncherKind, is_named_like_launcher, launcher_kind};
 use super::launcher::{self, Launcher};
 use super::whole_program;
 use crate::catalog::{agents, engines};
@@ -21,7 +21,9 @@ pub fn launcher(loader: &mut Loader, found: &Found, has_containers: bool) -> Opt
         .into_iter()
         .partition(|path| path.ends_with(".md"));
     if has_containers {
-        others.retain(|path| launcher_kind(path).is_some_and(LauncherKind::is_for_windows));
+        if !whole_program::has_unused_image(loader, found) {
+            others.retain(|path| launcher_kind(path).is_some_and(LauncherKind::is_for_windows));
+        }
         return first(loader, &others)
             .filter(Launcher::starts_workplace)
             .or_else(|| whole_program::launcher(loader, found));
@@ -77,25 +79,30 @@ fn last_resorts<'a>(loader: &mut Loader, found: &'a Found) -> Vec<&'a str> {
     if has_image && !images.any(|path| agents::names_agent(&text_of(path))) {
         return Vec::new();
     }
-    let mut ranked: Vec<_> =
-        found
-            .last_resorts
+    let mut ranked: Vec<_> = found
+        .last_resorts
+        .iter()
+        .filter_map(|path| {
+            let text = text_of(path);
+            let mounts = [
+                "-v ", "\"-v\"", "'-v'", "--volume", "--mount", "\"bind\"", "Binds",
+            ]
+            .map(|mark| text.matches(mark).count())
             .iter()
-            .filter_map(|path| {
-                let text = text_of(path);
-                let mounts = ["-v ", "\"-v\"", "'-v'", "--volume", "--mount", "\"bind\""]
-                    .map(|mark| text.matches(mark).count())
-                    .iter()
-                    .sum::<usize>();
-                // A build helper has mounts too, but nobody gets a terminal in it.
-                let is_attended = ["-it", "-ti", "tty", "\"-i\"", "--interactive"]
-                    .iter()
-                    .any(|mark| text.contains(mark));
-                let is_agents = has_image || !path.ends_with(".md") && agents::names_agent(&text);
-                (mounts > 0 && is_attended && is_agents && engines::mentions_engine(&text))
-                    .then_some((path.ends_with(".md"), Reverse(mounts), path.as_str()))
-            })
-            .collect();
+            .sum::<usize>();
+            // A build helper has mounts too, but nobody gets a terminal in it.
+            let is_attended = ["-it", "-ti", "tty", "Tty", "\"-i\"", "--interactive"]
+                .iter()
+                .any(|mark| text.contains(mark));
+            let is_agents = has_image || !path.ends_with(".md") && agents::names_agent(&text);
+            (mounts > 0 && is_attended && is_agents && engines::mentions_engine(&text)).then_some((
+                path.ends_with(".md"),
+                !is_named_like_launcher(paths::name(path)),
+                Reverse(mounts),
+                path.as_str(),
+            ))
+        })
+        .collect();
     ranked.sort();
     ranked
         .into_iter()

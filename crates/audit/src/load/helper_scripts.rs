@@ -11,17 +11,23 @@ use crate::syntax::words::contains_any;
 
 /// A script may be put in the image in ways that are not followed, or have this behind an option.
 pub fn prompts_turned_off(loader: &mut Loader, path: &str) -> Vec<TextMatch> {
-    let Some(file) = loader.read_if(path, |text| text.contains(" --dangerously-")) else {
+    let Some(file) = loader.read_if(path, |text| agents::unattended_option(text).is_some()) else {
         return Vec::new();
     };
-    let starts_agent = |(code, _): &(&str, Span)| {
-        let before = agents::unattended_option(code).and_then(|option| code.split(option).next());
-        before.is_some_and(|before| agents::runs_agent(before) && !before.contains("echo"))
-            && !is_about_options(code)
+    let starts_agent = |command: &str| {
+        let Some(option) = agents::unattended_option(command) else {
+            return false;
+        };
+        let before = command.split(option).next().unwrap_or("");
+        let mut words = before.split_whitespace().skip_while(|word| *word == "exec");
+        // A launcher may have a `--yolo` of its own, so that has to follow the agent's name.
+        let is_agents = words.next().is_some_and(agents::is_program)
+            || option.starts_with("--dangerously-") && agents::runs_agent(before);
+        is_agents && !before.contains("echo") && !is_about_options(command)
     };
     let what = || MatchKind::Grant(Severity::Info, "turns an agent's prompts off".to_owned());
     code_lines(&file)
-        .filter(starts_agent)
+        .filter(|(code, _)| code.split("&&").any(starts_agent))
         .take(4)
         .map(|(_, span)| TextMatch { span, what: what() })
         .collect()

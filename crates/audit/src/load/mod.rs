@@ -29,7 +29,7 @@ pub mod lockfile;
 mod metadata;
 pub mod mount;
 
-mod code_lines;
+pub mod code_lines;
 mod fallback;
 mod helper_scripts;
 mod named_credentials;

@@ -12,6 +12,7 @@ pub const HOMES: &[&str] = &[
     "~/",
     "$HOME/",
     "${HOME}/",
+    "$(HOME)/",
     "{home}/",
     "${home}/",
     "{HOME}/",
@@ -35,6 +36,8 @@ pub fn find(file: &File) -> Vec<Text> {
 pub fn paths_in(code: &str) -> Vec<String> {
     let joined = code
         .replace('\'', "\"")
+        .replace("\\$", "$")
+        .replace("source=${localEnv:HOME}", "~")
         .replace("\".config\", \"", "\".config/")
         .replace("\" / \"", "/")
         .replace("\").join(\"", "/");
@@ -46,12 +49,16 @@ pub fn paths_in(code: &str) -> Vec<String> {
         && !lower.contains("home");
     let strings = joined.split(['"', '`']).skip(1).step_by(2);
     let path = |written: &str| {
-        let written = written.split(':').next()?;
+        let written = written.trim_start_matches('(').split([':', ',']).next()?;
         let inside = HOMES.iter().find_map(|home| written.strip_prefix(home));
         let inside =
             inside.or(Some(written).filter(|name| name.starts_with('.') && !is_in_project))?;
         let path = paths::join("~", inside);
         (!path.contains(' ') && host_paths::credentials(&path, true)?.1).then_some(path)
     };
-    strings.filter_map(path).collect()
+    // A script need not quote a mount.
+    let words = joined
+        .split([' ', '=', '"'])
+        .filter(|word| word.contains(":/"));
+    strings.chain(words).filter_map(path).collect()
 }

@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use super::engine_call::{Arguments, Word};
 use super::run_args;
 use crate::catalog::{agents, host_paths, secrets};
-
 use crate::loader::Loader;
-use crate::model::{Container, MountSource, Program};
+use crate::model::{Container, Mount, MountSource, Program};
 use crate::source::{Span, Text};
 use crate::{limits, paths};
 
@@ -25,6 +24,7 @@ pub fn compare(container: &mut Container, mut widest: Container) {
     widest.capabilities.truncate(limits::MOUNTS);
     widest.security_options.truncate(limits::MOUNTS);
     widest.mounts.truncate(limits::MOUNTS);
+    widest.ports.truncate(limits::MOUNTS);
     let mut opt_ins = Vec::new();
     let mut add = |span: Option<Span>, had: bool, what: &str| {
         opt_ins.extend(span.filter(|_| !had).map(|span| Text::new(what, span)))
@@ -81,42 +81,21 @@ pub fn compare(container: &mut Container, mut widest: Container) {
         false,
         "publishes a port on every interface",
     );
+    let has_login = container.mounts.iter().any(is_agents_folder);
     for mount in &widest.mounts {
-        let what = match &mount.source {
-            MountSource::Host(path) if host_paths::is_engine_socket(path) => {
-                Some("the host's container engine")
-            }
-            MountSource::Host(path) => host_paths::credentials(path, mount.read_only)
-                .map(|(what, _)| what)
-                .or(host_paths::socket(path)
-                    .or(host_paths::broad(path))
-                    .map(|(_, what)| what))
-                .or(host_paths::credentials_in_container(&mount.target))
-                .or(host_paths::settings_that_run(path).filter(|_| !mount.read_only))
-                .or((host_paths::is_cache(path) && !mount.read_only)
-                    .then_some("a cache that the host's tools trust"))
-                .or(secrets::names_secret_file(paths::name(&mount.target))
-                    .then_some("a file of secrets"))
-                .or(mount
-                    .target
-                    .contains("/.ssh/")
-                    .then_some("a part of `.ssh`")),
-            _ => None,
+        // A helper function adds all of its mounts at one place.
+        let is_same = |own: &Mount| {
+            own.span == mount.span
+                && (own.target == mount.target || own.host_path() == mount.host_path())
         };
-        let had = container.mounts.iter().any(|own| own.span == mount.span);
+        if container.mounts.iter().any(is_same) {
+            continue;
+        }
         // An option that picks another agent is no widening: each brings its own login.
-        if !had
-            && container.launch.is_some()
-            && agents::runs_agent(&mount.target)
-            && matches!(mount.source, MountSource::Host(_))
-        {
+        if has_login && container.launch.is_some() && is_agents_folder(mount) {
             container.mounts.push(mount.clone());
-        } else {
-            add(
-                what.map(|_| mount.span),
-                had,
-                &format!("mounts {}", what.unwrap_or("")),
-            );
+        } else if let Some(what) = exposed_by(mount) {
+            add(Some(mount.span), false, &format!("mounts {what}"));
         }
     }
     let known: HashSet<_> = container
@@ -160,4 +139,35 @@ pub fn compare(container: &mut Container, mut widest: Container) {
     );
     add(bypass, had, "turns the agent's prompts off");
     container.opt_ins.append(&mut opt_ins);
+}
+
+/// The target's own name decides, because the container's account may be named like an agent.
+fn is_agents_folder(mount: &Mount) -> bool {
+    let in_home = host_paths::in_any_home(&mount.target);
+    matches!(mount.source, MountSource::Host(_))
+        && agents::runs_agent(in_home.as_deref().unwrap_or(paths::name(&mount.target)))
+}
+
+/// What a mount gives the container, if that is worth a note.
+fn exposed_by(mount: &Mount) -> Option<&'static str> {
+    let MountSource::Host(path) = &mount.source else {
+        return None;
+    };
+    if host_paths::is_engine_socket(path) {
+        return Some("the host's container engine");
+    }
+    let is_writable = !mount.read_only;
+    let wide = host_paths::socket(path).or(host_paths::broad(path));
+    host_paths::credentials(path, mount.read_only)
+        .map(|(what, _)| what)
+        .or(wide.map(|(_, what)| what))
+        .or(host_paths::credentials_in_container(&mount.target))
+        .or(host_paths::settings_that_run(path).filter(|_| is_writable))
+        .or((is_writable && host_paths::is_cache(path))
+            .then_some("a cache that the host's tools trust"))
+        .or(secrets::names_secret_file(paths::name(&mount.target)).then_some("a file of secrets"))
+        .or(mount
+            .target
+            .contains("/.ssh/")
+            .then_some("a part of `.ssh`"))
 }

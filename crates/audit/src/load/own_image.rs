@@ -9,6 +9,7 @@ use crate::catalog::images::Reference;
 use crate::loader::Loader;
 use crate::model::{Container, Recipe};
 use crate::source::{Text, decode};
+use crate::syntax::words::contains_any;
 use crate::{limits, paths};
 
 /// `named_in` is the file that runs it. Returns whether the image is the project's own.
@@ -44,13 +45,14 @@ fn likely_recipe(
         .unwrap_or_default()
         .to_string_lossy()
         .to_ascii_lowercase();
-    let is_for_agents =
-        agents::runs_agent(&name) || name.contains("sandbox") || name.contains("agent");
+    let is_for_agents = agents::is_in_name(&name) || contains_any(&name, "sandbox agent");
+    let launcher = paths::name(named_in).split('.').next().unwrap_or("");
+    let is_namesake = [launcher, &project].contains(&paths::name(&name));
     let is_launched = launcher_kind(paths::name(named_in)).is_some()
         || !named_in.ends_with("ml") && !named_in.ends_with(".json");
     let is_own = is_for_agents
         && (is_launched || !is_pulled || project.contains(paths::name(&name)))
-        || is_launched && !is_pulled;
+        || is_launched && (!is_pulled || is_namesake);
     // A dev container's image is often built ahead of time, from the Dockerfile beside it.
     let is_prebuilt = named_in.ends_with("devcontainer.json")
         && name.contains("dev")

@@ -45,6 +45,7 @@ const TARGET_KEYS: &[&str] = &[
     "guest",
     "guestpath",
 ];
+const READ_ONLY_PARAMETERS: &[&str] = &["ro", "readonly", "readOnly", "read_only"];
 const LONGEST_RECORD: usize = 48;
 
 struct Setting {
@@ -190,7 +191,15 @@ fn settings(values: &Values<'_>) -> Vec<Setting> {
                 .map(|value| ("-v", value))
                 .collect(),
         };
-        for (option, (value, item)) in found {
+        for (option, (mut value, item)) in found {
+            let is_read_only = |item| {
+                READ_ONLY_PARAMETERS
+                    .iter()
+                    .any(|name| values.bindings.passes_true(name, at, item))
+            };
+            if option == "-v" && item.is_some_and(is_read_only) {
+                value += ":ro";
+            }
             let is_optional = [Some(at), item]
                 .iter()
                 .flatten()
@@ -428,25 +437,31 @@ fn bound(values: &Values<'_>, at: usize) -> Option<Vec<Choice>> {
     }))
 }
 
-/// Whether a script in another language stands alone, and has no word for limiting the network.
+/// Whether all of a program was searched, and nothing in it or beside it could limit the network.
 pub fn ignores_network(loader: &mut Loader, path: &str, found: &Found) -> bool {
-    const SIGNS: &str = "network --net --pod --dns proxy firewall iptables nft egress offline";
-    let Ok(file) = loader.sources.read(path, limits::FILE_BYTES) else {
-        return false;
+    const SIGNS: &str =
+        "--net --pod --dns _proxy firewall iptables nftables net_admin egress offline";
+    // In a sentence the word is followed by another, and in code it is a name or a value.
+    let is_prose = |rest: &str| {
+        rest.strip_prefix(' ')
+            .is_some_and(|next| next.starts_with(char::is_alphabetic))
     };
-    let beside = loader.sources.list(paths::parent(path));
-    loader.spend(beside.len() + file.text.len() / 64);
-    let is_module = |name: &String| {
-        name != paths::name(path)
-            && [".py", ".js", ".mjs", ".cjs", ".ts", ".rb"]
-                .iter()
-                .any(|ending| name.ends_with(ending))
+    let is_silent = |path: &str| {
+        let text = loader.skim(path, limits::FILE_BYTES).to_ascii_lowercase();
+        loader.spend(text.len() / 64);
+        // A file that is too large to search has no text either.
+        (!text.is_empty() || loader.sources.peek(path, 0).is_ok())
+            && !contains_any(&text, SIGNS)
+            && text.split("network").skip(1).all(is_prose)
     };
-    let text = file.text.to_ascii_lowercase();
-    text.starts_with("#!")
-        && !contains_any(&text, SIGNS)
-        && !beside.iter().any(is_module)
-        && found.programs.iter().all(|other| other == path)
-        && found.firewall_scripts.is_empty()
+    let others = found
+        .sources
+        .iter()
+        .chain(&found.launchers)
+        .map(String::as_str);
+    let others = others.filter(|other| *other != path);
+    found.firewall_scripts.is_empty()
         && found.proxy_files.is_empty()
+        && found.sources.len() + found.launchers.len() <= limits::SEARCHED_SOURCES
+        && std::iter::once(path).chain(others).all(is_silent)
 }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use crate::syntax::bindings::{Binding, Bindings};
 use crate::syntax::tokens::{Kind, Token};
+use crate::syntax::words::contains_any;
 use crate::syntax::words::is_listed;
 
 /// The tokens of one value, and the names that it is traced through.
@@ -165,6 +166,13 @@ impl<'a> Values<'a> {
 
     /// An expression inside a string, such as `home / '.ssh'` or `path.join(home, '.ssh')`.
     fn inline(&self, expression: &str, at: usize, depth: usize) -> String {
+        if contains_any(expression, "environ getenv")
+            && let Some(name) = expression.split('\'').nth(1)
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            && !expression.contains('/')
+        {
+            return well_known(name).map_or_else(|| format!("${{{name}}}"), str::to_owned);
+        }
         let parts = expression.split(['/', ',']).take(8).map(|part| {
             if let Some(known) = part
                 .trim()

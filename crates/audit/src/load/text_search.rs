@@ -83,7 +83,7 @@ pub fn apply(
     groups: &mut [Vec<Container>],
 ) {
     let starts = |launcher: &&Launcher| {
-        launcher.starts_workplace()
+        launcher.starts_containers()
             || launcher
                 .by_default
                 .trace
@@ -126,6 +126,11 @@ pub fn apply(
         all.extend(helper_scripts::added_to_path(loader, path));
         if !followed.contains(&path) && !copied.contains(paths::name(path)) {
             all.extend(helper_scripts::logins_read(loader, path));
+            let writes_dev_container =
+                |text: &str| text.contains("devcontainer.json") && text.contains("{localEnv:");
+            if let Some(file) = loader.read_if(path, writes_dev_container) {
+                all.extend(search(&file, false));
+            }
         }
     }
     all.truncate(limits::LAUNCHER_LINES);
@@ -216,7 +221,7 @@ fn grant(code: &str) -> Option<(Severity, String)> {
 
 fn mounted_credentials(code: &str) -> Option<String> {
     let lower = code.to_ascii_lowercase();
-    let is_mount = ["-v ", "\"-v\"", "'-v'", "mount", "volume", "bind"]
+    let is_mount = ["-v ", "\"-v\"", "'-v'", "mount", "volume", "bind", ":/"]
         .iter()
         .any(|word| lower.contains(word));
     is_mount

@@ -56,20 +56,23 @@ pub fn likely_files(found: &Found) -> Vec<&str> {
     ranked.into_iter().map(|(.., path)| path).collect()
 }
 
-/// The file that spells out most of a `docker run`, if an agent's image waits for a launcher.
-pub fn launcher(loader: &mut Loader, found: &Found) -> Option<Launcher> {
+/// Whether the project has an agent's image that no container was found to use.
+pub fn has_unused_image(loader: &mut Loader, found: &Found) -> bool {
     let images = found.dockerfiles.iter().chain(&found.templates);
-    let waiting: Vec<_> = images
+    let unused: Vec<_> = images
         .filter(|path| !loader.claimed.contains(*path))
         .take(limits::LAUNCHES)
         .collect();
-    let is_agents = |text: &str| agents::names_agent(text) || agents::runs_agent(text);
-    if found.sources.is_empty()
-        || loader.inline_dockerfiles.is_empty()
-            && !waiting
-                .iter()
-                .any(|path| is_agents(&loader.skim(path, limits::SEARCHED_BYTES)))
-    {
+    !loader.inline_dockerfiles.is_empty()
+        || unused.iter().any(|path| {
+            let text = loader.skim(path, limits::SEARCHED_BYTES);
+            agents::names_agent(&text) || agents::runs_agent(&text)
+        })
+}
+
+/// The file that spells out most of a `docker run`, if an agent's image waits for a launcher.
+pub fn launcher(loader: &mut Loader, found: &Found) -> Option<Launcher> {
+    if found.sources.is_empty() || !has_unused_image(loader, found) {
         return None;
     }
     let mut ranked = Vec::new();

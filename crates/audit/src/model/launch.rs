@@ -19,7 +19,7 @@ pub const OFFLINE_GAP: &str =
 /// The same, if the network's name is a variable.
 pub const NETWORK_GAP: &str = "the container's network is only known at run time";
 
-/// The grants that hand over a login, and so do not change what the network lets out.
+/// The grants that hand over a login, and give the container nothing else.
 pub const KEYCHAIN_GRANT: &str = "reads a password from the host's keychain";
 pub const TOKEN_GRANT: &str = "reads the host's GitHub token";
 pub const LOGIN_GRANT: &str = "copies a login of the host";
@@ -43,7 +43,7 @@ pub struct Launch {
     pub is_one_off: bool,
     /// It gives its user a terminal in the project's own image.
     pub is_session: bool,
-    /// It is a program in one file, and nothing in that could limit the network.
+    /// It is a program, and nothing in its files could limit the network.
     pub ignores_network: bool,
 
     /// Files in the user's chosen folder that the launcher runs.

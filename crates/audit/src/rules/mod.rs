@@ -219,7 +219,9 @@ fn check(project: &Project, options: &Options) -> Vec<finding::Finding> {
     all.retain(|finding| {
         // One line may differ in several ways, and one in a loop may mount several paths.
         let detail = match finding.rule.id {
-            "differs-from-files" | "unfollowed-grant" => Some(finding.message.clone()),
+            "differs-from-files" | "launcher-option" | "unfollowed-grant" => {
+                Some(finding.message.clone())
+            }
             "host-credentials" | "host-path" => finding
                 .message
                 .split('`')

@@ -2,6 +2,7 @@ use std::collections::HashSet;
 
 use super::finding::{Check, Finding, Findings, Rule};
 use crate::catalog::host_paths;
+use crate::model::TextMatch;
 use crate::model::{Container, MatchKind, Severity};
 use crate::source::Span;
 
@@ -41,6 +42,7 @@ fn check(earlier: &mut [Finding], findings: &mut Findings<'_>) {
     let known: HashSet<_> = marked.chain(mounted).filter_map(line).collect();
     for found in &container.text_matches {
         if let Some((severity, what)) = judge(container, &found.what)
+            && !is_followed(container, found)
             && line(found.span).is_some_and(|line| !known.contains(&line))
         {
             let message = format!("this line {what}, if it applies");
@@ -48,6 +50,22 @@ fn check(earlier: &mut [Finding], findings: &mut Findings<'_>) {
                 .add(severity, found.span, message)
                 .uncertain_if(true);
         }
+    }
+}
+
+/// Whether the container is known to get the same, by default or on request. A call of a helper
+/// function is not on the line where the finding for that is.
+fn is_followed(container: &Container, found: &TextMatch) -> bool {
+    match &found.what {
+        MatchKind::Grant(_, what) => container
+            .opt_ins
+            .iter()
+            .any(|opt_in| opt_in.span.file == found.span.file && opt_in.value == *what),
+        MatchKind::Mount { path, .. } => container
+            .mounts
+            .iter()
+            .any(|mount| mount.host_path() == Some(path)),
+        _ => false,
     }
 }
 

@@ -114,7 +114,11 @@ fn a_program_may_build_from_a_folder_that_it_mounts() {
 #[test]
 fn a_lone_program_that_never_names_the_network_leaves_it_open() {
     let network = |more: &str, beside: &str| {
-        let files = [IMAGE, ("hut", &format!("{PROGRAM}{more}")), (beside, "")];
+        let files = [
+            IMAGE,
+            ("hut", &format!("{PROGRAM}{more}")),
+            (beside, "FLAGS = '--net=none'"),
+        ];
         Project::new(&files).json().verdict(NETWORK).to_owned()
     };
     assert_eq!(network("", "notes.txt"), "yes");

@@ -183,7 +183,7 @@ fn a_launcher_takes_code_and_mounts_from_the_workspace() {
     assert!(
         listed
             .of("writable-sandbox-config")
-            .contains(&"high run.sh:1".to_owned())
+            .contains(&"medium run.sh:1".to_owned())
     );
     let count = |line: &str| {
         let script = format!("{line}\ndocker compose up");
@@ -206,4 +206,32 @@ fn a_restarted_dev_container_keeps_the_users_links() {
             .len()
     };
     assert_eq!((count(""), count("-h")), (1, 0));
+}
+
+#[test]
+fn a_sudo_rule_that_is_written_by_any_other_program_is_not_overlooked() {
+    let root = |step: &str| {
+        let dockerfile = format!("FROM node:99\nRUN {step}\nUSER node\n");
+        let files = [
+            ("Dockerfile", dockerfile.as_str()),
+            ("run.sh", "docker build -t box .\ndocker run -it box"),
+        ];
+        Project::new(&files).json().verdict(ROOT).to_owned()
+    };
+    let rule = "node ALL=(ALL) NOPASSWD:ALL";
+    assert_eq!(root(&format!("sed -i '$a {rule}' /etc/sudoers")), "unknown");
+    assert_eq!(
+        root(&format!("echo '{rule}' | dd of=/etc/sudoers.d/n")),
+        "unknown"
+    );
+    assert_eq!(root(&format!("sed -i '/{rule}/d' /etc/sudoers")), "no");
+}
+
+#[test]
+fn the_ssh_agent_is_mounted_whatever_its_default() {
+    let mount = "${SSH_AUTH_SOCK:-/dev/null}:/agent";
+    let by_compose = composed(&format!("    volumes: ['{mount}']\n"), &[]);
+    assert_eq!(by_compose.verdict(CREDENTIALS), "yes");
+    let by_script = crate::launchers::launched("run.sh", &format!("docker run -it -v {mount} box"));
+    assert_eq!(by_script.verdict(CREDENTIALS), "yes");
 }

@@ -103,3 +103,16 @@ fn settings_in_roots_home_show_an_unknown_images_user() {
     };
     assert_eq!((count("/root"), count("/home/dev")), (1, 0));
 }
+
+#[test]
+fn a_published_image_that_is_named_like_its_launcher_or_an_agent_is_the_projects_own() {
+    let image = "FROM node:99\nRUN npm install -g @openai/codex@1\nUSER root\n";
+    let is_own = |name: &str| {
+        let script = format!("docker run -it -v \"$PWD:/work\" {name}");
+        let report = Project::new(&[("Dockerfile", image), ("hut.sh", &script)]).json();
+        report.has_gap("`Dockerfile` was audited in its place")
+    };
+    assert!(is_own("example.com/me/hut"));
+    assert!(is_own("example.com/me/codexbox"));
+    assert!(!is_own("example.com/me/linter"));
+}

@@ -103,3 +103,11 @@ fn a_justfile_may_create_an_apple_container() {
     let json = Project::new(&[("justfile", just), ("Dockerfile", "FROM node:99\n")]).json();
     assert_eq!(json.of("added-capability"), ["high justfile:2"]);
 }
+
+#[test]
+fn a_heredoc_may_have_any_name_and_stand_in_for_an_image_of_unknown_name() {
+    let script = "read -r -d '' RECIPE <<'__END__'\nFROM node:99\nRUN npm install -g @openai/codex@1\n__END__\n\
+        IMAGE=codexbox:$(digest)\ndocker run -it -v \"$PWD:/work\" \"$IMAGE\"";
+    let report = Project::new(&[("run.sh", script)]).json();
+    assert_eq!(report.of("root-user"), ["medium run.sh:2"]);
+}

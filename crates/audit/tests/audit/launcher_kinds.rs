@@ -165,7 +165,7 @@ fn a_program_that_names_an_agent_is_read_beside_a_dev_container() {
     ])
     .json();
     assert_eq!(report.of("host-credentials"), ["high cli.py:1"]);
-    assert_eq!(report.of("agent-skips-permissions"), ["medium cli.py:2"]);
+    assert_eq!(report.of("agent-skips-permissions"), ["high cli.py:2"]);
 }
 
 #[test]

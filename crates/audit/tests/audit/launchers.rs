@@ -405,3 +405,143 @@ fn rules_that_a_script_sets_on_the_host_are_listed_as_not_analysed() {
     );
     assert!(report.has_gap("no container was found to use this script"));
 }
+
+#[test]
+fn a_command_that_is_built_up_for_eval_is_located_line_by_line() {
+    let script = "keys=$HOME/.ssh/private/deploy\nline='docker run -it --rm --name some-long-name'\n\
+        line+=\" -v \\\"$keys\\\":/keys:ro\"\nline+=' --privileged'\nline+=' box'\neval \"$line\"";
+    let report = launched("run.sh", script);
+    assert_eq!(report.of("host-credentials"), ["high run.sh:3"]);
+    assert_eq!(report.of("privileged"), ["high run.sh:4"]);
+}
+
+#[test]
+fn steps_that_are_joined_with_ifs_are_separate_commands() {
+    let script = "steps=('cd /tmp')\nsteps+=('sudo /firewall.sh || true')\nsteps+=('exec codex')\n\
+        start=$(IFS=';'; echo \"${steps[*]}\")\ndocker build -t box .\n\
+        docker run -it --cap-add NET_ADMIN box bash -c \"$start\"";
+    for rule in ["-P OUTPUT DROP", "-A OUTPUT -p tcp --dport 443 -j DROP"] {
+        let project = Project::new(&[
+            ("Dockerfile", &format!("{}COPY firewall.sh /\n", IMAGE.1)),
+            ("firewall.sh", &format!("#!/bin/sh\niptables {rule}\n")),
+            ("run.sh", script),
+        ]);
+        let ignored = project.json().of("firewall-errors-ignored");
+        assert_eq!(ignored, ["high run.sh:2"], "{rule}");
+    }
+}
+
+#[test]
+fn a_folder_of_unknown_name_that_is_mounted_for_work_is_a_repository() {
+    for mount in ["\"$(true):/workspace\"", "\"/srv/$(pick):/work/$(pick)\""] {
+        let report = launched("run.sh", &format!("docker run -it -v {mount} box"));
+        assert_eq!(
+            report.of("writable-sandbox-config"),
+            ["high run.sh:1"],
+            "{mount}"
+        );
+    }
+}
+
+#[test]
+fn a_file_that_is_mounted_among_secrets_may_hold_one() {
+    let report = launched(
+        "run.sh",
+        "docker run -it -v ~/robot.json:/secrets/robot.json:ro box",
+    );
+    assert_eq!(report.of("host-credentials"), ["medium run.sh:1"]);
+}
+
+#[test]
+fn sourcing_an_empty_path_runs_nothing_from_the_workspace() {
+    let report = launched(
+        "run.sh",
+        "file=\nsource \"$file\"\ndocker run -it -v \"$PWD:/work\" box",
+    );
+    assert!(report.of("host-command").is_empty());
+}
+
+#[test]
+fn each_branch_may_start_the_command_line() {
+    for other in ["docker run --rm", "sudo podman run"] {
+        let script = format!(
+            "if [ -t 0 ]; then c=(docker run -it); else c=({other}); fi\n\
+             c+=(-v ~/.ssh:/k:ro box)\n\"${{c[@]}}\""
+        );
+        let report = launched("run.sh", &script);
+        assert_eq!(report.of("host-credentials"), ["high run.sh:2"], "{other}");
+    }
+}
+
+#[test]
+fn everyday_ways_to_write_a_mount_are_followed() {
+    for (path, text) in [
+        (
+            "run.sh",
+            "docker run -it `# the keys` \\\n-v ~/.ssh:/k:ro box",
+        ),
+        ("run.sh", "\ndocker run -itv ~/.ssh:/k:ro box"),
+        (
+            "run.sh",
+            "\ndocker run -it --mount \"type=bind,\\\"src=$HOME/.ssh\\\",dst=/k,ro\" box",
+        ),
+        (
+            "run.sh",
+            "if ok; then d=(docker); else d=(sudo docker); fi\n\"${d[@]}\" run -it -v ~/.ssh:/k:ro box",
+        ),
+        (
+            "run.sh",
+            "add() { local -n list=$1\nlist+=(-v \"$2:/k:ro\"); }\nadd m ~/.ssh\ndocker run -it \"${m[@]}\" box",
+        ),
+        (
+            "run.sh",
+            "declare -A m; m[\"$HOME/.ssh\"]=/k\nfor s in \"${!m[@]}\"; do docker run -it -v \"$s:${m[$s]}:ro\" box; done",
+        ),
+        (
+            "Makefile",
+            "D = .ssh tmp\nM = $(foreach d,$(D),-v $(HOME)/$(d):/h/$(d):ro)\nrun:\n\tdocker run -it $(M) box",
+        ),
+        (
+            "Makefile",
+            "\nM = $(addprefix -v ,$(HOME)/.ssh:/k:ro)\nrun:\n\tdocker run -it $(M) box",
+        ),
+        (
+            "Makefile",
+            "\nrun: ; docker run -it -v $(HOME)/.ssh:/k:ro box",
+        ),
+    ] {
+        let report = launched(path, text);
+        assert_eq!(
+            report.of("host-credentials"),
+            [format!("high {path}:2")],
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_local_variable_hides_a_callers_reference() {
+    let script = "inner() { local list=(); list+=(--privileged); }\n\
+        outer() { local -n list=$1; inner; list+=(-v ~/.ssh:/k:ro); }\n\
+        outer m\ndocker run -it \"${m[@]}\" box";
+    let report = launched("run.sh", script);
+    assert_eq!(report.of("host-credentials"), ["high run.sh:2"]);
+    assert!(report.of("privileged").is_empty());
+}
+
+#[test]
+fn options_from_a_make_function_that_is_not_followed_are_not_known() {
+    let makefile = "run:\n\tdocker run -it $(subst +, ,$(FLAGS)) --rm box";
+    assert_eq!(
+        launched("Makefile", makefile).verdict(CREDENTIALS),
+        "unknown"
+    );
+}
+
+#[test]
+fn nested_loops_in_a_makefile_stop_at_the_limit() {
+    let list = "a ".repeat(64);
+    let loops = format!("$(foreach x,{list},").repeat(12) + &")".repeat(12);
+    let makefile = format!("run:\n\tdocker run -it box\nmore:\n\techo {loops}");
+    assert!(launched("Makefile", &makefile).has_gap("expand past the limit"));
+}

@@ -4,6 +4,9 @@ use crate::analysis::exposure;
 use crate::model::{Answer, Chain, Container, EVERY_STEP, MatchKind, PROGRAM_GAP, Place, Severity};
 use crate::source::Span;
 
+/// Only the answer about credentials depends on this step.
+const CREDENTIALS_STEP: u8 = 3;
+
 /// The first thing that was not analysed and that one of these steps depends on.
 pub fn in_steps(container: &Container, steps: &[u8]) -> Option<Answer> {
     let gap = container
@@ -79,7 +82,7 @@ fn unfollowed_grant(container: &Container, steps: &[u8]) -> Option<Answer> {
         .text_matches
         .iter()
         .filter(|_| container.agent.is_some())
-        .filter(|line| steps != [2] || !line.what.is_login())
+        .filter(|line| steps.contains(&CREDENTIALS_STEP) || !line.what.is_login())
         .find_map(|line| match &line.what {
             MatchKind::Grant(Severity::Medium, what) if !is_known(&line.span) => Some(
                 Chain::new(format!(
