@@ -90,7 +90,8 @@ fn expansion(mark: char, text: &str) -> (String, &str) {
     };
     // What follows a colon mostly turns a path's slashes round, or cuts the last one off.
     let value = match inside.split(':').next().and_then(variable).as_deref() {
-        Some("USERPROFILE") => "${HOME}".to_owned(),
+        Some("HOMEDRIVE") => String::new(),
+        Some("USERPROFILE" | "HOMEPATH") => "${HOME}".to_owned(),
         Some("APPDATA") => "${HOME}/AppData/Roaming".to_owned(),
         Some("LOCALAPPDATA") => "${HOME}/AppData/Local".to_owned(),
         Some("CD") => "${PWD}".to_owned(),

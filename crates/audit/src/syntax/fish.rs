@@ -155,6 +155,8 @@ impl<'a> Writer<'a> {
                     self.put(" in", subject);
                     closers.push("esac");
                 }
+                // The grammar takes quadratic time to recover from many arms outside a switch.
+                ("case", _) if closers.last() != Some(&"esac") => {}
                 ("case", patterns) => {
                     if !self.code.text.ends_with(" in\n") {
                         self.put(";; ", head);

@@ -545,3 +545,11 @@ fn nested_loops_in_a_makefile_stop_at_the_limit() {
     let makefile = format!("run:\n\tdocker run -it box\nmore:\n\techo {loops}");
     assert!(launched("Makefile", &makefile).has_gap("expand past the limit"));
 }
+
+#[test]
+fn arms_outside_a_fish_switch_are_left_out() {
+    let script = "case a\n".repeat(2000) + "docker run -it -v ~/.ssh:/k:ro box";
+    let report = launched("box.fish", &script);
+    assert_eq!(report.of("host-credentials"), ["high box.fish:2001"]);
+    assert!(!report.has_gap("not understood"));
+}

@@ -166,3 +166,22 @@ fn a_batch_line_may_hold_several_commands_and_a_remark_opens_no_block() {
         assert_eq!(report.of("host-credentials"), ["high box.bat:5"], "{start}");
     }
 }
+
+#[test]
+fn the_home_folder_is_known_in_its_other_forms() {
+    for (path, script) in [
+        (
+            "box.ps1",
+            "$k = [IO.Path]::Combine($HOME, '.aws')\ndocker run -it -v \"${k}:/a:ro\" box",
+        ),
+        (
+            "box.bat",
+            "set K=%HOMEDRIVE%%HOMEPATH%\\.aws\ndocker run -it -v %K%:/a:ro box",
+        ),
+    ] {
+        assert_eq!(
+            launched(path, script).of("host-credentials"),
+            [format!("high {path}:2")]
+        );
+    }
+}

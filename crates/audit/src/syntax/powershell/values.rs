@@ -120,12 +120,15 @@ pub fn atom(mut tokens: &[Token<'_>]) -> String {
             ("$" | "@", Some(_)) => {}
             ("{", _) => text.push_str(NOT_KNOWN),
             (written, _) if written.starts_with('[') && !written.contains("]$") => {
-                let argument = call.map(|call| expression(&call.inner)).unwrap_or_default();
+                let arguments = call
+                    .into_iter()
+                    .flat_map(|call| call.inner.split(|token| token.is(",")));
+                let path = arguments.map(expression).collect::<Vec<_>>().join("/");
                 return match lower.rsplit(':').next().unwrap_or("") {
-                    "getfolderpath" if argument.eq_ignore_ascii_case("userprofile") => {
+                    "getfolderpath" if path.eq_ignore_ascii_case("userprofile") => {
                         "${HOME}".to_owned()
                     }
-                    "getfullpath" => argument,
+                    "getfullpath" | "combine" => path,
                     _ => NOT_KNOWN.to_owned(),
                 };
             }
