@@ -31,6 +31,9 @@ pub const FIREWALL_PORTS: usize = 32;
 pub const CONTAINER_GAPS: usize = 256;
 /// Brackets that are open at once in shell code, counted before it is parsed.
 pub const SHELL_BRACKETS: usize = 512;
+/// Progress reports of the shell parser that find it recovering from an error. Each can cost as
+/// much as all the text before it.
+pub const SHELL_RECOVERIES: usize = 128;
 /// Of one shell command.
 pub const SHELL_WORDS: usize = 10_000;
 /// Scripts, Makefiles and justfiles that are searched for `docker run`.

@@ -553,3 +553,9 @@ fn arms_outside_a_fish_switch_are_left_out() {
     assert_eq!(report.of("host-credentials"), ["high box.fish:2001"]);
     assert!(!report.has_gap("not understood"));
 }
+
+#[test]
+fn a_script_that_is_all_syntax_errors_is_given_up_early() {
+    let script = ";; a) :\n".repeat(5000) + "docker run -it box";
+    assert!(launched("run.sh", &script).has_gap("past the limit of work for its length"));
+}

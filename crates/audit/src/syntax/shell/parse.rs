@@ -88,9 +88,11 @@ fn parse(parser: &mut Parser, code: &Code, text: &str) -> Script {
     // Error recovery can take quadratic time, so the parser gets an allowance of progress reports,
     // each about a hundred operations.
     let mut allowance = 100 + text.len() / 8;
-    let mut progress = |_: &ParseState| {
+    let mut recoveries = limits::SHELL_RECOVERIES;
+    let mut progress = |state: &ParseState| {
         allowance = allowance.saturating_sub(1);
-        if allowance == 0 {
+        recoveries = recoveries.saturating_sub(usize::from(state.has_error()));
+        if allowance == 0 || recoveries == 0 {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())
