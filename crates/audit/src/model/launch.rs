@@ -19,7 +19,7 @@ pub const OFFLINE_GAP: &str =
 /// The same, if the network's name is a variable.
 pub const NETWORK_GAP: &str = "the container's network is only known at run time";
 
-/// The grants that hand over a login, and so do not change what the network lets out.
+/// The grants that hand over a login, and give the container nothing else.
 pub const KEYCHAIN_GRANT: &str = "reads a password from the host's keychain";
 pub const TOKEN_GRANT: &str = "reads the host's GitHub token";
 pub const LOGIN_GRANT: &str = "copies a login of the host";
@@ -43,7 +43,7 @@ pub struct Launch {
     pub is_one_off: bool,
     /// It gives its user a terminal in the project's own image.
     pub is_session: bool,
-    /// It is a program in one file, and nothing in that could limit the network.
+    /// It is a program, and nothing in its files could limit the network.
     pub ignores_network: bool,
 
     /// Files in the user's chosen folder that the launcher runs.
@@ -94,13 +94,13 @@ impl HostUse {
 
 /// A line of a script or program on the host, read without its logic.
 #[derive(Clone, Debug)]
-pub struct Spelled {
+pub struct TextMatch {
     pub span: Span,
-    pub what: Spelling,
+    pub what: MatchKind,
 }
 
 #[derive(Clone, Debug)]
-pub enum Spelling {
+pub enum MatchKind {
     /// An option that widens a container, with what it does.
     Grant(Severity, String),
     /// A mount of credentials from the user's home.
@@ -115,7 +115,7 @@ pub enum Spelling {
     Bridge(Vec<Span>),
 }
 
-impl Spelling {
+impl MatchKind {
     pub fn is_login(&self) -> bool {
         matches!(self, Self::Grant(_, what) if [KEYCHAIN_GRANT, TOKEN_GRANT, LOGIN_GRANT].contains(&what.as_str()))
     }
