@@ -380,6 +380,6 @@ def test_importing_the_package_imports_no_integration():
 
 def test_what_python_printed_before_a_timeout_arrives(server, monkeypatch):
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
-    with fumehood.Sandbox(client=fumehood.Client(server.url)) as sandbox:
+    with Sandbox.create(client=Client(server.url)) as sandbox:
         slow = 'python3 -c "print(1); import time; time.sleep(9)"'
         assert sandbox.exec(slow, timeout=2).stdout == "1\n"
