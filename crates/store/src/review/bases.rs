@@ -75,40 +75,28 @@ impl Review<'_> {
     }
 
     /// A version of the user's that is later than the base, and whose edits the sandbox's has too.
-    pub(super) fn later_base(
-        &self,
-        touched: &Touched,
-        ours: Option<&Statx>,
-        is_known: bool,
-    ) -> Option<Base> {
-        let (path, found) = (&touched.path, touched.found.as_ref()?);
+    pub(super) fn later_base(&self, touched: &Touched, is_known: bool) -> Option<Base> {
+        let path = &touched.path;
         let has_changed = !is_known || touched.base != touched.ours;
-        let shown = (!self.state.bases.contains_key(path))
-            .then(|| shown::read(self.stored, path))
-            .flatten();
+        let shown = (!self.state.bases.contains_key(path)).then(|| shown::read(self.stored, path));
+        let shown = shown.flatten();
         let is_file = |it: &Option<Version>| matches!(it, Some(Version::File { .. }));
         ((has_changed || shown.is_some()) && is_file(&touched.theirs)).then_some(())?;
-        let is_users_own = || match &self.layers.manifest {
-            Some(manifest) => !manifest.has(path),
-            None => ours.is_some_and(|it| {
-                (it.stx_btime.tv_sec, it.stx_btime.tv_nsec) > self.since
-                    && shown::was_edited_before(it, &found.stat, self.since)
-            }),
-        };
-        let first = match is_known {
-            true if is_file(&touched.base) => self.old_bytes(touched)?,
-            false if is_users_own() => Vec::new(),
+        let first = match (is_known, &self.layers.manifest) {
+            (true, _) if is_file(&touched.base) => self.old_bytes(touched)?,
+            // Only a plain copy knows that the project had no such file.
+            (false, Some(manifest)) if !manifest.has(path) => Vec::new(),
             _ => return None,
         };
         let theirs = self.new_bytes(touched)?;
-        let added = |bytes: &[u8]| patch::builds_on(&first, bytes, &theirs);
-        // That both lack the same lines could be chance.
-        let current = (has_changed
-            .then(|| self.host.read(path, MAX_TEXT_BYTES).ok()?)
-            .flatten())
-        .filter(|it| added(it).is_some_and(|lines| lines > 0));
-        let bytes = current.or(shown.filter(|it| added(it).is_some()))?;
-        let mode = touched.base.as_ref()?.mode() & 0o777;
+        let shown = shown.filter(|it| patch::builds_on(&first, it, &theirs).is_some());
+        let current = has_changed.then(|| self.host.read(path, MAX_TEXT_BYTES).ok()?);
+        let current = current.flatten().filter(|current| {
+            // That both lack the same lines could be chance.
+            patch::builds_on(&first, current, &theirs).is_some_and(|added| added > 0)
+                && (shown.iter()).all(|it| patch::builds_on(&first, it, current).is_some())
+        });
+        let (bytes, mode) = (current.or(shown)?, touched.base.as_ref()?.mode() & 0o777);
         Some((Some(Version::of_bytes(mode, &bytes)), Some(bytes)))
     }
 

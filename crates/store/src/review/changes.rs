@@ -143,17 +143,6 @@ impl<'a> Review<'a> {
         self.tracked.get_or_init(|| self.state.tracked(self.stored))
     }
 
-    /// Whether git had a file's contents when the copy was taken.
-    pub fn is_in_git(&self, path: &Path) -> bool {
-        let in_index = self.state.top(self.project).1.join(path);
-        let dirty = self.dirty.get_or_init(|| Dirty::read(self.stored));
-        !dirty.has(path)
-            && self
-                .tracked()
-                .get(in_index.as_os_str().as_bytes())
-                .is_some()
-    }
-
     /// Where the sandbox's commits wait.
     pub fn quarantine(&self) -> io::Result<Git> {
         let (_, git_folder) = self
@@ -393,7 +382,7 @@ impl<'a> Review<'a> {
             outcome: Outcome::Conflict,
             withheld: None,
         };
-        let later = self.later_base(&touched, stat.as_ref(), is_known);
+        let later = self.later_base(&touched, is_known);
         let is_known = is_known || later.is_some();
         if let Some(later) = later {
             (touched.base, touched.base_bytes) = later;

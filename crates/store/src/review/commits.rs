@@ -14,7 +14,7 @@ use fumehood_sys::folders;
 
 use super::branch::Move;
 use super::changes::Review;
-use super::git::{Git, is_id};
+use super::git::{Git, OLDER_STASH, is_id};
 use super::report::Commit;
 use super::state::Tips;
 use crate::error::{Doing, Result};
@@ -49,7 +49,16 @@ impl Review<'_> {
     /// Those that lead to commits which the project may lack.
     pub fn new_tips(&self) -> Tips {
         let (known, mut tips) = (self.known_ids(), self.tips());
-        tips.retain(|_, id| self.state.first_tips.is_some() && !known.contains(id));
+        let Some(first) = &self.state.first_tips else {
+            return Tips::new();
+        };
+        // The project may have it as the newest stash, which a newer one is about to replace.
+        let lacks_its_name = |name: &String, id: &String| {
+            name.starts_with(OLDER_STASH)
+                && !self.state.given_tips.contains_key(name)
+                && !first.values().any(|it| it == id)
+        };
+        tips.retain(|name, id| !known.contains(id) || lacks_its_name(name, id));
         tips
     }
 

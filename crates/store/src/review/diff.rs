@@ -166,15 +166,19 @@ fn only_committed(
         // A file's patch leaves out what the user had not committed, so it must start where the branch does.
         let is_same = |file: &Touched| {
             let kind = |it: &Option<Version>| it.as_ref().map(|it| it.mode() & 0o170_100);
-            // Git may have changed the line ends as it stored them.
+            // Git changes the line ends of a file that the user has with other ones than the branch does.
             let has_same_lines = || {
                 let texts = [review.old_bytes(file), review.new_bytes(file)];
-                texts.into_iter().zip(&sides).all(|(text, side)| {
-                    let stored = side.as_ref().map_or(&[][..], |(_, bytes)| bytes);
-                    text.is_some_and(|it| {
-                        patch::is_text(&it) && patch::with_line_feeds(&it) == stored
+                let is_converted = as_git_sees(&file.base) != as_git_sees(&before);
+                is_converted
+                    && [&before, &after]
+                        .iter()
+                        .all(|it| matches!(it, Some(Version::File { .. })))
+                    && texts.into_iter().zip(&sides).all(|(text, side)| {
+                        (text.zip(side.as_ref())).is_some_and(|(text, (_, stored))| {
+                            patch::is_text(&text) && patch::with_line_feeds(&text) == *stored
+                        })
                     })
-                })
             };
             let (shown, committed) = ([&file.base, &file.theirs], [&before, &after]);
             shown.map(as_git_sees) == committed.map(as_git_sees)

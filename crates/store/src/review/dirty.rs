@@ -35,10 +35,6 @@ impl Dirty {
         json::read(&list(stored)).ok().flatten().unwrap_or_default()
     }
 
-    pub fn has(&self, path: &Path) -> bool {
-        self.0.contains_key(path)
-    }
-
     pub fn get(&self, stored: &Stored, path: &Path) -> Option<(Version, Vec<u8>)> {
         let (version, mut bytes) = (self.0.get(path)?, Vec::new());
         objects(stored)

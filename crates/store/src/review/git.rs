@@ -21,6 +21,7 @@ const MAX_LOOSE_REF_BYTES: u64 = 512;
 const LIMITS: [(Resource, u64); 2] = [(Resource::Data, 2 << 30), (Resource::Cpu, 300)];
 /// The name under which the newest stash counts as a branch.
 const STASH: &str = "+stash";
+pub const OLDER_STASH: &str = "+stash-";
 /// The older stashes are named only in this log.
 pub const STASHES: &str = ".git/logs/refs/stash";
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
@@ -77,22 +78,17 @@ pub fn tips(files: impl Iterator<Item = (PathBuf, Vec<u8>)>) -> Tips {
     packed
 }
 
-/// The stashes beneath the newest that were made in or after the second `since`, as `+stash-1` and so on.
+/// The stashes beneath the newest that were made in or after the second `since`. Each is named by its commit.
 pub fn older_stashes(tree: &Tree, since: i64) -> Tips {
     let log = tree.read(STASHES.as_ref(), MAX_REFS_BYTES).ok().flatten();
     let log = String::from_utf8_lossy(log.as_deref().unwrap_or_default());
-    let tip = |(depth, line): (usize, &str)| {
+    let tip = |line: &str| {
         let head = line.split('\t').next()?;
         let (id, time) = (head.split(' ').nth(1)?, head.rsplit(' ').nth(1)?);
         (is_id(id) && time.parse::<i64>().ok()? >= since)
-            .then(|| (format!("{STASH}-{depth}"), id.into()))
+            .then(|| (format!("{OLDER_STASH}{id:.12}"), id.into()))
     };
-    log.lines()
-        .rev()
-        .enumerate()
-        .skip(1)
-        .filter_map(tip)
-        .collect()
+    log.lines().rev().skip(1).filter_map(tip).collect()
 }
 
 /// Those that `git check-ref-format` allows.

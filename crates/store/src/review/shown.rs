@@ -33,7 +33,7 @@ pub fn read(stored: &Stored, path: &Path) -> Option<Vec<u8>> {
 }
 
 /// Whether the user changed `ours` after `since`, and before `theirs` was made.
-pub fn was_edited_before(ours: &Statx, theirs: &Statx, since: Moment) -> bool {
+fn was_edited_before(ours: &Statx, theirs: &Statx, since: Moment) -> bool {
     let edited = (ours.stx_ctime.tv_sec, ours.stx_ctime.tv_nsec);
     since < edited && edited <= (theirs.stx_btime.tv_sec, theirs.stx_btime.tv_nsec)
 }

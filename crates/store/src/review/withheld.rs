@@ -1,13 +1,19 @@
 //! Decides which of a sandbox's changes `apply` leaves out, and why.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use fumehood_plan::rules::blob_hashes;
 
 use super::changes::{Review, Touched};
 use super::layers::{Found, MAX_PATH_BYTES};
 use super::owner::Owner;
-use super::version::Version;
+use super::version::{MAX_TEXT_BYTES, Version};
 use crate::error::{Doing, Result};
+
+/// Of the files that are left out, to find where others were moved to.
+const MAX_COMPARED_BYTES: u64 = 8 << 30;
 
 impl Review<'_> {
     /// `all` are in the order of their paths, so each folder comes just before what is in it.
@@ -62,11 +68,8 @@ impl Review<'_> {
                 .or_default()
                 .push((path, found));
         }
-        let mut by_hash = HashMap::new();
-        for gone in all
-            .iter_mut()
-            .filter(|it| it.theirs.is_none() && it.withheld.is_none())
-        {
+        let (mut by_hash, mut room) = (HashMap::new(), MAX_COMPARED_BYTES);
+        for gone in (all.iter_mut()).filter(|it| it.theirs.is_none() && it.withheld.is_none()) {
             let Some(Version::File {
                 size: size @ 1..,
                 sha256,
@@ -75,23 +78,42 @@ impl Review<'_> {
             else {
                 continue;
             };
-            if self.is_in_git(&gone.path) {
+            let alike = by_size.entry(*size).or_default();
+            if (alike.is_empty() && !by_hash.contains_key(sha256)) || self.is_in_git(&gone.path) {
                 continue;
             }
-            for (path, found) in by_size.remove(size).unwrap_or_default() {
-                let version =
-                    (self.layers.tree(&found)).and_then(|it| Version::of(it, &path, &found.stat));
-                if let Ok(Version::File { sha256, .. }) = version {
-                    by_hash.entry(sha256).or_insert(path);
+            while let Some((path, found)) = alike.pop_if(|_| room >= *size) {
+                room -= size;
+                let tree = self.layers.tree(&found);
+                if let Ok(Version::File { sha256, .. }) =
+                    tree.and_then(|it| Version::of(it, &path, &found.stat))
+                {
+                    by_hash.insert(sha256, path);
                 }
             }
-            gone.withheld = (by_hash.get(sha256)).map(|to| {
+            // One that there was no room to read may be it.
+            let to = by_hash.get(sha256).or(alike.last().map(|(path, _)| path));
+            gone.withheld = to.map(|to| {
                 format!(
                     "it was moved to {}, which is left out: name it to remove it",
                     to.display()
                 )
             });
         }
+    }
+
+    /// Whether the project's file is as git's index had it. A large one is taken not to be.
+    fn is_in_git(&self, path: &Path) -> bool {
+        let in_index = self.state.top(self.project).1.join(path);
+        let entry = self.tracked().get(in_index.as_os_str().as_bytes());
+        entry.is_some_and(|(id, _)| {
+            let bytes = self.host.read(path, MAX_TEXT_BYTES).ok().flatten();
+            let hex = |hash: Vec<u8>| String::from_iter(hash.iter().map(|it| format!("{it:02x}")));
+            bytes
+                .iter()
+                .flat_map(|it| blob_hashes(it))
+                .any(|hash| hex(hash) == id)
+        })
     }
 
     fn withhold_what_replaces_a_folder(&self, all: &mut [Touched]) -> Result<()> {

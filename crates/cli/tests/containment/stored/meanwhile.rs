@@ -202,12 +202,9 @@ fn the_next_command_sees_what_the_user_has_saved_added_or_removed() {
 fn a_sandbox_that_builds_on_the_users_edit_is_no_conflict() {
     with_namespaces(|lab| {
         under_review(lab);
-        let play = "echo mine | tee -a src/a >notes; x 'echo theirs | tee -a src/a notes >/dev/null'
-            fumehood diff box | grep '^[-+][a-z]' | xargs; fumehood apply box >/dev/null; tail -qn2 src/a notes | xargs";
-        assert_eq!(
-            here(lab, play).ok(),
-            "+theirs +theirs\nmine theirs mine theirs"
-        );
+        let play = "echo mine >>src/a; x 'echo theirs >>src/a'
+            fumehood diff box | grep '^[-+][a-z]'; fumehood apply box >/dev/null; tail -n2 src/a | xargs";
+        assert_eq!(here(lab, play).ok(), "+theirs\nmine theirs");
         // Its file is its own by now, so it does not see this edit.
         let play = "echo again >>src/a; x 'sed -i \\$aother src/a'; fumehood apply box";
         here(lab, play).failed_with("too:\n  src/a\n");
@@ -241,12 +238,12 @@ fn a_fork_that_builds_on_its_parent_applies_after_it() {
 fn a_file_that_was_moved_to_what_is_left_out_is_not_lost() {
     on_each_backend(|lab| {
         let play = format!(
-            "{PROJECT}; for it in one two three; do echo $it >$it; done; fumehood create box --review"
+            "{PROJECT}; for it in one two three; do echo $it >$it; done; echo edited >>src/a; fumehood create box --review"
         );
         lab.host(&play).ok();
-        let play = "x 'mkdir build .vscode; mv one docs/c build; mv two .vscode; rm three'; fumehood apply box >/dev/null; ls . docs | xargs";
+        let play = "x 'mkdir build .vscode; mv one docs/c src/a build; mv two .vscode; rm three'; fumehood apply box >/dev/null; ls . docs src/a | xargs";
         let ran = here(lab, play);
-        assert_eq!(ran.ok(), ".: docs one src two docs:");
+        assert_eq!(ran.ok(), "src/a .: docs one src two docs:");
         assert!(
             ran.stderr
                 .contains("withheld one: it was moved to build/one"),
@@ -267,9 +264,25 @@ fn a_file_that_was_moved_to_what_is_left_out_is_not_lost() {
 fn every_stash_comes_back() {
     on_each_backend(|lab| {
         under_review(lab);
-        let play = "x 'for it in older newer; do echo $it >docs/c; git stash -q; done'; fumehood apply box >/dev/null; fumehood rm box
-            git show refs/fumehood/box/+stash{-1,}:docs/c";
-        assert_eq!(here(lab, play).ok(), "older\nnewer");
+        let play = r#"stash() { x "for it in $*; do echo \$it >docs/c; git stash -q; done"; fumehood apply box >/dev/null; }
+            stash 1 2; stash 3; fumehood rm box
+            git for-each-ref --format='%(refname):docs/c' refs/fumehood | xargs git show | sort | xargs"#;
+        assert_eq!(here(lab, play).ok(), "1 2 3");
+    });
+}
+
+#[test]
+fn a_line_that_the_user_has_removed_stays_out() {
+    on_each_backend(|lab| {
+        lab.host(&format!(
+            "{PROJECT}; seq 3 >notes; fumehood create box --review"
+        ))
+        .ok();
+        let play = r"sed -i '1a keep\ndebug' src/a; x 'echo last | tee -a src/a notes >/dev/null'; sed -i /debug/d src/a
+            fumehood apply box src >/dev/null; xargs <src/a";
+        assert_eq!(here(lab, play).ok(), "1 keep 2 3 4 5 6 7 8 9 last");
+        let play = "sed -i 2d notes; x 'sed -i s/last/end/ notes'; fumehood apply box";
+        here(lab, play).failed_with("too:\n  notes\n");
     });
 }
 
@@ -304,5 +317,7 @@ fn a_commit_that_differs_only_in_its_line_ends_is_shown_once() {
         let play =
             "x 'sed -i s/1/one/ src/a; git commit -qam one'; fumehood diff box | grep -c '^+one'";
         assert_eq!(here(lab, play).ok(), "1");
+        let play = r#"x 'echo two >>docs/c; git commit -qam two; sed -i "2s/$/\r/" docs/c'; fumehood diff box | grep -c '^+two'"#;
+        assert_eq!(here(lab, play).ok(), "2");
     });
 }
