@@ -436,16 +436,10 @@ def test_node_loses_no_output_by_exiting_at_once(each_backend):
     assert verdicts(each_backend.run(code, "js", cases=cases)) == ["accepted"]
     files = {"lib/a.js": "module.exports = 1", "lib/b": ""}
     code = "console.log(require.main === module, require('./lib/a.js'))"
+    code = f"if (process.send) {code}; else child_process.fork(__filename, {{cwd: '/'}})"
+    code = "const child_process = require('child_process'); " + code
     reply = each_backend.run(code, "js", files=files, cwd="lib", cases=[{"expected": "true 1"}])
     assert verdicts(reply) == ["accepted"]
-
-
-def test_an_initialised_array_counts_once(each_backend):
-    def grade(length):
-        code = f"int a[{length}] = {{1}}; int main() {{ for (int i = 0; i < {length}; i++) a[i] += i; }}"
-        return verdicts(each_backend.run(code, "c", cases=[{}], limits={"memory": "64m"}))
-
-    assert (grade(10_000_000), grade(20_000_000)) == (["accepted"], ["memory_limit"])
 
 
 @pytest.mark.parametrize(

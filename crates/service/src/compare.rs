@@ -51,6 +51,15 @@ fn tokens(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     (text.split(u8::is_ascii_whitespace)).filter(|token| !token.is_empty())
 }
 
+/// Whether it is negative, and its digits without leading zeros.
+fn integer(token: &[u8]) -> Option<(bool, &str)> {
+    let text = str::from_utf8(token).ok()?;
+    let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
+    (!digits.is_empty() && digits.bytes().all(|it| it.is_ascii_digit())).then_some(())?;
+    let digits = digits.trim_start_matches('0');
+    Some((text.starts_with('-') && !digits.is_empty(), digits))
+}
+
 /// The tolerance is absolute up to 1, and relative beyond.
 fn is_near(printed: &[u8], expected: &[u8], tolerance: f64) -> bool {
     let number = |token| {
@@ -58,10 +67,8 @@ fn is_near(printed: &[u8], expected: &[u8], tolerance: f64) -> bool {
         parsed.filter(|it| it.is_finite())
     };
     // Past 2^53, integers that differ are the same float.
-    let integer = |token| str::from_utf8(token).ok()?.parse::<i128>().ok();
-    if let Some((own, wanted)) = integer(printed)
-        .zip(integer(expected))
-        .filter(|_| tolerance == 0.0)
+    if tolerance == 0.0
+        && let Some((own, wanted)) = integer(printed).zip(integer(expected))
     {
         return own == wanted;
     }
@@ -79,7 +86,8 @@ mod tests {
     #[test]
     fn with_no_tolerance_large_integers_must_be_equal() {
         assert!(!Float.accepts(b"9007199254740993", b"9007199254740992", 0.0));
-        assert!(Float.accepts(b"+7 2.50", b"7 2.5", 0.0));
+        assert!(!Float.accepts(&[b'1'; 50], &[&[b'1'; 49][..], b"2"].concat(), 0.0));
+        assert!(Float.accepts(b"+07 -0 2.50", b"7 0 2.5", 0.0));
     }
 
     #[test]

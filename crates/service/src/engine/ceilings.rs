@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use fumehood_plan::Ceilings as Amounts;
-use fumehood_policy::{Backend, Count, Limit, LimitChanges, Limits, Policy, Size, Time};
+use fumehood_policy::{Count, Limit, LimitChanges, Limits, Policy, Size, Time};
 use rustix::process::{Resource, getrlimit};
 
 use super::witness::Claim;
 use crate::task::{Client, Error};
 
 const MEBIBYTE: u64 = 1 << 20;
+const SMALL_DISK: u64 = 4 * MEBIBYTE;
 
 #[derive(Clone, Copy)]
 pub struct Ceilings {
@@ -143,26 +144,16 @@ impl Allowance {
 
     /// Adds room for files that the service itself puts in the scratch. Small ones need none
     /// unless the limit is small too, which keeps one job's sandbox like the next.
-    pub fn with_room_for(mut self, sizes: &[u64], backend: Backend) -> Self {
+    pub fn with_room_for(mut self, sizes: &[u64]) -> Self {
         let total = on_disk(sizes.iter().copied());
-        let grow = |limit: &mut Option<Size>, is_large: bool| {
-            let room = if is_large {
-                total.next_multiple_of(MEBIBYTE)
-            } else {
-                total
+        self.limits.disk = self.limits.disk.map(|disk| {
+            let room = match bytes(disk) {
+                _ if total > MEBIBYTE / 4 => total.next_multiple_of(MEBIBYTE),
+                ..SMALL_DISK => total,
+                _ => return disk,
             };
-            if let Some(most) = limit
-                .as_mut()
-                .filter(|it| is_large || bytes(**it) < 4 * MEBIBYTE)
-            {
-                *most = Size::Bytes(bytes(*most).saturating_add(room));
-            }
-        };
-        grow(&mut self.limits.disk, total > MEBIBYTE / 4);
-        // There the scratch is in memory.
-        if backend == Backend::Namespaces && total > 8 * MEBIBYTE {
-            grow(&mut self.limits.memory, true);
-        }
+            Size::Bytes(bytes(disk).saturating_add(room))
+        });
         let largest = sizes.iter().copied().max().unwrap_or_default();
         if let Some(most) = self
             .limits

@@ -203,10 +203,7 @@ fn check(
         case.stdin.clone(),
         case.expected.clone().unwrap_or_default(),
     ];
-    let allowance = allowance.with_room_for(
-        &given.each_ref().map(|it| it.0.len() as u64),
-        session.sandboxes.policy.backend,
-    );
+    let allowance = allowance.with_room_for(&given.each_ref().map(|it| it.0.len() as u64));
     let mut files = checker.files.clone();
     files.extend(CHECKERS_FILES.map(String::from).into_iter().zip(given));
     let ran = session.run(&Step {

@@ -160,7 +160,7 @@ impl<'a> Program<'a> {
             variables,
             cwd: self.cwd.as_deref().map(|folder| (folder, own_files)),
             files: Some(&self.files),
-            allowance: allowance.with_room_for(&self.compiled, self.sandboxes.policy.backend),
+            allowance: allowance.with_room_for(&self.compiled),
             role: Role::Program,
             may_be_warm: self.may_be_warm && self.cwd.is_none(),
             is_installed,
