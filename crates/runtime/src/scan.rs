@@ -1,5 +1,6 @@
 //! Finds the code that a job is about to run, and scans it.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use fumehood_jail::Job;
@@ -69,7 +70,15 @@ fn of_command(job: &Job, scan_file: impl Fn(&Path, Option<Language>, &mut Scan))
             .map(|word| (word, word.to_string_lossy()));
         let is_option =
             |text: &str| text.starts_with('-') && text != "-" && !text.starts_with("-m");
-        match words.find(|(_, text)| language.takes_code_after(text) || !is_option(text)) {
+        let mut is_a_setting = false;
+        let is_code = |(_, text): &(_, Cow<'_, str>)| {
+            if std::mem::take(&mut is_a_setting) {
+                return false;
+            }
+            is_a_setting = language.takes_setting_after(text);
+            language.takes_code_after(text) || !is_option(text)
+        };
+        match words.find(is_code) {
             Some((_, flag)) if language.takes_code_after(&flag) => {
                 let code = words.next().map(|(_, code)| code).unwrap_or_default();
                 fumehood_scan::text(INLINE, &code, language, &mut scan);

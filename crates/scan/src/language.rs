@@ -16,7 +16,11 @@ impl Language {
             .strip_prefix("#!")
             .and_then(|rest| rest.split(['\r', '\n']).next())
         {
-            Some(line) if !line.trim().is_empty() => line.split_whitespace().find_map(Self::run_by),
+            Some(line) if !line.trim().is_empty() => {
+                let is_uv = |word: &str| word.rsplit('/').next() == Some("uv");
+                let by_uv = line.split_whitespace().any(is_uv) && line.contains("--script");
+                (line.split_whitespace().find_map(Self::run_by)).or(by_uv.then_some(Self::Python))
+            }
             _ => Self::by_extension(path),
         }
     }
@@ -37,6 +41,17 @@ impl Language {
             "node" | "nodejs" => Some(Self::JavaScript),
             "sh" | "bash" | "dash" | "ash" | "ksh" | "zsh" => Some(Self::Shell),
             _ => None,
+        }
+    }
+
+    /// Whether the word after `flag` is that option's value, and names no code.
+    pub fn takes_setting_after(self, flag: &str) -> bool {
+        match self {
+            Self::Python => ["-W", "-X"].contains(&flag),
+            Self::Shell => flag
+                .strip_prefix('-')
+                .is_some_and(|it| it.ends_with('o') && !it.contains(['-', 'c'])),
+            Self::JavaScript => false,
         }
     }
 

@@ -293,23 +293,27 @@ impl<'a> Search<'a> {
         if !is_listed("echo printf", name) {
             self.paths(name, arguments);
         }
-        if let Some(language) = Language::run_by(name)
-            && let Some((code, _)) = arguments
-                .iter()
-                .skip_while(|(_, word)| !language.takes_code_after(word))
-                .nth(1)
-        {
-            let text = self.parsed.text(*code);
-            match language {
-                Language::Shell => self.hits.extend(search_within(
-                    *code,
-                    text.get(1..text.len().saturating_sub(1))
-                        .filter(|_| text.starts_with(['"', '\'']))
-                        .unwrap_or(text),
-                    self.nesting,
-                )),
-                _ => self.add(rule::PROCESS, *place, name),
+        let code = match Language::run_by(name) {
+            Some(language) => {
+                let mut rest = arguments
+                    .iter()
+                    .skip_while(|(_, word)| !language.takes_code_after(word));
+                rest.nth(1).map(|(code, _)| (language, code))
             }
+            None if name == "trap" => arguments.first().map(|(code, _)| (Language::Shell, code)),
+            None => None,
+        };
+        match code {
+            Some((Language::Shell, code)) => {
+                let text = self.parsed.text(*code);
+                let unquoted = text.get(1..text.len().saturating_sub(1));
+                let line = unquoted
+                    .filter(|_| text.starts_with(['"', '\'']))
+                    .unwrap_or(text);
+                self.hits.extend(search_within(*code, line, self.nesting));
+            }
+            Some(_) => self.add(rule::PROCESS, *place, name),
+            None => {}
         }
         runs_code(name)
     }

@@ -484,3 +484,14 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_trap_is_code() {
+    check(
+        Shell,
+        &[
+            ("trap 'rm -rf \"$d\"' EXIT", "destructive rm"),
+            ("trap - EXIT; trap done INT", ""),
+        ],
+    );
+}

@@ -89,3 +89,24 @@ fn what_is_scanned_is_what_would_run() {
         assert_eq!(run("--policy p.toml", "-u plain.py -c 'eval(1)'").ok(), "1");
     });
 }
+
+#[test]
+fn an_options_value_and_a_uv_script_do_not_keep_code_from_the_scan() {
+    as_ordinary(|lab| {
+        lab.file("p.toml", "version = 1\nscan = 'refuse'");
+        lab.file("plain.py", "print(1)");
+        lab.file(
+            "risky.py",
+            "#!/usr/bin/env -S uv run --script\nprint(eval('1'))",
+        );
+        let run = |words: &str| lab.run(&format!("--policy p.toml --read . -- {words}"));
+        assert_eq!(run("bash -euo pipefail -c 'echo 1'").ok(), "1");
+        assert_eq!(run("python3 -X utf8 -W ignore plain.py").ok(), "1");
+        run("python3 -X -W risky.py plain.py").refused_with("dynamic-code");
+        assert!(
+            lab.host("fumehood scan risky.py")
+                .stdout
+                .contains("dynamic-code")
+        );
+    });
+}
