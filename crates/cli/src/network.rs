@@ -1,6 +1,7 @@
 //! The flags that open the network.
 
 use std::num::NonZeroU16;
+use std::path::Path;
 
 use fumehood_policy::{Network, Published, Secret};
 use fumehood_runtime::load::resolve_path;
@@ -50,6 +51,10 @@ impl NetworkOptions {
     pub fn places(&self, name: &str) -> bool {
         let mut all = self.secret.iter().flat_map(|it| it.parse::<Secret>());
         all.any(|it| it.name == name)
+    }
+
+    pub fn secret_files(&self) -> impl Iterator<Item = &Path> {
+        (self.secret_file.iter()).filter_map(|it| Some(Path::new(it.split_once('=')?.1)))
     }
 
     pub fn apply(self, network: &mut Network) -> Result<(), String> {

@@ -157,7 +157,24 @@ impl PolicyOptions {
             |path: &PathBuf| resolve_path(Path::new("."), path).unwrap_or_else(|_| path.clone());
         let others = (given.into_iter().chain(loaded))
             .flat_map(move |(name, paths)| paths.iter().map(move |path| (name, resolve(path))));
-        self.file().into_iter().chain(others)
+        let of_policy = base
+            .iter()
+            .flat_map(|it| it.network.secret_files.values().map(PathBuf::as_path));
+        let secrets = Vec::from_iter(
+            self.network
+                .secret_files()
+                .chain(of_policy)
+                .map(|it| ("a secret's file", resolve(&it.into()))),
+        );
+        let of_policy = base.and_then(|it| Some(&it.rootfs.as_ref()?.reference));
+        let image =
+            (self.rootfs.as_ref().or(of_policy)).map(|it| ("the image", resolve(&it.into())));
+        let image = image.filter(|(_, path)| path.is_file());
+        self.file()
+            .into_iter()
+            .chain(others)
+            .chain(secrets)
+            .chain(image)
     }
 
     pub fn apply(self, mut policy: Policy) -> Result<Policy, String> {

@@ -79,6 +79,11 @@ fn import(file: &Path) -> Result<String, String> {
 }
 
 fn check(file: PathBuf) -> Result<String, String> {
-    load_policy(&file).map_err(|error| error.to_string())?;
+    let policy = load_policy(&file).map_err(|error| error.to_string())?;
+    let profile = policy
+        .seccomp
+        .as_deref()
+        .map(fumehood_plan::seccomp::Profile::load);
+    profile.transpose().map_err(|refusal| refusal.problem)?;
     Ok(format!("{}: ok\n", printable(&file.to_string_lossy())))
 }

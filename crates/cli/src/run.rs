@@ -1,5 +1,6 @@
 //! `fumehood run`.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -107,25 +108,30 @@ impl Subject {
     /// A shell makes `--protect a.sh b.sh -- make` of `--protect *.sh -- make`, and `b.sh` must not be run.
     fn refuse_an_expanded_pattern(&self) -> Result<(), String> {
         let all = Vec::from_iter(std::env::args_os());
-        let before = all.get(..all.len().saturating_sub(self.words.len()));
-        let (Some([.., flag, value]), [script, rest @ ..]) = (before, &self.words[..]) else {
+        let Some([.., flag, value]) = all.get(..all.len().saturating_sub(self.words.len())) else {
             return Ok(());
         };
-        let [value, script] = [value, script].map(Path::new);
-        let is_expanded = ["--hide", "--mask", "--protect"]
+        let end = self.words.iter().position(|it| it == "--");
+        let others = end
+            .and_then(|end| self.words.get(..end))
+            .unwrap_or_default();
+        let is_a_pattern = ["--hide", "--mask", "--protect"]
             .iter()
-            .any(|it| flag == it)
-            && rest.iter().any(|it| it == "--" || it == "-c")
-            && value.extension() == script.extension()
-            && value.exists()
-            && script.exists();
-        match is_expanded && self.line.is_none() {
-            true => Err(format!(
-                "{} would be run as a script, though it looks like a part of a pattern that your shell has expanded\n  fix: put the pattern after {} in quotes",
-                printable(&script.to_string_lossy()),
-                flag.display()
-            )),
-            false => Ok(()),
+            .any(|it| flag == it);
+        match others.first() {
+            Some(script)
+                if is_a_pattern
+                    && self.line.is_none()
+                    && are_all_of_a_kind(value.as_ref(), others) =>
+            {
+                Err(format!(
+                    "{} would be run as a script, though your shell seems to have made it from a pattern\n  \
+                 fix: put the pattern after {flag} in quotes; or, to run that script, write {flag}=PATTERN",
+                    printable(&script.to_string_lossy()),
+                    flag = flag.display()
+                ))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -170,10 +176,36 @@ impl Subject {
     }
 }
 
+/// Whether `first` and `others` are exactly what `*.EXTENSION` matches in one folder.
+fn are_all_of_a_kind(first: &Path, others: &[OsString]) -> bool {
+    let (Some(folder), Some(extension)) = (first.parent(), first.extension()) else {
+        return false;
+    };
+    let entries = std::fs::read_dir(Path::new(".").join(folder))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let names = entries
+        .map(|it| it.file_name())
+        .filter(|it| !it.as_encoded_bytes().starts_with(b"."));
+    let matched = names
+        .map(|it| folder.join(it))
+        .filter(|it| it.extension() == Some(extension));
+    BTreeSet::from_iter(matched)
+        == others
+            .iter()
+            .map(PathBuf::from)
+            .chain([first.into()])
+            .collect()
+}
+
 pub fn run(args: Args) -> ExitCode {
     match run_and_record(args) {
         Ok(receipt) if receipt.output_error.is_some() => ExitCode::from(REFUSED),
-        Ok(receipt) => ExitCode::from(receipt.outcome.exit_code()),
+        Ok(receipt) => {
+            fumehood_jail::interrupt::follow(&receipt.outcome);
+            ExitCode::from(receipt.outcome.exit_code())
+        }
         Err(error) => {
             print::error(error);
             ExitCode::from(REFUSED)

@@ -245,7 +245,7 @@ mod tests {
 
     #[test]
     fn a_handed_connection_is_carried_only_where_the_policy_allows() {
-        let [server, other, door] = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [server, other, listener] = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let place = |listener: &TcpListener| listener.local_addr().unwrap();
         let mut network = Network::default();
         network
@@ -258,12 +258,15 @@ mod tests {
             gate.serve(Inside::handed_over(gates), its_end, || ())
         });
         let connect = |destination| {
-            let client = TcpStream::connect(place(&door)).unwrap();
+            let client = TcpStream::connect(place(&listener)).unwrap();
             client
                 .set_read_timeout(Some(Duration::from_secs(60)))
                 .unwrap();
-            let is_admitted =
-                handover::connection(guards.as_fd(), door.accept().unwrap().0.into(), destination);
+            let is_admitted = handover::connection(
+                guards.as_fd(),
+                listener.accept().unwrap().0.into(),
+                destination,
+            );
             assert_eq!(is_admitted.unwrap(), destination == place(&server));
             client
         };

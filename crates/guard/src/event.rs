@@ -62,3 +62,7 @@ pub enum Event {
         number: u32,
     },
 }
+
+/// Why a file that makes a folder a repository cannot be removed.
+pub const IRREPLACEABLE: &str =
+    "another could be put in its place, which git would obey outside the sandbox";

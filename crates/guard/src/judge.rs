@@ -1,7 +1,5 @@
 //! Asks the rules about a real path, and reports what they forbid.
 
-mod moves;
-
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashSet;
 use std::os::fd::AsFd;
@@ -51,7 +49,7 @@ pub struct Judge {
     /// The call is one of the probes, and not the command's doing.
     pub is_probe: bool,
     /// The folders above the grants and the scratch. The rules go by path, so these must keep theirs.
-    above_grants: HashSet<(u64, u64)>,
+    pub above_grants: HashSet<(u64, u64)>,
     /// A read grant's mount falls off if the host replaces what it is on.
     has_nested_read_grants: bool,
     blobs_of_masks: OnceCell<HashSet<Vec<u8>>>,
@@ -69,7 +67,7 @@ pub struct Verdict {
     pub place: Option<Place>,
     is_on_the_way: bool,
     /// The rule for a program beneath it, in a working tree that the plan did not know.
-    leads_to: Option<usize>,
+    pub leads_to: Option<usize>,
 }
 
 impl Judge {
@@ -384,13 +382,13 @@ impl Judge {
             .or_else(|| self.rules.carried_from_beneath(&verdict.path))
     }
 
-    fn forbids_link_at(&self, path: &Path) -> bool {
+    pub fn forbids_link_at(&self, path: &Path) -> bool {
         self.without_links
             .iter()
             .any(|grant| is_within(path, grant))
     }
 
-    fn deny_link(&self, path: &Path) -> Errno {
+    pub fn deny_link(&self, path: &Path) -> Errno {
         let (rule, fix) = (
             "no symbolic link may be put in a write grant",
             "`symlinks = true` under [files] in a policy",

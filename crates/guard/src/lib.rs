@@ -25,6 +25,7 @@ mod made;
 mod masks;
 mod memory;
 mod moved;
+mod moves;
 mod names;
 mod observe;
 mod open;
@@ -40,7 +41,7 @@ mod turns;
 mod walk;
 mod watches;
 
-pub use event::{Event, Operation, Report};
+pub use event::{Event, IRREPLACEABLE, Operation, Report};
 pub use filter::for_guard as own_filter;
 pub use host::{Host, confirm_sockets, has_listener, judge_sockets};
 pub use memory::Memory;

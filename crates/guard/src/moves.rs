@@ -6,8 +6,8 @@ use std::path::Path;
 use rustix::fs::{FileType, Stat};
 use rustix::io::{Errno, Result};
 
-use super::{Judge, Verdict};
 use crate::event::Operation;
+use crate::judge::{Judge, Verdict};
 use crate::walk::any_beneath;
 
 impl Judge {

@@ -13,6 +13,7 @@ pub mod findings;
 mod gate;
 pub mod identity;
 mod init;
+pub mod interrupt;
 pub mod limits;
 mod protocol;
 pub mod remote;

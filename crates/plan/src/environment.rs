@@ -141,3 +141,12 @@ pub fn variables<'a>(
     };
     variables.into_iter().map(assignment).collect()
 }
+
+/// No name is a pattern, though one may look like it.
+pub fn warnings(policy: &Policy) -> Vec<String> {
+    let passed = policy
+        .env
+        .iter()
+        .filter(|(name, value)| value.is_none() && name.contains('*'));
+    (passed.map(|(name, _)| format!("{name} passes no variable: name each one in full"))).collect()
+}

@@ -77,6 +77,13 @@ pub fn check_secret_files(
 ) -> Result<(), Refusal> {
     for (name, file) in &mut network.secret_files {
         let doing = format!("read {name} from {}", file.display());
+        if file.metadata().is_ok_and(|it| !it.is_file()) {
+            return Err(
+                Refusal::request(format!("cannot {doing}: it is not a regular file")).fix(format!(
+                    "set the variable instead, as in {name}=$(COMMAND) fumehood ..."
+                )),
+            );
+        }
         let resolved = projects
             .resolve(file)
             .map_err(|error| Refusal::request(format!("cannot {doing}: {error}")))?;

@@ -348,6 +348,7 @@ impl Plan {
         let warnings = [
             Vec::from_iter(authorities.warning.clone()),
             found.warnings,
+            environment::warnings(policy),
             std::mem::take(&mut rules.warnings),
             Vec::from_iter(of_copy),
             Vec::from_iter(

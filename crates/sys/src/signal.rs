@@ -103,9 +103,16 @@ impl Signals {
     }
 
     pub fn next(&self) -> Option<Signal> {
+        self.next_with_origin().map(|(signal, _)| signal)
+    }
+
+    /// Also says whether the kernel sent it, as it does for a terminal's keys.
+    pub fn next_with_origin(&self) -> Option<(Signal, bool)> {
         let mut record = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut record).ok()?;
-        Signal::from_named_raw(i32::from_ne_bytes(*record.first_chunk()?))
+        let field = |at: usize| Some(i32::from_ne_bytes(*record.get(at..)?.first_chunk()?));
+        let code = field(std::mem::offset_of!(libc::signalfd_siginfo, ssi_code))?;
+        Some((Signal::from_named_raw(field(0)?)?, code == libc::SI_KERNEL))
     }
 }
 

@@ -77,10 +77,17 @@ pub fn text_of(name: &str, host: &HostEnvironment) -> Result<String, String> {
         return read_text(&real, MAX_POLICY_BYTES)
             .map_err(|error| format!("cannot read {}: {error}", file.display()));
     }
-    let names = BUILT_IN.map(|(name, _)| name);
+    let own = std::fs::read_dir(&folder).into_iter().flatten().flatten();
+    let own = own.filter_map(|it| Some(it.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
+    let names = Vec::from_iter(
+        BUILT_IN
+            .iter()
+            .map(|(name, _)| (*name).to_owned())
+            .chain(own),
+    );
     match (
         BUILT_IN.iter().find(|(it, _)| *it == name),
-        closest(name, names),
+        closest(name, names.iter().map(String::as_str)),
     ) {
         (Some((_, text)), _) => Ok((*text).into()),
         (None, Some(meant)) => Err(format!(

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use fumehood_jail::exec::Exec;
+use fumehood_jail::interrupt;
 use fumehood_jail::streams::{Streams, Terminal};
 use fumehood_policy::{Policy, Receipt};
 use fumehood_runtime::stored::{Connection, Stored, keep_shown_edits};
@@ -67,7 +68,7 @@ pub fn attend(stored: &Stored, connection: &Connection, exec: Exec) -> io::Resul
             }
             continue;
         }
-        match signals.next() {
+        match interrupt::next_signal(&signals) {
             Some(Signal::WINCH) => terminal.iter().for_each(Terminal::resize),
             Some(Signal::CONT) => terminal.iter().for_each(Terminal::reclaim),
             Some(Signal::TSTP) => {

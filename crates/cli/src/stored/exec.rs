@@ -127,6 +127,7 @@ pub fn exec(args: &Args) -> ExitCode {
             let json = serde_json::to_string_pretty(&receipt).map_err(io::Error::from)?;
             record.write(&(json + "\n")).map_err(refused)?;
         }
+        fumehood_jail::interrupt::follow(&receipt.outcome);
         Ok(receipt
             .output_error
             .map_or(receipt.outcome.exit_code(), |_| REFUSED)

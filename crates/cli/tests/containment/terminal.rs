@@ -160,3 +160,25 @@ pub fn a_pipeline_and_a_background_job_leave_the_terminal_alone() {
         screen.press("it\n", "got-it");
     });
 }
+
+#[test]
+pub fn ctrl_c_stops_the_calling_script_unless_the_command_handles_it() {
+    as_everyone(|lab| {
+        let mut screen = Screen::open(lab);
+        for (start, streams, last) in [
+            ("", "", "130"),
+            ("", "| cat", "130"),
+            ("trap exit INT;", "", "7"),
+        ] {
+            let command = format!("{start} echo ready$((1)); while sleep 0.1; do :; done");
+            lab.file(
+                "script",
+                &format!("fumehood run -c '{command}' {streams}; exit 7"),
+            );
+            screen.press("bash script\n", "ready1");
+            screen.press("\x03", "host> ");
+            screen.press("echo status=$?\n", &format!("status={last}"));
+            screen.expect("host> ");
+        }
+    });
+}

@@ -138,8 +138,15 @@ impl Session {
             }
             Err(error) => {
                 let error = error.filter(|it| it.kind() == io::ErrorKind::InvalidData)?;
-                let fix =
-                    "if its authority is your own, name that in SSL_CERT_FILE outside the sandbox";
+                let cause = error.get_ref().and_then(|it| it.downcast_ref());
+                let fix = match cause {
+                    Some(rustls::Error::InvalidMessage(_)) => {
+                        "it does not seem to speak TLS on that port: check the port, or use http://"
+                    }
+                    _ => {
+                        "if its authority is your own, name that in SSL_CERT_FILE outside the sandbox"
+                    }
+                };
                 self.deny(
                     format!("the gate could not verify the server: {error}"),
                     fix,

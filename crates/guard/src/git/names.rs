@@ -8,7 +8,7 @@ use rustix::fs::{AtFlags, FileType, RenameFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use super::{checkout, config, contents, lifetime, pointer, sealed, store};
-use crate::event::Operation;
+use crate::event::{IRREPLACEABLE, Operation};
 use crate::hard_links;
 use crate::judge::{Judge, Verdict};
 use crate::replace::errno;
@@ -209,9 +209,7 @@ pub fn allow_removal(judge: &Judge, verdict: &Verdict, place: &Place) -> Result<
             _ => return Ok(()),
         },
         Slot::Hook => return judge.enforce(Operation::Remove, verdict),
-        _ if is_needed && (place.kind == Kind::Main || has_head(&place.folder)) => {
-            "another could be put in its place, which git would obey outside the sandbox"
-        }
+        _ if is_needed && (place.kind == Kind::Main || has_head(&place.folder)) => IRREPLACEABLE,
         _ => return Ok(()),
     };
     Err(judge.deny_in_git_folder(Operation::Remove, &verdict.path, why.into()))

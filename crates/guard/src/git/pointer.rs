@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{harmless, lifetime};
+use crate::event::IRREPLACEABLE;
 use crate::judge::Judge;
 use crate::replace::replace;
 use crate::resolve::Entry;
@@ -172,6 +173,6 @@ pub fn keeps(judge: &Judge, mark: &Path, is_new: bool) -> Option<&'static str> {
         }
         Some(it) if it.folder != it.common && !is_root => None,
         _ if is_new => None,
-        _ => Some("another could be put in its place, which git would obey outside the sandbox"),
+        _ => Some(IRREPLACEABLE),
     }
 }

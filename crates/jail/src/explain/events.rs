@@ -160,7 +160,7 @@ impl Explainer {
                 path,
                 label,
                 why,
-            } => match self.removed_repository(operation, path.as_ref()) {
+            } => match self.removed_repository(operation, path.as_ref()).filter(|_| why.as_deref().is_none_or(|it| it == fumehood_guard::IRREPLACEABLE)) {
                 Some(folder) => self.ruled(operation, folder, self.plan.rules.git.as_ref()?.labels.folder, Some(KEEPS_REPOSITORY.into())),
                 None => self.ruled(operation, path.as_ref(), label, why),
             },

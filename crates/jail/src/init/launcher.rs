@@ -196,6 +196,7 @@ impl Launched {
                 &self.program,
                 self.found.as_deref().filter(|it| it.exists()),
                 &error,
+                init.plan.view.has_an_image(),
             ),
         ));
         Exit::Code(if error.kind() == io::ErrorKind::NotFound {
@@ -206,7 +207,12 @@ impl Launched {
     }
 }
 
-fn not_executed(program: &OsStr, found: Option<&Path>, error: &io::Error) -> Denial {
+fn not_executed(
+    program: &OsStr,
+    found: Option<&Path>,
+    error: &io::Error,
+    has_an_image: bool,
+) -> Denial {
     let program: String = program.to_string_lossy().chars().take(4096).collect();
     if found.is_some_and(has_carriage_return) {
         return symptoms::of_line_endings(&program);
@@ -221,6 +227,14 @@ fn not_executed(program: &OsStr, found: Option<&Path>, error: &io::Error) -> Den
             "it is one word, and no program has that name".into(),
             format!("for a shell's line, write -c {word}"),
         ),
+        io::ErrorKind::NotFound
+            if has_an_image && ["/bin/", "/usr/"].iter().any(|it| program.starts_with(it)) =>
+        {
+            (
+                "the image has no such file".into(),
+                "install it in the image, or name a program that the image has".into(),
+            )
+        }
         io::ErrorKind::NotFound if program.contains('/') => (
             "no such file is in the sandbox".into(),
             format!("copy it in with `fumehood run {word}`, or grant its folder with --read"),

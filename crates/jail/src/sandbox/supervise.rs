@@ -21,9 +21,9 @@ use super::create::{Setup, Walls};
 use super::kept::Kept;
 use crate::exec::Exec;
 use crate::init::overlay;
-use crate::limits;
 use crate::protocol::{Exit, Fetched, FromInit, Id, ToInit};
 use crate::streams::{DRAIN_GRACE, Streams, Terminal};
+use crate::{interrupt, limits};
 
 /// How long a slow server may take over what the last command sent just before it exited.
 const SENDING_GRACE: Duration = Duration::from_secs(5);
@@ -553,7 +553,7 @@ impl Sandbox {
     }
 
     fn take_signal(&mut self) {
-        match self.walls.signals.next() {
+        match interrupt::next_signal(&self.walls.signals) {
             Some(Signal::TSTP) => {
                 self.tell(&ToInit::Pause);
                 self.terminals().for_each(Terminal::release);

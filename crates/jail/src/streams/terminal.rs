@@ -11,6 +11,7 @@ use rustix::termios::{LocalModes, OptionalActions, OutputModes, SpecialCodeIndex
 
 use super::output::Screen;
 use super::pipes::{Blocking, spawn_relay};
+use crate::interrupt;
 use fumehood_sys::channel::Fd;
 use fumehood_sys::files;
 
@@ -179,6 +180,9 @@ impl Shared {
                             .any(|key| keys.windows(key.len()).any(|it| it == *key)),
                     Ordering::Relaxed,
                 );
+                if keys.contains(&codes[SpecialCodeIndex::VINTR]) {
+                    interrupt::note_relayed();
+                }
                 Blocking(&self.master).write_all(keys)?;
             }
         }

@@ -24,6 +24,8 @@ use crate::view::{NewFile, Origin, View};
 
 const NIX_STORE: &str = "/nix/store";
 const MAX_VERSIONS_BYTES: u64 = 1 << 20;
+/// In one toolchain. Each is a mount.
+const MAX_SECRETS: usize = 200;
 /// In one folder.
 const MAX_TOOLS: usize = 500;
 
@@ -400,7 +402,7 @@ impl Finder<'_> {
     }
 
     /// A run in a project could have marked a folder as a toolchain, to read what was hidden from it there.
-    /// Returns false if the folder cannot be searched for secrets.
+    /// Returns false if that cannot be prevented.
     fn blank_secrets(&mut self, root: &Path, parts: &[&str]) -> bool {
         if self.view.shows(root) || !self.projects.hold_a_program(&root.join("bin")) {
             return true;
@@ -410,6 +412,13 @@ impl Finder<'_> {
             self.leave_out(
                 root,
                 format_args!("{} cannot be searched for secrets", closed.display()),
+            );
+            return false;
+        }
+        if secrets.len() > MAX_SECRETS {
+            self.leave_out(
+                root,
+                format_args!("over {MAX_SECRETS} of its files look like secrets"),
             );
             return false;
         }

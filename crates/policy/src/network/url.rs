@@ -120,6 +120,9 @@ impl FromStr for UrlRule {
             .trim()
             .rsplit_once(char::is_whitespace)
             .ok_or_else(|| fault("write a method and a URL"))?;
+        if methods.contains("://") {
+            return Err(fault("write a space in a URL as %20"));
+        }
         let mut methods =
             Vec::from_iter(methods.split(',').map(|it| it.trim().to_ascii_uppercase()));
         if methods == ["*"] {

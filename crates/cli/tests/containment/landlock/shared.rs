@@ -75,6 +75,7 @@ also_without_namespaces! {
     syscalls: no_lease_can_hold_up_the_hosts_opens
     terminal: a_shell_inside_has_its_own_terminal_with_resize_and_job_control
     terminal: a_repl_can_be_interrupted_suspended_and_resumed
+    terminal: ctrl_c_stops_the_calling_script_unless_the_command_handles_it
     terminal: a_pipeline_and_a_background_job_leave_the_terminal_alone
     workspace: everyday_git_works_in_a_repository_and_in_its_worktree
     workspace: a_tracked_file_that_is_hidden_does_not_look_changed

@@ -215,7 +215,13 @@ fn a_mistake_on_the_command_line_is_named() {
             |words: &str| lab.host(&format!("cd project; fumehood run --workspace . {words}"));
         let expanded = run("--protect *.sh -- true");
         expanded.refused_with("put the pattern after --protect in quotes");
-        assert_eq!(run("--protect '*.sh' b.sh -- x").ok(), "ran");
+        for words in [
+            "--protect '*.sh' b.sh -- x",
+            "--protect=a.sh b.sh -- x",
+            "--protect a.sh b.sh -c x",
+        ] {
+            assert_eq!(run(words).ok(), "ran");
+        }
         run("--cwd nope -- true").refused_with("no such folder\n  fix: check --cwd");
         run("'ls -l'").refused_with("write: fumehood run -c 'ls -l'");
         run("-- 'ls -l'").failed_with("write -c 'ls -l'");
@@ -259,5 +265,48 @@ fn removing_an_earlier_runs_clone_is_one_denial() {
     on_each_backend(|lab| {
         let start = "git init -q; git init -q dep; fumehood run --workspace .";
         is_mended(lab, start, "-- rm -rf dep", "!./dep/.git");
+    });
+}
+
+#[test]
+fn an_input_that_cannot_be_used_is_named_and_kept() {
+    on_each_backend(|lab| {
+        lab.file("key", "decoy-0123456789");
+        lab.file("image.tar", "an archive");
+        let secret = "--host-port 9 --secret KEY@localhost:9 --secret-file KEY";
+        let run = |words: &str| lab.host(&format!("fumehood run {words} -- true"));
+        run(&format!("{secret}=key --report key")).refused_with("a secret's file");
+        run("--rootfs ./image.tar --receipt image.tar").refused_with("the image");
+        assert_eq!(
+            lab.read("key") + &lab.read("image.tar"),
+            "decoy-0123456789an archive"
+        );
+        run(&format!("{secret}=<(cat key)")).refused_with("it is not a regular file");
+        run("--allow-url 'GET http://localhost:9/a b'").refused_with("%20");
+        assert!(
+            run("--env 'MY_*'")
+                .stderr
+                .contains("MY_* passes no variable")
+        );
+        lab.host("echo { >bad.json; printf 'version = 1\\nseccomp = \"bad.json\"' >p.toml; fumehood policy check p.toml")
+            .failed_with("bad.json");
+        lab.host("mkdir -p .config/fumehood/agents; touch .config/fumehood/agents/helper.toml; fumehood agent helpr")
+            .refused_with("did you mean \"helper\"");
+    });
+}
+
+#[test]
+fn a_published_port_that_is_taken_is_named() {
+    on_each_backend(|lab| {
+        let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = taken.local_addr().unwrap().port();
+        let serve = "python3 -c 'import socket; socket.create_server((\"127.0.0.1\", 3000))'";
+        let ran = lab.inside(&format!("--publish {port}:3000"), serve);
+        assert!(
+            ran.code != 0 && ran.stderr.contains(&format!("port {port}")),
+            "{ran:#?}"
+        );
+        drop(taken);
+        lab.inside(&format!("--publish {port}:3000"), serve).ok();
     });
 }

@@ -279,10 +279,13 @@ impl Sockets {
                 }
                 connected => connected,
             },
-            (_, Sysno::bind) => self
-                .tcp
-                .bind(socket, inode, address::parse(address)?)
-                .map(done),
+            (_, Sysno::bind) => {
+                let asked = address::parse(address)?;
+                let bound = self.tcp.bind(socket, inode, asked);
+                bound
+                    .inspect_err(|errno| self.tcp.explain(context.judge, asked.port(), *errno))
+                    .map(done)
+            }
             (_, Sysno::listen) => self.tcp.listen(socket, inode, backlog).map(done),
             _ => self.tcp.connect(
                 context.judge,

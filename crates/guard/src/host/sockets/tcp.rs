@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 
-use fumehood_policy::Network;
+use fumehood_policy::{Denial, Network};
 use rustix::io::{Errno, Result};
 use rustix::net::sockopt;
 
@@ -20,8 +20,8 @@ use fumehood_sys::notify::Answer;
 
 /// Each is followed by room for every pid. The second stands in for `::1`.
 const OWN_RANGES: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 64, 0, 0), Ipv4Addr::new(127, 128, 0, 0)];
-/// The same for the door. On 127.0.0.1 it could take the port of a host's server that is on `::1`.
-const DOOR_RANGE: Ipv4Addr = Ipv4Addr::new(127, 192, 0, 0);
+/// The same for the gate's listener. On 127.0.0.1 it could take the port of a host's server that is on `::1`.
+const GATE_RANGE: Ipv4Addr = Ipv4Addr::new(127, 192, 0, 0);
 
 fn own_address_in(range: Ipv4Addr) -> Ipv4Addr {
     Ipv4Addr::from(range.to_bits() + std::process::id())
@@ -36,7 +36,7 @@ pub struct Ports {
     /// Those on which the command has listened, each with the real one.
     served: HashMap<u16, u16>,
     /// Where connections for the gate are accepted.
-    door: Option<TcpListener>,
+    gate_listener: Option<TcpListener>,
 }
 
 struct Bound {
@@ -73,7 +73,7 @@ impl Ports {
             host_ports: network.host_ports.iter().map(|port| port.get()).collect(),
             bound: HashMap::new(),
             served: HashMap::new(),
-            door: None,
+            gate_listener: None,
         }
     }
 
@@ -115,6 +115,24 @@ impl Ports {
             },
         );
         Ok(())
+    }
+
+    /// The command knows nothing of the host's port that its bind has failed on.
+    pub fn explain(&self, judge: &Judge, port: u16, errno: Errno) {
+        let is_the_hosts =
+            [Errno::ADDRINUSE, Errno::ACCESS].contains(&errno) && !self.served.contains_key(&port);
+        if let Some(host) = self.published.get(&port).filter(|_| is_the_hosts) {
+            let rule = format!(
+                "it is published as the host's port {host}, which cannot be taken: {errno}"
+            );
+            let fix = format!("choose another, as in --publish HOST_PORT:{port}");
+            judge.refuse(Denial::new(
+                "listen",
+                format!("localhost:{port}"),
+                rule,
+                fix,
+            ));
+        }
     }
 
     pub fn listen(&mut self, socket: &OwnedFd, inode: u64, backlog: i32) -> Result<()> {
@@ -194,7 +212,7 @@ impl Ports {
         Err(Errno::CONNREFUSED)
     }
 
-    /// Connects `socket` to a door on loopback, and gives the gate the other end.
+    /// Connects `socket` to a listener on loopback, and gives the gate the other end.
     fn connect_to_gate(
         &mut self,
         link: &OwnedFd,
@@ -203,16 +221,17 @@ impl Ports {
     ) -> Result<Option<Answer>> {
         let errno =
             |error: std::io::Error| Errno::from_io_error(&error).unwrap_or(Errno::NETUNREACH);
-        let door = match &mut self.door {
-            Some(door) => door,
+        let gate_listener = match &mut self.gate_listener {
+            Some(gate_listener) => gate_listener,
             unmade => {
-                let door = TcpListener::bind((own_address_in(DOOR_RANGE), 0)).map_err(errno)?;
-                door.set_nonblocking(true).map_err(errno)?;
-                unmade.insert(door)
+                let gate_listener =
+                    TcpListener::bind((own_address_in(GATE_RANGE), 0)).map_err(errno)?;
+                gate_listener.set_nonblocking(true).map_err(errno)?;
+                unmade.insert(gate_listener)
             }
         };
-        let mut place = fit(socket, own_address_in(DOOR_RANGE).into(), destination)?;
-        place.set_port(door.local_addr().map_err(errno)?.port());
+        let mut place = fit(socket, own_address_in(GATE_RANGE).into(), destination)?;
+        place.set_port(gate_listener.local_addr().map_err(errno)?.port());
         let Some(connected) =
             connect_without_waiting(socket, || rustix::net::connect(socket, &place)).or_else(
                 |errno| {
@@ -228,7 +247,7 @@ impl Ports {
         };
         let own = local_address(socket)?;
         // Any program of the host could have knocked too.
-        let accepted = std::iter::from_fn(|| door.accept().ok())
+        let accepted = std::iter::from_fn(|| gate_listener.accept().ok())
             .find(|(_, peer)| (peer.ip(), peer.port()) == (own.ip().to_canonical(), own.port()));
         let Some((far_end, _)) = accepted else {
             return Ok(None);
