@@ -92,7 +92,8 @@ pub fn forwarded(container: &Container) -> impl Iterator<Item = (&Variable, &str
         // A default shows that this is the project's own password, which the host may override.
         (is_symbolic(&variable.value.value)
             || variable.value.value.is_empty()
-            || agents::is_models_key(name))
+            || agents::is_models_key(name)
+            || secrets::is_providers(name))
         .then_some((variable, name.as_str()))
     })
 }

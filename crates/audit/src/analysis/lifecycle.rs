@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{agent, answers, engine_filter, firewall, guards};
-use super::{network, proxy, root, setup_job, sudo};
+use super::{network, proxy, root, setup_job, sudo, unread_root};
 use crate::catalog::agents;
-use crate::catalog::commands::is_among;
+
 use crate::load::discover::Found;
 use crate::load::{documented_secrets, env_file, mount};
 use crate::loader::Loader;
@@ -54,9 +54,11 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
         container.guards = guards::find(loader, container);
         container.engine_filter = engine_filter::find(loader, container);
         let inherited = container.sudo.pop();
-        container.sudo = sudo::rules(container, inherited, loader);
+        let (rules, unread_rule) = sudo::rules(container, inherited, loader);
+        container.sudo = rules;
         container.other_sudoers = sudo::other_accounts(container, loader);
         container.escalations = root::escalations(loader, container);
+        container.root_doubt = unread_root::find(container, unread_rule, &mut loader.sources);
         container.firewall = firewall::analyse(loader, container);
         container.egress.proxies = proxy::find(loader, container, found);
         if container.is_dev() && container.user().is_none() {
@@ -210,31 +212,20 @@ fn run_execs(loader: &mut Loader, container: &mut Container, entrypoint: &Contex
     }
 }
 
-/// Whether a command line runs an agent, and does not only fetch, move or update one.
-fn starts_agent(words: &[Text]) -> bool {
-    const UPKEEP: &str = "curl wget mv cp ln rm mkdir chmod chown install update upgrade";
-    let line: Vec<_> = words.iter().map(|word| word.value.as_str()).collect();
-    line.join(" ").split([';', '&', '|', '\n']).any(|command| {
-        let mut words = command.split_whitespace();
-        agents::runs_agent(command) && !words.any(|word| is_among(word, UPKEEP))
-    })
-}
-
 /// Who does the work, if a launcher's terminal or the entrypoint's last step chooses that.
 fn working_user(container: &Container) -> Option<Text> {
     let is_agents =
-        |exec: &&Exec| matches!(&exec.program, Program::Exec(words) if starts_agent(words));
+        |exec: &&Exec| matches!(&exec.program, Program::Exec(words) if agents::starts_agent(words));
 
-    let is_unprivileged =
-        |exec: &&Exec| exec.user.as_ref().is_none_or(|user| !is_root(&user.value));
-    // A root shell beside the usual one is for repairs.
+    // A root shell is for repairs, unless there is no other way to work in the container.
+    let is_idle = container.idle_command().is_some() && !container.is_dev();
     let terminals = container
         .execs
         .iter()
-        .filter(|exec| exec.interactive && (is_unprivileged(exec) || is_agents(exec)));
+        .filter(|exec| exec.interactive && (is_agents(exec) || is_idle || !exec.asks_for_root()));
     let terminal = terminals
         .rev()
-        .max_by_key(|exec| (is_agents(exec), exec.user.is_some()));
+        .max_by_key(|exec| (is_agents(exec), !exec.asks_for_root(), exec.user.is_some()));
     let switches_itself = |exec: &&Exec| matches!(&exec.program, Program::Exec(words) if words.first().is_some_and(|word| matches!(word.value.as_str(), "gosu" | "su" | "su-exec" | "runuser" | "sudo")));
     if let Some(exec) = terminal.filter(|exec| !switches_itself(exec)) {
         return exec.user.clone();

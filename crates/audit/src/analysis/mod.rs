@@ -16,6 +16,7 @@ mod root;
 mod setup_job;
 mod sudo;
 mod trial;
+mod unread_root;
 
 use crate::load::discover::Found;
 use crate::loader::Loader;

@@ -3,7 +3,7 @@
 
 use crate::catalog::commands::is_among;
 use crate::model::{Chain, Container, Escalation, Invocation, Means, Phase};
-use crate::source::Sources;
+use crate::source::{Sources, UNKNOWN};
 use crate::{limits, paths};
 
 /// Whoever connects to one of these runs commands as the account that started it.
@@ -22,7 +22,6 @@ pub fn find(container: &Container, sources: &mut Sources) -> Option<Escalation> 
         Some(Chain::new(reason).link(run.span, "this command"))
     });
     let chain = by_command
-        .or_else(|| unread_sudo_rule(container).filter(|_| may_switch))
         .or_else(|| lenient_pam(container).filter(|_| may_switch))
         .or_else(|| written_password(container, sources).filter(|_| may_switch))
         .or_else(|| cron_job(container, sources))?;
@@ -48,7 +47,8 @@ fn change(run: &Invocation) -> Option<String> {
         "chmod" | "install" => {
             let name = set_user_id(run).find(|name| !is_among(name, TRUSTED))?;
             return Some(format!(
-                "`{name}` is set-user-ID, and what it does was not read"
+                "`{}` is set-user-ID, and what it does was not read",
+                name.replace(UNKNOWN, "...")
             ));
         }
         "sed" if mentions("/etc/pam.d/su") || mentions("/etc/sudoers") && mentions("s/^#") => {
@@ -85,11 +85,19 @@ const PASSWORD: &str = "an account gets a password, which may be enough for `su`
 pub fn set_user_id(run: &Invocation) -> impl Iterator<Item = &str> {
     let mode = match run.name.as_str() {
         "chmod" => run.operands().next().cloned(),
-        "install" => run.option(&["-m", "--mode"]),
+        "install" => run.option(&["-m", "--mode"]).or_else(|| {
+            run.arguments
+                .iter()
+                .find_map(|word| Some(word.with_text(word.text.strip_prefix("-m")?)))
+        }),
         _ => None,
     };
     let sets = mode.as_ref().is_some_and(|mode| {
-        let by_letter = mode.text.contains("+s") && !mode.text.starts_with('g');
+        let mut clauses = mode
+            .text
+            .split(',')
+            .filter_map(|clause| clause.split_once(['+', '=']));
+        let by_letter = clauses.any(|(who, rights)| rights.contains('s') && who != "g");
         u32::from_str_radix(&mode.text, 8).map_or(by_letter, |bits| bits & 0o4000 != 0)
     });
     let files = run
@@ -108,31 +116,6 @@ fn written_password(container: &Container, sources: &mut Sources) -> Option<Chai
         hash.is_some_and(|hash| !hash.starts_with(['*', '!']))
     })?;
     Some(Chain::new(PASSWORD).link(line.span, "this line"))
-}
-
-/// A command that gives sudoers a rule without a password, in a way that yielded no rule.
-fn unread_sudo_rule(container: &Container) -> Option<Chain> {
-    const FOLLOWED: &str = "tee cat cp mv install visudo grep sh bash";
-    let writes_rule = |run: &&Invocation| {
-        let mut texts = run.arguments.iter().chain(&run.input);
-        !is_among(&run.name, FOLLOWED)
-            && run.words().any(|word| word.contains("/etc/sudoers"))
-            && texts.any(|value| {
-                value.text.contains('=')
-                    && value.text.contains("NOPASSWD")
-                    && !value.text.ends_with("/d")
-            })
-    };
-    let run = container
-        .machine
-        .trace
-        .invocations()
-        .find(writes_rule)
-        .filter(|_| container.sudo.is_empty())?;
-    Some(
-        Chain::new("an edit to the rules for becoming root was not followed")
-            .link(run.span, "this command"),
-    )
 }
 
 fn lenient_pam(container: &Container) -> Option<Chain> {

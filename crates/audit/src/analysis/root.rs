@@ -17,7 +17,7 @@ use crate::shell::sudoers;
 use crate::source::{Span, UNKNOWN};
 
 /// Whoever writes one of these is root at the next `su` or `sudo`.
-const ACCOUNT_FILES: &[&str] = &[
+pub const ACCOUNT_FILES: &[&str] = &[
     "/etc/passwd",
     "/etc/shadow",
     "/etc/sudoers",
@@ -363,17 +363,17 @@ fn by_files(loader: &mut Loader, container: &Container) -> Vec<Chain> {
             as_good_as_root(run, user).map(|how| Chain::new(how).link(run.span, "set here")),
         );
         let is_known = |chunk: &&Value| {
-            chunk
+            let mut pairs = chunk
                 .text
-                .trim()
-                .split_once(':')
-                .is_some_and(|(account, password)| {
-                    opens_root(account) && secrets::is_literal(password)
-                })
+                .lines()
+                .filter_map(|line| line.trim().split_once(':'));
+            pairs.any(|(account, password)| opens_root(account) && secrets::is_literal(password))
         };
         let password = match run.name.as_str() {
             "chpasswd" => run.input.iter().find(is_known).map(|chunk| chunk.span),
-            "passwd" if run.has("-d") && run.words().any(opens_root) => Some(run.span),
+            "passwd" if (run.has("-d") || run.has("--delete")) && run.words().any(opens_root) => {
+                Some(run.span)
+            }
             _ => None,
         };
         chains.extend(password.map(|span| {
@@ -395,7 +395,7 @@ fn as_good_as_root(run: &Invocation, user: &str) -> Option<&'static str> {
         "useradd" | "usermod"
             if run.has(user)
                 && run
-                    .option(&["-u", "--uid"])
+                    .option(&["-u", "-ou", "--uid"])
                     .is_some_and(|id| id.text == "0") =>
         {
             Some("the user has root's uid")

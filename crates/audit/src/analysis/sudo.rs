@@ -8,15 +8,16 @@ use crate::shell::sudoers;
 use crate::source::{Span, Text, UNKNOWN};
 use crate::{limits, paths};
 
-/// The rules that apply to the container's user. `inherited` comes from its image or features.
+/// The rules that apply to the container's user, and a line that may allow more than they show.
+/// `inherited` comes from its image or features.
 pub fn rules(
     container: &Container,
     inherited: Option<SudoRule>,
     loader: &mut Loader,
-) -> Vec<SudoRule> {
+) -> (Vec<SudoRule>, Option<Span>) {
     let user = container.user_name();
     if container.forbids_set_user_id() || is_root(user) {
-        return Vec::new();
+        return (Vec::new(), None);
     }
     let mut rules = Vec::from_iter(inherited.filter(|_| !removes_inherited_rule(container)));
     let lines = joined(sudoers::lines(&container.machine.files, loader));
@@ -37,41 +38,43 @@ pub fn rules(
             ..SudoRule::default()
         });
     }
-    let mut aliases = HashMap::new();
+    let (mut aliases, mut unread, mut of_others) = (HashMap::new(), None, HashMap::new());
     for line in &lines {
-        let Some((who, (name, commands))) = line
-            .text
-            .split_once(char::is_whitespace)
-            .and_then(|(who, rest)| Some((who, rest.split_once('=')?)))
-        else {
+        let Some((who, name, commands)) = parts(&line.text) else {
+            unread = unread.or((!is_harmless(&line.text)).then_some(line.span));
             continue;
         };
         if who.ends_with("_Alias") {
-            aliases.insert(name.trim(), commands);
+            aliases.insert(name, commands.trim());
             continue;
         }
         let members = aliases.get(who).copied().unwrap_or(who);
         loader.spend(members.len() / 16 + container.machine.trace.events.len() / 64);
-        if who.starts_with("Defaults")
-            || loader.exhausted()
-            || !members
-                .split(',')
-                .take(16)
-                .any(|who| names_user(who.trim(), container))
-        {
+        let mut members = members.split(',').take(16).map(str::trim);
+        if loader.exhausted() || !members.clone().any(|who| names_user(who, container)) {
+            // Only a plain name is sure to be someone else: there are many ways to join a group.
+            let is_free = asks_nothing || commands.contains("NOPASSWD");
+            unread = unread.or((is_free && !members.all(is_plain_name)).then_some(line.span));
+            of_others.extend((is_free && !is_root(who)).then_some((who, line.span)));
             continue;
         }
         // An account and a tag hold for the commands after them too.
         let (mut rule, mut is_free) = (SudoRule::default(), asks_nothing);
-        let (accounts, commands) = run_as(commands);
-        rule.other_user = accounts
-            .filter(|accounts| {
-                !accounts
-                    .split([',', ':'])
-                    .any(|account| matches!(account.trim(), "ALL" | "root"))
-            })
-            .map(str::to_owned);
-        for mut command in commands.split(',').map(|command| run_as(command).1) {
+        let (first, commands) = run_as(commands);
+        for (index, (accounts, mut command)) in commands.split(',').map(run_as).enumerate() {
+            if let Some(accounts) = accounts.or(first.filter(|_| index == 0)) {
+                let mut each = accounts.split([',', ':']).map(str::trim);
+                let is_other = |account| {
+                    aliases
+                        .get(account)
+                        .unwrap_or(&account)
+                        .split(',')
+                        .take(16)
+                        .map(str::trim)
+                        .all(|account| !matches!(account, "ALL" | "root" | "#0"))
+                };
+                rule.other_user = each.all(is_other).then(|| accounts.to_owned());
+            }
             while let Some((tag, rest)) = command.split_once(':').filter(|(tag, _)| {
                 tag.trim()
                     .chars()
@@ -117,7 +120,36 @@ pub fn rules(
             ),
         );
     }
-    rules
+    // The user may act as an account that has rules of its own.
+    let mut accounts = rules.iter().filter_map(|rule| rule.other_user.as_deref());
+    let relayed = accounts.find_map(|account| of_others.get(account).copied());
+    (rules, unread.or(relayed))
+}
+
+/// Whom a rule or an alias is for, its host or name, and what follows the `=`.
+fn parts(line: &str) -> Option<(&str, &str, &str)> {
+    let (left, right) = line
+        .split_once('=')
+        .filter(|_| !line.starts_with("Defaults"))?;
+    let (who, name) = left.trim_end().rsplit_once(char::is_whitespace)?;
+    Some((who.trim(), name, right.split(" #").next()?))
+}
+
+/// Whether a line that is no rule leaves the rules as they are.
+fn is_harmless(line: &str) -> bool {
+    let loosens = |word| {
+        matches!(
+            word,
+            "!env_reset" | "setenv" | "exempt_group" | "!secure_path"
+        )
+    };
+    line.starts_with("Defaults") && !line.split([' ', '\t', ',', '=']).any(loosens)
+        || line.ends_with("includedir /etc/sudoers.d")
+}
+
+fn is_plain_name(who: &str) -> bool {
+    who.chars()
+        .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_.".contains(c))
 }
 
 /// The accounts with a rule for everything, where a root entrypoint serves logins or changes user.
@@ -186,8 +218,8 @@ pub fn names_user(who: &str, container: &Container) -> bool {
         })
     };
     match who.strip_prefix('%') {
-        Some(group) => group == user || joins(group),
-        None => who == "ALL" || who == user || unresolved && who != "root",
+        Some(group) => group == user || group == "#1000" || joins(group),
+        None => matches!(who, "ALL" | "#1000") || who == user || unresolved && who != "root",
     }
 }
 

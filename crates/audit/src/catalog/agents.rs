@@ -1,5 +1,8 @@
 //! Signs that a coding agent runs in a container.
 
+use crate::source::Text;
+use crate::syntax::words::is_listed;
+
 /// Parts of the names of agents' packages, installers, extensions, features and settings.
 const MARKS: &[&str] = &[
     "claude-code",
@@ -181,4 +184,14 @@ pub fn is_models_key(name: &str) -> bool {
     ]
     .iter()
     .any(|provider| name.contains(provider))
+}
+
+/// Whether a command line runs an agent, and does not only fetch, move or update one.
+pub fn starts_agent(words: &[Text]) -> bool {
+    const UPKEEP: &str = "curl wget mv cp ln rm mkdir chmod chown install update upgrade";
+    let line: Vec<_> = words.iter().map(|word| word.value.as_str()).collect();
+    line.join(" ").split([';', '&', '|', '\n']).any(|command| {
+        let mut words = command.split_whitespace();
+        runs_agent(command) && !words.any(|word| is_listed(word, UPKEEP))
+    })
 }

@@ -137,9 +137,15 @@ pub fn names_secret(name: &str) -> bool {
 
 /// Whether a variable of this name often has a secret among other things, as a database's URL does.
 pub fn may_hold_secret(name: &str) -> bool {
-    const SIGNS: &str =
-        "DATABASE_URL DB_URL REDIS_URL _URI DSN CONNECTION WEBHOOK COOKIE AUTH SERVICE_ACCOUNT";
+    const SIGNS: &str = "DATABASE_URL DB_URL REDIS_URL _URI DSN CONNECTION WEBHOOK COOKIE AUTH SERVICE_ACCOUNT _SESSION";
     contains_any(name, SIGNS) && !name.contains("AUTHOR")
+}
+
+/// Whether a secret's name is that of a service outside the project.
+pub fn is_providers(name: &str) -> bool {
+    const PROVIDERS: &str =
+        "GH GITHUB GITLAB AWS AZURE GOOGLE NPM PYPI CARGO HF DOCKER SLACK VAULT";
+    name.split('_').any(|word| is_listed(word, PROVIDERS))
 }
 
 pub fn names_secret_file(name: &str) -> bool {

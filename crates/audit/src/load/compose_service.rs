@@ -82,14 +82,25 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
                 .filter_map(|item| secret(item, &setting.folder, model)),
         );
     }
-    let from_environment = |item: &Node| {
-        let name = item.get("source").unwrap_or(item).as_str()?;
-        let variable = model.text(model.secrets.get(name)?.get("environment")?)?;
-        Some(env_file::secret(variable))
-    };
-    container
-        .variables
-        .extend(service.items("secrets").filter_map(from_environment));
+    for (key, declarations) in [("secrets", &model.secrets), ("configs", &model.configs)] {
+        let declared = service
+            .items(key)
+            .filter_map(|item| declarations.get(item.get("source").unwrap_or(item).as_str()?));
+        for node in declared {
+            let variable = node.get("environment").and_then(|name| model.text(name));
+            container.variables.extend(variable.map(env_file::secret));
+            let content = node.get("content").and_then(|text| model.interpolate(text));
+            container
+                .variables
+                .extend(content.into_iter().flat_map(env_file::secrets_among));
+        }
+    }
+    let words = service.items("command").chain(service.items("entrypoint"));
+    container.variables.extend(
+        words
+            .filter_map(|word| model.interpolate(word))
+            .flat_map(env_file::secrets_among),
+    );
     for setting in service.all("configs") {
         for item in setting.node.items() {
             config(container, item, &setting.folder, model);

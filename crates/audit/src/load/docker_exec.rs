@@ -12,7 +12,7 @@ use crate::catalog::engines::{self, Verb};
 use crate::catalog::{agents, host_paths};
 use crate::limits;
 use crate::loader::Loader;
-use crate::model::{Chain, Container, Exec, Invocation, Program, Unattended};
+use crate::model::{Chain, Container, Exec, Invocation, Program, Unattended, is_root};
 use crate::paths;
 use crate::source::Text;
 
@@ -25,6 +25,7 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
                 .filter(|call| matches!(call.verb, Verb::Exec | Verb::InService { .. }))
             else {
                 add_mounts(loader, run, groups);
+                note_connection(loader, run, groups);
                 // `devcontainer exec` and the like start an agent in whichever container there is.
                 let flag = run
                     .arguments
@@ -61,6 +62,22 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
                 .flatten()
                 .filter(|container| container.launch.is_none() && !container.is_image_only);
             let is_only = call.verb != Verb::Exec && services.take(2).count() == 1;
+            let written = loader.sources.text(target.span).to_owned();
+            let is_agents = agents::starts_agent(command);
+            let is_task = is_agents
+                && command
+                    .iter()
+                    .any(|word| matches!(word.value.as_str(), "-p" | "--print" | "exec"));
+            let is_work = is_agents
+                || command
+                    .first()
+                    .is_none_or(|only| command.len() == 1 && only.value.ends_with("sh"));
+            let replaced = arguments
+                .value(&["--entrypoint"])
+                .or(arguments
+                    .value(&["-u", "--user"])
+                    .filter(|user| is_root(&user.value)))
+                .filter(|_| is_work && call.verb == Verb::InService { starts: true });
             let is_target = |container: &&mut Container| match &container.launch {
                 Some(launch) => {
                     call.verb == Verb::Exec
@@ -70,8 +87,7 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
                 }
                 None => {
                     is_only && target.value.starts_with("${")
-                        || container.name == target.value
-                        || container.engine_name.as_ref() == Some(&target.value)
+                        || names_service(container, &target.value, &written)
                 }
             };
             let is_grant = |option: &&Vec<Word>| {
@@ -106,17 +122,29 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
                 .take(limits::LAUNCHES)
             {
                 run_args::apply(loader, container, &grants);
-                container.variables.extend(engine_call::secrets_in(command));
+                let input = run
+                    .input
+                    .iter()
+                    .map(|chunk| engine_call::word(&loader.sources, chunk).0);
+                let passed: Vec<_> = command.iter().cloned().chain(input).collect();
+                container.variables.extend(engine_call::secrets_in(&passed));
+                if let Some(option) = &replaced {
+                    for step in [2, 8] {
+                        container.doubt(
+                            step,
+                            option.span,
+                            "a launcher starts it with another user or entrypoint",
+                        );
+                    }
+                }
                 if !command.is_empty() {
                     container.execs.push(Exec {
                         user: arguments.value(&["-u", "--user"]),
                         program: Program::Exec(command.to_vec()),
                         interactive: match call.verb {
-                            Verb::Exec => arguments.has_switch("--tty", 't'),
-                            verb => {
-                                verb == Verb::InService { starts: false }
-                                    && !arguments.has_switch("--no-TTY", 'T')
-                            }
+                            Verb::InService { starts: true } => false,
+                            Verb::Exec => is_task || arguments.has_switch("--tty", 't'),
+                            _ => is_task || !arguments.has_switch("--no-TTY", 'T'),
                         },
                         shrugged: run.shrugged,
                     });
@@ -125,6 +153,35 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
         }
     }
     loader.take_recent();
+}
+
+/// Compose names a container `PROJECT-SERVICE-1`, and `compose ps -q SERVICE` prints its id.
+fn names_service(service: &Container, target: &str, written: &str) -> bool {
+    let numbered = target
+        .strip_suffix("-1")
+        .and_then(|rest| rest.strip_suffix(&service.name));
+    service.name == target
+        || service.engine_name.as_deref() == Some(target)
+        || numbered.is_some_and(|project| project.ends_with('-'))
+        || written.contains(&format!("ps -q {})", service.name))
+}
+
+/// `network connect` gives a way out to a service, or to a container whose name is not known.
+fn note_connection(loader: &mut Loader, run: &Invocation, groups: &mut [Vec<Container>]) {
+    let call = engines::call(run).filter(|call| call.verb == Verb::ConnectNetwork);
+    let Some(target) = call
+        .and_then(|call| call.words.last())
+        .filter(|_| !loader.exhausted())
+    else {
+        return;
+    };
+    let name = engine_call::word(&loader.sources, target).0.value;
+    for container in groups.iter_mut().flatten() {
+        loader.spend(1);
+        if name == "${...}" || container.launch.is_none() && names_service(container, &name, "") {
+            container.doubt(2, run.span, "a launcher may connect it to another network");
+        }
+    }
 }
 
 /// Whether this is a task that the user runs to change the firewall's mode, and no part of a start.

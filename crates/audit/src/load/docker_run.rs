@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::discover::Found;
 use super::engine_call::{self, Arguments};
 use super::launcher::{self, Launcher};
-use super::{listed_mounts, opt_ins, own_image, program, run_args};
+use super::{build, listed_mounts, opt_ins, own_image, program, run_args};
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::engines::Verb;
 use crate::catalog::{agents, host_paths};
@@ -130,8 +130,11 @@ fn start(
     };
     let command = arguments.operands.split_off(1);
     let image = arguments.operands.pop().unwrap_or_default();
+    // The word before one of the project's images was options, and not the image.
+    let is_image = |word: &Text| loader.recipes.contains_key(build::image_key(&word.value));
+    let hidden = (image.value == "${...}" && command.iter().any(is_image)).then_some(image.span);
     let is_own = own_image::apply(loader, &mut container, image, path);
-    if let Some(span) = arguments.unread {
+    if let Some(span) = arguments.unread.or(hidden) {
         loader.gap(
             EVERY_STEP,
             span,

@@ -135,9 +135,12 @@ impl Arguments {
             .filter_map(|option| match option.as_slice() {
                 [(name, _), value] => names.contains(&name.value.as_str()).then(|| value.clone()),
                 [(both, from_host)] => {
-                    let (_, value) = both
+                    let short = both
                         .value
-                        .split_once('=')
+                        .split_at_checked(2)
+                        .filter(|(name, rest)| names.contains(name) && !rest.starts_with('='));
+                    let (_, value) = short
+                        .or(both.value.split_once('='))
                         .filter(|(name, _)| names.contains(name))?;
                     Some((Text::new(value, both.span), from_host.clone()))
                 }

@@ -56,6 +56,16 @@ pub fn secret(name: Text) -> Variable {
     passed_through(name, Scope::Secret)
 }
 
+/// The secrets among the host's variables that are filled into a command or a file.
+pub fn secrets_among((text, from_host): (Text, Vec<String>)) -> impl Iterator<Item = Variable> {
+    let is_filled =
+        move |name: &String| secrets::names_secret(name) && !secrets::names_password(name);
+    from_host
+        .into_iter()
+        .filter(is_filled)
+        .map(move |name| secret(Text::new(name, text.span)))
+}
+
 pub fn load_all(loader: &mut Loader, found: &Found, containers: &[Container]) -> Vec<EnvFile> {
     let referenced = containers
         .iter()

@@ -64,6 +64,13 @@ impl Builder<'_> {
             }
             "ENTRYPOINT" => (container.entrypoint, container.command) = (Some(program()), None),
             "CMD" => container.command = Some(program()),
+            "LABEL" if instruction.arguments.text.contains("devcontainer.metadata") => {
+                container.doubt(
+                    5,
+                    instruction.span,
+                    "the settings in this label were not read",
+                );
+            }
             "COPY" | "ADD" => self.copy(container, instruction),
             "RUN" => {
                 self.bind(container, instruction);
@@ -145,6 +152,21 @@ impl Builder<'_> {
         let Some((target, sources)) = words.split_last() else {
             return;
         };
+        let is_set_user_id = instruction
+            .flag("--chmod")
+            .is_some_and(|mode| mode.len() == 4 && mode.starts_with(['4', '6']));
+        let unpacks = instruction.keyword == "ADD"
+            && matches!(target.value.as_str(), "/" | "/etc" | "/etc/")
+            && sources
+                .iter()
+                .any(|source| source.value.contains(".tar") && !source.value.contains("://"));
+        if is_set_user_id || unpacks {
+            container.doubt(
+                8,
+                instruction.span,
+                "what this adds may give root, and was not read",
+            );
+        }
         if instruction.flag("--from").is_some() {
             if target.value.starts_with("/etc/sudoers") {
                 self.loader.gap(

@@ -7,6 +7,7 @@ use super::discover::{Found, LauncherKind as Kind, launcher_kind};
 use super::engine_call;
 use super::{image_builds, program, salvage};
 use crate::catalog::engines::{self, Verb};
+use crate::catalog::secrets;
 use crate::loader::Loader;
 use crate::model::{
     EVERY_STEP, Gap, HOST_CHOSEN, HOST_PROJECT, Machine, PROGRAM_GAP, Phase, Place, Program,
@@ -16,6 +17,7 @@ use crate::source::{File, Span, Text};
 use crate::syntax::code::Code;
 use crate::syntax::just::Justfile;
 use crate::syntax::make::Makefile;
+use crate::syntax::words::contains_any;
 use crate::syntax::{batch, embedded, fish, markdown, powershell};
 use crate::{limits, paths};
 
@@ -175,8 +177,8 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
                 loader.gap(EVERY_STEP, span, salvage::GAP);
             }
         }
-        if let Some(span) =
-            unreached_option(&file, [&by_default, &with_options]).filter(|_| kind == Kind::Shell)
+        if let Some(span) = unreached_option(&file, [&by_default, &with_options])
+            .filter(|_| matches!(kind, Kind::Shell | Kind::Make))
         {
             loader.gap(
                 6,
@@ -266,9 +268,17 @@ fn unreached_option(file: &File, machines: [&Machine; 2]) -> Option<Span> {
         while let Some(next) = used.next_if(|next| next.start <= span.end) {
             reached = reached.max(next.end);
         }
-        let collects = (line.contains("+=") || line.contains("=\"$") || line.contains("set -- "))
+        let collects = (contains_any(line, "+= := != =\"$ =\"-")
+            || line.contains(" = ")
+            || line.contains("set -- "))
             && !line.trim_start().starts_with('#');
+        let mut pairs = line
+            .split([' ', '"', '(', ')'])
+            .zip(line.split([' ', '"', '(', ')']).skip(1));
         let grants = line.contains("--privileged")
+            || pairs.any(|(option, name)| {
+                option == "-e" && !name.contains('$') && secrets::names_secret(name)
+            })
             || line.contains("-v ")
                 && (line.contains(":/") || line.contains("(-v ") && line.contains(':'));
         collects && grants && reached <= span.start

@@ -1,6 +1,6 @@
 //! What devcontainer.json and a feature's metadata have in common.
 
-use super::mount;
+use super::{env_file, mount};
 use crate::limits;
 use crate::loader::Loader;
 use crate::model::{Container, Grant, Hook, MountSource, Program, Scope, Variable, Via};
@@ -151,6 +151,12 @@ pub fn apply_metadata(
                 ),
             };
             container.hooks.push((hook, program));
+            let words = command.items().iter().filter(|_| hook != Hook::Initialize);
+            container.variables.extend(
+                words
+                    .filter_map(|word| variables.apply(word))
+                    .flat_map(env_file::secrets_among),
+            );
         }
     }
 }

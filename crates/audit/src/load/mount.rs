@@ -159,17 +159,28 @@ pub fn parse_long(written: &Text, folder: &str) -> Mount {
         .value
         .split(',')
         .map(|field| field.trim().trim_matches('"'))
-        .map(|field| field.split_once('=').unwrap_or((field, "true")))
+        .map(|field| {
+            field
+                .trim_start_matches("volume-opt=")
+                .split_once('=')
+                .unwrap_or((field, "true"))
+        })
         .collect();
     let field = |names: &[&str]| {
         fields
             .iter()
-            .rfind(|(name, _)| names.contains(name))
+            .rfind(|(name, _)| names.contains(&name.to_ascii_lowercase().as_str()))
             .map_or("", |(_, value)| value)
     };
     let read_only = matches!(field(&["readonly", "ro"]), "true" | "1");
+    // The local driver turns a volume with a device into a bind mount.
+    let device = Some(field(&["device"])).filter(|path| path.starts_with(['/', '$']));
     new(
-        source(field(&["source", "src"]), folder, written.span),
+        source(
+            device.unwrap_or(field(&["source", "src"])),
+            folder,
+            written.span,
+        ),
         field(&["target", "dst", "destination"]),
         read_only,
         written.span,

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use super::access::{Answers, Chain, Escalation, Unattended};
 use super::firewall::{Allowed, Firewall, Mode};
-use super::gap::Gap;
+use super::gap::{Gap, Place};
 use super::guard::{EngineFilter, Guard};
 use super::launch::{Exec, HostUse, Launch, TextMatch};
 use super::machine::{Machine, Program};
 use super::mount::{Mount, MountSource, Via};
 use super::proxy::{Egress, Policy, Proxy};
 use super::sudo::SudoRule;
-use super::trace::Hook;
+use super::trace::{Hook, Phase};
 use crate::paths;
 use crate::source::{Span, Text};
 use crate::syntax::tree::is_true;
@@ -36,6 +36,8 @@ pub struct Container {
     pub configuration: Vec<String>,
     /// What was not analysed on the way to this container.
     pub gaps: Vec<Gap>,
+    /// The same, for what bears only on the five answers.
+    pub doubts: Vec<Gap>,
     /// Known from a Dockerfile alone, so nothing says how it is run.
     pub is_image_only: bool,
     /// Its settings come from the engine, which is running it.
@@ -112,6 +114,8 @@ pub struct Container {
     /// Other accounts that work is done as, each at the rule that lets it run anything as root.
     pub other_sudoers: Vec<Text>,
     pub escalations: Vec<Escalation>,
+    /// What bears on becoming root and was not understood. It is too faint a sign for a finding.
+    pub root_doubt: Option<Chain>,
     pub firewall: Firewall,
     pub egress: Egress,
     pub answers: Answers,
@@ -229,6 +233,13 @@ impl Container {
         self.is_setup_job || self.launch.as_ref().is_some_and(|launch| launch.is_one_off)
     }
 
+    /// A last command that only keeps the container up, so that work has to come in from outside.
+    pub fn idle_command(&self) -> Option<Span> {
+        let runs = self.machine.trace.invocations();
+        let last = runs.filter(|run| run.phase == Phase::Entrypoint).last()?;
+        (last.name == "sleep" || last.name == "tail" && last.has("/dev/null")).then_some(last.span)
+    }
+
     /// The user that work is done as, if the project or a known image sets one.
     pub fn user(&self) -> Option<&Text> {
         self.remote_user.as_ref().or(self.container_user.as_ref())
@@ -288,6 +299,16 @@ impl Container {
                         && is_true(&variable.value.value)
                 }
             })
+    }
+
+    /// Keeps the answers that depend on `step` from being "no".
+    pub fn doubt(&mut self, step: u8, span: Span, reason: &str) {
+        self.doubts.push(Gap {
+            step,
+            place: Place::Span(span),
+            reason: reason.to_owned(),
+            broken: false,
+        });
     }
 
     pub fn add_capability(&mut self, name: &str, span: Span, via: &Via) {

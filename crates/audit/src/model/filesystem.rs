@@ -17,6 +17,15 @@ pub enum Content {
 impl Content {
     /// Without blank lines and comments. `None` if the project does not hold the file.
     pub fn lines(&self, sources: &mut Sources) -> Option<Vec<Value>> {
+        self.lines_without(|line| line.starts_with('#'), sources)
+    }
+
+    /// The same, for a format with comments of its own.
+    pub fn lines_without(
+        &self,
+        is_comment: fn(&str) -> bool,
+        sources: &mut Sources,
+    ) -> Option<Vec<Value>> {
         let chunks = match self {
             Self::Written(chunks) => chunks.clone(),
             Self::Project(path) => {
@@ -33,7 +42,7 @@ impl Content {
                 .text
                 .lines()
                 .map(str::trim)
-                .filter(|line| !line.is_empty() && !line.starts_with('#'))
+                .filter(|line| !line.is_empty() && !is_comment(line))
             {
                 let found = match is_verbatim {
                     true => Some(chunk.span.part(range_in(&chunk.text, line))),
@@ -187,6 +196,10 @@ impl FileSystem {
             .filter_map(|(path, layers)| Some((path.as_str(), layers.last()?)))
     }
 
+    pub fn mount_targets(&self) -> impl Iterator<Item = &str> {
+        self.mounts.iter().map(|mount| mount.target.as_str())
+    }
+
     /// What the container's own commands wrote to its files.
     pub fn written_chunks(&self) -> impl Iterator<Item = &Value> {
         self.entries().flat_map(|(_, content)| match content {
@@ -236,7 +249,7 @@ impl FileSystem {
                 self.access.remove(&earlier);
             }
         }
-        let owner = owner.map(|owner| owner.split(':').next().unwrap_or(owner).to_owned());
+        let owner = owner.map(|owner| owner.split([':', '.']).next().unwrap_or(owner).to_owned());
         self.access.insert(
             path.to_owned(),
             Access {

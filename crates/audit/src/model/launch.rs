@@ -29,9 +29,18 @@ pub const LOGIN_GRANT: &str = "copies a login of the host";
 pub struct Exec {
     pub user: Option<Text>,
     pub program: Program,
+    /// Someone works in it: it has a terminal, or gives an agent a task.
     pub interactive: bool,
     /// Where the host ignores its failure.
     pub shrugged: Option<Span>,
+}
+
+impl Exec {
+    pub fn asks_for_root(&self) -> bool {
+        self.user
+            .as_ref()
+            .is_some_and(|user| matches!(user.value.split(':').next(), Some("root" | "0")))
+    }
 }
 
 /// The script, Makefile or justfile that starts a container.

@@ -35,7 +35,7 @@ impl SudoRule {
 
     /// sudoers lets the caller add arguments to a command that is written without any.
     pub fn has_open_arguments(&self) -> bool {
-        self.command == self.program() || self.command.contains('*')
+        self.command == self.program() || self.command.contains(['*', '^'])
     }
 
     pub fn program(&self) -> &str {

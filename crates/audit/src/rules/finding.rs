@@ -24,6 +24,8 @@ pub struct Finding {
     /// The first is the place to edit.
     pub labels: Vec<(Span, String)>,
     pub edit: Option<Edit>,
+    /// Its container's place in the project, if a rule found it in one.
+    pub container: Option<usize>,
 }
 
 impl Finding {
@@ -117,6 +119,7 @@ impl Findings<'_> {
             fix: rule.fix.to_owned(),
             labels,
             edit: None,
+            container: None,
         };
         let index = self.found.len();
         self.found.push(finding);

@@ -56,6 +56,7 @@ mod proxy_loose_rule;
 mod proxy_not_enforced;
 mod public_database;
 mod public_port;
+mod repeats;
 mod risky_command;
 mod root_defeats_firewall;
 mod root_user;
@@ -198,10 +199,17 @@ fn check(project: &Project, options: &Options) -> Vec<finding::Finding> {
             found: Vec::new(),
         };
         match rule.check {
-            Check::Container(check) => project
-                .containers
-                .iter()
-                .for_each(|container| check(container, &mut findings)),
+            Check::Container(check) => {
+                for (index, container) in project.containers.iter().enumerate() {
+                    let first = findings.found.len();
+                    check(container, &mut findings);
+                    findings
+                        .found
+                        .iter_mut()
+                        .skip(first)
+                        .for_each(|finding| finding.container = Some(index));
+                }
+            }
             Check::Project(check) => check(&mut findings),
             Check::Last(check) => check(&mut all, &mut findings),
         }
@@ -247,5 +255,6 @@ pub fn judge(project: &Project, options: &Options) -> finding::Judged {
             None => judged.findings.push(finding),
         }
     }
+    judged.findings = repeats::merge(judged.findings, &project.containers);
     judged
 }

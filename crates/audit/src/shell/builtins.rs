@@ -131,12 +131,16 @@ impl Interpreter<'_> {
             .skip_while(|word| matches!(word.text.as_str(), "-e" | "-n" | "-ne" | "-en"));
         let line = Value::joined(words, " ", self.span);
         self.output
-            .push(line.with_text(&(line.text.replace("\\n", "\n") + "\n")));
+            .push(line.with_text(&(line.text.replace("\\n", "\n").replace("\\t", "\t") + "\n")));
     }
 
     fn printf(&mut self, arguments: &[Value]) {
         match arguments {
             [option, name, rest @ ..] if option.text == "-v" => {
+                let rest = rest
+                    .split_first()
+                    .filter(|(first, _)| first.text == "--")
+                    .map_or(rest, |(_, rest)| rest);
                 let ((), output) = self.capture(|this| this.print_formatted(rest));
                 self.set(&name.text, vec![Value::joined(&output, "", self.span)]);
             }
@@ -153,7 +157,8 @@ impl Interpreter<'_> {
             .text
             .replace("\\n", "\n")
             .replace("%s\\0", "%s\n")
-            .replace("%%", "%")
+            .replace("\\t", "\t")
+            .replace("%%", "\0")
             .replace("%q", "%s");
         while !self.exhausted() {
             let mut line = Value::known(
@@ -171,7 +176,7 @@ impl Interpreter<'_> {
                     line.push(argument);
                     rest = later;
                 }
-                line.push(&format.with_text(piece));
+                line.push(&format.with_text(&piece.replace('\0', "%")));
             }
             self.spend(line.weight());
             self.output.push(line);

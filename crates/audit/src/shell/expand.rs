@@ -525,7 +525,7 @@ fn entry(item: &Value) -> Option<(&str, &str)> {
 }
 
 /// The words that the first `{a,b}` in `word` makes.
-fn braces(word: &Value) -> Vec<Value> {
+pub fn braces(word: &Value) -> Vec<Value> {
     let expanded = || {
         let (before, rest) = word
             .text

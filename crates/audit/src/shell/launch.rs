@@ -6,7 +6,8 @@ use std::rc::Rc;
 use super::interpreter::{Flow, Interpreter, Jump, Status};
 use super::sudoers;
 use crate::model::{
-    Content, Event, Invocation, Machine, Opened, Phase, RemoteCode, Value, is_root, option,
+    Content, EVERY_STEP, Event, Invocation, Machine, Opened, Phase, RemoteCode, Value, is_root,
+    option,
 };
 use crate::paths;
 use crate::source::{Span, Text, UNKNOWN};
@@ -64,7 +65,7 @@ const WRAPPERS: &[(&str, &[&str], usize)] = &[
     ("timeout", &["-s", "-k"], 1),
     ("tini", &[], 0),
     ("dumb-init", &[], 0),
-    ("xargs", &["-L", "-n", "-I", "-P", "-d"], 0),
+    ("xargs", &["-L", "-n", "-I", "-P", "-d", "-a"], 0),
 ];
 
 /// How a script file is started.
@@ -228,22 +229,47 @@ impl Interpreter<'_> {
         }
         let mut words = rest.to_vec();
         if wrapper == "xargs" {
-            let line = Value::derived(self.input.iter(), self.span);
-            match option(own, &["-I"]).map(|marker| marker.text).or(own
-                .iter()
-                .find_map(|word| word.text.strip_prefix("-I").map(str::to_owned)))
-            {
-                Some(marker) => words
-                    .iter_mut()
-                    .filter(|word| word.text == marker)
-                    .for_each(|word| *word = line.clone()),
-                None if words.is_empty() => self.output.push(line),
-                None => words.push(line),
-            }
+            self.add_input(own, &mut words);
         }
         // A wrapper starts a program, never a function of the same name.
         self.process.functions = Rc::default();
         self.call(&words, self.span)
+    }
+
+    /// What `xargs` adds to a command. Only a launcher's input is split, to find its options.
+    fn add_input(&mut self, options: &[Value], words: &mut Vec<Value>) {
+        let input = option(options, &["-a", "--arg-file"])
+            .map_or(self.input.to_vec(), |file| self.read(&file));
+        self.spend(input.iter().map(|chunk| chunk.text.len() / 4).sum());
+        let line = Value::derived(&input, self.span);
+        let marker = option(options, &["-I"])
+            .map(|marker| marker.text)
+            .or(options
+                .iter()
+                .find_map(|word| word.text.strip_prefix("-I").map(str::to_owned)));
+        let starts = self.phase.is_launch()
+            && !self.exhausted()
+            && words.iter().any(|word| word.text == "run");
+        if starts && (marker.is_some() || !input.iter().all(Value::is_known)) {
+            self.loader.gap(
+                EVERY_STEP,
+                self.span,
+                "what `xargs` adds to this command was not followed",
+            );
+        }
+        match marker {
+            Some(marker) => words
+                .iter_mut()
+                .filter(|word| word.text == marker)
+                .for_each(|word| *word = line.clone()),
+            None if words.is_empty() => self.output.push(line),
+            None if starts => words.extend(
+                input
+                    .iter()
+                    .flat_map(|chunk| chunk.text.split_whitespace().map(|word| chunk.slice(word))),
+            ),
+            None => words.push(line),
+        }
     }
 
     fn switch_user(&mut self, user: &Value) {

@@ -153,6 +153,17 @@ impl Interpreter<'_> {
                     self.subshell(|this| this.run_value(code));
                 }
             }
+            "find" if !self.phase.is_launch() => {
+                let command = arguments.splitn(2, |word| word.text == "-exec").nth(1);
+                let words = command
+                    .into_iter()
+                    .flatten()
+                    .take_while(|word| word.text != ";" && word.text != "+");
+                let words: Vec<_> = words
+                    .map(|word| word.with_text(&word.text.replace("{}", &UNKNOWN.to_string())))
+                    .collect();
+                self.subshell(|this| this.descend(|this| this.call(&words, this.span)));
+            }
             _ if !self.phase.is_launch() => {}
             "sg" | "tmux" | "screen" | "script" => {
                 if let Some(code) = arguments
@@ -293,6 +304,12 @@ impl Interpreter<'_> {
                     || is_switch && self.takes_options()
                 {
                     value
+                } else if secrets::names_secret(name) {
+                    // The host's secret, if it has one, takes the default's place.
+                    Value {
+                        origins: [default.origins, value.origins].concat(),
+                        ..default
+                    }
                 } else {
                     default
                 };

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::expand::braces;
 use super::interpreter::{Interpreter, Status};
 use crate::catalog::commands::{lets_anyone_write, lets_group_write};
 use crate::model::{
@@ -371,10 +372,12 @@ impl Interpreter<'_> {
     }
 
     fn grant(&mut self, files: &[&Value], owner: Option<&str>, recursive: bool) {
-        for file in files {
-            self.machine
-                .files
-                .grant(&self.absolute(file), owner, recursive, self.span);
+        for pattern in files.iter().flat_map(|file| braces(file)) {
+            for file in self.glob(&pattern) {
+                self.machine
+                    .files
+                    .grant(&self.absolute(&file), owner, recursive, self.span);
+            }
         }
     }
 
@@ -386,10 +389,14 @@ impl Interpreter<'_> {
                 "bin" | "sbin" | "sudoers.d" | "tmp"
             );
         for source in sources {
+            // A sudo rule from a file that is not known may say anything.
+            let is_rule = destination.starts_with("/etc/sudoers") && source.text != "/dev/null";
+            let unread = is_rule.then(|| Content::Written(vec![Value::unknown(self.span)]));
             let Some(content) = self
                 .machine
                 .files
                 .get(&self.absolute(source), &self.loader.sources)
+                .or(unread)
             else {
                 continue;
             };

@@ -176,7 +176,7 @@ impl Makefile {
             self.recipes.push(Vec::from_iter(command));
             return true;
         };
-        let is_set = self.variables.contains_key(name);
+        let is_set = self.variables.contains_key(name) || is_ambient(name);
         if applies && !(left.ends_with('?') && is_set) {
             let definition = self.variables.entry(name.to_owned()).or_default();
             let value = value.trim();
@@ -194,11 +194,7 @@ impl Makefile {
     fn holds(&mut self, directive: &str, condition: &Line) -> Option<bool> {
         if directive.ends_with("def") {
             let name = condition.text();
-            // The host's keys and agents are usually set, and a switch is not.
-            let is_ambient = ["KEY", "TOKEN", "SOCK"]
-                .iter()
-                .any(|word| name.ends_with(word));
-            return (!is_ambient)
+            return (!is_ambient(name))
                 .then(|| self.variables.contains_key(name) == (directive == "ifdef"));
         }
         let sides = split_outside(condition.text().strip_prefix('(')?, ',');
@@ -396,10 +392,14 @@ impl Makefile {
 
 /// Whether a condition's text is surely, or on most hosts, not empty.
 fn is_set(text: &str) -> bool {
-    let is_switch = text.starts_with("${")
-        && text.ends_with('}')
-        && !["KEY}", "TOKEN}", "SOCK}"]
-            .iter()
-            .any(|word| text.ends_with(word));
+    let is_switch =
+        text.starts_with("${") && text.strip_suffix('}').is_some_and(|name| !is_ambient(name));
     !text.trim().is_empty() && !is_switch
+}
+
+/// The host's keys and agents are usually set, and a switch is not.
+fn is_ambient(name: &str) -> bool {
+    ["KEY", "TOKEN", "SOCK"]
+        .iter()
+        .any(|word| name.ends_with(word))
 }

@@ -12,6 +12,7 @@ pub fn in_steps(container: &Container, steps: &[u8]) -> Option<Answer> {
     let gap = container
         .gaps
         .iter()
+        .chain(&container.doubts)
         .find(|gap| gap.step == EVERY_STEP || steps.contains(&gap.step))?;
     let span = match gap.place {
         Place::Span(span) => span,

@@ -93,8 +93,14 @@ fn possible_control(container: &Container, root: &Answer) -> Option<Answer> {
         .devices
         .iter()
         .find(|device| host_paths::is_disk(&device.value));
+    let socket = host_mounts(container)
+        .find(|(mount, path)| path.starts_with("${") && mount.target.ends_with(".sock"));
     let chain = as_root
         .or_else(|| doubt::engine(container))
+        .or(socket.map(|(mount, _)| {
+            Chain::new("which of the host's sockets it has is not known")
+                .link(mount.span, "mounted here")
+        }))
         .or(disk.map(|device| {
             Chain::new("it has a disk of the host").link(device.span, "granted here")
         }))
@@ -284,12 +290,14 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
     };
     let in_address = || {
         let variable = container.variables.iter().find(|variable| {
+            // A password with a default is the project's own, but a key may be the user's.
+            let is_key = |name: &str| secrets::names_secret(name) && !secrets::names_password(name);
+            let is_whole = variable.value.value.starts_with("${");
             variable.scope != Scope::BuildArgument
-                && variable.value.value.starts_with("${")
                 && variable
                     .from_host
                     .iter()
-                    .any(|name| secrets::may_hold_secret(name))
+                    .any(|name| is_key(name) || is_whole && secrets::may_hold_secret(name))
         })?;
         let summary = format!(
             "the host's `{}` is passed in, and may hold a secret",

@@ -49,7 +49,15 @@ fn root(container: &Container) -> Answer {
     if user.value.starts_with('$') {
         return Answer::unknown(runs_as("the user depends on the host's environment"));
     }
-    if let Some(chain) = doubt::engine(container).or_else(|| host::by_socket(container)) {
+    if let Some(chain) = doubt::engine(container)
+        .or_else(|| host::by_socket(container))
+        .or_else(|| {
+            container
+                .root_doubt
+                .clone()
+                .filter(|_| container.escalations.is_empty())
+        })
+    {
         return Answer::unknown(chain);
     }
     if container.forbids_set_user_id() && container.escalations.is_empty() {

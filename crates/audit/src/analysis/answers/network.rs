@@ -1,7 +1,7 @@
 //! Whether a container can reach any host on the network.
 
 use super::{doubt, host};
-use crate::model::{Answer, Chain, Container, Mode, Policy, is_same_account};
+use crate::model::{Answer, Chain, Container, Mode, Phase, Policy, is_same_account};
 use crate::source::UNKNOWN;
 
 pub fn reaches_any_host(container: &Container, root: &Answer, lifted: Option<&Chain>) -> Answer {
@@ -171,6 +171,16 @@ fn firewall_doubt(container: &Container, root: &Answer) -> Option<Chain> {
         () if firewall.unprivileged.is_some() => {
             Chain::new("its firewall is set up without root, which is likely to fail")
                 .link(firewall.unprivileged, "this rule")
+        }
+        () if root.is_no()
+            && container.is_dev()
+            && container.sudo.is_empty()
+            && container.execs.is_empty()
+            && firewall.kept_by.is_none()
+            && !firewall.phases.contains(&Phase::Entrypoint) =>
+        {
+            Chain::new("a hook sets its firewall up with sudo, which the user may not use")
+                .link(firewall.decided_at, "this rule")
         }
         () if failure.is_some() => Chain::new(
             "not while the firewall is up, but the container runs without it if its script fails",

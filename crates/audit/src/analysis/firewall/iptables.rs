@@ -7,6 +7,7 @@ use super::traffic::Traffic;
 use crate::limits;
 use crate::model::{Destination, Value, option};
 use crate::source::Span;
+use crate::syntax::words::is_listed;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Target {
@@ -68,17 +69,9 @@ impl Table {
             return false;
         }
         let is_command = |word: &Value| {
-            matches!(
-                word.text.as_str(),
-                "-A" | "--append"
-                    | "-I"
-                    | "--insert"
-                    | "-D"
-                    | "--delete"
-                    | "-P"
-                    | "--policy"
-                    | "-F"
-                    | "--flush"
+            is_listed(
+                &word.text,
+                "-A --append -I --insert -R --replace -D --delete -P --policy -F --flush",
             )
         };
         let command = arguments.iter().position(is_command);
@@ -109,6 +102,10 @@ impl Table {
                 match command {
                     "-A" | "--append" => rules.push(rule),
                     "-I" | "--insert" => rules.insert(index.unwrap_or(0).min(rules.len()), rule),
+                    "-R" | "--replace" => index
+                        .and_then(|index| rules.get_mut(index))
+                        .into_iter()
+                        .for_each(|old| *old = rule.clone()),
                     _ => {
                         let same = || rules.iter().position(|other| other.written == rule.written);
                         if let Some(index) =

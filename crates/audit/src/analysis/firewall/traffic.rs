@@ -85,6 +85,9 @@ impl Traffic {
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
         match name {
             "-d" | "--destination" | "--dst" => traffic.destination = destination(value),
+            "--dst-range" if text.split(['.', '-']).next() != text.split(['.', '-']).nth(4) => {
+                traffic.destination = Destination::Unread
+            }
             "--dst-range" => {
                 traffic.destination = destination(value.with_text(&text.replace('-', " ")))
             }
@@ -160,7 +163,11 @@ pub fn destination(address: Value) -> Destination {
         .unwrap_or((&address.text, "32"));
     let (network, bits) = (
         network.parse::<Ipv4Addr>().ok(),
-        bits.parse::<u8>().unwrap_or(32),
+        bits.parse()
+            .or(bits
+                .parse()
+                .map(|mask: Ipv4Addr| mask.to_bits().count_ones()))
+            .unwrap_or(32),
     );
     let is_own = |origin: &std::rc::Rc<Origin>| matches!(**origin, Origin::LocalNetwork);
     // Nobody owns more than a /8, so a wider range is the internet at large.

@@ -138,6 +138,7 @@ impl Lowering<'_> {
             (Some("!"), _) if items => Form::Keys,
             (Some("!"), _) => Form::Indirect,
             (_, Some("}")) if index == "*]" => Form::Joined,
+            (_, Some("/" | "//" | "/#" | "/%")) => Form::Derived,
             _ if items && !matches!(after.first().map(Node::kind), Some("+" | ":+")) => Form::Items,
             (_, Some("}")) if !index.is_empty() => {
                 Form::Item(index.trim_end_matches(']').to_owned())

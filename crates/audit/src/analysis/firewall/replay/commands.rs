@@ -176,6 +176,10 @@ impl Replay<'_> {
         }
         let input = Value::joined(&run.input, "", run.span);
         if !input.text.contains("*filter") {
+            if self.path.closed && input.is_from_unread_file() {
+                self.loader
+                    .gap(2, run.span, "the rules that this restores were not read");
+            }
             self.not_understood = self
                 .not_understood
                 .or(Some(run.span).filter(|_| !input.text.contains("*nat")));

@@ -89,6 +89,14 @@ impl Replay<'_> {
                     let mut trial = Replay::new(self.loader, self.user);
                     trial.play(handler);
                     self.path.guarded = !trial.firewall.phases.is_empty();
+                    let verdict = trial.path.v4.verdict();
+                    if let Some(span) = verdict.span.filter(|_| !verdict.closed) {
+                        self.loader.gap(
+                            2,
+                            span,
+                            "a trap opens the firewall, at a time that is not known",
+                        );
+                    }
                 }
                 Event::Open(opened) if opened.phase.is_live() => {
                     if let Some(frame) = self.frames.last_mut() {
