@@ -15,6 +15,7 @@ use crate::model::{
 use crate::paths;
 use crate::shell::sudoers;
 use crate::source::{Span, UNKNOWN};
+use crate::syntax::words::is_listed;
 
 /// Whoever writes one of these is root at the next `su` or `sudo`.
 pub const ACCOUNT_FILES: &[&str] = &[
@@ -25,14 +26,8 @@ pub const ACCOUNT_FILES: &[&str] = &[
     "/etc/ld.so.preload",
 ];
 /// With one of these, the caller chooses code that a program loads.
-const LOADER_VARIABLES: &[&str] = &[
-    "LD_PRELOAD",
-    "LD_LIBRARY_PATH",
-    "BASH_ENV",
-    "PYTHONPATH",
-    "NODE_OPTIONS",
-    "PERL5LIB",
-];
+const LOADER_VARIABLES: &str = "LD_PRELOAD LD_LIBRARY_PATH BASH_ENV PYTHONPATH NODE_OPTIONS \
+    PERL5LIB";
 
 fn certain(means: Means, chain: Chain) -> Escalation {
     Escalation {
@@ -121,7 +116,7 @@ fn by_sudo(loader: &mut Loader, container: &Container, rule: &mut SudoRule) -> O
         .collect();
     let kept = sudoers::kept_variables(files, loader)
         .into_iter()
-        .find(|name| LOADER_VARIABLES.contains(&name.value.as_str()));
+        .find(|name| is_listed(name.value.as_str(), LOADER_VARIABLES));
     let writable_argument = || {
         fixed
             .iter()

@@ -66,40 +66,14 @@ pub struct Install<'a> {
 }
 
 pub fn install(run: &Invocation) -> Option<Install<'_>> {
-    const VALUED: &[&str] = &[
-        "-r",
-        "--requirement",
-        "-c",
-        "--constraint",
-        "-e",
-        "--editable",
-        "-t",
-        "--target",
-        "--prefix",
-        "--root",
-        "--python",
-        "-i",
-        "--index-url",
-        "--extra-index-url",
-        "-f",
-        "--find-links",
-        "--features",
-        "--registry",
-        "--cache",
-        "--cache-dir",
-        "--timeout",
-        "--with",
-        "--from",
-        "--only-binary",
-        "--no-binary",
-        "--trusted-host",
-        "--upgrade-strategy",
-        "-m",
-    ];
+    const VALUED: &str = "-r --requirement -c --constraint -e --editable -t --target --prefix \
+        --root --python -i --index-url --extra-index-url -f --find-links --features --registry \
+        --cache --cache-dir --timeout --with --from --only-binary --no-binary --trusted-host \
+        --upgrade-strategy -m";
     let mut words = Vec::new();
     let mut arguments = run.words();
     while let Some(word) = arguments.next() {
-        if VALUED.contains(&word) {
+        if is_listed(word, VALUED) {
             arguments.next();
         } else if !word.starts_with('-') {
             words.push(word);

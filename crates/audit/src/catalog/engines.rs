@@ -1,6 +1,7 @@
 //! The command lines of Docker, Podman and their kin.
 
 use crate::model::{Invocation, Value};
+use crate::syntax::words::is_listed;
 
 const ENGINES: &[&str] = &[
     "docker",
@@ -12,56 +13,13 @@ const ENGINES: &[&str] = &[
 ];
 
 /// Long options of `run`, `exec`, `build` and Compose that take no value.
-const SWITCHES: &[&str] = &[
-    "--privileged",
-    "--init",
-    "--rm",
-    "--rmi",
-    "--read-only",
-    "--read-only-tmpfs",
-    "--publish-all",
-    "--use-api-socket",
-    "--interactive",
-    "--tty",
-    "--detach",
-    "--no-healthcheck",
-    "--oom-kill-disable",
-    "--sig-proxy",
-    "--quiet",
-    "--replace",
-    "--no-hosts",
-    "--env-host",
-    "--http-proxy",
-    "--tls-verify",
-    "--passwd",
-    "--ssh-agent",
-    "--virtualization",
-    "--rosetta",
-    "--no-dns",
-    "--remove",
-    "--no-cache",
-    "--load",
-    "--push",
-    "--force-rm",
-    "--squash",
-    "--layers",
-    "--compress",
-    "--no-deps",
-    "--service-ports",
-    "--use-aliases",
-    "--remove-orphans",
-    "--build",
-    "--no-TTY",
-    "--quiet-pull",
-    "--internal",
-    "--attachable",
-    "--ipv6",
-    "--ignore",
-    "--disable-dns",
-    "--disable-content-trust",
-    "--unsetenv-all",
-    "--help",
-];
+const SWITCHES: &str = "--privileged --init --rm --rmi --read-only --read-only-tmpfs \
+    --publish-all --use-api-socket --interactive --tty --detach --no-healthcheck \
+    --oom-kill-disable --sig-proxy --quiet --replace --no-hosts --env-host --http-proxy \
+    --tls-verify --passwd --ssh-agent --virtualization --rosetta --no-dns --remove --no-cache \
+    --load --push --force-rm --squash --layers --compress --no-deps --service-ports \
+    --use-aliases --remove-orphans --build --no-TTY --quiet-pull --internal --attachable --ipv6 \
+    --ignore --disable-dns --disable-content-trust --unsetenv-all --help";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
@@ -93,7 +51,7 @@ pub fn is_engine(program: &str) -> bool {
 pub fn is_switch(option: &str) -> bool {
     let is_letters =
         |letters: &str| !letters.is_empty() && letters.chars().all(|c| "itdPqT".contains(c));
-    SWITCHES.contains(&option) || option.strip_prefix('-').is_some_and(is_letters)
+    is_listed(option, SWITCHES) || option.strip_prefix('-').is_some_and(is_letters)
 }
 
 /// Whether the option's value is the next word.

@@ -1,6 +1,7 @@
 //! Dev container features: who publishes them, and what the official ones add to a container.
 
 use crate::paths;
+use crate::syntax::words::is_listed;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Publisher {
@@ -16,20 +17,8 @@ pub enum Publisher {
 }
 
 pub fn publisher(id: &str) -> Publisher {
-    const VENDORS: &[&str] = &[
-        "anthropics",
-        "azure",
-        "microsoft",
-        "github",
-        "dotnet",
-        "tailscale",
-        "pulumi",
-        "dapr",
-        "hashicorp",
-        "nvidia",
-        "1password",
-        "jetbrains",
-    ];
+    const VENDORS: &str = "anthropics azure microsoft github dotnet tailscale pulumi dapr \
+        hashicorp nvidia 1password jetbrains";
     let id = id.to_ascii_lowercase();
     match id.split('/').collect::<Vec<_>>().as_slice() {
         ["." | "..", ..] => Publisher::Local,
@@ -40,7 +29,7 @@ pub fn publisher(id: &str) -> Publisher {
             "devcontainers-extra" | "devcontainers-contrib" | "devcontainers-community",
             ..,
         ] => Publisher::Community,
-        ["ghcr.io", owner, ..] if VENDORS.contains(owner) => Publisher::Vendor,
+        ["ghcr.io", owner, ..] if is_listed(owner, VENDORS) => Publisher::Vendor,
         _ => Publisher::Individual,
     }
 }

@@ -30,42 +30,9 @@ const TOKENS: &[(&str, usize, &str)] = &[
     ("tskey-", 30, "a Tailscale key"),
 ];
 
-const DEFAULTS: &[&str] = &[
-    "postgres",
-    "postgresql",
-    "mysql",
-    "mariadb",
-    "mongo",
-    "mongodb",
-    "redis",
-    "root",
-    "admin",
-    "guest",
-    "user",
-    "test",
-    "testing",
-    "dev",
-    "development",
-    "local",
-    "example",
-    "demo",
-    "default",
-    "docker",
-    "vscode",
-    "node",
-    "minio",
-    "minioadmin",
-    "rabbitmq",
-    "wordpress",
-    "grafana",
-    "elastic",
-    "neo4j",
-    "qwerty",
-    "letmein",
-    "welcome",
-    "app",
-    "toor",
-];
+const DEFAULTS: &str = "postgres postgresql mysql mariadb mongo mongodb redis root admin guest \
+    user test testing dev development local example demo default docker vscode node minio \
+    minioadmin rabbitmq wordpress grafana elastic neo4j qwerty letmein welcome app toor";
 
 fn has_any(text: &str, parts: &[&str]) -> bool {
     let text = text.to_ascii_lowercase();
@@ -161,56 +128,13 @@ pub fn names_env_file(name: &str) -> bool {
 
 /// `PASSWORD_FILE` and `TOKEN_TTL` say something about a secret without holding one.
 fn names_setting(words: &[String]) -> bool {
-    const LAST: &[&str] = &[
-        "FILE",
-        "PATH",
-        "DIR",
-        "URL",
-        "URI",
-        "ENDPOINT",
-        "NAME",
-        "ID",
-        "TYPE",
-        "LENGTH",
-        "SIZE",
-        "TTL",
-        "EXPIRY",
-        "EXPIRES",
-        "EXPIRATION",
-        "TIMEOUT",
-        "LIMIT",
-        "FPR",
-        "FINGERPRINT",
-        "SHA",
-        "SHA256",
-        "VERSION",
-        "ENABLED",
-        "REQUIRED",
-        "HEADER",
-        "PREFIX",
-        "METHOD",
-        "MODE",
-        "HELPER",
-        "STORE",
-        "PROVIDER",
-        "ALGORITHM",
-        "ENCRYPTION",
-        "SERVER",
-        "HOST",
-        "PORT",
-        "MS",
-        "MINUTES",
-        "SECONDS",
-        "HOURS",
-        "DAYS",
-        "IN",
-        "SOCK",
-        "COMMAND",
-        "USER",
-    ];
+    const LAST: &str = "FILE PATH DIR URL URI ENDPOINT NAME ID TYPE LENGTH SIZE TTL EXPIRY \
+        EXPIRES EXPIRATION TIMEOUT LIMIT FPR FINGERPRINT SHA SHA256 VERSION ENABLED REQUIRED \
+        HEADER PREFIX METHOD MODE HELPER STORE PROVIDER ALGORITHM ENCRYPTION SERVER HOST PORT MS \
+        MINUTES SECONDS HOURS DAYS IN SOCK COMMAND USER";
     words
         .last()
-        .is_some_and(|last| LAST.contains(&last.as_str()))
+        .is_some_and(|last| is_listed(last.as_str(), LAST))
         || words.iter().any(|word| {
             matches!(
                 word.as_str(),
@@ -260,20 +184,21 @@ pub fn is_default(value: &str) -> bool {
         .replace('@', "a")
         .replace('0', "o");
     let lower = value.to_ascii_lowercase();
-    DEFAULTS.contains(&lower.trim_end_matches(|c: char| !c.is_ascii_alphabetic()))
-        || has_any(
-            &stem,
-            &[
-                "password",
-                "passwd",
-                "changeme",
-                "change-me",
-                "change_me",
-                "secret",
-                "12345",
-            ],
-        )
-        || stem.ends_with("pass")
+    is_listed(
+        lower.trim_end_matches(|c: char| !c.is_ascii_alphabetic()),
+        DEFAULTS,
+    ) || has_any(
+        &stem,
+        &[
+            "password",
+            "passwd",
+            "changeme",
+            "change-me",
+            "change_me",
+            "secret",
+            "12345",
+        ],
+    ) || stem.ends_with("pass")
 }
 
 /// Long and varied enough to have been generated.

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use crate::model::{Destination, Origin, Value, is_root, is_same_account};
 use crate::source::UNKNOWN;
+use crate::syntax::words::is_listed;
 
 #[derive(Clone, Debug, Default)]
 pub struct Traffic {
@@ -21,29 +22,8 @@ pub struct Traffic {
 const SHARED_SPACE: Ipv4Addr = Ipv4Addr::new(100, 64, 0, 0);
 
 /// Options that choose no packets, or too many to make a difference.
-const NEUTRAL: &[&str] = &[
-    "-j",
-    "--jump",
-    "-g",
-    "--goto",
-    "-m",
-    "--match",
-    "-t",
-    "--table",
-    "-w",
-    "--wait",
-    "-W",
-    "-4",
-    "-6",
-    "-v",
-    "--comment",
-    "--reject-with",
-    "--syn",
-    "--icmp-type",
-    "--icmpv6-type",
-    "--limit",
-    "--limit-burst",
-];
+const NEUTRAL: &str = "-j --jump -g --goto -m --match -t --table -w --wait -W -4 -6 -v --comment \
+    --reject-with --syn --icmp-type --icmpv6-type --limit --limit-burst";
 
 impl Traffic {
     /// What a rule's options select, and what those after a `!` take out of that again. `user` is
@@ -117,7 +97,7 @@ impl Traffic {
                     traffic.of_other_user = true;
                 }
             },
-            _ if NEUTRAL.contains(&name) => {}
+            _ if is_listed(name, NEUTRAL) => {}
             _ => traffic.destination = Destination::Unread,
         }
         traffic
