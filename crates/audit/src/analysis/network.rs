@@ -6,7 +6,9 @@ use super::{exposure, planted, proxy};
 use crate::catalog::commands::{changes_firewall, writes_files};
 use crate::catalog::images::Reference;
 use crate::loader::Loader;
-use crate::model::{Chain, Container, Event, Firewall, Mode, MountSource, Policy, Proxy, is_root};
+use crate::model::{
+    Chain, Container, Event, Firewall, Mode, Mount, MountSource, Policy, Proxy, is_root,
+};
 use crate::paths;
 use crate::source::{Span, Text};
 
@@ -69,6 +71,12 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
             others.filter_map(|other| group.get(other).zip(own.get(other)).zip(held.get(other)))
         {
             let is_self = std::ptr::eq(other, container);
+            if !is_self && nearby.is_none() && its_credentials.is_some() && !loader.exhausted() {
+                loader.spend(other.mounts.len() + container.mounts.len());
+                nearby = its_credentials
+                    .clone()
+                    .filter(|_| fills_volume(other, container));
+            }
             if !is_self && !is_neighbour(container, other) {
                 continue;
             }
@@ -184,6 +192,16 @@ fn held_by(neighbour: &Container) -> Option<Chain> {
         neighbour.name
     );
     Some(Chain::new(summary).link(span, "the neighbour gets them here"))
+}
+
+fn fills_volume(writer: &Container, reader: &Container) -> bool {
+    let name = |mount: &Mount| match &mount.source {
+        MountSource::Volume { name, .. } if !name.is_empty() => Some(name.clone()),
+        _ => None,
+    };
+    let read: HashSet<_> = reader.mounts.iter().filter_map(name).collect();
+    let written = writer.mounts.iter().filter(|mount| !mount.read_only);
+    written.filter_map(name).any(|name| read.contains(&name))
 }
 
 fn serves_engine(container: &Container) -> bool {

@@ -39,6 +39,7 @@ pub fn rules(
         });
     }
     let (mut aliases, mut unread, mut of_others) = (HashMap::new(), None, HashMap::new());
+    let mut longest_alias = 0;
     for line in &lines {
         let Some((who, name, commands)) = parts(&line.text) else {
             unread = unread.or((!is_harmless(&line.text)).then_some(line.span));
@@ -46,10 +47,15 @@ pub fn rules(
         };
         if who.ends_with("_Alias") {
             aliases.insert(name, commands.trim());
+            longest_alias = longest_alias.max(commands.len());
             continue;
         }
         let members = aliases.get(who).copied().unwrap_or(who);
-        loader.spend(members.len() / 16 + container.machine.trace.events.len() / 64);
+        loader.spend(
+            members.len() / 16
+                + commands.len() * (longest_alias / 256)
+                + container.machine.trace.events.len() / 64,
+        );
         let mut members = members.split(',').take(16).map(str::trim);
         if loader.exhausted() || !members.clone().any(|who| names_user(who, container)) {
             // Only a plain name is sure to be someone else: there are many ways to join a group.
@@ -87,6 +93,8 @@ pub fn rules(
                 }
                 command = rest.trim();
             }
+            // An option such as `CWD=*` comes before the tags.
+            unread = unread.or(command.contains("NOPASSWD").then_some(line.span));
             let listed = aliases
                 .get(command)
                 .copied()
@@ -217,9 +225,21 @@ pub fn names_user(who: &str, container: &Container) -> bool {
                 .any(|word| word == group)
         })
     };
+    // A user that is not given a number has the first free one.
+    let is_own_id = |id: &str| {
+        id.strip_prefix('#').is_some_and(|id| {
+            let runs = container
+                .machine
+                .trace
+                .invocations()
+                .filter(|run| run.name.contains("user") && run.has(user));
+            let given = runs.filter_map(|run| run.option(&["-u", "--uid"])).last();
+            given.map_or(id == "1000", |given| given.text == id)
+        })
+    };
     match who.strip_prefix('%') {
-        Some(group) => group == user || group == "#1000" || joins(group),
-        None => matches!(who, "ALL" | "#1000") || who == user || unresolved && who != "root",
+        Some(group) => group == user || is_own_id(group) || joins(group),
+        None => who == "ALL" || who == user || is_own_id(who) || unresolved && who != "root",
     }
 }
 

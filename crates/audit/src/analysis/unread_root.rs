@@ -2,62 +2,58 @@
 //! lists what is known to be harmless, and doubts the rest.
 
 use super::root::ACCOUNT_FILES;
-use crate::catalog::commands::{is_among, lets_group_write, starts_others};
-use crate::model::{Chain, Container, Event, Invocation, Phase, SudoRule, TEMPORARY, is_root};
-use crate::source::{Sources, Span};
-use crate::{limits, paths};
+use crate::catalog::agents;
+use crate::catalog::commands::{
+    changes_firewall, is_among, is_inert, lets_anyone_write, lets_group_write,
+};
+use crate::model::{
+    Chain, Container, Content, Event, FileSystem, Invocation, Phase, SudoRule, TEMPORARY, is_root,
+};
+use crate::paths;
+use crate::source::{Sources, Span, UNKNOWN};
 
 pub fn find(
     container: &Container,
     unread_rule: Option<Span>,
     sources: &mut Sources,
 ) -> Option<Chain> {
-    let at = |span: Span, summary: &str| {
-        let span = Some(span).filter(|span| *span != Span::default());
-        Chain::new(summary).link(span.unwrap_or(container.span), "not followed")
-    };
-    let by_switch = || {
-        let rule = unread_rule.map(|span| {
-            (
-                span,
-                "a sudo rule that may be the user's was not understood",
-            )
-        });
-        rule.or_else(|| {
-            account_change(container, sources).map(|span| {
-                (
-                    span,
-                    "a change to accounts, or to who may act as root, was not followed",
-                )
-            })
-        })
-        .or_else(|| {
-            let rule = container.sudo.iter().find(|rule| !is_contained(rule))?;
-            Some((
-                rule.span,
-                "what the user can make of a command that sudo allows is not known",
-            ))
-        })
-        .or_else(|| {
-            shared_program(container)
-                .map(|span| (span, "the user may be able to change a file that root uses"))
-        })
-    };
-    let found = (!container.forbids_set_user_id()).then(by_switch).flatten();
-    found
-        .or_else(|| {
-            users_code(container)
-                .map(|span| (span, "root runs code from a place that the user may write"))
-        })
-        .or_else(|| {
-            root_terminal(container).map(|span| {
-                (
-                    span,
-                    "work may be done through `exec`, which starts as root here",
-                )
-            })
-        })
-        .map(|(span, summary)| at(span, summary))
+    let files = &container.machine.files;
+    let rule = container
+        .sudo
+        .iter()
+        .find(|rule| !is_contained(rule, files, sources));
+    let by_switch = [
+        (unread_rule, "a sudo rule was not understood"),
+        (
+            account_change(container, sources),
+            "a change to who is root was not followed",
+        ),
+        (
+            rule.map(|rule| rule.span),
+            "what a command that sudo allows can do is not known",
+        ),
+        (
+            shared_program(container),
+            "the user may be able to change a file of root's",
+        ),
+    ];
+    let by_start = [
+        (
+            users_code(container),
+            "root runs code that the user may be able to write",
+        ),
+        (agent_as_root(container), "an agent may be started as root"),
+        (
+            root_terminal(container),
+            "work may be done through `exec`, as root",
+        ),
+    ];
+    let may_switch = !container.forbids_set_user_id();
+    let mut doubts = by_switch.into_iter().filter(|_| may_switch).chain(by_start);
+    let (span, summary) = doubts.find_map(|(span, summary)| Some((span?, summary)))?;
+    // A file that the project lacks has no place of its own.
+    let span = Some(span).filter(|span| *span != Span::default());
+    Some(Chain::new(summary).link(span.unwrap_or(container.span), "not followed"))
 }
 
 fn as_root(container: &Container) -> impl Iterator<Item = &Invocation> {
@@ -77,6 +73,11 @@ fn account_change(container: &Container, sources: &mut Sources) -> Option<Span> 
         };
         match run.name.as_str() {
             "setcap" => !run.has("-r") && !run.words().any(|word| word.starts_with("cap_net_")),
+            "dpkg-statoverride" => run.has("--add"),
+            "chpasswd" => run
+                .input
+                .iter()
+                .any(|line| line.text.starts_with(UNKNOWN) || line.text.contains("root:")),
             "sed" if mentions("/etc/passwd") => mentions(":0"),
             "sed" if only_deletes() => false,
             name => {
@@ -87,44 +88,42 @@ fn account_change(container: &Container, sources: &mut Sources) -> Option<Span> 
             }
         }
     };
-    as_root(container)
-        .find(edits)
-        .map(|run| run.span)
-        .or_else(|| {
-            let is_read = |path: &str| path == "/etc/passwd" || path.starts_with("/etc/doas");
-            let lines = container.machine.files.lines(is_read, sources);
-            let grants = |text: &str| {
-                text.contains("nopass")
-                    || text.split(':').nth(2) == Some("0") && !text.starts_with("root:x:")
-            };
-            lines
-                .iter()
-                .find(|line| grants(&line.text))
-                .map(|line| line.span)
-        })
+    if let Some(run) = as_root(container).find(edits) {
+        return Some(run.span);
+    }
+    let is_read = |path: &str| {
+        path == "/etc/passwd" || path.starts_with("/etc/doas") || path.starts_with("/etc/pam.d/")
+    };
+    let lines = container.machine.files.lines(is_read, sources);
+    let grants = |text: &str| {
+        text.contains("nopass")
+            || text.contains("sufficient")
+            || text.split(':').nth(2) == Some("0") && !text.starts_with("root:x:")
+    };
+    Some(lines.iter().find(|line| grants(&line.text))?.span)
 }
 
-/// Whether a command's fixed arguments leave its caller nothing to steer.
-fn is_contained(rule: &SudoRule) -> bool {
+/// Whether a command leaves its caller nothing to steer.
+fn is_contained(rule: &SudoRule, files: &FileSystem, sources: &Sources) -> bool {
     const SERVICES: &str = "apt apt-get apk service systemctl supervisorctl squid tinyproxy \
-        dnsmasq nginx sshd ulogd ip";
+        dnsmasq nginx sshd ulogd ip sysctl";
+    const SYSTEM: &str = "/usr/local/bin /usr/local/sbin /usr/bin /usr/sbin /bin /lib /root";
     let name = paths::name(rule.program());
-    let mut files = rule
-        .command
-        .split(' ')
-        .skip(1)
-        .filter(|word| word.starts_with('/'));
+    let mut named = rule.command.split(' ').filter(|word| word.starts_with('/'));
+    let is_held = |path: &str| match files.get(path, sources) {
+        Some(Content::Project(path)) => sources.exists(&path),
+        content => content.is_some(),
+    };
+    let is_roots = |path: &str| {
+        let mut system = SYSTEM.split(' ').chain(ACCOUNT_FILES.iter().copied());
+        path.starts_with("/etc/cron") || system.any(|system| paths::overlap(path, system))
+    };
     match name {
-        _ if rule.other_user.is_some() => true,
-        "chown" | "chmod" => !files.any(|path| {
-            ["/etc", "/usr/local/bin", "/usr/bin"]
-                .iter()
-                .any(|system| paths::overlap(path, system))
-        }),
-        // An editor or a pager starts a shell on request.
-        _ if is_among(name, "vi vim nvim nano ed emacs less more man") => false,
-        // A script that is named in full has been tried.
-        _ => !starts_others(name) || is_among(name, SERVICES) || files.next().is_some(),
+        _ if rule.other_user.is_some() || is_inert(name) || changes_firewall(name) => true,
+        "chown" | "chmod" | "tee" | "cp" | "cat" => !named.skip(1).any(is_roots),
+        // A script that the project holds has been tried.
+        "sh" | "bash" => named.nth(1).is_some_and(is_held),
+        _ => is_among(name, SERVICES) || is_held(rule.program()),
     }
 }
 
@@ -149,15 +148,24 @@ fn shared_program(container: &Container) -> Option<Span> {
     });
     let shares = |run: &&Invocation| {
         let owner = run.operands().next().map_or("", |owner| &owner.text);
+        let is_computed = run
+            .arguments
+            .last()
+            .is_some_and(|path| path.text.chars().eq([UNKNOWN]));
         let is_unread = match run.name.as_str() {
             "setfacl" => true,
             "install" => run
                 .option(&["-o", "--owner"])
                 .is_some_and(|owner| !is_root(&owner.text)),
-            "chgrp" | "chown" => opens_group && !owner.rsplit(':').next().is_some_and(is_root),
+            "chgrp" => opens_group && !is_root(owner),
+            // The owner and mode of a known path are followed, but not its group.
+            "chown" => {
+                (opens_group || is_computed) && !owner.rsplit(':').next().is_some_and(is_root)
+            }
+            "chmod" => is_computed && lets_anyone_write(owner),
             _ => false,
         };
-        is_unread && run.operands().any(|path| is_roots(run, &path.text))
+        is_unread && (is_computed || run.operands().skip(1).any(|path| is_roots(run, &path.text)))
     };
     // sudo searches these before the system's folders.
     let mut searched = ["/usr/local/sbin/any", "/usr/local/bin/any"]
@@ -179,35 +187,46 @@ fn users_code(container: &Container) -> Option<Span> {
             .max_by_key(|mount| mount.target.len())
             .is_some_and(|mount| !mount.read_only)
     };
-    container
-        .machine
-        .trace
-        .events
-        .iter()
-        .find_map(|event| match event {
-            Event::Open(script) if script.executed && script.as_root && script.phase.is_live() => {
-                let path = &script.path;
-                let is_open = path.starts_with("/home/")
-                    || path.starts_with("/tmp/") && !path.starts_with(TEMPORARY);
-                (is_open && !script.followed || is_mounted(path)).then_some(script.span)
-            }
+    let mut events = container.machine.trace.events.iter();
+    events.find_map(|event| match event {
+        Event::Open(script) if script.executed && script.as_root && script.phase.is_live() => {
+            let path = &script.path;
+            let is_open = path.starts_with("/home/")
+                || path.starts_with("/tmp/") && !path.starts_with(TEMPORARY);
+            (is_open && !script.followed || is_mounted(path)).then_some(script.span)
+        }
+        Event::Run(run) if run.as_root && run.phase.is_live() && is_among(&run.name, BUILDERS) => {
+            is_mounted(&run.folder).then_some(run.span)
+        }
+        _ => None,
+    })
+}
+
+/// An agent that root starts before the entrypoint is sure to have changed user for good.
+fn agent_as_root(container: &Container) -> Option<Span> {
+    let mut forks = 0_usize;
+    for event in &container.machine.trace.events {
+        match event {
+            Event::Fork(_) => forks += 1,
+            Event::Join => forks = forks.saturating_sub(1),
+            Event::SwitchUser { replaces: true, .. } if forks == 0 => break,
             Event::Run(run)
-                if run.as_root && run.phase.is_live() && is_among(&run.name, BUILDERS) =>
+                if run.as_root
+                    && run.phase == Phase::Entrypoint
+                    && agents::is_program(&run.name) =>
             {
-                is_mounted(&run.folder).then_some(run.span)
+                return Some(run.span);
             }
-            _ => None,
-        })
+            _ => {}
+        }
+    }
+    None
 }
 
 /// `exec` skips the entrypoint, and with it the change of user. A root shell beside an
 /// unprivileged one is for repairs.
 fn root_terminal(container: &Container) -> Option<Span> {
-    let mut terminals = container
-        .execs
-        .iter()
-        .filter(|exec| exec.interactive)
-        .take(limits::MOUNTS);
+    let mut terminals = container.execs.iter().filter(|exec| exec.interactive);
     if container.is_dev() || terminals.clone().any(|exec| !exec.asks_for_root()) {
         return None;
     }

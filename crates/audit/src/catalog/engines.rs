@@ -54,6 +54,22 @@ pub fn is_switch(option: &str) -> bool {
     is_listed(option, SWITCHES) || option.strip_prefix('-').is_some_and(is_letters)
 }
 
+/// Whether an option of `run` leaves the container's reach as it is.
+pub fn grants_nothing(option: &str, value: &str) -> bool {
+    const FAMILIES: &str = "--cpu --memory --health --log- --stop- --dns --label --blkio --oom- \
+        --restart --ip --mac- --network-alias --detach-keys";
+    const OTHERS: &str = "-h -l -a -c --hostname --domainname --platform --pull --shm-size --tmpfs \
+        --ulimit --expose --attach --cidfile --annotation --storage-opt --group-add --runtime \
+        --arch --os --tz --umask --cgroup-parent";
+    is_listed(option, OTHERS)
+        || option != "--ipc"
+            && FAMILIES
+                .split_whitespace()
+                .any(|family| option.starts_with(family))
+        || is_listed(value, "false private shareable none auto keep-id")
+        || value.starts_with("keep-id:") && !value.contains("uid=0")
+}
+
 /// Whether the option's value is the next word.
 pub fn takes_value(option: &str) -> bool {
     !is_switch(option)

@@ -104,8 +104,17 @@ pub fn names_secret(name: &str) -> bool {
 
 /// Whether a variable of this name often has a secret among other things, as a database's URL does.
 pub fn may_hold_secret(name: &str) -> bool {
-    const SIGNS: &str = "DATABASE_URL DB_URL REDIS_URL _URI DSN CONNECTION WEBHOOK COOKIE AUTH SERVICE_ACCOUNT _SESSION";
+    const SIGNS: &str = "DATABASE_URL DB_URL REDIS_URL _URI DSN CONNECTION WEBHOOK COOKIE AUTH SERVICE_ACCOUNT _SESSION JWT";
     contains_any(name, SIGNS) && !name.contains("AUTHOR")
+}
+
+/// Whether a variable's name shows that it holds no secret.
+pub fn is_plain_setting(name: &str) -> bool {
+    const WORDS: &str = "TERM COLORTERM TZ TIMEZONE LANG LANGUAGE LC UID GID PUID PGID USERNAME \
+        EMAIL HOME PWD CWD FOLDER ROOT WORKSPACE WORKDIR PROJECT SHELL EDITOR VISUAL PAGER DISPLAY \
+        COLUMNS LINES COLOR CI DEBUG VERBOSE LEVEL MODEL REGION PROFILE PROXY HOSTNAME BRANCH OS";
+    let words = words(name);
+    names_setting(&words) || words.iter().any(|word| is_listed(word, WORDS))
 }
 
 /// Whether a secret's name is that of a service outside the project.

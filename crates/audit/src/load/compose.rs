@@ -6,7 +6,7 @@ use super::compose_model::{DEFAULT_NAMES, Model, Source, documents};
 use super::{compose_service, env_file};
 use crate::catalog::secrets;
 use crate::loader::Loader;
-use crate::model::{Container, Gap, Place};
+use crate::model::{Container, EVERY_STEP, Gap, Place};
 use crate::source::Text;
 use crate::syntax::tree::Node;
 use crate::{limits, paths};
@@ -57,6 +57,18 @@ pub fn load(
             ..Container::default()
         };
         compose_service::apply(loader, &mut container, service, &model);
+        if let Some(named) = model
+            .variables
+            .get("COMPOSE_FILE")
+            .filter(|_| files.len() == 1)
+            .filter(|named| named.value.contains(':'))
+        {
+            container.doubt(
+                EVERY_STEP,
+                named.span,
+                "the files that this names were not laid over each other",
+            );
+        }
         container.gaps = [shared_gaps.clone(), loader.take_recent()].concat();
         container
             .configuration

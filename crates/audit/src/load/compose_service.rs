@@ -54,6 +54,12 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
             ),
         }
     }
+    let contexts = service
+        .items("build")
+        .filter_map(|build| build.get("additional_contexts"));
+    for node in contexts.chain(service.items("pid")).take(1) {
+        container.doubt(3, node.span, "what this gives the container was not read");
+    }
     privileges(loader, container, service, model);
     environment(loader, container, service, model);
     for setting in service.all("volumes") {
@@ -95,7 +101,14 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
                 .extend(content.into_iter().flat_map(env_file::secrets_among));
         }
     }
-    let words = service.items("command").chain(service.items("entrypoint"));
+    let hooks = service
+        .items("post_start")
+        .filter_map(|hook| hook.get("command"))
+        .flat_map(Node::items);
+    let words = service
+        .items("command")
+        .chain(service.items("entrypoint"))
+        .chain(hooks);
     container.variables.extend(
         words
             .filter_map(|word| model.interpolate(word))
@@ -542,7 +555,9 @@ fn networks(service: &Service, model: &Model) -> Vec<Network> {
     }
     let network = |name: Text| {
         let declared = model.networks.get(&name.value);
+        // An external network is as its maker set it up.
         let internal = declared
+            .filter(|_| external(declared).is_none())
             .and_then(|network| model.text(network.get("internal")?))
             .is_some_and(|flag| is_true(&flag.value));
         Network {

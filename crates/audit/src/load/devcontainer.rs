@@ -146,6 +146,13 @@ fn single(
                 resolve(&context.value)
             });
         let arguments = variables.variables(root.at(&["build", "args"]), Scope::BuildArgument);
+        if let Some(options) = root.at(&["build", "options"]) {
+            container.doubt(
+                5,
+                options.span,
+                "these options of the build were not followed",
+            );
+        }
         let file = loader.read(&path, Some(dockerfile.span));
         build::apply(
             loader,

@@ -12,7 +12,7 @@ use crate::catalog::engines::{self, Verb};
 use crate::catalog::{agents, host_paths};
 use crate::limits;
 use crate::loader::Loader;
-use crate::model::{Chain, Container, Exec, Invocation, Program, Unattended, is_root};
+use crate::model::{Chain, Container, Exec, Invocation, Program, Unattended, Value, is_root};
 use crate::paths;
 use crate::source::Text;
 
@@ -122,12 +122,11 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
                 .take(limits::LAUNCHES)
             {
                 run_args::apply(loader, container, &grants);
-                let input = run
-                    .input
-                    .iter()
-                    .map(|chunk| engine_call::word(&loader.sources, chunk).0);
-                let passed: Vec<_> = command.iter().cloned().chain(input).collect();
-                container.variables.extend(engine_call::secrets_in(&passed));
+                container.variables.extend(engine_call::secrets_given(
+                    &loader.sources,
+                    command,
+                    run,
+                ));
                 if let Some(option) = &replaced {
                     for step in [2, 8] {
                         container.doubt(
@@ -152,7 +151,48 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
             }
         }
     }
+    add_documented(loader, groups);
     loader.take_recent();
+}
+
+/// README.md may be all that says how an agent is started in a service.
+fn add_documented(loader: &mut Loader, groups: &mut [Vec<Container>]) {
+    const VERB: &str = "compose exec ";
+    let starts = |line: &str| line.contains(VERB) && agents::runs_agent(&line.replace('`', " "));
+    let Some(file) = loader.read_if("README.md", |text| text.lines().any(starts)) else {
+        return;
+    };
+    let commands = file.lines().filter_map(|(line, span)| {
+        Some((line.split_once(VERB)?.1.split(['`', '#']).next()?, span))
+    });
+    for (line, span) in commands.take(limits::LAUNCHES) {
+        let words: Vec<_> = line
+            .split_whitespace()
+            .take(limits::LAUNCHES)
+            .map(|word| Value::known(word, span))
+            .collect();
+        let arguments = Arguments::leading(&loader.sources, &words);
+        let [target, program, ..] = arguments.operands.as_slice() else {
+            continue;
+        };
+        let is_meant = |service: &&mut Container| {
+            service.name == target.value && !service.is_dev() && service.execs.is_empty()
+        };
+        let is_work = agents::is_program(&program.value) && !line.contains("--version");
+        for service in groups
+            .iter_mut()
+            .flatten()
+            .filter(is_meant)
+            .filter(|_| is_work)
+        {
+            service.execs.push(Exec {
+                user: arguments.value(&["-u", "--user"]),
+                program: Program::Exec(vec![program.clone()]),
+                interactive: true,
+                shrugged: None,
+            });
+        }
+    }
 }
 
 /// Compose names a container `PROJECT-SERVICE-1`, and `compose ps -q SERVICE` prints its id.
@@ -163,7 +203,9 @@ fn names_service(service: &Container, target: &str, written: &str) -> bool {
     service.name == target
         || service.engine_name.as_deref() == Some(target)
         || numbered.is_some_and(|project| project.ends_with('-'))
-        || written.contains(&format!("ps -q {})", service.name))
+        || written
+            .trim_end_matches([')', '"'])
+            .ends_with(&format!("ps -q {}", service.name))
 }
 
 /// `network connect` gives a way out to a service, or to a container whose name is not known.

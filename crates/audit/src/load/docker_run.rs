@@ -228,7 +228,7 @@ fn start(
     let is_one_off = (is_fixed || is_script) && !is_shell && !stays && !is_attended;
     container
         .variables
-        .extend(engine_call::secrets_in(&command));
+        .extend(engine_call::secrets_given(&loader.sources, &command, run));
     // An operand is the user's own command, which replaces the image's only if it is given.
     if command.iter().any(|word| !word.value.starts_with("${")) {
         container.command = Some(Program::Exec(command));

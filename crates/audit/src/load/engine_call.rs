@@ -242,9 +242,10 @@ pub fn variable(text: Text, mut from_host: Vec<String>, scope: Scope) -> Variabl
     }
 }
 
-/// The host's secrets that a container gets on its command line.
-pub fn secrets_in(command: &[Text]) -> impl Iterator<Item = Variable> {
-    command.iter().filter_map(|word| {
+/// The host's secrets that a container gets on its command line, or as its input.
+pub fn secrets_given(sources: &Sources, command: &[Text], run: &Invocation) -> Vec<Variable> {
+    let input = run.input.iter().map(|chunk| word(sources, chunk).0);
+    let secrets = command.iter().cloned().chain(input).filter_map(|word| {
         let mut names = word
             .value
             .split("${")
@@ -252,5 +253,6 @@ pub fn secrets_in(command: &[Text]) -> impl Iterator<Item = Variable> {
             .filter_map(|rest| rest.split('}').next());
         let name = names.find(|name| secrets::names_secret(name))?;
         Some(env_file::secret(Text::new(name, word.span)))
-    })
+    });
+    secrets.collect()
 }

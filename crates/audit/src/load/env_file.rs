@@ -200,7 +200,7 @@ pub fn note_mounted(loader: &mut Loader, container: &mut Container, env_files: &
         .take(limits::LAUNCHES)
         .find_map(|template| {
             let path = paths::join(paths::parent(template), ".env");
-            let mount = container.can_write(&path)?;
+            let mount = container.holders(&path).next()?.span;
             let file = loader.sources.read(template, limits::SEARCHED_BYTES).ok()?;
             loader.spend(8 + file.text.len() / 64);
             let is_key = |name: &str| secrets::names_secret(name) && !secrets::names_password(name);

@@ -64,12 +64,9 @@ impl Builder<'_> {
             }
             "ENTRYPOINT" => (container.entrypoint, container.command) = (Some(program()), None),
             "CMD" => container.command = Some(program()),
-            "LABEL" if instruction.arguments.text.contains("devcontainer.metadata") => {
-                container.doubt(
-                    5,
-                    instruction.span,
-                    "the settings in this label were not read",
-                );
+            "LABEL" if !instruction.arguments.text.contains("devcontainer.metadata") => {}
+            "LABEL" | "ONBUILD" => {
+                container.doubt(5, instruction.span, "this instruction was not followed")
             }
             "COPY" | "ADD" => self.copy(container, instruction),
             "RUN" => {

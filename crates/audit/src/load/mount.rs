@@ -56,7 +56,11 @@ pub fn source(written: &str, folder: &str, span: Span) -> MountSource {
     {
         return MountSource::Project(paths::join(folder, rest.trim_start_matches('/')));
     }
-    let is_lone_variable = path.starts_with("${") && path.find('}') == Some(path.len() - 1);
+    let is_lone_variable = path.starts_with("${")
+        && path
+            .replace("}${", "")
+            .split_once('}')
+            .is_some_and(|(_, rest)| rest.is_empty());
     if path.starts_with('.') {
         MountSource::Project(paths::join(folder, &path))
     } else if path.contains('/') || path == "~" || is_lone_variable && path != "${devcontainerId}" {

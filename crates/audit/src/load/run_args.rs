@@ -11,6 +11,7 @@ use crate::model::{
 use crate::paths;
 use crate::source::Text;
 use crate::syntax::tree::is_true;
+use crate::syntax::words::contains_any;
 
 /// The name of the device that `--gpus` grants.
 pub const GPUS: &str = "/dev/nvidia*";
@@ -124,6 +125,7 @@ fn option(
         // Podman then runs the container as the host's user, unless the image names another.
         "--userns"
             if value.starts_with("keep-id")
+                && !value.contains("uid=0")
                 && container.root() == container.base.as_ref().map(|base| base.span) =>
         {
             container.container_user = Some(Text::new("1000", span))
@@ -180,11 +182,14 @@ fn option(
             span,
         )),
         "--volumes-from" => loader.gap(6, span, "the mounts of another container are not known"),
-        "--env" | "-e" => container.variables.push(engine_call::variable(
-            text,
-            from_host.to_vec(),
-            Scope::ContainerEnv,
-        )),
+        "--env" | "-e" => {
+            let mut variable = engine_call::variable(text, from_host.to_vec(), Scope::ContainerEnv);
+            // What these print is no secret.
+            if from_host.is_empty() && contains_any(loader.sources.text(span), "=$(date =$(uname") {
+                variable.from_host.clear();
+            }
+            container.variables.push(variable)
+        }
         "--env-host" => {
             loader.gap(3, span, "the host's whole environment is passed in");
             container.variables.push(env_file::passed_through(
@@ -214,7 +219,13 @@ fn option(
                 .variables
                 .extend(env_file::variables(loader, &path, Some(span)));
         }
-        _ => {}
+        _ if engines::is_switch(name) && is_true(value) || engines::grants_nothing(name, value) => {
+        }
+        _ => container.doubt(
+            5,
+            span,
+            "what this option of the container does is not known",
+        ),
     }
 }
 

@@ -440,7 +440,14 @@ impl Container {
 
     /// The mount through which the container can change this project path.
     pub fn can_write(&self, project_path: &str) -> Option<Span> {
-        self.mounts.iter().find_map(|mount| {
+        self.holders(project_path)
+            .find(|mount| !mount.read_only)
+            .map(|mount| mount.span)
+    }
+
+    /// The mounts through which it sees this project path.
+    pub fn holders(&self, project_path: &str) -> impl Iterator<Item = &Mount> {
+        self.mounts.iter().filter_map(move |mount| {
             let source = match &mount.source {
                 MountSource::Project(source) => source.as_str(),
                 MountSource::Chosen
@@ -465,7 +472,7 @@ impl Container {
                 other.target.len() > mount.target.len()
                     && paths::below(&inside, &other.target).is_some()
             };
-            (!mount.read_only && !self.mounts.iter().any(covers)).then_some(mount.span)
+            (!self.mounts.iter().any(covers)).then_some(mount)
         })
     }
 }

@@ -26,7 +26,9 @@ pub fn merge(findings: Vec<Finding>, containers: &[Container]) -> Vec<Finding> {
         let first = key.map(|key| *firsts.entry(key).or_insert(kept.len()));
         match first.and_then(|first| kept.get_mut(first)) {
             Some(first) if first.container != finding.container => {
-                first.also(finding.span(), "the same for another of its containers");
+                first
+                    .labels
+                    .push((finding.span(), "the same for another container".to_owned()));
             }
             _ => kept.push(finding),
         }

@@ -373,6 +373,10 @@ impl Interpreter<'_> {
 
     fn grant(&mut self, files: &[&Value], owner: Option<&str>, recursive: bool) {
         for pattern in files.iter().flat_map(|file| braces(file)) {
+            self.spend(1);
+            if self.exhausted() {
+                return;
+            }
             for file in self.glob(&pattern) {
                 self.machine
                     .files

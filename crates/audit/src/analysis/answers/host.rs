@@ -93,8 +93,10 @@ fn possible_control(container: &Container, root: &Answer) -> Option<Answer> {
         .devices
         .iter()
         .find(|device| host_paths::is_disk(&device.value));
-    let socket = host_mounts(container)
-        .find(|(mount, path)| path.starts_with("${") && mount.target.ends_with(".sock"));
+    let socket = host_mounts(container).find(|(mount, path)| {
+        mount.target.ends_with(".sock") && path.starts_with("${")
+            || path.split('/').any(|part| part == "run") && host_paths::socket(path).is_none()
+    });
     let chain = as_root
         .or_else(|| doubt::engine(container))
         .or(socket.map(|(mount, _)| {
@@ -293,11 +295,16 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
             // A password with a default is the project's own, but a key may be the user's.
             let is_key = |name: &str| secrets::names_secret(name) && !secrets::names_password(name);
             let is_whole = variable.value.value.starts_with("${");
+            let is_unknown = |name: &str| {
+                secrets::may_hold_secret(name)
+                    || !secrets::is_plain_setting(name)
+                        && !secrets::is_plain_setting(&variable.name.value)
+            };
             variable.scope != Scope::BuildArgument
                 && variable
                     .from_host
                     .iter()
-                    .any(|name| is_key(name) || is_whole && secrets::may_hold_secret(name))
+                    .any(|name| is_key(name) || is_whole && is_unknown(name))
         })?;
         let summary = format!(
             "the host's `{}` is passed in, and may hold a secret",

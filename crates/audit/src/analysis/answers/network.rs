@@ -1,6 +1,8 @@
 //! Whether a container can reach any host on the network.
 
 use super::{doubt, host};
+use crate::analysis::planted;
+use crate::limits;
 use crate::model::{Answer, Chain, Container, Mode, Phase, Policy, is_same_account};
 use crate::source::UNKNOWN;
 
@@ -194,6 +196,19 @@ fn firewall_doubt(container: &Container, root: &Answer) -> Option<Chain> {
             "not over IPv4, but IPv6 is open if the engine gives the container an address",
         )
         .link(firewall.decided_at, "this closes IPv4 only"),
-        () => return None,
+        () => return planted::step_before_firewall(container).or_else(|| edited_script(container)),
     })
+}
+
+/// The firewall's script was read as the project holds it, which an edit in place makes untrue.
+fn edited_script(container: &Container) -> Option<Chain> {
+    let inputs = || container.firewall.inputs.iter().take(limits::LAUNCHES);
+    let edit = container.machine.trace.invocations().find(|run| {
+        let is_input = inputs().any(|input| run.name == "sed" && run.has(&input.path));
+        is_input && run.has("-i") && !run.words().any(|word| word.contains("\\r"))
+    })?;
+    Some(
+        Chain::new("an edit to the firewall's files was not followed")
+            .link(edit.span, "this command"),
+    )
 }

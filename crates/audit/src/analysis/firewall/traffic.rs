@@ -78,7 +78,9 @@ impl Traffic {
             }
             // Only a match on the state limits this to replies: in a container, anyone may bind any port.
             "--sport" | "--sports" | "--source-port" | "--source-ports" => {}
-            "--state" | "--ctstate" => traffic.harmless = !text.contains("NEW"),
+            "--state" | "--ctstate" => {
+                traffic.harmless = !text.to_ascii_uppercase().contains("NEW")
+            }
             "-s" | "--source" | "--src" => traffic.harmless = starts(&["127.", "::1"]),
             "--dst-type" => traffic.harmless = !text.contains("UNICAST"),
             "-o" | "--out-interface" => match () {
@@ -151,7 +153,12 @@ pub fn destination(address: Value) -> Destination {
     );
     let is_own = |origin: &std::rc::Rc<Origin>| matches!(**origin, Origin::LocalNetwork);
     // Nobody owns more than a /8, so a wider range is the internet at large.
-    if bits == 0 || bits < 8 && network.is_some_and(|network| !network.is_multicast()) {
+    if bits == 0
+        || bits < 8
+            && network.map_or(!address.text.starts_with('f'), |network| {
+                !network.is_multicast()
+            })
+    {
         Destination::Any
     } else if bits < 32
         && network.is_some_and(|network| network.is_private() || network == SHARED_SPACE)

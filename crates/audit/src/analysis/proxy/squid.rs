@@ -40,10 +40,19 @@ struct Squid {
 
 pub fn read(config: &mut Config<'_>, lines: &[Value]) -> Policy {
     let (mut squid, mut all) = (Squid::default(), Vec::new());
+    let mut is_decided = false;
     for line in lines {
+        is_decided |= line.text == "http_access deny all";
         match line.text.strip_prefix("include ").map(str::trim) {
             Some(path) if path.contains('*') => {
-                all.extend(config.folder(paths::parent(path), line.span))
+                let included = config.folder(paths::parent(path), line.span);
+                // The image's own files may allow the local network.
+                if included.is_empty() && !std::mem::replace(&mut is_decided, true) {
+                    config
+                        .loader
+                        .gap(2, line.span, "the files that this includes were not read");
+                }
+                all.extend(included)
             }
             Some(path) => all.extend(config.list(&Text::new(path, line.span)).unwrap_or_default()),
             None => all.push(line.clone()),
