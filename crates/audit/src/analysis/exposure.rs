@@ -89,7 +89,7 @@ pub fn forwarded(container: &Container) -> impl Iterator<Item = (&Variable, &str
                 .filter(|_| secrets::names_secret(own) || variable.scope == Scope::Secret))?;
         // A program's own variable, written with a leading `_`, has no name on the host.
         let name = if name.starts_with('_') { own } else { name };
-        // A default shows that this is the project's own password, which the host may override.
+        // A default shows that this is the project's own password, unless a provider issues it.
         (is_symbolic(&variable.value.value)
             || variable.value.value.is_empty()
             || agents::is_models_key(name)

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{agent, answers, engine_filter, firewall, guards};
 use super::{network, proxy, root, setup_job, sudo, unread_root};
 use crate::catalog::agents;
+use crate::syntax::words::is_listed;
 
 use crate::load::discover::Found;
 use crate::load::{documented_secrets, env_file, mount};
@@ -226,7 +227,12 @@ fn working_user(container: &Container) -> Option<Text> {
     let terminal = terminals
         .rev()
         .max_by_key(|exec| (is_agents(exec), !exec.asks_for_root(), exec.user.is_some()));
-    let switches_itself = |exec: &&Exec| matches!(&exec.program, Program::Exec(words) if words.first().is_some_and(|word| matches!(word.value.as_str(), "gosu" | "su" | "su-exec" | "runuser" | "sudo")));
+    let switches = |word: &Text| {
+        word.value
+            .split(' ')
+            .any(|word| is_listed(word, "gosu su su-exec runuser setpriv sudo"))
+    };
+    let switches_itself = |exec: &&Exec| matches!(&exec.program, Program::Exec(words) if words.iter().take(3).any(switches));
     if let Some(exec) = terminal.filter(|exec| !switches_itself(exec)) {
         return exec.user.clone();
     }

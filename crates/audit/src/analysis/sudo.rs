@@ -232,7 +232,9 @@ pub fn names_user(who: &str, container: &Container) -> bool {
                 .machine
                 .trace
                 .invocations()
-                .filter(|run| run.name.contains("user") && run.has(user));
+                .filter(|run| matches!(run.name.as_str(), "useradd" | "adduser" | "usermod"))
+                .take(limits::LAUNCHES)
+                .filter(|run| run.has(user));
             let given = runs.filter_map(|run| run.option(&["-u", "--uid"])).last();
             given.map_or(id == "1000", |given| given.text == id)
         })

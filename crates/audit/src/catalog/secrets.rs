@@ -121,7 +121,7 @@ pub fn is_plain_setting(name: &str) -> bool {
 pub fn is_providers(name: &str) -> bool {
     const PROVIDERS: &str =
         "GH GITHUB GITLAB AWS AZURE GOOGLE NPM PYPI CARGO HF DOCKER SLACK VAULT";
-    name.split('_').any(|word| is_listed(word, PROVIDERS))
+    name.split('_').any(|word| is_listed(word, PROVIDERS)) && !names_password(name)
 }
 
 pub fn names_secret_file(name: &str) -> bool {

@@ -15,6 +15,7 @@ use crate::loader::Loader;
 use crate::model::{Chain, Container, Exec, Invocation, Program, Unattended, Value, is_root};
 use crate::paths;
 use crate::source::Text;
+use crate::syntax::words::contains_any;
 
 pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Container>]) {
     let mut seen = HashSet::new();
@@ -157,14 +158,22 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
 
 /// README.md may be all that says how an agent is started in a service.
 fn add_documented(loader: &mut Loader, groups: &mut [Vec<Container>]) {
-    const VERB: &str = "compose exec ";
-    let starts = |line: &str| line.contains(VERB) && agents::runs_agent(&line.replace('`', " "));
+    const VERB: &str = " exec ";
+    let starts = |line: &str| {
+        let is_command = line.contains("compose exec ") || line.contains("docker exec ");
+        is_command
+            && agents::runs_agent(&line.replace('`', " "))
+            && !contains_any(line, "not NOT Never never n't --version")
+    };
     let Some(file) = loader.read_if("README.md", |text| text.lines().any(starts)) else {
         return;
     };
-    let commands = file.lines().filter_map(|(line, span)| {
-        Some((line.split_once(VERB)?.1.split(['`', '#']).next()?, span))
-    });
+    let commands = file
+        .lines()
+        .filter(|(line, _)| starts(line))
+        .filter_map(|(line, span)| {
+            Some((line.split_once(VERB)?.1.split(['`', '#']).next()?, span))
+        });
     for (line, span) in commands.take(limits::LAUNCHES) {
         let words: Vec<_> = line
             .split_whitespace()
@@ -176,9 +185,11 @@ fn add_documented(loader: &mut Loader, groups: &mut [Vec<Container>]) {
             continue;
         };
         let is_meant = |service: &&mut Container| {
-            service.name == target.value && !service.is_dev() && service.execs.is_empty()
+            names_service(service, &target.value, "")
+                && !service.is_dev()
+                && service.execs.is_empty()
         };
-        let is_work = agents::is_program(&program.value) && !line.contains("--version");
+        let is_work = agents::is_program(&program.value);
         for service in groups
             .iter_mut()
             .flatten()

@@ -152,11 +152,16 @@ impl Builder<'_> {
         let is_set_user_id = instruction
             .flag("--chmod")
             .is_some_and(|mode| mode.len() == 4 && mode.starts_with(['4', '6']));
-        let unpacks = instruction.keyword == "ADD"
-            && matches!(target.value.as_str(), "/" | "/etc" | "/etc/")
-            && sources
-                .iter()
-                .any(|source| source.value.contains(".tar") && !source.value.contains("://"));
+        let is_archive = |source: &Text| {
+            instruction.keyword == "ADD"
+                && source.value.contains(".tar")
+                && !source.value.contains("://")
+        };
+        let unpacks = matches!(target.value.as_str(), "/" | "/etc" | "/etc/")
+            && sources.iter().any(|source| {
+                is_archive(source)
+                    || instruction.flag("--from").is_some() && source.value.ends_with('/')
+            });
         if is_set_user_id || unpacks {
             container.doubt(
                 8,

@@ -184,7 +184,7 @@ fn option(
         "--volumes-from" => loader.gap(6, span, "the mounts of another container are not known"),
         "--env" | "-e" => {
             let mut variable = engine_call::variable(text, from_host.to_vec(), Scope::ContainerEnv);
-            // What these print is no secret.
+            // What these commands print is no secret.
             if from_host.is_empty() && contains_any(loader.sources.text(span), "=$(date =$(uname") {
                 variable.from_host.clear();
             }

@@ -162,6 +162,7 @@ impl Interpreter<'_> {
                 let words: Vec<_> = words
                     .map(|word| word.with_text(&word.text.replace("{}", &UNKNOWN.to_string())))
                     .collect();
+                self.spend(words.len());
                 self.subshell(|this| this.descend(|this| this.call(&words, this.span)));
             }
             _ if !self.phase.is_launch() => {}

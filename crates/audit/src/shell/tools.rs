@@ -10,39 +10,12 @@ use crate::model::{
     is_host_name, is_root, option,
 };
 use crate::source::{File, Text, UNKNOWN};
+use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
-const FILTERS: &[&str] = &[
-    "grep",
-    "egrep",
-    "sed",
-    "awk",
-    "jq",
-    "yq",
-    "cut",
-    "tr",
-    "sort",
-    "uniq",
-    "head",
-    "tail",
-    "aggregate",
-];
-const PROBES: &[&str] = &[
-    "grep",
-    "egrep",
-    "jq",
-    "which",
-    "type",
-    "hash",
-    "id",
-    "getent",
-    "pgrep",
-    "ping",
-    "nc",
-    "diff",
-    "cmp",
-    "mountpoint",
-];
+const FILTERS: &str = "grep egrep sed awk jq yq cut tr sort uniq head tail aggregate";
+const PROBES: &str = "grep egrep jq which type hash id getent pgrep ping nc diff cmp \
+    mountpoint";
 
 impl Interpreter<'_> {
     pub fn absolute(&self, path: &Value) -> String {
@@ -301,7 +274,7 @@ impl Interpreter<'_> {
                     self.put_to_use(file);
                 }
             }
-            _ if FILTERS.contains(&name) => {
+            _ if is_listed(name, FILTERS) => {
                 let is_file = |operand: &&&Value| {
                     self.input.is_empty() && !operand.text.contains([' ', '^', '$', '|', '['])
                 };
@@ -321,7 +294,7 @@ impl Interpreter<'_> {
             _ => output = vec![Value::derived(self.input.iter(), span)],
         }
         self.output.extend(output);
-        if PROBES.contains(&name) {
+        if is_listed(name, PROBES) {
             Status::Unknown
         } else {
             Status::Likely

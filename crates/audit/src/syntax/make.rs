@@ -1,6 +1,6 @@
 //! Makefiles, as far as it takes to get each recipe's shell code.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::code::Code;
@@ -38,6 +38,8 @@ impl Line {
 pub struct Makefile {
     /// Each definition with what `+=` adds to it.
     variables: HashMap<String, Vec<Line>>,
+    /// The keys whose `?=` gives way to the host's value.
+    defaults: HashSet<String>,
     recipes: Vec<Vec<Line>>,
     /// The variables that are being expanded, which may refer to themselves.
     expanding: Vec<String>,
@@ -176,8 +178,10 @@ impl Makefile {
             self.recipes.push(Vec::from_iter(command));
             return true;
         };
-        let is_set = self.variables.contains_key(name) || is_ambient(name);
+        let is_set = self.variables.contains_key(name);
         if applies && !(left.ends_with('?') && is_set) {
+            self.defaults
+                .extend((left.ends_with('?') && is_ambient(name)).then(|| name.to_owned()));
             let definition = self.variables.entry(name.to_owned()).or_default();
             let value = value.trim();
             // `X := $(X) more` adds to the variable, as `+=` does.
@@ -273,6 +277,9 @@ impl Makefile {
             let expanded = self.expand(line);
             self.steps += expanded.weight();
             value.append(expanded);
+        }
+        if self.defaults.contains(name) {
+            return Pieces::of(&format!("${{{name}:-{}}}", value.text()), span);
         }
         value
     }
@@ -399,7 +406,8 @@ fn is_set(text: &str) -> bool {
 
 /// The host's keys and agents are usually set, and a switch is not.
 fn is_ambient(name: &str) -> bool {
-    ["KEY", "TOKEN", "SOCK"]
+    let name = name.split(':').next().unwrap_or(name);
+    ["KEY", "TOKEN", "SECRET", "SOCK"]
         .iter()
         .any(|word| name.ends_with(word))
 }

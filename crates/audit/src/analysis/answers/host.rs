@@ -294,7 +294,7 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
         let variable = container.variables.iter().find(|variable| {
             // A password with a default is the project's own, but a key may be the user's.
             let is_key = |name: &str| secrets::names_secret(name) && !secrets::names_password(name);
-            let is_whole = variable.value.value.starts_with("${");
+            let is_open = variable.value.value.contains("${");
             let is_unknown = |name: &str| {
                 secrets::may_hold_secret(name)
                     || !secrets::is_plain_setting(name)
@@ -304,7 +304,7 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
                 && variable
                     .from_host
                     .iter()
-                    .any(|name| is_key(name) || is_whole && is_unknown(name))
+                    .any(|name| is_key(name) || is_open && is_unknown(name))
         })?;
         let summary = format!(
             "the host's `{}` is passed in, and may hold a secret",

@@ -165,7 +165,16 @@ impl Replay<'_> {
             let is_unknown = |word: &Value| word.text.starts_with(UNKNOWN);
             let action = run.arguments.iter().find(|word| word.text != "-w");
             let chain = run.option(&["-A", "-I", "-P"]);
-            if action.into_iter().chain(&chain).any(is_unknown) {
+            let policy = run
+                .arguments
+                .last()
+                .filter(|_| run.has("-P") && run.has("OUTPUT"));
+            if action
+                .into_iter()
+                .chain(&chain)
+                .chain(policy)
+                .any(is_unknown)
+            {
                 self.loader.gap(
                     2,
                     run.span,
