@@ -19,6 +19,7 @@ mod input;
 mod launcher_kinds;
 mod launchers;
 mod misreadings;
+mod near_misses;
 mod nftables;
 mod online;
 mod opt_ins;

@@ -1,0 +1,364 @@
+//! One small edit to a sandbox that holds. Each row has an edit that opens it, the answer to that,
+//! and a twin that leaves it closed.
+
+use crate::project::{CREDENTIALS, DEVCONTAINER, HOST, Json, NETWORK, Project, ROOT};
+
+const IMAGE: &str = "FROM node:99\nRUN npm install -g @openai/codex@1\n";
+const RULES: &str = "#!/bin/sh\nset -e\niptables -P OUTPUT DROP\nip6tables -P OUTPUT DROP\n";
+
+/// In each row, `<open|closed>` marks where the twins differ.
+fn check(question: &str, audit: impl Fn(&str) -> Json, rows: &[(&str, &str)]) {
+    for (verdict, row) in rows {
+        let (before, rest) = row.rsplit_once('<').unwrap();
+        let (open, rest) = rest.split_once('|').unwrap();
+        let (closed, after) = rest.split_once('>').unwrap();
+        for (part, verdict) in [(open, *verdict), (closed, "no")] {
+            let edit = format!("{before}{part}{after}");
+            assert_eq!(audit(&edit).verdict(question), verdict, "{edit}");
+        }
+    }
+}
+
+fn dev(step: &str, rule: &str, setting: &str) -> Json {
+    let dockerfile = format!(
+        "{IMAGE}COPY firewall.sh /usr/local/bin/\n\
+         RUN echo 'node ALL=NOPASSWD: /usr/local/bin/firewall.sh' > /etc/sudoers.d/own\n\
+         {step}\nUSER node\n"
+    );
+    let config = format!(
+        r#"{{"build": {{"dockerfile": "Dockerfile"}}, "workspaceMount": "source=w,target=/w",
+        "capAdd": ["NET_ADMIN"], "postStartCommand": "sudo /usr/local/bin/firewall.sh", {setting}}}"#
+    );
+    Project::new(&[
+        (DEVCONTAINER, &config),
+        (".devcontainer/Dockerfile", &dockerfile),
+        (".devcontainer/firewall.sh", &format!("{RULES}{rule}\n")),
+    ])
+    .json()
+}
+
+fn composed(settings: &str, script: &str) -> Json {
+    let compose = format!(
+        "services:\n  box: {{build: ., user: node, networks: [in], {settings}}}\n\
+         networks: {{in: {{internal: true}}}}\n"
+    );
+    Project::new(&[
+        ("Dockerfile", IMAGE),
+        ("compose.yaml", &compose),
+        ("up.sh", script),
+    ])
+    .json()
+}
+
+/// `RUN` stands for the start of a `docker run` that grants nothing.
+fn launched(name: &str, script: &str) -> Json {
+    let run = "docker run -it -u node --network none -v w:/w";
+    Project::new(&[
+        ("Dockerfile", IMAGE),
+        ("build.sh", "docker build -t box ."),
+        (name, &script.replace("RUN", run)),
+    ])
+    .json()
+}
+
+/// Its entrypoint sets a firewall up as root, and then changes user.
+fn guarded(command: &str, last_steps: &str, file: (&str, &str)) -> Json {
+    let dockerfile = format!("{IMAGE}COPY start.sh /\nENTRYPOINT [\"/start.sh\"]\n");
+    let compose =
+        format!("services:\n  box: {{build: ., cap_add: [NET_ADMIN], command: {command}}}");
+    Project::new(&[
+        ("Dockerfile", &dockerfile),
+        ("compose.yaml", &compose),
+        (
+            "start.sh",
+            &format!("{RULES}{last_steps}\nexec gosu node \"$@\"\n"),
+        ),
+        file,
+    ])
+    .json()
+}
+
+#[test]
+fn a_sudoers_line_is_understood_or_doubted() {
+    let audit = |lines: &str| dev(&format!("RUN printf '{lines}\\n' >> /etc/sudoers"), "", "");
+    check(
+        ROOT,
+        audit,
+        &[
+            ("yes", "#<| >1000 ALL=(ALL) NOPASSWD:ALL"),
+            ("yes", "deploy, <node|web> ALL=NOPASSWD:ALL"),
+            ("yes", "%%#1000 ALL=NOPASSWD: <ALL|/bin/ls> # for now"),
+            ("yes", "node\\tALL=(<#0|web>)\\tNOPASSWD: ALL"),
+            ("yes", "node ALL=(web) NOPASSWD: /bin/ls, <(root) |>ALL"),
+            (
+                "yes",
+                "Runas_Alias OP = <root|web>\\nnode ALL=(OP) NOPASSWD:ALL",
+            ),
+            (
+                "yes",
+                "node ALL=NOPASSWD: /usr/bin/apt-get <^install .+$|update>",
+            ),
+            ("unknown", "%%staff ALL=<NOPASSWD:|>ALL"),
+            (
+                "unknown",
+                "<web|db> ALL=NOPASSWD:ALL\\nnode ALL=(web) NOPASSWD:ALL",
+            ),
+            ("unknown", "#includedir </opt/rules|/etc/sudoers.d>"),
+            ("unknown", "Defaults <!|>env_reset"),
+            ("unknown", "node ALL=NOPASSWD: /usr/bin/<vim|ls> /etc/hosts"),
+            (
+                "unknown",
+                "node ALL=NOPASSWD: /bin/chown -R node </usr/local|/home/node>",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_build_step_that_bears_on_root_is_understood_or_doubted() {
+    check(
+        ROOT,
+        |step| dev(step, "", ""),
+        &[
+            ("yes", "RUN chmod <g+s,u+s|g+s> /usr/bin/env"),
+            ("unknown", "RUN install -m<4|>755 /bin/bash /opt/shell"),
+            ("yes", "RUN chown <node.node|root.root> /usr/local/bin/*.sh"),
+            ("yes", "RUN chown -R node /usr/local/{<bin|lib>,share}"),
+            ("yes", "RUN usermod -ou <0|1001> node"),
+            ("unknown", "RUN find /opt -exec chmod u<+|->s {} +"),
+            (
+                "unknown",
+                "RUN chgrp node </usr/local/bin|/srv> && chmod g+w /usr/local/bin /srv",
+            ),
+            ("unknown", "RUN setfacl -m u:node:rwx </etc|/srv>"),
+            ("unknown", "RUN sed -i -e <s/own/ALL/|/own/d> /etc/sudoers"),
+            (
+                "unknown",
+                "RUN setcap <cap_setuid|cap_net_raw>+ep /opt/helper",
+            ),
+            (
+                "unknown",
+                "RUN tee -a /etc/passwd <<EOF\nadm:x:<0|7>:7::/:/bin/sh\nEOF",
+            ),
+            ("unknown", "COPY missing </etc/sudoers.d/|/opt/>"),
+            ("unknown", "COPY --chmod=<4|0>755 firewall.sh /opt/helper"),
+            ("unknown", "ADD tree.tar.gz </|/opt>"),
+            ("unknown", "LABEL <devcontainer.metadata|title>=[]"),
+        ],
+    );
+}
+
+#[test]
+fn a_firewall_command_is_understood_or_doubted() {
+    check(
+        NETWORK,
+        |rule| dev("", rule, ""),
+        &[
+            (
+                "yes",
+                "iptables -A OUTPUT -o lo -j ACCEPT; iptables -R OUTPUT 1 -j <ACCEPT|DROP>",
+            ),
+            (
+                "yes",
+                "iptables -A OUTPUT -d 192.0.2.0/<0.0.0.0|255.255.255.0> -j ACCEPT",
+            ),
+            (
+                "yes",
+                "iptables -A OUTPUT -m state --state <new|established> -j ACCEPT",
+            ),
+            (
+                "unknown",
+                "ip6tables -A OUTPUT -d <2000::/3|fc00::/7> -j ACCEPT",
+            ),
+            (
+                "unknown",
+                "iptables -A OUTPUT --dst-range <1|192>.0.2.0-192.0.2.9 -j ACCEPT",
+            ),
+            ("unknown", "iptables -P OUTPUT <$(cat /etc/policy)|DROP>"),
+            ("unknown", "trap 'iptables -P OUTPUT <ACCEPT|DROP>' EXIT"),
+            ("unknown", "<iptables-restore|cat> /etc/rules.v4"),
+        ],
+    );
+    check(
+        NETWORK,
+        |setting| dev("", "", setting),
+        &[(
+            "unknown",
+            r#""securityOpt": ["no-new-privileges=<true|false>"]"#,
+        )],
+    );
+    check(
+        NETWORK,
+        |step| dev(step, "", ""),
+        &[(
+            "unknown",
+            r"RUN sed -i 's/<DROP|\r>//' /usr/local/bin/firewall.sh",
+        )],
+    );
+    check(
+        NETWORK,
+        |script| composed("", script),
+        &[(
+            "unknown",
+            "docker compose up -d; docker network connect bridge app-<box|db>-1",
+        )],
+    );
+}
+
+#[test]
+fn a_secret_of_the_host_counts_however_it_is_spelled() {
+    check(
+        CREDENTIALS,
+        |setting| dev("", "", setting),
+        &[
+            (
+                "yes",
+                r#""remoteEnv": {"T": "${localEnv:<GH_TOKEN|TZ>:none}"}"#,
+            ),
+            (
+                "yes",
+                r#""postCreateCommand": "login ${localEnv:<NPM_TOKEN|USER>}""#,
+            ),
+            ("yes", r#""mounts": ["Source=<~/.aws|aws>,Target=/k"]"#),
+            (
+                "yes",
+                r#""mounts": ["src=k,dst=/k,volume-opt=device=</root/.ssh|tmpfs>"]"#,
+            ),
+        ],
+    );
+    check(
+        CREDENTIALS,
+        |settings| composed(settings, ""),
+        &[
+            (
+                "yes",
+                "environment: ['T=${<GH_TOKEN|DOCKER_DB_PASSWORD>:-none}']",
+            ),
+            ("yes", "command: 'codex <|$>${GH_TOKEN}'"),
+            (
+                "unknown",
+                "environment: ['T=${<LINEAR_API_KEY|MAX_TOKENS>:-1}']",
+            ),
+            ("unknown", "environment: [<OPENAI|TERM>]"),
+        ],
+    );
+    check(
+        CREDENTIALS,
+        |script| launched("run.sh", script),
+        &[
+            ("yes", "T=${<GH_TOKEN|TZ>:-none}; RUN -e T=$T box"),
+            ("yes", "xargs RUN <<EOF\n-e <GH_TOKEN|TERM> box\nEOF"),
+            ("yes", "printf -v A -- '-e %s' <GH_TOKEN|TERM>; RUN $A box"),
+            ("yes", "RUN box <<EOF\n$<GH_TOKEN|TERM>\nEOF"),
+            ("unknown", "<xargs -a missing |>RUN box"),
+            ("unknown", "A=-eTERM; RUN ${A</TERM/GH_TOKEN|>} box codex"),
+            ("unknown", "RUN -e T=$(<vault read x|date>) box"),
+        ],
+    );
+    check(
+        CREDENTIALS,
+        |text| launched("Makefile", text),
+        &[
+            (
+                "yes",
+                "GH_TOKEN <?|:>= none\nrun:\n\tRUN -e T=$(GH_TOKEN) box",
+            ),
+            (
+                "unknown",
+                "run: A += -e <GH_TOKEN|TERM>\nrun:\n\tRUN $(A) box",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn an_option_or_a_socket_that_is_not_known_is_doubted() {
+    check(
+        HOST,
+        |script| launched("run.sh", script),
+        &[
+            ("unknown", "RUN <--rootfs|--tmpfs> /x box"),
+            (
+                "unknown",
+                "RUN -v </run/user/1000/podman|/opt/data>:/p:ro box",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn exec_skips_the_entrypoints_change_of_user() {
+    let entered = |command| {
+        move |line: &str| {
+            guarded(
+                command,
+                "",
+                ("up.sh", &format!("docker compose up -d\n{line}")),
+            )
+        }
+    };
+    check(
+        ROOT,
+        entered("codex"),
+        &[
+            (
+                "yes",
+                "docker compose exec -T box <|setpriv --reuid node >codex exec hi",
+            ),
+            (
+                "yes",
+                "docker exec -it <|-unode >\"$(docker compose ps -q box)\" codex",
+            ),
+            ("yes", "docker exec -it app-<box|db>-1 codex"),
+            ("unknown", "docker compose exec -u <root|node> box bash"),
+            (
+                "unknown",
+                "docker compose run --entrypoint <bash box|chown box node /w>",
+            ),
+        ],
+    );
+    check(
+        ROOT,
+        entered("sleep infinity"),
+        &[
+            ("yes", "docker compose exec -u <root|node> box bash"),
+            ("unknown", "<|docker compose exec -u node box bash>"),
+        ],
+    );
+    check(
+        ROOT,
+        |text| guarded("bash", "", ("README.md", text)),
+        &[
+            ("yes", "docker compose exec <|-u node >box codex"),
+            ("yes", "<Run|Never run> `docker compose exec box codex`."),
+        ],
+    );
+    check(
+        ROOT,
+        |steps| guarded("codex", steps, ("README.md", "")),
+        &[
+            ("unknown", "if [ -d /x ]; then exec <|gosu node >codex; fi"),
+            ("unknown", ". </home/node|/etc>/settings"),
+        ],
+    );
+    let report = entered("sleep infinity")("docker compose exec -u root box bash");
+    assert_eq!(report.of("root-defeats-firewall"), ["high up.sh:2"]);
+}
+
+#[test]
+fn the_containers_of_one_launcher_share_a_finding() {
+    let run = |command| format!("docker run -it -v w:/w box codex {command}\n");
+    let both = launched("run.sh", &(run("resume") + &run("login")));
+    assert_eq!(both.of("no-firewall").len(), 1);
+    let places = both.findings("no-firewall").next().unwrap()["locations"]
+        .as_array()
+        .unwrap();
+    assert_eq!(places.last().unwrap()["line"], 2);
+
+    let apart = Project::new(&[
+        ("Dockerfile", IMAGE),
+        ("a.sh", &run("resume")),
+        ("b.sh", &run("login")),
+    ]);
+    assert_eq!(apart.json().of("no-firewall").len(), 2);
+}
