@@ -54,6 +54,12 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
             ),
         }
     }
+    let contexts = service
+        .items("build")
+        .filter_map(|build| build.get("additional_contexts"));
+    for node in contexts.chain(service.items("pid")).take(1) {
+        container.doubt(3, node.span, "what this gives the container was not read");
+    }
     privileges(loader, container, service, model);
     environment(loader, container, service, model);
     for setting in service.all("volumes") {
@@ -82,14 +88,32 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
                 .filter_map(|item| secret(item, &setting.folder, model)),
         );
     }
-    let from_environment = |item: &Node| {
-        let name = item.get("source").unwrap_or(item).as_str()?;
-        let variable = model.text(model.secrets.get(name)?.get("environment")?)?;
-        Some(env_file::secret(variable))
-    };
-    container
-        .variables
-        .extend(service.items("secrets").filter_map(from_environment));
+    for (key, declarations) in [("secrets", &model.secrets), ("configs", &model.configs)] {
+        let declared = service
+            .items(key)
+            .filter_map(|item| declarations.get(item.get("source").unwrap_or(item).as_str()?));
+        for node in declared {
+            let variable = node.get("environment").and_then(|name| model.text(name));
+            container.variables.extend(variable.map(env_file::secret));
+            let content = node.get("content").and_then(|text| model.interpolate(text));
+            container
+                .variables
+                .extend(content.into_iter().flat_map(env_file::secrets_among));
+        }
+    }
+    let hooks = service
+        .items("post_start")
+        .filter_map(|hook| hook.get("command"))
+        .flat_map(Node::items);
+    let words = service
+        .items("command")
+        .chain(service.items("entrypoint"))
+        .chain(hooks);
+    container.variables.extend(
+        words
+            .filter_map(|word| model.interpolate(word))
+            .flat_map(env_file::secrets_among),
+    );
     for setting in service.all("configs") {
         for item in setting.node.items() {
             config(container, item, &setting.folder, model);
@@ -531,7 +555,9 @@ fn networks(service: &Service, model: &Model) -> Vec<Network> {
     }
     let network = |name: Text| {
         let declared = model.networks.get(&name.value);
+        // An external network is as its maker set it up.
         let internal = declared
+            .filter(|_| external(declared).is_none())
             .and_then(|network| model.text(network.get("internal")?))
             .is_some_and(|flag| is_true(&flag.value));
         Network {

@@ -56,6 +56,16 @@ pub fn secret(name: Text) -> Variable {
     passed_through(name, Scope::Secret)
 }
 
+/// The secrets among the host's variables that are filled into a command or a file.
+pub fn secrets_among((text, from_host): (Text, Vec<String>)) -> impl Iterator<Item = Variable> {
+    let is_filled =
+        move |name: &String| secrets::names_secret(name) && !secrets::names_password(name);
+    from_host
+        .into_iter()
+        .filter(is_filled)
+        .map(move |name| secret(Text::new(name, text.span)))
+}
+
 pub fn load_all(loader: &mut Loader, found: &Found, containers: &[Container]) -> Vec<EnvFile> {
     let referenced = containers
         .iter()
@@ -190,7 +200,7 @@ pub fn note_mounted(loader: &mut Loader, container: &mut Container, env_files: &
         .take(limits::LAUNCHES)
         .find_map(|template| {
             let path = paths::join(paths::parent(template), ".env");
-            let mount = container.can_write(&path)?;
+            let mount = container.holders(&path).next()?.span;
             let file = loader.sources.read(template, limits::SEARCHED_BYTES).ok()?;
             loader.spend(8 + file.text.len() / 64);
             let is_key = |name: &str| secrets::names_secret(name) && !secrets::names_password(name);

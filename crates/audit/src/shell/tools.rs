@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::expand::braces;
 use super::interpreter::{Interpreter, Status};
 use crate::catalog::commands::{lets_anyone_write, lets_group_write};
 use crate::model::{
@@ -9,39 +10,12 @@ use crate::model::{
     is_host_name, is_root, option,
 };
 use crate::source::{File, Text, UNKNOWN};
+use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
-const FILTERS: &[&str] = &[
-    "grep",
-    "egrep",
-    "sed",
-    "awk",
-    "jq",
-    "yq",
-    "cut",
-    "tr",
-    "sort",
-    "uniq",
-    "head",
-    "tail",
-    "aggregate",
-];
-const PROBES: &[&str] = &[
-    "grep",
-    "egrep",
-    "jq",
-    "which",
-    "type",
-    "hash",
-    "id",
-    "getent",
-    "pgrep",
-    "ping",
-    "nc",
-    "diff",
-    "cmp",
-    "mountpoint",
-];
+const FILTERS: &str = "grep egrep sed awk jq yq cut tr sort uniq head tail aggregate";
+const PROBES: &str = "grep egrep jq which type hash id getent pgrep ping nc diff cmp \
+    mountpoint";
 
 impl Interpreter<'_> {
     pub fn absolute(&self, path: &Value) -> String {
@@ -300,7 +274,7 @@ impl Interpreter<'_> {
                     self.put_to_use(file);
                 }
             }
-            _ if FILTERS.contains(&name) => {
+            _ if is_listed(name, FILTERS) => {
                 let is_file = |operand: &&&Value| {
                     self.input.is_empty() && !operand.text.contains([' ', '^', '$', '|', '['])
                 };
@@ -320,7 +294,7 @@ impl Interpreter<'_> {
             _ => output = vec![Value::derived(self.input.iter(), span)],
         }
         self.output.extend(output);
-        if PROBES.contains(&name) {
+        if is_listed(name, PROBES) {
             Status::Unknown
         } else {
             Status::Likely
@@ -371,10 +345,16 @@ impl Interpreter<'_> {
     }
 
     fn grant(&mut self, files: &[&Value], owner: Option<&str>, recursive: bool) {
-        for file in files {
-            self.machine
-                .files
-                .grant(&self.absolute(file), owner, recursive, self.span);
+        for pattern in files.iter().flat_map(|file| braces(file)) {
+            self.spend(1);
+            if self.exhausted() {
+                return;
+            }
+            for file in self.glob(&pattern) {
+                self.machine
+                    .files
+                    .grant(&self.absolute(&file), owner, recursive, self.span);
+            }
         }
     }
 
@@ -386,10 +366,14 @@ impl Interpreter<'_> {
                 "bin" | "sbin" | "sudoers.d" | "tmp"
             );
         for source in sources {
+            // A sudo rule from a file that is not known may say anything.
+            let is_rule = destination.starts_with("/etc/sudoers") && source.text != "/dev/null";
+            let unread = is_rule.then(|| Content::Written(vec![Value::unknown(self.span)]));
             let Some(content) = self
                 .machine
                 .files
                 .get(&self.absolute(source), &self.loader.sources)
+                .or(unread)
             else {
                 continue;
             };

@@ -1,6 +1,6 @@
 //! Makefiles, as far as it takes to get each recipe's shell code.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::code::Code;
@@ -38,6 +38,8 @@ impl Line {
 pub struct Makefile {
     /// Each definition with what `+=` adds to it.
     variables: HashMap<String, Vec<Line>>,
+    /// The keys whose `?=` gives way to the host's value.
+    defaults: HashSet<String>,
     recipes: Vec<Vec<Line>>,
     /// The variables that are being expanded, which may refer to themselves.
     expanding: Vec<String>,
@@ -178,6 +180,8 @@ impl Makefile {
         };
         let is_set = self.variables.contains_key(name);
         if applies && !(left.ends_with('?') && is_set) {
+            self.defaults
+                .extend((left.ends_with('?') && is_ambient(name)).then(|| name.to_owned()));
             let definition = self.variables.entry(name.to_owned()).or_default();
             let value = value.trim();
             // `X := $(X) more` adds to the variable, as `+=` does.
@@ -194,11 +198,7 @@ impl Makefile {
     fn holds(&mut self, directive: &str, condition: &Line) -> Option<bool> {
         if directive.ends_with("def") {
             let name = condition.text();
-            // The host's keys and agents are usually set, and a switch is not.
-            let is_ambient = ["KEY", "TOKEN", "SOCK"]
-                .iter()
-                .any(|word| name.ends_with(word));
-            return (!is_ambient)
+            return (!is_ambient(name))
                 .then(|| self.variables.contains_key(name) == (directive == "ifdef"));
         }
         let sides = split_outside(condition.text().strip_prefix('(')?, ',');
@@ -277,6 +277,9 @@ impl Makefile {
             let expanded = self.expand(line);
             self.steps += expanded.weight();
             value.append(expanded);
+        }
+        if self.defaults.contains(name) {
+            return Pieces::of(&format!("${{{name}:-{}}}", value.text()), span);
         }
         value
     }
@@ -396,10 +399,15 @@ impl Makefile {
 
 /// Whether a condition's text is surely, or on most hosts, not empty.
 fn is_set(text: &str) -> bool {
-    let is_switch = text.starts_with("${")
-        && text.ends_with('}')
-        && !["KEY}", "TOKEN}", "SOCK}"]
-            .iter()
-            .any(|word| text.ends_with(word));
+    let is_switch =
+        text.starts_with("${") && text.strip_suffix('}').is_some_and(|name| !is_ambient(name));
     !text.trim().is_empty() && !is_switch
+}
+
+/// The host's keys and agents are usually set, and a switch is not.
+fn is_ambient(name: &str) -> bool {
+    let name = name.split(':').next().unwrap_or(name);
+    ["KEY", "TOKEN", "SECRET", "SOCK"]
+        .iter()
+        .any(|word| name.ends_with(word))
 }

@@ -93,8 +93,16 @@ fn possible_control(container: &Container, root: &Answer) -> Option<Answer> {
         .devices
         .iter()
         .find(|device| host_paths::is_disk(&device.value));
+    let socket = host_mounts(container).find(|(mount, path)| {
+        mount.target.ends_with(".sock") && path.starts_with("${")
+            || path.split('/').any(|part| part == "run") && host_paths::socket(path).is_none()
+    });
     let chain = as_root
         .or_else(|| doubt::engine(container))
+        .or(socket.map(|(mount, _)| {
+            Chain::new("which of the host's sockets it has is not known")
+                .link(mount.span, "mounted here")
+        }))
         .or(disk.map(|device| {
             Chain::new("it has a disk of the host").link(device.span, "granted here")
         }))
@@ -284,12 +292,19 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
     };
     let in_address = || {
         let variable = container.variables.iter().find(|variable| {
+            // A password with a default is the project's own, but a key may be the user's.
+            let is_key = |name: &str| secrets::names_secret(name) && !secrets::names_password(name);
+            let is_open = variable.value.value.contains("${");
+            let is_unknown = |name: &str| {
+                secrets::may_hold_secret(name)
+                    || !secrets::is_plain_setting(name)
+                        && !secrets::is_plain_setting(&variable.name.value)
+            };
             variable.scope != Scope::BuildArgument
-                && variable.value.value.starts_with("${")
                 && variable
                     .from_host
                     .iter()
-                    .any(|name| secrets::may_hold_secret(name))
+                    .any(|name| is_key(name) || is_open && is_unknown(name))
         })?;
         let summary = format!(
             "the host's `{}` is passed in, and may hold a secret",

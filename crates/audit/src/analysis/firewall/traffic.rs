@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use crate::model::{Destination, Origin, Value, is_root, is_same_account};
 use crate::source::UNKNOWN;
+use crate::syntax::words::is_listed;
 
 #[derive(Clone, Debug, Default)]
 pub struct Traffic {
@@ -21,29 +22,8 @@ pub struct Traffic {
 const SHARED_SPACE: Ipv4Addr = Ipv4Addr::new(100, 64, 0, 0);
 
 /// Options that choose no packets, or too many to make a difference.
-const NEUTRAL: &[&str] = &[
-    "-j",
-    "--jump",
-    "-g",
-    "--goto",
-    "-m",
-    "--match",
-    "-t",
-    "--table",
-    "-w",
-    "--wait",
-    "-W",
-    "-4",
-    "-6",
-    "-v",
-    "--comment",
-    "--reject-with",
-    "--syn",
-    "--icmp-type",
-    "--icmpv6-type",
-    "--limit",
-    "--limit-burst",
-];
+const NEUTRAL: &str = "-j --jump -g --goto -m --match -t --table -w --wait -W -4 -6 -v --comment \
+    --reject-with --syn --icmp-type --icmpv6-type --limit --limit-burst";
 
 impl Traffic {
     /// What a rule's options select, and what those after a `!` take out of that again. `user` is
@@ -85,6 +65,9 @@ impl Traffic {
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
         match name {
             "-d" | "--destination" | "--dst" => traffic.destination = destination(value),
+            "--dst-range" if text.split(['.', '-']).next() != text.split(['.', '-']).nth(4) => {
+                traffic.destination = Destination::Unread
+            }
             "--dst-range" => {
                 traffic.destination = destination(value.with_text(&text.replace('-', " ")))
             }
@@ -95,7 +78,9 @@ impl Traffic {
             }
             // Only a match on the state limits this to replies: in a container, anyone may bind any port.
             "--sport" | "--sports" | "--source-port" | "--source-ports" => {}
-            "--state" | "--ctstate" => traffic.harmless = !text.contains("NEW"),
+            "--state" | "--ctstate" => {
+                traffic.harmless = !text.to_ascii_uppercase().contains("NEW")
+            }
             "-s" | "--source" | "--src" => traffic.harmless = starts(&["127.", "::1"]),
             "--dst-type" => traffic.harmless = !text.contains("UNICAST"),
             "-o" | "--out-interface" => match () {
@@ -114,7 +99,7 @@ impl Traffic {
                     traffic.of_other_user = true;
                 }
             },
-            _ if NEUTRAL.contains(&name) => {}
+            _ if is_listed(name, NEUTRAL) => {}
             _ => traffic.destination = Destination::Unread,
         }
         traffic
@@ -160,11 +145,20 @@ pub fn destination(address: Value) -> Destination {
         .unwrap_or((&address.text, "32"));
     let (network, bits) = (
         network.parse::<Ipv4Addr>().ok(),
-        bits.parse::<u8>().unwrap_or(32),
+        bits.parse()
+            .or(bits
+                .parse()
+                .map(|mask: Ipv4Addr| mask.to_bits().count_ones()))
+            .unwrap_or(32),
     );
     let is_own = |origin: &std::rc::Rc<Origin>| matches!(**origin, Origin::LocalNetwork);
     // Nobody owns more than a /8, so a wider range is the internet at large.
-    if bits == 0 || bits < 8 && network.is_some_and(|network| !network.is_multicast()) {
+    if bits == 0
+        || bits < 8
+            && network.map_or(!address.text.starts_with('f'), |network| {
+                !network.is_multicast()
+            })
+    {
         Destination::Any
     } else if bits < 32
         && network.is_some_and(|network| network.is_private() || network == SHARED_SPACE)

@@ -165,7 +165,16 @@ impl Replay<'_> {
             let is_unknown = |word: &Value| word.text.starts_with(UNKNOWN);
             let action = run.arguments.iter().find(|word| word.text != "-w");
             let chain = run.option(&["-A", "-I", "-P"]);
-            if action.into_iter().chain(&chain).any(is_unknown) {
+            let policy = run
+                .arguments
+                .last()
+                .filter(|_| run.has("-P") && run.has("OUTPUT"));
+            if action
+                .into_iter()
+                .chain(&chain)
+                .chain(policy)
+                .any(is_unknown)
+            {
                 self.loader.gap(
                     2,
                     run.span,
@@ -176,6 +185,10 @@ impl Replay<'_> {
         }
         let input = Value::joined(&run.input, "", run.span);
         if !input.text.contains("*filter") {
+            if self.path.closed && input.is_from_unread_file() {
+                self.loader
+                    .gap(2, run.span, "the rules that this restores were not read");
+            }
             self.not_understood = self
                 .not_understood
                 .or(Some(run.span).filter(|_| !input.text.contains("*nat")));

@@ -1,0 +1,241 @@
+//! What touches root's accounts, rules and programs in a way that is not understood. Each check
+//! lists what is known to be harmless, and doubts the rest.
+
+use super::root::ACCOUNT_FILES;
+use crate::catalog::agents;
+use crate::catalog::commands::{
+    changes_firewall, is_among, is_inert, lets_anyone_write, lets_group_write,
+};
+use crate::model::{
+    Chain, Container, Content, Event, FileSystem, Invocation, Phase, SudoRule, TEMPORARY, is_root,
+};
+use crate::paths;
+use crate::source::{Sources, Span, UNKNOWN};
+
+pub fn find(
+    container: &Container,
+    unread_rule: Option<Span>,
+    sources: &mut Sources,
+) -> Option<Chain> {
+    let files = &container.machine.files;
+    let rule = container
+        .sudo
+        .iter()
+        .find(|rule| !is_contained(rule, files, sources));
+    let by_switch = [
+        (unread_rule, "a sudo rule was not understood"),
+        (
+            account_change(container, sources),
+            "a change to who is root was not followed",
+        ),
+        (
+            rule.map(|rule| rule.span),
+            "what a command that sudo allows can do is not known",
+        ),
+        (
+            shared_program(container),
+            "the user may be able to change a file of root's",
+        ),
+    ];
+    let by_start = [
+        (
+            users_code(container),
+            "root runs code that the user may be able to write",
+        ),
+        (agent_as_root(container), "an agent may be started as root"),
+        (
+            root_terminal(container),
+            "work may be done through `exec`, as root",
+        ),
+    ];
+    let may_switch = !container.forbids_set_user_id();
+    let mut doubts = by_switch.into_iter().filter(|_| may_switch).chain(by_start);
+    let (span, summary) = doubts.find_map(|(span, summary)| Some((span?, summary)))?;
+    // A file that the project lacks has no place of its own.
+    let span = Some(span).filter(|span| *span != Span::default());
+    Some(Chain::new(summary).link(span.unwrap_or(container.span), "not followed"))
+}
+
+fn as_root(container: &Container) -> impl Iterator<Item = &Invocation> {
+    let runs = container.machine.trace.invocations();
+    runs.filter(|run| run.as_root && run.phase != Phase::HOST)
+}
+
+fn account_change(container: &Container, sources: &mut Sources) -> Option<Span> {
+    /// These only read the files, or what they do to them is followed.
+    const UNDERSTOOD: &str = "tee cat cp mv install ln rm touch mkdir chmod chown visudo grep \
+        egrep cut head tail ls stat truncate sh bash";
+    let edits = |run: &&Invocation| {
+        let mentions = |part: &str| run.words().any(|word| word.contains(part));
+        let only_deletes = || {
+            run.operands()
+                .all(|word| word.text.starts_with("/etc/") || word.text.ends_with("/d"))
+        };
+        match run.name.as_str() {
+            "setcap" => !run.has("-r") && !run.words().any(|word| word.starts_with("cap_net_")),
+            "dpkg-statoverride" => run.has("--add"),
+            "chpasswd" => run
+                .input
+                .iter()
+                .any(|line| line.text.starts_with(UNKNOWN) || line.text.contains("root:")),
+            "sed" if mentions("/etc/passwd") => mentions(":0"),
+            "sed" if only_deletes() => false,
+            name => {
+                !is_among(name, UNDERSTOOD)
+                    && ["/etc/sudoers", "/etc/pam.d/su", "/etc/doas"]
+                        .into_iter()
+                        .any(mentions)
+            }
+        }
+    };
+    if let Some(run) = as_root(container).find(edits) {
+        return Some(run.span);
+    }
+    let is_read = |path: &str| {
+        path == "/etc/passwd" || path.starts_with("/etc/doas") || path.starts_with("/etc/pam.d/")
+    };
+    let lines = container.machine.files.lines(is_read, sources);
+    let grants = |text: &str| {
+        text.contains("nopass")
+            || text.contains("sufficient")
+            || text.split(':').nth(2) == Some("0") && !text.starts_with("root:x:")
+    };
+    Some(lines.iter().find(|line| grants(&line.text))?.span)
+}
+
+/// Whether a command leaves its caller nothing to steer.
+fn is_contained(rule: &SudoRule, files: &FileSystem, sources: &Sources) -> bool {
+    const SERVICES: &str = "apt apt-get apk service systemctl supervisorctl squid tinyproxy \
+        dnsmasq nginx sshd ulogd ip sysctl";
+    const SYSTEM: &str = "/usr/local/bin /usr/local/sbin /usr/bin /usr/sbin /bin /lib /root";
+    let name = paths::name(rule.program());
+    let mut named = rule.command.split(' ').filter(|word| word.starts_with('/'));
+    let is_held = |path: &str| match files.get(path, sources) {
+        Some(Content::Project(path)) => sources.exists(&path),
+        content => content.is_some(),
+    };
+    let is_roots = |path: &str| {
+        let mut system = SYSTEM.split(' ').chain(ACCOUNT_FILES.iter().copied());
+        path.starts_with("/etc/cron") || system.any(|system| paths::overlap(path, system))
+    };
+    match name {
+        _ if rule.other_user.is_some() || is_inert(name) || changes_firewall(name) => true,
+        "chown" | "chmod" | "tee" | "cp" | "cat" => !named.skip(1).any(is_roots),
+        // A script that the project holds has been tried.
+        "sh" | "bash" => named.nth(1).is_some_and(is_held),
+        _ => is_among(name, SERVICES) || is_held(rule.program()),
+    }
+}
+
+/// A group, a list of access rights or the search path may open one of root's files to the user.
+fn shared_program(container: &Container) -> Option<Span> {
+    let (files, user) = (&container.machine.files, container.user_name());
+    let is_roots = |run: &Invocation, path: &str| {
+        let mut used = container
+            .sudo
+            .iter()
+            .map(SudoRule::program)
+            .chain(ACCOUNT_FILES.iter().copied());
+        let path = paths::join(&run.folder, path);
+        used.any(|file| paths::below(file, &path).is_some())
+    };
+    let opens_group = as_root(container).any(|run| {
+        run.name == "chmod"
+            && run
+                .operands()
+                .next()
+                .is_some_and(|mode| lets_group_write(&mode.text))
+    });
+    let shares = |run: &&Invocation| {
+        let owner = run.operands().next().map_or("", |owner| &owner.text);
+        let is_computed = run
+            .arguments
+            .last()
+            .is_some_and(|path| path.text.chars().eq([UNKNOWN]));
+        let is_unread = match run.name.as_str() {
+            "setfacl" => true,
+            "install" => run
+                .option(&["-o", "--owner"])
+                .is_some_and(|owner| !is_root(&owner.text)),
+            "chgrp" => opens_group && !is_root(owner),
+            // The owner and mode of a known path are followed, but not its group.
+            "chown" => {
+                (opens_group || is_computed) && !owner.rsplit(':').next().is_some_and(is_root)
+            }
+            "chmod" => is_computed && lets_anyone_write(owner),
+            _ => false,
+        };
+        is_unread && (is_computed || run.operands().skip(1).any(|path| is_roots(run, &path.text)))
+    };
+    // sudo searches these before the system's folders.
+    let mut searched = ["/usr/local/sbin/any", "/usr/local/bin/any"]
+        .into_iter()
+        .filter(|_| !container.sudo.is_empty());
+    let planted = searched.find_map(|path| files.writable_by(path, user));
+    planted.or_else(|| as_root(container).find(shares).map(|run| run.span))
+}
+
+fn users_code(container: &Container) -> Option<Span> {
+    /// These run what the current folder holds.
+    const BUILDERS: &str = "npm npx yarn pnpm make just cargo bundle uv poetry";
+    let is_mounted = |path: &str| {
+        let mounts = container
+            .mounts
+            .iter()
+            .filter(|mount| paths::below(path, &mount.target).is_some());
+        mounts
+            .max_by_key(|mount| mount.target.len())
+            .is_some_and(|mount| !mount.read_only)
+    };
+    let mut events = container.machine.trace.events.iter();
+    events.find_map(|event| match event {
+        Event::Open(script) if script.executed && script.as_root && script.phase.is_live() => {
+            let path = &script.path;
+            let is_open = path.starts_with("/home/")
+                || path.starts_with("/tmp/") && !path.starts_with(TEMPORARY);
+            (is_open && !script.followed || is_mounted(path)).then_some(script.span)
+        }
+        Event::Run(run) if run.as_root && run.phase.is_live() && is_among(&run.name, BUILDERS) => {
+            is_mounted(&run.folder).then_some(run.span)
+        }
+        _ => None,
+    })
+}
+
+/// An agent that root starts before the entrypoint is sure to have changed user for good.
+fn agent_as_root(container: &Container) -> Option<Span> {
+    let mut forks = 0_usize;
+    for event in &container.machine.trace.events {
+        match event {
+            Event::Fork(_) => forks += 1,
+            Event::Join => forks = forks.saturating_sub(1),
+            Event::SwitchUser { replaces: true, .. } if forks == 0 => break,
+            Event::Run(run)
+                if run.as_root
+                    && run.phase == Phase::Entrypoint
+                    && agents::is_program(&run.name) =>
+            {
+                return Some(run.span);
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+/// `exec` skips the entrypoint, and with it the change of user. A root shell beside an
+/// unprivileged one is for repairs.
+fn root_terminal(container: &Container) -> Option<Span> {
+    let mut terminals = container.execs.iter().filter(|exec| exec.interactive);
+    if container.is_dev() || terminals.clone().any(|exec| !exec.asks_for_root()) {
+        return None;
+    }
+    let asked = terminals.find_map(|exec| exec.user.as_ref());
+    asked.map(|user| user.span).or_else(|| {
+        container
+            .container_user
+            .as_ref()
+            .filter(|user| is_root(&user.value))?;
+        container.idle_command()
+    })
+}
