@@ -30,6 +30,8 @@ import fumehood
 
 SYSTEM = {**os.environ, "PATH": "/usr/bin:/bin"}
 ECHO = "import sys; sys.stdout.write(sys.stdin.read())"
+GREEDY_THREAD = """class Main { public static void main(String[] a) {
+    new Thread(() -> { long[] x = new long[100000000]; }).start(); } }"""
 
 
 @pytest.fixture(scope="module")
@@ -449,12 +451,7 @@ def test_node_loses_no_output_by_exiting_at_once(each_backend):
         ("python", "class NoMemoryError(Exception): pass\nraise NoMemoryError", "runtime_error"),
         ("python", "bytearray(1 << 60)", "memory_limit"),
         ("js", "new ArrayBuffer(2 ** 50)", "memory_limit"),
-        (
-            "java",
-            "class Main { public static void main(String[] a) {"
-            " new Thread(() -> { long[] x = new long[100000000]; }).start(); } }",
-            "memory_limit",
-        ),
+        ("java", GREEDY_THREAD, "memory_limit"),
     ],
 )
 def test_only_a_real_lack_of_memory_is_a_memory_limit(strict, language, code, expected):
