@@ -395,7 +395,7 @@ def test_verdicts_do_not_depend_on_load(load):
 
 
 def test_a_library_in_the_place_of_a_program_is_the_submissions_fault(strict):
-    reply = strict.run("package solution", language="go", cases=pairs(("", "")))
+    reply = strict.run('#![crate_type = "lib"]', language="rust", cases=pairs(("", "")))
     assert verdicts(reply) == ["runtime_error"]
 
 
