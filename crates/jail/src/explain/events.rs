@@ -11,7 +11,7 @@ use syscalls::Sysno;
 
 use super::credentials::{holds_credential, is_credential};
 use super::symptoms;
-use fumehood_guard::{Event, Operation};
+use fumehood_guard::{Event, IRREPLACEABLE, Operation};
 use fumehood_plan::rules::{Effect, Source};
 use fumehood_plan::{Plan, Purpose};
 
@@ -160,10 +160,9 @@ impl Explainer {
                 path,
                 label,
                 why,
-            } => match self.removed_repository(operation, path.as_ref()).filter(|_| why.as_deref().is_none_or(|it| it == fumehood_guard::IRREPLACEABLE)) {
-                Some(folder) => self.ruled(operation, folder, self.plan.rules.git.as_ref()?.labels.folder, Some(KEEPS_REPOSITORY.into())),
-                None => self.ruled(operation, path.as_ref(), label, why),
-            },
+            } => self
+                .removed_repository(operation, path.as_ref(), why.as_deref())
+                .or_else(|| self.ruled(operation, path.as_ref(), label, why)),
             Event::Staged { tree, path } => self.warn(self.left_behind(tree.as_ref(), path.as_ref())),
             Event::Unwatched { path } => {
                 let shown = self.shown(path.as_ref());
@@ -213,12 +212,20 @@ impl Explainer {
     }
 
     /// `rm -r` of a clone is refused for each of these files, which is one denial to the user.
-    fn removed_repository<'a>(&self, operation: Operation, path: &'a Path) -> Option<&'a Path> {
+    fn removed_repository(
+        &self,
+        operation: Operation,
+        path: &Path,
+        why: Option<&str>,
+    ) -> Option<Denial> {
+        let rules = &self.plan.rules;
         let folder = path.ancestors().take(3).find(|it| it.ends_with(".git"))?;
         let is_sample = path.extension().is_some_and(|it| it == "sample");
-        let is_kept = is_sample || ["HEAD", "config"].iter().any(|it| path == folder.join(it));
-        let is_nested = folder.parent() != Some(&self.plan.rules.project);
-        (operation == Operation::Remove && is_kept && is_nested).then_some(folder)
+        let is_kept = is_sample || why == Some(IRREPLACEABLE);
+        let is_nested = folder.parent() != Some(&rules.project) && folder != path;
+        (operation == Operation::Remove && is_kept && is_nested).then_some(())?;
+        let label = rules.git.as_ref()?.labels.folder;
+        self.ruled(operation, folder, label, Some(KEEPS_REPOSITORY.into()))
     }
 
     fn ruled(

@@ -11,6 +11,11 @@ const MAX_ENTRIES: usize = 200_000;
 
 /// `bases` are where the pattern starts.
 pub fn find(pattern: &Pattern, bases: &[PathBuf], project: &Path) -> Option<String> {
+    in_another_syntax(pattern, project).or_else(|| misspelt(pattern, bases))
+}
+
+/// As other flags, or `.gitignore`, would take it.
+fn in_another_syntax(pattern: &Pattern, project: &Path) -> Option<String> {
     let text = pattern.to_string();
     let (mark, body) = text.split_at(usize::from(pattern.lifts));
     let is_in_project = |name: &str| project.join(name).symlink_metadata().is_ok();
@@ -43,6 +48,12 @@ pub fn find(pattern: &Pattern, bases: &[PathBuf], project: &Path) -> Option<Stri
             "one pattern for each name".into(),
         );
     }
+    None
+}
+
+fn misspelt(pattern: &Pattern, bases: &[PathBuf]) -> Option<String> {
+    let text = pattern.to_string();
+    let (mark, body) = text.split_at(usize::from(pattern.lifts));
     let trimmed = Vec::from_iter(body.split('/').map(str::trim)).join("/");
     let spellings = [
         (trimmed, "it has a space at the end or the start of a name"),
