@@ -7,7 +7,7 @@ use crate::catalog::commands::{
     changes_firewall, is_among, is_inert, lets_anyone_write, lets_group_write,
 };
 use crate::model::{
-    Chain, Container, Content, Event, FileSystem, Invocation, Phase, SudoRule, TEMPORARY, is_root,
+    Chain, Container, Event, FileSystem, Invocation, Phase, SudoRule, TEMPORARY, is_root,
 };
 use crate::paths;
 use crate::source::{Sources, Span, UNKNOWN};
@@ -110,10 +110,7 @@ fn is_contained(rule: &SudoRule, files: &FileSystem, sources: &Sources) -> bool 
     const SYSTEM: &str = "/usr/local/bin /usr/local/sbin /usr/bin /usr/sbin /bin /lib /root";
     let name = paths::name(rule.program());
     let mut named = rule.command.split(' ').filter(|word| word.starts_with('/'));
-    let is_held = |path: &str| match files.get(path, sources) {
-        Some(Content::Project(path)) => sources.exists(&path),
-        content => content.is_some(),
-    };
+    let is_held = |path: &str| files.holds(path, sources);
     let is_roots = |path: &str| {
         let mut system = SYSTEM.split(' ').chain(ACCOUNT_FILES.iter().copied());
         path.starts_with("/etc/cron") || system.any(|system| paths::overlap(path, system))

@@ -57,15 +57,14 @@ pub fn is_switch(option: &str) -> bool {
 /// Whether an option of `run` leaves the container's reach as it is.
 pub fn grants_nothing(option: &str, value: &str) -> bool {
     const FAMILIES: &str = "--cpu --memory --health --log- --stop- --dns --label --blkio --oom- \
-        --restart --ip --mac- --network-alias --detach-keys";
+        --restart --mac- --network-alias --detach-keys";
     const OTHERS: &str = "-h -l -a -c --hostname --domainname --platform --pull --shm-size --tmpfs \
         --ulimit --expose --attach --cidfile --annotation --storage-opt --group-add --runtime \
-        --arch --os --tz --umask --cgroup-parent";
+        --arch --os --tz --umask --cgroup-parent --ip --ip6";
     is_listed(option, OTHERS)
-        || option != "--ipc"
-            && FAMILIES
-                .split_whitespace()
-                .any(|family| option.starts_with(family))
+        || FAMILIES
+            .split_whitespace()
+            .any(|family| option.starts_with(family))
         || is_listed(value, "false private shareable none auto keep-id")
         || value.starts_with("keep-id:") && !value.contains("uid=0")
 }

@@ -296,3 +296,8 @@ mod tests {
         }
     }
 }
+
+/// A secret that some service issued. A password may be the project's own.
+pub fn names_key(name: &str) -> bool {
+    names_secret(name) && !names_password(name)
+}

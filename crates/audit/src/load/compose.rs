@@ -63,7 +63,7 @@ pub fn load(
             .filter(|_| files.len() == 1)
             .filter(|named| named.value.contains(':'))
         {
-            container.doubt(
+            loader.gap(
                 EVERY_STEP,
                 named.span,
                 "the files that this names were not laid over each other",

@@ -5,7 +5,7 @@ use super::compose_model::{Model, Service, Setting};
 use super::{env_file, mount, own_image, port, run_args};
 use crate::loader::Loader;
 use crate::model::{
-    Container, Content, EVERY_STEP, Grant, Hook, Mount, MountSource, Network, Port, Program,
+    Container, Content, Doubt, EVERY_STEP, Grant, Hook, Mount, MountSource, Network, Port, Program,
     Recipe, Scope, Value, Variable, Via,
 };
 use crate::paths;
@@ -54,11 +54,16 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
             ),
         }
     }
+    // Another build context may be any folder, and a shared process shows its variables.
     let contexts = service
         .items("build")
         .filter_map(|build| build.get("additional_contexts"));
     for node in contexts.chain(service.items("pid")).take(1) {
-        container.doubt(3, node.span, "what this gives the container was not read");
+        container.doubt(
+            Doubt::Credentials,
+            node.span,
+            "what this gives the container was not read",
+        );
     }
     privileges(loader, container, service, model);
     environment(loader, container, service, model);

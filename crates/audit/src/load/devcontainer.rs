@@ -6,7 +6,9 @@ use super::metadata::{Substitutions, apply_metadata};
 use super::{compose, features, keys, mount, own_image, port, run_args};
 use crate::catalog::agents;
 use crate::loader::Loader;
-use crate::model::{Container, Dotfiles, EVERY_STEP, MountSource, Port, Scope, Unattended, Via};
+use crate::model::{
+    Container, Dotfiles, Doubt, EVERY_STEP, MountSource, Port, Scope, Unattended, Via,
+};
 use crate::paths;
 use crate::source::Text;
 use crate::syntax::tree::{Kind, Node};
@@ -148,7 +150,7 @@ fn single(
         let arguments = variables.variables(root.at(&["build", "args"]), Scope::BuildArgument);
         if let Some(options) = root.at(&["build", "options"]) {
             container.doubt(
-                5,
+                Doubt::Privileges,
                 options.span,
                 "these options of the build were not followed",
             );

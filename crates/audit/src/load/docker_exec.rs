@@ -12,10 +12,12 @@ use crate::catalog::engines::{self, Verb};
 use crate::catalog::{agents, host_paths};
 use crate::limits;
 use crate::loader::Loader;
-use crate::model::{Chain, Container, Exec, Invocation, Program, Unattended, Value, is_root};
+use crate::model::{
+    Chain, Container, Doubt, Exec, Invocation, Program, Unattended, Value, is_root,
+};
 use crate::paths;
 use crate::source::Text;
-use crate::syntax::words::contains_any;
+use crate::syntax::words::{contains_any, is_listed};
 
 pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Container>]) {
     let mut seen = HashSet::new();
@@ -64,21 +66,8 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
                 .filter(|container| container.launch.is_none() && !container.is_image_only);
             let is_only = call.verb != Verb::Exec && services.take(2).count() == 1;
             let written = loader.sources.text(target.span).to_owned();
-            let is_agents = agents::starts_agent(command);
-            let is_task = is_agents
-                && command
-                    .iter()
-                    .any(|word| matches!(word.value.as_str(), "-p" | "--print" | "exec"));
-            let is_work = is_agents
-                || command
-                    .first()
-                    .is_none_or(|only| command.len() == 1 && only.value.ends_with("sh"));
-            let replaced = arguments
-                .value(&["--entrypoint"])
-                .or(arguments
-                    .value(&["-u", "--user"])
-                    .filter(|user| is_root(&user.value)))
-                .filter(|_| is_work && call.verb == Verb::InService { starts: true });
+            let replaced = replaced_start(&arguments, command)
+                .filter(|_| call.verb == Verb::InService { starts: true });
             let is_target = |container: &&mut Container| match &container.launch {
                 Some(launch) => {
                     call.verb == Verb::Exec
@@ -129,13 +118,8 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
                     run,
                 ));
                 if let Some(option) = &replaced {
-                    for step in [2, 8] {
-                        container.doubt(
-                            step,
-                            option.span,
-                            "a launcher starts it with another user or entrypoint",
-                        );
-                    }
+                    let reason = "a launcher starts it with another user or entrypoint";
+                    container.doubt(Doubt::User, option.span, reason);
                 }
                 if !command.is_empty() {
                     container.execs.push(Exec {
@@ -143,8 +127,8 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
                         program: Program::Exec(command.to_vec()),
                         interactive: match call.verb {
                             Verb::InService { starts: true } => false,
-                            Verb::Exec => is_task || arguments.has_switch("--tty", 't'),
-                            _ => is_task || !arguments.has_switch("--no-TTY", 'T'),
+                            Verb::Exec => gives_task(command) || arguments.has_switch("--tty", 't'),
+                            _ => gives_task(command) || !arguments.has_switch("--no-TTY", 'T'),
                         },
                         shrugged: run.shrugged,
                     });
@@ -156,6 +140,28 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
     loader.take_recent();
 }
 
+/// An agent that is given its task on the command line works without a terminal.
+fn gives_task(command: &[Text]) -> bool {
+    agents::starts_agent(command)
+        && command
+            .iter()
+            .any(|word| is_listed(&word.value, "-p --print exec"))
+}
+
+/// The option with which `compose run` starts an agent or a shell as root, or past the entrypoint.
+fn replaced_start(arguments: &Arguments, command: &[Text]) -> Option<Text> {
+    let is_shell = command.split_first().is_none_or(|(program, rest)| {
+        program.value.ends_with("sh") && rest.iter().all(|word| word.value.starts_with('-'))
+    });
+    let as_root = arguments
+        .value(&["-u", "--user"])
+        .filter(|user| is_root(&user.value));
+    arguments
+        .value(&["--entrypoint"])
+        .or(as_root)
+        .filter(|_| is_shell || agents::starts_agent(command))
+}
+
 /// README.md may be all that says how an agent is started in a service.
 fn add_documented(loader: &mut Loader, groups: &mut [Vec<Container>]) {
     const VERB: &str = " exec ";
@@ -163,7 +169,10 @@ fn add_documented(loader: &mut Loader, groups: &mut [Vec<Container>]) {
         let is_command = line.contains("compose exec ") || line.contains("docker exec ");
         is_command
             && agents::runs_agent(&line.replace('`', " "))
-            && !contains_any(line, "not NOT Never never n't --version")
+            && !contains_any(line, "n't --version")
+            && !line
+                .split(|c: char| !c.is_alphabetic())
+                .any(|word| is_listed(&word.to_lowercase(), "not never"))
     };
     let Some(file) = loader.read_if("README.md", |text| text.lines().any(starts)) else {
         return;
@@ -232,7 +241,11 @@ fn note_connection(loader: &mut Loader, run: &Invocation, groups: &mut [Vec<Cont
     for container in groups.iter_mut().flatten() {
         loader.spend(1);
         if name == "${...}" || container.launch.is_none() && names_service(container, &name, "") {
-            container.doubt(2, run.span, "a launcher may connect it to another network");
+            container.doubt(
+                Doubt::Network,
+                run.span,
+                "a launcher may connect it to another network",
+            );
         }
     }
 }

@@ -58,11 +58,9 @@ pub fn secret(name: Text) -> Variable {
 
 /// The secrets among the host's variables that are filled into a command or a file.
 pub fn secrets_among((text, from_host): (Text, Vec<String>)) -> impl Iterator<Item = Variable> {
-    let is_filled =
-        move |name: &String| secrets::names_secret(name) && !secrets::names_password(name);
     from_host
         .into_iter()
-        .filter(is_filled)
+        .filter(|name| secrets::names_key(name))
         .map(move |name| secret(Text::new(name, text.span)))
 }
 
@@ -203,10 +201,10 @@ pub fn note_mounted(loader: &mut Loader, container: &mut Container, env_files: &
             let mount = container.holders(&path).next()?.span;
             let file = loader.sources.read(template, limits::SEARCHED_BYTES).ok()?;
             loader.spend(8 + file.text.len() / 64);
-            let is_key = |name: &str| secrets::names_secret(name) && !secrets::names_password(name);
+
             let (_, key) = file.lines().find(|(line, _)| {
                 line.split_once('=')
-                    .is_some_and(|(name, _)| !name.contains(' ') && is_key(name))
+                    .is_some_and(|(name, _)| !name.contains(' ') && secrets::names_key(name))
             })?;
             let summary = format!(
                 "the user may put secrets in `{path}`, which is in a folder that it mounts"

@@ -7,7 +7,7 @@ use crate::catalog::commands::lets_anyone_write;
 use crate::catalog::secrets;
 use crate::loader::Loader;
 use crate::model::{
-    Container, Content, FileSystem, Machine, Phase, Program, Scope, Value, Variable,
+    Container, Content, Doubt, FileSystem, Machine, Phase, Program, Scope, Value, Variable,
 };
 use crate::shell::interpreter::Context;
 use crate::source::Text;
@@ -65,9 +65,11 @@ impl Builder<'_> {
             "ENTRYPOINT" => (container.entrypoint, container.command) = (Some(program()), None),
             "CMD" => container.command = Some(program()),
             "LABEL" if !instruction.arguments.text.contains("devcontainer.metadata") => {}
-            "LABEL" | "ONBUILD" => {
-                container.doubt(5, instruction.span, "this instruction was not followed")
-            }
+            "LABEL" | "ONBUILD" => container.doubt(
+                Doubt::Privileges,
+                instruction.span,
+                "this instruction was not followed",
+            ),
             "COPY" | "ADD" => self.copy(container, instruction),
             "RUN" => {
                 self.bind(container, instruction);
@@ -164,7 +166,7 @@ impl Builder<'_> {
             });
         if is_set_user_id || unpacks {
             container.doubt(
-                8,
+                Doubt::SetUserId,
                 instruction.span,
                 "what this adds may give root, and was not read",
             );

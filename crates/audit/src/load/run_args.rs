@@ -6,7 +6,8 @@ use crate::catalog::engines;
 use crate::loader::Loader;
 use crate::model::NETWORK_GAP;
 use crate::model::{
-    Container, Grant, HOST_CHOSEN, HOST_PROJECT, MountSource, Network, Port, Program, Scope, Via,
+    Container, Doubt, Grant, HOST_CHOSEN, HOST_PROJECT, MountSource, Network, Port, Program, Scope,
+    Via,
 };
 use crate::paths;
 use crate::source::Text;
@@ -222,7 +223,7 @@ fn option(
         _ if engines::is_switch(name) && is_true(value) || engines::grants_nothing(name, value) => {
         }
         _ => container.doubt(
-            5,
+            Doubt::Privileges,
             span,
             "what this option of the container does is not known",
         ),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::access::{Answers, Chain, Escalation, Unattended};
 use super::firewall::{Allowed, Firewall, Mode};
-use super::gap::{Gap, Place};
+use super::gap::{Doubt, Gap};
 use super::guard::{EngineFilter, Guard};
 use super::launch::{Exec, HostUse, Launch, TextMatch};
 use super::machine::{Machine, Program};
@@ -36,8 +36,7 @@ pub struct Container {
     pub configuration: Vec<String>,
     /// What was not analysed on the way to this container.
     pub gaps: Vec<Gap>,
-    /// The same, for what bears only on the five answers.
-    pub doubts: Vec<Gap>,
+    pub doubts: Vec<(Doubt, Chain)>,
     /// Known from a Dockerfile alone, so nothing says how it is run.
     pub is_image_only: bool,
     /// Its settings come from the engine, which is running it.
@@ -301,14 +300,12 @@ impl Container {
             })
     }
 
-    /// Keeps the answers that depend on `step` from being "no".
-    pub fn doubt(&mut self, step: u8, span: Span, reason: &str) {
-        self.doubts.push(Gap {
-            step,
-            place: Place::Span(span),
-            reason: reason.to_owned(),
-            broken: false,
-        });
+    /// Only the first doubt of each kind is kept, since an answer has one reason.
+    pub fn doubt(&mut self, about: Doubt, span: Span, reason: &str) {
+        if self.doubts.iter().all(|(earlier, _)| *earlier != about) {
+            self.doubts
+                .push((about, Chain::new(reason).link(span, "not analysed")));
+        }
     }
 
     pub fn add_capability(&mut self, name: &str, span: Span, via: &Via) {

@@ -189,6 +189,13 @@ impl FileSystem {
         })
     }
 
+    pub fn holds(&self, path: &str, sources: &Sources) -> bool {
+        match self.get(path, sources) {
+            Some(Content::Project(path)) => sources.exists(&path),
+            content => content.is_some(),
+        }
+    }
+
     /// The paths that the build put something at.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Content)> {
         self.image

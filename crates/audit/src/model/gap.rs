@@ -23,3 +23,18 @@ pub enum Place {
     Path(String),
     Project,
 }
+
+/// What a doubt is about. A doubt is too faint to be listed, and only turns "no" into "unknown".
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    /// How the container is started, on which every answer depends.
+    Start,
+    /// Who works in it, and whether its entrypoint runs.
+    User,
+    /// A way to root that `no-new-privileges` would close.
+    SetUserId,
+    Privileges,
+    Network,
+    Credentials,
+    HostCode,
+}

@@ -50,11 +50,7 @@ impl Interpreter<'_> {
     }
 
     pub fn holds(&self, path: &str) -> bool {
-        let sources = &self.loader.sources;
-        match self.machine.files.get(path, sources) {
-            Some(Content::Project(path)) => sources.exists(&path),
-            content => content.is_some(),
-        }
+        self.machine.files.holds(path, &self.loader.sources)
     }
 
     fn names_in(&mut self, folder: &str, pattern: &str) -> Vec<String> {

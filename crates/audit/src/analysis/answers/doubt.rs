@@ -1,18 +1,28 @@
 //! What keeps an answer from being "no".
 
 use crate::analysis::exposure;
-use crate::model::{Answer, Chain, Container, EVERY_STEP, MatchKind, PROGRAM_GAP, Place, Severity};
+use crate::model::{
+    Answer, Chain, Container, Doubt, EVERY_STEP, MatchKind, PROGRAM_GAP, Place, Severity,
+};
 use crate::source::Span;
 
 /// Only the answer about credentials depends on this step.
 const CREDENTIALS_STEP: u8 = 3;
+
+/// Turns "no" into "unknown" if the container has a doubt of one of these kinds.
+pub fn weigh(container: &Container, answer: Answer, kinds: &[Doubt]) -> Answer {
+    let mut doubts = container.doubts.iter();
+    match doubts.find(|(about, _)| *about == Doubt::Start || kinds.contains(about)) {
+        Some((_, chain)) if answer.is_no() => Answer::unknown(chain.clone()),
+        _ => answer,
+    }
+}
 
 /// The first thing that was not analysed and that one of these steps depends on.
 pub fn in_steps(container: &Container, steps: &[u8]) -> Option<Answer> {
     let gap = container
         .gaps
         .iter()
-        .chain(&container.doubts)
         .find(|gap| gap.step == EVERY_STEP || steps.contains(&gap.step))?;
     let span = match gap.place {
         Place::Span(span) => span,

@@ -197,8 +197,7 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
         (variable.scope == Scope::EnvFile
             || variable.scope == Scope::Service
                 && variable.value.span.file != variable.name.span.file)
-            && secrets::names_secret(&variable.name.value)
-            && !secrets::names_password(&variable.name.value)
+            && secrets::names_key(&variable.name.value)
     });
     let in_env_file = in_env_file.map(|variable| {
         Chain::new(format!("an env file passes `{}` in", variable.name.value))
@@ -292,8 +291,6 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
     };
     let in_address = || {
         let variable = container.variables.iter().find(|variable| {
-            // A password with a default is the project's own, but a key may be the user's.
-            let is_key = |name: &str| secrets::names_secret(name) && !secrets::names_password(name);
             let is_open = variable.value.value.contains("${");
             let is_unknown = |name: &str| {
                 secrets::may_hold_secret(name)
@@ -304,7 +301,7 @@ pub fn reads_credentials(container: &Container, root: &Answer) -> Answer {
                 && variable
                     .from_host
                     .iter()
-                    .any(|name| is_key(name) || is_open && is_unknown(name))
+                    .any(|name| secrets::names_key(name) || is_open && is_unknown(name))
         })?;
         let summary = format!(
             "the host's `{}` is passed in, and may hold a secret",

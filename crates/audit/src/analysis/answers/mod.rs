@@ -7,20 +7,28 @@ mod network;
 use super::{exposure, planted};
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::images::Reference;
-use crate::model::{Answer, Answers, Chain, Container, Guard, Invocation, Mode, Use};
+use crate::model::{Answer, Answers, Chain, Container, Doubt, Guard, Invocation, Mode, Use};
 use crate::paths;
 
 pub fn of(container: &Container) -> Answers {
-    let root = root(container);
-    let host = host::runs_code(container, &root);
+    use Doubt::{Credentials, HostCode, Network, Privileges, SetUserId, User};
+    let weigh = |answer, kinds: &[Doubt]| doubt::weigh(container, answer, kinds);
+    let root = match container.forbids_set_user_id() {
+        true => weigh(root(container), &[User]),
+        false => weigh(root(container), &[User, SetUserId, Privileges]),
+    };
     let lifted = lifts_network_rules(container);
     let network = network::reaches_any_host(container, &root, lifted.as_ref());
+    let restrictions = restrictions(container, &root, &network, lifted);
     Answers {
-        restrictions: restrictions(container, &root, &network, lifted),
-        credentials: host::reads_credentials(container, &root),
+        restrictions: weigh(restrictions, &[User, Network, Privileges]),
+        credentials: weigh(
+            host::reads_credentials(container, &root),
+            &[Credentials, Privileges],
+        ),
+        host: weigh(host::runs_code(container, &root), &[HostCode, Privileges]),
+        network: weigh(network, &[User, Network]),
         root,
-        network,
-        host,
     }
 }
 
