@@ -9,8 +9,11 @@ use crate::catalog::commands::{
 use crate::model::{
     Chain, Container, Event, FileSystem, Invocation, Phase, SudoRule, TEMPORARY, is_root,
 };
-use crate::paths;
 use crate::source::{Sources, Span, UNKNOWN};
+use crate::{limits, paths};
+
+/// These run what the current folder holds.
+const BUILDERS: &str = "npm npx yarn pnpm make just cargo bundle uv poetry";
 
 pub fn find(
     container: &Container,
@@ -33,6 +36,14 @@ pub fn find(
             "what a command that sudo allows can do is not known",
         ),
         (
+            contested_rule(container),
+            "which sudo rules are left depends on a condition",
+        ),
+        (
+            downloaded_setup(container),
+            "a downloaded script may give the user sudo",
+        ),
+        (
             shared_program(container),
             "the user may be able to change a file of root's",
         ),
@@ -41,6 +52,10 @@ pub fn find(
         (
             users_code(container),
             "root runs code that the user may be able to write",
+        ),
+        (
+            health_check(container),
+            "root's health check may run code that the user can write",
         ),
         (agent_as_root(container), "an agent may be started as root"),
         (
@@ -101,6 +116,63 @@ fn account_change(container: &Container, sources: &mut Sources) -> Option<Span> 
             || text.split(':').nth(2) == Some("0") && !text.starts_with("root:x:")
     };
     Some(lines.iter().find(|line| grants(&line.text))?.span)
+}
+
+fn contested_rule(container: &Container) -> Option<Span> {
+    let mut contested = container.machine.contested.iter();
+    contested.find_map(|(path, span)| path.starts_with("/etc/sudoers").then_some(*span))
+}
+
+/// Most downloaded scripts install a tool. One that sets accounts up is told the user's name, or is
+/// named for that job.
+fn downloaded_setup(container: &Container) -> Option<Span> {
+    let sets_up = |run: &&Invocation| {
+        run.remote_code.as_ref().is_some_and(|code| {
+            let name = paths::name(&code.url.value);
+            let mut words = name.split(['-', '_', '.']);
+            is_among(&run.name, "sh bash") && run.has(container.user_name())
+                || words.any(|word| is_among(word, "sudo sudoers user users common provision"))
+        })
+    };
+    as_root(container).find(sets_up).map(|run| run.span)
+}
+
+/// The engine runs the check as the entrypoint's first user, whoever does the work.
+fn health_check(container: &Container) -> Option<Span> {
+    const PROBES: &str = "test [ curl wget nc cat ls stat grep pgrep pidof find";
+    let is_roots = container
+        .container_user
+        .as_ref()
+        .is_none_or(|user| is_root(&user.value));
+    let check = container.health_check.as_ref().filter(|_| is_roots)?;
+    let folder = paths::join("/", &container.working_folder);
+    let is_users = |word: &str| {
+        let path = paths::join(&folder, word);
+        let names_file =
+            is_among(word, BUILDERS) || word.contains(['/', '.']) && !word.contains(':');
+        names_file
+            && (is_open(&path)
+                || is_mounted(container, &path)
+                || container
+                    .machine
+                    .files
+                    .writable_by(&path, container.user_name())
+                    .is_some())
+    };
+    let runs_users = |command: &str| {
+        let mut words = command
+            .split([' ', '"', '\'', ','])
+            .filter(|word| !word.is_empty())
+            .skip_while(|word| is_among(word, "CMD CMD-SHELL sh bash -c"))
+            .take(limits::NESTING)
+            .peekable();
+        words
+            .peek()
+            .is_some_and(|program| !is_among(program, PROBES))
+            && words.any(is_users)
+    };
+    let mut commands = check.value.split([';', '&', '|']).take(limits::NESTING);
+    commands.any(runs_users).then_some(check.span)
 }
 
 /// Whether a command leaves its caller nothing to steer.
@@ -172,28 +244,31 @@ fn shared_program(container: &Container) -> Option<Span> {
     planted.or_else(|| as_root(container).find(shares).map(|run| run.span))
 }
 
+/// Whether the user's files are usually in this place.
+fn is_open(path: &str) -> bool {
+    path.starts_with("/home/") || path.starts_with("/tmp/") && !path.starts_with(TEMPORARY)
+}
+
+fn is_mounted(container: &Container, path: &str) -> bool {
+    let mounts = container
+        .mounts
+        .iter()
+        .filter(|mount| paths::below(path, &mount.target).is_some());
+    mounts
+        .max_by_key(|mount| mount.target.len())
+        .is_some_and(|mount| !mount.read_only)
+}
+
 fn users_code(container: &Container) -> Option<Span> {
-    /// These run what the current folder holds.
-    const BUILDERS: &str = "npm npx yarn pnpm make just cargo bundle uv poetry";
-    let is_mounted = |path: &str| {
-        let mounts = container
-            .mounts
-            .iter()
-            .filter(|mount| paths::below(path, &mount.target).is_some());
-        mounts
-            .max_by_key(|mount| mount.target.len())
-            .is_some_and(|mount| !mount.read_only)
-    };
     let mut events = container.machine.trace.events.iter();
     events.find_map(|event| match event {
         Event::Open(script) if script.executed && script.as_root && script.phase.is_live() => {
             let path = &script.path;
-            let is_open = path.starts_with("/home/")
-                || path.starts_with("/tmp/") && !path.starts_with(TEMPORARY);
-            (is_open && !script.followed || is_mounted(path)).then_some(script.span)
+            (is_open(path) && !script.followed || is_mounted(container, path))
+                .then_some(script.span)
         }
         Event::Run(run) if run.as_root && run.phase.is_live() && is_among(&run.name, BUILDERS) => {
-            is_mounted(&run.folder).then_some(run.span)
+            is_mounted(container, &run.folder).then_some(run.span)
         }
         _ => None,
     })

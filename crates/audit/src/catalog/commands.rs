@@ -142,3 +142,11 @@ pub fn lets_group_write(mode: &str) -> bool {
         |bits| bits & 0o020 != 0,
     )
 }
+
+pub fn sets_user_id(mode: &str) -> bool {
+    let by_letter = mode
+        .split(',')
+        .filter_map(|clause| clause.split_once(['+', '=']))
+        .any(|(who, rights)| rights.contains('s') && (who.is_empty() || who.contains(['u', 'a'])));
+    u32::from_str_radix(mode, 8).map_or(by_letter, |bits| bits & 0o4000 != 0)
+}

@@ -48,6 +48,28 @@ pub fn is_engine(program: &str) -> bool {
         )
 }
 
+fn has_verb(program: &str, arguments: &[Value], verbs: &str) -> bool {
+    (is_engine(program) || program.ends_with("-compose") || program == "devcontainer")
+        && arguments.iter().any(|word| is_listed(&word.text, verbs))
+}
+
+/// Whether a command prints what code in a container chooses. A detached start prints an id.
+pub fn prints_output(program: &str, arguments: &[Value]) -> bool {
+    has_verb(program, arguments, "run exec logs attach")
+        && !arguments
+            .iter()
+            .any(|word| is_listed(&word.text, "-d --detach -dit -itd"))
+}
+
+/// Whether a command is `cp` from a container to the host.
+pub fn copies_out(run: &Invocation) -> bool {
+    let mut paths = run.operands().skip_while(|word| word.text != "cp").skip(1);
+    has_verb(&run.name, &run.arguments, "cp")
+        && !run.has("exec")
+        && !run.has("run")
+        && paths.next().is_some_and(|source| source.text.contains(':'))
+}
+
 pub fn is_switch(option: &str) -> bool {
     let is_letters =
         |letters: &str| !letters.is_empty() && letters.chars().all(|c| "itdPqT".contains(c));

@@ -106,9 +106,21 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
                 .extend(content.into_iter().flat_map(env_file::secrets_among));
         }
     }
+    let checks = service
+        .items("healthcheck")
+        .filter_map(|check| check.get("test"));
+    let checks: Vec<_> = checks.collect();
+    if let Some(check) = checks.last() {
+        let words = check
+            .items()
+            .iter()
+            .filter_map(|word| Some(model.text(word)?.value));
+        container.health_check = Some(Text::new(words.collect::<Vec<_>>().join(" "), check.span));
+    }
     let hooks = service
         .items("post_start")
         .filter_map(|hook| hook.get("command"))
+        .chain(checks)
         .flat_map(Node::items);
     let words = service
         .items("command")

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::discover::Found;
 use super::engine_call::{self, Arguments};
 use super::launcher::{self, Launcher};
-use super::{build, listed_mounts, opt_ins, own_image, program, run_args};
+use super::{build, host_doubts, listed_mounts, opt_ins, own_image, program, run_args};
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::engines::Verb;
 use crate::catalog::{agents, host_paths};
@@ -156,13 +156,11 @@ fn start(
     if let Some(hooks) = global.find(|word| word.text.starts_with("--hooks-dir")) {
         loader.gap(2, hooks.span, run_args::HOOK_GAP);
     }
-    let binds = |run: &&Invocation| {
-        run.has("volume")
-            && run
-                .words()
-                .any(|word| word.contains("device=") && !word.ends_with("tmpfs"))
-    };
-    if let Some(creation) = machine.trace.invocations().find(binds) {
+    if let Some(creation) = machine
+        .trace
+        .invocations()
+        .find(|run| host_doubts::binds_volume(run))
+    {
         loader.gap(
             6,
             creation.span,

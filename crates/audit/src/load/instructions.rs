@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use crate::catalog::commands::lets_anyone_write;
+use crate::catalog::commands::{lets_anyone_write, sets_user_id};
 use crate::catalog::secrets;
 use crate::loader::Loader;
 use crate::model::{
-    Container, Content, Doubt, FileSystem, Machine, Phase, Program, Scope, Value, Variable,
+    Container, Content, Doubt, Event, FileSystem, Machine, Phase, Program, Scope, Value, Variable,
 };
 use crate::shell::interpreter::Context;
 use crate::source::Text;
 use crate::syntax::code::Code;
 use crate::syntax::dockerfile::{self, Instruction, unquote};
 use crate::syntax::interpolate::{expand, is_symbolic};
+use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
 pub type Environment = BTreeMap<String, Text>;
@@ -70,6 +71,10 @@ impl Builder<'_> {
                 instruction.span,
                 "this instruction was not followed",
             ),
+            "HEALTHCHECK" => {
+                let words = instruction.arguments.text.replace(['[', ']'], " ");
+                container.health_check = Some(Text::new(words, instruction.span))
+            }
             "COPY" | "ADD" => self.copy(container, instruction),
             "RUN" => {
                 self.bind(container, instruction);
@@ -83,7 +88,18 @@ impl Builder<'_> {
                     folder: &paths::join("/", &container.working_folder),
                     environment: &self.environment,
                 };
+                let before = (
+                    container.machine.files.size(),
+                    container.machine.trace.events.len(),
+                );
                 container.machine.run(self.loader, &program(), &context);
+                if may_keep_secret(instruction, &container.machine, before) {
+                    container.doubt(
+                        Doubt::Credentials,
+                        instruction.span,
+                        "this step may leave a secret of the build in the image",
+                    );
+                }
             }
             _ => {}
         }
@@ -151,9 +167,7 @@ impl Builder<'_> {
         let Some((target, sources)) = words.split_last() else {
             return;
         };
-        let is_set_user_id = instruction
-            .flag("--chmod")
-            .is_some_and(|mode| mode.len() == 4 && mode.starts_with(['4', '6']));
+        let is_set_user_id = instruction.flag("--chmod").is_some_and(sets_user_id);
         let is_archive = |source: &Text| {
             instruction.keyword == "ADD"
                 && source.value.contains(".tar")
@@ -177,6 +191,17 @@ impl Builder<'_> {
                     5,
                     target.span,
                     "the sudo rules from another stage were not read",
+                );
+            }
+            // What is copied is not known, but who gets it is.
+            if instruction.flag("--chown").is_some()
+                && target.value.starts_with('/')
+                && !target.value.ends_with("bin/")
+            {
+                self.own(
+                    &mut container.machine.files,
+                    instruction,
+                    &paths::join("/", &target.value),
                 );
             }
             return;
@@ -340,6 +365,16 @@ impl Builder<'_> {
             instruction.span,
         );
     }
+}
+
+/// Whether a step that is lent a secret leaves a file behind, or stores a setting or a login.
+/// `files` and `events` are the machine's counts before the step.
+fn may_keep_secret(step: &Instruction, machine: &Machine, (files, events): (usize, usize)) -> bool {
+    let stores = |event: &Event| matches!(event, Event::Run(run) if run.name == "cp" || run.words().any(|word| is_listed(word, "config configure login set")));
+    step.flags
+        .iter()
+        .any(|flag| flag.value.contains("type=secret"))
+        && (machine.files.size() > files || machine.trace.events.iter().skip(events).any(stores))
 }
 
 /// A `RUN` line as the shell gets it. A heredoc alone, or before a shell's name, is itself the script.

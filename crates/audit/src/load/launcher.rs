@@ -31,6 +31,8 @@ pub struct Launcher {
     pub with_options: Machine,
     /// What was not followed, and may hold options of its containers.
     pub gaps: Vec<Gap>,
+    /// A make variable in a start that an unknown condition sets. Its last value was taken.
+    pub guessed: Option<Span>,
 }
 
 impl Launcher {
@@ -143,7 +145,8 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     }
     let file = loader.sources.read(path, limits::FILE_BYTES).ok()?;
     let (mut launcher, gaps) = loader.aside(|loader| {
-        let scripts = scripts(loader, &file, kind);
+        let mut guessed = None;
+        let scripts = scripts(loader, &file, kind, &mut guessed);
         let mut by_default = run(loader, &file, kind, &scripts, false);
         let has_options = matches!(
             kind,
@@ -192,6 +195,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
             by_default,
             with_options,
             gaps: Vec::new(),
+            guessed,
         }
     });
     let may_hide_options = |gap: &&Gap| match gap.place {
@@ -251,6 +255,7 @@ pub fn follow_part(loader: &mut Loader, path: &str) -> Option<Launcher> {
         by_default,
         with_options,
         gaps: loader.take_recent(),
+        guessed: None,
     })
 }
 
@@ -292,7 +297,34 @@ fn unreached_launch(file: &File) -> Option<Span> {
         .map(|(_, span)| span)
 }
 
-fn scripts(loader: &mut Loader, file: &Rc<File>, kind: Kind) -> Vec<Code> {
+/// The files that a Makefile includes. An env file is the user's own, whatever the project holds.
+fn included(loader: &mut Loader, pattern: &str) -> Vec<Rc<File>> {
+    let (folder, pattern) = (paths::parent(pattern), paths::name(pattern));
+    let names = match pattern.contains('*') && pattern.len() < 256 && !loader.exhausted() {
+        true => loader.sources.list(folder),
+        false => vec![pattern.to_owned()],
+    };
+    loader.spend(names.len());
+    let chosen = names.iter().filter(|name| {
+        !name.contains(".env") && (*name == pattern || paths::glob_matches(pattern, name))
+    });
+    chosen
+        .take(limits::GLOB_MATCHES)
+        .filter_map(|name| {
+            loader
+                .sources
+                .read(&paths::join(folder, name), limits::FILE_BYTES)
+                .ok()
+        })
+        .collect()
+}
+
+fn scripts(
+    loader: &mut Loader,
+    file: &Rc<File>,
+    kind: Kind,
+    guessed: &mut Option<Span>,
+) -> Vec<Code> {
     let (scripts, steps) = match kind {
         Kind::Shell => return vec![Code::verbatim(&file.text, file.span)],
         Kind::Fish => {
@@ -333,15 +365,13 @@ fn scripts(loader: &mut Loader, file: &Rc<File>, kind: Kind) -> Vec<Code> {
         }
         Kind::Make => {
             let folder = paths::parent(&file.path);
-            let mut include = |path: &str| {
-                loader
-                    .sources
-                    .read(&paths::join(folder, path), limits::FILE_BYTES)
-                    .ok()
-                    .filter(|_| !path.contains(".env"))
-            };
+            let mut include = |pattern: &str| included(loader, &paths::join(folder, pattern));
             let mut makefile = Makefile::parse(file, &mut include);
-            (makefile.scripts(), makefile.steps)
+            let (scripts, guesses): (Vec<_>, Vec<_>) = makefile.scripts().into_iter().unzip();
+            let mut pairs = scripts.iter().zip(guesses);
+            *guessed =
+                pairs.find_map(|(script, guess)| guess.filter(|_| script.text.contains(" run ")));
+            (scripts, makefile.steps)
         }
         Kind::Just => {
             let mut justfile = Justfile::new(file);

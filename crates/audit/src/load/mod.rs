@@ -15,6 +15,7 @@ mod engine_call;
 pub mod env_file;
 mod features;
 mod heredocs;
+mod host_doubts;
 mod host_use;
 pub mod ignores;
 mod image_builds;
@@ -74,6 +75,7 @@ pub fn groups(loader: &mut Loader, found: &discover::Found) -> Vec<Vec<Container
     groups.extend(inline::images(loader, &groups));
     docker_exec::apply(loader, &launchers, &mut groups);
     host_use::apply(loader, &launchers, &mut groups);
+    host_doubts::apply(&launchers, &mut groups);
     text_search::apply(loader, found, &launchers, &mut groups);
     whole_program::apply(loader, found, &launchers, &mut groups);
     shared_networks::mark_created(&launchers, &mut groups);

@@ -113,6 +113,7 @@ fn option(
         // An annotation selects hooks that are installed on the host.
         "--annotation" if names_firewall(value) => loader.gap(2, span, HOOK_GAP),
         "--pod" => loader.gap(2, span, "the network of a pod is not followed"),
+        "--health-cmd" => container.health_check = Some(text),
         "--name" => container.engine_name = Some(text.value),
         "--workdir" | "-w" => container.working_folder = text.value,
         "--entrypoint" => {

@@ -61,6 +61,8 @@ pub struct Container {
     pub working_folder: String,
     pub entrypoint: Option<Program>,
     pub command: Option<Program>,
+    /// The words of its health check, which is not run on paper.
+    pub health_check: Option<Text>,
     pub hooks: Vec<(Hook, Program)>,
     pub execs: Vec<Exec>,
     /// Files that its build copies in, and that are named like secrets.

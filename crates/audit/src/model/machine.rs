@@ -14,6 +14,8 @@ pub struct Machine {
     pub stand_ins: Vec<String>,
     /// The places of a launcher's options that only one side of a fork adds.
     pub conditional: std::collections::HashSet<Span>,
+    /// The files that only one side of a fork replaces or removes, each with where.
+    pub contested: std::collections::BTreeMap<String, Span>,
     /// Where `setpriv` hands `NET_ADMIN` down to the user that it changes to.
     pub keeps_net_admin: Option<Span>,
 }

@@ -22,6 +22,8 @@ pub enum Origin {
     Unreadable(String),
     /// A variable in the environment of whoever runs a launcher.
     HostVariable(String),
+    /// What a container prints.
+    Container,
     /// An argument that a launcher's user gives, which is not an option.
     Operand,
 }
@@ -127,6 +129,12 @@ impl Value {
         self.origins
             .iter()
             .any(|origin| matches!(**origin, Origin::Unreadable(_)))
+    }
+
+    pub fn is_from_container(&self) -> bool {
+        self.origins
+            .iter()
+            .any(|origin| matches!(**origin, Origin::Container))
     }
 
     pub fn with_text(&self, text: &str) -> Self {

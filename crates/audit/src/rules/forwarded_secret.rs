@@ -122,6 +122,6 @@ fn secret_for<'a>(project: &'a Project, path: &str) -> Option<&'a Text> {
         .flat_map(|file| &file.variables)
         .map(|variable| &variable.name);
     names
-        .filter(|name| secrets::names_secret(&name.value) && !secrets::names_password(&name.value))
+        .filter(|name| secrets::names_key(&name.value))
         .min_by_key(|name| agents::is_models_key(&name.value))
 }

@@ -82,6 +82,8 @@ pub(super) struct Interpreter<'a> {
     /// Sides of forks that jumped away, with their variables, until the jump's target is reached.
     pub jumped: Vec<(Jump, Variables)>,
     pub span: Span,
+    /// How many conditions of unknown outcome are around the current command.
+    pub forks: usize,
     steps: usize,
     depth: usize,
 }
@@ -117,6 +119,7 @@ impl Machine {
             replacing: false,
             jumped: Vec::new(),
             span,
+            forks: 0,
             steps: 0,
             depth: 0,
         };
@@ -377,10 +380,12 @@ impl Interpreter<'_> {
     ) -> Flow {
         let before = self.process.variables.clone();
         self.emit(Event::Fork(span));
+        self.forks += 1;
         let first = then(self);
         let after_first = std::mem::replace(&mut self.process.variables, before);
         self.emit(Event::Otherwise);
         let second = otherwise(self);
+        self.forks -= 1;
         self.emit(Event::Join);
         let agreed = |one: Status, other: Status| if one == other { one } else { Status::Unknown };
         match (first, second) {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::expand::braces;
 use super::interpreter::{Interpreter, Status};
 use crate::catalog::commands::{lets_anyone_write, lets_group_write};
+use crate::catalog::engines;
 use crate::model::{
     Content, Event, HOST_CHOSEN, HOST_PROJECT, Opened, Origin, Phase, TEMPORARY, Value,
     is_host_name, is_root, option,
@@ -90,6 +91,7 @@ impl Interpreter<'_> {
                 .grant(&path, Some(&self.process.user), false, self.span);
         }
         if !append {
+            self.contest(&path);
             self.machine.files.put(&path, Content::Written(chunks));
         } else if let Some(earlier) = self.machine.files.written(&path) {
             earlier.extend(chunks);
@@ -101,6 +103,13 @@ impl Interpreter<'_> {
             self.machine
                 .files
                 .extend(&path, copied.into_iter().chain(chunks).collect());
+        }
+    }
+
+    /// Notes that a file which is about to be replaced may also stay as it is.
+    fn contest(&mut self, path: &str) {
+        if self.forks > 0 && self.holds(path) {
+            self.machine.contested.insert(path.to_owned(), self.span);
         }
     }
 
@@ -224,6 +233,7 @@ impl Interpreter<'_> {
                     .map(|file| self.absolute(file))
                     .collect::<Vec<_>>()
                 {
+                    self.contest(&file);
                     self.machine.files.remove(&file);
                 }
             }
@@ -273,6 +283,9 @@ impl Interpreter<'_> {
                 }) {
                     self.put_to_use(file);
                 }
+            }
+            _ if self.phase.is_launch() && engines::prints_output(name, arguments) => {
+                output = vec![Value::from(Origin::Container, span)]
             }
             _ if is_listed(name, FILTERS) => {
                 let is_file = |operand: &&&Value| {
@@ -389,9 +402,9 @@ impl Interpreter<'_> {
             } else {
                 ""
             };
-            self.machine
-                .files
-                .put(&paths::join(&destination, name), content);
+            let path = paths::join(&destination, name);
+            self.contest(&path);
+            self.machine.files.put(&path, content);
         }
     }
 

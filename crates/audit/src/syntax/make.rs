@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use super::code::Code;
 use super::recipe::Pieces;
+use super::words::is_listed;
 use crate::limits;
 use crate::source::{File, Span, range_in};
 
-/// Reads the file that an `include` names.
-pub type Include<'a> = &'a mut dyn FnMut(&str) -> Option<Rc<File>>;
+/// Reads the files that an `include` names, perhaps with a pattern.
+pub type Include<'a> = &'a mut dyn FnMut(&str) -> Vec<Rc<File>>;
 
 #[derive(Clone)]
 struct Line {
@@ -40,6 +41,12 @@ pub struct Makefile {
     variables: HashMap<String, Vec<Line>>,
     /// The keys whose `?=` gives way to the host's value.
     defaults: HashSet<String>,
+    /// The variables whose value is a command's output, by `!=`.
+    commands: HashSet<String>,
+    /// The variables whose value depends on a condition of unknown outcome, each with its last line.
+    contested: HashMap<String, Span>,
+    /// Such a variable that the recipe being expanded uses.
+    guessed: Option<Span>,
     recipes: Vec<Vec<Line>>,
     /// The variables that are being expanded, which may refer to themselves.
     expanding: Vec<String>,
@@ -103,6 +110,8 @@ impl Makefile {
     /// A condition decides which variables are set, but every recipe is kept.
     fn read(&mut self, file: &Rc<File>, include: Include<'_>, depth: usize) {
         let (mut lines, mut conditions) = (logical_lines(file).into_iter(), Vec::new());
+        // For each open condition, whether one of its branches so far was taken.
+        let mut taken = Vec::new();
         let mut in_rule = false;
         while let Some(line) = lines.next().filter(|_| !self.is_past_limit()) {
             self.steps += 1 + conditions.len() / 16;
@@ -123,19 +132,32 @@ impl Makefile {
             match word {
                 "" => {}
                 "ifdef" | "ifndef" | "ifeq" | "ifneq" => {
-                    conditions.push(self.holds(word, &line.part(rest)))
+                    let holds = self.holds(word, &line.part(rest));
+                    conditions.push(holds);
+                    taken.push(holds);
                 }
-                "else" => conditions
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|holds| *holds = holds.map(|holds| !holds)),
-                "endif" => drop(conditions.pop()),
+                "else" => {
+                    let own = match rest.split_once(' ') {
+                        Some((directive, rest)) => self.holds(directive, &line.part(rest.trim())),
+                        None => Some(true),
+                    };
+                    if let Some((holds, taken)) = conditions.last_mut().zip(taken.last_mut()) {
+                        (*holds, *taken) = match (*taken, own) {
+                            (Some(true), _) | (_, Some(false)) => (Some(false), *taken),
+                            (Some(false), _) => (own, own),
+                            (None, _) => (None, own),
+                        };
+                    }
+                }
+                "endif" => drop((conditions.pop(), taken.pop())),
                 "include" | "-include" | "sinclude" if depth < limits::REFERENCE_DEPTH => {
                     for path in self.expand(&line.part(rest)).text().split_whitespace() {
                         self.steps += 64;
-                        if let Some(included) =
-                            (!self.is_past_limit()).then(|| include(path)).flatten()
-                        {
+                        if self.is_past_limit() {
+                            break;
+                        }
+                        for included in include(path) {
+                            self.steps += 64;
                             self.read(&included, include, depth + 1);
                         }
                     }
@@ -154,13 +176,13 @@ impl Makefile {
                         Vec::from_iter(whole),
                     );
                 }
-                _ => in_rule = self.statement(&line.part(text), !conditions.contains(&Some(false))),
+                _ => in_rule = self.statement(&line.part(text), &conditions),
             }
         }
     }
 
     /// Takes an assignment, or starts a rule and returns `true`.
-    fn statement(&mut self, line: &Line, applies: bool) -> bool {
+    fn statement(&mut self, line: &Line, conditions: &[Option<bool>]) -> bool {
         let assignment = line.text().split_once('=').map(|(left, value)| {
             (
                 left,
@@ -179,7 +201,7 @@ impl Makefile {
             return true;
         };
         let is_set = self.variables.contains_key(name);
-        if applies && !(left.ends_with('?') && is_set) {
+        if !conditions.contains(&Some(false)) && !(left.ends_with('?') && is_set) {
             self.defaults
                 .extend((left.ends_with('?') && is_ambient(name)).then(|| name.to_owned()));
             let definition = self.variables.entry(name.to_owned()).or_default();
@@ -187,7 +209,21 @@ impl Makefile {
             // `X := $(X) more` adds to the variable, as `+=` does.
             let added = value.strip_prefix(&format!("$({name})"));
             if !left.ends_with('+') && added.is_none() {
+                let is_alike = |old: &Line| {
+                    old.text() == value
+                        || old.text().is_empty()
+                        || is_listed(old.text(), "docker podman")
+                };
+                if !conditions.contains(&None) {
+                    self.contested.remove(name);
+                } else if !definition.iter().all(is_alike) {
+                    self.contested.insert(name.to_owned(), line.span);
+                }
                 definition.clear();
+                match left.ends_with('!') {
+                    true => self.commands.insert(name.to_owned()),
+                    false => self.commands.remove(name),
+                };
             }
             definition.push(line.part(added.unwrap_or(value)));
         }
@@ -271,10 +307,14 @@ impl Makefile {
                 _ => Pieces::of("$(unknown)", span),
             };
         };
+        self.guessed = self.guessed.or(self.contested.get(name).copied());
         let mut value = Pieces::default();
         for (index, line) in definition.iter().enumerate() {
             value.push(if index > 0 { " " } else { "" }, line.span);
-            let expanded = self.expand(line);
+            let mut expanded = self.expand(line);
+            if index == 0 && self.commands.contains(name) {
+                expanded = Pieces::of(&format!("$({})", expanded.text()), line.span);
+            }
             self.steps += expanded.weight();
             value.append(expanded);
         }
@@ -372,13 +412,14 @@ impl Makefile {
         all
     }
 
-    /// Each recipe as one script.
-    pub fn scripts(&mut self) -> Vec<Code> {
+    /// Each recipe as one script, with a variable in it whose value is only one of several.
+    pub fn scripts(&mut self) -> Vec<(Code, Option<Span>)> {
         let mut scripts = Vec::new();
         for recipe in std::mem::take(&mut self.recipes) {
             let Some(file) = recipe.first().map(|line| line.file.span) else {
                 continue;
             };
+            self.guessed = None;
             let mut script = Pieces::of("set -e\n", file);
             for line in &recipe {
                 let command = line.part(line.text().trim_start_matches(['\t', ' ', '@', '-', '+']));
@@ -391,7 +432,7 @@ impl Makefile {
                     },
                 );
             }
-            scripts.push(script.code(file));
+            scripts.push((script.code(file), self.guessed));
         }
         scripts
     }

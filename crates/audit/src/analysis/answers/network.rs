@@ -5,6 +5,7 @@ use crate::analysis::planted;
 use crate::limits;
 use crate::model::{Answer, Chain, Container, Mode, Phase, Policy, is_same_account};
 use crate::source::UNKNOWN;
+use crate::syntax::words::is_listed;
 
 pub fn reaches_any_host(container: &Container, root: &Answer, lifted: Option<&Chain>) -> Answer {
     let firewall = &container.firewall;
@@ -200,15 +201,19 @@ fn firewall_doubt(container: &Container, root: &Answer) -> Option<Chain> {
     })
 }
 
-/// The firewall's script was read as the project holds it, which an edit in place makes untrue.
+/// The firewall's files were read in one form. An edit in place, or a condition, may give another.
 fn edited_script(container: &Container) -> Option<Chain> {
+    let machine = &container.machine;
     let inputs = || container.firewall.inputs.iter().take(limits::LAUNCHES);
-    let edit = container.machine.trace.invocations().find(|run| {
-        let is_input = inputs().any(|input| run.name == "sed" && run.has(&input.path));
-        is_input && run.has("-i") && !run.words().any(|word| word.contains("\\r"))
-    })?;
-    Some(
-        Chain::new("an edit to the firewall's files was not followed")
-            .link(edit.span, "this command"),
-    )
+    let in_place = |word: &str| word.starts_with('-') && word.contains('i');
+    let edit = machine.trace.invocations().find(|run| {
+        is_listed(&run.name, "sed perl")
+            && inputs().any(|input| run.has(&input.path))
+            && run.words().any(in_place)
+            // Mending line endings changes no rule.
+            && !run.words().any(|word| word.contains("\\r"))
+    });
+    let contested = inputs().find_map(|input| machine.contested.get(&input.path).copied());
+    let span = edit.map(|run| run.span).or(contested)?;
+    Some(Chain::new("an edit to the firewall's files was not followed").link(span, "this command"))
 }

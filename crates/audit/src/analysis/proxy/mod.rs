@@ -13,7 +13,7 @@ use config::Config;
 use crate::catalog::images::Reference;
 use crate::load::discover::Found;
 use crate::loader::Loader;
-use crate::model::{Container, Invocation, Policy, Proxy, ProxyRules, Value};
+use crate::model::{Container, Invocation, Policy, Program, Proxy, ProxyRules, Value};
 use crate::source::{Span, Text};
 
 type Read = fn(&mut Config<'_>, &[Value]) -> Policy;
@@ -62,7 +62,8 @@ pub fn find(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Pr
         let started = started(container, program);
         let named = started
             .and_then(|(_, run)| run?.option(options))
-            .map(|path| Text::new(path.text, path.span));
+            .map(|path| Text::new(path.text, path.span))
+            .or_else(|| started.and_then(|_| passed_on(container, options)));
         let mut config = Config {
             loader,
             container,
@@ -124,6 +125,18 @@ pub fn find(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Pr
         }
     }
     proxies
+}
+
+/// An image's own entrypoint hands the container's command to the proxy.
+fn passed_on(container: &Container, options: &[&str]) -> Option<Text> {
+    let Some(Program::Exec(words)) = &container.command else {
+        return None;
+    };
+    words.first().filter(|first| first.value.starts_with('-'))?;
+    let mut rest = words
+        .iter()
+        .skip_while(|word| !options.contains(&word.value.as_str()));
+    rest.nth(1).cloned()
 }
 
 /// A neighbour that stands between a container and the network, and runs no known proxy.
