@@ -8,7 +8,7 @@ use crate::catalog::agents;
 use crate::syntax::words::is_listed;
 
 use crate::load::discover::Found;
-use crate::load::{documented_secrets, env_file, mount};
+use crate::load::{documented_secrets, env_file, host_doubts, mount};
 use crate::loader::Loader;
 use crate::model::{
     Container, Event, Exec, HOST_PROJECT, Hook, Machine, MountSource, Phase, Place, Program,
@@ -98,6 +98,9 @@ fn run_on_host(loader: &mut Loader, container: &mut Container) {
         .filter(|(hook, _)| *hook == Hook::Initialize)
     {
         host.run(loader, program, &context);
+    }
+    for (about, span, reason) in host_doubts::find(&host) {
+        container.doubt(about, span, reason);
     }
     container
         .machine

@@ -195,13 +195,11 @@ fn held_by(neighbour: &Container) -> Option<Chain> {
 }
 
 fn fills_volume(writer: &Container, reader: &Container) -> bool {
-    let name = |mount: &Mount| match &mount.source {
-        MountSource::Volume { name, .. } if !name.is_empty() => Some(name.clone()),
-        _ => None,
-    };
-    let read: HashSet<_> = reader.mounts.iter().filter_map(name).collect();
+    let read: HashSet<_> = reader.mounts.iter().filter_map(Mount::volume).collect();
     let written = writer.mounts.iter().filter(|mount| !mount.read_only);
-    written.filter_map(name).any(|name| read.contains(&name))
+    written
+        .filter_map(Mount::volume)
+        .any(|name| !name.is_empty() && read.contains(name))
 }
 
 fn serves_engine(container: &Container) -> bool {

@@ -2,6 +2,7 @@
 //! being "no", and are reported as notes.
 
 use crate::catalog::commands::is_among;
+use crate::catalog::commands::sets_user_id;
 use crate::model::{Chain, Container, Escalation, Invocation, Means, Phase};
 use crate::source::{Sources, UNKNOWN};
 use crate::{limits, paths};
@@ -92,14 +93,7 @@ pub fn set_user_id(run: &Invocation) -> impl Iterator<Item = &str> {
         }),
         _ => None,
     };
-    let sets = mode.as_ref().is_some_and(|mode| {
-        let mut clauses = mode
-            .text
-            .split(',')
-            .filter_map(|clause| clause.split_once(['+', '=']));
-        let by_letter = clauses.any(|(who, rights)| rights.contains('s') && who != "g");
-        u32::from_str_radix(&mode.text, 8).map_or(by_letter, |bits| bits & 0o4000 != 0)
-    });
+    let sets = mode.as_ref().is_some_and(|mode| sets_user_id(&mode.text));
     let files = run
         .operands()
         .skip(1)

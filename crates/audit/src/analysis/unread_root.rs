@@ -7,7 +7,7 @@ use crate::catalog::commands::{
     changes_firewall, is_among, is_inert, lets_anyone_write, lets_group_write,
 };
 use crate::model::{
-    Chain, Container, Event, FileSystem, Invocation, Phase, SudoRule, TEMPORARY, is_root,
+    Chain, Container, Event, FileSystem, Invocation, Phase, SudoRule, TEMPORARY, Value, is_root,
 };
 use crate::source::{Sources, Span, UNKNOWN};
 use crate::{limits, paths};
@@ -54,8 +54,8 @@ pub fn find(
             "root runs code that the user may be able to write",
         ),
         (
-            health_check(container),
-            "root's health check may run code that the user can write",
+            engine_commands(container),
+            "the engine may run the user's code as root",
         ),
         (agent_as_root(container), "an agent may be started as root"),
         (
@@ -88,6 +88,12 @@ fn account_change(container: &Container, sources: &mut Sources) -> Option<Span> 
         };
         match run.name.as_str() {
             "setcap" => !run.has("-r") && !run.words().any(|word| word.starts_with("cap_net_")),
+            "ln" => {
+                run.operands()
+                    .next()
+                    .is_some_and(|from| is_mounted(container, &from.text))
+                    && container.sudo.iter().any(|rule| run.has(rule.program()))
+            }
             "dpkg-statoverride" => run.has("--add"),
             "chpasswd" => run
                 .input
@@ -137,14 +143,14 @@ fn downloaded_setup(container: &Container) -> Option<Span> {
     as_root(container).find(sets_up).map(|run| run.span)
 }
 
-/// The engine runs the check as the entrypoint's first user, whoever does the work.
-fn health_check(container: &Container) -> Option<Span> {
-    const PROBES: &str = "test [ curl wget nc cat ls stat grep pgrep pidof find";
+/// What the engine itself runs as root. A health check gets the entrypoint's first user.
+fn engine_commands(container: &Container) -> Option<Span> {
+    const PROBES: &str = "test [ curl wget nc cat ls stat grep pgrep pidof find chown mkdir";
     let is_roots = container
         .container_user
         .as_ref()
         .is_none_or(|user| is_root(&user.value));
-    let check = container.health_check.as_ref().filter(|_| is_roots)?;
+    let check = container.health_check.iter().filter(|_| is_roots);
     let folder = paths::join("/", &container.working_folder);
     let is_users = |word: &str| {
         let path = paths::join(&folder, word);
@@ -171,8 +177,14 @@ fn health_check(container: &Container) -> Option<Span> {
             .is_some_and(|program| !is_among(program, PROBES))
             && words.any(is_users)
     };
-    let mut commands = check.value.split([';', '&', '|']).take(limits::NESTING);
-    commands.any(runs_users).then_some(check.span)
+    let mut lines = check.chain(&container.root_hooks).take(limits::LAUNCHES);
+    let line = lines.find(|line| {
+        line.value
+            .split([';', '&', '|'])
+            .take(limits::NESTING)
+            .any(runs_users)
+    })?;
+    Some(line.span)
 }
 
 /// Whether a command leaves its caller nothing to steer.
@@ -260,6 +272,22 @@ fn is_mounted(container: &Container, path: &str) -> bool {
 }
 
 fn users_code(container: &Container) -> Option<Span> {
+    /// These handle a file without running it. What a shell runs is judged where it is opened.
+    const HANDLERS: &str = "chown chgrp chmod setfacl cp mv ln rm rmdir touch install cat tee find \
+        grep sed awk jq cut sort head tail wc cmp diff tar rsync readlink realpath dirname basename \
+        mount mountpoint useradd usermod adduser ssh-keygen sh bash source";
+    let is_users = |path: &str| path.starts_with("/home/") || is_mounted(container, path);
+    let acts_on_users = |run: &Invocation| {
+        let is_handler = is_inert(&run.name)
+            || is_among(&run.name, HANDLERS)
+            || run.name == "."
+            || run.has("config");
+        is_among(&run.name, BUILDERS) && is_mounted(container, &run.folder)
+            || run.program.starts_with("/home/")
+            || run.name == "eval" && run.arguments.iter().any(Value::is_from_unread_file)
+            || !is_handler && run.words().take(limits::NESTING).any(is_users)
+    };
+    let mut search_path = None;
     let mut events = container.machine.trace.events.iter();
     events.find_map(|event| match event {
         Event::Open(script) if script.executed && script.as_root && script.phase.is_live() => {
@@ -267,9 +295,15 @@ fn users_code(container: &Container) -> Option<Span> {
             (is_open(path) && !script.followed || is_mounted(container, path))
                 .then_some(script.span)
         }
-        Event::Run(run) if run.as_root && run.phase.is_live() && is_among(&run.name, BUILDERS) => {
-            is_mounted(container, &run.folder).then_some(run.span)
+        Event::Assign { name, value } if name == "PATH" => {
+            search_path = value.text.starts_with("/home/").then_some(value.span);
+            None
         }
+        // The variable holds for the next command at least.
+        Event::Run(run) => search_path
+            .take()
+            .or_else(|| (run.as_root && acts_on_users(run)).then_some(run.span))
+            .filter(|_| run.as_root && run.phase.is_live()),
         _ => None,
     })
 }

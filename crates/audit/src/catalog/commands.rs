@@ -147,6 +147,6 @@ pub fn sets_user_id(mode: &str) -> bool {
     let by_letter = mode
         .split(',')
         .filter_map(|clause| clause.split_once(['+', '=']))
-        .any(|(who, rights)| rights.contains('s') && (who.is_empty() || who.contains(['u', 'a'])));
+        .any(|(who, rights)| rights.contains('s') && who != "g");
     u32::from_str_radix(mode, 8).map_or(by_letter, |bits| bits & 0o4000 != 0)
 }

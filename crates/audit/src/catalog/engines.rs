@@ -53,12 +53,16 @@ fn has_verb(program: &str, arguments: &[Value], verbs: &str) -> bool {
         && arguments.iter().any(|word| is_listed(&word.text, verbs))
 }
 
-/// Whether a command prints what code in a container chooses. A detached start prints an id.
+/// Whether a command prints what code in a container chooses. A volume's folder
+/// counts too. A detached start prints only an id.
 pub fn prints_output(program: &str, arguments: &[Value]) -> bool {
-    has_verb(program, arguments, "run exec logs attach")
-        && !arguments
-            .iter()
-            .any(|word| is_listed(&word.text, "-d --detach -dit -itd"))
+    has_verb(
+        program,
+        arguments,
+        "run exec logs attach export {{.Mountpoint}}",
+    ) && !arguments
+        .iter()
+        .any(|word| is_listed(&word.text, "-d --detach -dit -itd"))
 }
 
 /// Whether a command is `cp` from a container to the host.

@@ -126,7 +126,7 @@ pub fn is_providers(name: &str) -> bool {
 
 pub fn names_secret_file(name: &str) -> bool {
     const FILES: &str = ".env .netrc .git-credentials .credentials.json credentials.json .claude.json auth.json \
-id_rsa id_ecdsa id_ed25519 .ssh";
+id_rsa id_ecdsa id_ed25519 .ssh .pypirc .aws";
     is_listed(name, FILES)
         || !name.contains('.') && (name.ends_with("password") || name.ends_with("token"))
 }

@@ -24,9 +24,7 @@ pub fn load(
     if loader.sources.exists(&dotenv) {
         // A blank for the user's key is as good as the key.
         let is_blank = |name: &str, value: &str| {
-            secrets::names_secret(name)
-                && !secrets::names_password(name)
-                && (value.is_empty() || secrets::is_placeholder(value))
+            secrets::names_key(name) && (value.is_empty() || secrets::is_placeholder(value))
         };
         model.variables = env_file::variables(loader, &dotenv, None)
             .into_iter()

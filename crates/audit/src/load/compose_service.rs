@@ -6,7 +6,7 @@ use super::{env_file, mount, own_image, port, run_args};
 use crate::loader::Loader;
 use crate::model::{
     Container, Content, Doubt, EVERY_STEP, Grant, Hook, Mount, MountSource, Network, Port, Program,
-    Recipe, Scope, Value, Variable, Via,
+    Recipe, Scope, Value, Variable, Via, is_root,
 };
 use crate::paths;
 use crate::source::{Span, Text};
@@ -54,11 +54,19 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
             ),
         }
     }
-    // Another build context may be any folder, and a shared process shows its variables.
+    // A context or a synced path may be any folder, and a shared process shows its variables.
     let contexts = service
         .items("build")
         .filter_map(|build| build.get("additional_contexts"));
-    for node in contexts.chain(service.items("pid")).take(1) {
+    let watched = service
+        .items("develop")
+        .filter_map(|develop| develop.get("watch"))
+        .flat_map(Node::items);
+    let synced = watched.filter_map(|rule| rule.get("path")).filter(|path| {
+        path.as_str()
+            .is_some_and(|path| path.starts_with(['~', '/', '$']))
+    });
+    for node in contexts.chain(synced).chain(service.items("pid")) {
         container.doubt(
             Doubt::Credentials,
             node.span,
@@ -106,21 +114,28 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
                 .extend(content.into_iter().flat_map(env_file::secrets_among));
         }
     }
-    let checks = service
+    let line = |node: &Node| {
+        let words = node.items().iter().filter_map(|word| model.text(word));
+        Text::new(
+            words.map(|word| word.value + " ").collect::<String>(),
+            node.span,
+        )
+    };
+    let check = service
         .items("healthcheck")
-        .filter_map(|check| check.get("test"));
-    let checks: Vec<_> = checks.collect();
-    if let Some(check) = checks.last() {
-        let words = check
-            .items()
-            .iter()
-            .filter_map(|word| Some(model.text(word)?.value));
-        container.health_check = Some(Text::new(words.collect::<Vec<_>>().join(" "), check.span));
-    }
-    let hooks = service
-        .items("post_start")
+        .filter_map(|check| check.get("test"))
+        .last();
+    container.health_check = check.map(line).or(container.health_check.take());
+    let hooks = || service.items("post_start").chain(service.items("pre_stop"));
+    let as_root =
+        hooks().filter(|hook| hook.get("user").and_then(Node::as_str).is_some_and(is_root));
+    container.root_hooks = as_root
         .filter_map(|hook| hook.get("command"))
-        .chain(checks)
+        .map(line)
+        .collect();
+    let hooks = hooks()
+        .filter_map(|hook| hook.get("command"))
+        .chain(check)
         .flat_map(Node::items);
     let words = service
         .items("command")

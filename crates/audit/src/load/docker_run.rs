@@ -173,11 +173,7 @@ fn start(
             .first()
             .map_or("", |(name, _)| name.value.split('=').next().unwrap_or(""));
         let value = option.last().map(|(value, _)| value);
-        let conditional = value.filter(|value| {
-            machine.conditional.iter().any(|span| {
-                span.file == value.span.file && (span.start..span.end).contains(&value.span.start)
-            })
-        });
+        let conditional = value.filter(|value| machine.is_conditional(value.span));
         match (name, conditional) {
             ("--network" | "--net", Some(value)) if !value.value.ends_with("host") => {
                 // Without the option there is a route out, so only a network that may confine raises a doubt.

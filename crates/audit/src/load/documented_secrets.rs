@@ -31,8 +31,7 @@ fn names_key(line: &str) -> bool {
     names.any(|name| {
         name.contains('_')
             && !name.contains(|c: char| c.is_ascii_lowercase())
-            && secrets::names_secret(name)
-            && !secrets::names_password(name)
+            && secrets::names_key(name)
     })
 }
 

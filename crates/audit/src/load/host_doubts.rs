@@ -1,63 +1,66 @@
 //! What scripts on the host do that was not followed, and that may widen a container's reach.
 
-use super::engine_call;
+use std::collections::HashSet;
+
 use super::launcher::Launcher;
 use crate::catalog::commands::is_among;
-use crate::catalog::engines::{self, Verb};
-use crate::catalog::host_paths;
-use crate::model::{Container, Content, Doubt, Invocation, Machine, Origin, Value};
-use crate::source::{Span, UNKNOWN};
+use crate::catalog::{engines, host_paths};
+use crate::limits;
+use crate::model::{Container, Content, Doubt, Invocation, Machine, Mount, Origin, Value};
+use crate::source::Span;
 
 pub fn apply(launchers: &[Launcher], groups: &mut [Vec<Container>]) {
     for launcher in launchers {
-        let machine = &launcher.by_default;
-        let first = |test: fn(&Invocation) -> bool| {
-            machine
-                .trace
-                .invocations()
-                .find(|run| test(run))
-                .map(|run| run.span)
-        };
-        // One script may start the container that another works with.
-        let for_all = [
-            (
-                Doubt::HostCode,
-                first(acts_on_output).or_else(|| saved_output(machine)),
-                "the host takes in what a container prints or writes, and may run it",
-            ),
-            (
-                Doubt::Credentials,
-                first(feeds_credentials),
-                "a script on the host feeds credentials to a container",
-            ),
-            (
-                Doubt::Privileges,
-                first(binds_volume),
-                "a volume is a folder of the host, and was not followed",
-            ),
-            (
-                Doubt::Network,
-                optional_isolation(machine),
-                "whether a network is internal depends on a condition",
-            ),
-        ];
-        let for_own = [(
-            Doubt::Start,
-            launcher.guessed.or_else(|| unseen_options(machine)),
-            "this sets options of the container that are only known at run time",
-        )];
+        // One script may start the container that another works with, so each counts for all.
+        let doubts = find(&launcher.by_default);
         for container in groups.iter_mut().flatten() {
+            for (about, span, reason) in &doubts {
+                container.doubt(*about, *span, reason);
+            }
             let is_own = container
                 .launch
                 .as_ref()
                 .is_some_and(|launch| launch.path == launcher.path);
-            for (about, span, reason) in for_all.iter().chain(for_own.iter().filter(|_| is_own)) {
-                if let Some(span) = span {
-                    container.doubt(*about, *span, reason);
-                }
+            if let Some(span) = launcher.guessed.filter(|_| is_own) {
+                container.doubt(Doubt::Start, span, "this variable may have another value");
             }
         }
     }
+    through_volumes(groups);
+}
+
+pub fn find(host: &Machine) -> Vec<(Doubt, Span, &'static str)> {
+    let first =
+        |test: fn(&Invocation) -> bool| Some(host.trace.invocations().find(|run| test(run))?.span);
+    let output = first(acts_on_output).or_else(|| saved_output(host));
+    let words = host.trace.invocations().flat_map(|run| &run.arguments);
+    let internal = words
+        .filter(|word| word.text == "--internal")
+        .take(limits::LAUNCHES);
+    let optional = internal
+        .map(|word| word.span)
+        .find(|span| host.is_conditional(*span));
+    let all = [
+        (
+            Doubt::HostCode,
+            output,
+            "the host may run what a container puts out",
+        ),
+        (
+            Doubt::Credentials,
+            first(feeds_files),
+            "the host's files are sent in",
+        ),
+        (Doubt::Network, optional, "this network may not be internal"),
+        (
+            Doubt::Privileges,
+            first(binds_folder),
+            "this mount was not followed",
+        ),
+    ];
+    all.into_iter()
+        .filter_map(|(about, span, reason)| Some((about, span?, reason)))
+        .collect()
 }
 
 fn acts_on_output(run: &Invocation) -> bool {
@@ -76,7 +79,10 @@ fn acts_on_output(run: &Invocation) -> bool {
 /// Output that goes to a file, unless that is only for reading.
 fn saved_output(machine: &Machine) -> Option<Span> {
     machine.files.entries().find_map(|(path, content)| {
-        let is_log = is_among(path.rsplit('.').next()?, "log txt md json jsonl out");
+        let is_log = is_among(
+            path.rsplit('.').next()?,
+            "log txt md json jsonl out sql csv",
+        );
         match content {
             Content::Written(chunks) if !is_log => {
                 Some(chunks.iter().find(|chunk| chunk.is_from_container())?.span)
@@ -86,10 +92,21 @@ fn saved_output(machine: &Machine) -> Option<Span> {
     })
 }
 
-fn feeds_credentials(run: &Invocation) -> bool {
+fn feeds_files(run: &Invocation) -> bool {
     let mut origins = run.input.iter().flat_map(|chunk| &chunk.origins);
+    let is_login = |path: &str| host_paths::credentials_in_container(path).is_some();
     engines::call(run).is_some()
-        && origins.any(|origin| matches!(&**origin, Origin::Unreadable(path) if host_paths::credentials_in_container(path).is_some()))
+        && (run.words().any(|word| word.starts_with("--build-context"))
+            || origins
+                .any(|origin| matches!(&**origin, Origin::Unreadable(path) if is_login(path))))
+}
+
+/// The containers that `initializeCommand` starts are not audited.
+fn binds_folder(run: &Invocation) -> bool {
+    binds_volume(run)
+        || !run.phase.is_launch()
+            && engines::call(run).is_some()
+            && (run.has("-v") || run.has("--mount"))
 }
 
 pub fn binds_volume(run: &Invocation) -> bool {
@@ -99,30 +116,29 @@ pub fn binds_volume(run: &Invocation) -> bool {
             .any(|word| word.contains("device=") && !word.ends_with("tmpfs"))
 }
 
-fn optional_isolation(machine: &Machine) -> Option<Span> {
-    let words = engine_call::all(machine, Verb::CreateNetwork).flat_map(|(_, words)| words);
-    let mut flags = words
-        .filter(|word| word.text == "--internal")
-        .flat_map(|word| &word.places);
-    flags.find_map(|(_, span)| machine.conditional.get(span).copied())
-}
-
-/// Code that was not read may set a variable that stands alone among a container's options.
-fn unseen_options(machine: &Machine) -> Option<Span> {
-    let is_lone = |pair: &[Value]| {
-        matches!(pair, [before, word] if !engines::takes_value(&before.text)
-        && word.text.len() == UNKNOWN.len_utf8() && word.host_variables().any(|name| name != "@"))
+/// What a container writes to a volume gets to the host if another container mounts both.
+fn through_volumes(groups: &mut [Vec<Container>]) {
+    let is_bound = |mount: &Mount| !mount.read_only && mount.volume().is_none();
+    let relays = groups
+        .iter()
+        .flatten()
+        .filter(|other| other.mounts.iter().any(is_bound));
+    let relayed: HashSet<_> = relays
+        .flat_map(|other| &other.mounts)
+        .filter_map(Mount::volume)
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
+        .collect();
+    let is_relayed = |mount: &&Mount| {
+        !mount.read_only && mount.volume().is_some_and(|name| relayed.contains(name))
     };
-    engine_call::all(machine, Verb::Run).find(|(_, words)| words.windows(2).any(is_lone))?;
-    let evaluates = |run: &&Invocation| {
-        is_among(&run.name, "eval source")
-            && run
-                .words()
-                .any(|word| word.starts_with("/dev/fd/") || word.starts_with(UNKNOWN))
-    };
-    machine
-        .trace
-        .invocations()
-        .find(evaluates)
-        .map(|run| run.span)
+    for container in groups.iter_mut().flatten() {
+        if let Some(mount) = container.mounts.iter().find(is_relayed) {
+            container.doubt(
+                Doubt::HostCode,
+                mount.span,
+                "a container that can write to the host uses this volume too",
+            );
+        }
+    }
 }

@@ -220,7 +220,11 @@ impl Builder<'_> {
             sources
                 .iter()
                 .filter(|source| {
-                    secrets::names_secret_file(paths::name(&source.value).trim_end_matches('*'))
+                    let name = paths::name(&source.value).trim_end_matches('*');
+                    // A project's own `.npmrc` holds settings, and one that the user supplies a login.
+                    secrets::names_secret_file(name)
+                        || name == ".npmrc"
+                            && !self.loader.sources.exists(&self.source_path(source))
                 })
                 .cloned(),
         );

@@ -31,7 +31,7 @@ pub struct Launcher {
     pub with_options: Machine,
     /// What was not followed, and may hold options of its containers.
     pub gaps: Vec<Gap>,
-    /// A make variable in a start that an unknown condition sets. Its last value was taken.
+    /// Where a make variable of a start may get another value than the one that was taken.
     pub guessed: Option<Span>,
 }
 

@@ -15,7 +15,7 @@ mod engine_call;
 pub mod env_file;
 mod features;
 mod heredocs;
-mod host_doubts;
+pub mod host_doubts;
 mod host_use;
 pub mod ignores;
 mod image_builds;

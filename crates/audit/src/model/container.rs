@@ -63,6 +63,8 @@ pub struct Container {
     pub command: Option<Program>,
     /// The words of its health check, which is not run on paper.
     pub health_check: Option<Text>,
+    /// The same, for Compose's hooks that ask for root.
+    pub root_hooks: Vec<Text>,
     pub hooks: Vec<(Hook, Program)>,
     pub execs: Vec<Exec>,
     /// Files that its build copies in, and that are named like secrets.

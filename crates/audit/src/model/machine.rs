@@ -14,10 +14,19 @@ pub struct Machine {
     pub stand_ins: Vec<String>,
     /// The places of a launcher's options that only one side of a fork adds.
     pub conditional: std::collections::HashSet<Span>,
-    /// The files that only one side of a fork replaces or removes, each with where.
+    /// The files that may differ from `files`, each with the edit in place, or the side of a fork,
+    /// that changes it.
     pub contested: std::collections::BTreeMap<String, Span>,
-    /// Where `setpriv` hands `NET_ADMIN` down to the user that it changes to.
+    /// Where `setpriv` or `capsh` hands `NET_ADMIN` down to the user that it changes to.
     pub keeps_net_admin: Option<Span>,
+}
+
+impl Machine {
+    pub fn is_conditional(&self, word: Span) -> bool {
+        self.conditional
+            .iter()
+            .any(|span| span.file == word.file && (span.start..span.end).contains(&word.start))
+    }
 }
 
 /// A command as configuration files write it.

@@ -38,6 +38,13 @@ pub struct Mount {
 }
 
 impl Mount {
+    pub fn volume(&self) -> Option<&str> {
+        match &self.source {
+            MountSource::Volume { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+
     pub fn host_path(&self) -> Option<&str> {
         match &self.source {
             MountSource::Project(path) | MountSource::Host(path) => Some(path),

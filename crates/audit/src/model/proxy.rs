@@ -17,6 +17,8 @@ pub struct Proxy {
 
 #[derive(Clone, Debug, Default)]
 pub struct ProxyRules {
+    /// One of its files is changed in a way that was not followed.
+    pub is_contested: bool,
     pub policy: Policy,
     pub allowed: Vec<Allowed>,
     /// Its configuration and lists, by their paths in its container, each where it is named.

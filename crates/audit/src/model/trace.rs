@@ -92,6 +92,8 @@ pub struct RemoteCode {
 pub struct Invocation {
     /// The program's name without its folder.
     pub name: String,
+    /// Its path, as it is written.
+    pub program: String,
     pub arguments: Vec<Value>,
     pub input: Vec<Value>,
     /// The variables in capitals, where a launcher calls Compose.

@@ -378,7 +378,7 @@ impl Interpreter<'_> {
         then: impl FnOnce(&mut Self) -> Flow,
         otherwise: impl FnOnce(&mut Self) -> Flow,
     ) -> Flow {
-        let before = self.process.variables.clone();
+        let (before, printed) = (self.process.variables.clone(), self.output.len());
         self.emit(Event::Fork(span));
         self.forks += 1;
         let first = then(self);
@@ -386,6 +386,16 @@ impl Interpreter<'_> {
         self.emit(Event::Otherwise);
         let second = otherwise(self);
         self.forks -= 1;
+        // Options may be printed too, as in `$(test -e x && echo --read-only)`.
+        self.spend(self.output.len().saturating_sub(printed) / 4);
+        let options = self
+            .output
+            .iter()
+            .skip(printed)
+            .filter(|chunk| chunk.text.starts_with("--"));
+        self.machine
+            .conditional
+            .extend(options.map(|chunk| chunk.span));
         self.emit(Event::Join);
         let agreed = |one: Status, other: Status| if one == other { one } else { Status::Unknown };
         match (first, second) {

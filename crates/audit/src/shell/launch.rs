@@ -145,6 +145,7 @@ impl Interpreter<'_> {
         let environment = self.for_compose(name, arguments);
         self.emit(Event::Run(Invocation {
             name: name.to_owned(),
+            program: program.text.clone(),
             environment,
             arguments: arguments.to_vec(),
             input,
@@ -308,6 +309,8 @@ impl Interpreter<'_> {
             ),
         };
         user.iter().for_each(|user| self.switch_user(user));
+        let kept = option(arguments, &["--addamb"]).filter(|kept| kept.text.contains("net_admin"));
+        self.machine.keeps_net_admin = kept.map(|kept| kept.span).or(self.machine.keeps_net_admin);
         option(arguments, CODE).map_or(Ok(Status::Likely), |code| self.run_value(&code))
     }
 

@@ -124,6 +124,19 @@ impl Interpreter<'_> {
                 .iter()
                 .any(|flag| flag.text.starts_with('-') && flag.text.contains(letters))
         };
+        // Mending line endings changes no rule, and edits to sudoers are judged one by one.
+        if name == "sed" && has(&['i']) && !operands.iter().any(|word| word.text.contains("\\r")) {
+            for path in operands
+                .iter()
+                .skip(1)
+                .map(|file| self.absolute(file))
+                .collect::<Vec<_>>()
+            {
+                if !path.starts_with("/etc/sudoers") {
+                    self.machine.contested.insert(path, span);
+                }
+            }
+        }
         let mut output = vec![Value::unknown(span)];
         match (name, operands.as_slice()) {
             ("curl" | "wget", _) => output = self.download(name, arguments),
@@ -284,7 +297,7 @@ impl Interpreter<'_> {
                     self.put_to_use(file);
                 }
             }
-            _ if self.phase.is_launch() && engines::prints_output(name, arguments) => {
+            _ if !self.phase.is_live() && engines::prints_output(name, arguments) => {
                 output = vec![Value::from(Origin::Container, span)]
             }
             _ if is_listed(name, FILTERS) => {

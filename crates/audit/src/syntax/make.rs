@@ -43,7 +43,7 @@ pub struct Makefile {
     defaults: HashSet<String>,
     /// The variables whose value is a command's output, by `!=`.
     commands: HashSet<String>,
-    /// The variables whose value depends on a condition of unknown outcome, each with its last line.
+    /// The variables that a target or an unknown condition may set otherwise, each with where.
     contested: HashMap<String, Span>,
     /// Such a variable that the recipe being expanded uses.
     guessed: Option<Span>,
@@ -116,6 +116,9 @@ impl Makefile {
         while let Some(line) = lines.next().filter(|_| !self.is_past_limit()) {
             self.steps += 1 + conditions.len() / 16;
             if line.text().starts_with('\t') && in_rule {
+                if line.text().contains("$(MAKE)") {
+                    self.note_overrides(&line);
+                }
                 self.recipes
                     .last_mut()
                     .into_iter()
@@ -193,6 +196,7 @@ impl Makefile {
         let Some((left, name, value)) =
             assignment.filter(|(_, name, _)| !name.contains([':', ' ']))
         else {
+            self.note_overrides(line);
             let command = line
                 .text()
                 .split_once(';')
@@ -214,9 +218,7 @@ impl Makefile {
                         || old.text().is_empty()
                         || is_listed(old.text(), "docker podman")
                 };
-                if !conditions.contains(&None) {
-                    self.contested.remove(name);
-                } else if !definition.iter().all(is_alike) {
+                if conditions.contains(&None) && !definition.iter().all(is_alike) {
                     self.contested.insert(name.to_owned(), line.span);
                 }
                 definition.clear();
@@ -228,6 +230,18 @@ impl Makefile {
             definition.push(line.part(added.unwrap_or(value)));
         }
         false
+    }
+
+    /// A target, or a recipe that calls make again, may give a variable another value.
+    fn note_overrides(&mut self, line: &Line) {
+        for before in line.text().rsplit('=').skip(1) {
+            let name = before
+                .trim_end_matches([':', '?', '+', ' '])
+                .rsplit([' ', ':'])
+                .next();
+            self.contested
+                .extend(name.map(|name| (name.to_owned(), line.span)));
+        }
     }
 
     /// `None` if that depends on the host.

@@ -2,10 +2,9 @@
 
 use super::{doubt, host};
 use crate::analysis::planted;
-use crate::limits;
-use crate::model::{Answer, Chain, Container, Mode, Phase, Policy, is_same_account};
+
+use crate::model::{Answer, Chain, Container, Destination, Mode, Phase, Policy, is_same_account};
 use crate::source::UNKNOWN;
-use crate::syntax::words::is_listed;
 
 pub fn reaches_any_host(container: &Container, root: &Answer, lifted: Option<&Chain>) -> Answer {
     let firewall = &container.firewall;
@@ -60,7 +59,8 @@ pub fn reaches_any_host(container: &Container, root: &Answer, lifted: Option<&Ch
         .iter()
         .filter(|proxy| !proxy.is_name_server())
     {
-        let Policy::Allowlist(span) = proxy.rules.policy else {
+        let (&Policy::Allowlist(span), false) = (&proxy.rules.policy, proxy.rules.is_contested)
+        else {
             return Answer::unknown(
                 Chain::new(format!("what {} allows was not read", proxy.program))
                     .link(proxy.span, "started here"),
@@ -161,6 +161,10 @@ fn firewall_doubt(container: &Container, root: &Answer) -> Option<Chain> {
     let failure = firewall
         .shrugged
         .or(firewall.failures.first().map(|failure| failure.span));
+    let mut openings = firewall.openings.iter();
+    let ping = openings
+        .find(|opening| matches!(opening.destination, Destination::Any))
+        .map(|opening| opening.span);
     Some(match () {
         () if firewall.mode != Mode::Strict => {
             Chain::new("there may be a firewall, of a design that was not followed")
@@ -197,23 +201,16 @@ fn firewall_doubt(container: &Container, root: &Answer) -> Option<Chain> {
             "not over IPv4, but IPv6 is open if the engine gives the container an address",
         )
         .link(firewall.decided_at, "this closes IPv4 only"),
+        () if ping.is_some() => {
+            Chain::new("only by ICMP, which can carry data").link(ping, "this rule")
+        }
         () => return planted::step_before_firewall(container).or_else(|| edited_script(container)),
     })
 }
 
 /// The firewall's files were read in one form. An edit in place, or a condition, may give another.
 fn edited_script(container: &Container) -> Option<Chain> {
-    let machine = &container.machine;
-    let inputs = || container.firewall.inputs.iter().take(limits::LAUNCHES);
-    let in_place = |word: &str| word.starts_with('-') && word.contains('i');
-    let edit = machine.trace.invocations().find(|run| {
-        is_listed(&run.name, "sed perl")
-            && inputs().any(|input| run.has(&input.path))
-            && run.words().any(in_place)
-            // Mending line endings changes no rule.
-            && !run.words().any(|word| word.contains("\\r"))
-    });
-    let contested = inputs().find_map(|input| machine.contested.get(&input.path).copied());
-    let span = edit.map(|run| run.span).or(contested)?;
+    let mut inputs = container.firewall.inputs.iter();
+    let span = *inputs.find_map(|input| container.machine.contested.get(&input.path))?;
     Some(Chain::new("an edit to the firewall's files was not followed").link(span, "this command"))
 }

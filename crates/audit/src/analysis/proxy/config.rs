@@ -95,13 +95,6 @@ impl Config<'_> {
             .machine
             .files
             .get(&path.value, &self.loader.sources);
-        if let Some(span) = self.container.machine.contested.get(&path.value) {
-            self.loader.gap(
-                2,
-                *span,
-                "whether this replaces the proxy's file is only known at run time",
-            );
-        }
         let is_new = self.rules.inputs.len() < limits::REFERENCE_DEPTH * 4;
         self.rules.inputs.extend(is_new.then(|| path.clone()));
         self.lines(content.filter(|_| is_new)?)

@@ -95,6 +95,8 @@ pub fn find(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Pr
         } else {
             read(&mut config, &lines)
         };
+        let is_contested = |input: &Text| container.machine.contested.contains_key(&input.value);
+        config.rules.is_contested = config.rules.inputs.iter().any(is_contested);
         proxies.push(proxy(
             container,
             program,
