@@ -131,6 +131,11 @@ id_rsa id_ecdsa id_ed25519 .ssh .pypirc .aws";
         || !name.contains('.') && (name.ends_with("password") || name.ends_with("token"))
 }
 
+/// A secret that some service issued. A password may be the project's own.
+pub fn names_key(name: &str) -> bool {
+    names_secret(name) && !names_password(name)
+}
+
 pub fn names_env_file(name: &str) -> bool {
     name.ends_with(".env") || name.starts_with(".env.")
 }
@@ -295,9 +300,4 @@ mod tests {
             assert!(!names_secret(name), "{name}");
         }
     }
-}
-
-/// A secret that some service issued. A password may be the project's own.
-pub fn names_key(name: &str) -> bool {
-    names_secret(name) && !names_password(name)
 }

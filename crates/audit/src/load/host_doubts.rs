@@ -80,7 +80,7 @@ fn acts_on_output(run: &Invocation) -> bool {
 fn saved_output(machine: &Machine) -> Option<Span> {
     machine.files.entries().find_map(|(path, content)| {
         let is_log = is_among(
-            path.rsplit('.').next()?,
+            path.trim_end_matches(".tmp").rsplit(['.', '/']).next()?,
             "log txt md json jsonl out sql csv",
         );
         match content {

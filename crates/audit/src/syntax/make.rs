@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::code::Code;
 use super::recipe::Pieces;
-use super::words::is_listed;
+use super::words::{contains_any, is_listed};
 use crate::limits;
 use crate::source::{File, Span, range_in};
 
@@ -160,8 +160,10 @@ impl Makefile {
                             break;
                         }
                         for included in include(path) {
-                            self.steps += 64;
-                            self.read(&included, include, depth + 1);
+                            self.steps += 64 + included.text.len() / 64;
+                            if !self.is_past_limit() {
+                                self.read(&included, include, depth + 1);
+                            }
                         }
                     }
                 }
@@ -205,7 +207,8 @@ impl Makefile {
             return true;
         };
         let is_set = self.variables.contains_key(name);
-        if !conditions.contains(&Some(false)) && !(left.ends_with('?') && is_set) {
+        let applies = !conditions.contains(&Some(false));
+        if applies && !(left.ends_with('?') && is_set) {
             self.defaults
                 .extend((left.ends_with('?') && is_ambient(name)).then(|| name.to_owned()));
             let definition = self.variables.entry(name.to_owned()).or_default();
@@ -321,7 +324,10 @@ impl Makefile {
                 _ => Pieces::of("$(unknown)", span),
             };
         };
-        self.guessed = self.guessed.or(self.contested.get(name).copied());
+        // Another tag or platform gives the same sandbox.
+        if !contains_any(name, "TAG VERSION PLATFORM ARCH") {
+            self.guessed = self.guessed.or(self.contested.get(name).copied());
+        }
         let mut value = Pieces::default();
         for (index, line) in definition.iter().enumerate() {
             value.push(if index > 0 { " " } else { "" }, line.span);
