@@ -6,6 +6,7 @@ use crate::model::{
 };
 use crate::source::Span;
 use crate::syntax::interpolate::is_symbolic;
+use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
 /// The credentials in a mount, and whether that is certain. A folder that is not known by its path
@@ -142,19 +143,10 @@ pub fn writable_git(container: &Container) -> Vec<(String, Span)> {
         .collect();
     // A folder inside the project that is mounted as the workspace holds repositories of its own.
     let is_workspace = |mount: &&Mount| {
-        const USUAL: &[&str] = &[
-            "workspace",
-            "workspaces",
-            "work",
-            "workdir",
-            "project",
-            "projects",
-            "repo",
-            "code",
-        ];
+        const USUAL: &str = "workspace workspaces work workdir project projects repo code";
         let is_named_at_run_time = paths::name(&mount.target).starts_with("${");
-        let is_top = USUAL.contains(&paths::name(&mount.target))
-            || is_named_at_run_time && USUAL.contains(&paths::name(paths::parent(&mount.target)))
+        let is_top = is_listed(paths::name(&mount.target), USUAL)
+            || is_named_at_run_time && is_listed(paths::name(paths::parent(&mount.target)), USUAL)
             || container.agent.is_some()
                 && mount.target == container.working_folder
                 && !host_paths::is_home(&mount.target);

@@ -4,49 +4,14 @@ use crate::source::Text;
 use crate::syntax::words::is_listed;
 
 /// Parts of the names of agents' packages, installers, extensions, features and settings.
-const MARKS: &[&str] = &[
-    "claude-code",
-    "claude.ai/install",
-    "/.claude",
-    "claude_code",
-    "claude_config",
-    "@openai/codex",
-    "features/codex",
-    "/.codex",
-    "openai.chatgpt",
-    "gemini-cli",
-    "/.gemini",
-    "aider-chat",
-    "aider-install",
-    "aider.chat",
-    "opencode",
-    "cursor-agent",
-    "cursor.com/install",
-    "claude-dev",
-    "roo-cline",
-    "kilo-code",
-    "@github/copilot",
-    "copilot-cli",
-    "@sourcegraph/amp",
-    "qwen-code",
-    "block/goose",
-    "openhands",
-    "/.aider",
-    "pi-coding-agent",
-    "charmland/crush",
-    "ampcode.com/install",
-    "factory.ai/cli",
-    "mistral-vibe",
-    "kimi-cli",
-    "openclaw",
-    "clawdbot",
-    "kiro-cli",
-    "@continuedev/cli",
-    "hermes-agent",
-    "@augmentcode/auggie",
-    "forgecode",
-    "/.config/goose",
-];
+const MARKS: &str = "claude-code claude.ai/install /.claude claude_code claude_config \
+    @openai/codex features/codex /.codex openai.chatgpt gemini-cli /.gemini \
+    aider-chat aider-install aider.chat opencode cursor-agent \
+    cursor.com/install claude-dev roo-cline kilo-code @github/copilot \
+    copilot-cli @sourcegraph/amp qwen-code block/goose openhands /.aider \
+    pi-coding-agent charmland/crush ampcode.com/install factory.ai/cli \
+    mistral-vibe kimi-cli openclaw clawdbot kiro-cli @continuedev/cli \
+    hermes-agent @augmentcode/auggie forgecode /.config/goose";
 
 const UNATTENDED: &[&str] = &[
     "--dangerously-skip-permissions",
@@ -97,7 +62,7 @@ pub fn is_program(name: &str) -> bool {
 
 pub fn names_agent(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
-    MARKS.iter().any(|mark| text.contains(mark))
+    MARKS.split_whitespace().any(|mark| text.contains(mark))
 }
 
 /// Whether a word of `text` is the name of an agent's program.

@@ -3,14 +3,7 @@
 use crate::model::{Invocation, Value};
 use crate::syntax::words::is_listed;
 
-const ENGINES: &[&str] = &[
-    "docker",
-    "podman",
-    "nerdctl",
-    "finch",
-    "container",
-    "buildah",
-];
+const ENGINES: &str = "docker podman nerdctl finch container buildah";
 
 /// Long options of `run`, `exec`, `build` and Compose that take no value.
 const SWITCHES: &str = "--privileged --init --rm --rmi --read-only --read-only-tmpfs \
@@ -41,7 +34,7 @@ pub struct Call<'a> {
 }
 
 pub fn is_engine(program: &str) -> bool {
-    ENGINES.contains(&program.trim_end_matches(".exe"))
+    is_listed(program.trim_end_matches(".exe"), ENGINES)
         || matches!(
             program,
             "podman-hpc" | "podman-remote" | "udocker" | "nerdctl.lima"

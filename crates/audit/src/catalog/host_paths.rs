@@ -86,21 +86,8 @@ const CREDENTIALS: &[(&str, &str)] = &[
 ];
 
 /// Parts of those folders that hold no secret.
-const HARMLESS: &[&str] = &[
-    "known_hosts",
-    "authorized_keys",
-    "CLAUDE.md",
-    "AGENTS.md",
-    "commands",
-    "agents",
-    "skills",
-    "plugins",
-    "hooks",
-    "rules",
-    "settings.json",
-    "keybindings.json",
-    "config.yml",
-];
+const HARMLESS: &str = "known_hosts authorized_keys CLAUDE.md AGENTS.md commands agents skills \
+    plugins hooks rules settings.json keybindings.json config.yml";
 
 /// Parts of `~/.claude` that hold neither a login, settings nor a transcript.
 const WITHOUT_SECRETS: &str = "skills hooks commands agents rules output-styles CLAUDE.md \
@@ -113,7 +100,7 @@ const TRANSCRIPTS: &str = "sessions archived_sessions projects transcripts histo
 pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> {
     let inside = paths::below(path, "~").filter(|inside| !inside.is_empty())?;
     if read_only
-        && (HARMLESS.contains(&paths::name(inside))
+        && (is_listed(paths::name(inside), HARMLESS)
             || inside.starts_with(".claude/plugins/")
             || inside.starts_with(".claude/") && inside.ends_with(".sh")
             || inside.ends_with(".pub")
@@ -346,42 +333,15 @@ pub fn broad(path: &str) -> Option<(Severity, &'static str)> {
 
 /// Whether the host runs what it finds at this path, without being asked to.
 pub fn is_run_by_host(path: &str) -> bool {
-    const PLACES: &[&str] = &[
-        ".bashrc",
-        ".bash_profile",
-        ".bash_aliases",
-        ".profile",
-        ".zshrc",
-        ".zshenv",
-        ".zprofile",
-        ".oh-my-zsh",
-        ".config/fish",
-        ".vimrc",
-        ".config/nvim",
-        ".tmux.conf",
-        ".config/autostart",
-        ".config/systemd",
-        ".vscode/extensions",
-        ".local/bin",
-        ".cargo/bin",
-        ".local/share/claude",
-        ".local/share/cursor-agent",
-        ".opencode/bin",
-        ".bun/bin",
-        ".npm-global",
-        ".config/zsh",
-        ".zsh",
-        ".vim",
-        ".emacs.d",
-        "dotfiles",
-        ".dotfiles",
-        "go/bin",
-        "Library/LaunchAgents",
-        "bin",
-    ];
+    const PLACES: &str = ".bashrc .bash_profile .bash_aliases .profile .zshrc .zshenv .zprofile \
+    .oh-my-zsh .config/fish .vimrc .config/nvim .tmux.conf .config/autostart \
+    .config/systemd .vscode/extensions .local/bin .cargo/bin \
+    .local/share/claude .local/share/cursor-agent .opencode/bin .bun/bin \
+    .npm-global .config/zsh .zsh .vim .emacs.d dotfiles .dotfiles go/bin \
+    Library/LaunchAgents bin";
     paths::below(path, "~").is_some_and(|inside| {
         PLACES
-            .iter()
+            .split_whitespace()
             .any(|place| paths::below(inside, place).is_some())
     })
 }
@@ -543,8 +503,14 @@ pub fn credentials_read(run: &Invocation) -> Option<&'static str> {
         }
         _ => 0,
     };
+    let folder = run
+        .option(&["-C"])
+        .filter(|_| run.name == "tar")
+        .map(|folder| folder.text)
+        .unwrap_or_default();
     run.operands().take(sources).find_map(|path| {
         let is_history = in_any_home(&path.text).is_some_and(|path| is_history(&path));
-        credentials_in_container(&path.text).or(is_history.then_some("a shell's history"))
+        credentials_in_container(&paths::join(&folder, &path.text))
+            .or(is_history.then_some("a shell's history"))
     })
 }

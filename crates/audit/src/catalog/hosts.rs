@@ -39,17 +39,8 @@ const SHARED: &[(&str, &str)] = &[
     ("dropbox.com", "file sharing"),
 ];
 
-const CODE_HOSTS: &[&str] = &[
-    "github.com",
-    "gitlab.com",
-    "bitbucket.org",
-    "codeberg.org",
-    "huggingface.co",
-    "registry.npmjs.org",
-    "upload.pypi.org",
-    "githubusercontent.com",
-    "sentry.io",
-];
+const CODE_HOSTS: &str = "github.com gitlab.com bitbucket.org codeberg.org huggingface.co \
+    registry.npmjs.org upload.pypi.org githubusercontent.com sentry.io";
 
 /// By one label of the name, in order of precedence.
 const PURPOSES: &[(&[&str], &str)] = &[
@@ -189,11 +180,15 @@ pub fn shared_below(domain: &str) -> Option<&'static str> {
 }
 
 pub fn is_code_host(host: &str) -> bool {
-    CODE_HOSTS.iter().any(|domain| is_under(host, domain))
+    CODE_HOSTS
+        .split_whitespace()
+        .any(|domain| is_under(host, domain))
 }
 
 pub fn is_above_code_host(domain: &str) -> bool {
-    CODE_HOSTS.iter().any(|host| is_under(host, domain))
+    CODE_HOSTS
+        .split_whitespace()
+        .any(|host| is_under(host, domain))
 }
 
 pub fn purpose(host: &str) -> Option<&'static str> {

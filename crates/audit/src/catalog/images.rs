@@ -115,54 +115,15 @@ const CODE_NAMES: &[(&str, &str, &str)] = &[
 ];
 
 /// Publishers that make the software in their images.
-const VENDORS: &[&str] = &[
-    "mcr.microsoft.com/",
-    "gcr.io/distroless/",
-    "cgr.dev/",
-    "registry.access.redhat.com/",
-    "registry.k8s.io/",
-    "docker.elastic.co/",
-    "nvcr.io/",
-    "ghcr.io/astral-sh/",
-    "ghcr.io/devcontainers/",
-    "public.ecr.aws/docker/",
-    "public.ecr.aws/lambda/",
-    "public.ecr.aws/amazonlinux/",
-    "quay.io/jupyter/",
-    "quay.io/keycloak/",
-    "quay.io/fedora/",
-    "registry.fedoraproject.org/",
-    "docker/",
-    "nvidia/",
-    "hashicorp/",
-    "grafana/",
-    "prom/",
-    "amazon/",
-    "google/",
-    "oven/",
-    "denoland/",
-    "hexpm/",
-    "pgvector/",
-    "postgis/",
-    "timescale/",
-    "clickhouse/",
-    "valkey/",
-    "redis/",
-    "minio/",
-    "otel/",
-    "apache/",
-    "confluentinc/",
-    "nginxinc/",
-    "localstack/",
-    "selenium/",
-    "pytorch/",
-    "tensorflow/",
-    "ollama/",
-    "qdrant/",
-    "osrf/",
-    "nixos/",
-    "mysql/",
-];
+const VENDORS: &str = "mcr.microsoft.com/ gcr.io/distroless/ cgr.dev/ \
+    registry.access.redhat.com/ registry.k8s.io/ docker.elastic.co/ nvcr.io/ \
+    ghcr.io/astral-sh/ ghcr.io/devcontainers/ public.ecr.aws/docker/ \
+    public.ecr.aws/lambda/ public.ecr.aws/amazonlinux/ quay.io/jupyter/ \
+    quay.io/keycloak/ quay.io/fedora/ registry.fedoraproject.org/ docker/ \
+    nvidia/ hashicorp/ grafana/ prom/ amazon/ google/ oven/ denoland/ hexpm/ \
+    pgvector/ postgis/ timescale/ clickhouse/ valkey/ redis/ minio/ otel/ \
+    apache/ confluentinc/ nginxinc/ localstack/ selenium/ pytorch/ \
+    tensorflow/ ollama/ qdrant/ osrf/ nixos/ mysql/";
 
 /// A word in the image's name, the usual port, and the product.
 const DATABASES: &[(&str, &str, &str)] = &[
@@ -236,7 +197,7 @@ impl<'a> Reference<'a> {
     pub fn is_official(&self) -> bool {
         self.is_library()
             || VENDORS
-                .iter()
+                .split_whitespace()
                 .any(|vendor| self.repository.starts_with(vendor))
     }
 

@@ -15,21 +15,8 @@ use crate::model::{Container, Place};
 use crate::{limits, paths};
 
 /// Other people's code, and build output.
-const SKIPPED: &[&str] = &[
-    ".git",
-    "node_modules",
-    "vendor",
-    "target",
-    ".venv",
-    "venv",
-    "site-packages",
-    "__pycache__",
-    ".tox",
-    ".terraform",
-    ".next",
-    ".cache",
-    ".pnpm-store",
-];
+const SKIPPED: &str = ".git node_modules vendor target .venv venv site-packages __pycache__ \
+    .tox .terraform .next .cache .pnpm-store";
 
 #[derive(Default)]
 pub struct Found {
@@ -146,7 +133,7 @@ impl Found {
                     if !found.add(&folder, &name) && is_for_users(&folder, &name) {
                         found.add_possible_launcher(&folder, &name);
                     }
-                } else if !SKIPPED.contains(&name.as_str())
+                } else if !is_listed(name.as_str(), SKIPPED)
                     || paths::name(&folder) == ".devcontainer"
                 {
                     folders.push_back(paths::join(&folder, &name));

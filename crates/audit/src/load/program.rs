@@ -9,42 +9,16 @@ use crate::source::{File, Span, Text};
 use crate::syntax::code::Code;
 use crate::syntax::tokens::{self, Kind, Token};
 use crate::syntax::words::contains_any;
+use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
-const VALUED: &[&str] = &[
-    "-v",
-    "--volume",
-    "--mount",
-    "-e",
-    "--env",
-    "--env-file",
-    "--network",
-    "--net",
-    "--cap-add",
-    "--cap-drop",
-    "--security-opt",
-    "--device",
-    "--user",
-    "--pid",
-    "--memory",
-    "--pids-limit",
-    "--add-host",
-    "--userns",
-    "--publish",
-];
+const VALUED: &str = "-v --volume --mount -e --env --env-file --network --net --cap-add \
+    --cap-drop --security-opt --device --user --pid --memory --pids-limit \
+    --add-host --userns --publish";
 /// The fields of a record that describes a mount, in lower case and without `_`.
 const SOURCE_KEYS: &[&str] = &["source", "src", "host", "hostpath", "hostdir"];
-const TARGET_KEYS: &[&str] = &[
-    "target",
-    "dst",
-    "dest",
-    "destination",
-    "container",
-    "containerpath",
-    "containerdir",
-    "guest",
-    "guestpath",
-];
+const TARGET_KEYS: &str = "target dst dest destination container containerpath containerdir guest \
+    guestpath";
 const READ_ONLY_PARAMETERS: &[&str] = &["ro", "readonly", "readOnly", "read_only"];
 const LONGEST_RECORD: usize = 48;
 
@@ -208,7 +182,7 @@ fn settings(values: &Values<'_>) -> Vec<Setting> {
             let is_value = !value.is_empty()
                 && !value.starts_with('-')
                 && (option != "-v" || value.contains([':', '$']));
-            if is_value && !is_users || !VALUED.contains(&option) {
+            if is_value && !is_users || !is_listed(option, VALUED) {
                 let span = item.and_then(|item| tokens.get(item)).unwrap_or(token).span;
                 all.push(Setting {
                     option: option.to_owned(),
@@ -303,7 +277,7 @@ type Choice = (String, Option<usize>);
 
 /// The options in a string: one whose value is the next item, or several with their values.
 fn options<'a>(values: &Values<'_>, at: usize, text: &'a str) -> Vec<(&'a str, Choice)> {
-    if VALUED.contains(&text) {
+    if is_listed(text, VALUED) {
         let all = next_item(values, at).map(|next| values.each(|| values.value(next, 0)));
         return all
             .into_iter()
@@ -317,8 +291,8 @@ fn options<'a>(values: &Values<'_>, at: usize, text: &'a str) -> Vec<(&'a str, C
     );
     while let Some(word) = words.next() {
         let (option, value) = match word.split_once('=') {
-            Some((option, value)) if VALUED.contains(&option) => (option, value),
-            None if VALUED.contains(&word) => (word, words.next().unwrap_or("")),
+            Some((option, value)) if is_listed(option, VALUED) => (option, value),
+            None if is_listed(word, VALUED) => (word, words.next().unwrap_or("")),
             // An agent's option in a longer string is more often in a message than in a command.
             _ if word == "--privileged" || agents::unattended_option(word) == Some(text) => {
                 found.push((word, Choice::default()));
@@ -373,7 +347,7 @@ fn record(values: &Values<'_>, at: usize) -> Option<Vec<Choice>> {
         .collect();
     let (_, target) = fields
         .iter()
-        .find(|(key, _)| TARGET_KEYS.contains(&key.as_str()))?;
+        .find(|(key, _)| is_listed(key.as_str(), TARGET_KEYS))?;
     let is_read_only = fields.iter().any(|(key, value)| {
         let value = values.tokens.get(*value).map_or("", |value| value.text);
         matches!(key.as_str(), "readonly" | "ro") && !value.eq_ignore_ascii_case("false")

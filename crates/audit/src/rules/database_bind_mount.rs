@@ -16,16 +16,9 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    const DATA: &[&str] = &[
-        "/var/lib/postgresql",
-        "/var/lib/mysql",
-        "/data/db",
-        "/var/opt/mssql",
-        "/usr/share/elasticsearch/data",
-        "/var/lib/cassandra",
-        "/var/lib/clickhouse",
-        "/var/lib/rabbitmq",
-    ];
+    const DATA: &str = "/var/lib/postgresql /var/lib/mysql /data/db /var/opt/mssql \
+    /usr/share/elasticsearch/data /var/lib/cassandra /var/lib/clickhouse \
+    /var/lib/rabbitmq";
     let is_database = container
         .base
         .as_ref()
@@ -36,7 +29,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         .filter(|mount| mount.host_path().is_some() && !mount.read_only)
     {
         if DATA
-            .iter()
+            .split_whitespace()
             .any(|folder| paths::below(&mount.target, folder).is_some())
             || is_database && mount.target == "/data"
         {

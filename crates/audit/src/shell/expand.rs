@@ -8,25 +8,11 @@ use crate::model::{Content, Event, Phase, Value, is_root};
 use crate::paths;
 use crate::source::{Span, UNKNOWN};
 use crate::syntax::shell::ast::{Assignment, Form, NAME_REFERENCE, Part, Word};
+use crate::syntax::words::is_listed;
 
 /// Variables that a shell or a base image sets.
-const AMBIENT: &[&str] = &[
-    "PATH",
-    "SHELL",
-    "HOSTNAME",
-    "RANDOM",
-    "SECONDS",
-    "LINENO",
-    "OSTYPE",
-    "TERM",
-    "BASH_REMATCH",
-    "PIPESTATUS",
-    "?",
-    "$",
-    "!",
-    "-",
-    "",
-];
+const AMBIENT: &str = "PATH SHELL HOSTNAME RANDOM SECONDS LINENO OSTYPE TERM BASH_REMATCH \
+    PIPESTATUS ? $ ! -";
 
 /// Every cut of a value is tried against the pattern, so a longer one stays unknown.
 const LONGEST_TRIMMED: usize = 256;
@@ -230,7 +216,7 @@ impl Interpreter<'_> {
             // A build step has no login, so nothing sets this.
             "USER" if self.phase != Phase::Build => self.process.user.clone(),
             "UID" | "EUID" => self.user_id().to_owned(),
-            _ if AMBIENT.contains(&name) => UNKNOWN.into(),
+            _ if name.is_empty() || is_listed(name, AMBIENT) => UNKNOWN.into(),
             _ => return None,
         };
         Some(Rc::new(vec![Value::known(text, span)]))

@@ -14,22 +14,14 @@ use crate::syntax::shell::ast::{Command, Form};
 use crate::syntax::words::is_listed;
 
 /// Prefixes of variables that are set on many hosts without anyone asking for it.
-const AMBIENT: &[&str] = &[
-    "SSH_",
-    "DISPLAY",
-    "XDG_",
-    "WAYLAND_",
-    "XAUTHORITY",
-    "GPG_",
-    "AWS_",
-    "GOOGLE_",
-    "KUBECONFIG",
-    "TERM",
-    "DOCKER_HOST",
-];
+const AMBIENT: &str = "SSH_ DISPLAY XDG_ WAYLAND_ XAUTHORITY GPG_ AWS_ GOOGLE_ KUBECONFIG TERM \
+    DOCKER_HOST";
 
 fn is_ambient(name: &str) -> bool {
-    secrets::names_secret(name) || AMBIENT.iter().any(|prefix| name.starts_with(prefix))
+    secrets::names_secret(name)
+        || AMBIENT
+            .split_whitespace()
+            .any(|prefix| name.starts_with(prefix))
 }
 
 fn starts_option(text: &str) -> bool {

@@ -5,26 +5,8 @@ use super::code::Code;
 use super::error::SyntaxError;
 use crate::source::{File, Span, Text, range_in};
 
-const KEYWORDS: &[&str] = &[
-    "ADD",
-    "ARG",
-    "CMD",
-    "COPY",
-    "ENTRYPOINT",
-    "ENV",
-    "EXPOSE",
-    "FROM",
-    "HEALTHCHECK",
-    "LABEL",
-    "MAINTAINER",
-    "ONBUILD",
-    "RUN",
-    "SHELL",
-    "STOPSIGNAL",
-    "USER",
-    "VOLUME",
-    "WORKDIR",
-];
+const KEYWORDS: &str = "ADD ARG CMD COPY ENTRYPOINT ENV EXPOSE FROM HEALTHCHECK LABEL MAINTAINER \
+    ONBUILD RUN SHELL STOPSIGNAL USER VOLUME WORKDIR";
 
 #[derive(Debug)]
 pub struct Instruction {
@@ -129,7 +111,7 @@ fn first_word(text: &str) -> (&str, &str) {
 fn instruction(code: &Code) -> Result<Instruction, SyntaxError> {
     let (name, mut rest) = first_word(&code.text);
     let Some(keyword) = KEYWORDS
-        .iter()
+        .split_whitespace()
         .find(|keyword| keyword.eq_ignore_ascii_case(name))
     else {
         return Err(SyntaxError::new(

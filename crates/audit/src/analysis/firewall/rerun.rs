@@ -12,31 +12,9 @@ use crate::shell::sudoers;
 use crate::source::{Span, Text};
 
 /// Tried where the script mentions them.
-const SWITCHES: &[&str] = &[
-    "permissive",
-    "off",
-    "disable",
-    "disabled",
-    "stop",
-    "down",
-    "open",
-    "none",
-    "reset",
-    "flush",
-    "bypass",
-    "--down",
-    "--stop",
-    "--open",
-    "--off",
-    "--disable",
-    "--permissive",
-    "--reset",
-    "--flush",
-    "true",
-    "false",
-    "1",
-    "0",
-];
+const SWITCHES: &str = "permissive off disable disabled stop down open none reset flush bypass \
+    --down --stop --open --off --disable --permissive --reset --flush true \
+    false 1 0";
 const MOST_VARIABLES: usize = 8;
 
 pub fn levers(loader: &mut Loader, container: &Container, firewall: &Firewall) -> Vec<Lever> {
@@ -79,8 +57,10 @@ pub fn levers(loader: &mut Loader, container: &Container, firewall: &Firewall) -
                 .map(|name| (Some(name.value), name.span)),
         );
         for (variable, allowed_at) in inputs {
-            let switches = SWITCHES.iter().filter(|word| mentioned.contains(**word));
-            let effect = [&STRANGER].into_iter().chain(switches).find_map(|value| {
+            let switches = SWITCHES
+                .split_whitespace()
+                .filter(|word| mentioned.contains(*word));
+            let effect = [STRANGER].into_iter().chain(switches).find_map(|value| {
                 let tried = rerun(loader, container, rule, variable.as_deref(), value);
                 // A flush alone leaves the running firewall's DROP policy in place.
                 let opens_at = tried.decided_at.filter(|span| {

@@ -41,20 +41,8 @@ const READ: &[(&str, &[&str], &[&str], Read)] = &[
 ];
 
 /// Proxies whose rules are code, or are in a format that is not read.
-const UNREAD: &[&str] = &[
-    "mitmdump",
-    "mitmproxy",
-    "mitmweb",
-    "envoy",
-    "haproxy",
-    "privoxy",
-    "smokescreen",
-    "sniproxy",
-    "3proxy",
-    "gost",
-    "danted",
-    "redsocks",
-];
+const UNREAD: &str = "mitmdump mitmproxy mitmweb envoy haproxy privoxy smokescreen sniproxy \
+    3proxy gost danted redsocks";
 
 pub fn find(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Proxy> {
     let mut proxies = Vec::new();
@@ -107,7 +95,7 @@ pub fn find(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Pr
             },
         ));
     }
-    for program in UNREAD {
+    for program in UNREAD.split_whitespace() {
         if let Some((span, run)) = started(container, program) {
             let policy = run
                 .and_then(|run| mitmproxy::policy(container, run))

@@ -6,6 +6,7 @@ use super::config::Config;
 use super::pattern::{self, Syntax};
 use crate::model::{Policy, Value};
 use crate::source::{Span, Text, UNKNOWN};
+use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
 struct Acl {
@@ -276,18 +277,10 @@ impl Squid {
 
     /// squid refuses to start with such a name, so a template must get its definition later.
     fn is_undefined(&self, name: &str) -> bool {
-        const BUILT_IN: &[&str] = &[
-            "all",
-            "localhost",
-            "localnet",
-            "manager",
-            "to_localhost",
-            "CONNECT",
-            "SSL_ports",
-            "Safe_ports",
-        ];
+        const BUILT_IN: &str =
+            "all localhost localnet manager to_localhost CONNECT SSL_ports Safe_ports";
         let name = name.trim_start_matches('!');
-        !self.acls.contains_key(name) && !BUILT_IN.contains(&name)
+        !self.acls.contains_key(name) && !is_listed(name, BUILT_IN)
     }
 
     fn deny_line(&mut self, config: &mut Config<'_>, names: &[&str], span: Span) {
