@@ -346,6 +346,264 @@ fn exec_skips_the_entrypoints_change_of_user() {
 }
 
 #[test]
+fn what_root_runs_for_the_user_is_understood_or_doubted() {
+    check(
+        ROOT,
+        |step| dev(step, "", ""),
+        &[
+            (
+                "unknown",
+                "RUN curl https://example.com/a.sh | bash -s -- <node|lts>",
+            ),
+            (
+                "unknown",
+                "RUN curl https://example.com/<add-user|install>.sh | sh",
+            ),
+            (
+                "unknown",
+                "RUN if [ $(uname) = x ]; then rm </etc/sudoers.d/own|/tmp/x>; fi",
+            ),
+            (
+                "yes",
+                "COPY --from=node:99 --chown=node /x </usr/local|/app>",
+            ),
+        ],
+    );
+    check(
+        ROOT,
+        |rule| dev("", rule, ""),
+        &[
+            ("unknown", "<eval|echo> \"$(cat /home/node/hosts)\""),
+            ("unknown", "PATH=</home/node|/opt>/bin:$PATH; jq -V"),
+            ("unknown", "<pip install -r|grep x> /w/requirements.txt"),
+        ],
+    );
+    check(
+        ROOT,
+        |steps| guarded("codex", steps, ("README.md", "")),
+        &[
+            ("unknown", "</home/node|/opt>/bin/server &"),
+            ("unknown", "<watch make -C|chown -R node> /home/node/app"),
+        ],
+    );
+    check(
+        ROOT,
+        |check| {
+            guarded(
+                &format!("codex, healthcheck: {{test: {check}}}"),
+                "",
+                ("README.md", ""),
+            )
+        },
+        &[
+            ("unknown", "<sh|test -f> /home/node/ready"),
+            ("unknown", "[CMD, node, </home/node|/opt>/ping.js]"),
+        ],
+    );
+    check(
+        ROOT,
+        |settings| composed(settings, ""),
+        &[
+            (
+                "unknown",
+                "pre_stop: [{command: sh /home/node/save.sh, user: <root|node>}]",
+            ),
+            (
+                "unknown",
+                "post_start: [{command: <node|cat> /home/node/a, user: root}]",
+            ),
+        ],
+    );
+    check(
+        ROOT,
+        |script| composed("security_opt: [no-new-privileges]", script),
+        &[("unknown", "docker compose run -u <root|node> box bash -l")],
+    );
+    check(
+        ROOT,
+        |text| guarded("bash", "", ("README.md", text)),
+        &[(
+            "yes",
+            "For <notes|not much>: `docker compose exec box codex`",
+        )],
+    );
+}
+
+#[test]
+fn what_the_host_takes_from_a_container_is_doubted() {
+    check(
+        HOST,
+        |script| launched("run.sh", script),
+        &[
+            ("unknown", "RUN box codex | <sh|tee log>"),
+            ("unknown", "<eval|echo> \"$(RUN box codex)\""),
+            ("unknown", "RUN box codex > plan.<sh|md>"),
+            ("unknown", "RUN box codex; docker cp <b:/w .|a b:/w>"),
+            ("unknown", "RUN box codex; docker export b | <tar -x|wc>"),
+        ],
+    );
+    check(
+        HOST,
+        |script| composed("", script),
+        &[(
+            "unknown",
+            "docker compose exec -T box git diff | <git apply|less>",
+        )],
+    );
+    check(
+        HOST,
+        |setting| dev("", "", setting),
+        &[(
+            "unknown",
+            r#""initializeCommand": "docker run <-v .:/out |>alpine true""#,
+        )],
+    );
+    let beside = |mounts: &str| {
+        let compose = format!(
+            "services:\n  box: {{build: ., user: node, volumes: ['w:/w']}}\n  sync: {{image: alpine, volumes: [{mounts}]}}"
+        );
+        Project::new(&[("Dockerfile", IMAGE), ("compose.yaml", &compose)]).json()
+    };
+    check(HOST, beside, &[("unknown", "'<w|other>:/w', './out:/out'")]);
+}
+
+#[test]
+fn a_secret_that_a_build_or_a_script_may_leave_is_doubted() {
+    check(
+        CREDENTIALS,
+        |step| dev(step, "", ""),
+        &[
+            (
+                "unknown",
+                "RUN --mount=type=secret,id=t <cp /run/secrets/t /t|npm ci>",
+            ),
+            (
+                "unknown",
+                "RUN --mount=type=secret,id=t,env=T npm <config set t $T|ci>",
+            ),
+            ("unknown", "COPY <.npmrc|.nvmrc> /home/node/"),
+        ],
+    );
+    check(
+        CREDENTIALS,
+        |settings| composed(settings, ""),
+        &[
+            ("yes", "healthcheck: {test: 'ping ${<GH_TOKEN|TZ>}'}"),
+            (
+                "unknown",
+                "develop: {watch: [{action: sync, path: <~/.aws|./src>}]}",
+            ),
+        ],
+    );
+    check(
+        CREDENTIALS,
+        |script| launched("run.sh", script),
+        &[
+            ("unknown", "RUN box codex < ~/<.netrc|task>"),
+            (
+                "unknown",
+                "docker build <--build-context h=$HOME |>.; RUN box codex",
+            ),
+            (
+                "yes",
+                "RUN box codex; tar -C ~ -c <.aws|notes> | docker exec -i b tar -x",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_make_variable_is_followed_or_doubted() {
+    check(
+        ROOT,
+        |head| {
+            launched(
+                "Makefile",
+                &format!("{head}\nrun:\n\tRUN -u $(U) box codex"),
+            )
+        },
+        &[
+            ("unknown", "U <!|:>= node"),
+            (
+                "unknown",
+                "U = <root|node>\nifeq ($(shell uname),x)\nU = node\nendif",
+            ),
+            ("unknown", "U = node\nadmin: <U|TAG> = 0"),
+            ("unknown", "U = node\nadmin:\n\t$(MAKE) run <U|TAG>=0"),
+            (
+                "yes",
+                "ifeq (a,b)\nelse ifeq (a,<b|a>)\nU = node\nelse\nU = root\nendif",
+            ),
+        ],
+    );
+    let including = |pattern: &str| {
+        let text = format!(
+            "-include {pattern}\nrun:\n\tdocker build -t box .\n\tdocker run -it -u node -v w:/w $(A) box codex"
+        );
+        Project::new(&[
+            ("Dockerfile", IMAGE),
+            ("Makefile", &text),
+            ("mk/keys.mk", "A = -e GH_TOKEN"),
+        ])
+        .json()
+    };
+    check(CREDENTIALS, including, &[("yes", "mk/*.<mk|inc>")]);
+}
+
+#[test]
+fn a_way_out_that_depends_on_run_time_is_doubted() {
+    check(
+        NETWORK,
+        |rule| dev("", rule, ""),
+        &[(
+            "unknown",
+            "iptables -A OUTPUT -p icmp <|-d 192.0.2.1 >-j ACCEPT",
+        )],
+    );
+    check(
+        NETWORK,
+        |script| launched("run.sh", script),
+        &[
+            (
+                "unknown",
+                "docker run -it -u node $(<test -e x && |>echo --network none) -v w:/w box codex",
+            ),
+            (
+                "unknown",
+                "<[ -e /x ] && |>I=--internal\ndocker network create $I in\ndocker run -it --network in -v w:/w box codex",
+            ),
+        ],
+    );
+    let proxied = |setting: &str| {
+        let compose = format!(
+            "services:\n  box: {{build: ., user: node, networks: [in]}}\n  \
+             proxy:\n    image: ubuntu/squid\n    networks: [in, default]\n    {setting}\n    \
+             volumes: ['./squid.conf:/etc/squid/squid.conf', './open.conf:/open.conf']\n\
+             networks: {{in: {{internal: true}}}}"
+        );
+        let closed = "acl ok dstdomain example.com\nhttp_access allow ok\nhttp_access deny all";
+        Project::new(&[
+            ("Dockerfile", IMAGE),
+            ("compose.yaml", &compose),
+            ("squid.conf", closed),
+            ("open.conf", "http_access allow all"),
+        ])
+        .json()
+    };
+    check(
+        NETWORK,
+        proxied,
+        &[
+            ("yes", "command: -f </open|/etc/squid/squid>.conf -N"),
+            (
+                "unknown",
+                "command: sh -c 'sed -i s/deny/allow/ /etc/<squid/squid.conf|motd>; squid'",
+            ),
+        ],
+    );
+}
+
+#[test]
 fn the_containers_of_one_launcher_share_a_finding() {
     let run = |command| format!("docker run -it -v w:/w box codex {command}\n");
     let both = launched("run.sh", &(run("resume") + &run("login")));
