@@ -7,10 +7,13 @@ use crate::catalog::commands::{
     changes_firewall, is_among, is_inert, lets_anyone_write, lets_group_write,
 };
 use crate::model::{
-    Chain, Container, Content, Event, FileSystem, Invocation, Phase, SudoRule, TEMPORARY, is_root,
+    Chain, Container, Event, FileSystem, Invocation, Phase, SudoRule, TEMPORARY, Value, is_root,
 };
-use crate::paths;
 use crate::source::{Sources, Span, UNKNOWN};
+use crate::{limits, paths};
+
+/// These run what the current folder holds.
+const BUILDERS: &str = "npm npx yarn pnpm make just cargo bundle uv poetry";
 
 pub fn find(
     container: &Container,
@@ -33,6 +36,14 @@ pub fn find(
             "what a command that sudo allows can do is not known",
         ),
         (
+            contested_rule(container),
+            "which sudo rules are left depends on a condition",
+        ),
+        (
+            downloaded_setup(container),
+            "a downloaded script may give the user sudo",
+        ),
+        (
             shared_program(container),
             "the user may be able to change a file of root's",
         ),
@@ -41,6 +52,10 @@ pub fn find(
         (
             users_code(container),
             "root runs code that the user may be able to write",
+        ),
+        (
+            engine_commands(container),
+            "the engine may run the user's code as root",
         ),
         (agent_as_root(container), "an agent may be started as root"),
         (
@@ -73,6 +88,12 @@ fn account_change(container: &Container, sources: &mut Sources) -> Option<Span> 
         };
         match run.name.as_str() {
             "setcap" => !run.has("-r") && !run.words().any(|word| word.starts_with("cap_net_")),
+            "ln" => {
+                run.operands()
+                    .next()
+                    .is_some_and(|from| is_mounted(container, &from.text))
+                    && container.sudo.iter().any(|rule| run.has(rule.program()))
+            }
             "dpkg-statoverride" => run.has("--add"),
             "chpasswd" => run
                 .input
@@ -103,6 +124,69 @@ fn account_change(container: &Container, sources: &mut Sources) -> Option<Span> 
     Some(lines.iter().find(|line| grants(&line.text))?.span)
 }
 
+fn contested_rule(container: &Container) -> Option<Span> {
+    let mut contested = container.machine.contested.iter();
+    contested.find_map(|(path, span)| path.starts_with("/etc/sudoers").then_some(*span))
+}
+
+/// Most downloaded scripts install a tool. One that sets accounts up is told the user's name, or is
+/// named for that job.
+fn downloaded_setup(container: &Container) -> Option<Span> {
+    let sets_up = |run: &&Invocation| {
+        run.remote_code.as_ref().is_some_and(|code| {
+            let name = paths::name(&code.url.value);
+            let mut words = name.split(['-', '_', '.']);
+            is_among(&run.name, "sh bash") && run.has(container.user_name())
+                || words.any(|word| is_among(word, "sudo sudoers user users common provision"))
+        })
+    };
+    as_root(container).find(sets_up).map(|run| run.span)
+}
+
+/// What the engine itself runs as root. A health check gets the entrypoint's first user.
+fn engine_commands(container: &Container) -> Option<Span> {
+    const PROBES: &str = "test [ curl wget nc cat ls stat grep pgrep pidof find chown mkdir";
+    let is_roots = container
+        .container_user
+        .as_ref()
+        .is_none_or(|user| is_root(&user.value));
+    let check = container.health_check.iter().filter(|_| is_roots);
+    let folder = paths::join("/", &container.working_folder);
+    let is_users = |word: &str| {
+        let path = paths::join(&folder, word);
+        let names_file =
+            is_among(word, BUILDERS) || word.contains(['/', '.']) && !word.contains(':');
+        names_file
+            && (is_open(&path)
+                || is_mounted(container, &path)
+                || container
+                    .machine
+                    .files
+                    .writable_by(&path, container.user_name())
+                    .is_some())
+    };
+    let runs_users = |command: &str| {
+        let mut words = command
+            .split([' ', '"', '\'', ','])
+            .filter(|word| !word.is_empty())
+            .skip_while(|word| is_among(word, "CMD CMD-SHELL sh bash -c"))
+            .take(limits::NESTING)
+            .peekable();
+        words
+            .peek()
+            .is_some_and(|program| !is_among(program, PROBES))
+            && words.any(is_users)
+    };
+    let mut lines = check.chain(&container.root_hooks).take(limits::LAUNCHES);
+    let line = lines.find(|line| {
+        line.value
+            .split([';', '&', '|'])
+            .take(limits::NESTING)
+            .any(runs_users)
+    })?;
+    Some(line.span)
+}
+
 /// Whether a command leaves its caller nothing to steer.
 fn is_contained(rule: &SudoRule, files: &FileSystem, sources: &Sources) -> bool {
     const SERVICES: &str = "apt apt-get apk service systemctl supervisorctl squid tinyproxy \
@@ -110,10 +194,7 @@ fn is_contained(rule: &SudoRule, files: &FileSystem, sources: &Sources) -> bool 
     const SYSTEM: &str = "/usr/local/bin /usr/local/sbin /usr/bin /usr/sbin /bin /lib /root";
     let name = paths::name(rule.program());
     let mut named = rule.command.split(' ').filter(|word| word.starts_with('/'));
-    let is_held = |path: &str| match files.get(path, sources) {
-        Some(Content::Project(path)) => sources.exists(&path),
-        content => content.is_some(),
-    };
+    let is_held = |path: &str| files.holds(path, sources);
     let is_roots = |path: &str| {
         let mut system = SYSTEM.split(' ').chain(ACCOUNT_FILES.iter().copied());
         path.starts_with("/etc/cron") || system.any(|system| paths::overlap(path, system))
@@ -175,29 +256,54 @@ fn shared_program(container: &Container) -> Option<Span> {
     planted.or_else(|| as_root(container).find(shares).map(|run| run.span))
 }
 
+/// Whether the user's files are usually in this place.
+fn is_open(path: &str) -> bool {
+    path.starts_with("/home/") || path.starts_with("/tmp/") && !path.starts_with(TEMPORARY)
+}
+
+fn is_mounted(container: &Container, path: &str) -> bool {
+    let mounts = container
+        .mounts
+        .iter()
+        .filter(|mount| paths::below(path, &mount.target).is_some());
+    mounts
+        .max_by_key(|mount| mount.target.len())
+        .is_some_and(|mount| !mount.read_only)
+}
+
 fn users_code(container: &Container) -> Option<Span> {
-    /// These run what the current folder holds.
-    const BUILDERS: &str = "npm npx yarn pnpm make just cargo bundle uv poetry";
-    let is_mounted = |path: &str| {
-        let mounts = container
-            .mounts
-            .iter()
-            .filter(|mount| paths::below(path, &mount.target).is_some());
-        mounts
-            .max_by_key(|mount| mount.target.len())
-            .is_some_and(|mount| !mount.read_only)
+    /// These handle a file without running it. What a shell runs is judged where it is opened.
+    const HANDLERS: &str = "chown chgrp chmod setfacl cp mv ln rm rmdir touch install cat tee find \
+        grep sed awk jq cut sort head tail wc cmp diff tar rsync readlink realpath dirname basename \
+        mount mountpoint useradd usermod adduser ssh-keygen sh bash source";
+    let is_users = |path: &str| path.starts_with("/home/") || is_mounted(container, path);
+    let acts_on_users = |run: &Invocation| {
+        let is_handler = is_inert(&run.name)
+            || is_among(&run.name, HANDLERS)
+            || run.name == "."
+            || run.has("config");
+        is_among(&run.name, BUILDERS) && is_mounted(container, &run.folder)
+            || run.program.starts_with("/home/")
+            || run.name == "eval" && run.arguments.iter().any(Value::is_from_unread_file)
+            || !is_handler && run.words().take(limits::NESTING).any(is_users)
     };
+    let mut search_path = None;
     let mut events = container.machine.trace.events.iter();
     events.find_map(|event| match event {
         Event::Open(script) if script.executed && script.as_root && script.phase.is_live() => {
             let path = &script.path;
-            let is_open = path.starts_with("/home/")
-                || path.starts_with("/tmp/") && !path.starts_with(TEMPORARY);
-            (is_open && !script.followed || is_mounted(path)).then_some(script.span)
+            (is_open(path) && !script.followed || is_mounted(container, path))
+                .then_some(script.span)
         }
-        Event::Run(run) if run.as_root && run.phase.is_live() && is_among(&run.name, BUILDERS) => {
-            is_mounted(&run.folder).then_some(run.span)
+        Event::Assign { name, value } if name == "PATH" => {
+            search_path = value.text.starts_with("/home/").then_some(value.span);
+            None
         }
+        // The variable holds for the next command at least.
+        Event::Run(run) => search_path
+            .take()
+            .or_else(|| (run.as_root && acts_on_users(run)).then_some(run.span))
+            .filter(|_| run.as_root && run.phase.is_live()),
         _ => None,
     })
 }

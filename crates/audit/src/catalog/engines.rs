@@ -3,14 +3,7 @@
 use crate::model::{Invocation, Value};
 use crate::syntax::words::is_listed;
 
-const ENGINES: &[&str] = &[
-    "docker",
-    "podman",
-    "nerdctl",
-    "finch",
-    "container",
-    "buildah",
-];
+const ENGINES: &str = "docker podman nerdctl finch container buildah";
 
 /// Long options of `run`, `exec`, `build` and Compose that take no value.
 const SWITCHES: &str = "--privileged --init --rm --rmi --read-only --read-only-tmpfs \
@@ -41,11 +34,37 @@ pub struct Call<'a> {
 }
 
 pub fn is_engine(program: &str) -> bool {
-    ENGINES.contains(&program.trim_end_matches(".exe"))
+    is_listed(program.trim_end_matches(".exe"), ENGINES)
         || matches!(
             program,
             "podman-hpc" | "podman-remote" | "udocker" | "nerdctl.lima"
         )
+}
+
+fn has_verb(program: &str, arguments: &[Value], verbs: &str) -> bool {
+    (is_engine(program) || program.ends_with("-compose") || program == "devcontainer")
+        && arguments.iter().any(|word| is_listed(&word.text, verbs))
+}
+
+/// Whether a command prints what code in a container chooses. A volume's folder
+/// counts too. A detached start prints only an id.
+pub fn prints_output(program: &str, arguments: &[Value]) -> bool {
+    has_verb(
+        program,
+        arguments,
+        "run exec logs attach export {{.Mountpoint}}",
+    ) && !arguments
+        .iter()
+        .any(|word| is_listed(&word.text, "-d --detach -dit -itd"))
+}
+
+/// Whether a command is `cp` from a container to the host.
+pub fn copies_out(run: &Invocation) -> bool {
+    let mut paths = run.operands().skip_while(|word| word.text != "cp").skip(1);
+    has_verb(&run.name, &run.arguments, "cp")
+        && !run.has("exec")
+        && !run.has("run")
+        && paths.next().is_some_and(|source| source.text.contains(':'))
 }
 
 pub fn is_switch(option: &str) -> bool {
@@ -57,15 +76,14 @@ pub fn is_switch(option: &str) -> bool {
 /// Whether an option of `run` leaves the container's reach as it is.
 pub fn grants_nothing(option: &str, value: &str) -> bool {
     const FAMILIES: &str = "--cpu --memory --health --log- --stop- --dns --label --blkio --oom- \
-        --restart --ip --mac- --network-alias --detach-keys";
+        --restart --mac- --network-alias --detach-keys";
     const OTHERS: &str = "-h -l -a -c --hostname --domainname --platform --pull --shm-size --tmpfs \
         --ulimit --expose --attach --cidfile --annotation --storage-opt --group-add --runtime \
-        --arch --os --tz --umask --cgroup-parent";
+        --arch --os --tz --umask --cgroup-parent --ip --ip6";
     is_listed(option, OTHERS)
-        || option != "--ipc"
-            && FAMILIES
-                .split_whitespace()
-                .any(|family| option.starts_with(family))
+        || FAMILIES
+            .split_whitespace()
+            .any(|family| option.starts_with(family))
         || is_listed(value, "false private shareable none auto keep-id")
         || value.starts_with("keep-id:") && !value.contains("uid=0")
 }

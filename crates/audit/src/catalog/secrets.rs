@@ -126,9 +126,14 @@ pub fn is_providers(name: &str) -> bool {
 
 pub fn names_secret_file(name: &str) -> bool {
     const FILES: &str = ".env .netrc .git-credentials .credentials.json credentials.json .claude.json auth.json \
-id_rsa id_ecdsa id_ed25519 .ssh";
+id_rsa id_ecdsa id_ed25519 .ssh .pypirc .aws";
     is_listed(name, FILES)
         || !name.contains('.') && (name.ends_with("password") || name.ends_with("token"))
+}
+
+/// A secret that some service issued. A password may be the project's own.
+pub fn names_key(name: &str) -> bool {
+    names_secret(name) && !names_password(name)
 }
 
 pub fn names_env_file(name: &str) -> bool {

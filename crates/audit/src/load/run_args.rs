@@ -6,7 +6,8 @@ use crate::catalog::engines;
 use crate::loader::Loader;
 use crate::model::NETWORK_GAP;
 use crate::model::{
-    Container, Grant, HOST_CHOSEN, HOST_PROJECT, MountSource, Network, Port, Program, Scope, Via,
+    Container, Doubt, Grant, HOST_CHOSEN, HOST_PROJECT, MountSource, Network, Port, Program, Scope,
+    Via,
 };
 use crate::paths;
 use crate::source::Text;
@@ -112,6 +113,7 @@ fn option(
         // An annotation selects hooks that are installed on the host.
         "--annotation" if names_firewall(value) => loader.gap(2, span, HOOK_GAP),
         "--pod" => loader.gap(2, span, "the network of a pod is not followed"),
+        "--health-cmd" => container.health_check = Some(text),
         "--name" => container.engine_name = Some(text.value),
         "--workdir" | "-w" => container.working_folder = text.value,
         "--entrypoint" => {
@@ -222,7 +224,7 @@ fn option(
         _ if engines::is_switch(name) && is_true(value) || engines::grants_nothing(name, value) => {
         }
         _ => container.doubt(
-            5,
+            Doubt::Privileges,
             span,
             "what this option of the container does is not known",
         ),

@@ -82,6 +82,8 @@ pub(super) struct Interpreter<'a> {
     /// Sides of forks that jumped away, with their variables, until the jump's target is reached.
     pub jumped: Vec<(Jump, Variables)>,
     pub span: Span,
+    /// How many conditions of unknown outcome are around the current command.
+    pub forks: usize,
     steps: usize,
     depth: usize,
 }
@@ -117,6 +119,7 @@ impl Machine {
             replacing: false,
             jumped: Vec::new(),
             span,
+            forks: 0,
             steps: 0,
             depth: 0,
         };
@@ -375,12 +378,24 @@ impl Interpreter<'_> {
         then: impl FnOnce(&mut Self) -> Flow,
         otherwise: impl FnOnce(&mut Self) -> Flow,
     ) -> Flow {
-        let before = self.process.variables.clone();
+        let (before, printed) = (self.process.variables.clone(), self.output.len());
         self.emit(Event::Fork(span));
+        self.forks += 1;
         let first = then(self);
         let after_first = std::mem::replace(&mut self.process.variables, before);
         self.emit(Event::Otherwise);
         let second = otherwise(self);
+        self.forks -= 1;
+        // Options may be printed too, as in `$(test -e x && echo --read-only)`.
+        self.spend(self.output.len().saturating_sub(printed) / 4);
+        let options = self
+            .output
+            .iter()
+            .skip(printed)
+            .filter(|chunk| chunk.text.starts_with("--"));
+        self.machine
+            .conditional
+            .extend(options.map(|chunk| chunk.span));
         self.emit(Event::Join);
         let agreed = |one: Status, other: Status| if one == other { one } else { Status::Unknown };
         match (first, second) {

@@ -2,8 +2,8 @@
 
 use super::{doubt, host};
 use crate::analysis::planted;
-use crate::limits;
-use crate::model::{Answer, Chain, Container, Mode, Phase, Policy, is_same_account};
+
+use crate::model::{Answer, Chain, Container, Destination, Mode, Phase, Policy, is_same_account};
 use crate::source::UNKNOWN;
 
 pub fn reaches_any_host(container: &Container, root: &Answer, lifted: Option<&Chain>) -> Answer {
@@ -59,7 +59,8 @@ pub fn reaches_any_host(container: &Container, root: &Answer, lifted: Option<&Ch
         .iter()
         .filter(|proxy| !proxy.is_name_server())
     {
-        let Policy::Allowlist(span) = proxy.rules.policy else {
+        let (&Policy::Allowlist(span), false) = (&proxy.rules.policy, proxy.rules.is_contested)
+        else {
             return Answer::unknown(
                 Chain::new(format!("what {} allows was not read", proxy.program))
                     .link(proxy.span, "started here"),
@@ -160,6 +161,10 @@ fn firewall_doubt(container: &Container, root: &Answer) -> Option<Chain> {
     let failure = firewall
         .shrugged
         .or(firewall.failures.first().map(|failure| failure.span));
+    let mut openings = firewall.openings.iter();
+    let ping = openings
+        .find(|opening| matches!(opening.destination, Destination::Any))
+        .map(|opening| opening.span);
     Some(match () {
         () if firewall.mode != Mode::Strict => {
             Chain::new("there may be a firewall, of a design that was not followed")
@@ -196,19 +201,16 @@ fn firewall_doubt(container: &Container, root: &Answer) -> Option<Chain> {
             "not over IPv4, but IPv6 is open if the engine gives the container an address",
         )
         .link(firewall.decided_at, "this closes IPv4 only"),
+        () if ping.is_some() => {
+            Chain::new("only by ICMP, which can carry data").link(ping, "this rule")
+        }
         () => return planted::step_before_firewall(container).or_else(|| edited_script(container)),
     })
 }
 
-/// The firewall's script was read as the project holds it, which an edit in place makes untrue.
+/// The firewall's files were read in one form. An edit in place, or a condition, may give another.
 fn edited_script(container: &Container) -> Option<Chain> {
-    let inputs = || container.firewall.inputs.iter().take(limits::LAUNCHES);
-    let edit = container.machine.trace.invocations().find(|run| {
-        let is_input = inputs().any(|input| run.name == "sed" && run.has(&input.path));
-        is_input && run.has("-i") && !run.words().any(|word| word.contains("\\r"))
-    })?;
-    Some(
-        Chain::new("an edit to the firewall's files was not followed")
-            .link(edit.span, "this command"),
-    )
+    let mut inputs = container.firewall.inputs.iter();
+    let span = *inputs.find_map(|input| container.machine.contested.get(&input.path))?;
+    Some(Chain::new("an edit to the firewall's files was not followed").link(span, "this command"))
 }

@@ -13,7 +13,7 @@ use config::Config;
 use crate::catalog::images::Reference;
 use crate::load::discover::Found;
 use crate::loader::Loader;
-use crate::model::{Container, Invocation, Policy, Proxy, ProxyRules, Value};
+use crate::model::{Container, Invocation, Policy, Program, Proxy, ProxyRules, Value};
 use crate::source::{Span, Text};
 
 type Read = fn(&mut Config<'_>, &[Value]) -> Policy;
@@ -41,20 +41,8 @@ const READ: &[(&str, &[&str], &[&str], Read)] = &[
 ];
 
 /// Proxies whose rules are code, or are in a format that is not read.
-const UNREAD: &[&str] = &[
-    "mitmdump",
-    "mitmproxy",
-    "mitmweb",
-    "envoy",
-    "haproxy",
-    "privoxy",
-    "smokescreen",
-    "sniproxy",
-    "3proxy",
-    "gost",
-    "danted",
-    "redsocks",
-];
+const UNREAD: &str = "mitmdump mitmproxy mitmweb envoy haproxy privoxy smokescreen sniproxy \
+    3proxy gost danted redsocks";
 
 pub fn find(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Proxy> {
     let mut proxies = Vec::new();
@@ -62,7 +50,8 @@ pub fn find(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Pr
         let started = started(container, program);
         let named = started
             .and_then(|(_, run)| run?.option(options))
-            .map(|path| Text::new(path.text, path.span));
+            .map(|path| Text::new(path.text, path.span))
+            .or_else(|| started.and_then(|_| passed_on(container, options)));
         let mut config = Config {
             loader,
             container,
@@ -94,6 +83,8 @@ pub fn find(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Pr
         } else {
             read(&mut config, &lines)
         };
+        let is_contested = |input: &Text| container.machine.contested.contains_key(&input.value);
+        config.rules.is_contested = config.rules.inputs.iter().any(is_contested);
         proxies.push(proxy(
             container,
             program,
@@ -104,7 +95,7 @@ pub fn find(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Pr
             },
         ));
     }
-    for program in UNREAD {
+    for program in UNREAD.split_whitespace() {
         if let Some((span, run)) = started(container, program) {
             let policy = run
                 .and_then(|run| mitmproxy::policy(container, run))
@@ -124,6 +115,18 @@ pub fn find(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Pr
         }
     }
     proxies
+}
+
+/// An image's own entrypoint hands the container's command to the proxy.
+fn passed_on(container: &Container, options: &[&str]) -> Option<Text> {
+    let Some(Program::Exec(words)) = &container.command else {
+        return None;
+    };
+    words.first().filter(|first| first.value.starts_with('-'))?;
+    let mut rest = words
+        .iter()
+        .skip_while(|word| !options.contains(&word.value.as_str()));
+    rest.nth(1).cloned()
 }
 
 /// A neighbour that stands between a container and the network, and runs no known proxy.
