@@ -103,17 +103,13 @@ impl StoredSandbox {
 
     /// Runs a command to its end. Streams that were not set are inherited.
     pub fn status(&self, exec: &Exec) -> Result<Receipt> {
-        let receipt = self.spawn(exec)?.wait()?;
-        stored::keep_shown_edits(&self.0);
-        Ok(receipt)
+        Ok(self.spawn(exec)?.wait()?)
     }
 
     /// As [`Sandbox::output`](crate::Sandbox::output).
     pub fn output(&self, exec: &Exec) -> Result<Output> {
         let most = Some(COLLECTED_OUTPUT.bytes(0));
-        let output = (self.start(exec, Stdio::COLLECTED, most)?).wait_with_output()?;
-        stored::keep_shown_edits(&self.0);
-        Ok(output)
+        Ok((self.start(exec, Stdio::COLLECTED, most)?).wait_with_output()?)
     }
 
     /// Starts a command that outlives the caller, and returns the file that its output goes to. Its

@@ -9,7 +9,7 @@ use fumehood_jail::exec::Exec;
 use fumehood_jail::interrupt;
 use fumehood_jail::streams::{Streams, Terminal};
 use fumehood_policy::{Policy, Receipt};
-use fumehood_runtime::stored::{Connection, Stored, keep_shown_edits};
+use fumehood_runtime::stored::Connection;
 use fumehood_sys::{files, signal};
 use rustix::process::Signal;
 
@@ -35,7 +35,7 @@ pub fn exec_of(words: Vec<OsString>, policy: &Policy) -> Exec {
 }
 
 /// Passes signals and keys on until the command has ended.
-pub fn attend(stored: &Stored, connection: &Connection, exec: Exec) -> io::Result<Receipt> {
+pub fn attend(connection: &Connection, exec: Exec) -> io::Result<Receipt> {
     let signals = fumehood_jail::signals::take()?;
     let attached =
         Terminal::is_wanted().then(|| connection.open_terminal().and_then(Terminal::attach));
@@ -53,10 +53,7 @@ pub fn attend(stored: &Stored, connection: &Connection, exec: Exec) -> io::Resul
             files::wait_readable([Some(connection.as_fd()), Some(signals.as_fd())], None)?;
         if has_reply {
             match connection.next()? {
-                Ok(receipt) => {
-                    keep_shown_edits(stored);
-                    return Ok(receipt);
-                }
+                Ok(receipt) => return Ok(receipt),
                 // A command cannot suspend its caller unless the user has asked.
                 Err(_) if terminal.iter().any(Terminal::take_suspend_typed) => {
                     is_stopped = true;

@@ -113,8 +113,8 @@ pub fn exec(args: &Args) -> ExitCode {
                 print::out(say::path(&log) + "\n");
                 return Ok(ExitCode::SUCCESS);
             }
-            Ok((mut policy, connection, stored)) => (
-                attend(&stored, &connection, args.to_exec(&mut policy))?,
+            Ok((mut policy, connection, _)) => (
+                attend(&connection, args.to_exec(&mut policy))?,
                 policy.limits,
             ),
             Err(error) => (

@@ -10,7 +10,7 @@ use fumehood_jail::exec::Exec;
 use fumehood_jail::resident::{ClientEnd, Reply, Request};
 use fumehood_jail::streams::{Source, Streams};
 use fumehood_policy::{HostRule, Receipt};
-use fumehood_store::{Doing, Result, Stored};
+use fumehood_store::{Doing, Result, Stored, review};
 use fumehood_sys::channel::Fd;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::Pid;
@@ -24,6 +24,8 @@ const SOCKET: &str = "socket";
 pub struct Connection {
     end: ClientEnd,
     is_killed: AtomicBool,
+    /// The sandbox, if it is under review.
+    reviewed: Option<Stored>,
 }
 
 /// The store's own path may be too long for an address.
@@ -71,6 +73,7 @@ impl Connection {
         Ok(is_heard.then(|| Self {
             end,
             is_killed: false.into(),
+            reviewed: stored.record.copied.map(|_| stored.clone()),
         }))
     }
 
@@ -149,7 +152,10 @@ impl Connection {
     /// Waits for the command's receipt, or else for the signal that has stopped it.
     pub fn next(&self) -> io::Result<std::result::Result<Receipt, i32>> {
         match self.end.receive()? {
-            Some(Reply::Ended(receipt)) => Ok(Ok(*receipt)),
+            Some(Reply::Ended(receipt)) => {
+                self.reviewed.as_ref().and_then(review::keep_shown_edits);
+                Ok(Ok(*receipt))
+            }
             Some(Reply::Stopped(signal)) => Ok(Err(signal)),
             _ => Err(lost()),
         }

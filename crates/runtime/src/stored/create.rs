@@ -136,6 +136,7 @@ pub fn fork(
     if from.record.backend == Backend::Landlock {
         warnings.push("under landlock a fork has other paths, so a virtual environment in it still leads to the first sandbox's".into());
     }
+    review::keep_shown_edits(from);
     Ok(busy.fork(name, stopped.is_some(), progress)?.stored)
 }
 
@@ -157,20 +158,12 @@ pub fn remove(stored: &Stored, force: bool, warnings: &mut Vec<String>) -> Resul
                 "{name} has {count} change{} that the project does not",
                 if count == 1 { "" } else { "s" }
             );
-            Err(Refusal::request(problem).fix(format!(
-                "see `fumehood diff {name}`, and apply or discard with --force"
-            )))
+            let fix = format!("see `fumehood diff {name}`, and apply or discard with --force");
+            Err(Error::refused(problem, fix))
         }
-        Some(Err(error)) => {
-            let error = error.to_string();
-            let (problem, fix) = error
-                .split_once("\n  fix: ")
-                .unwrap_or((&error, "try again"));
-            Err(
-                Refusal::request(format!("{name} may have changes: {problem}"))
-                    .fix(format!("{fix}; or discard them with --force")),
-            )
-        }
+        Some(Err(error)) => Err(Error::Refused(format!(
+            "{name} may have changes, which --force would discard: {error}"
+        ))),
     };
     // Once more, for what it wrote until it stopped.
     check()?;
@@ -284,5 +277,6 @@ fn keep_if_changed(stored: &Stored, has_dirty_files: bool) -> Result<Option<Stri
     if !has_dirty_files {
         review::keep_dirty_files(stored);
     }
+    review::keep_shown_edits(stored);
     busy.save(true).map(|()| Some(stored.name.clone()))
 }

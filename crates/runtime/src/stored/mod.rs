@@ -10,9 +10,7 @@ mod start;
 pub use connection::Connection;
 pub(crate) use create::run_in_the_store;
 pub use create::{create, fork, remove, run_under_review};
-pub use fumehood_store::review::{
-    Applied, Change, ChangeKind, Commit, Diff, Undone, keep_shown_edits,
-};
+pub use fumehood_store::review::{Applied, Change, ChangeKind, Commit, Diff, Undone};
 pub use fumehood_store::{Agent, Error, Progress, Result, Store, Stored, base_urls, json};
 pub use review::{apply, diff, pending, undo};
 pub use revise::{allow, begin_session, end_session};

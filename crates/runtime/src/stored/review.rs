@@ -129,6 +129,7 @@ pub fn pending(stored: &Stored, warnings: &mut Vec<String>) -> Result<Option<usi
 pub fn diff(stored: &Stored, named: &[PathBuf]) -> Result<Diff> {
     let mut warnings = Vec::new();
     let (busy, named) = (lock(stored, &mut warnings)?, within_project(stored, named)?);
+    review::keep_shown_edits(stored);
     let fetched = fetch_commits(&busy, &mut warnings);
     warnings.extend(fetched.err().map(|it| it.to_string()));
     let mut diff = review::diff(&busy, &named)?;
@@ -151,6 +152,7 @@ pub fn apply(
         .transpose()
         .doing("freeze the sandbox")?;
     let stopped = frozen.is_none().then(|| claim(&busy)).transpose()?;
+    review::keep_shown_edits(stored);
     let mut prepared = review::prepare(&busy, &named, force)?;
     drop((frozen, stopped));
     prepared.plan.warnings.append(&mut warnings);

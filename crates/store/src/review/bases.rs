@@ -92,8 +92,7 @@ impl Review<'_> {
         let shown = shown.filter(|it| patch::builds_on(&first, it, &theirs).is_some());
         let current = has_changed.then(|| self.host.read(path, MAX_TEXT_BYTES).ok()?);
         let current = current.flatten().filter(|current| {
-            // That both lack the same lines could be chance.
-            patch::builds_on(&first, current, &theirs).is_some_and(|added| added > 0)
+            patch::builds_on(&first, current, &theirs).is_some_and(|it| it.is_evident)
                 && (shown.iter()).all(|it| patch::builds_on(&first, it, current).is_some())
         });
         let (bytes, mode) = (current.or(shown)?, touched.base.as_ref()?.mode() & 0o777);

@@ -292,7 +292,13 @@ impl<'a> Review<'a> {
             }
         }
         self.add_missing_folders(&mut changes.touched)?;
-        self.withhold(&mut changes.touched, left_out)?;
+        let unnamed = (self.touched.iter())
+            .filter(|(path, _)| !is_named(path) && !path.starts_with(".git"))
+            .filter_map(|(path, found)| Some((path.clone(), (*found)?)));
+        left_out.extend(unnamed.filter(|(path, found)| {
+            kind_of(&found.stat).is_file() && !self.layers.is_untouched(path, found)
+        }));
+        self.withhold(&mut changes.touched, left_out, named)?;
         Ok(changes)
     }
 

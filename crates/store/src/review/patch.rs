@@ -1,9 +1,10 @@
 //! Compares and merges texts.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use fumehood_policy::printable;
-use similar::{ChangeTag, TextDiff};
+use similar::{ChangeTag, DiffOp, DiffTag, TextDiff};
 
 /// After this a patch is still right, but may be longer than it need be.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -41,9 +42,13 @@ fn as_text(bytes: &[u8]) -> String {
     text
 }
 
+/// They are compared as bytes, since two that differ can be shown alike.
+fn lines(text: &[u8]) -> Vec<&[u8]> {
+    text.split_inclusive(|it| *it == b'\n').collect()
+}
+
 pub fn between(old: &[u8], new: &[u8]) -> Patch {
-    // Lines are compared as bytes, since two that differ can be shown alike.
-    let [old, new] = [old, new].map(|it| Vec::from_iter(it.split_inclusive(|it| *it == b'\n')));
+    let [old, new] = [old, new].map(lines);
     let (diff, mut patch) = (
         TextDiff::configure()
             .timeout(PATIENCE)
@@ -71,32 +76,62 @@ pub fn between(old: &[u8], new: &[u8]) -> Patch {
 
 /// Whether at least half of the lines are the same.
 pub fn are_alike(old: &[u8], new: &[u8]) -> bool {
-    let lines = |bytes: &[u8]| bytes.split_inclusive(|it| *it == b'\n').count();
     let patch = between(old, new);
     is_text(old)
         && is_text(new)
-        && 2 * (patch.insertions + patch.deletions) <= lines(old) + lines(new)
+        && 2 * (patch.insertions + patch.deletions) <= lines(old).len() + lines(new).len()
 }
 
-/// How many lines were added from `base` to `middle`, if `last` has all of those edits too.
-pub fn builds_on(base: &[u8], middle: &[u8], last: &[u8]) -> Option<usize> {
-    let size = |patch: &Patch| patch.insertions + patch.deletions;
-    [base, middle, last]
-        .into_iter()
-        .all(is_text)
-        .then_some(())?;
-    let (first, second) = (between(base, middle), between(middle, last));
-    (size(&first) + size(&second) == size(&between(base, last))).then_some(first.insertions)
+/// The steps from one text's lines to another's. `None` if either is not text, or too many lines differ.
+fn steps(old: &[u8], new: &[u8]) -> Option<Vec<DiffOp>> {
+    (is_text(old) && is_text(new)).then_some(())?;
+    let [old, new] = [old, new].map(lines);
+    let diff = TextDiff::configure()
+        .timeout(PATIENCE)
+        .diff_slices(&old, &new);
+    (size(diff.ops()) <= MAX_MERGED_CHANGES).then(|| diff.ops().into())
+}
+
+fn size(steps: &[DiffOp]) -> usize {
+    let edits = steps.iter().filter(|it| it.tag() != DiffTag::Equal);
+    edits
+        .map(|it| it.old_range().len() + it.new_range().len())
+        .sum()
+}
+
+/// A text whose edits of its base a later text has too.
+pub struct Foundation {
+    /// Whether it adds lines, and each run of them still follows the line that it followed. Otherwise the
+    /// later text may only happen to hold the same lines elsewhere, or to lack the same ones.
+    pub is_evident: bool,
+}
+
+/// `None` unless `last` has all of the edits from `base` to `middle`.
+pub fn builds_on(base: &[u8], middle: &[u8], last: &[u8]) -> Option<Foundation> {
+    let (first, second) = (steps(base, middle)?, steps(middle, last)?);
+    (size(&first) + size(&second) == size(&steps(base, last)?)).then_some(())?;
+    let is_in_place = |added: Range<usize>| {
+        let at = second.partition_point(|it| it.old_range().end <= added.start);
+        second.get(at).is_some_and(|kept| {
+            let (old, new) = (kept.old_range(), kept.new_range());
+            let follows = old.start < added.start || (added.start, new.start) == (0, 0);
+            kept.tag() == DiffTag::Equal && follows && added.end <= old.end
+        })
+    };
+    let edits = first.iter().filter(|it| it.tag() != DiffTag::Equal);
+    let mut added = edits
+        .map(DiffOp::new_range)
+        .filter(|it| !it.is_empty())
+        .peekable();
+    Some(Foundation {
+        is_evident: added.peek().is_some() && added.all(is_in_place),
+    })
 }
 
 /// `None` if the two sets of edits overlap.
 pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
-    let is_small = |side| {
-        let patch = between(base, side);
-        is_text(side) && patch.insertions + patch.deletions <= MAX_MERGED_CHANGES
-    };
-    (is_text(base) && is_small(ours) && is_small(theirs))
-        .then(|| diffy::merge_bytes(base, ours, theirs).ok())?
+    steps(base, ours).and_then(|_| steps(base, theirs))?;
+    diffy::merge_bytes(base, ours, theirs).ok()
 }
 
 #[cfg(test)]
@@ -118,10 +153,15 @@ mod tests {
 
     #[test]
     fn a_text_builds_on_another_only_if_it_has_all_of_its_edits() {
-        let of =
-            |middle: &str, last: &str| builds_on(b"1\n2\n", middle.as_bytes(), last.as_bytes());
-        assert_eq!(of("1\n2\na\n", "1\n2\na\nb\n"), Some(1));
-        assert_eq!(of("1\n", "b\n1\n"), Some(0));
+        let of = |middle: &str, last: &str| {
+            builds_on(b"1\n2\n", middle.as_bytes(), last.as_bytes()).map(|it| it.is_evident)
+        };
+        assert_eq!(of("1\n2\na\n", "1\n2\na\nb\n"), Some(true));
+        assert_eq!(of("a\n1\n2\n", "a\nb\n1\n"), Some(true));
+        assert_eq!(of("1\n", "b\n1\n"), Some(false));
+        assert_eq!(of("1\n2\na\n", "1\n2\nb\na\n"), Some(false));
+        assert_eq!(of("a\n1\n2\n", "b\na\n1\n2\n"), Some(false));
+        assert_eq!(of("1\na\nb\n2\n", "1\na\nc\nb\n2\n"), Some(false));
         assert_eq!(of("1\n2\na\n", "1\n2\nb\n"), None);
         assert_eq!(of("1\na\n", "1\n2\na\n"), None);
         assert_eq!(of("1\na\n", "1\nb\n"), None);

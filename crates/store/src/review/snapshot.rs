@@ -88,24 +88,33 @@ pub fn take(
 fn hold_git_still(host: &Tree, layer: &Path) -> Result<()> {
     let (within, folder) = (Path::new(".git"), layer.join(".git"));
     fs::create_dir(&folder).doing("copy .git")?;
+    let stashes = Path::new(git::STASHES);
     let moves = |path: &Path, _: &_| {
         let name = path
             .iter()
             .nth(1)
             .and_then(|it| it.to_str())
             .unwrap_or_default();
-        MOVING.contains(&name) || name.starts_with("sharedindex.")
+        MOVING.contains(&name) || name.starts_with("sharedindex.") || stashes.starts_with(path)
     };
     copy::tree(host, within, layer, moves, &mut |_, _| {})?;
-    let cover = |name| match folder.join(name).symlink_metadata() {
-        Ok(found) if found.is_dir() => tree::make_opaque(&folder.join(name)),
+    let cover = |path: PathBuf| match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => tree::make_opaque(&path),
         Ok(_) => io::Result::Ok(()),
-        Err(_) => tree::make_whiteout(&folder.join(name)),
+        Err(_) => tree::make_whiteout(&path),
     };
+    // A link that was copied in the place of either folder must not be followed.
+    let is_folder = |name| {
+        let _ = fs::create_dir(folder.join(name));
+        (folder.join(name).symlink_metadata()).is_ok_and(|it| it.is_dir())
+    };
+    let log = (is_folder("logs") && is_folder("logs/refs")).then(|| layer.join(stashes));
     // The user's own git may be at work, or be about to be.
     MOVING
         .into_iter()
         .chain(["index.lock"])
+        .map(|name| folder.join(name))
+        .chain(log)
         .try_for_each(cover)
         .doing("copy .git")
 }

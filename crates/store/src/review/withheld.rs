@@ -20,10 +20,11 @@ impl Review<'_> {
     pub(super) fn withhold(
         &self,
         all: &mut [Touched],
-        ignored: Vec<(PathBuf, Found)>,
+        left_out: Vec<(PathBuf, Found)>,
+        named: &[PathBuf],
     ) -> Result<()> {
         self.withhold_the_barred(all)?;
-        self.withhold_half_moves(all, ignored);
+        self.withhold_half_moves(all, left_out, named);
         self.withhold_what_replaces_a_folder(all)
     }
 
@@ -58,18 +59,24 @@ impl Review<'_> {
     }
 
     /// Removing a file that was moved to a path which is left out would lose it, unless git has it.
-    fn withhold_half_moves(&self, all: &mut [Touched], ignored: Vec<(PathBuf, Found)>) {
+    fn withhold_half_moves(
+        &self,
+        all: &mut [Touched],
+        left_out: Vec<(PathBuf, Found)>,
+        named: &[PathBuf],
+    ) {
         let withheld = all.iter().filter(|it| it.withheld.is_some());
         let withheld = withheld.filter_map(|it| Some((it.path.clone(), it.found?)));
         let mut by_size = HashMap::<u64, Vec<_>>::new();
-        for (path, found) in withheld.chain(ignored) {
+        for (path, found) in withheld.chain(left_out) {
             by_size
                 .entry(found.stat.stx_size)
                 .or_default()
                 .push((path, found));
         }
         let (mut by_hash, mut room) = (HashMap::new(), MAX_COMPARED_BYTES);
-        for gone in (all.iter_mut()).filter(|it| it.theirs.is_none() && it.withheld.is_none()) {
+        let removed = (all.iter_mut()).filter(|it| it.theirs.is_none() && it.withheld.is_none());
+        for gone in removed.filter(|it| !named.contains(&it.path)) {
             let Some(Version::File {
                 size: size @ 1..,
                 sha256,

@@ -304,7 +304,7 @@ fn what_keeps_an_apply_back_is_named() {
         );
         assert_eq!(here(lab, "fumehood diff box src").stderr, "");
         lab.host("fumehood stop box; mv project moved; fumehood rm box")
-            .failed_with("fix: if you have moved it, move it back; or discard them with --force");
+            .failed_with("box may have changes, which --force would discard");
     });
 }
 
@@ -319,5 +319,52 @@ fn a_commit_that_differs_only_in_its_line_ends_is_shown_once() {
         assert_eq!(here(lab, play).ok(), "1");
         let play = r#"x 'echo two >>docs/c; git commit -qam two; sed -i "2s/$/\r/" docs/c'; fumehood diff box | grep -c '^+two'"#;
         assert_eq!(here(lab, play).ok(), "2");
+    });
+}
+
+#[test]
+fn work_that_the_user_has_tried_and_taken_back_still_waits() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "x 'sed -i s/1/one/ src/a'; fumehood diff box | git apply; sleep .02; x 'sed -i s/9/nine/ src/a'
+            git checkout -q .; fumehood apply box >/dev/null; xargs <src/a";
+        assert_eq!(here(lab, play).ok(), "one 2 3 4 5 6 7 8 nine");
+        let play = "x 'echo parent >>docs/c'; fumehood create fork --from box; fumehood apply box >/dev/null; sleep .02
+            BOX=fork x 'sed -i 1ifork docs/c'; { fumehood undo box; fumehood apply fork; } >/dev/null; xargs <docs/c";
+        assert_eq!(here(lab, play).ok(), "fork c parent");
+    });
+}
+
+#[test]
+fn a_line_that_the_sandbox_happens_to_have_elsewhere_is_not_the_users_edit() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = r#"x 'printf "other\nend\n" >>src/a'; echo end >>src/a; fumehood apply box"#;
+        here(lab, play).failed_with("too:\n  src/a\n");
+    });
+}
+
+#[test]
+fn naming_a_folder_does_not_apply_half_of_a_move() {
+    on_each_backend(|lab| {
+        lab.host(&format!(
+            "{PROJECT}; echo only >docs/own; fumehood create box --review"
+        ))
+        .ok();
+        let play = "x 'mkdir build; mv docs/own build; echo new >docs/new'; fumehood apply box docs >/dev/null; ls docs | xargs";
+        assert_eq!(here(lab, play).ok(), "c new own");
+        let play = "fumehood apply box docs build >/dev/null; ls docs build | xargs";
+        assert_eq!(here(lab, play).ok(), "build: own docs: c new");
+    });
+}
+
+#[test]
+fn the_users_own_stash_is_not_the_sandboxs() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "echo mine >>src/a; git stash -q; x 'echo theirs >docs/c; git stash -q; git commit -qm work --allow-empty'
+            git stash drop -q; git gc -q --prune=now; fumehood stop box; fumehood apply box >/dev/null
+            git log -1 --format=%s; git for-each-ref --format='%(refname:lstrip=3)' refs/fumehood | xargs";
+        assert_eq!(here(lab, play).ok(), "work\n+stash main");
     });
 }
