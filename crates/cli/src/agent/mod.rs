@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use fumehood_plan::environment::HostEnvironment;
 use fumehood_plan::executable::find_executable;
 use fumehood_policy::{Backend, Policy, printable};
-use fumehood_runtime::stored::{self, Agent, Error, Stored, base_urls};
+use fumehood_runtime::stored::{self, Agent, Connection, Error, Stored, base_urls};
 use sha2::{Digest, Sha256};
 
 use self::profile::Profile;
@@ -131,6 +131,10 @@ fn policy_for(args: Args, earlier: Option<&Stored>, profile: &Profile) -> Result
             let mut policy = stored.record.policy().map_err(|error| error.to_string())?;
             // A key that is placed again has only its new hosts.
             (policy.network.secrets).retain(|it| !args.options.places_the_secret(&it.name));
+            // One that is running has its keys already.
+            if matches!(Connection::open(stored), Ok(None)) {
+                policy::drop_unset_secrets(&mut policy, profile);
+            }
             if let Some(agent) = stored
                 .record
                 .agent
@@ -255,7 +259,7 @@ fn session(mut args: Args, warnings: &mut Vec<String>) -> stored::Result<ExitCod
     tell::at_the_start(&stored, &policy, &profile, is_new, left_out);
     say::warn(&std::mem::take(warnings));
 
-    let receipt = attend(&stored, &connection, exec_of(words, &policy))?;
+    let receipt = attend(&connection, exec_of(words, &policy))?;
     print::err(summary::of(&receipt, &policy.limits));
     let ended = [
         tell::at_the_end(&stored, warnings),

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use fumehood_plan::planted::Projects;
-use fumehood_policy::{Policy, Secret, shell_word};
+use fumehood_policy::{Policy, shell_word};
 
 use super::profile::Profile;
 
@@ -56,9 +56,20 @@ pub fn add_profile(policy: &mut Policy, profile: &Profile) -> Result<(), String>
     Ok(())
 }
 
+fn is_set(name: &str) -> bool {
+    std::env::var_os(name).is_some_and(|it| !it.is_empty())
+}
+
+/// The agent can log in instead, as if it had never had them. A key that the caller placed by hand stays.
+pub fn drop_unset_secrets(policy: &mut Policy, profile: &Profile) {
+    let unset = profile.secrets.iter().filter(|it| !is_set(&it.name));
+    for secret in unset.filter_map(|it| it.secret().ok()) {
+        policy.network.secrets.remove(&secret);
+    }
+}
+
 /// Those that the caller has set, and has not placed otherwise.
 pub fn add_secrets(policy: &mut Policy, profile: &Profile) -> Result<(), String> {
-    let is_set = |name: &String| std::env::var_os(name).is_some_and(|it| !it.is_empty());
     let is_placed = |name: &String| {
         policy.env.contains_key(name) || policy.network.secrets.iter().any(|it| it.name == *name)
     };
@@ -76,9 +87,7 @@ pub fn add_secrets(policy: &mut Policy, profile: &Profile) -> Result<(), String>
                 shell_word(variable)
             ));
         }
-        let secret: Secret = (format!("{}@{}", key.name, key.host).parse())
-            .map_err(|error| format!("the profile's secrets: {error}"))?;
-        policy.network.secrets.insert(secret);
+        policy.network.secrets.insert(key.secret()?);
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use fumehood_plan::environment::HostEnvironment;
 use fumehood_plan::planted::{Projects, read_text};
-use fumehood_policy::{MAX_POLICY_BYTES, closest, toml_problem};
+use fumehood_policy::{MAX_POLICY_BYTES, Secret, closest, toml_problem};
 use serde::Deserialize;
 
 const VERSION: u32 = 1;
@@ -42,6 +42,13 @@ pub struct Key {
     pub host: String,
     /// The variable with which the user sends this key elsewhere.
     pub base_url: Option<String>,
+}
+
+impl Key {
+    pub fn secret(&self) -> Result<Secret, String> {
+        (format!("{}@{}", self.name, self.host).parse())
+            .map_err(|error| format!("the profile's secrets: {error}"))
+    }
 }
 
 #[derive(Deserialize)]

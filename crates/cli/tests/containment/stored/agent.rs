@@ -89,6 +89,15 @@ fn an_agent_gets_its_instructions_and_safe_settings_and_its_changes_wait_for_rev
 }
 
 #[test]
+fn an_agent_resumes_without_a_key_that_it_once_had() {
+    on_each_backend(|lab| {
+        install(lab);
+        let play = "for key in decoy-key '' decoy-key; do HELPER_KEY=$key fumehood agent helper -- 'echo key=$HELPER_KEY' | cut -c-11; done";
+        assert_eq!(here(lab, play).ok(), "key=standin\nkey=\nkey=standin");
+    });
+}
+
+#[test]
 fn nothing_flows_from_one_projects_sandbox_to_anothers() {
     on_each_backend(|lab| {
         install(lab);
