@@ -10,7 +10,7 @@ use rustix::process::Signal;
 
 /// The caller's terminal has signalled this process and its group.
 static WAS_SIGNALLED: AtomicBool = AtomicBool::new(false);
-/// The caller's terminal was raw, so the key went to the sandbox's own.
+/// The caller's terminal was raw, so the key went to the sandbox's own. Nothing has been typed since.
 static WAS_RELAYED: AtomicBool = AtomicBool::new(false);
 
 pub fn next_signal(signals: &Signals) -> Option<Signal> {
@@ -19,8 +19,8 @@ pub fn next_signal(signals: &Signals) -> Option<Signal> {
     Some(signal)
 }
 
-pub(crate) fn note_relayed() {
-    WAS_RELAYED.store(true, Ordering::Relaxed);
+pub(crate) fn note_keys(has_interrupt: bool) {
+    WAS_RELAYED.store(has_interrupt, Ordering::Relaxed);
 }
 
 /// Ends this process if Ctrl-C has ended the command. Call it last.

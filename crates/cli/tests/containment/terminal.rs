@@ -7,7 +7,7 @@ use std::process::Child;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
-use crate::lab::{Lab, PATIENCE, as_everyone};
+use crate::lab::{Lab, PATIENCE, as_everyone, eventually};
 use crate::landlock::either;
 
 pub struct Screen {
@@ -52,8 +52,9 @@ impl Screen {
         .unwrap();
     }
 
+    /// Returns what came before it.
     #[track_caller]
-    pub fn expect(&mut self, text: &str) {
+    pub fn expect(&mut self, text: &str) -> String {
         while !self.unread.contains(text) {
             let mut polled = [rustix::event::PollFd::new(
                 &self.master,
@@ -70,7 +71,10 @@ impl Screen {
             let length = self.master.read(&mut bytes).unwrap();
             self.unread += &String::from_utf8_lossy(&bytes[..length]);
         }
-        self.unread = self.unread.split_once(text).unwrap().1.to_owned();
+        let all = std::mem::take(&mut self.unread);
+        let (before, after) = all.split_once(text).unwrap();
+        self.unread = after.into();
+        before.into()
     }
 
     #[track_caller]
@@ -158,6 +162,48 @@ pub fn a_pipeline_and_a_background_job_leave_the_terminal_alone() {
         assert!(screen.is_cooked());
         screen.press("fg\n", "read word");
         screen.press("it\n", "got-it");
+    });
+}
+
+#[test]
+pub fn a_command_in_a_substitution_can_ask_for_a_password_and_for_single_keys() {
+    as_everyone(|lab| {
+        let mut screen = Screen::open(lab);
+        lab.file(
+            "ask",
+            "echo name$((1)) >&2; read name; stty -echo; read word; stty echo -icanon; echo key$((2)) >&2
+            echo $name $word $(head -c1) | tr a-z A-Z",
+        );
+        screen.press("echo got $(fumehood run -c \"$(cat ask)\")\n", "name1");
+        screen.press("plain\n", "plain");
+        eventually("the echo goes off", || !screen.is_cooked());
+        screen.master.write_all(b"decoy\n").unwrap();
+        let shown = screen.expect("key2");
+        assert!(
+            !shown.contains("decoy") && !shown.contains("plain"),
+            "{shown:?}"
+        );
+        screen.press("k", "got PLAIN DECOY K");
+        screen.expect("host> ");
+        assert!(screen.is_cooked());
+    });
+}
+
+#[test]
+pub fn a_password_for_another_program_of_the_pipeline_is_left_to_that() {
+    as_everyone(|lab| {
+        let mut screen = Screen::open(lab);
+        lab.file(
+            "ask",
+            "read ready; exec 3</dev/tty; stty -echo <&3; echo ask$((1)); sleep 1; read word <&3; stty echo <&3
+            echo outside=$word; cat",
+        );
+        screen.press(
+            "fumehood run -c 'echo; read word; echo inside=$word' | sh ask\n",
+            "ask1",
+        );
+        screen.press("decoy\n", "outside=decoy");
+        screen.press("plain\n", "inside=plain");
     });
 }
 

@@ -6,8 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rustix::pty::OpenptFlags;
 use rustix::stdio::{stderr, stdin, stdout};
-use rustix::termios::{LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios};
+use rustix::termios::{
+    InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios,
+};
 
 use super::output::Screen;
 use super::pipes::{Blocking, spawn_relay};
@@ -15,8 +18,15 @@ use crate::interrupt;
 use fumehood_sys::channel::Fd;
 use fumehood_sys::files;
 
-/// No signal tells a running job that it has been brought to the foreground.
-const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
+/// No signal tells a running job that it has been brought to the foreground, or a master that its terminal's
+/// modes have changed.
+const CHECK_INTERVAL: Duration = Duration::from_millis(40);
+
+/// What a command that shares the caller's terminal may turn off there, as to ask for a password.
+const LOCAL_MODES: LocalModes = (LocalModes::ECHO.union(LocalModes::ICANON))
+    .union(LocalModes::ISIG)
+    .union(LocalModes::IEXTEN);
+const INPUT_MODES: InputModes = InputModes::ICRNL.union(InputModes::IXON);
 
 /// Ctrl-Z, once a program has asked for kitty's keyboard protocol or xterm's.
 const SUSPEND_KEYS: [&[u8]; 2] = [b"\x1b[122;5", b"\x1b[27;5;122~"];
@@ -28,15 +38,17 @@ struct Shared {
     host: BorrowedFd<'static>,
     master: OwnedFd,
     /// The command has the screen and the keyboard to itself, so the caller's terminal goes raw.
-    /// Otherwise a pager may be sharing it, and it is left as it is.
+    /// Otherwise a pager may be sharing it, and it changes only while the command has asked for that.
     interactive: bool,
+    /// The modes that the caller's terminal has while no other program is using it.
+    usual_modes: LocalModes,
     mode: Mutex<Mode>,
     suspend_typed: AtomicBool,
 }
 
 enum Mode {
     Untouched,
-    Raw {
+    Changed {
         saved: Termios,
     },
     /// Suspended or finished: the keyboard is the shell's.
@@ -56,10 +68,13 @@ impl Terminal {
             .find(IsTerminal::is_terminal)
             .unwrap_or(stdin());
         let interactive = stdin().is_terminal() && stdout().is_terminal();
+        let first_modes =
+            rustix::termios::tcgetattr(stdin()).map_or(LocalModes::ECHO, |it| it.local_modes);
         let shared = Shared {
             host,
             master,
             interactive,
+            usual_modes: LocalModes::ICANON | (first_modes & LocalModes::ECHO),
             mode: Mutex::new(Mode::Untouched),
             suspend_typed: false.into(),
         };
@@ -71,8 +86,8 @@ impl Terminal {
         };
         let mut settings = rustix::termios::tcgetattr(model)?;
         if !interactive {
-            // The caller's terminal is still doing these.
-            settings.local_modes -= LocalModes::ECHO;
+            // The caller's terminal still edits and echoes the input, and translates the output.
+            (settings.local_modes).set(LocalModes::EXTPROC, stdin().is_terminal());
             settings.output_modes -= OutputModes::OPOST;
         }
         rustix::termios::tcsetattr(&shared.master, OptionalActions::Now, &settings)?;
@@ -104,7 +119,7 @@ impl Terminal {
 
     pub fn release(&self) {
         if let Ok(mut mode) = self.0.mode.lock()
-            && let Mode::Raw { saved } = std::mem::replace(&mut *mode, Mode::Released)
+            && let Mode::Changed { saved } = std::mem::replace(&mut *mode, Mode::Released)
         {
             let _ = rustix::termios::tcsetattr(stdin(), OptionalActions::Now, &saved);
         }
@@ -132,34 +147,72 @@ fn in_foreground() -> bool {
     rustix::termios::tcgetpgrp(stdin()).map_or(true, |group| group == rustix::process::getpgrp())
 }
 
+fn has_the_same_modes(one: &Termios, other: &Termios) -> bool {
+    (one.local_modes, one.input_modes) == (other.local_modes, other.input_modes)
+}
+
 impl Shared {
-    /// Whether what is typed now is for the command. Goes raw when that first becomes so.
+    /// The caller's settings as the command needs them. `None` if it needs no change.
+    fn wanted(&self, mut settings: Termios) -> Option<Termios> {
+        if self.interactive {
+            settings.make_raw();
+            return Some(settings);
+        }
+        let (before, inside) = (
+            settings.clone(),
+            rustix::termios::tcgetattr(&self.master).ok()?,
+        );
+        settings.local_modes -= LOCAL_MODES - inside.local_modes;
+        settings.input_modes -= INPUT_MODES - inside.input_modes;
+        settings.special_codes[SpecialCodeIndex::VMIN] = 1;
+        settings.special_codes[SpecialCodeIndex::VTIME] = 0;
+        (!has_the_same_modes(&before, &settings)).then_some(settings)
+    }
+
+    /// Whether what is typed now is for the command. If so, it sets the caller's terminal for that.
     fn may_read(&self) -> bool {
         let Ok(mut mode) = self.mode.lock() else {
             return false;
         };
-        match *mode {
-            Mode::Released => false,
-            _ if !in_foreground() => false,
-            Mode::Raw { .. } => true,
-            Mode::Untouched => rustix::termios::tcgetattr(stdin()).is_ok_and(|saved| {
-                if !self.interactive {
-                    return saved.local_modes.contains(LocalModes::ICANON);
-                }
-                let mut raw = saved.clone();
-                raw.make_raw();
-                *mode = Mode::Raw { saved };
-                rustix::termios::tcsetattr(stdin(), OptionalActions::Now, &raw).is_ok()
-            }),
-        }
+        let Ok(current) = rustix::termios::tcgetattr(stdin()) else {
+            return false;
+        };
+        let is_plain = current.local_modes.contains(self.usual_modes);
+        let saved = match &*mode {
+            Mode::Released => return false,
+            _ if !in_foreground() => return false,
+            Mode::Changed { .. } if self.interactive => return true,
+            Mode::Changed { saved } => saved.clone(),
+            // Another program of the pipeline is a pager, or is asking for a password.
+            Mode::Untouched if !self.interactive && !is_plain => return false,
+            Mode::Untouched => current.clone(),
+        };
+        let wanted = self.wanted(saved.clone());
+        let settings = wanted.as_ref().unwrap_or(&saved);
+        let is_set = has_the_same_modes(settings, &current) && !self.interactive;
+        let is_set =
+            is_set || rustix::termios::tcsetattr(stdin(), OptionalActions::Now, settings).is_ok();
+        *mode = wanted.map_or(Mode::Untouched, |_| Mode::Changed { saved });
+        is_set
+    }
+
+    /// A terminal that does not edit its input keeps no line ends, and knows Ctrl-D only if that is all it holds.
+    fn has_unread_line(&self) -> bool {
+        let takes_lines = |it: Termios| {
+            it.local_modes
+                .contains(LocalModes::EXTPROC | LocalModes::ICANON)
+        };
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        rustix::termios::tcgetattr(&self.master).is_ok_and(takes_lines)
+            && rustix::pty::ioctl_tiocgptpeer(&self.master, flags).is_ok_and(files::is_readable)
     }
 
     fn relay_keys(&self) -> io::Result<()> {
         let mut keys = [0; 4096];
         loop {
-            let [typed] = files::wait_readable([Some(stdin())], Some(FOREGROUND_CHECK))?;
-            if !self.may_read() {
-                std::thread::sleep(FOREGROUND_CHECK);
+            let [typed] = files::wait_readable([Some(stdin())], Some(CHECK_INTERVAL))?;
+            if !self.may_read() || (typed && self.has_unread_line()) {
+                std::thread::sleep(CHECK_INTERVAL);
             } else if typed {
                 let length = match rustix::io::read(stdin(), &mut keys) {
                     Err(rustix::io::Errno::AGAIN) => continue,
@@ -180,9 +233,7 @@ impl Shared {
                             .any(|key| keys.windows(key.len()).any(|it| it == *key)),
                     Ordering::Relaxed,
                 );
-                if keys.contains(&codes[SpecialCodeIndex::VINTR]) {
-                    interrupt::note_relayed();
-                }
+                interrupt::note_keys(keys.contains(&codes[SpecialCodeIndex::VINTR]));
                 Blocking(&self.master).write_all(keys)?;
             }
         }

@@ -76,6 +76,8 @@ also_without_namespaces! {
     terminal: a_shell_inside_has_its_own_terminal_with_resize_and_job_control
     terminal: a_repl_can_be_interrupted_suspended_and_resumed
     terminal: ctrl_c_stops_the_calling_script_unless_the_command_handles_it
+    terminal: a_command_in_a_substitution_can_ask_for_a_password_and_for_single_keys
+    terminal: a_password_for_another_program_of_the_pipeline_is_left_to_that
     terminal: a_pipeline_and_a_background_job_leave_the_terminal_alone
     workspace: everyday_git_works_in_a_repository_and_in_its_worktree
     workspace: a_tracked_file_that_is_hidden_does_not_look_changed
