@@ -96,10 +96,10 @@ def test_no_client_holds_off_a_stop():
 
 def test_a_job_holds_off_a_stop_only_for_the_drain_timeout():
     with Server("--cold", "--drain-timeout", "1s") as server, ThreadPoolExecutor() as clients:
-        reply = clients.submit(server.run, command=["sleep", "203"])
+        reply = clients.submit(server.post, {"command": ["sleep", "203"]})
         (sleeper,) = eventually(lambda: server.running("sleep\x00203"))
         assert server.stop() == 0 and not is_alive(sleeper)
-        assert isinstance(reply.exception(), httpx.TransportError)
+        assert reply.result().status_code == 503 and "in part" in reply.result().text
 
 
 def test_a_refused_request_gets_its_status_while_it_is_still_sending(tmp_path):

@@ -480,3 +480,16 @@ def test_a_job_ignores_no_signal_that_the_server_was_started_with(options):
     code = "from signal import *; print(SIG_IGN in map(getsignal, [SIGHUP, SIGINT, SIGQUIT]))"
     with Server(*options, program=ignoring) as server:
         assert printed(server.run(code)) == "False"
+
+
+def test_a_folder_that_is_not_there_is_the_requests_fault(each_backend):
+    request = {"language": "sh", "code": "cat a", "files": {"lib/a": "1"}}
+    assert "`cwd`" in each_backend.refusal(**request, cwd="absent", cases=[{}])
+    (case,) = each_backend.run(**request, cwd="lib", cases=[{"expected": "1"}])["cases"]
+    assert case["verdict"] == "accepted"
+
+
+def test_a_wrong_answer_that_only_speaks_of_memory_is_a_wrong_answer(each_backend):
+    code = "import sys; print('no MemoryError here', file=sys.stderr)"
+    (case,) = each_backend.run(code, cases=[{"expected": "1"}])["cases"]
+    assert case["verdict"] == "wrong_answer"

@@ -164,12 +164,15 @@ def test_sigterm_drains_and_leaves_nothing():
 @pytest.mark.parametrize("signals", [[signal.SIGTERM, signal.SIGINT], [signal.SIGKILL]])
 def test_a_second_signal_or_a_kill_ends_every_job(signals):
     with Server() as server, ThreadPoolExecutor() as clients:
-        reply = clients.submit(server.run, command=["sleep", "200"])
+        reply = clients.submit(server.post, {"command": ["sleep", "200"]})
         eventually(lambda: server.running("sleep\x00200"))
         others = descendants(server.pid)
         for number in signals:
             server.process.send_signal(number)
-        assert isinstance(reply.exception(), httpx.TransportError)
+        if signal.SIGKILL in signals:
+            assert isinstance(reply.exception(), httpx.TransportError)
+        else:
+            assert reply.result().status_code == 503
         eventually(lambda: not any(map(is_alive, others)))
 
 

@@ -374,6 +374,18 @@ def test_a_sandbox_is_its_tokens_alone_and_no_log_or_path_gives_its_id(tmp_path,
     assert box.id[8:] not in inside + outside + "".join(server.said)
 
 
+def test_a_new_token_keeps_the_sandboxes_of_the_first_only_if_it_names_that(tmp_path, store):
+    file = tmp_path / "tokens.toml"
+    file.write_text('[a]\ntoken = "decoy-old"')
+    with Server("--cold", "--tokens", file, **store) as server:
+        box = Served(server, headers=bearer("old"))
+    for first, ids in ("", []), ('first_token = "decoy-old"', [box.id]):
+        file.write_text(f'[a]\ntoken = "decoy-new"\n{first}')
+        with Server("--cold", "--tokens", file, **store) as server:
+            assert listed(server, headers=bearer("new")) == ids
+            expect(box.at(server).ask("GET"), 401)
+
+
 def test_a_full_server_says_so_and_an_idle_sandbox_makes_room(store):
     with Server("--max-sandboxes", 2, **store) as server:
         busy, idle = Served(server, idle_timeout="1s"), Served(server, idle_timeout="1s")

@@ -171,6 +171,8 @@ def test_sighup_reloads_the_tokens_and_drops_no_request(tokens):
         ('a = "decoy"', "line 1: a client is a [NAME]"),
         ("[a]\ntoken = decoy", "line 2"),
         ('[a]\ntoken = "decoy"\n[b]\ntoken = "decoy"', "line 3: a has the same token"),
+        ('[a]\ntoken = "decoy"\n[b]\ntoken = "b"\nfirst_token = "decoy"', "a has the same token"),
+        ('[a]\ntoken = "decoy"\nfirst_token = ["decoy"]', "one word"),
         ('[a]\ntoken = "decoy"\nshare = 0', "from 1 to 1000"),
         ('[a]\ntoken = "decoy"\nmemory = "1g"', "unknown field `memory`"),
         ('[a]\ntoken = "decoy"\nlimits.memory = 256', "give a unit"),

@@ -54,7 +54,8 @@ fn tokens(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Whether it is negative, and its digits without leading zeros.
 fn integer(token: &[u8]) -> Option<(bool, &str)> {
     let text = str::from_utf8(token).ok()?;
-    let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let whole = text.trim_end_matches('0').strip_suffix('.').unwrap_or(text);
+    let digits = whole.strip_prefix(['+', '-']).unwrap_or(whole);
     (!digits.is_empty() && digits.bytes().all(|it| it.is_ascii_digit())).then_some(())?;
     let digits = digits.trim_start_matches('0');
     Some((text.starts_with('-') && !digits.is_empty(), digits))
@@ -87,7 +88,8 @@ mod tests {
     fn with_no_tolerance_large_integers_must_be_equal() {
         assert!(!Float.accepts(b"9007199254740993", b"9007199254740992", 0.0));
         assert!(!Float.accepts(&[b'1'; 50], &[&[b'1'; 49][..], b"2"].concat(), 0.0));
-        assert!(Float.accepts(b"+07 -0 2.50", b"7 0 2.5", 0.0));
+        assert!(!Float.accepts(b"9007199254740993.0", b"9007199254740992", 0.0));
+        assert!(Float.accepts(b"+07 -0 2.50 10.00 .0", b"7 0 2.5 10 0", 0.0));
     }
 
     #[test]

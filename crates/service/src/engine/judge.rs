@@ -151,9 +151,12 @@ impl Judge<'_> {
             }
             (None, None, _) => Verdict::Accepted,
         };
-        // Java exits with 0 if only a thread of the program's has failed.
+        // Java and Python exit with 0 if only a thread of the program's has failed.
+        let has_lost_a_thread = || stage.stderr().contains("Exception in thread");
         let verdict = match verdict {
-            Verdict::WrongAnswer if self.program.has_run_out_of_memory(&stage) => {
+            Verdict::WrongAnswer
+                if has_lost_a_thread() && self.program.has_run_out_of_memory(&stage) =>
+            {
                 Verdict::MemoryLimit
             }
             other => other,

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use fumehood_plan::Ceilings as Amounts;
-use fumehood_policy::{Limits, Size};
+use fumehood_policy::{Limits, Outcome, Size};
 
 use super::ceilings::{self, Allowance, bytes};
 use super::languages::{Commands, Names, Sizes};
 use super::paths;
 use super::sandboxes::{PYTHON, Sandboxes};
-use super::session::{Files, Role, Session, Step, no_program};
+use super::session::{Files, Ran, Role, Session, Step, no_program};
 use crate::task::{Dialect, Error, Source, Stage};
 
 /// Linux takes at least this much, with the environment.
@@ -174,15 +174,37 @@ impl<'a> Program<'a> {
     }
 
     /// Files that pass the disk limit by themselves would be taken for the program's output. Call it before the compiler.
-    pub fn check_room(&self, limits: &Limits) -> Result<(), Error> {
+    pub fn check_room(&self, allowances: &[Allowance]) -> Result<(), Error> {
         let needed = ceilings::on_disk(self.files.values().map(|it| it.0.len() as u64));
-        if let Some(disk) = limits.disk.filter(|it| bytes(*it) < needed) {
+        let mut disks = allowances.iter().filter_map(|it| it.limits.disk);
+        if let Some(disk) = disks.find(|it| bytes(*it) < needed) {
             return Err(Error::Invalid(format!(
                 "the code and the files take {}, in whole blocks, and the disk limit is {disk}",
                 Size::Bytes(needed)
             )));
         }
         Ok(())
+    }
+
+    /// A folder that cannot be entered would be taken for the program's own failure.
+    pub fn check_folder(&self, session: &mut Session<'_>, limits: Limits) -> Result<(), Error> {
+        let Some(folder) = &self.cwd else {
+            return Ok(());
+        };
+        let Ran { stage, .. } = session.run(&Step {
+            words: vec!["true".into()],
+            cwd: Some((folder, Vec::new())),
+            files: Some(&self.files),
+            allowance: Allowance::by_processor_time(limits, &limits),
+            ..Step::default()
+        })?;
+        match stage.receipt.outcome {
+            Outcome::Exited { code: 126 } => Err(Error::Invalid(format!(
+                "`cwd` is no folder in the sandbox: {}",
+                stage.stderr().trim_end()
+            ))),
+            _ => Ok(()),
+        }
     }
 
     fn sizes(&self, limits: &Limits) -> Sizes {

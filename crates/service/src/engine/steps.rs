@@ -109,7 +109,8 @@ impl Session<'_> {
             task.dialect,
         )?;
         program.cwd = self.folder(task.cwd)?;
-        (allowances.iter()).try_for_each(|it| program.check_room(&it.limits))?;
+        program.check_room(&allowances)?;
+        program.check_folder(self, ceilings.program)?;
 
         let mut checker = None;
         if let Some(given) = grading.checker.clone() {

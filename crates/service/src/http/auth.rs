@@ -13,9 +13,9 @@ use super::e2b::Surface;
 use super::problem::Problem;
 use super::record::Record;
 use super::server::{HttpSettings, Server, Shared};
-use crate::task::Client;
+use crate::task::{Client, Error};
 
-/// Also gives each request its id and its line in the log.
+/// Also gives each request its id, its line in the log, and an answer if the server must stop at once.
 pub async fn check(State(server): Shared, mut request: Request, next: Next) -> Response {
     let is_public = ["/healthz", "/readyz"].contains(&request.uri().path());
     let surface = Surface::of(request.uri().path());
@@ -27,7 +27,14 @@ pub async fn check(State(server): Shared, mut request: Request, next: Next) -> R
     request.extensions_mut().insert(record.clone());
     let mut response = match admitted {
         Err(problem) if !is_public => problem.into_response(),
-        _ => next.run(request).await,
+        _ => tokio::select! {
+            biased;
+            response = next.run(request) => response,
+            () = server.intake.stop.clone().insisted() => {
+                let why = "the server has stopped, and the request may have run in part";
+                Problem::from(Error::Unavailable(why.into())).into_response()
+            }
+        },
     };
     if let Some(surface) = surface {
         response = surface.reshape(response);

@@ -21,6 +21,7 @@ mod tokens;
 
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, Uri, header};
@@ -44,6 +45,9 @@ use relay::Relay;
 pub use server::{HttpSettings, Runner};
 use server::{Server, Shared};
 pub use tokens::TokenSource;
+
+/// For each waiting client to be told that the server is stopping at once.
+const TIME_FOR_LAST_ANSWERS: Duration = Duration::from_millis(500);
 
 /// Where the jobs run.
 pub enum Work {
@@ -95,12 +99,16 @@ pub async fn serve(
             });
         }
     };
+    let last_moment = async {
+        stop.clone().insisted().await;
+        tokio::time::sleep(TIME_FOR_LAST_ANSWERS).await;
+    };
     tokio::select! {
         () = connections::serve(listener, routes, server.settings.backlog, stop.clone()) => {}
         () = reloading => {}
-        () = stop.insisted() => {
+        () = last_moment => {
             if let left @ 1.. = server.intake.places.in_use() {
-                log(&format!("stopping now, and dropping the requests that are not answered: {left}"));
+                log(&format!("stopping now, and cutting off the replies that have begun: {left}"));
             }
         }
     }

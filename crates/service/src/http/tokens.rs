@@ -25,7 +25,7 @@ pub enum TokenSource {
     Table(PathBuf),
 }
 
-/// Empty if no token is needed.
+/// Empty if no token is needed. Each client has its key.
 pub struct Tokens(Vec<(String, Client)>);
 
 #[derive(Deserialize)]
@@ -40,7 +40,10 @@ struct Entry {
 
 impl TokenSource {
     pub(crate) fn load(&self) -> Result<Tokens, String> {
-        let only = |text: &str| Ok(vec![(one_word(text)?, Client::default())]);
+        let only = |text: &str| {
+            let token = one_word(text)?;
+            Ok(vec![(token.clone(), with_key(Client::default(), &token))])
+        };
         let from = |path: &Path, most, parse: &dyn Fn(&str) -> Result<_, String>| {
             let text = read_text(path, most).map_err(|error| error.to_string());
             (text.and_then(|text| parse(&text)))
@@ -87,7 +90,7 @@ impl Tokens {
         self.0
             .iter()
             .find(is_offered)
-            .map(|(token, client)| with_key(client.clone(), token))
+            .map(|(_, client)| client.clone())
     }
 }
 
@@ -121,13 +124,14 @@ fn table(text: &str) -> Result<Vec<(String, Client)>, String> {
             "it must have from 1 to {MAX_CLIENTS} clients, each as [NAME] and token = \"...\""
         ));
     }
-    let mut clients = BTreeMap::new();
+    let (mut clients, mut owners) = (BTreeMap::new(), BTreeMap::new());
     for (name, value) in tables {
         let start = value.span().start;
         let at = |problem| format!("line {}: {problem}", line(start));
         let (token, client) = client(name, value.into_inner()).map_err(at)?;
-        if let Some(other) = clients.insert(token, client) {
-            return Err(at(format!("{} has the same token", other.name)));
+        let same_owner = owners.insert(client.key.clone(), client.name.clone());
+        if let Some(other) = same_owner.or(clients.insert(token, client).map(|it| it.name)) {
+            return Err(at(format!("{other} has the same token")));
         }
     }
     Ok(clients.into_iter().collect())
@@ -137,6 +141,10 @@ fn client(name: String, mut value: toml::Value) -> Result<(String, Client), Stri
     let Some(toml::Value::String(token)) = value.as_table_mut().and_then(|it| it.remove("token"))
     else {
         return Err("a client is a [NAME] with token = \"...\" beneath it".into());
+    };
+    let first_token = match value.as_table_mut().and_then(|it| it.remove("first_token")) {
+        Some(first) => one_word(first.as_str().unwrap_or_default())?,
+        None => one_word(&token)?,
     };
     let is_plain = |letter: char| letter.is_alphanumeric() || "-_.@ ".contains(letter);
     if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(is_plain) {
@@ -162,14 +170,12 @@ fn client(name: String, mut value: toml::Value) -> Result<(String, Client), Stri
         };
         policy.check().map_err(|error| format!("{name}: {error}"))?;
     }
-    Ok((
-        one_word(&token)?,
-        Client {
-            name,
-            share,
-            limits,
-            compile_limits,
-            ..Client::default()
-        },
-    ))
+    let client = Client {
+        name,
+        share,
+        limits,
+        compile_limits,
+        ..Client::default()
+    };
+    Ok((one_word(&token)?, with_key(client, &first_token)))
 }

@@ -162,8 +162,7 @@ impl Sandbox {
         let env = command.env.clone();
         let mut command = self.prepare(command, limits)?;
         // A kill would lose what Python had buffered, and a follower would wait for it.
-        let policy = self.supervisor.policy_for_a_command(limits)?;
-        if !policy.env.contains_key(UNBUFFERED) {
+        if !self.policy()?.env.contains_key(UNBUFFERED) {
             command.env.entry(UNBUFFERED.into()).or_insert("1".into());
         }
         self.processes.start(command, env, tag).await
