@@ -107,14 +107,14 @@ impl Subject {
 
     /// A shell makes `--protect a.sh b.sh -- make` of `--protect *.sh -- make`, and `b.sh` must not be run.
     fn refuse_an_expanded_pattern(&self) -> Result<(), String> {
+        let end = self.words.iter().position(|it| it == "--");
+        let Some(others) = end.and_then(|end| self.words.get(..end)) else {
+            return Ok(());
+        };
         let all = Vec::from_iter(std::env::args_os());
         let Some([.., flag, value]) = all.get(..all.len().saturating_sub(self.words.len())) else {
             return Ok(());
         };
-        let end = self.words.iter().position(|it| it == "--");
-        let others = end
-            .and_then(|end| self.words.get(..end))
-            .unwrap_or_default();
         let is_a_pattern = ["--hide", "--mask", "--protect"]
             .iter()
             .any(|it| flag == it);

@@ -300,7 +300,10 @@ impl<'a> Search<'a> {
                     .skip_while(|(_, word)| !language.takes_code_after(word));
                 rest.nth(1).map(|(code, _)| (language, code))
             }
-            None if name == "trap" => arguments.first().map(|(code, _)| (Language::Shell, code)),
+            None if name == "trap" => {
+                let code = arguments.iter().find(|(_, word)| word != "--");
+                code.map(|(code, _)| (Language::Shell, code))
+            }
             None => None,
         };
         match code {

@@ -491,6 +491,7 @@ fn a_trap_is_code() {
         Shell,
         &[
             ("trap 'rm -rf \"$d\"' EXIT", "destructive rm"),
+            ("trap -- 'rm -rf \"$d\"' EXIT", "destructive rm"),
             ("trap - EXIT; trap done INT", ""),
         ],
     );

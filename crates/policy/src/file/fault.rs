@@ -27,11 +27,32 @@ impl From<toml::de::Error> for Fault {
     }
 }
 
+/// serde names Rust's types.
+fn in_tomls_terms(message: &str) -> String {
+    let Some((found, expected)) = message.rsplit_once(", expected ") else {
+        return message.replace("wanted string or table", "expected a name, in quotes");
+    };
+    let found = match found {
+        "invalid type: sequence" => "invalid type: list",
+        "invalid type: map" => "invalid type: table",
+        other => other,
+    };
+    let expected = match expected {
+        "a sequence" => "a list, in square brackets",
+        "a string" => "text, in quotes",
+        "a boolean" => "true or false",
+        "a nonzero u16" => "a port, from 1 to 65535",
+        other if other == "a map" || other.starts_with("struct ") => "a table of keys",
+        other => other,
+    };
+    format!("{found}, expected {expected}")
+}
+
 /// serde names the unknown word and then the known ones, each between backticks.
 pub(super) fn with_suggestion(message: &str) -> String {
     let mut words = message.split('`').skip(1).step_by(2);
     let (true, Some(unknown)) = (message.starts_with("unknown "), words.next()) else {
-        return message.to_owned();
+        return in_tomls_terms(message);
     };
     let kind = if message.starts_with("unknown field") {
         "key"

@@ -75,6 +75,23 @@ fn each_fault_has_a_position_and_a_way_out() {
         ),
         ("[limits]\ntasks = true", "3:9: a limit is a number"),
         (
+            "network = true",
+            "2:11: invalid type: boolean `true`, expected a table of keys",
+        ),
+        (
+            "[files]\nread = \".\"",
+            "3:8: invalid type: string \".\", expected a list, in square",
+        ),
+        (
+            "[env]\nset = [\"A=1\"]",
+            "3:7: invalid type: list, expected a table of keys",
+        ),
+        (
+            "[network]\nhost_ports = [0]",
+            "3:15: invalid value: integer `0`, expected a port",
+        ),
+        ("scan = true", "2:8: expected a name, in quotes"),
+        (
             "extends = \"strct\"",
             "2:11: no policy is named \"strct\": did you mean \"strict\"?",
         ),
