@@ -19,6 +19,10 @@ pub const AUDIT_STEPS: usize = 3_000_000;
 pub const SERVICE_STEPS: usize = 500;
 /// What each Dockerfile instruction counts for.
 pub const INSTRUCTION_STEPS: usize = 20;
+/// What a variable counts for, each time that a container is given it.
+pub const VARIABLE_STEPS: usize = 4;
+/// The host's secrets that are kept from one command or config.
+pub const TEXT_SECRETS: usize = 64;
 /// Of one container.
 pub const MOUNTS: usize = 256;
 /// Jumps between iptables chains that are followed for one firewall.

@@ -36,6 +36,7 @@ pub fn load(
     for file in files {
         model.add_file(loader, file, folder, &mut Vec::new());
     }
+    model.settle(loader);
     let (group, shared_gaps) = (loader.next_group(), loader.take_recent());
     let mut containers = Vec::new();
     for service in model
@@ -55,6 +56,12 @@ pub fn load(
             ..Container::default()
         };
         compose_service::apply(loader, &mut container, service, &model);
+        loader.spend(container.variables.len() * limits::VARIABLE_STEPS);
+        model.settle(loader);
+        // A service that was read only in part would get wrong answers.
+        if loader.exhausted() {
+            break;
+        }
         if let Some(named) = model
             .variables
             .get("COMPOSE_FILE")

@@ -1,5 +1,6 @@
 //! Merges Compose files, with `include` and `extends`, into one set of settings for each service.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -98,15 +99,40 @@ pub struct Model {
     pub configs: BTreeMap<String, Node>,
     /// From the `.env` beside the first file.
     pub variables: BTreeMap<String, Text>,
+    /// The work since [`Self::settle`]. A variable or a declaration costs its size at each use.
+    steps: Cell<usize>,
 }
 
 impl Model {
+    fn charge(&self, steps: usize) {
+        self.steps.set(self.steps.get() + steps);
+    }
+
+    fn has_budget(&self) -> bool {
+        self.steps.get() <= limits::AUDIT_STEPS
+    }
+
+    /// Charges the work to the audit, which is then exhausted if any value was left out.
+    pub fn settle(&self, loader: &mut Loader) {
+        loader.spend(self.steps.take());
+    }
+
+    /// A network, volume, secret or config that a service names.
+    pub fn declared<'a>(&self, among: &'a BTreeMap<String, Node>, name: &str) -> Option<&'a Node> {
+        let node = among.get(name).filter(|_| self.has_budget())?;
+        self.charge(node.size());
+        Some(node)
+    }
+
     /// A string with variables filled in, and the host variables that it draws on.
     pub fn interpolate(&self, node: &Node) -> Option<(Text, Vec<String>)> {
-        let written = node.as_str()?;
+        let written = node.as_str().filter(|_| self.has_budget())?;
         let expanded = expand(written, &|name| {
-            self.variables.get(name).map(|text| text.value.clone())
+            let text = self.variables.get(name).filter(|_| self.has_budget())?;
+            self.charge(text.value.len() / 64);
+            Some(text.value.clone())
         });
+        self.charge(written.len() / 64 + expanded.unset.len());
         Some((Text::new(expanded.value, node.span), expanded.unset))
     }
 

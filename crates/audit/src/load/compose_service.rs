@@ -1,5 +1,7 @@
 //! Turns a Compose service's merged settings into a container.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::build::{self, Build};
 use super::compose_model::{Model, Service, Setting};
 use super::{env_file, mount, own_image, port, run_args};
@@ -30,7 +32,7 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
         .map(|setting| loader.sources.path(setting.key.span).to_owned());
     container
         .configuration
-        .extend(files.collect::<std::collections::BTreeSet<_>>());
+        .extend(files.collect::<BTreeSet<_>>());
     container.working_folder = last("working_dir")
         .map_or(std::mem::take(&mut container.working_folder), |folder| {
             folder.value
@@ -101,17 +103,18 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
                 .filter_map(|item| secret(item, &setting.folder, model)),
         );
     }
+    let secrets_in = |node: &Node| env_file::secrets_among(node, model.interpolate(node));
     for (key, declarations) in [("secrets", &model.secrets), ("configs", &model.configs)] {
-        let declared = service
-            .items(key)
-            .filter_map(|item| declarations.get(item.get("source").unwrap_or(item).as_str()?));
-        for node in declared {
+        let names: BTreeSet<_> = service.items(key).filter_map(source_name).collect();
+        for node in names
+            .iter()
+            .filter_map(|name| model.declared(declarations, name))
+        {
             let variable = node.get("environment").and_then(|name| model.text(name));
             container.variables.extend(variable.map(env_file::secret));
-            let content = node.get("content").and_then(|text| model.interpolate(text));
             container
                 .variables
-                .extend(content.into_iter().flat_map(env_file::secrets_among));
+                .extend(node.get("content").into_iter().flat_map(secrets_in));
         }
     }
     let line = |node: &Node| {
@@ -141,15 +144,19 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
         .items("command")
         .chain(service.items("entrypoint"))
         .chain(hooks);
-    container.variables.extend(
-        words
-            .filter_map(|word| model.interpolate(word))
-            .flat_map(env_file::secrets_among),
-    );
+    container.variables.extend(words.flat_map(secrets_in));
+    // The last config for a place is the one that counts.
+    let mut configs = BTreeMap::new();
     for setting in service.all("configs") {
         for item in setting.node.items() {
-            config(container, item, &setting.folder, model);
+            if let Some(name) = source_name(item) {
+                let target = item.get("target").and_then(Node::as_str).unwrap_or(name);
+                configs.insert(target, (name, &setting.folder));
+            }
         }
+    }
+    for (target, (name, folder)) in configs {
+        config(container, name, target, folder, model);
     }
     container.host_aliases = service
         .all("extra_hosts")
@@ -443,7 +450,7 @@ fn environment(loader: &mut Loader, container: &mut Container, service: &Service
             }
         }
     }
-    let mut merged = std::collections::BTreeMap::new();
+    let mut merged = BTreeMap::new();
     for setting in service.all("environment") {
         for (name, _) in setting
             .node
@@ -488,7 +495,7 @@ fn volume(item: &Node, folder: &str, model: &Model) -> Mount {
             item.get("read_only").is_some_and(Node::is_true),
         ),
     };
-    let declared = model.volumes.get(&source.value);
+    let declared = model.declared(&model.volumes, &source.value);
     // The local driver turns a named volume into a bind mount.
     let device = declared
         .and_then(|volume| model.text(volume.at(&["driver_opts", "device"])?))
@@ -509,10 +516,15 @@ fn volume(item: &Node, folder: &str, model: &Model) -> Mount {
     mount::new(kind, &target, read_only, source.span)
 }
 
+/// The secret or config that a service's item names, in the short or the long form.
+fn source_name(item: &Node) -> Option<&str> {
+    item.get("source").unwrap_or(item).as_str()
+}
+
 /// A secret from a file is a read-only bind mount of it.
 fn secret(item: &Node, folder: &str, model: &Model) -> Option<Mount> {
-    let name = item.get("source").unwrap_or(item).as_str()?;
-    let file = model.text(model.secrets.get(name)?.get("file")?)?;
+    let name = source_name(item)?;
+    let file = model.text(model.declared(&model.secrets, name)?.get("file")?)?;
     Some(mount::new(
         mount::source(&file.value, folder, file.span),
         &format!("/run/secrets/{name}"),
@@ -522,12 +534,14 @@ fn secret(item: &Node, folder: &str, model: &Model) -> Option<Mount> {
 }
 
 /// A config is a file of the project, or text in the Compose file itself.
-fn config(container: &mut Container, item: &Node, folder: &str, model: &Model) -> Option<()> {
-    let name = item.get("source").unwrap_or(item).as_str()?;
-    let (declared, target) = (
-        model.configs.get(name)?,
-        item.get("target").and_then(Node::as_str).unwrap_or(name),
-    );
+fn config(
+    container: &mut Container,
+    name: &str,
+    target: &str,
+    folder: &str,
+    model: &Model,
+) -> Option<()> {
+    let declared = model.declared(&model.configs, name)?;
     match declared
         .get("content")
         .and_then(|content| model.text(content))
@@ -586,7 +600,7 @@ fn networks(service: &Service, model: &Model) -> Vec<Network> {
         names.push(Text::new("default", service.name.span));
     }
     let network = |name: Text| {
-        let declared = model.networks.get(&name.value);
+        let declared = model.declared(&model.networks, &name.value);
         // An external network is as its maker set it up.
         let internal = declared
             .filter(|_| external(declared).is_none())

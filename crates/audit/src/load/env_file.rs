@@ -11,15 +11,28 @@ use crate::catalog::secrets;
 use crate::loader::Loader;
 use crate::model::Chain;
 use crate::model::MountSource;
-use crate::model::{Container, EnvFile, Scope, Tracking, Variable};
+use crate::model::{Container, EVERY_STEP, EnvFile, Scope, Tracking, Variable};
 use crate::source::{Saved, Span, Text};
+use crate::syntax::tree::Node;
 use crate::syntax::{dotenv, interpolate};
 use crate::{limits, paths};
 
 pub fn variables(loader: &mut Loader, path: &str, reference: Option<Span>) -> Vec<Variable> {
+    if let Some(span) = reference.filter(|_| loader.exhausted()) {
+        loader.gap(
+            EVERY_STEP,
+            span,
+            "this env file is past the auditor's limits",
+        );
+        return Vec::new();
+    }
     let parsed = loader
         .read_for(3, path, reference)
         .and_then(|file| loader.checked(dotenv::parse(&file)));
+    // Any number of containers may name one file.
+    if let (Some(entries), Some(_)) = (&parsed, reference) {
+        loader.spend(entries.len() * limits::VARIABLE_STEPS);
+    }
     let variable = |dotenv::Entry { name, value }| match value {
         Some(value) if !interpolate::is_symbolic(&value.value) => Variable {
             name,
@@ -57,11 +70,32 @@ pub fn secret(name: Text) -> Variable {
 }
 
 /// The secrets among the host's variables that are filled into a command or a file.
-pub fn secrets_among((text, from_host): (Text, Vec<String>)) -> impl Iterator<Item = Variable> {
-    from_host
-        .into_iter()
-        .filter(|name| secrets::names_key(name))
-        .map(move |name| secret(Text::new(name, text.span)))
+pub fn secrets_among(written: &Node, filled: Option<(Text, Vec<String>)>) -> Vec<Variable> {
+    let (text, from_host) = filled.unwrap_or_default();
+    let mut seen = BTreeSet::new();
+    let names = from_host
+        .iter()
+        .filter(|name| seen.insert(*name) && secrets::names_key(name));
+    let variable = |name: &String| {
+        let mut variable = secret(Text::new(name, text.span));
+        if !text.value.contains(&variable.value.value)
+            && let Some(default) = written
+                .as_str()
+                .and_then(|written| default_of(name, written))
+        {
+            default.clone_into(&mut variable.value.value);
+        }
+        variable
+    };
+    names.take(limits::TEXT_SECRETS).map(variable).collect()
+}
+
+/// The word in `${NAME:-word}`, `${NAME-word}` or `${localEnv:NAME:word}`.
+fn default_of<'a>(name: &str, written: &'a str) -> Option<&'a str> {
+    written.split(name).skip(1).find_map(|rest| {
+        let rest = rest.strip_prefix(":-").or(rest.strip_prefix([':', '-']))?;
+        Some(rest.split_once('}')?.0).filter(|word| !word.starts_with(['+', '?', '$']))
+    })
 }
 
 pub fn load_all(loader: &mut Loader, found: &Found, containers: &[Container]) -> Vec<EnvFile> {

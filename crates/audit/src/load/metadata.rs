@@ -153,9 +153,7 @@ pub fn apply_metadata(
             container.hooks.push((hook, program));
             let words = command.items().iter().filter(|_| hook != Hook::Initialize);
             container.variables.extend(
-                words
-                    .filter_map(|word| variables.apply(word))
-                    .flat_map(env_file::secrets_among),
+                words.flat_map(|word| env_file::secrets_among(word, variables.apply(word))),
             );
         }
     }

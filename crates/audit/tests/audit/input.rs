@@ -315,3 +315,48 @@ proptest! {
         prop_assert!(audit.diff().is_ok());
     }
 }
+
+#[test]
+fn a_config_counts_once_however_often_it_is_used() {
+    let compose = format!(
+        "configs: {{c: {{content: '{}'}}}}\nservices:\n  codex: {{image: 'node:99', configs: [{}]}}",
+        "${A_TOKEN}".repeat(2000),
+        "c,".repeat(2000)
+    );
+    let report = Project::new(&[("compose.yaml", &compose)]).json();
+    assert!(report.errors().is_empty());
+    assert_eq!(report.of("forwarded-secret").len(), 1);
+}
+
+#[test]
+fn what_a_service_shares_is_paid_for_at_each_use() {
+    let long = "x".repeat(200_000);
+    for (key, item, declared) in [
+        ("env_file", "many.env", String::new()),
+        ("cap_drop", "$LONG", String::new()),
+        (
+            "volumes",
+            "v:/v",
+            format!("volumes: {{v: {{labels: [{}]}}}}", "a,".repeat(2000)),
+        ),
+        ("secrets", "s", format!("secrets: {{s: {{name: {long}}}}}")),
+    ] {
+        for (uses, is_refused) in [(1, false), (2000, true)] {
+            let items = format!("{item}, ").repeat(uses);
+            let compose =
+                format!("services:\n  a: {{image: 'node:99', {key}: [{items}]}}\n{declared}");
+            let errors = Project::new(&[
+                ("compose.yaml", &compose),
+                (".env", &format!("LONG={long}")),
+                ("many.env", &"A=1\n".repeat(1000)),
+            ])
+            .json()
+            .errors();
+            assert_eq!(
+                errors.iter().any(|error| error.contains("limits")),
+                is_refused,
+                "{key}"
+            );
+        }
+    }
+}
