@@ -158,7 +158,7 @@ fn cron_job(container: &Container, sources: &mut Sources) -> Option<Chain> {
         let cause = words
             .filter(|word| word.starts_with('/'))
             .take(limits::LAUNCHES)
-            .find_map(|path| files.writable_by(path, user))?;
+            .find_map(|path| files.maybe_writable_by(path, user))?;
         Some(
             Chain::new("a cron job of root's uses a path that the user can write")
                 .link(line.span, "this job")

@@ -57,6 +57,10 @@ pub fn find(
             engine_commands(container),
             "the engine may run the user's code as root",
         ),
+        (
+            shared_folder(container),
+            "the user may be able to change a file of root's",
+        ),
         (agent_as_root(container), "an agent may be started as root"),
         (
             root_terminal(container),
@@ -145,7 +149,7 @@ fn downloaded_setup(container: &Container) -> Option<Span> {
 
 /// What the engine itself runs as root. A health check gets the entrypoint's first user.
 fn engine_commands(container: &Container) -> Option<Span> {
-    const PROBES: &str = "test [ curl wget nc cat ls stat grep pgrep pidof find chown mkdir";
+    const PROBES: &str = "test [ [[ curl wget nc cat ls stat grep pgrep pidof find chown mkdir";
     let is_roots = container
         .container_user
         .as_ref()
@@ -162,7 +166,7 @@ fn engine_commands(container: &Container) -> Option<Span> {
                 || container
                     .machine
                     .files
-                    .writable_by(&path, container.user_name())
+                    .maybe_writable_by(&path, container.user_name())
                     .is_some())
     };
     let runs_users = |command: &str| {
@@ -217,7 +221,7 @@ fn shared_program(container: &Container) -> Option<Span> {
             .iter()
             .map(SudoRule::program)
             .chain(ACCOUNT_FILES.iter().copied());
-        let path = paths::join(&run.folder, path);
+        let path = paths::join(&run.folder, path.trim_end_matches(FileSystem::SOME_FILES));
         used.any(|file| paths::below(file, &path).is_some())
     };
     let opens_group = as_root(container).any(|run| {
@@ -254,6 +258,54 @@ fn shared_program(container: &Container) -> Option<Span> {
         .filter(|_| !container.sudo.is_empty());
     let planted = searched.find_map(|path| files.writable_by(path, user));
     planted.or_else(|| as_root(container).find(shares).map(|run| run.span))
+}
+
+/// A folder in which the user is given files that are not known, and that holds some of root's.
+fn shared_folder(container: &Container) -> Option<Span> {
+    const SYSTEM: &str = "/etc /bin /sbin /lib /usr/bin /usr/sbin /usr/lib";
+    const SEARCHED: &str = "/usr/local/bin /usr/local/sbin /root /var/spool/cron";
+    let machine = &container.machine;
+    let mut folders = machine
+        .files
+        .partly_writable_by(container.user_name())
+        .peekable();
+    folders.peek()?;
+    let live = || as_root(container).filter(|run| run.phase.is_live());
+    let root_acts =
+        !container.sudo.is_empty() || !container.execs.is_empty() || live().next().is_some();
+    let environment = container.environment(false);
+    let search_path = environment.get("PATH").map_or("", |path| &path.value);
+    let searched = SEARCHED
+        .split(' ')
+        .chain(search_path.split(':'))
+        .filter(|_| root_acts);
+    let system = SYSTEM
+        .split(' ')
+        .filter(|_| root_acts || !container.forbids_set_user_id());
+    let opened = machine
+        .trace
+        .opened()
+        .filter(|file| file.as_root && file.phase.is_live());
+    let named = live()
+        .filter(|run| !is_inert(&run.name) && !is_among(&run.name, "find chown chgrp chmod"))
+        .flat_map(|run| run.words().chain([run.program.as_str()]));
+    let used: Vec<_> = system
+        .chain(searched)
+        .chain(
+            container
+                .sudo
+                .iter()
+                .flat_map(|rule| rule.command.split(' ')),
+        )
+        .chain(opened.map(|file| file.path.as_str()))
+        .chain(named)
+        .filter(|path| path.starts_with('/') && path.len() > 1)
+        .collect();
+    // A folder past the limit is doubted without a look.
+    let (_, (_, span)) = folders.enumerate().find(|(index, (folder, _))| {
+        *index >= limits::GLOB_MATCHES || used.iter().any(|path| paths::overlap(path, folder))
+    })?;
+    Some(span)
 }
 
 /// Whether the user's files are usually in this place.

@@ -72,7 +72,13 @@ impl Builder<'_> {
                 "this instruction was not followed",
             ),
             "HEALTHCHECK" => {
-                let words = instruction.arguments.text.replace(['[', ']'], " ");
+                let text = &instruction.arguments.text;
+                let command = text
+                    .split_once(char::is_whitespace)
+                    .map_or("", |(_, rest)| rest);
+                // Brackets that hold no JSON are the shell's test.
+                let words = serde_json::from_str::<Vec<String>>(command)
+                    .map_or_else(|_| command.to_owned(), |words| words.join(" "));
                 container.health_check = Some(Text::new(words, instruction.span))
             }
             "COPY" | "ADD" => self.copy(container, instruction),
@@ -185,6 +191,12 @@ impl Builder<'_> {
                 "what this adds may give root, and was not read",
             );
         }
+        let destination = paths::join(&paths::join("/", &container.working_folder), &target.value);
+        // A folder that exists keeps its owner, and so do the files that are in it.
+        let exists = container
+            .machine
+            .files
+            .is_folder(&destination, &self.loader.sources);
         if instruction.flag("--from").is_some() {
             if target.value.starts_with("/etc/sudoers") {
                 self.loader.gap(
@@ -194,20 +206,23 @@ impl Builder<'_> {
                 );
             }
             // What is copied is not known, but who gets it is.
-            if instruction.flag("--chown").is_some()
-                && target.value.starts_with('/')
-                && !target.value.ends_with("bin/")
-            {
-                self.own(
-                    &mut container.machine.files,
-                    instruction,
-                    &paths::join("/", &target.value),
-                );
+            if instruction.flag("--chown").is_some() {
+                let files = &mut container.machine.files;
+                if exists || target.value.ends_with("bin/") || !target.value.starts_with('/') {
+                    for name in sources
+                        .iter()
+                        .flat_map(|source| landing_names(&source.value, &destination))
+                    {
+                        self.own(files, instruction, &paths::join(&destination, name));
+                    }
+                } else {
+                    self.own(files, instruction, &destination);
+                }
             }
             return;
         }
-        let destination = paths::join(&paths::join("/", &container.working_folder), &target.value);
         let into_folder = target.value.ends_with(['/', '.'])
+            || exists
             || sources.len() > 1
             || matches!(paths::name(&destination), "bin" | "sbin" | "sudoers.d");
         let place = |name: &str| {
@@ -216,18 +231,19 @@ impl Builder<'_> {
                 if into_folder { paths::name(name) } else { "" },
             )
         };
-        container.copied_secrets.extend(
-            sources
-                .iter()
-                .filter(|source| {
-                    let name = paths::name(&source.value).trim_end_matches('*');
-                    // A project's own `.npmrc` holds settings, and one that the user supplies a login.
-                    secrets::names_secret_file(name)
-                        || name == ".npmrc"
-                            && !self.loader.sources.exists(&self.source_path(source))
-                })
-                .cloned(),
-        );
+        for source in sources {
+            let plain = Text::new(source.value.trim_end_matches('*'), source.span);
+            let name = paths::name(&plain.value);
+            // A project's own `.npmrc` holds settings, and one that the user supplies a login.
+            let is_supplied =
+                name == ".npmrc" && !self.loader.sources.exists(&self.source_path(&plain));
+            if is_supplied && source.value.ends_with('*') {
+                let reason = "this copies the user's `.npmrc`, if there is one";
+                container.doubt(Doubt::Credentials, source.span, reason);
+            } else if is_supplied || secrets::names_secret_file(name) {
+                container.copied_secrets.push(source.clone());
+            }
+        }
         let Machine { files, .. } = &mut container.machine;
         let mut placed = Vec::new();
         for heredoc in &instruction.heredocs {
@@ -268,6 +284,9 @@ impl Builder<'_> {
             }
             let path = self.source_path(source);
             self.loader.spend(8);
+            if self.loader.exhausted() {
+                break;
+            }
             if self.loader.sources.is_folder(&path) {
                 files.copy_folder(&destination, &path);
                 if source.value.trim_end_matches('/') == "." && self.holds_env_file() {
@@ -275,7 +294,14 @@ impl Builder<'_> {
                         .copied_secrets
                         .push(Text::new(".env", source.span));
                 }
-                self.own(files, instruction, &destination);
+                let names = match exists {
+                    true => self.loader.sources.list(&path),
+                    false => vec![String::new()],
+                };
+                self.loader.spend(names.len());
+                for name in names {
+                    self.own(files, instruction, &paths::join(&destination, &name));
+                }
             } else if path.contains(['*', '?']) {
                 let names = self.loader.sources.list(paths::parent(&path));
                 self.loader.spend(names.len());
@@ -368,6 +394,22 @@ impl Builder<'_> {
             true,
             instruction.span,
         );
+    }
+}
+
+/// What a path of another stage may add to `folder`: a file of its name, or a folder's contents.
+fn landing_names<'a>(source: &'a str, folder: &str) -> Vec<&'a str> {
+    let name = paths::name(source);
+    if matches!(name, "" | "." | ".." | "bin" | "sbin") || name.contains(['*', '?', '$']) {
+        return vec![FileSystem::SOME_FILES];
+    }
+    let has_ending = name.rsplit_once('.').is_some_and(|(stem, ending)| {
+        !stem.is_empty() && ending.len() > 1 && ending.starts_with(char::is_alphabetic)
+    });
+    // What goes to a folder of programs under a name of its own is a program.
+    match has_ending || folder.ends_with("bin") {
+        true => vec![name],
+        false => vec![name, FileSystem::SOME_FILES],
     }
 }
 

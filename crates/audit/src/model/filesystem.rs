@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::value::Value;
 use crate::source::{Sources, Span, UNKNOWN, range_in};
+use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
 #[derive(Clone, Debug)]
@@ -72,10 +73,22 @@ struct Mounted {
 /// A `chown` or `chmod`, or the same options of `COPY`.
 #[derive(Clone, Debug)]
 struct Access {
-    /// `None` for everyone.
+    /// As `chown` takes it, or `None` for everyone.
     owner: Option<String>,
     recursive: bool,
     span: Span,
+}
+
+impl Access {
+    fn allows(&self, user: &str) -> bool {
+        self.owner.as_deref().is_none_or(|owner| {
+            // A dot starts the group only if there is no colon, and the whole is no user's name.
+            let parts = owner.split_once(':').or(owner.split_once('.'));
+            let name = parts.map_or(owner, |(name, _)| name);
+            // An owner that only the host knows is the user's own uid.
+            owner == user || name == user || name == "1000" || name.contains(['$', UNKNOWN])
+        })
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -95,6 +108,9 @@ fn ancestors(path: &str) -> impl Iterator<Item = &str> {
 }
 
 impl FileSystem {
+    /// As the last name of a path, this stands for unknown files at any depth in that folder.
+    pub const SOME_FILES: &str = "...";
+
     pub fn size(&self) -> usize {
         self.image.len() + self.access.len()
     }
@@ -196,6 +212,18 @@ impl FileSystem {
         }
     }
 
+    /// Whether every image has this folder, or the build has put something in it.
+    pub fn is_folder(&self, path: &str, sources: &Sources) -> bool {
+        const SYSTEM: &str = "/ /bin /etc /etc/sudoers.d /home /lib /opt /root /sbin /srv /tmp /usr \
+            /usr/bin /usr/lib /usr/local /usr/local/bin /usr/local/lib /usr/local/sbin \
+            /usr/local/share /usr/sbin /usr/share /var /var/lib";
+        let inside = format!("{path}/");
+        let next = self.image.range(inside.clone()..).next();
+        is_listed(path, SYSTEM)
+            || next.is_some_and(|(next, _)| next.starts_with(&inside))
+            || matches!(self.get(path, sources), Some(Content::Project(source)) if sources.is_folder(&source))
+    }
+
     /// The paths that the build put something at.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Content)> {
         self.image
@@ -256,7 +284,7 @@ impl FileSystem {
                 self.access.remove(&earlier);
             }
         }
-        let owner = owner.map(|owner| owner.split([':', '.']).next().unwrap_or(owner).to_owned());
+        let owner = owner.map(str::to_owned);
         self.access.insert(
             path.to_owned(),
             Access {
@@ -265,6 +293,26 @@ impl FileSystem {
                 span,
             },
         );
+    }
+
+    /// The folders in which `user` can change some files that are not known.
+    pub fn partly_writable_by(&self, user: &str) -> impl Iterator<Item = (&str, Span)> {
+        self.access
+            .iter()
+            .filter(move |(path, access)| {
+                paths::name(path) == Self::SOME_FILES && access.allows(user)
+            })
+            .map(|(path, access)| (paths::parent(path), access.span))
+    }
+
+    /// Like `writable_by`, but a path in one of those folders counts too.
+    pub fn maybe_writable_by(&self, path: &str, user: &str) -> Option<Span> {
+        self.writable_by(path, user).or_else(|| {
+            ancestors(path).take(limits::NESTING).find_map(|folder| {
+                let access = self.access.get(&paths::join(folder, Self::SOME_FILES))?;
+                access.allows(user).then_some(access.span)
+            })
+        })
     }
 
     /// What lets the unprivileged `user` change or replace `path`.
@@ -283,14 +331,7 @@ impl FileSystem {
             let (_, access) = ancestors(path)
                 .filter_map(|above| Some((above, self.access.get(above)?)))
                 .find(|(above, access)| access.recursive || *above == path)?;
-            access
-                .owner
-                .as_deref()
-                .is_none_or(|owner| {
-                    // An owner that only the host knows is the user's own uid.
-                    owner == user || owner == "1000" || owner.contains(['$', UNKNOWN])
-                })
-                .then_some(access.span)
+            access.allows(user).then_some(access.span)
         };
         // Whoever can write a folder can replace what is below it.
         ancestors(path).find_map(allows)

@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use super::interpreter::{Flow, Interpreter, Jump, Status};
 use crate::catalog::{agents, engines, secrets};
-use crate::model::{Content, Origin, Phase, Value};
-use crate::paths;
+use crate::model::{Content, FileSystem, Origin, Phase, Value};
 use crate::source::{Span, UNKNOWN};
 use crate::syntax::code::Code;
 use crate::syntax::interpolate::SSH_AGENT;
 use crate::syntax::shell::ast::{Command, Form};
 use crate::syntax::words::is_listed;
+use crate::{limits, paths};
 
 /// Prefixes of variables that are set on many hosts without anyone asking for it.
 const AMBIENT: &str = "SSH_ DISPLAY XDG_ WAYLAND_ XAUTHORITY GPG_ AWS_ GOOGLE_ KUBECONFIG TERM \
@@ -151,11 +151,18 @@ impl Interpreter<'_> {
                     .into_iter()
                     .flatten()
                     .take_while(|word| word.text != ";" && word.text != "+");
-                let words: Vec<_> = words
-                    .map(|word| word.with_text(&word.text.replace("{}", &UNKNOWN.to_string())))
-                    .collect();
-                self.spend(words.len());
-                self.subshell(|this| this.descend(|this| this.call(&words, this.span)));
+                let command: Vec<_> = words.collect();
+                for found in self.found_paths(arguments, &command) {
+                    let words: Vec<_> = command
+                        .iter()
+                        .map(|word| match word.text.as_str() {
+                            "{}" => word.with_text(&found),
+                            text => word.with_text(&text.replace("{}", &UNKNOWN.to_string())),
+                        })
+                        .collect();
+                    self.spend(words.iter().map(|word| 1 + word.weight()).sum());
+                    self.subshell(|this| this.descend(|this| this.call(&words, this.span)));
+                }
             }
             _ if !self.phase.is_launch() => {}
             "sg" | "tmux" | "screen" | "script" => {
@@ -184,6 +191,29 @@ impl Interpreter<'_> {
             }
             _ => {}
         }
+    }
+
+    /// What `{}` stands for in the command that `find` runs.
+    fn found_paths(&self, arguments: &[Value], command: &[&Value]) -> Vec<String> {
+        let has = |options| arguments.iter().any(|word| is_listed(&word.text, options));
+        let starts = arguments
+            .iter()
+            .take_while(|word| !word.text.starts_with(['-', '!', '(']));
+        let is_plain = |start: &Value| {
+            start.is_known() && start.text.len() < 256 && !start.text.contains(['*', '?', '[', '{'])
+        };
+        let sets_rights = command.first().is_some_and(|program| {
+            is_listed(paths::name(&program.text), "chown chgrp chmod setfacl")
+        });
+        // Once the container runs, the user may have left a link that leads out of the folder.
+        let stays_inside = !has("-follow") && (!self.phase.is_live() || has("-h --no-dereference"));
+        let is_few = (1..=limits::LAUNCHES).contains(&starts.clone().count());
+        if !(sets_rights && stays_inside && is_few && starts.clone().all(is_plain)) {
+            return vec![UNKNOWN.to_string()];
+        }
+        starts
+            .map(|start| format!("{}/{}", start.text, FileSystem::SOME_FILES))
+            .collect()
     }
 
     /// An installed launcher reads its libraries from a copy of the project.
