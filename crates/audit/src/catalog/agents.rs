@@ -151,12 +151,18 @@ pub fn is_models_key(name: &str) -> bool {
     .any(|provider| name.contains(provider))
 }
 
+pub fn is_upkeep(word: &str) -> bool {
+    is_listed(
+        word,
+        "curl wget mv cp ln rm mkdir chmod chown install update upgrade",
+    )
+}
+
 /// Whether a command line runs an agent, and does not only fetch, move or update one.
 pub fn starts_agent(words: &[Text]) -> bool {
-    const UPKEEP: &str = "curl wget mv cp ln rm mkdir chmod chown install update upgrade";
     let line: Vec<_> = words.iter().map(|word| word.value.as_str()).collect();
     line.join(" ").split([';', '&', '|', '\n']).any(|command| {
         let mut words = command.split_whitespace();
-        runs_agent(command) && !words.any(|word| is_listed(word, UPKEEP))
+        runs_agent(command) && !words.any(is_upkeep)
     })
 }

@@ -17,6 +17,7 @@ use crate::model::{
 };
 use crate::paths;
 use crate::source::Text;
+use crate::syntax::dockerfile;
 use crate::syntax::words::{contains_any, is_listed};
 
 pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Container>]) {
@@ -180,37 +181,40 @@ fn add_documented(loader: &mut Loader, groups: &mut [Vec<Container>]) {
     let commands = file
         .lines()
         .filter(|(line, _)| starts(line))
-        .filter_map(|(line, span)| {
-            Some((line.split_once(VERB)?.1.split(['`', '#']).next()?, span))
+        .flat_map(|(line, span)| {
+            let rests = line.split(VERB).skip(1);
+            rests.filter_map(move |rest| Some((rest.split(['`', '#']).next()?, span)))
         });
-    for (line, span) in commands.take(limits::LAUNCHES) {
-        let words: Vec<_> = line
-            .split_whitespace()
+    let read = |(line, span)| {
+        let words: Vec<_> = dockerfile::words(line)
+            .into_iter()
             .take(limits::LAUNCHES)
-            .map(|word| Value::known(word, span))
+            .map(|word| Value::known(dockerfile::unquote(word), span))
             .collect();
         let arguments = Arguments::leading(&loader.sources, &words);
-        let [target, program, ..] = arguments.operands.as_slice() else {
-            continue;
+        let [target, program, rest @ ..] = arguments.operands.as_slice() else {
+            return None;
         };
+        let is_upkeep = rest
+            .first()
+            .is_some_and(|verb| agents::is_upkeep(&verb.value));
+        let exec = Exec {
+            user: arguments.value(&["-u", "--user"]),
+            program: Program::Exec(vec![program.clone()]),
+            interactive: true,
+            shrugged: None,
+        };
+        (agents::is_program(&program.value) && !is_upkeep).then(|| (target.value.clone(), exec))
+    };
+    // A reader may follow any line, so the one most likely to give root counts.
+    let mut execs: Vec<_> = commands.filter_map(read).collect();
+    execs.sort_by_key(|(_, exec)| (!exec.asks_for_root(), exec.user.is_some()));
+    for (target, exec) in execs.iter().take(limits::LAUNCHER_LINES) {
         let is_meant = |service: &&mut Container| {
-            names_service(service, &target.value, "")
-                && !service.is_dev()
-                && service.execs.is_empty()
+            names_service(service, target, "") && !service.is_dev() && service.execs.is_empty()
         };
-        let is_work = agents::is_program(&program.value);
-        for service in groups
-            .iter_mut()
-            .flatten()
-            .filter(is_meant)
-            .filter(|_| is_work)
-        {
-            service.execs.push(Exec {
-                user: arguments.value(&["-u", "--user"]),
-                program: Program::Exec(vec![program.clone()]),
-                interactive: true,
-                shrugged: None,
-            });
+        for service in groups.iter_mut().flatten().filter(is_meant) {
+            service.execs.push(exec.clone());
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What scripts on the host do with containers.
 
+use super::container::is_root;
 use super::machine::Program;
 use super::severity::Severity;
 use crate::source::{Span, Text};
@@ -37,9 +38,7 @@ pub struct Exec {
 
 impl Exec {
     pub fn asks_for_root(&self) -> bool {
-        self.user
-            .as_ref()
-            .is_some_and(|user| matches!(user.value.split(':').next(), Some("root" | "0")))
+        self.user.as_ref().is_some_and(|user| is_root(&user.value))
     }
 }
 
