@@ -13,6 +13,7 @@ const SWITCHES: &str = "--privileged --init --rm --rmi --read-only --read-only-t
     --load --push --force-rm --squash --layers --compress --no-deps --service-ports \
     --use-aliases --remove-orphans --build --no-TTY --quiet-pull --internal --attachable --ipv6 \
     --ignore --disable-dns --disable-content-trust --unsetenv-all --help";
+const SHORT_SWITCHES: &str = "itdPqT";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
@@ -53,9 +54,33 @@ pub fn prints_output(program: &str, arguments: &[Value]) -> bool {
         program,
         arguments,
         "run exec logs attach export {{.Mountpoint}}",
-    ) && !arguments
-        .iter()
-        .any(|word| is_listed(&word.text, "-d --detach -dit -itd"))
+    ) && !is_detached(arguments)
+}
+
+/// Only the options before the image or container are the engine's.
+fn is_detached(arguments: &[Value]) -> bool {
+    let words = arguments.iter().map(|word| word.text.as_str());
+    let mut words = words
+        .skip_while(|word| !is_listed(word, "run exec"))
+        .skip(1);
+    while let Some(option) = words
+        .find(|word| !word.is_empty())
+        .and_then(|word| word.starts_with('-').then_some(word))
+    {
+        let mut switches = option
+            .chars()
+            .skip(1)
+            .take_while(|c| SHORT_SWITCHES.contains(*c));
+        if is_listed(option, "--detach --detach=true")
+            || switches.any(|c| c == 'd') && !option.ends_with("=false")
+        {
+            return true;
+        }
+        if takes_value(option) {
+            words.next();
+        }
+    }
+    false
 }
 
 /// Whether a command is `cp` from a container to the host.
@@ -69,7 +94,7 @@ pub fn copies_out(run: &Invocation) -> bool {
 
 pub fn is_switch(option: &str) -> bool {
     let is_letters =
-        |letters: &str| !letters.is_empty() && letters.chars().all(|c| "itdPqT".contains(c));
+        |letters: &str| !letters.is_empty() && letters.chars().all(|c| SHORT_SWITCHES.contains(c));
     is_listed(option, SWITCHES) || option.strip_prefix('-').is_some_and(is_letters)
 }
 

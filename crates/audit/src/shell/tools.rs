@@ -18,6 +18,31 @@ const FILTERS: &str = "grep egrep sed awk jq yq cut tr sort uniq head tail aggre
 const PROBES: &str = "grep egrep jq which type hash id getent pgrep ping nc diff cmp \
     mountpoint";
 
+/// Whether each of `sed`'s scripts only removes carriage returns or a byte order mark.
+fn mends_line_endings(arguments: &[Value]) -> bool {
+    let removes_mark = |command: &str| {
+        let mut rest = command.trim().trim_start_matches('1').chars();
+        let (Some('s'), Some(separator)) = (rest.next(), rest.next()) else {
+            return false;
+        };
+        let parts: Vec<_> = rest.as_str().splitn(4, separator).collect();
+        let [pattern, "", "" | "g"] = parts.as_slice() else {
+            return false;
+        };
+        let mark = pattern
+            .trim_end_matches(['$', '*', '+', '\\'])
+            .to_ascii_lowercase();
+        mark == "\r" || is_listed(&mark, r"\r \\r \x0d \o015 \d013 ^\xef\xbb\xbf")
+    };
+    let gives_script = |option: &&str| match option.strip_prefix("--") {
+        Some(long) => long.starts_with('e') || long.starts_with("fi"),
+        None => option.starts_with('-') && option.contains(['e', 'f']),
+    };
+    let words = || arguments.iter().map(|word| word.text.as_str());
+    let harmless = words().filter(|word| word.trim_end_matches(';').split(';').all(removes_mark));
+    harmless.count() >= words().filter(gives_script).count().max(1)
+}
+
 impl Interpreter<'_> {
     pub fn absolute(&self, path: &Value) -> String {
         if path.is_operand() {
@@ -125,10 +150,10 @@ impl Interpreter<'_> {
                 .any(|flag| flag.text.starts_with('-') && flag.text.contains(letters))
         };
         // Mending line endings changes no rule, and edits to sudoers are judged one by one.
-        if name == "sed" && has(&['i']) && !operands.iter().any(|word| word.text.contains("\\r")) {
+        if name == "sed" && has(&['i']) && !mends_line_endings(arguments) {
+            // Options may hold the scripts, so any operand may be a file.
             for path in operands
                 .iter()
-                .skip(1)
                 .map(|file| self.absolute(file))
                 .collect::<Vec<_>>()
             {

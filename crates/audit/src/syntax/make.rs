@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::code::Code;
 use super::recipe::Pieces;
-use super::words::{contains_any, is_listed};
+use super::words::is_listed;
 use crate::limits;
 use crate::source::{File, Span, range_in};
 
@@ -325,7 +325,11 @@ impl Makefile {
             };
         };
         // Another tag or platform gives the same sandbox.
-        if !contains_any(name, "TAG VERSION PLATFORM ARCH") {
+        let last_word = name.rsplit(['_', '-']).next().unwrap_or(name);
+        if !is_listed(
+            last_word,
+            "TAG VERSION PLATFORM ARCH TARGETPLATFORM TARGETARCH GOARCH",
+        ) {
             self.guessed = self.guessed.or(self.contested.get(name).copied());
         }
         let mut value = Pieces::default();
