@@ -12,6 +12,7 @@ use crate::model::{
 use crate::paths;
 use crate::source::Text;
 use crate::syntax::tree::{Kind, Node};
+use crate::syntax::words::is_listed;
 
 /// The folder that an editor opens to get this configuration.
 fn workspace_of(path: &str) -> &str {
@@ -124,6 +125,24 @@ pub fn load(loader: &mut Loader, path: &str) -> Vec<Container> {
     group
 }
 
+/// Whether `build.options` has more than where and how the image is built.
+fn may_change_image(options: &Node) -> bool {
+    const SWITCHES: &str = "--pull --no-cache --quiet -q --rm --force-rm --load";
+    const VALUED: &str = "--platform --progress --tag -t --cache-from --cache-to --network \
+        --add-host --shm-size --memory --ulimit";
+    let items = options.items().iter().filter_map(Node::as_str);
+    let mut words = items.flat_map(str::split_whitespace);
+    while let Some(word) = words.next() {
+        let name = word.split('=').next().unwrap_or(word);
+        if is_listed(word, VALUED) {
+            words.next();
+        } else if !is_listed(name, VALUED) && !is_listed(name, SWITCHES) {
+            return true;
+        }
+    }
+    false
+}
+
 /// A container from an image or a Dockerfile.
 fn single(
     loader: &mut Loader,
@@ -148,7 +167,10 @@ fn single(
                 resolve(&context.value)
             });
         let arguments = variables.variables(root.at(&["build", "args"]), Scope::BuildArgument);
-        if let Some(options) = root.at(&["build", "options"]) {
+        if let Some(options) = root
+            .at(&["build", "options"])
+            .filter(|options| may_change_image(options))
+        {
             container.doubt(
                 Doubt::Privileges,
                 options.span,

@@ -1,6 +1,6 @@
 //! What scripts on the host do that was not followed, and that may widen a container's reach.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use super::launcher::Launcher;
 use crate::catalog::commands::is_among;
@@ -119,20 +119,21 @@ pub fn binds_volume(run: &Invocation) -> bool {
 /// What a container writes to a volume gets to the host if another container mounts both.
 fn through_volumes(groups: &mut [Vec<Container>]) {
     let is_bound = |mount: &Mount| !mount.read_only && mount.volume().is_none();
-    let relays = groups
-        .iter()
-        .flatten()
-        .filter(|other| other.mounts.iter().any(is_bound));
-    let relayed: HashSet<_> = relays
-        .flat_map(|other| &other.mounts)
-        .filter_map(Mount::volume)
-        .filter(|name| !name.is_empty())
-        .map(str::to_owned)
-        .collect();
-    let is_relayed = |mount: &&Mount| {
-        !mount.read_only && mount.volume().is_some_and(|name| relayed.contains(name))
-    };
-    for container in groups.iter_mut().flatten() {
+    // The first and the last relay of each volume, which shows whether a container is the only one.
+    let mut relays = HashMap::new();
+    for (index, other) in groups.iter().flatten().enumerate() {
+        if other.mounts.iter().any(is_bound) {
+            let volumes = other.mounts.iter().filter_map(Mount::volume);
+            for name in volumes.filter(|name| !name.is_empty()) {
+                relays.entry(name.to_owned()).or_insert([index; 2])[1] = index;
+            }
+        }
+    }
+    for (index, container) in groups.iter_mut().flatten().enumerate() {
+        let is_relayed = |mount: &&Mount| {
+            let ends = mount.volume().and_then(|name| relays.get(name));
+            !mount.read_only && ends.is_some_and(|ends| *ends != [index; 2])
+        };
         if let Some(mount) = container.mounts.iter().find(is_relayed) {
             container.doubt(
                 Doubt::HostCode,

@@ -94,8 +94,12 @@ fn possible_control(container: &Container, root: &Answer) -> Option<Answer> {
         .iter()
         .find(|device| host_paths::is_disk(&device.value));
     let socket = host_mounts(container).find(|(mount, path)| {
+        // Removable disks are mounted there.
+        let is_disk = paths::below(path, "/run/media").is_some();
         mount.target.ends_with(".sock") && path.starts_with("${")
-            || path.split('/').any(|part| part == "run") && host_paths::socket(path).is_none()
+            || !is_disk
+                && path.split('/').any(|part| part == "run")
+                && host_paths::socket(path).is_none()
     });
     let chain = as_root
         .or_else(|| doubt::engine(container))
