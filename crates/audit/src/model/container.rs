@@ -304,6 +304,13 @@ impl Container {
             })
     }
 
+    /// Whether a line that was searched is the place of a mount or an option that was followed.
+    pub fn has_followed(&self, line: Span) -> bool {
+        let opt_ins = self.opt_ins.iter().map(|opt_in| opt_in.span);
+        let mut spans = opt_ins.chain(self.mounts.iter().map(|mount| mount.span));
+        spans.any(|span| span.file == line.file && span.start <= line.end && line.start <= span.end)
+    }
+
     /// Only the first doubt of each kind is kept, since an answer has one reason.
     pub fn doubt(&mut self, about: Doubt, span: Span, reason: &str) {
         if self.doubts.iter().all(|(earlier, _)| *earlier != about) {

@@ -42,7 +42,8 @@ fn check(earlier: &mut [Finding], findings: &mut Findings<'_>) {
     let known: HashSet<_> = marked.chain(mounted).filter_map(line).collect();
     for found in &container.text_matches {
         if let Some((severity, what)) = judge(container, &found.what)
-            && !is_followed(container, found)
+            && !container.has_followed(found.span)
+            && !is_reported(container, found)
             && line(found.span).is_some_and(|line| !known.contains(&line))
         {
             let message = format!("this line {what}, if it applies");
@@ -53,9 +54,9 @@ fn check(earlier: &mut [Finding], findings: &mut Findings<'_>) {
     }
 }
 
-/// Whether the container is known to get the same, by default or on request. A call of a helper
-/// function is not on the line where the finding for that is.
-fn is_followed(container: &Container, found: &TextMatch) -> bool {
+/// Whether another line's finding says the same, as for a call of a helper function. This line
+/// may still grant more, so the answers keep their doubt.
+fn is_reported(container: &Container, found: &TextMatch) -> bool {
     match &found.what {
         MatchKind::Grant(_, what) => container
             .opt_ins

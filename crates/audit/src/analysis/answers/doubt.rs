@@ -4,7 +4,6 @@ use crate::analysis::exposure;
 use crate::model::{
     Answer, Chain, Container, Doubt, EVERY_STEP, MatchKind, PROGRAM_GAP, Place, Severity,
 };
-use crate::source::Span;
 
 /// Only the answer about credentials depends on this step.
 const CREDENTIALS_STEP: u8 = 3;
@@ -81,27 +80,20 @@ pub fn engine(container: &Container) -> Option<Chain> {
 
 /// A way to the host that its launcher spells out, and that was not followed.
 fn unfollowed_grant(container: &Container, steps: &[u8]) -> Option<Answer> {
-    let is_known = |line: &Span| {
-        let mut spans = container
-            .opt_ins
-            .iter()
-            .map(|opt_in| opt_in.span)
-            .chain(container.mounts.iter().map(|mount| mount.span));
-        spans.any(|span| span.file == line.file && span.start <= line.end && line.start <= span.end)
-    };
     let grant = container
         .text_matches
         .iter()
         .filter(|_| container.agent.is_some())
         .filter(|line| steps.contains(&CREDENTIALS_STEP) || !line.what.is_login())
+        .filter(|line| !container.has_followed(line.span))
         .find_map(|line| match &line.what {
-            MatchKind::Grant(Severity::Medium, what) if !is_known(&line.span) => Some(
+            MatchKind::Grant(Severity::Medium, what) => Some(
                 Chain::new(format!(
                     "a line of its launcher {what}, and was not followed"
                 ))
                 .link(line.span, "this line"),
             ),
-            MatchKind::Mount { path, .. } if !is_known(&line.span) => Some(
+            MatchKind::Mount { path, .. } => Some(
                 Chain::new(format!(
                     "a line of its launcher mounts `{path}`, and was not followed"
                 ))
