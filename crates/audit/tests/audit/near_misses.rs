@@ -363,10 +363,6 @@ fn what_root_runs_for_the_user_is_understood_or_doubted() {
                 "unknown",
                 "RUN if [ $(uname) = x ]; then rm </etc/sudoers.d/own|/tmp/x>; fi",
             ),
-            (
-                "yes",
-                "COPY --from=node:99 --chown=node /x </usr/local|/app>",
-            ),
         ],
     );
     check(
@@ -619,4 +615,281 @@ fn the_containers_of_one_launcher_share_a_finding() {
         ("b.sh", &run("login")),
     ]);
     assert_eq!(apart.json().of("no-firewall").len(), 2);
+}
+
+#[test]
+fn a_copy_into_an_existing_folder_hands_over_only_what_it_adds() {
+    check(
+        ROOT,
+        |step| dev(step, "", ""),
+        &[
+            (
+                "yes",
+                "COPY --from=a:1 --chown=node /<firewall.sh|uv> /usr/local/bin",
+            ),
+            (
+                "yes",
+                "COPY --from=a:1 --chown=node /<firewall.sh|uv> /usr/local/bin/",
+            ),
+            (
+                "yes",
+                "COPY --from=a:1 --chown=node /uv /usr/local/bin/<firewall.sh|uv>",
+            ),
+            (
+                "unknown",
+                "COPY --from=a:1 --chown=node /x </usr/local|/app>",
+            ),
+            ("unknown", "COPY --from=a:1 --chown=node /<tree|a.jar> /"),
+            (
+                "unknown",
+                "COPY --from=a:1 --chown=<node|root> /tools/ /usr/local/bin/",
+            ),
+            (
+                "unknown",
+                "WORKDIR </usr/local|/app>\nCOPY --from=a:1 --chown=node /x .",
+            ),
+            ("yes", "COPY --chown=node firewall.sh /usr/local</bin|>"),
+            ("yes", "COPY --chown=node . /usr/local</bin|>"),
+        ],
+    );
+}
+
+#[test]
+fn find_changes_owners_only_below_its_start() {
+    check(
+        ROOT,
+        |step| dev(step, "", ""),
+        &[
+            (
+                "unknown",
+                "RUN find </usr/local|/home/node> ! -user node -exec chown node:node {} +",
+            ),
+            ("unknown", "RUN find /srv </etc|/opt> -exec chmod 777 {} +"),
+            ("unknown", "RUN find <$(pick)|/srv> -exec chown node {} +"),
+            (
+                "unknown",
+                "RUN find /<srv|opt> -exec chown node {} + && echo '@hourly root /srv/tidy' > /etc/cron.d/a",
+            ),
+            ("unknown", "RUN find <-L |>/srv -exec chown node {} +"),
+            ("unknown", "RUN find /srv <-follow |>-exec chown node {} +"),
+            (
+                "unknown",
+                "RUN cd </usr|/srv> && find . -exec chown node {} +",
+            ),
+            (
+                "unknown",
+                "RUN find </usr|/srv> -exec setfacl -m u:node:rwx {} +",
+            ),
+        ],
+    );
+    check(
+        ROOT,
+        |steps| guarded("codex", steps, ("README.md", "")),
+        &[
+            ("unknown", "find /home/node -exec chown <|-h >node {} +"),
+            (
+                "unknown",
+                "find /<opt|srv> -exec chown -h node {} +; /opt/bin/server",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_users_name_may_have_a_dot() {
+    let audit = |owner: &str| {
+        let dockerfile = format!("{IMAGE}RUN chown {owner} /etc/passwd\nUSER jane.doe\n");
+        Project::new(&[
+            ("Dockerfile", &dockerfile),
+            ("run.sh", "docker run -it box"),
+        ])
+        .json()
+    };
+    check(
+        ROOT,
+        audit,
+        &[("yes", "jane<.doe|>:jane.doe"), ("yes", "jane.<doe|roe>")],
+    );
+}
+
+#[test]
+fn the_widest_line_of_a_readme_that_starts_work_counts() {
+    check(
+        ROOT,
+        |text| guarded("codex", "", ("README.md", text)),
+        &[
+            (
+                "yes",
+                "docker compose exec -u root box codex <resume|update>\ndocker compose exec -u node box codex",
+            ),
+            (
+                "yes",
+                "docker compose exec -u node box codex\ndocker compose exec <|-u node >box codex",
+            ),
+            (
+                "yes",
+                "`docker compose exec -u node box codex` or `docker compose exec <|-u node >box codex`",
+            ),
+            (
+                "yes",
+                "docker compose exec -u \"<root|node>\" box codex 'update the docs'",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn only_the_engines_own_option_detaches() {
+    check(
+        HOST,
+        |script| launched("run.sh", script),
+        &[
+            (
+                "unknown",
+                "RUN box codex; docker exec <b base64 -d|-d b base64> /w/next | sh",
+            ),
+            ("unknown", "RUN <-t|-dt> box codex | sh"),
+            ("unknown", "RUN --name b <-i|-id> box codex | sh"),
+            (
+                "unknown",
+                "RUN <box codex --detach|--detach box codex> | sh",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn sed_is_harmless_only_if_it_does_no_more_than_mend_line_endings() {
+    let audit = |words: &str| {
+        dev(
+            &format!("RUN sed -i {words} /usr/local/bin/firewall.sh"),
+            "",
+            "",
+        )
+    };
+    check(
+        NETWORK,
+        audit,
+        &[
+            ("unknown", r"-e 's/\r$//' <-e s/DROP/ACCEPT/|>"),
+            ("unknown", r"-e 's/\r$//' <-f /edits|>"),
+            ("unknown", r"'s/\r$//<;s/DROP/ACCEPT/|g>'"),
+            ("unknown", r"'s/<DROP|>\x0D$//'"),
+            ("unknown", r"<--expression=s/DROP/ACCEPT/|'s#\r##'>"),
+        ],
+    );
+}
+
+#[test]
+fn a_bracket_in_a_health_check_may_be_a_test() {
+    let audit = |command: &str| {
+        let dockerfile = format!("{IMAGE}HEALTHCHECK CMD {command}\nCMD gosu node codex\n");
+        Project::new(&[
+            ("Dockerfile", &dockerfile),
+            ("run.sh", "docker run -it box"),
+        ])
+        .json()
+    };
+    check(
+        ROOT,
+        audit,
+        &[
+            ("unknown", "[ -f /tmp/ready ]< && /tmp/ready|>"),
+            ("unknown", "[[ -f /tmp/ready ]]< && /tmp/ready|>"),
+            ("unknown", r#"["<sh|cat>", "/tmp/ready"]"#),
+        ],
+    );
+}
+
+#[test]
+fn a_make_variable_is_a_tag_only_by_its_last_word() {
+    let audit = |name: &str| {
+        let text =
+            format!("{name} = node\nadmin: {name} = root\nrun:\n\tRUN -u $({name}) box codex");
+        launched("Makefile", &text)
+    };
+    check(
+        ROOT,
+        audit,
+        &[
+            ("unknown", "STAGE_<USER|TAG>"),
+            ("unknown", "<SE|CPU_>ARCH"),
+        ],
+    );
+}
+
+#[test]
+fn an_option_of_a_build_is_known_or_doubted() {
+    let audit = |options: &str| {
+        dev(
+            "",
+            "",
+            &format!(r#""build": {{"dockerfile": "Dockerfile", "options": [{options}]}}"#),
+        )
+    };
+    check(
+        ROOT,
+        audit,
+        &[
+            ("unknown", r#""<--target=admin|--platform=linux/amd64>""#),
+            ("unknown", r#""--pull", "<--target|--platform>", "x""#),
+            ("unknown", r#""<--pull|--platform>", "${localEnv:MORE}""#),
+        ],
+    );
+}
+
+#[test]
+fn a_default_in_a_command_counts_as_it_does_in_a_variable() {
+    let verdict = |settings: String| composed(&settings, "").verdict(CREDENTIALS).to_owned();
+    for (default, expected) in [
+        (":-dev", "unknown"),
+        ("-dev", "unknown"),
+        (":-", "yes"),
+        (":?set", "yes"),
+        ("", "yes"),
+    ] {
+        let value = format!("${{APP_SECRET_KEY{default}}}");
+        assert_eq!(
+            verdict(format!("command: 'app --key {value}'")),
+            expected,
+            "{value}"
+        );
+        assert_eq!(
+            verdict(format!("environment: ['K={value}']")),
+            expected,
+            "{value}"
+        );
+    }
+}
+
+#[test]
+fn a_pattern_for_npmrc_copies_no_certain_secret() {
+    let audit = |source: &str, file: &str| {
+        let dockerfile = format!("{IMAGE}COPY {source} /app/\nUSER node\n");
+        let files = [
+            ("Dockerfile", dockerfile.as_str()),
+            ("run.sh", "docker run -it box"),
+            (file, "fund=false"),
+        ];
+        let report = Project::new(&files).json();
+        (
+            report.of("secret-in-image").len(),
+            report.verdict(CREDENTIALS) == "no",
+        )
+    };
+    assert_eq!(audit(".npmrc*", ".npmrc"), (0, true));
+    assert_eq!(audit(".npmrc*", "other"), (0, false));
+    assert_eq!(audit(".npmrc", "other"), (1, false));
+}
+
+#[test]
+fn a_mount_that_leads_nowhere_leaves_the_host_closed() {
+    check(
+        HOST,
+        |mounts| composed(&format!("volumes: [{mounts}]"), ""),
+        &[
+            ("unknown", "'/run/<tool|media>/me:/data:ro'"),
+            ("unknown", "'w:/w', '<./out|/dev/null>:/out'"),
+        ],
+    );
 }
