@@ -23,6 +23,8 @@ pub struct Prepared<'a> {
     journal: Journal,
     /// The commits to give to the project.
     tips: Tips,
+    /// The same, by the reference that each is to get.
+    references: Tips,
 }
 
 /// Call [`fetch`](super::fetch) first, and keep the sandbox frozen meanwhile. With no `named` paths, all but
@@ -132,16 +134,16 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
     if journal.branch.is_none() {
         tips.retain(|name, id| review.state.given_tips.get(name) != Some(id));
     }
-    plan.references = tips
-        .keys()
-        .map(|it| commits::reference_for(stored, it))
-        .collect();
+    let references = commits::references(stored, review.project, &tips)
+        .doing("list the project's references")?;
+    plan.references = references.keys().cloned().collect();
     Ok(Prepared {
         plan,
         stored,
         state: review.state,
         journal,
         tips,
+        references,
     })
 }
 
@@ -164,6 +166,10 @@ fn stage(review: &Review<'_>, touched: &Touched) -> std::io::Result<Entry> {
     };
     let is_base_known =
         !matches!(touched.outcome, Outcome::Conflict) || touched.base != touched.ours;
+    let old_base = match touched.is_base_later {
+        true => review.state.bases.get(path),
+        false => is_base_known.then_some(&touched.base),
+    };
     let stat = review.host.stat(path)?;
     let history = stat.map(|it| review.restored.history(&review.project.join(path), &it));
     Ok(Entry {
@@ -172,7 +178,7 @@ fn stage(review: &Review<'_>, touched: &Touched) -> std::io::Result<Entry> {
         absences: history.map(|(_, it)| it.to_vec()).unwrap_or_default(),
         old: touched.ours.clone(),
         new,
-        old_base: is_base_known.then(|| Vec::from_iter(touched.base.clone())),
+        old_base: old_base.map(|it| Vec::from_iter(it.clone())),
         new_base: touched.theirs.clone(),
     })
 }
@@ -185,7 +191,7 @@ impl Prepared<'_> {
     pub(super) fn execute_with(mut self, pause: Pause<'_>) -> Result<Applied> {
         let project = self.stored.record.project.clone().unwrap_or_default();
         if !self.tips.is_empty() {
-            commits::give(self.stored, &project, &self.tips)
+            commits::give(self.stored, &project, &self.references)
                 .doing("give the project the sandbox's commits")?;
             self.state.given_tips.extend(self.tips);
         }

@@ -60,6 +60,8 @@ pub struct Touched {
     pub base: Option<Version>,
     /// The base's contents, if they came from git.
     pub base_bytes: Option<Vec<u8>>,
+    /// Whether the base is a later version of the user's, which holds only while the project is as it is.
+    pub is_base_later: bool,
     pub outcome: Outcome,
     pub withheld: Option<String>,
 }
@@ -332,6 +334,7 @@ impl<'a> Review<'a> {
                 theirs: Some(theirs),
                 ours,
                 base_bytes: None,
+                is_base_later: false,
                 outcome,
                 withheld: None,
             });
@@ -385,6 +388,7 @@ impl<'a> Review<'a> {
             ours,
             base,
             base_bytes,
+            is_base_later: false,
             outcome: Outcome::Conflict,
             withheld: None,
         };
@@ -392,6 +396,7 @@ impl<'a> Review<'a> {
         let is_known = is_known || later.is_some();
         if let Some(later) = later {
             (touched.base, touched.base_bytes) = later;
+            touched.is_base_later = true;
         }
         if is_known && touched.base == touched.theirs && touched.theirs != Some(Version::Other) {
             return Ok(None);

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -27,6 +28,8 @@ const GIVING: &str = "giving";
 /// The index is the last, since git finds a pack by it.
 const PACK_FILES: [&str; 3] = ["pack", "rev", "idx"];
 const MAX_COMMITS: usize = 10_000;
+/// At the end of a reference whose plain name is taken.
+const MAX_MARKS: usize = 8;
 const LINK: &[u8] = b"120000";
 const SUBMODULE: &[u8] = b"160000";
 
@@ -274,7 +277,7 @@ fn take_pack(git: &Git, pack: &Path) -> io::Result<()> {
 }
 
 /// With a file named `HEAD`, and the right branches beside that, a folder would be a repository to git.
-pub fn reference_for(stored: &Stored, branch: &str) -> String {
+fn reference_for(stored: &Stored, branch: &str) -> String {
     let parts = branch.split('/').map(|part| {
         let mark = if part.eq_ignore_ascii_case("HEAD") {
             "+"
@@ -284,6 +287,34 @@ pub fn reference_for(stored: &Stored, branch: &str) -> String {
         format!("/{mark}{part}")
     });
     format!("refs/fumehood/{}{}", stored.name, String::from_iter(parts))
+}
+
+/// The commits of `tips` by their references. Git cannot have both `fix` and `fix/typo`, and an earlier
+/// reference may be all that keeps its commits, so the later one is spelt with `+`.
+pub fn references(stored: &Stored, project: &Path, tips: &Tips) -> io::Result<Tips> {
+    let mut references = Tips::new();
+    if tips.is_empty() {
+        return Ok(references);
+    }
+    let own = format!("refs/fumehood/{}", stored.name);
+    let listed = Git::of_project(project)?.line(&["for-each-ref", "--format=%(refname)", &own])?;
+    let mut taken = BTreeSet::from_iter(listed.lines().map(PathBuf::from));
+    for (branch, id) in tips {
+        let is_free = |name: &String| {
+            let path = Path::new(name);
+            let next = taken.range::<Path, _>((Excluded(path), Unbounded)).next();
+            !references.contains_key(name)
+                && !next.is_some_and(|it| it.starts_with(path))
+                && !path.ancestors().skip(1).any(|it| taken.contains(it))
+        };
+        let flat = (1..=MAX_MARKS).map(|marks| branch.replace('/', "+") + &"+".repeat(marks));
+        let spellings = [branch.clone()].into_iter().chain(flat);
+        let name = (spellings.map(|it| reference_for(stored, &it)).find(is_free))
+            .ok_or_else(|| io::Error::other(format!("{own} has no free name for {branch}")))?;
+        taken.insert(name.clone().into());
+        references.insert(name, id.clone());
+    }
+    Ok(references)
 }
 
 fn draft(stored: &Stored, extension: &str) -> PathBuf {
@@ -336,16 +367,16 @@ pub fn remove_drafts(stored: &Stored) {
 }
 
 /// An earlier run in the project may have left a way from one of these references to the user's branch.
-fn check_references(stored: &Stored, project: &Path, git: &Git, tips: &Tips) -> io::Result<()> {
+fn check_references(project: &Path, git: &Git, references: &Tips) -> io::Result<()> {
     let current = git.line(&["symbolic-ref", "-q", "HEAD"]).ok();
-    for reference in tips.keys().map(|it| reference_for(stored, it)) {
-        if current.as_ref() == Some(&reference) {
+    for reference in references.keys() {
+        if current.as_ref() == Some(reference) {
             return Err(io::Error::other(format!(
                 "your branch leads to {reference}"
             )));
         }
         // Git follows a link in the file system even with `--no-deref`.
-        let own = Path::new(&reference)
+        let own = Path::new(reference)
             .ancestors()
             .filter(|it| it.starts_with("refs/fumehood"));
         let mut paths = own.flat_map(|it| [".git", ".git/logs"].map(|top| Path::new(top).join(it)));
@@ -356,21 +387,16 @@ fn check_references(stored: &Stored, project: &Path, git: &Git, tips: &Tips) -> 
     Ok(())
 }
 
-/// Adds the fetched commits to the project, under references of their own.
-pub fn give(stored: &Stored, project: &Path, tips: &Tips) -> io::Result<()> {
+/// Adds the fetched commits to the project, under these [`references`].
+pub fn give(stored: &Stored, project: &Path, references: &Tips) -> io::Result<()> {
     let git = Git::of_project(project)?;
-    check_references(stored, project, &git, tips)?;
+    check_references(project, &git, references)?;
     File::create(stored.folder.join(GIVING))?;
     let given = give_pack(stored, project, &git);
     remove_drafts(stored);
     given?;
-    let update = |(branch, id)| {
-        format!(
-            "update {}\0{id}\0\0",
-            reference_for(stored, String::as_str(branch))
-        )
-    };
-    let updates = String::from_iter(tips.iter().map(update));
+    let update = |(reference, id)| format!("update {reference}\0{id}\0\0");
+    let updates = String::from_iter(references.iter().map(update));
     // An earlier sandbox may have had the same name, and the log keeps its commits.
     git.feed(
         &[

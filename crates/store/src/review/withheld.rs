@@ -75,6 +75,8 @@ impl Review<'_> {
                 .push((path, found));
         }
         let (mut by_hash, mut room) = (HashMap::new(), MAX_COMPARED_BYTES);
+        // The hashes of those that an earlier `apply` has put in their new place.
+        let mut arrived = BTreeSet::new();
         let removed = (all.iter_mut()).filter(|it| it.theirs.is_none() && it.withheld.is_none());
         for gone in removed.filter(|it| !named.contains(&it.path)) {
             let Some(Version::File {
@@ -95,12 +97,16 @@ impl Review<'_> {
                 if let Ok(Version::File { sha256, .. }) =
                     tree.and_then(|it| Version::of(it, &path, &found.stat))
                 {
+                    let ours = Version::at(&self.host, &path).ok().flatten();
+                    if ours.as_ref().and_then(Version::hash) == Some(&sha256) {
+                        arrived.insert(sha256.clone());
+                    }
                     by_hash.insert(sha256, path);
                 }
             }
             // One that there was no room to read may be it.
             let to = by_hash.get(sha256).or(alike.last().map(|(path, _)| path));
-            gone.withheld = to.map(|to| {
+            gone.withheld = to.filter(|_| !arrived.contains(sha256)).map(|to| {
                 format!(
                     "it was moved to {}, which is left out: name it to remove it",
                     to.display()

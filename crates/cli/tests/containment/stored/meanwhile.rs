@@ -368,3 +368,40 @@ fn the_users_own_stash_is_not_the_sandboxs() {
         assert_eq!(here(lab, play).ok(), "work\n+stash main");
     });
 }
+
+#[test]
+fn a_move_can_be_applied_in_two_steps() {
+    on_each_backend(|lab| {
+        lab.host(&format!(
+            "{PROJECT}; echo only >docs/own; fumehood create box --review"
+        ))
+        .ok();
+        let play = "x 'mv docs/own src'; { fumehood apply box src; fumehood apply box docs; } >/dev/null; ls docs src | xargs";
+        assert_eq!(here(lab, play).ok(), "docs: c src: a deep own");
+    });
+}
+
+#[test]
+fn a_fork_still_has_its_parents_work_once_both_are_undone() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "x 'echo parent >>docs/c'; fumehood create fork --from box; BOX=fork x 'echo fork >>docs/c'
+            for it in 'apply box' 'apply fork' 'undo fork' 'undo box' 'apply fork'; do fumehood $it >/dev/null; done; xargs <docs/c";
+        assert_eq!(here(lab, play).ok(), "c parent fork");
+    });
+}
+
+#[test]
+fn a_branch_comes_back_beside_an_earlier_one_that_is_in_its_way() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = r#"x 'git switch -qc start'
+            for name in fix fix/typo docs/new docs fix/typo; do
+                x "git branch -m $name; git commit -qm $name --allow-empty"; fumehood apply box >/dev/null
+            done; git for-each-ref --format='%(refname:lstrip=3)=%(subject)' refs/fumehood | xargs"#;
+        assert_eq!(
+            here(lab, play).ok(),
+            "docs+=docs docs/new=docs/new fix=fix fix+typo+=fix/typo"
+        );
+    });
+}
