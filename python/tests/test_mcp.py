@@ -247,3 +247,17 @@ def test_replies_and_unanswered_requests_have_bounds():
         for number in range(640):
             send(call(number, "sleep 99"))
         assert [json.loads(read())["id"] for _ in range(576)] == list(range(64, 640))
+
+
+def test_calls_that_share_the_sandbox_run_in_the_order_in_which_they_were_sent():
+    def tool(number, name, **arguments):
+        return message("tools/call", {"name": name, "arguments": arguments}, id=number)
+
+    with bare_session("2025-03-26") as (send, read):
+        cells = [tool(it, "cell", code=f"print({it}, file=open('log', 'a'))") for it in range(2, 20)]
+        first = tool(1, "write_file", path="log", contents="1\n")
+        stuck = tool("stuck", "cell", code="import time; time.sleep(99)")
+        send([first, stuck, *cells, tool(20, "read_file", path="log")])
+        send(message("notifications/cancelled", {"requestId": "stuck"}))
+        replies = {it["id"]: it["result"] for it in json.loads(read())}
+        assert replies[20]["content"][-1]["text"].split()[2:] == [str(it) for it in range(1, 20)]

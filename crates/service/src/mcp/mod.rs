@@ -3,6 +3,7 @@
 mod lasting;
 mod render;
 mod stdio;
+mod turns;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -26,6 +27,7 @@ use crate::sandboxes::{Fault, Registry};
 use crate::stop::Stop;
 use crate::task::{Data, Error, Source, Task};
 use lasting::Lasting;
+use turns::Turns;
 
 const SAVE_FIGURES: &str = include_str!("figures.py");
 const PIPE_BYTES: usize = 64 << 10;
@@ -45,14 +47,17 @@ struct AuditRequest {
 struct Tools {
     engine: Arc<Engine>,
     lasting: Lasting,
+    turns: Turns,
 }
 
 pub async fn serve(registry: Arc<Registry>, stop: Stop) -> Result<(), String> {
     let (library, its_end) = tokio::io::duplex(PIPE_BYTES);
+    let turns = Turns::default();
     let talk = async {
         let tools = Tools {
             engine: registry.engine.clone(),
             lasting: Lasting::new(registry),
+            turns: turns.clone(),
         };
         let session = tools.serve(its_end).await;
         let session = session.map_err(|error| format!("no MCP client spoke: {error}"))?;
@@ -63,7 +68,7 @@ pub async fn serve(registry: Arc<Registry>, stop: Stop) -> Result<(), String> {
             .map_err(|error| error.to_string())
     };
     let relay = async {
-        match stdio::relay(library).await {
+        match stdio::relay(library, turns.clone()).await {
             // The client has left.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(None),
             relayed => {
@@ -250,6 +255,7 @@ impl ServerHandler for Tools {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let answer = async {
+            self.turns.wait(&context.id.clone().into_json_value()).await;
             let arguments = call.arguments;
             Ok::<_, Fault>(Some(match call.name.as_ref() {
                 "run" => self.run(parse(arguments)?).await?,

@@ -10,6 +10,7 @@ use tokio::io::{
 };
 use tokio::sync::mpsc;
 
+use super::turns::Turns;
 use crate::json::mend_surrogates;
 
 /// The library's own limit.
@@ -29,12 +30,18 @@ struct Asked {
     replies: Vec<String>,
 }
 
-#[derive(Default)]
-struct Relay(Mutex<Vec<Asked>>);
+struct Relay {
+    asked: Mutex<Vec<Asked>>,
+    turns: Turns,
+}
 
 /// Returns once the library has hung up, or standard output has failed.
-pub async fn relay(library: DuplexStream) -> io::Result<()> {
-    let (relay, (replies, requests)) = (Relay::default(), tokio::io::split(library));
+pub async fn relay(library: DuplexStream, turns: Turns) -> io::Result<()> {
+    let relay = Relay {
+        asked: Mutex::default(),
+        turns,
+    };
+    let (replies, requests) = tokio::io::split(library);
     let (out, mut lines) = mpsc::channel::<String>(1);
     let both_ways = async {
         let out = out;
@@ -72,7 +79,7 @@ fn request_id(message: &Value) -> Option<&Value> {
 
 impl Relay {
     fn asked(&self) -> MutexGuard<'_, Vec<Asked>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.asked.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn pass_requests(
@@ -158,7 +165,10 @@ impl Relay {
                     ));
                     continue;
                 }
-                Some(id) => asked.unanswered.push(id.clone()),
+                Some(id) => {
+                    self.turns.join(id, &message);
+                    asked.unanswered.push(id.clone());
+                }
                 None if message
                     .get("method")
                     .is_some_and(|it| it == "notifications/cancelled") =>
@@ -176,6 +186,7 @@ impl Relay {
 
     /// Gives the reply back if nobody is known to wait for it.
     fn settle(&self, id: &Value, reply: Option<String>) -> Option<String> {
+        self.turns.leave(id);
         let mut all = self.asked();
         let found = all
             .iter_mut()
