@@ -56,10 +56,11 @@ class Client:
         self._http: httpx.Client | None = None
         self._settings: dict[str, Any] = {}
         self._pid = os.getpid()
+        self._times_closed = 0
 
     def run(self, code: str | None = None, **options: Unpack[Options]) -> Result:
         """Runs `code`, which is Python unless `language` says otherwise, or else `command`."""
-        return self._send(_body({"code": code, **options}))
+        return self._send(_body({"code": code, **options}), self._times_closed)
 
     async def run_async(self, code: str | None = None, **options: Unpack[Options]) -> Result:
         """As `run`. Cancelling it kills the job."""
@@ -75,12 +76,12 @@ class Client:
         **options: Unpack[Options],
     ) -> list[Result]:
         """Returns a result for each job, in order. `options` apply wherever a job gives none."""
-        bodies = _bodies(jobs, options)
+        bodies, times_closed = _bodies(jobs, options), self._times_closed
         self._connect()
 
         def attempt(body: bytes) -> Result | Error:
             try:
-                return self._send(body)
+                return self._send(body, times_closed)
             except Error as error:
                 return error
 
@@ -123,8 +124,9 @@ class Client:
         return _gather([results[number] for number in range(len(bodies))])
 
     def close(self) -> None:
-        """Ends the local server, if there is one. A later call starts another."""
+        """Ends the local server, if there is one, and its jobs. A later call starts another."""
         with self._lock:
+            self._times_closed += 1
             for opened in (self._http, self._local):
                 if opened and self._pid == os.getpid():
                     opened.close()
@@ -136,11 +138,14 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _connect(self) -> httpx.Client:
+    def _connect(self, times_closed: int | None = None) -> httpx.Client:
+        """With `times_closed`, it is for a call that began then, and must not outlast a `close`."""
         if self._pid != os.getpid():
             # A fork must not share its parent's connections, or wait for its lock.
             self._pid, self._lock, self._http = os.getpid(), threading.Lock(), None
         with self._lock:
+            if times_closed not in (None, self._times_closed):
+                raise Error("the client was closed")
             if self._url is None and not (self._local and self._local.is_running()):
                 self._local, self._http = LocalServer(self._options), None
             if self._http is None:
@@ -165,10 +170,10 @@ class Client:
         await asyncio.to_thread(self._connect)
         return httpx.AsyncClient(**self._settings)
 
-    def _send(self, body: bytes) -> Result:
+    def _send(self, body: bytes, times_closed: int) -> Result:
         for _ in range(_SECONDS_TO_WAIT_FOR_ROOM):
             try:
-                response = self._connect().post("v1/run", content=body)
+                response = self._connect(times_closed).post("v1/run", content=body)
             except httpx.HTTPError as error:
                 raise Error(f"cannot reach the server: {error}") from error
             if response.status_code != httpx.codes.TOO_MANY_REQUESTS:

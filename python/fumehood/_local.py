@@ -6,6 +6,7 @@ import importlib.metadata
 import logging
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import threading
@@ -58,7 +59,9 @@ class LocalServer:
         return self._process.poll() is None
 
     def close(self) -> None:
+        # A second signal ends its jobs. The end of its input would too, but a fork may hold that open.
         self._process.terminate()
+        self._process.send_signal(signal.SIGINT)
         if self._process.stdin:
             self._process.stdin.close()
         self._process.wait()

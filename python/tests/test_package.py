@@ -1,13 +1,16 @@
 """The Python package, as installed."""
 
 import asyncio
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import PATIENCE, Server, descendants, eventually, is_alive
+from conftest import PATIENCE, Server, descendants, eventually, is_alive, proc
 
 import fumehood
 
@@ -106,3 +109,26 @@ time.sleep(100)"""
             caller.kill()
             caller.wait(PATIENCE)
     eventually(lambda: not any(map(is_alive, others)))
+
+
+def test_closing_ends_a_batch_even_if_the_caller_has_forked():
+    before, client = set(descendants(os.getpid())), fumehood.Client()
+
+    def others():
+        return {pid for pid in descendants(os.getpid()) if is_alive(pid)} - before
+
+    assert client.run("").ok
+    fork = multiprocessing.get_context("fork").Process(target=time.sleep, args=[PATIENCE * 2])
+    fork.start()
+    try:
+        with ThreadPoolExecutor() as threads:
+            jobs = [{"command": ["sleep", "5.07"]}] * 3
+            batch = threads.submit(client.run_many, jobs, concurrency=1, progress=False)
+            eventually(lambda: any("sleep\x005.07" in proc(pid, "cmdline") for pid in others()))
+            client.close()
+            with pytest.raises(fumehood.BatchError, match="3 jobs did not run"):
+                batch.result()
+        eventually(lambda: others() == {fork.pid})
+    finally:
+        fork.kill()
+        fork.join()
