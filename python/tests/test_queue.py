@@ -155,6 +155,17 @@ def test_a_long_job_runs_once_a_stopping_worker_finishes_it_and_a_withdrawn_one_
     assert log.read_text() == "ran\n"
 
 
+def test_a_front_that_is_made_to_stop_withdraws_its_jobs(cluster):
+    cluster.nats()
+    front = cluster.front("--drain-timeout", "1s")
+    with ThreadPoolExecutor(6) as clients:
+        routes = ["/v1/run", "/v1/run/stream"] * 3
+        replies = [clients.submit(front.post, {"command": ["true"]}, it) for it in routes]
+        eventually(lambda: cluster.stored()["messages"] == len(routes))
+        assert front.stop() == 0 and replies[0].result().status_code == 503
+    assert cluster.stored()["messages"] == 0
+
+
 def test_a_job_that_nats_loses_is_sent_again_and_a_stale_withdrawal_takes_no_other(cluster):
     nats, front = cluster.nats(), cluster.front()
     with (

@@ -9,7 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import FUMEHOOD, Process, descendants, eventually, new_store, proc
+from conftest import FUMEHOOD, PATIENCE, Process, descendants, eventually, new_store, proc
 from served import Served, expect, lines_of, refused
 from test_bounds import HEAD, connect
 from test_operating import TOKENS, bearer
@@ -199,3 +199,16 @@ def test_the_lists_that_a_front_gathers_are_counted(cluster):
         assert len(expect(front.http.get("/v1/sandboxes")).json()) == 10
     eventually(lambda: front.metric("held_bytes") == 0)
     expect(first_page())
+
+
+def test_a_stream_that_follows_a_process_does_not_hold_off_a_fronts_stop(cluster):
+    cluster.nats(), cluster.sandbox_worker()
+    front, other = cluster.front(), cluster.front()
+    box = Served(front)
+    process = box.start("exec sleep 600")
+    with box.stream(f"{process}/output", "GET") as response:
+        events = lines_of(response)
+        assert next(events)["type"] == "started"
+        front.process.terminate()
+        assert next(events)["message"] == "the service is stopping"
+    assert front.process.wait(PATIENCE) == 0 and box.at(other).shell("echo 1") == "1"

@@ -82,10 +82,13 @@ pub fn serve(settings: HttpSettings, work: Work, daemon: Daemon) -> Result<(), S
         Work::Queued(queue) => block_on(async {
             let stop = watch(&settings)?;
             let (front, upkeep) = queue::Front::start(queue, has_shares, log).await?;
-            tokio::select! {
-                served = http::serve(listener, settings, tokens, http::Runner::Queued(front), stop, log) => served,
+            let runner = http::Runner::Queued(front.clone());
+            let served = tokio::select! {
+                served = http::serve(listener, settings, tokens, runner, stop, log) => served,
                 error = upkeep => Err(error),
-            }
+            };
+            front.leave().await;
+            served
         }),
     }
 }

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::{FromRequestParts, Query};
 use axum::http::header;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
 
 use super::intake::{Intake, Place, malformed};
 use super::problem::Problem;
 use super::record::Record;
-use crate::sandboxes::{InUse, Kind, Registry};
+use crate::sandboxes::{InUse, Registry};
 use crate::task::Error;
 
 pub const BYTES: &str = "application/octet-stream";
@@ -68,23 +68,6 @@ impl Call {
 
     pub async fn read<T: DeserializeOwned>(&self, body: Body) -> Result<(T, Arc<Place>), Problem> {
         self.intake.read(body, self.record.payer()).await
-    }
-
-    /// For a stream that may never end, and so must not hold up a server that is stopping.
-    pub fn until_stopped<S>(&self, lines: S) -> impl Stream<Item = Result<Bytes, Problem>> + use<S>
-    where
-        S: Stream<Item = Result<Bytes, Problem>>,
-    {
-        let start = (Box::pin(lines), self.intake.stop.clone());
-        stream::unfold(Some(start), async |state| {
-            let (mut lines, stop) = state?;
-            tokio::select! {
-                line = lines.next() => Some((line?, Some((lines, stop)))),
-                () = stop.clone().asked() => {
-                    Some((Err(Kind::Unavailable.because("the service is stopping").into()), None))
-                }
-            }
-        })
     }
 }
 

@@ -207,6 +207,24 @@ impl Place {
 }
 
 impl Intake {
+    /// For a stream that may never end, and so must not hold up a server that is stopping.
+    pub fn until_stopped<S, E>(&self, lines: S) -> impl Stream<Item = Result<Bytes, E>> + use<S, E>
+    where
+        S: Stream<Item = Result<Bytes, E>>,
+        E: From<Fault>,
+    {
+        let start = (Box::pin(lines), self.stop.clone());
+        stream::unfold(Some(start), async |state| {
+            let (mut lines, stop) = state?;
+            tokio::select! {
+                line = lines.next() => Some((line?, Some((lines, stop)))),
+                () = stop.clone().asked() => {
+                    Some((Err(Kind::Unavailable.because("the service is stopping").into()), None))
+                }
+            }
+        })
+    }
+
     pub fn new(backlog: usize, stop: Stop) -> Self {
         Self {
             places: Budget::new(backlog),

@@ -7,7 +7,7 @@ use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::Response;
-use futures_util::{StreamExt, future};
+use futures_util::{StreamExt, TryStreamExt, future};
 use serde_json::Value;
 
 use super::intake::{self, Intake, Place, Relayed};
@@ -28,6 +28,15 @@ const FORWARDED_HEADERS: &[&str] = &[
     "idempotency-key",
     "keepalive-ping-interval",
     "x-access-token",
+];
+
+/// How the routes end whose streams follow a process or a folder, and so may never end.
+const ENDLESS: &[&str] = &[
+    "/processes/stream",
+    "/output",
+    "/process.Process/Start",
+    "/process.Process/Connect",
+    "/filesystem.Filesystem/WatchDir",
 ];
 
 pub struct Relay<'a> {
@@ -79,7 +88,14 @@ impl Relay<'_> {
             ),
         };
         let response = self.send(&self.workers.of(id).await?, parts, body).await?;
-        Ok(response.map(|body| holding(place, body)))
+        let is_endless = is_endless(parts.uri.path());
+        Ok(response.map(|body| match holding(place, body) {
+            body if is_endless && body.size_hint().exact().is_none() => {
+                let pieces = body.into_data_stream().map_err(fault_in);
+                Body::from_stream(self.intake.until_stopped(pieces))
+            }
+            body => body,
+        }))
     }
 
     /// Tries one worker after another. A sandbox that one of them made and did not tell of expires.
@@ -160,6 +176,11 @@ impl Relay<'_> {
             None => self.to_one_with_room(&parts, bytes.into()).await,
         }
     }
+}
+
+fn is_endless(path: &str) -> bool {
+    // A file may have any name.
+    !path.contains("/files/") && ENDLESS.iter().any(|it| path.ends_with(it))
 }
 
 fn holding(place: Option<Place>, body: Body) -> Body {

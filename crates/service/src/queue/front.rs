@@ -10,7 +10,7 @@ use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::{Info, pull};
 use axum::body::Bytes;
 use tokio::runtime::Handle;
-use tokio::sync::{SetOnce, oneshot};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock, SetOnce, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connect::{Obstacle, QueueSettings};
@@ -26,6 +26,8 @@ use crate::slots::Slots;
 use crate::task::{Done, Error, Runtime, Task};
 
 const READINESS_PATIENCE: Duration = Duration::from_secs(2);
+/// For NATS to take back the jobs that nobody waits for any more.
+const LEAVING_PATIENCE: Duration = Duration::from_secs(2);
 /// A slot that is between two jobs is not counted, so the most of this many counts is taken.
 const SLOT_COUNTS: usize = 8;
 /// How often a waiting job is looked for, while the connection lasts.
@@ -44,6 +46,9 @@ pub struct Front {
     /// `None` while the queue fails.
     load: Mutex<Option<Load>>,
     roster: Arc<Roster>,
+    is_leaving: SetOnce<()>,
+    /// Each question holds it for reading until it is answered or withdrawn.
+    open_questions: Arc<RwLock<()>>,
 }
 
 /// Over all front ends.
@@ -59,6 +64,7 @@ struct Asked {
     front: Arc<Front>,
     id: String,
     place: Option<u64>,
+    open: Arc<OwnedRwLockReadGuard<()>>,
 }
 
 impl Drop for Asked {
@@ -68,7 +74,11 @@ impl Drop for Asked {
             && let Ok(runtime) = Handle::try_current()
         {
             let (front, id) = (self.front.clone(), std::mem::take(&mut self.id));
-            runtime.spawn(async move { front.link.get()?.withdraw(place, &id).await.ok() });
+            let open = self.open.clone();
+            runtime.spawn(async move {
+                let _open = open;
+                front.link.get()?.withdraw(place, &id).await.ok()
+            });
         }
     }
 }
@@ -91,6 +101,8 @@ impl Front {
             slots: Slots::new(if has_shares { 1 } else { usize::MAX }),
             load: Mutex::default(),
             roster: Arc::default(),
+            is_leaving: SetOnce::new(),
+            open_questions: Arc::default(),
         });
         Ok((front.clone(), async move {
             if !front.link.initialized() {
@@ -121,6 +133,12 @@ impl Front {
                 never = health::watch(link, note) => match never {},
             }
         }))
+    }
+
+    /// Withdraws the jobs that are unanswered, so that none starts after its client was refused.
+    pub async fn leave(&self) {
+        let _ = self.is_leaving.set(());
+        let _ = timeout(LEAVING_PATIENCE, self.open_questions.write()).await;
     }
 
     /// For sandboxes that last.
@@ -204,10 +222,13 @@ impl Front {
             front: self.clone(),
             id: link::unique_name(),
             place: None,
+            open: self.open_questions.clone().read_owned().await.into(),
         };
         self.waiting().insert(asked.id.clone(), answer);
         let answer = tokio::select! {
+            biased;
             answer = timeout(LIFETIME, answered) => answer,
+            () = self.is_leaving.wait() => return Err(Error::Unavailable("the server has stopped".into())),
             Err(error) = self.keep_stored(&mut asked, &contents) => {
                 return Err(Error::Unavailable(format!("the queue did not take the job: {error}")));
             }

@@ -173,7 +173,7 @@ impl Registry {
             return Ok(());
         };
         if is_foreign {
-            return Err(Kind::Invalid.because("none of this server's tokens made it"));
+            return Err(Kind::Invalid.because("none of this server's tokens made it: give its token as a first_token, and restart"));
         }
         let Some(mut lease) = lease.filter(|it| it.holder != Holder::Private) else {
             return Ok(stored::remove(&stored, true, &mut Vec::new())?);

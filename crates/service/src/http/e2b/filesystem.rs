@@ -196,7 +196,7 @@ pub async fn watch(guest: Guest, headers: HeaderMap, body: Body) -> Response {
         });
         let frames = connect::kept_alive(frames, &headers, frame(json!({ "keepalive": {} })));
         Ok(stream::iter([Ok(frame(json!({ "start": {} })))])
-            .chain(guest.call.until_stopped(frames)))
+            .chain(guest.call.intake.until_stopped(frames)))
     };
     connect::respond(begin.await)
 }

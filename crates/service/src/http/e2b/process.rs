@@ -182,7 +182,7 @@ fn frames<S: Stream<Item = ProcessEvent>>(
         }
     });
     let rest = connect::kept_alive(rest, headers, event(json!({ "keepalive": {} })));
-    stream::iter([Ok(first)]).chain(guest.call.until_stopped(rest))
+    stream::iter([Ok(first)]).chain(guest.call.intake.until_stopped(rest))
 }
 
 /// As on E2B, the command outlives its stream, but not the call's timeout.

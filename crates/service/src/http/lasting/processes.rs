@@ -143,7 +143,7 @@ impl Named {
             };
             stream::iter(lines)
         });
-        lines::respond(stream::iter([first]).chain(self.call.until_stopped(rest)))
+        lines::respond(stream::iter([first]).chain(self.call.intake.until_stopped(rest)))
     }
 }
 
