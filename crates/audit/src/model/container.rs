@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::access::{Answers, Chain, Escalation, Unattended};
+use super::account::is_root;
 use super::firewall::{Allowed, Firewall, Mode};
 use super::gap::{Doubt, Gap};
 use super::guard::{EngineFilter, Guard};
@@ -198,20 +199,6 @@ pub struct Dotfiles {
     pub install_command: Option<Text>,
     /// Written as editor settings, rather than as keys that no tool reads.
     pub effective: bool,
-}
-
-pub fn is_root(user: &str) -> bool {
-    matches!(user.split(':').next(), Some("root" | "0"))
-}
-
-/// A container's unprivileged user is taken to have the first free uid.
-pub fn is_same_account(user: &str, account: &str) -> bool {
-    user == account
-        || if is_root(user) {
-            is_root(account)
-        } else {
-            account == "1000"
-        }
 }
 
 impl Container {

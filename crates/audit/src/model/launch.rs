@@ -1,6 +1,6 @@
 //! What scripts on the host do with containers.
 
-use super::container::is_root;
+use super::account::is_root;
 use super::machine::Program;
 use super::severity::Severity;
 use crate::source::{Span, Text};

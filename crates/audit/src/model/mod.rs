@@ -2,6 +2,7 @@
 //! and reports only read it.
 
 mod access;
+mod account;
 mod advisory;
 mod container;
 mod credential;
@@ -22,6 +23,7 @@ mod trace;
 mod value;
 
 pub use access::*;
+pub use account::*;
 pub use advisory::*;
 pub use container::*;
 pub use credential::*;
