@@ -21,6 +21,8 @@ use fumehood_sys::files;
 /// No signal tells a running job that it has been brought to the foreground, or a master that its terminal's
 /// modes have changed.
 const CHECK_INTERVAL: Duration = Duration::from_millis(40);
+/// Each line of a paste waits until the command has read the one before.
+const FIRST_PAUSE: Duration = Duration::from_micros(200);
 
 /// What a command that shares the caller's terminal may turn off there, as to ask for a password.
 const LOCAL_MODES: LocalModes = (LocalModes::ECHO.union(LocalModes::ICANON))
@@ -208,12 +210,14 @@ impl Shared {
     }
 
     fn relay_keys(&self) -> io::Result<()> {
-        let mut keys = [0; 4096];
+        let (mut keys, mut pause) = ([0; 4096], FIRST_PAUSE);
         loop {
             let [typed] = files::wait_readable([Some(stdin())], Some(CHECK_INTERVAL))?;
             if !self.may_read() || (typed && self.has_unread_line()) {
-                std::thread::sleep(CHECK_INTERVAL);
+                std::thread::sleep(pause);
+                pause = CHECK_INTERVAL.min(2 * pause);
             } else if typed {
+                pause = FIRST_PAUSE;
                 let length = match rustix::io::read(stdin(), &mut keys) {
                     Err(rustix::io::Errno::AGAIN) => continue,
                     read => read?,
