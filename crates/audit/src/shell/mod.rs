@@ -15,3 +15,4 @@ mod read;
 pub mod sudoers;
 mod tasks;
 mod tools;
+mod wrappers;
