@@ -15,9 +15,18 @@ const MAX_NESTING: usize = 3;
 const MAX_WORD_BYTES: usize = 4096;
 
 const DOWNLOADERS: &str = "curl wget fetch";
-/// These run the command that follows their options.
-const WRAPPERS: &str =
-    "sudo doas env command exec nohup setsid timeout time nice xargs busybox stdbuf";
+/// These run the command that follows their options. Each has those that take a word as their value.
+const WRAPPERS: &[(&str, &str)] = &[
+    ("sudo", "-u -g -D -p -R --user --group --chdir --prompt"),
+    ("doas", "-u -C"),
+    ("env", "-u -C --unset --chdir"),
+    ("exec", "-a"),
+    ("timeout", "-s --signal"),
+    ("time", "-f -o --format --output"),
+    ("xargs", "-a -d -E -I --arg-file --delimiter"),
+    ("stdbuf", "-i -o -e --input --output --error"),
+    ("command nohup setsid nice ionice taskset busybox", ""),
+];
 /// These change each path that they are given, and these the last one.
 const WRITERS: &str = "rm rmdir unlink shred truncate tee touch mkdir chmod chown chgrp chattr mv";
 const COPIERS: &str = "cp install ln rsync";
@@ -80,21 +89,35 @@ fn base_name(word: &str) -> &str {
 }
 
 /// The command and its arguments, without its wrappers.
-fn unwrapped<'w, 't>(words: &'w [(Node<'t>, String)]) -> &'w [(Node<'t>, String)] {
-    let is_option = |word: &str| {
-        word.starts_with(|first: char| first == '-' || first.is_ascii_digit()) || word.contains('=')
-    };
-    match words {
-        // It only asks whether the command exists.
-        [(_, first), (_, second), ..] if first == "command" && second == "-v" => &[],
-        _ => {
-            let start = words
-                .iter()
-                .position(|(_, word)| !is_listed(WRAPPERS, base_name(word)) && !is_option(word));
-            start
-                .and_then(|start| words.get(start..))
-                .unwrap_or_default()
-        }
+fn unwrapped<'w, 't>(mut words: &'w [(Node<'t>, String)]) -> &'w [(Node<'t>, String)] {
+    // It only asks whether the command exists.
+    if matches!(words, [(_, first), (_, second), ..] if first == "command" && second == "-v") {
+        return &[];
+    }
+    let mut valued = "";
+    while let [(_, word), rest @ ..] = words {
+        let wrapper = (WRAPPERS.iter()).find(|(names, _)| is_listed(names, base_name(word)));
+        let is_option = word.starts_with(|first: char| first == '-' || first.is_ascii_digit());
+        words = match wrapper {
+            Some((_, options)) => {
+                valued = options;
+                rest
+            }
+            None if takes_the_next_word(word, valued) => rest.get(1..).unwrap_or_default(),
+            None if is_option || word.contains('=') => rest,
+            None => break,
+        };
+    }
+    words
+}
+
+/// `-Eu` does, and `-unode` has its value already.
+fn takes_the_next_word(option: &str, valued: &str) -> bool {
+    match option.strip_prefix('-') {
+        Some(flags) if !flags.starts_with('-') => flags
+            .split_once(|flag| is_listed(valued, &format!("-{flag}")))
+            .is_some_and(|(_, value)| value.is_empty()),
+        _ => is_listed(valued, option),
     }
 }
 
