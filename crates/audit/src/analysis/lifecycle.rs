@@ -227,15 +227,21 @@ fn working_user(container: &Container) -> Option<Text> {
         .execs
         .iter()
         .filter(|exec| exec.interactive && (is_agents(exec) || is_idle || !exec.asks_for_root()));
-    let terminal = terminals
-        .rev()
-        .max_by_key(|exec| (is_agents(exec), !exec.asks_for_root(), exec.user.is_some()));
     let switches = |word: &Text| {
         word.value
             .split(' ')
             .any(|word| is_listed(word, "gosu su su-exec runuser setpriv sudo"))
     };
     let switches_itself = |exec: &&Exec| matches!(&exec.program, Program::Exec(words) if words.iter().take(3).any(switches));
+    // A user may start an agent in any of the ways, so the one most likely to give root counts.
+    let terminal = terminals.rev().max_by_key(|exec| match is_agents(exec) {
+        true => (
+            true,
+            exec.asks_for_root(),
+            exec.user.is_none() && !switches_itself(exec),
+        ),
+        false => (false, !exec.asks_for_root(), exec.user.is_some()),
+    });
     if let Some(exec) = terminal.filter(|exec| !switches_itself(exec)) {
         return exec.user.clone();
     }

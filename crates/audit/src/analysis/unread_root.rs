@@ -245,7 +245,9 @@ fn shared_program(container: &Container) -> Option<Span> {
             "chgrp" => opens_group && !is_root(owner),
             // The owner and mode of a known path are followed, but not its group.
             "chown" => {
-                (opens_group || is_computed) && !owner.rsplit(':').next().is_some_and(is_root)
+                let is_other = |name: &str| !name.is_empty() && !is_root(name);
+                (is_computed && owner.split(':').any(is_other))
+                    || (opens_group && !owner.rsplit(':').next().is_some_and(is_root))
             }
             "chmod" => is_computed && lets_anyone_write(owner),
             _ => false,
@@ -367,7 +369,11 @@ fn agent_as_root(container: &Container) -> Option<Span> {
         match event {
             Event::Fork(_) => forks += 1,
             Event::Join => forks = forks.saturating_sub(1),
-            Event::SwitchUser { replaces: true, .. } if forks == 0 => break,
+            Event::SwitchUser {
+                replaces: true,
+                user,
+                ..
+            } if forks == 0 && !is_root(&user.value) => break,
             Event::Run(run)
                 if run.as_root
                     && run.phase == Phase::Entrypoint

@@ -399,8 +399,9 @@ impl Builder<'_> {
 
 /// What a path of another stage may add to `folder`: a file of its name, or a folder's contents.
 fn landing_names<'a>(source: &'a str, folder: &str) -> Vec<&'a str> {
+    const FOLDERS: &str = ". .. bin sbin out output dist build release scripts tools";
     let name = paths::name(source);
-    if matches!(name, "" | "." | ".." | "bin" | "sbin") || name.contains(['*', '?', '$']) {
+    if name.is_empty() || is_listed(name, FOLDERS) || name.contains(['*', '?', '$']) {
         return vec![FileSystem::SOME_FILES];
     }
     let has_ending = name.rsplit_once('.').is_some_and(|(stem, ending)| {

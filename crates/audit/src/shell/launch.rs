@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::interpreter::{Flow, Interpreter, Jump, Status};
-use super::wrappers::WRAPPERS;
+use super::wrappers::{WRAPPERS, is_like_su};
 use crate::model::{
     Content, Event, Invocation, Machine, Opened, Phase, RemoteCode, Value, is_root, option,
 };
@@ -47,7 +47,7 @@ impl Interpreter<'_> {
                 .push(arguments.last().cloned().unwrap_or_default());
             return Ok(Status::Unknown);
         }
-        if name == "su" || name == "runuser" && !has("-u") || name == "capsh" && has("-c") {
+        if is_like_su(name, arguments) {
             return Ok(self.subshell(|this| this.switch_and_run(name, arguments)));
         }
         if let Some((_, valued, operands)) = WRAPPERS.iter().find(|(wrapper, ..)| *wrapper == name)

@@ -7,6 +7,7 @@
 mod builtins;
 mod condition;
 mod expand;
+mod getopt;
 mod glob;
 pub mod interpreter;
 mod launch;

@@ -4,74 +4,93 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::interpreter::{Flow, Interpreter, Status};
-use super::sudoers;
+use super::{getopt, sudoers};
 use crate::model::{EVERY_STEP, Event, Value, option};
 use crate::source::{Text, UNKNOWN};
 
+/// The options of `su` and `runuser` that take a value.
+const OF_SU: &str = "-u -g -G -c -s -w --user --group --supp-group --command --session-command \
+                     --shell --whitelist-environment";
+
 /// Programs that run the rest of their arguments: name, options that take a value, own operands.
-pub const WRAPPERS: &[(&str, &[&str], usize)] = &[
-    ("sudo", &["-u", "-g", "--user", "--group"], 0),
-    ("doas", &["-u"], 0),
-    ("runuser", &["-u", "-g"], 0),
-    ("gosu", &[], 1),
-    ("s6-setuidgid", &[], 1),
-    ("setuidgid", &[], 1),
-    ("chpst", &["-u"], 0),
+pub const WRAPPERS: &[(&str, &str, usize)] = &[
     (
-        "setpriv",
-        &[
-            "--reuid",
-            "--regid",
-            "--inh-caps",
-            "--bounding-set",
-            "--ambient-caps",
-            "--groups",
-        ],
+        "sudo",
+        "-u -g -C -D -p -R -r -t -T -U --user --group --close-from --chdir --prompt --chroot \
+         --role --type --command-timeout --other-user --host",
         0,
     ),
-    ("stdbuf", &[], 0),
-    ("catatonit", &[], 0),
-    ("winpty", &[], 0),
-    ("caffeinate", &[], 0),
-    ("su-exec", &[], 1),
-    ("env", &["-u"], 0),
-    ("exec", &[], 0),
-    ("command", &[], 0),
-    ("nohup", &[], 0),
-    ("setsid", &[], 0),
-    ("time", &[], 0),
-    ("nice", &["-n"], 0),
-    ("timeout", &["-s", "-k"], 1),
-    ("tini", &[], 0),
-    ("dumb-init", &[], 0),
-    ("xargs", &["-L", "-n", "-I", "-P", "-d", "-a"], 0),
+    ("doas", "-u -C", 0),
+    ("runuser", OF_SU, 0),
+    ("gosu", "", 1),
+    ("s6-setuidgid", "", 1),
+    ("setuidgid", "", 1),
+    ("chpst", "-u -U -b -e -n -l -L -m -d -o -p -f -c -/", 0),
+    (
+        "setpriv",
+        "--reuid --regid --ruid --rgid --euid --egid --groups --inh-caps --bounding-set \
+         --ambient-caps --securebits --pdeathsig --selinux-label --apparmor-profile",
+        0,
+    ),
+    ("stdbuf", "-i -o -e --input --output --error", 0),
+    ("catatonit", "", 0),
+    ("winpty", "", 0),
+    ("caffeinate", "-t -w", 0),
+    ("su-exec", "", 1),
+    ("env", "-u -C --unset --chdir", 0),
+    ("exec", "-a", 0),
+    ("command", "", 0),
+    ("nohup", "", 0),
+    ("setsid", "", 0),
+    ("time", "-f -o --format --output", 0),
+    ("nice", "-n --adjustment", 0),
+    ("ionice", "-c -n --class --classdata", 0),
+    ("taskset", "", 1),
+    ("flock", "-w -E -c --timeout --wait --command", 1),
+    ("timeout", "-s -k --signal --kill-after", 1),
+    ("tini", "-p -e", 0),
+    ("dumb-init", "-r --rewrite", 0),
+    (
+        "xargs",
+        "-a -d -E -I -L -n -P -s --arg-file --delimiter --max-args --max-procs --max-chars",
+        0,
+    ),
 ];
+
+/// Whether it names its user by an operand and hands its command to a shell, as `su` does.
+pub fn is_like_su(program: &str, arguments: &[Value]) -> bool {
+    match program {
+        "runuser" => option(&getopt::permuted(arguments, OF_SU).0, &["-u", "--user"]).is_none(),
+        "capsh" => arguments.iter().any(|word| word.text == "-c"),
+        _ => program == "su",
+    }
+}
 
 impl Interpreter<'_> {
     pub fn unwrap(
         &mut self,
         wrapper: &str,
-        valued: &[&str],
+        valued: &str,
         mut operands: usize,
         arguments: &[Value],
     ) -> Flow {
-        let (mut rest, mut assignments) = (arguments, Vec::new());
+        let (mut rest, mut own, mut assignments) = (arguments, Vec::new(), Vec::new());
         while let Some((first, after)) = rest.split_first() {
-            if valued.contains(&first.text.as_str()) {
-                rest = after.get(1..).unwrap_or_default();
+            if let Some(after) = getopt::take_option(rest, valued, &mut own) {
+                rest = after;
                 continue;
             }
             match first.text.split_once('=') {
-                _ if first.text.starts_with('-') => {}
                 Some((name, value)) => assignments.push((name, first.with_text(value))),
-                None if operands > 0 => operands -= 1,
+                None if operands > 0 => {
+                    operands -= 1;
+                    own.push(first.clone());
+                }
                 None => break,
             }
             rest = after;
         }
-        let own = arguments
-            .get(..arguments.len() - rest.len())
-            .unwrap_or_default();
+        let own = &own[..];
         let user = match wrapper {
             "sudo" | "doas" | "runuser" => Some(
                 option(own, &["-u", "--user"]).unwrap_or_else(|| Value::known("root", self.span)),
@@ -91,6 +110,14 @@ impl Interpreter<'_> {
         if wrapper == "sudo" && !self.phase.is_launch() {
             self.reset_environment(own);
         }
+        let folder = match wrapper {
+            "sudo" => option(own, &["-D", "--chdir"]),
+            "env" => option(own, &["-C", "--chdir"]),
+            _ => None,
+        };
+        if let Some(folder) = folder {
+            self.process.folder = self.absolute(&folder);
+        }
         for (name, value) in assignments {
             self.set(name, vec![value]);
         }
@@ -103,7 +130,10 @@ impl Interpreter<'_> {
         }
         // A wrapper starts a program, never a function of the same name.
         self.process.functions = Rc::default();
-        self.call(&words, self.span)
+        match option(own, &["-c", "--command"]).filter(|_| wrapper == "flock") {
+            Some(code) => self.run_value(&code),
+            None => self.call(&words, self.span),
+        }
     }
 
     /// What `xargs` adds to a command. Only a launcher's input is split, to find its options.
@@ -112,11 +142,11 @@ impl Interpreter<'_> {
             .map_or(self.input.to_vec(), |file| self.read(&file));
         self.spend(input.iter().map(|chunk| chunk.text.len() / 4).sum());
         let line = Value::derived(&input, self.span);
-        let marker = option(options, &["-I"])
-            .map(|marker| marker.text)
-            .or(options
-                .iter()
-                .find_map(|word| word.text.strip_prefix("-I").map(str::to_owned)));
+        let has = |flag: &str| options.iter().any(|word| word.text == flag);
+        let marker = match has("-i") || has("--replace") {
+            true => Some("{}".to_owned()),
+            false => option(options, &["-I", "--replace"]).map(|marker| marker.text),
+        };
         let starts = self.phase.is_launch()
             && !self.exhausted()
             && words.iter().any(|word| word.text == "run");
@@ -163,24 +193,19 @@ impl Interpreter<'_> {
 
     /// `su` and its kin, which hand their command to a shell.
     pub fn switch_and_run(&mut self, program: &str, arguments: &[Value]) -> Flow {
-        const CODE: &[&str] = &["-c", "-lc", "--command"];
-        let mut previous = "";
-        let named = arguments.iter().find(|word| {
-            let is_value = CODE.contains(&std::mem::replace(&mut previous, &word.text));
-            !is_value && !word.text.starts_with(['-', '/'])
-        });
+        let (options, operands) = getopt::permuted(arguments, OF_SU);
         let user = match program {
             "capsh" => option(arguments, &["--user", "--uid"]),
-            _ => Some(
-                named
-                    .cloned()
-                    .unwrap_or_else(|| Value::known("root", self.span)),
-            ),
+            _ => operands
+                .into_iter()
+                .next()
+                .or(Some(Value::known("root", self.span))),
         };
         user.iter().for_each(|user| self.switch_user(user));
         let kept = option(arguments, &["--addamb"]).filter(|kept| kept.text.contains("net_admin"));
         self.machine.keeps_net_admin = kept.map(|kept| kept.span).or(self.machine.keeps_net_admin);
-        option(arguments, CODE).map_or(Ok(Status::Likely), |code| self.run_value(&code))
+        let code = option(&options, &["-c", "--command", "--session-command"]);
+        code.map_or(Ok(Status::Likely), |code| self.run_value(&code))
     }
 
     /// sudo drops the caller's variables, except those that its options or sudoers keep.

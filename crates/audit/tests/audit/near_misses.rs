@@ -124,6 +124,7 @@ fn a_build_step_that_bears_on_root_is_understood_or_doubted() {
             ("unknown", "RUN install -m<4|>755 /bin/bash /opt/shell"),
             ("yes", "RUN chown <node.node|root.root> /usr/local/bin/*.sh"),
             ("yes", "RUN chown -R node /usr/local/{<bin|lib>,share}"),
+            ("unknown", "RUN chown <node|root>:root \"$(pick)\""),
             ("yes", "RUN usermod -ou <0|1001> node"),
             ("unknown", "RUN find /opt -exec chmod u<+|->s {} +"),
             (
@@ -287,6 +288,46 @@ fn an_option_or_a_socket_that_is_not_known_is_doubted() {
 }
 
 #[test]
+fn a_command_is_found_behind_each_spelling_of_a_wrappers_options() {
+    for wrapper in [
+        "timeout --signal KILL -k5 9",
+        "nice --adjustment 5 ionice -c 3",
+        "stdbuf -o L env --unset A -C /tmp",
+        "flock -w 5 /tmp/lock",
+        "sudo -Hu root -D /tmp",
+        "runuser --user root --",
+        "xargs --arg-file /dev/null --max-procs 1 -I X",
+    ] {
+        let audit = |path: &str| dev(&format!("RUN {wrapper} chown node {path}"), "", "");
+        check(ROOT, audit, &[("yes", "</usr/local/bin|/srv>")]);
+    }
+    check(
+        ROOT,
+        |step| dev(step, "", ""),
+        &[
+            ("yes", "RUN env -C </usr/local|/srv> chown node bin"),
+            (
+                "yes",
+                "RUN flock /tmp/a -c 'chown node </usr/local/bin|/srv>'",
+            ),
+        ],
+    );
+    for switch in [
+        "sudo -Hu USER codex",
+        "sudo -uUSER codex",
+        "runuser -g users --user USER codex",
+        "su -s bash USER -lc codex",
+    ] {
+        let last_step = format!(
+            "[ ! -d /x ] || exec {}",
+            switch.replace("USER", "<root|node>")
+        );
+        let audit = |steps: &str| guarded("codex", steps, ("README.md", ""));
+        check(ROOT, audit, &[("unknown", &last_step)]);
+    }
+}
+
+#[test]
 fn exec_skips_the_entrypoints_change_of_user() {
     let entered = |command| {
         move |line: &str| {
@@ -310,6 +351,14 @@ fn exec_skips_the_entrypoints_change_of_user() {
                 "docker exec -it <|-unode >\"$(docker compose ps -q box)\" codex",
             ),
             ("yes", "docker exec -it app-<box|db>-1 codex"),
+            (
+                "yes",
+                "docker compose exec -u node box codex\ndocker compose exec <|-u node >box codex resume",
+            ),
+            (
+                "yes",
+                "docker compose exec -u <root|node> box codex\ndocker compose exec -u node box codex",
+            ),
             ("unknown", "docker compose exec -u <root|node> box bash"),
             (
                 "unknown",
@@ -338,6 +387,7 @@ fn exec_skips_the_entrypoints_change_of_user() {
         |steps| guarded("codex", steps, ("README.md", "")),
         &[
             ("unknown", "if [ -d /x ]; then exec <|gosu node >codex; fi"),
+            ("unknown", "exec gosu <root|node> codex"),
             ("unknown", ". </home/node|/etc>/settings"),
         ],
     );
@@ -640,6 +690,10 @@ fn a_copy_into_an_existing_folder_hands_over_only_what_it_adds() {
                 "COPY --from=a:1 --chown=node /x </usr/local|/app>",
             ),
             ("unknown", "COPY --from=a:1 --chown=node /<tree|a.jar> /"),
+            (
+                "unknown",
+                "COPY --from=a:1 --chown=node /<dist|uv> /usr/local/bin/",
+            ),
             (
                 "unknown",
                 "COPY --from=a:1 --chown=<node|root> /tools/ /usr/local/bin/",
