@@ -74,6 +74,7 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
         let entry = stage(&review, touched)
             .doing(format_args!("keep a copy of {}", touched.path.display()))?;
         journal.entries.push(entry);
+        review.state.agreed.remove(&touched.path);
         // A folder whose own mode is to change gets its base from the journal.
         if let Some(folder) = touched.path.parent()
             && let Some((_, Version::Folder { mode })) = review.their_folder(folder)

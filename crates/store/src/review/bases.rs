@@ -77,6 +77,9 @@ impl Review<'_> {
     /// A version of the user's that is later than the base, and whose edits the sandbox's has too.
     pub(super) fn later_base(&self, touched: &Touched, is_known: bool) -> Option<Base> {
         let path = &touched.path;
+        if self.state.agreed.get(path) == Some(&touched.ours) {
+            return Some((touched.ours.clone(), None));
+        }
         let has_changed = !is_known || touched.base != touched.ours;
         let shown = (!self.state.bases.contains_key(path)).then(|| shown::read(self.stored, path));
         let shown = shown.flatten();
@@ -97,6 +100,22 @@ impl Review<'_> {
         });
         let (bytes, mode) = (current.or(shown)?, touched.base.as_ref()?.mode() & 0o777);
         Some((Some(Version::of_bytes(mode, &bytes)), Some(bytes)))
+    }
+
+    /// Whether the sandbox may have meant to remove what the user has put here since the copy was taken.
+    pub(super) fn may_have_removed(&self, path: &Path, stat: &Statx) -> bool {
+        if self.layers.manifest.is_some() || self.state.bases.contains_key(path) {
+            return false;
+        }
+        let born = (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec);
+        self.layers.nearest(path).is_some_and(|(at, cover)| {
+            // Whiteouts share an inode, so this may be later than the removal.
+            let covered = match kind_of(&cover).is_dir() {
+                true => cover.stx_btime,
+                false => cover.stx_ctime,
+            };
+            at == path || (self.since < born && born <= (covered.tv_sec, covered.tv_nsec))
+        })
     }
 
     /// Only a plain copy knows the mode that it began with.

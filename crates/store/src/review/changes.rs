@@ -62,6 +62,8 @@ pub struct Touched {
     pub base_bytes: Option<Vec<u8>>,
     /// Whether the base is a later version of the user's, which holds only while the project is as it is.
     pub is_base_later: bool,
+    /// Whether the sandbox removes what the user has added since the copy was taken.
+    pub removes_an_addition: bool,
     pub outcome: Outcome,
     pub withheld: Option<String>,
 }
@@ -335,6 +337,7 @@ impl<'a> Review<'a> {
                 ours,
                 base_bytes: None,
                 is_base_later: false,
+                removes_an_addition: false,
                 outcome,
                 withheld: None,
             });
@@ -346,7 +349,7 @@ impl<'a> Review<'a> {
 
     /// `None` if the sandbox has not changed it, or the project is the same already.
     fn examine(
-        &self,
+        &mut self,
         path: &Path,
         found: Option<Found>,
         fits: bool,
@@ -371,9 +374,14 @@ impl<'a> Review<'a> {
         let are_folders = [&theirs, &ours]
             .iter()
             .all(|it| it.as_ref().is_some_and(Version::is_folder));
-        if (theirs == ours && ours != Some(Version::Other))
-            || (are_folders && path.ends_with(".git"))
-        {
+        if theirs == ours && ours != Some(Version::Other) {
+            match are_folders || self.state.bases.get(path) == Some(&ours) {
+                true => self.state.agreed.remove(path),
+                false => self.state.agreed.insert(path.into(), ours),
+            };
+            return Ok(None);
+        }
+        if are_folders && path.ends_with(".git") {
             return Ok(None);
         }
         // Again, in case the user saved it while it was read.
@@ -389,6 +397,7 @@ impl<'a> Review<'a> {
             base,
             base_bytes,
             is_base_later: false,
+            removes_an_addition: false,
             outcome: Outcome::Conflict,
             withheld: None,
         };
@@ -397,6 +406,12 @@ impl<'a> Review<'a> {
         if let Some(later) = later {
             (touched.base, touched.base_bytes) = later;
             touched.is_base_later = true;
+        }
+        if touched.base.is_none()
+            && touched.theirs.is_none()
+            && stat.is_some_and(|it| self.may_have_removed(path, &it))
+        {
+            (touched.base, touched.removes_an_addition) = (touched.ours.clone(), true);
         }
         if is_known && touched.base == touched.theirs && touched.theirs != Some(Version::Other) {
             return Ok(None);

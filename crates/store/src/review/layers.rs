@@ -79,6 +79,12 @@ impl Layers {
         }
     }
 
+    /// The newest entry at a path, or else at the nearest one above it. It may be a whiteout.
+    pub fn nearest<'a>(&self, path: &'a Path) -> Option<(&'a Path, Statx)> {
+        let newest = |path| self.trees.iter().find_map(|it| it.stat(path).ok()?);
+        path.ancestors().find_map(|it| Some((it, newest(it)?)))
+    }
+
     /// The newest entry of each name, with its stack if it is a folder.
     fn entries(
         &self,

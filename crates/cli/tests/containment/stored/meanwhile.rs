@@ -370,6 +370,47 @@ fn the_users_own_stash_is_not_the_sandboxs() {
 }
 
 #[test]
+fn the_removal_of_what_the_user_has_added_waits_to_be_named() {
+    with_namespaces(|lab| {
+        under_review(lab);
+        let play = "mkdir notes; echo mine | tee new notes/a docs/early >/dev/null; sleep .02; x 'rm -r new notes docs'
+            sleep .02; echo mine >docs/late; fumehood apply box >/dev/null; ls new notes/* docs/* | xargs";
+        let ran = here(lab, play);
+        assert_eq!(ran.ok(), "docs/early docs/late new notes/a");
+        for path in ["docs/early", "new", "notes"] {
+            let said = format!("withheld {path}: you have added it");
+            assert!(ran.stderr.contains(&said), "{ran:#?}");
+        }
+        assert!(!ran.stderr.contains("late"), "{ran:#?}");
+        let play = "fumehood apply box new notes docs >/dev/null; ls . docs | xargs; fumehood undo box >/dev/null; cat new notes/a | xargs";
+        assert_eq!(
+            here(lab, play).ok(),
+            ".: docs src docs: early late\nmine mine"
+        );
+    });
+}
+
+#[test]
+fn what_both_sides_had_is_the_base_while_the_project_has_it() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "x 'sed -i s/1/one/ src/a; echo 1 >new; rm docs/c'; fumehood diff box | git apply; fumehood apply box >/dev/null
+            x 'git checkout -q .; echo 2 >new'; fumehood apply box >/dev/null; cat src/a new docs/c | xargs";
+        assert_eq!(here(lab, play).ok(), "1 2 3 4 5 6 7 8 9 2 c");
+        // The user's own return to that version is an edit like any other.
+        let play = "echo 1 >new; fumehood apply box >/dev/null; cat new";
+        assert_eq!(here(lab, play).ok(), "1");
+        let play = "x 'echo more >>src/deep/b'; fumehood diff box src | git apply; fumehood apply box >/dev/null
+            git checkout -q src; fumehood apply box >/dev/null; xargs <src/deep/b";
+        assert_eq!(here(lab, play).ok(), "b more");
+        let play = "x 'sed -i 1ifirst .gitignore'; fumehood diff box .gitignore | git apply; fumehood diff box >/dev/null
+            x 'echo last >>.gitignore'; { fumehood apply box; fumehood undo box; git checkout -q .gitignore; fumehood apply box; } >/dev/null
+            grep -c st .gitignore";
+        assert_eq!(here(lab, play).ok(), "2");
+    });
+}
+
+#[test]
 fn a_move_can_be_applied_in_two_steps() {
     on_each_backend(|lab| {
         lab.host(&format!(
