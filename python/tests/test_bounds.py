@@ -95,11 +95,16 @@ def test_no_client_holds_off_a_stop():
 
 
 def test_a_job_holds_off_a_stop_only_for_the_drain_timeout():
-    with Server("--cold", "--drain-timeout", "1s") as server, ThreadPoolExecutor() as clients:
+    options = "--cold", "--jobs", 2, "--drain-timeout", "1s"
+    with Server(*options) as server, ThreadPoolExecutor() as clients:
         reply = clients.submit(server.post, {"command": ["sleep", "203"]})
+        fused = {"language": "bash", "code": "sleep 204", "run_timeout": 99}
+        retried = clients.submit(server.post, fused, "/run_code")
         (sleeper,) = eventually(lambda: server.running("sleep\x00203"))
+        eventually(lambda: server.running("sleep\x00204"))
         assert server.stop() == 0 and not is_alive(sleeper)
         assert reply.result().status_code == 503 and "in part" in reply.result().text
+        assert retried.result().status_code == 504
 
 
 def test_a_refused_request_gets_its_status_while_it_is_still_sending(tmp_path):

@@ -105,6 +105,9 @@ def test_sandbox_fusions_client_sends_and_fetches_files(server):
         server, "cat d/in - >out", "bash", stdin="!", files=files, fetch_files=["./out", "absent"]
     )
     assert (ran.status, ran.files) == ("Success", {"./out": base64.b64encode(b"\xff!").decode()})
+    spellings = ["a/b", "./a/b", "a//c"]
+    twice = fusion(server, "mkdir a; echo | tee a/b a/c", "bash", fetch_files=spellings)
+    assert twice.files == dict.fromkeys(spellings, "Cg==")
     late = fusion(server, "print('so far'); import time; time.sleep(9)", run_timeout=1)
     assert (late.status, late.run_result.status, late.run_result.stdout) == (
         "Failed",

@@ -485,6 +485,8 @@ def test_a_job_ignores_no_signal_that_the_server_was_started_with(options):
 def test_a_folder_that_is_not_there_is_the_requests_fault(each_backend):
     request = {"language": "sh", "code": "cat a", "files": {"lib/a": "1"}}
     assert "`cwd`" in each_backend.refusal(**request, cwd="absent", cases=[{}])
+    assert "`cwd`" in each_backend.refusal(**request, cwd="absent")
+    assert each_backend.run("exit 126", "sh", cwd=".")["receipt"]["outcome"]["code"] == 126
     (case,) = each_backend.run(**request, cwd="lib", cases=[{"expected": "1"}])["cases"]
     assert case["verdict"] == "accepted"
 

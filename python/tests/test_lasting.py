@@ -139,6 +139,7 @@ def test_files_are_written_read_listed_and_removed(box):
         (name[4:], "file"),
     ]
     refused(box.file("GET", "a b"), 409, "is_a_directory")
+    refused(box.file("PUT", "new/"), 409, "is_a_directory")
     refused(box.file("PUT", f"{name}/below"), 409, "not_a_directory")
     refused(box.file("GET", "a\0b"), 400, "invalid")
     refused(box.file("PUT", "/usr/planted"), 403, "permission_denied")

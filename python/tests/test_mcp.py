@@ -56,6 +56,7 @@ def test_code_runs_and_plots_come_back_as_images():
         "run",
         "write_file",
     ]
+    assert "timeout" in (schema := str(tools["cell"].input_schema)) and "memory" not in schema
     assert all("no network" in tools[name].description for name in ("run", "cell"))
     assert not plain.is_error and "hello" in text(plain) and "x,y" in text(plain)
     for result in (shown, saved):

@@ -35,6 +35,7 @@ use crate::task::{Client, Dialect, Done, Error, Runtime, Task};
 use ceilings::Ceilings;
 pub use ceilings::{lower, on_disk};
 pub use languages::Languages;
+pub use paths::relative;
 use pool::Pool;
 pub use printed::{Decoders, Live, Printed};
 pub use python::UNBUFFERED;

@@ -68,6 +68,9 @@ impl Session<'_> {
             shows_fumehood: task.shows_fumehood,
             ..program.step(Allowance::by_the_clock(limits))
         })?;
+        if matches!(ran.stage.receipt.outcome, Outcome::Exited { code: 126 }) {
+            program.check_folder(self, ceilings.program)?;
+        }
         Ok(Done {
             files: ran.files,
             skipped: ran.skipped,

@@ -10,6 +10,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use super::e2b::Surface;
+use super::fusion;
 use super::problem::Problem;
 use super::record::Record;
 use super::server::{HttpSettings, Server, Shared};
@@ -19,6 +20,7 @@ use crate::task::{Client, Error};
 pub async fn check(State(server): Shared, mut request: Request, next: Next) -> Response {
     let is_public = ["/healthz", "/readyz"].contains(&request.uri().path());
     let surface = Surface::of(request.uri().path());
+    let is_fusions = request.uri().path() == fusion::ROUTE;
     let admitted = admit(&server, request.headers(), surface);
     let record = Arc::new(Record::new(
         &request,
@@ -32,7 +34,8 @@ pub async fn check(State(server): Shared, mut request: Request, next: Next) -> R
             response = next.run(request) => response,
             () = server.intake.stop.clone().insisted() => {
                 let why = "the server has stopped, and the request may have run in part";
-                Problem::from(Error::Unavailable(why.into())).into_response()
+                let problem = Problem::from(Error::Unavailable(why.into()));
+                if is_fusions { fusion::in_its_words(problem) } else { problem }.into_response()
             }
         },
     };

@@ -3,7 +3,7 @@
 //! Training frameworks score any error but HTTP 504 as a wrong answer. So a limit above the
 //! server's is lowered to it, and whatever may work later is a 504.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Extension;
 use axum::body::Body;
@@ -18,7 +18,12 @@ use super::piston::limit;
 use super::problem::Problem;
 use super::record::Recorded;
 use super::server::Shared;
+use crate::engine::relative;
 use crate::task::{Data, Dialect, Done, Error, Source, Stage, Task};
+
+pub const ROUTE: &str = "/run_code";
+/// Of one file's path. Each puts another copy in the reply.
+const MOST_SPELLINGS: usize = 2;
 
 /// Times are in seconds.
 #[derive(Deserialize, JsonSchema)]
@@ -93,12 +98,15 @@ pub async fn run_code(
         };
         place.reply(reply)
     };
-    answer.await.map_err(|problem| {
-        if problem.status == StatusCode::TOO_MANY_REQUESTS || problem.status.is_server_error() {
-            return Problem::new(StatusCode::GATEWAY_TIMEOUT, problem.message);
-        }
-        problem
-    })
+    answer.await.map_err(in_its_words)
+}
+
+/// Whatever may work later is a 504.
+pub fn in_its_words(problem: Problem) -> Problem {
+    if problem.status == StatusCode::TOO_MANY_REQUESTS || problem.status.is_server_error() {
+        return Problem::new(StatusCode::GATEWAY_TIMEOUT, problem.message);
+    }
+    problem
 }
 
 impl FusionRequest {
@@ -162,20 +170,23 @@ impl FusionReply {
             _ => (Verdict::Failed, String::new()),
         };
         // A client looks a file up as it spelt it.
-        let as_asked = |path: &String| {
-            let asked = asked_for
-                .iter()
-                .find(|asked| asked.strip_prefix("./") == Some(path));
-            asked.unwrap_or(path).clone()
-        };
+        let mut spellings = BTreeMap::<_, BTreeSet<_>>::new();
+        for (path, asked) in asked_for
+            .iter()
+            .filter_map(|it| Some((relative(it).ok()?, it)))
+        {
+            spellings.entry(path).or_default().insert(asked);
+        }
+        let mut files = BTreeMap::new();
+        for (path, data) in &done.files {
+            let names = spellings.remove(path).unwrap_or([path].into());
+            let names = names.into_iter().take(MOST_SPELLINGS);
+            files.extend(names.map(|name| (name.clone(), data.to_base64())));
+        }
         Self {
             compile_result: done.compile().map(Into::into),
             run_result: done.run().map(Into::into),
-            files: done
-                .files
-                .iter()
-                .map(|(path, data)| (as_asked(path), data.to_base64()))
-                .collect(),
+            files,
             ..Self::bare(status, message)
         }
     }

@@ -74,7 +74,7 @@ pub async fn serve(
         .route("/api/v2/runtimes", get(piston::runtimes))
         .route("/api/v2/packages", get(piston::packages))
         .route("/api/v2/execute", post(piston::execute))
-        .route("/run_code", post(fusion::run_code))
+        .route(fusion::ROUTE, post(fusion::run_code))
         .route("/v1/ping", get(async || Json("pong")))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use fumehood_policy::{LimitChanges, printable};
+use fumehood_policy::{Limit, LimitChanges, Size, Time, printable};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rmcp::model::{CallToolResult, ContentBlock};
 use schemars::JsonSchema;
@@ -26,8 +26,18 @@ pub struct CellRequest {
     /// Forget the variables first. The files stay.
     #[serde(default)]
     restart: bool,
-    /// Only `timeout` and `output`. Neither may be above the server's.
-    limits: Option<LimitChanges>,
+    /// Neither may be above the server's.
+    limits: Option<CellLimits>,
+}
+
+/// The other limits are the whole sandbox's.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct CellLimits {
+    /// How long the cell may run.
+    timeout: Option<Limit<Time>>,
+    /// How much it may print.
+    output: Option<Limit<Size>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -94,9 +104,14 @@ impl Lasting {
         if request.restart {
             let _ = contexts.remove(language.name());
         }
+        let CellLimits { timeout, output } = request.limits.unwrap_or_default();
         let cell = Cell {
             code: request.code,
-            limits: request.limits.unwrap_or_default(),
+            limits: LimitChanges {
+                timeout,
+                output,
+                ..LimitChanges::default()
+            },
             ..Cell::default()
         };
         let mut events = pin!(contexts.open(None, Some(language), None)?.run(cell)?);

@@ -70,6 +70,11 @@ fn absolute(path: &str) -> io::Result<PathBuf> {
     Ok(whole.components().collect())
 }
 
+/// [`absolute`] drops the ending that says so.
+fn names_a_folder(path: &str) -> bool {
+    path.ends_with('/') || path.ends_with("/.")
+}
+
 fn entry_of(path: &Path, found: &Metadata) -> Entry {
     let link = found
         .is_symlink()
@@ -163,10 +168,15 @@ impl Helper {
             Request::Write {
                 paths,
                 marks_programs,
-            } => (paths.iter()).try_for_each(|path| {
-                at("write", path, &mut |it, path| {
-                    it.write(path, marks_programs)
-                })
+            } => (paths.iter()).try_for_each(|typed| {
+                at(
+                    "write",
+                    typed,
+                    &mut |it, path| match names_a_folder(typed) {
+                        true => Err(rustix::io::Errno::ISDIR.into()),
+                        false => it.write(path, marks_programs),
+                    },
+                )
             }),
             Request::Stat(path) => at("examine", &path, &mut |it, path| it.say(entry(path)?)),
             Request::List { path, depth } => {
