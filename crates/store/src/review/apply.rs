@@ -34,6 +34,7 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
     let changes = review.changes(named)?;
     let mut plan = Applied {
         ignored_files: changes.ignored_files,
+        warnings: Vec::from_iter(changes.warning()),
         ..Applied::default()
     };
     if let Some(path) = named.iter().find(|it| {
@@ -74,7 +75,6 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
         let entry = stage(&review, touched)
             .doing(format_args!("keep a copy of {}", touched.path.display()))?;
         journal.entries.push(entry);
-        review.state.agreed.remove(&touched.path);
         // A folder whose own mode is to change gets its base from the journal.
         if let Some(folder) = touched.path.parent()
             && let Some((_, Version::Folder { mode })) = review.their_folder(folder)
@@ -181,6 +181,7 @@ fn stage(review: &Review<'_>, touched: &Touched) -> std::io::Result<Entry> {
         new,
         old_base: old_base.map(|it| Vec::from_iter(it.clone())),
         new_base: touched.theirs.clone(),
+        was_agreed: review.state.agreed.get(path) == Some(&touched.ours),
     })
 }
 

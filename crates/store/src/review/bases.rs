@@ -102,19 +102,11 @@ impl Review<'_> {
         Some((Some(Version::of_bytes(mode, &bytes)), Some(bytes)))
     }
 
-    /// Whether the sandbox may have meant to remove what the user has put here since the copy was taken.
-    pub(super) fn may_have_removed(&self, path: &Path, stat: &Statx) -> bool {
-        if self.layers.manifest.is_some() || self.state.bases.contains_key(path) {
-            return false;
-        }
-        let born = (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec);
-        self.layers.nearest(path).is_some_and(|(at, cover)| {
-            // Whiteouts share an inode, so this may be later than the removal.
-            let covered = match kind_of(&cover).is_dir() {
-                true => cover.stx_btime,
-                false => cover.stx_ctime,
-            };
-            at == path || (self.since < born && born <= (covered.tv_sec, covered.tv_nsec))
+    /// Whether the sandbox has removed this path or a folder above it, and that has not been applied.
+    pub(super) fn is_removal_waiting(&self, path: &Path) -> bool {
+        let cover = (self.layers.manifest.is_none()).then(|| self.layers.nearest(path));
+        cover.flatten().is_some_and(|(at, stat)| {
+            !kind_of(&stat).is_dir() && !self.state.bases.contains_key(at)
         })
     }
 
@@ -145,7 +137,7 @@ impl Review<'_> {
                 let changed = (changed.tv_sec, changed.tv_nsec);
                 changed > self.since
                     && changed != (written.tv_sec, written.tv_nsec)
-                    && !self.state.bases.contains_key(path)
+                    && !matches!(self.state.bases.get(path), Some(Some(_)))
             })
     }
 

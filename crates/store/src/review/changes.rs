@@ -1,8 +1,8 @@
-//! Finds the three versions of each path that the sandbox has touched.
+//! Finds the paths that the sandbox has changed.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
@@ -15,10 +15,9 @@ use super::dirty::Dirty;
 use super::git::{self, Git};
 use super::ignores::Ignores;
 use super::layers::{Found, Layers};
-use super::patch;
 use super::restored::{Moment, Restored, moment_of};
-use super::state::{self, State, Tips};
-use super::version::{MAX_TEXT_BYTES, Version, executable_as};
+use super::state::{State, Tips};
+use super::version::Version;
 use crate::error::{Doing, Error, Result};
 use crate::sandbox::Stored;
 use crate::tree::{Tree, kind_of};
@@ -62,8 +61,6 @@ pub struct Touched {
     pub base_bytes: Option<Vec<u8>>,
     /// Whether the base is a later version of the user's, which holds only while the project is as it is.
     pub is_base_later: bool,
-    /// Whether the sandbox removes what the user has added since the copy was taken.
-    pub removes_an_addition: bool,
     pub outcome: Outcome,
     pub withheld: Option<String>,
 }
@@ -73,6 +70,23 @@ pub struct Changes {
     pub touched: Vec<Touched>,
     pub ignored_files: u64,
     pub ignored_bytes: u64,
+    /// Files that the user has saved since the copy was taken, where the sandbox has removed something.
+    /// It may never have seen them, and there is no other copy.
+    spared: Vec<PathBuf>,
+}
+
+impl Changes {
+    pub fn warning(&self) -> Option<String> {
+        let (first, others) = self.spared.split_first()?;
+        let more = match others.len() {
+            0 => String::new(),
+            count => format!(", and {count} more"),
+        };
+        Some(format!(
+            "what you have put in the project since the sandbox was made stays, though the sandbox has removed its path: {}{more}. Name a file to remove it",
+            first.display()
+        ))
+    }
 }
 
 fn judge_of(stored: &Stored) -> Result<Judge> {
@@ -223,7 +237,8 @@ impl<'a> Review<'a> {
     pub fn changes(&mut self, named: &[PathBuf]) -> Result<Changes> {
         let mut candidates = self.touched.clone();
         // What was applied, and then removed from a folder that overlayfs did not know the project to have.
-        for (path, _) in self.state.bases.iter().filter(|(_, base)| base.is_some()) {
+        let shared = self.state.bases.iter().chain(&self.state.agreed);
+        for (path, _) in shared.filter(|(_, base)| base.is_some()) {
             candidates.entry(path.clone()).or_insert(None);
         }
         let is_named =
@@ -286,7 +301,19 @@ impl<'a> Review<'a> {
                 let touched = self
                     .examine(path, *found, found.as_ref().is_none_or(&mut fits))
                     .doing(format_args!("examine {}", path.display()))?;
-                changes.touched.extend(touched);
+                match touched {
+                    Some(it) if it.base.is_some() || it.theirs.is_some() => {
+                        changes.touched.push(it)
+                    }
+                    Some(it) if named.contains(path) => changes.touched.push(Touched {
+                        base: it.ours.clone(),
+                        is_base_later: true,
+                        outcome: Outcome::Clean,
+                        ..it
+                    }),
+                    Some(it) if self.is_removal_waiting(path) => changes.spared.push(it.path),
+                    _ => {}
+                }
             } else if stat.is_some() && !is_folder(stat) {
                 left_out.extend(found.map(|it| (path.clone(), it)));
                 changes.ignored_files += 1;
@@ -337,7 +364,6 @@ impl<'a> Review<'a> {
                 ours,
                 base_bytes: None,
                 is_base_later: false,
-                removes_an_addition: false,
                 outcome,
                 withheld: None,
             });
@@ -345,163 +371,5 @@ impl<'a> Review<'a> {
         all.extend(missing);
         all.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(())
-    }
-
-    /// `None` if the sandbox has not changed it, or the project is the same already.
-    fn examine(
-        &mut self,
-        path: &Path,
-        found: Option<Found>,
-        fits: bool,
-    ) -> io::Result<Option<Touched>> {
-        let theirs = found
-            .map(|it| {
-                if fits {
-                    Version::of(self.layers.tree(&it)?, path, &it.stat)
-                } else {
-                    Ok(Version::Other)
-                }
-            })
-            .transpose()?;
-        let stat = self.stat(path)?;
-        let ours = match stat
-            .map(|it| Version::of(&self.host, path, &it))
-            .transpose()
-        {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Some(Version::Other),
-            ours => ours?,
-        };
-        let are_folders = [&theirs, &ours]
-            .iter()
-            .all(|it| it.as_ref().is_some_and(Version::is_folder));
-        if theirs == ours && ours != Some(Version::Other) {
-            match are_folders || self.state.bases.get(path) == Some(&ours) {
-                true => self.state.agreed.remove(path),
-                false => self.state.agreed.insert(path.into(), ours),
-            };
-            return Ok(None);
-        }
-        if are_folders && path.ends_with(".git") {
-            return Ok(None);
-        }
-        // Again, in case the user saved it while it was read.
-        let stat = self.host.stat(path)?;
-        let known = self.base(path, stat.as_ref(), &ours, &theirs)?;
-        let is_known = known.is_some();
-        let (base, base_bytes) = known.unwrap_or((ours.clone(), None));
-        let mut touched = Touched {
-            path: path.into(),
-            found,
-            theirs,
-            ours,
-            base,
-            base_bytes,
-            is_base_later: false,
-            removes_an_addition: false,
-            outcome: Outcome::Conflict,
-            withheld: None,
-        };
-        let later = self.later_base(&touched, is_known);
-        let is_known = is_known || later.is_some();
-        if let Some(later) = later {
-            (touched.base, touched.base_bytes) = later;
-            touched.is_base_later = true;
-        }
-        if touched.base.is_none()
-            && touched.theirs.is_none()
-            && stat.is_some_and(|it| self.may_have_removed(path, &it))
-        {
-            (touched.base, touched.removes_an_addition) = (touched.ours.clone(), true);
-        }
-        if is_known && touched.base == touched.theirs && touched.theirs != Some(Version::Other) {
-            return Ok(None);
-        }
-        if is_known {
-            touched.outcome = if touched.base == touched.ours {
-                Outcome::Clean
-            } else {
-                self.merge(&touched)
-            };
-        }
-        let is_done =
-            matches!(&touched.outcome, Outcome::Merged(it, _) if Some(it) == touched.ours.as_ref());
-        Ok((!is_done).then_some(touched))
-    }
-
-    fn merge(&self, touched: &Touched) -> Outcome {
-        let merged = || {
-            let mode = |it: &Option<Version>| {
-                it.as_ref()
-                    .filter(|it| it.hash().is_some())
-                    .map(Version::mode)
-            };
-            let (base, ours, theirs) = (
-                mode(&touched.base)?,
-                mode(&touched.ours)?,
-                mode(&touched.theirs)?,
-            );
-            let mode = match (ours == base, (theirs ^ base) & 0o100 == 0) {
-                (true, _) => theirs,
-                (false, true) => ours,
-                (false, false) => executable_as(ours, theirs),
-            } & 0o777;
-            // A change of mode alone merges with any contents, even those that are not text.
-            for (one, other) in [
-                (&touched.ours, &touched.theirs),
-                (&touched.theirs, &touched.ours),
-            ] {
-                if one.as_ref()?.hash() == touched.base.as_ref()?.hash()
-                    && let Some(Version::File { size, sha256, .. }) = other.clone()
-                {
-                    return Some(Outcome::Merged(
-                        Version::File { mode, size, sha256 },
-                        Vec::new(),
-                    ));
-                }
-            }
-            let ours = self.host.read(&touched.path, MAX_TEXT_BYTES).ok()??;
-            let bytes = patch::merge(&self.old_bytes(touched)?, &ours, &self.new_bytes(touched)?)?;
-            Some(Outcome::Merged(Version::of_bytes(mode, &bytes), bytes))
-        };
-        merged().unwrap_or(Outcome::Conflict)
-    }
-
-    /// The base's contents, or a link's target. `None` if they are too large or not at hand.
-    pub fn old_bytes(&self, touched: &Touched) -> Option<Vec<u8>> {
-        let mut bytes = Vec::new();
-        match &touched.base {
-            Some(Version::File { size, .. }) if *size > MAX_TEXT_BYTES => return None,
-            Some(Version::File { .. }) if touched.base_bytes.is_some() => {
-                return touched.base_bytes.clone();
-            }
-            Some(Version::File { .. }) if touched.base == touched.ours => {
-                return self.host.read(&touched.path, MAX_TEXT_BYTES).ok()?;
-            }
-            Some(file @ Version::File { .. }) => {
-                state::objects(self.stored)
-                    .open(file)
-                    .ok()?
-                    .read_to_end(&mut bytes)
-                    .ok()?;
-            }
-            Some(Version::Link(target)) => {
-                bytes = [target.0.as_os_str().as_bytes(), b"\n"].concat()
-            }
-            _ => {}
-        }
-        Some(bytes)
-    }
-
-    /// The same for the sandbox's. They are those that were hashed, even if it is still running.
-    pub fn new_bytes(&self, touched: &Touched) -> Option<Vec<u8>> {
-        match &touched.theirs {
-            Some(file @ Version::File { mode, .. }) => {
-                let tree = self.layers.tree(touched.found.as_ref()?).ok()?;
-                let bytes = tree.read(&touched.path, MAX_TEXT_BYTES).ok()??;
-                (Version::of_bytes(*mode, &bytes) == *file).then_some(bytes)
-            }
-            Some(Version::Link(target)) => Some([target.0.as_os_str().as_bytes(), b"\n"].concat()),
-            _ => Some(Vec::new()),
-        }
     }
 }

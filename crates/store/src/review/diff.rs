@@ -72,6 +72,7 @@ pub fn diff(busy: &Busy, named: &[PathBuf]) -> Result<Diff> {
         commits: review.new_commits()?,
         ignored_files: found.ignored_files,
         ignored_bytes: found.ignored_bytes,
+        warnings: Vec::from_iter(found.warning()),
         ..Diff::default()
     };
     let is_unknown = |path: &&PathBuf| {

@@ -38,6 +38,9 @@ pub struct Entry {
     /// The base before: `None` if none was known, and empty if the path was absent.
     pub old_base: Option<Vec<Version>>,
     pub new_base: Option<Version>,
+    /// Whether the old version was in [`State::agreed`].
+    #[serde(default)]
+    pub was_agreed: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -135,11 +138,10 @@ impl Journal {
                 .try_for_each(|it| pause().and_then(|()| it.make(project, true)));
             moved.doing("move the branch")?;
             sync(project)?;
-            state.bases.extend(
-                self.entries
-                    .iter()
-                    .map(|it| (it.path.0.clone(), it.new_base.clone())),
-            );
+            for Entry { path, new_base, .. } in &self.entries {
+                state.bases.insert(path.0.clone(), new_base.clone());
+                state.agreed.remove(&path.0);
+            }
             pause().doing("record what was applied")?;
             state.save(stored, true)?;
             (pause().and_then(|()| fs::rename(&unfinished, stored.folder.join(FINISHED))))
@@ -177,6 +179,9 @@ impl Journal {
                     .flatten()
                     .all(Version::is_folder),
             );
+            if is_taken && entry.was_agreed {
+                state.agreed.insert(path.clone(), entry.old.clone());
+            }
             match is_taken {
                 true => inherited::restore_base(
                     &mut state.bases,

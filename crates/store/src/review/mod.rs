@@ -10,6 +10,7 @@ mod bases;
 mod branch;
 mod changes;
 mod commits;
+mod compare;
 mod diff;
 mod dirty;
 mod git;

@@ -22,8 +22,8 @@ pub type Tips = BTreeMap<String, String>;
 pub struct State {
     #[serde(with = "by_path")]
     pub bases: Bases,
-    /// What both sides were seen to have. It is the base only while the project still has it, so that
-    /// work which the user has tried and taken back still waits.
+    /// The sandbox's work that the user has put in the project themselves. It is the base only while the
+    /// project still has it, so that work which they have tried and taken back still waits.
     #[serde(default, with = "by_path")]
     pub agreed: Bases,
     /// The base mode of each folder that `apply` has written in, whose times no longer tell of a `chmod`.

@@ -15,17 +15,6 @@ use crate::error::{Doing, Result};
 /// Of the files that are left out, to find where others were moved to.
 const MAX_COMPARED_BYTES: u64 = 8 << 30;
 
-/// The sandbox may never have seen the user's latest version, of which there is no other copy.
-fn withhold_removals_of_additions(all: &mut [Touched], named: &[PathBuf]) {
-    let mut wanted: Option<PathBuf> = None;
-    for gone in all.iter_mut().filter(|it| it.removes_an_addition) {
-        wanted.take_if(|it| !gone.path.starts_with(it));
-        wanted = wanted.or(named.contains(&gone.path).then(|| gone.path.clone()));
-        let why = "you have added it since the sandbox was made: name it to remove it";
-        gone.withheld = (gone.withheld.take()).or(wanted.is_none().then(|| why.into()));
-    }
-}
-
 impl Review<'_> {
     /// `all` are in the order of their paths, so each folder comes just before what is in it.
     pub(super) fn withhold(
@@ -35,7 +24,6 @@ impl Review<'_> {
         named: &[PathBuf],
     ) -> Result<()> {
         self.withhold_the_barred(all)?;
-        withhold_removals_of_additions(all, named);
         self.withhold_half_moves(all, left_out, named);
         self.withhold_what_replaces_a_folder(all)
     }

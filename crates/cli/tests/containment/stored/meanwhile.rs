@@ -31,7 +31,7 @@ fn a_folder_that_the_user_moves_in_stays() {
             "mkdir notes; echo mine >notes/a; {PROJECT}; fumehood create box --review"
         ))
         .ok();
-        let play = "x 'rm -r docs'; sleep .02; mv ~/notes docs/; fumehood apply box >/dev/null; find docs -type f";
+        let play = "x 'rm -r docs'; sleep .02; mv ~/notes docs/; { fumehood apply box; fumehood apply box; } >/dev/null; find docs -type f";
         assert_eq!(here(lab, play).ok(), "docs/notes/a");
     });
 }
@@ -373,20 +373,30 @@ fn the_users_own_stash_is_not_the_sandboxs() {
 fn the_removal_of_what_the_user_has_added_waits_to_be_named() {
     with_namespaces(|lab| {
         under_review(lab);
-        let play = "mkdir notes; echo mine | tee new notes/a docs/early >/dev/null; sleep .02; x 'rm -r new notes docs'
-            sleep .02; echo mine >docs/late; fumehood apply box >/dev/null; ls new notes/* docs/* | xargs";
-        let ran = here(lab, play);
-        assert_eq!(ran.ok(), "docs/early docs/late new notes/a");
-        for path in ["docs/early", "new", "notes"] {
-            let said = format!("withheld {path}: you have added it");
-            assert!(ran.stderr.contains(&said), "{ran:#?}");
-        }
-        assert!(!ran.stderr.contains("late"), "{ran:#?}");
-        let play = "fumehood apply box new notes docs >/dev/null; ls . docs | xargs; fumehood undo box >/dev/null; cat new notes/a | xargs";
-        assert_eq!(
-            here(lab, play).ok(),
-            ".: docs src docs: early late\nmine mine"
+        let play = "mkdir notes; echo mine | tee new notes/a docs/own >/dev/null; x 'rm -r new notes docs'";
+        let shown = here(lab, &format!("{play}; fumehood diff box"));
+        assert!(!shown.ok().contains("mine"), "{shown:#?}");
+        let ran = here(
+            lab,
+            "fumehood apply box >/dev/null; ls new notes/* docs/* | xargs",
         );
+        assert_eq!(ran.ok(), "docs/own new notes/a");
+        for said in [shown.stderr, ran.stderr] {
+            assert!(said.contains("its path: docs/own, and 2 more"), "{said}");
+        }
+        let play = "fumehood apply box new docs/own >/dev/null; ls . notes | xargs
+            { fumehood undo box; fumehood apply box; } >/dev/null; cat new; fumehood rm box";
+        assert_eq!(here(lab, play).ok(), ".: docs notes src notes: a\nmine");
+    });
+}
+
+#[test]
+fn the_users_work_stays_theirs_when_the_sandbox_has_only_touched_it() {
+    with_namespaces(|lab| {
+        under_review(lab);
+        let play = "echo mine >new; sed -i s/9/mine/ src/a; x 'touch new src/a'; fumehood diff box
+            x 'git reset -q --hard; git clean -qf'; fumehood apply box >/dev/null; cat new src/a | grep -c mine";
+        assert_eq!(here(lab, play).ok(), "2");
     });
 }
 
@@ -394,9 +404,10 @@ fn the_removal_of_what_the_user_has_added_waits_to_be_named() {
 fn what_both_sides_had_is_the_base_while_the_project_has_it() {
     on_each_backend(|lab| {
         under_review(lab);
-        let play = "x 'sed -i s/1/one/ src/a; echo 1 >new; rm docs/c'; fumehood diff box | git apply; fumehood apply box >/dev/null
-            x 'git checkout -q .; echo 2 >new'; fumehood apply box >/dev/null; cat src/a new docs/c | xargs";
-        assert_eq!(here(lab, play).ok(), "1 2 3 4 5 6 7 8 9 2 c");
+        let play = "x 'sed -i s/1/one/ src/a; echo 1 >new; rm docs/c; echo 1 >gone'; sleep .02; fumehood diff box | git apply; fumehood apply box >/dev/null
+            x 'git checkout -q .; echo 2 >new; rm gone'; { fumehood apply box; fumehood undo box; fumehood apply box; } >/dev/null
+            cat src/a new docs/c | xargs; ls | xargs";
+        assert_eq!(here(lab, play).ok(), "1 2 3 4 5 6 7 8 9 2 c\ndocs new src");
         // The user's own return to that version is an edit like any other.
         let play = "echo 1 >new; fumehood apply box >/dev/null; cat new";
         assert_eq!(here(lab, play).ok(), "1");
