@@ -56,7 +56,8 @@ impl Review<'_> {
             && (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec) > self.since;
         let is_users_own = is_deleted && was_copied.is_none() && (is_new || is_moved);
         Ok(match kind_of(stat).is_dir() {
-            true if is_users_own => absent,
+            // Git makes a folder again when it switches branches.
+            true if is_users_own && !self.is_tracked(path) => absent,
             true if theirs.as_ref().is_some_and(Version::is_folder) => {
                 let is_touched = (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec) > self.since;
                 let known = self.state.folder_modes.get(path).copied();
@@ -108,6 +109,11 @@ impl Review<'_> {
         cover.flatten().is_some_and(|(at, stat)| {
             !kind_of(&stat).is_dir() && !self.state.bases.contains_key(at)
         })
+    }
+
+    fn is_tracked(&self, path: &Path) -> bool {
+        let in_index = self.state.top(self.project).1.join(path);
+        self.tracked().holds(in_index.as_os_str().as_bytes())
     }
 
     /// Only a plain copy knows the mode that it began with.

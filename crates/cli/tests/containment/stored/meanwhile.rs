@@ -401,6 +401,15 @@ fn the_users_work_stays_theirs_when_the_sandbox_has_only_touched_it() {
 }
 
 #[test]
+fn a_folder_that_git_has_made_again_can_be_removed() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "git rm -rq docs; git stash -q; x 'git mv docs manual'; fumehood apply box >/dev/null; ls | xargs";
+        assert_eq!(here(lab, play).ok(), "manual src");
+    });
+}
+
+#[test]
 fn what_both_sides_had_is_the_base_while_the_project_has_it() {
     on_each_backend(|lab| {
         under_review(lab);
