@@ -56,6 +56,9 @@ pub const LAUNCHER_LINES: usize = 64;
 /// The tokens that are looked at to trace one program's values, beyond two for each that it has.
 pub const PROGRAM_STEPS: usize = 200_000;
 
+/// The lines of a supervisor's settings that are searched for the user's paths.
+pub const SUPERVISOR_LINES: usize = 1024;
+
 /// The files that one pattern in a script stands for.
 pub const GLOB_MATCHES: usize = 64;
 

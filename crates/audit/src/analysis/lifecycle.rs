@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{agent, answers, engine_filter, firewall, guards};
-use super::{network, proxy, root, setup_job, sudo, unread_root};
+use super::{agent, engine_filter, firewall, guards};
+use super::{network, proxy, root, setup_job, side_jobs, steering, sudo, unread_root};
 use crate::catalog::agents;
 use crate::syntax::words::is_listed;
 
@@ -44,6 +44,7 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
         mount_all(container);
         container.machine.stand_ins = found.scripts_beside(container).cloned().collect();
         run_inside(loader, container);
+        container.steering = steering::find(container, &container.machine, &loader.sources);
         container.is_setup_job = setup_job::is_one(container);
         container.agent = container
             .agent
@@ -59,7 +60,8 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
         container.sudo = rules;
         container.other_sudoers = sudo::other_accounts(container, loader);
         container.escalations = root::escalations(loader, container);
-        container.root_doubt = unread_root::find(container, unread_rule, &mut loader.sources);
+        container.root_doubt = unread_root::find(container, unread_rule, &mut loader.sources)
+            .or_else(|| side_jobs::find(loader, container));
         container.firewall = firewall::analyse(loader, container);
         container.egress.proxies = proxy::find(loader, container, found);
         if container.is_dev() && container.user().is_none() {
@@ -78,7 +80,6 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
     for container in group {
         container.firewall.likely_allowed =
             firewall::lists::likely_allowed(loader, container, found);
-        container.answers = answers::of(container);
     }
 }
 
@@ -252,6 +253,7 @@ fn working_user(container: &Container) -> Option<Text> {
                 user,
                 phase,
                 replaces,
+                ..
             } if phase.is_live() && !is_root(&user.value) => {
                 last = Some(user);
                 replaced = replaces.then_some(user).or(replaced);

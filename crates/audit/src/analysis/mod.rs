@@ -3,6 +3,7 @@
 mod agent;
 mod answers;
 pub mod credentials;
+mod edits;
 mod engine_filter;
 pub mod exposure;
 mod firewall;
@@ -12,8 +13,11 @@ mod network;
 mod planted;
 mod possible_root;
 mod proxy;
+mod relay;
 mod root;
 mod setup_job;
+mod side_jobs;
+mod steering;
 mod sudo;
 mod trial;
 mod unread_root;
@@ -32,6 +36,10 @@ pub fn containers(
     for mut group in groups {
         lifecycle::start(loader, &mut group, found);
         containers.extend(group);
+    }
+    relay::apply(loader, &mut containers);
+    for container in &mut containers {
+        container.answers = answers::of(container);
     }
     if loader.exhausted() {
         loader.broken(

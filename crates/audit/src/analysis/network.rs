@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{exposure, planted, proxy};
-use crate::catalog::commands::{changes_firewall, writes_files};
+use super::edits::{neighbours_edits, own_edits, steered_lookup, sudo_edits};
+use super::{exposure, planted, proxy, relay};
+use crate::catalog::commands::changes_firewall;
 use crate::catalog::images::Reference;
 use crate::loader::Loader;
-use crate::model::{
-    Chain, Container, Event, Firewall, Mode, Mount, MountSource, Policy, Proxy, is_root,
-};
-use crate::paths;
+use crate::model::{Chain, Container, Doubt, Event, Firewall, Mode, Mount, Policy, Proxy};
 use crate::source::{Span, Text};
 
 /// The container whose network stack this one uses.
@@ -49,17 +47,23 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
         .iter_mut()
         .map(|container| std::mem::take(&mut container.egress.proxies))
         .collect();
-    let held: Vec<_> = group.iter().map(held_by).collect();
+    let held: Vec<_> = group
+        .iter()
+        .map(|other| (held_by(other), relay::passage(other)))
+        .collect();
     for index in 0..group.len() {
         let Some(container) = group.get(index) else {
             continue;
         };
         let (mut proxies, mut gateways, mut edits) = (Vec::new(), Vec::new(), Vec::new());
         let (mut inherited, mut custom, mut nearby) = (Vec::new(), Vec::new(), None);
-        let mut engine = None;
+        let (mut engine, mut passage) = (None, None);
         // Only a container that is meant to be confined is worth a look at all its neighbours.
         let is_confined =
             container.is_workplace() || container.is_isolated() || container.is_filtered();
+        let admits_neighbours = container.is_workplace()
+            && container.is_filtered()
+            && container.firewall.admits_neighbours();
         let others = if is_confined {
             0..group.len()
         } else {
@@ -67,7 +71,7 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
         };
         loader.spend(others.len());
         let others = if loader.exhausted() { 0..0 } else { others };
-        for ((other, its_proxies), its_credentials) in
+        for ((other, its_proxies), (its_credentials, its_passage)) in
             others.filter_map(|other| group.get(other).zip(own.get(other)).zip(held.get(other)))
         {
             let is_self = std::ptr::eq(other, container);
@@ -121,9 +125,21 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
                 && (its_proxies.iter().all(Proxy::is_name_server) || other.is_workplace())
                 && !other.is_isolated()
                 && !is_database
-                && container.is_isolated()
+                && (container.is_isolated() || admits_neighbours && other.has_direct_route())
             {
                 gateways.push(Text::new(&other.name, other.span));
+            }
+            if !is_self && (container.is_isolated() || admits_neighbours) {
+                passage = passage.or(*its_passage);
+            }
+            if !is_self
+                && stack_of(other) == stack_of(container)
+                && other.net_admin().is_some()
+                && container.is_filtered()
+                && container.firewall.kept_by.is_none()
+                && relay::is_opaque(other)
+            {
+                passage = Some(other.span);
             }
             let is_custom = gateways.len() > known_gateways
                 || !is_self
@@ -149,6 +165,20 @@ pub fn connect(loader: &mut Loader, group: &mut [Container]) {
         let Some(container) = group.get_mut(index) else {
             continue;
         };
+        if let Some(span) = passage {
+            container.doubt(
+                Doubt::Network,
+                span,
+                "a neighbour may connect for it, or change its rules",
+            );
+        }
+        if let Some(span) = steered_lookup(container) {
+            container.doubt(
+                Doubt::Network,
+                span,
+                "the user may choose what the firewall's names resolve to",
+            );
+        }
         container.gaps.append(&mut inherited);
         container.credentials_nearby = container.credentials_nearby.take().or(nearby);
         let egress = &mut container.egress;
@@ -337,138 +367,6 @@ fn proxy_variable(container: &Container) -> Option<Span> {
             .map(|chunk| chunk.span)
     };
     configured.or_else(assigned).or_else(in_profile)
-}
-
-/// How the user can write a file of its own container with sudo.
-fn sudo_writes(container: &Container, path: &str) -> impl Iterator<Item = Span> {
-    let rules = container.sudo.iter().filter(move |rule| {
-        let names = rule.command.split(' ').next_back() == Some(path)
-            && writes_files(paths::name(rule.program()));
-        names || rule.writes.iter().any(|written| written == path)
-    });
-    rules.map(|rule| rule.span)
-}
-
-fn own_edits(container: &Container, proxy: &Proxy) -> Vec<Chain> {
-    let (user, program) = (container.user_name(), proxy.program);
-    if !container.is_workplace() || is_root(user) {
-        return Vec::new();
-    }
-    let mut edits = Vec::new();
-    for input in &proxy.rules.inputs {
-        let summary = format!(
-            "the container's user can rewrite `{}`, which {program} reads",
-            input.value
-        );
-        let writable = container.machine.files.writable_by(&input.value, user);
-        edits.extend(writable.map(|cause| {
-            Chain::new(&summary)
-                .link(input.span, "read here")
-                .link(cause, "this makes it writable")
-        }));
-        edits.extend(sudo_writes(container, &input.value).map(|rule| {
-            Chain::new(&summary)
-                .link(rule, "sudo lets the user write it")
-                .link(input.span, "read here")
-        }));
-    }
-    if proxy.user == user {
-        let summary =
-            format!("{program} runs as the container's user, who can stop it and start another");
-        edits.push(Chain::new(summary).link(proxy.span, "started here"));
-    }
-    edits
-}
-
-/// A neighbour's configuration is editable through a folder or a volume that both mount.
-fn neighbours_edits(container: &Container, neighbour: &Container, proxy: &Proxy) -> Vec<Chain> {
-    let edit = |input: &Text| {
-        let mounts = neighbour
-            .mounts
-            .iter()
-            .filter_map(|mount| Some((mount, paths::below(&input.value, &mount.target)?)));
-        let (mount, rest) = mounts.max_by_key(|(mount, _)| mount.target.len())?;
-        let is_same = |own: &MountSource| match (own, &mount.source) {
-            (MountSource::Volume { name: own, .. }, MountSource::Volume { name, .. }) => {
-                own == name && !name.is_empty()
-            }
-            (MountSource::Host(own), MountSource::Host(path)) => {
-                paths::below(&paths::join(path, rest), own).is_some()
-            }
-            _ => false,
-        };
-        let cause = match &mount.source {
-            MountSource::Project(source) => container.can_write(&paths::join(source, rest)),
-            _ => container
-                .mounts
-                .iter()
-                .find(|own| !own.read_only && is_same(&own.source))
-                .map(|own| own.span),
-        }?;
-        let summary = format!(
-            "`{}` can rewrite `{}`, which {} in `{}` reads",
-            container.name,
-            paths::name(&input.value),
-            proxy.program,
-            neighbour.name
-        );
-        Some(
-            Chain::new(summary)
-                .link(mount.span, "the proxy gets it from here")
-                .link(cause, "and this makes it writable")
-                .link(input.span, "read here"),
-        )
-    };
-    proxy
-        .rules
-        .inputs
-        .iter()
-        .filter(|_| container.is_workplace())
-        .filter_map(edit)
-        .collect()
-}
-
-/// What sudo lets the user change about the firewall, short of becoming root.
-fn sudo_edits(container: &Container) -> Vec<Chain> {
-    let firewall = &container.firewall;
-    let is_own_script = |program: &str| {
-        firewall.inputs.iter().any(|input| input.path == program) && !firewall.levers.is_empty()
-    };
-    let helpers = container
-        .sudo
-        .iter()
-        .filter(|rule| container.is_filtered() && !is_own_script(rule.program()))
-        .filter_map(|rule| {
-            let summary = format!(
-                "the container's user can loosen the firewall with `{}`",
-                paths::name(rule.program())
-            );
-            Some(
-                Chain::new(summary)
-                    .link(rule.span, "sudo allows this")
-                    .link(rule.loosens?, "which changes the rules"),
-            )
-        });
-    let lists = firewall.inputs.iter().flat_map(|input| {
-        let summary = format!(
-            "the container's user can rewrite `{}`, the firewall's input",
-            input.path
-        );
-        sudo_writes(container, &input.path).map(move |rule| {
-            Chain::new(&summary)
-                .link(rule, "sudo lets the user write it")
-                .link(input.span, "read here")
-        })
-    });
-    let reopens = firewall.reopens.filter(|_| container.is_filtered());
-    let again = reopens.map(|(rule, opens)| {
-        let summary =
-            "the user can run the firewall's script again, which opens the firewall until it ends";
-        Chain::new(summary)
-            .link(opens, "everything is accepted from here")
-            .link(rule, "sudo allows the script")
-    });
-    helpers.chain(lists).chain(again).collect()
 }
 
 /// Lists the ways out whose rules were not read.

@@ -1,28 +1,19 @@
 //! What the user can leave behind for a later start: a program early on the search path, or a link
 //! where root changes an owner.
 
+use super::steering::{self, is_by_name};
 use crate::catalog::{agents, commands::starts_others};
 use crate::model::{
     Chain, Container, Escalation, Event, Hook, Means, Mount, Phase, Program, is_root,
 };
 use crate::source::{Sources, Span, Text};
-use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
 const SYSTEM: &[&str] = &["/usr/bin", "/bin", "/usr/sbin", "/sbin"];
-/// A shell runs these without a search.
-const BUILT_IN: &str =
-    ": . [ [[ cd echo export printf pwd read set source test trap true umask wait";
 
 /// The writable mount that keeps `path` from one container to the next.
 fn kept_by<'a>(container: &'a Container, path: &str) -> Option<&'a Mount> {
-    let holders = container
-        .mounts
-        .iter()
-        .filter(|mount| paths::below(path, &mount.target).is_some());
-    holders
-        .max_by_key(|mount| mount.target.len())
-        .filter(|mount| !mount.read_only)
+    container.mount_at(path).filter(|mount| !mount.read_only)
 }
 
 /// A folder that the user can write and that is searched before the system's, with the mount that
@@ -63,15 +54,6 @@ fn early_folder(container: &Container) -> Option<(Text, Option<Span>)> {
         .find(names)
         .map_or(path.span, |value| value.span);
     Some((Text::new(folder, span), mount))
-}
-
-fn is_by_name(command: &str) -> bool {
-    let mut words = command
-        .split_whitespace()
-        .map(|word| word.trim_matches(['"', '\'']));
-    words
-        .find(|word| *word != "exec")
-        .is_some_and(|program| !program.contains(['/', '$', '=']) && !is_listed(program, BUILT_IN))
 }
 
 /// Root starts a program by its name alone, and finds the user's first.
@@ -200,7 +182,7 @@ pub fn link_for_root(container: &Container) -> Option<Chain> {
     })
 }
 
-/// A hook runs a program as the user before it sets the firewall up, and may never get that far.
+/// A start runs a program as the user before it sets the firewall up, and may never get that far.
 pub fn step_before_firewall(container: &Container) -> Option<Chain> {
     let mut earlier = container
         .machine
@@ -212,11 +194,20 @@ pub fn step_before_firewall(container: &Container) -> Option<Chain> {
         Event::Run(run)
             if run.phase == Phase::Hook(Hook::PostStart)
                 && !run.as_root
-                && (agents::is_program(&run.name) || starts_others(&run.name)) =>
+                && !(run.name == "git" && run.has("config"))
+                && (agents::is_program(&run.name) || starts_others(&run.name))
+                || run.phase == Phase::Entrypoint
+                    && agents::is_program(&run.name)
+                    && !run.has("--version") =>
         {
             Some(run.span)
         }
         _ => None,
+    });
+    let step = step.or_else(|| {
+        steering::by_user(container, &container.steering, |steer| {
+            steer.recurs && !steer.as_root && steer.index < container.firewall.closed_after
+        })
     })?;
     let summary = "a program that the user may control runs before the firewall, at every start";
     Some(

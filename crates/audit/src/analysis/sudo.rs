@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::steering;
 use crate::loader::Loader;
 use crate::model::{Container, Event, SudoRule, Value, is_root};
 use crate::shell::sudoers;
@@ -42,7 +43,7 @@ pub fn rules(
     let mut longest_alias = 0;
     for line in &lines {
         let Some((who, name, commands)) = parts(&line.text) else {
-            unread = unread.or((!is_harmless(&line.text)).then_some(line.span));
+            unread = unread.or((!is_harmless(&line.text, container)).then_some(line.span));
             continue;
         };
         if who.ends_with("_Alias") {
@@ -144,14 +145,22 @@ fn parts(line: &str) -> Option<(&str, &str, &str)> {
 }
 
 /// Whether a line that is no rule leaves the rules as they are.
-fn is_harmless(line: &str) -> bool {
+fn is_harmless(line: &str, container: &Container) -> bool {
     let loosens = |word| {
         matches!(
             word,
             "!env_reset" | "setenv" | "exempt_group" | "!secure_path"
         )
     };
-    line.starts_with("Defaults") && !line.split([' ', '\t', ',', '=']).any(loosens)
+    // A search path or a file of variables may lie with the user. A log there gives it nothing.
+    let mut paths = line
+        .split([' ', '\t', ',', '=', ':', '"'])
+        .filter(|word| word.starts_with('/') && !line.contains("log"))
+        .take(limits::NESTING)
+        .take_while(|path| *path != "/bin");
+    line.starts_with("Defaults")
+        && !line.split([' ', '\t', ',', '=']).any(loosens)
+        && !paths.any(|path| steering::is_users(container, path))
         || line.ends_with("includedir /etc/sudoers.d")
 }
 

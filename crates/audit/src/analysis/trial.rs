@@ -1,4 +1,4 @@
-//! Runs a command that sudo allows on paper, with input of the caller's choice.
+//! Runs a command of root's on paper, such as one that sudo allows with input of the caller's choice.
 
 use std::collections::BTreeMap;
 
@@ -21,10 +21,26 @@ pub fn run(
         .into_iter()
         .chain(arguments.iter().copied());
     let program = Program::Exec(words.map(|word| Text::new(word, rule.span)).collect());
+    as_root(
+        loader,
+        container,
+        &program,
+        &container.workspace_folder,
+        environment,
+    )
+}
+
+pub fn as_root(
+    loader: &mut Loader,
+    container: &Container,
+    program: &Program,
+    folder: &str,
+    environment: &BTreeMap<String, Text>,
+) -> Machine {
     let context = Context {
         phase: Phase::Entrypoint,
         user: "root",
-        folder: &container.workspace_folder,
+        folder,
         environment,
     };
     loader.spend(container.machine.files.size());
@@ -33,6 +49,6 @@ pub fn run(
         ..Machine::default()
     };
     // What a run that is only imagined cannot follow is no gap in the audit.
-    loader.aside(|loader| trial.run(loader, &program, &context));
+    loader.aside(|loader| trial.run(loader, program, &context));
     trial
 }

@@ -2,18 +2,17 @@
 //! lists what is known to be harmless, and doubts the rest.
 
 use super::root::ACCOUNT_FILES;
+use super::steering::{self, BUILDERS, is_mounted, is_open};
 use crate::catalog::agents;
 use crate::catalog::commands::{
     changes_firewall, is_among, is_inert, lets_anyone_write, lets_group_write,
 };
 use crate::model::{
-    Chain, Container, Event, FileSystem, Invocation, Phase, SudoRule, TEMPORARY, Value, is_root,
+    Chain, Container, Event, FileSystem, Invocation, Phase, SudoRule, Value, is_root,
 };
 use crate::source::{Sources, Span, UNKNOWN};
+use crate::syntax::words::contains_any;
 use crate::{limits, paths};
-
-/// These run what the current folder holds.
-const BUILDERS: &str = "npm npx yarn pnpm make just cargo bundle uv poetry";
 
 pub fn find(
     container: &Container,
@@ -50,6 +49,10 @@ pub fn find(
     ];
     let by_start = [
         (
+            container.machine.keeps_capability,
+            "the user keeps a capability of root's",
+        ),
+        (
             users_code(container),
             "root runs code that the user may be able to write",
         ),
@@ -61,7 +64,14 @@ pub fn find(
             shared_folder(container),
             "the user may be able to change a file of root's",
         ),
-        (agent_as_root(container), "an agent may be started as root"),
+        (
+            owner_as_user(container),
+            "the user's uid is a folder's, which may be root's",
+        ),
+        (
+            agent_as_root(container),
+            "an agent or a shell may be started as root",
+        ),
         (
             root_terminal(container),
             "work may be done through `exec`, as root",
@@ -126,6 +136,22 @@ fn account_change(container: &Container, sources: &mut Sources) -> Option<Span> 
             || text.split(':').nth(2) == Some("0") && !text.starts_with("root:x:")
     };
     Some(lines.iter().find(|line| grants(&line.text))?.span)
+}
+
+/// A folder from the host has the uid of the host's user, but a new volume may have root's.
+fn owner_as_user(container: &Container) -> Option<Span> {
+    let asks = |run: &&Invocation| {
+        let path = run.arguments.last().map_or("", |word| &word.text);
+        let mount = container.mount_at(&paths::join(&run.folder, path));
+        run.words().any(|word| word.contains("%u"))
+            && mount.is_none_or(|mount| mount.volume().is_some())
+    };
+    container
+        .remote_user
+        .as_ref()
+        .filter(|user| user.value == "1000")?;
+    let mut runs = as_root(container).filter(|run| run.name == "stat" && run.phase.is_live());
+    runs.find(asks).map(|run| run.span)
 }
 
 fn contested_rule(container: &Container) -> Option<Span> {
@@ -201,7 +227,14 @@ fn is_contained(rule: &SudoRule, files: &FileSystem, sources: &Sources) -> bool 
     let is_held = |path: &str| files.holds(path, sources);
     let is_roots = |path: &str| {
         let mut system = SYSTEM.split(' ').chain(ACCOUNT_FILES.iter().copied());
-        path.starts_with("/etc/cron") || system.any(|system| paths::overlap(path, system))
+        // Many programs take commands from their settings. Names, times and lists hold none.
+        let is_data = is_among(
+            paths::name(path),
+            "hosts resolv.conf hostname timezone localtime",
+        ) || contains_any(path, "allow domain list .txt");
+        path.starts_with("/etc/") && !is_data
+            || path.starts_with("/etc/cron")
+            || system.any(|system| paths::overlap(path, system))
     };
     match name {
         _ if rule.other_user.is_some() || is_inert(name) || changes_firewall(name) => true,
@@ -254,10 +287,15 @@ fn shared_program(container: &Container) -> Option<Span> {
         };
         is_unread && (is_computed || run.operands().skip(1).any(|path| is_roots(run, &path.text)))
     };
-    // sudo searches these before the system's folders.
-    let mut searched = ["/usr/local/sbin/any", "/usr/local/bin/any"]
+    // sudo and a root entrypoint search these before the system's folders.
+    let searches = !container.sudo.is_empty() || as_root(container).any(|run| run.phase.is_live());
+    let searched = ["/usr/local/sbin/any", "/usr/local/bin/any"]
         .into_iter()
-        .filter(|_| !container.sudo.is_empty());
+        .filter(|_| searches);
+    // Set-user-ID programs rely on these.
+    const RELIED_ON: &str = "/etc/group /etc/pam.d/any /etc/ld.so.conf /etc/ld.so.cache /usr/bin/any \
+        /usr/sbin/any /usr/lib/x86_64-linux-gnu/any /usr/lib/aarch64-linux-gnu/any";
+    let mut searched = searched.chain(RELIED_ON.split_whitespace());
     let planted = searched.find_map(|path| files.writable_by(path, user));
     planted.or_else(|| as_root(container).find(shares).map(|run| run.span))
 }
@@ -310,59 +348,18 @@ fn shared_folder(container: &Container) -> Option<Span> {
     Some(span)
 }
 
-/// Whether the user's files are usually in this place.
-fn is_open(path: &str) -> bool {
-    path.starts_with("/home/") || path.starts_with("/tmp/") && !path.starts_with(TEMPORARY)
-}
-
-fn is_mounted(container: &Container, path: &str) -> bool {
-    let mounts = container
-        .mounts
-        .iter()
-        .filter(|mount| paths::below(path, &mount.target).is_some());
-    mounts
-        .max_by_key(|mount| mount.target.len())
-        .is_some_and(|mount| !mount.read_only)
-}
-
 fn users_code(container: &Container) -> Option<Span> {
-    /// These handle a file without running it. What a shell runs is judged where it is opened.
-    const HANDLERS: &str = "chown chgrp chmod setfacl cp mv ln rm rmdir touch install cat tee find \
-        grep sed awk jq cut sort head tail wc cmp diff tar rsync readlink realpath dirname basename \
-        mount mountpoint useradd usermod adduser ssh-keygen sh bash source";
-    let is_users = |path: &str| path.starts_with("/home/") || is_mounted(container, path);
-    let acts_on_users = |run: &Invocation| {
-        let is_handler = is_inert(&run.name)
-            || is_among(&run.name, HANDLERS)
-            || run.name == "."
-            || run.has("config");
-        is_among(&run.name, BUILDERS) && is_mounted(container, &run.folder)
-            || run.program.starts_with("/home/")
-            || run.name == "eval" && run.arguments.iter().any(Value::is_from_unread_file)
-            || !is_handler && run.words().take(limits::NESTING).any(is_users)
+    // A file that was not read may be the user's, wherever it seems to be.
+    let evaluates = |run: &&Invocation| {
+        run.phase.is_live()
+            && run.name == "eval"
+            && run.arguments.iter().any(Value::is_from_unread_file)
     };
-    let mut search_path = None;
-    let mut events = container.machine.trace.events.iter();
-    events.find_map(|event| match event {
-        Event::Open(script) if script.executed && script.as_root && script.phase.is_live() => {
-            let path = &script.path;
-            (is_open(path) && !script.followed || is_mounted(container, path))
-                .then_some(script.span)
-        }
-        Event::Assign { name, value } if name == "PATH" => {
-            search_path = value.text.starts_with("/home/").then_some(value.span);
-            None
-        }
-        // The variable holds for the next command at least.
-        Event::Run(run) => search_path
-            .take()
-            .or_else(|| (run.as_root && acts_on_users(run)).then_some(run.span))
-            .filter(|_| run.as_root && run.phase.is_live()),
-        _ => None,
-    })
+    steering::by_user(container, &container.steering, |steer| steer.as_root)
+        .or_else(|| as_root(container).find(evaluates).map(|run| run.span))
 }
 
-/// An agent that root starts before the entrypoint is sure to have changed user for good.
+/// An agent or a terminal's shell that root starts before the entrypoint is sure to have changed user for good.
 fn agent_as_root(container: &Container) -> Option<Span> {
     let mut forks = 0_usize;
     for event in &container.machine.trace.events {
@@ -377,7 +374,11 @@ fn agent_as_root(container: &Container) -> Option<Span> {
             Event::Run(run)
                 if run.as_root
                     && run.phase == Phase::Entrypoint
-                    && agents::is_program(&run.name) =>
+                    && (agents::is_program(&run.name)
+                        || is_among(&run.name, "sh bash zsh")
+                            && run.operands().next().is_none()
+                            && !run.has("--version")
+                            && run.input.is_empty()) =>
             {
                 return Some(run.span);
             }

@@ -461,6 +461,12 @@ pub fn is_impersonal(path: &str) -> bool {
     .any(|known| paths::below(path, known).is_some())
 }
 
+/// Whether a device is one that containers often get, for graphics, tunnels or mounts.
+pub fn is_routine_device(device: &str) -> bool {
+    let prefixes = "/dev/dri /dev/nvidia /dev/net/tun /dev/fuse /dev/kfd nvidia.com";
+    prefixes.split(' ').any(|prefix| device.starts_with(prefix))
+}
+
 /// Whether a device, or a rule for devices, exposes the host's data.
 pub fn is_disk(device: &str) -> bool {
     let prefixes = [

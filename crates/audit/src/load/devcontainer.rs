@@ -4,7 +4,7 @@ use super::build::{self, Build};
 use super::compose_model::Source;
 use super::metadata::{Substitutions, apply_metadata};
 use super::{compose, features, keys, mount, own_image, port, run_args};
-use crate::catalog::agents;
+use crate::catalog::{agents, secrets};
 use crate::loader::Loader;
 use crate::model::{
     Container, Dotfiles, Doubt, EVERY_STEP, MountSource, Port, Scope, Unattended, Via,
@@ -106,6 +106,20 @@ pub fn load(loader: &mut Loader, path: &str) -> Vec<Container> {
     container
         .variables
         .extend(variables.variables(root.get("remoteEnv"), Scope::RemoteEnv));
+    // The editor's terminals get these too.
+    let terminal = root.at(&[
+        "customizations",
+        "vscode",
+        "settings",
+        "terminal.integrated.env.linux",
+    ]);
+    let in_terminal = variables.variables(terminal, Scope::RemoteEnv).into_iter();
+    container.variables.extend(in_terminal.filter(|variable| {
+        variable
+            .from_host
+            .iter()
+            .any(|name| secrets::names_secret(name))
+    }));
     container.container_user = variables
         .get(&root, "containerUser")
         .or(container.container_user.take());

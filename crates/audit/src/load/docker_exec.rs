@@ -58,7 +58,7 @@ pub fn apply(loader: &mut Loader, launchers: &[Launcher], groups: &mut [Vec<Cont
             else {
                 continue;
             };
-            if switches_firewall(launcher, &arguments) {
+            if switches_firewall(launcher, &arguments) && !follows_start(loader, launcher, run) {
                 continue;
             }
             let services = groups
@@ -268,6 +268,25 @@ fn switches_firewall(launcher: &Launcher, exec: &Arguments) -> bool {
     is_task
         && from_script.next().is_some()
         && (from_script.next().is_some() || exec.value(&["-e", "--env"]).is_some())
+}
+
+/// Whether the task that has this command also starts containers. A task's lines are indented.
+fn follows_start(loader: &mut Loader, launcher: &Launcher, exec: &Invocation) -> bool {
+    let trace = &launcher.by_default.trace;
+    loader.spend(trace.events.len() / 16);
+    let starts = trace.invocations().filter(|run| {
+        run.span.file == exec.span.file
+            && run.span.end <= exec.span.start
+            && (engines::starts_services(run) || engines::call(run).is_some() && run.has("run"))
+    });
+    starts.max_by_key(|run| run.span.end).is_some_and(|start| {
+        let mut lines = loader
+            .sources
+            .text(start.span.to(exec.span))
+            .lines()
+            .skip(1);
+        lines.all(|line| line.is_empty() || line.starts_with([' ', '\t', '#']))
+    })
 }
 
 /// The mounts that `devcontainer up` adds to those of its configuration.

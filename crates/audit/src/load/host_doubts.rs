@@ -27,11 +27,21 @@ pub fn apply(launchers: &[Launcher], groups: &mut [Vec<Container>]) {
         }
     }
     through_volumes(groups);
+    through_networks(groups);
 }
 
 pub fn find(host: &Machine) -> Vec<(Doubt, Span, &'static str)> {
-    let first =
-        |test: fn(&Invocation) -> bool| Some(host.trace.invocations().find(|run| test(run))?.span);
+    let first = |test: fn(&Invocation) -> bool| {
+        let mut runs = host.trace.invocations().chain(host.trace.trapped());
+        Some(runs.find(|run| test(run))?.span)
+    };
+    let passes_uid = |run: &Invocation| {
+        let mut values = run.words().map(|word| word.trim_start_matches("--user="));
+        engines::call(run).is_some() && values.any(|word| word.split(':').next() == Some("1000"))
+    };
+    let as_root = host
+        .restarts_as_root
+        .filter(|_| first(passes_uid).is_some());
     let output = first(acts_on_output).or_else(|| saved_output(host));
     let words = host.trace.invocations().flat_map(|run| &run.arguments);
     let internal = words
@@ -50,6 +60,11 @@ pub fn find(host: &Machine) -> Vec<(Doubt, Span, &'static str)> {
             Doubt::Credentials,
             first(feeds_files),
             "the host's files are sent in",
+        ),
+        (
+            Doubt::User,
+            as_root,
+            "this makes the launcher's own uid root's",
         ),
         (Doubt::Network, optional, "this network may not be internal"),
         (
@@ -139,6 +154,38 @@ fn through_volumes(groups: &mut [Vec<Container>]) {
                 Doubt::HostCode,
                 mount.span,
                 "a container that can write to the host uses this volume too",
+            );
+        }
+    }
+}
+
+/// A launcher may start a container on both Compose's network, `PROJECT_NAME`, and another.
+fn through_networks(groups: &mut [Vec<Container>]) {
+    let launched = groups.iter().flatten();
+    let joined: HashMap<_, _> = launched
+        .filter(|other| other.launch.is_some() && other.networks.len() > 1)
+        .flat_map(|other| &other.networks)
+        .filter_map(|network| {
+            Some((
+                network.name.value.rsplit_once('_')?.1.to_owned(),
+                network.name.span,
+            ))
+        })
+        .collect();
+    for service in groups
+        .iter_mut()
+        .flatten()
+        .filter(|service| service.launch.is_none())
+    {
+        let mut names = service
+            .networks
+            .iter()
+            .filter_map(|network| network.name.value.rsplit('_').next());
+        if let Some(span) = names.find_map(|name| joined.get(name)) {
+            service.doubt(
+                Doubt::Network,
+                *span,
+                "a container with another network may join its own",
             );
         }
     }

@@ -1,6 +1,7 @@
 //! What devcontainer.json and a feature's metadata have in common.
 
 use super::{env_file, mount};
+use crate::catalog::commands::names_firewall;
 use crate::limits;
 use crate::loader::Loader;
 use crate::model::{Container, Grant, Hook, MountSource, Program, Scope, Variable, Via};
@@ -131,11 +132,13 @@ pub fn apply_metadata(
         let Some(value) = node.get(hook.key()) else {
             continue;
         };
-        let commands = if value.is_map() {
+        let mut commands: Vec<_> = if value.is_map() {
             value.entries().iter().map(|(_, command)| command).collect()
         } else {
             vec![value]
         };
+        // An object's commands run at once, so the firewall may be the last to finish.
+        commands.sort_by_cached_key(|command| names_firewall(loader.sources.text(command.span)));
         for command in commands {
             let on_host =
                 |text: Text| Text::new(text.value.replace(mount::WORKSPACE, "."), text.span);

@@ -12,7 +12,7 @@ use super::machine::{Machine, Program};
 use super::mount::{Mount, MountSource, Via};
 use super::proxy::{Egress, Policy, Proxy};
 use super::sudo::SudoRule;
-use super::trace::{Hook, Phase};
+use super::trace::{Hook, Phase, Steer};
 use crate::paths;
 use crate::source::{Span, Text};
 use crate::syntax::tree::is_true;
@@ -114,6 +114,7 @@ pub struct Container {
     pub unattended: Vec<Unattended>,
 
     pub machine: Machine,
+    pub steering: Vec<Steer>,
     pub sudo: Vec<SudoRule>,
     /// Other accounts that work is done as, each at the rule that lets it run anything as root.
     pub other_sudoers: Vec<Text>,
@@ -431,6 +432,14 @@ impl Container {
         self.launch
             .as_ref()
             .is_some_and(|launch| launch.path.ends_with(".md"))
+    }
+
+    /// The innermost mount that holds this path of the container.
+    pub fn mount_at(&self, path: &str) -> Option<&Mount> {
+        let mounts = self.mounts.iter();
+        mounts
+            .filter(|mount| paths::below(path, &mount.target).is_some())
+            .max_by_key(|mount| mount.target.len())
     }
 
     /// The mount through which the container can change this project path.

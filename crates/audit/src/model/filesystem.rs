@@ -237,7 +237,12 @@ impl FileSystem {
 
     /// What the container's own commands wrote to its files.
     pub fn written_chunks(&self) -> impl Iterator<Item = &Value> {
-        self.entries().flat_map(|(_, content)| match content {
+        self.written_chunks_at(|_| true)
+    }
+
+    pub fn written_chunks_at(&self, chosen: impl Fn(&str) -> bool) -> impl Iterator<Item = &Value> {
+        let entries = self.entries().filter(move |(path, _)| chosen(path));
+        entries.flat_map(|(_, content)| match content {
             Content::Written(chunks) => chunks.as_slice(),
             Content::Project(_) => &[],
         })

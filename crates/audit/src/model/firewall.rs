@@ -67,6 +67,18 @@ pub struct Firewall {
 }
 
 impl Firewall {
+    /// Whether more than look-ups may go to the container's own network.
+    pub fn admits_neighbours(&self) -> bool {
+        let is_private = |allowed: &Allowed| {
+            let address = allowed.host.value.trim_end_matches("/32").parse();
+            address.is_ok_and(|address: std::net::Ipv4Addr| address.is_private())
+        };
+        self.allowed.iter().any(is_private)
+            || self.openings.iter().any(|opening| {
+                matches!(opening.destination, Destination::LocalNetwork) && !opening.is_dns()
+            })
+    }
+
     /// Whether it is set up at every start.
     pub fn recurs(&self) -> bool {
         self.phases.iter().any(|phase| {

@@ -19,6 +19,10 @@ pub struct Machine {
     pub contested: std::collections::BTreeMap<String, Span>,
     /// Where `setpriv` or `capsh` hands `NET_ADMIN` down to the user that it changes to.
     pub keeps_net_admin: Option<Span>,
+    /// Where `setpriv` hands down a capability that is not about the network.
+    pub keeps_capability: Option<Span>,
+    /// Where a launcher starts itself again with sudo.
+    pub restarts_as_root: Option<Span>,
 }
 
 impl Machine {

@@ -177,7 +177,25 @@ pub enum Event {
         user: Text,
         phase: Phase,
         replaces: bool,
+        /// Its shell reads that user's profile first.
+        logs_in: bool,
+        /// An unread file that the user's name comes from.
+        named_in: Option<String>,
     },
+}
+
+/// A path whose content decides what a command in the started container does.
+#[derive(Debug)]
+pub struct Steer {
+    pub path: String,
+    pub span: Span,
+    /// The command's place in the trace.
+    pub index: usize,
+    pub as_root: bool,
+    /// The command is part of every start.
+    pub recurs: bool,
+    /// If the path is run as a script, whether its commands were followed.
+    pub script_is_known: Option<bool>,
 }
 
 /// A file that a script runs or reads.
@@ -215,6 +233,18 @@ impl Trace {
             } else {
                 None
             }
+        })
+    }
+
+    /// What its traps would run.
+    pub fn trapped(&self) -> impl Iterator<Item = &Invocation> {
+        let handlers = self.events.iter().flat_map(|event| match event {
+            Event::Trap(handler) => handler.as_slice(),
+            _ => &[],
+        });
+        handlers.filter_map(|event| match event {
+            Event::Run(invocation) => Some(invocation),
+            _ => None,
         })
     }
 

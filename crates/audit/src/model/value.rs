@@ -125,10 +125,15 @@ impl Value {
         }
     }
 
+    pub fn unread_files(&self) -> impl Iterator<Item = &str> {
+        self.origins.iter().filter_map(|origin| match &**origin {
+            Origin::Unreadable(path) => Some(path.as_str()),
+            _ => None,
+        })
+    }
+
     pub fn is_from_unread_file(&self) -> bool {
-        self.origins
-            .iter()
-            .any(|origin| matches!(**origin, Origin::Unreadable(_)))
+        self.unread_files().next().is_some()
     }
 
     pub fn is_from_container(&self) -> bool {

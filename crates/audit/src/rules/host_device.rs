@@ -18,16 +18,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     for device in &container.devices {
         let path = device.value.split(':').next().unwrap_or("");
         let holds_data = host_paths::is_disk(&device.value);
-        let is_routine = [
-            "/dev/dri",
-            "/dev/nvidia",
-            "/dev/net/tun",
-            "/dev/fuse",
-            "/dev/kfd",
-            "nvidia.com",
-        ]
-        .iter()
-        .any(|prefix| path.starts_with(prefix));
+        let is_routine = host_paths::is_routine_device(path);
         findings.add(
             Severity::Low.raised_if(!is_routine).raised_if(holds_data),
             device.span,

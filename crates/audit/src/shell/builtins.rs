@@ -2,13 +2,21 @@
 
 use super::interpreter::{Flow, Interpreter, Jump, Status};
 use crate::model::{Event, Value};
-use crate::source::Span;
+use crate::source::{Span, UNKNOWN};
+use crate::syntax::dotenv;
 use crate::syntax::shell::ast::{Assignment, Command, Word};
 
 impl Interpreter<'_> {
     pub fn simple(&mut self, assignments: &[Assignment], words: &[Word], span: Span) -> Flow {
         self.span = span;
+        let first = self.machine.trace.events.len();
         let arguments = self.expand_all(words);
+        if arguments
+            .first()
+            .is_some_and(|name| matches!(name.text.as_str(), "source" | "." | "eval"))
+        {
+            self.take_settings(first);
+        }
         let (outer, events) = (self.shadowed.len(), self.machine.trace.events.len());
         assignments
             .iter()
@@ -24,6 +32,50 @@ impl Interpreter<'_> {
         let flow = self.call(&arguments, span);
         self.unshadow(outer);
         flow
+    }
+
+    /// Takes the settings in the files that were read since the event `first`. Filters such as `grep`
+    /// are not followed, so a variable may also stay as it is.
+    fn take_settings(&mut self, first: usize) {
+        let events = self.machine.trace.events.iter().skip(first);
+        let files: Vec<_> = events
+            .filter_map(|event| match event {
+                Event::Open(opened) if !opened.executed => opened.file.clone(),
+                _ => None,
+            })
+            .collect();
+        if files.is_empty() {
+            return;
+        }
+        let before = self.process.variables.clone();
+        for entry in files.iter().flat_map(|file| dotenv::parse(file)).flatten() {
+            self.spend(1);
+            if let Some(value) = entry.value {
+                let value = match value.value.contains(['$', '`']) {
+                    true => Value::unknown(value.span),
+                    false => Value::known(value.value, value.span),
+                };
+                self.set(&entry.name.value, vec![value]);
+            }
+        }
+        self.merge_variables(&before);
+    }
+
+    pub fn export(&mut self, words: &[Word], span: Span) -> Flow {
+        self.span = span;
+        let first = self.machine.trace.events.len();
+        let arguments = self.expand_all(words);
+        self.take_settings(first);
+        for word in &arguments {
+            match word.text.split_once('=') {
+                Some((name, value)) if !name.contains(UNKNOWN) => {
+                    self.set(name, vec![word.slice(value)])
+                }
+                _ => self.process.unseen_variables |= !word.is_known(),
+            }
+        }
+        // As a command, it shows in the trace where its words came from.
+        self.descend(|this| this.launch(&Value::known("export", span), &arguments, span))
     }
 
     pub fn call(&mut self, words: &[Value], span: Span) -> Flow {

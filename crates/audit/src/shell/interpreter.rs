@@ -228,6 +228,7 @@ impl Interpreter<'_> {
                     .for_each(|assignment| self.assign(assignment, *local));
                 Ok(Status::Success)
             }
+            Command::Export(words, span) => self.export(words, *span),
             Command::Test(words, span) => {
                 self.span = *span;
                 let operands: Vec<_> = words.iter().map(|word| self.expand_whole(word)).collect();

@@ -56,7 +56,18 @@ impl Interpreter<'_> {
             self.replacing |= name == "exec";
             let status = self.subshell(|this| this.unwrap(name, valued, *operands, arguments));
             self.replacing = outer;
-            return Ok(status);
+            // A script is not followed into itself, so the rest of this run stands for the next.
+            let ends = name == "exec" && self.phase.is_live() && !arguments.is_empty();
+            return match ends && !self.starts_itself(arguments) {
+                true => {
+                    self.emit(Event::Exit {
+                        success: true,
+                        span,
+                    });
+                    Err((Jump::Exit, status))
+                }
+                false => Ok(status),
+            };
         }
         let is_ignored = self.goes_on && !self.process.errexit && !self.tested && !self.replacing;
         let is_script = || SHELLS.contains(&name) || self.find_program(program).is_some();
@@ -74,6 +85,14 @@ impl Interpreter<'_> {
         };
         (self.goes_on, self.replacing) = outer;
         flow
+    }
+
+    /// Whether a command names the script that it is in.
+    pub fn starts_itself(&self, command: &[Value]) -> bool {
+        let script = self.running.iter().rfind(|path| path.starts_with('/'));
+        let name = script.map(|script| paths::name(script));
+        let mut words = command.iter().flat_map(|word| word.text.split([' ', '"']));
+        words.any(|word| Some(paths::name(word)) == name)
     }
 
     fn start(&mut self, program: &Value, arguments: &[Value], span: Span) -> Flow {

@@ -166,12 +166,18 @@ impl Interpreter<'_> {
         match (name, operands.as_slice()) {
             ("curl" | "wget", _) => output = self.download(name, arguments),
             ("cat" | "gunzip" | "base64", []) => output = self.input.to_vec(),
-            ("cat", patterns) => {
-                let files: Vec<_> = patterns
+            ("cat", _) => {
+                let files: Vec<_> = arguments
                     .iter()
+                    .filter(|word| word.text == "-" || !word.text.starts_with('-'))
                     .flat_map(|pattern| self.glob(pattern))
                     .collect();
-                output = files.iter().flat_map(|file| self.read(file)).collect()
+                let mut input = self.input.clone();
+                let read = |file: &Value| match file.text.as_str() {
+                    "-" => std::mem::take(&mut input).to_vec(),
+                    _ => self.read(file),
+                };
+                output = files.iter().flat_map(read).collect()
             }
             ("run-parts", [.., folder]) => return self.run_parts(folder),
             ("tee", files) => {
@@ -191,6 +197,10 @@ impl Interpreter<'_> {
                     self.cut(arguments)
                         .unwrap_or_else(|| Value::derived(self.input.iter(), span)),
                 ]
+            }
+            // Whoever writes a folder chooses the names in it.
+            ("ls" | "find", [folder, ..]) if self.phase.is_live() => {
+                output = vec![Value::from(Origin::Unreadable(self.absolute(folder)), span)]
             }
             ("cygpath" | "wslpath", [path]) => output = vec![(*path).clone()],
             ("dig" | "nslookup" | "host" | "getent" | "drill", names) => {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::interpreter::{Flow, Interpreter, Status};
 use super::{getopt, sudoers};
 use crate::model::{EVERY_STEP, Event, Value, option};
+use crate::paths;
 use crate::source::{Text, UNKNOWN};
 
 /// The options of `su` and `runuser` that take a value.
@@ -100,15 +101,27 @@ impl Interpreter<'_> {
             _ => None,
         };
         if let Some(user) = user.filter(|_| !self.phase.is_launch()) {
-            self.switch_user(&user);
+            let logs_in = own
+                .iter()
+                .any(|word| word.text == "-i" || word.text == "--login");
+            self.switch_user(&user, logs_in);
         }
         if let Some(kept) =
             option(own, &["--ambient-caps"]).filter(|kept| kept.text.contains("+net_admin"))
         {
             self.machine.keeps_net_admin = Some(kept.span);
         }
+        let is_roots = |name: &str| name.starts_with('+') && !name.starts_with("+net_");
+        if let Some(kept) =
+            option(own, &["--ambient-caps"]).filter(|kept| kept.text.split(',').any(is_roots))
+        {
+            self.machine.keeps_capability = Some(kept.span);
+        }
         if wrapper == "sudo" && !self.phase.is_launch() {
             self.reset_environment(own);
+        }
+        if wrapper == "sudo" && self.phase.is_launch() && self.starts_itself(rest) {
+            self.machine.restarts_as_root = Some(self.span);
         }
         let folder = match wrapper {
             "sudo" => option(own, &["-D", "--chdir"]),
@@ -172,7 +185,7 @@ impl Interpreter<'_> {
         }
     }
 
-    fn switch_user(&mut self, user: &Value) {
+    fn switch_user(&mut self, user: &Value, logs_in: bool) {
         self.process.user = match user
             .text
             .split(':')
@@ -188,6 +201,11 @@ impl Interpreter<'_> {
             user: Text::new(&self.process.user, self.span),
             phase: self.phase,
             replaces: self.replacing,
+            logs_in,
+            named_in: user
+                .unread_files()
+                .next()
+                .map(|path| paths::join(&self.process.folder, path)),
         });
     }
 
@@ -201,7 +219,10 @@ impl Interpreter<'_> {
                 .next()
                 .or(Some(Value::known("root", self.span))),
         };
-        user.iter().for_each(|user| self.switch_user(user));
+        let logs_in = arguments
+            .iter()
+            .any(|word| matches!(word.text.as_str(), "-" | "-l" | "--login"));
+        user.iter().for_each(|user| self.switch_user(user, logs_in));
         let kept = option(arguments, &["--addamb"]).filter(|kept| kept.text.contains("net_admin"));
         self.machine.keeps_net_admin = kept.map(|kept| kept.span).or(self.machine.keeps_net_admin);
         let code = option(&options, &["-c", "--command", "--session-command"]);

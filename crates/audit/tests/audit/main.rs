@@ -36,6 +36,7 @@ mod rules;
 mod running;
 mod servers;
 mod sidecars;
+mod steering;
 mod text_search;
 mod unsaid;
 mod whole_programs;

@@ -3,11 +3,11 @@
 
 use crate::project::{CREDENTIALS, DEVCONTAINER, HOST, Json, NETWORK, Project, ROOT};
 
-const IMAGE: &str = "FROM node:99\nRUN npm install -g @openai/codex@1\n";
-const RULES: &str = "#!/bin/sh\nset -e\niptables -P OUTPUT DROP\nip6tables -P OUTPUT DROP\n";
+pub const IMAGE: &str = "FROM node:99\nRUN npm install -g @openai/codex@1\n";
+pub const RULES: &str = "#!/bin/sh\nset -e\niptables -P OUTPUT DROP\nip6tables -P OUTPUT DROP\n";
 
 /// In each row, `<open|closed>` marks where the twins differ.
-fn check(question: &str, audit: impl Fn(&str) -> Json, rows: &[(&str, &str)]) {
+pub fn check(question: &str, audit: impl Fn(&str) -> Json, rows: &[(&str, &str)]) {
     for (verdict, row) in rows {
         let (before, rest) = row.rsplit_once('<').unwrap();
         let (open, rest) = rest.split_once('|').unwrap();
@@ -19,7 +19,7 @@ fn check(question: &str, audit: impl Fn(&str) -> Json, rows: &[(&str, &str)]) {
     }
 }
 
-fn dev(step: &str, rule: &str, setting: &str) -> Json {
+pub fn dev(step: &str, rule: &str, setting: &str) -> Json {
     let dockerfile = format!(
         "{IMAGE}COPY firewall.sh /usr/local/bin/\n\
          RUN echo 'node ALL=NOPASSWD: /usr/local/bin/firewall.sh' > /etc/sudoers.d/own\n\
@@ -37,7 +37,7 @@ fn dev(step: &str, rule: &str, setting: &str) -> Json {
     .json()
 }
 
-fn composed(settings: &str, script: &str) -> Json {
+pub fn composed(settings: &str, script: &str) -> Json {
     let compose = format!(
         "services:\n  box: {{build: ., user: node, networks: [in], {settings}}}\n\
          networks: {{in: {{internal: true}}}}\n"
@@ -51,7 +51,7 @@ fn composed(settings: &str, script: &str) -> Json {
 }
 
 /// `RUN` stands for the start of a `docker run` that grants nothing.
-fn launched(name: &str, script: &str) -> Json {
+pub fn launched(name: &str, script: &str) -> Json {
     let run = "docker run -it -u node --network none -v w:/w";
     Project::new(&[
         ("Dockerfile", IMAGE),
@@ -387,7 +387,7 @@ fn exec_skips_the_entrypoints_change_of_user() {
         |steps| guarded("codex", steps, ("README.md", "")),
         &[
             ("unknown", "if [ -d /x ]; then exec <|gosu node >codex; fi"),
-            ("unknown", "exec gosu <root|node> codex"),
+            ("yes", "exec gosu <root|node> codex"),
             ("unknown", ". </home/node|/etc>/settings"),
         ],
     );

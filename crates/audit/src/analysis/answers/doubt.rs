@@ -1,6 +1,7 @@
 //! What keeps an answer from being "no".
 
 use crate::analysis::exposure;
+use crate::catalog::commands::changes_firewall;
 use crate::model::{
     Answer, Chain, Container, Doubt, EVERY_STEP, MatchKind, PROGRAM_GAP, Place, Severity,
 };
@@ -68,14 +69,27 @@ pub fn engine(container: &Container) -> Option<Chain> {
             Chain::new("it is pointed at a container engine, whose rules were not read")
                 .link(variable.name.span, "set here")
         });
-    pointed.or_else(|| {
-        let neighbour = container.egress.engine.as_ref()?;
-        let summary = format!(
-            "it can reach `{}`, which serves a container engine",
-            neighbour.value
-        );
-        Some(Chain::new(summary).link(neighbour.span, "the neighbour"))
-    })
+    pointed
+        .or_else(|| {
+            let neighbour = container.egress.engine.as_ref()?;
+            let summary = format!(
+                "it can reach `{}`, which serves a container engine",
+                neighbour.value
+            );
+            Some(Chain::new(summary).link(neighbour.span, "the neighbour"))
+        })
+        .or_else(|| {
+            let mut runs = container.machine.trace.invocations();
+            let rule = runs.find(|run| {
+                changes_firewall(&run.name)
+                    && run.has("ACCEPT")
+                    && (run.has("2375") || run.has("2376"))
+            })?;
+            Some(
+                Chain::new("its firewall admits the port of a container engine")
+                    .link(rule.span, "this rule"),
+            )
+        })
 }
 
 /// A way to the host that its launcher spells out, and that was not followed.

@@ -89,10 +89,9 @@ fn possible_control(container: &Container, root: &Answer) -> Option<Answer> {
         .map(|namespace| namespace.span)
         .or(container.network_mode_is("host"));
 
-    let disk = container
-        .devices
-        .iter()
-        .find(|device| host_paths::is_disk(&device.value));
+    let device = container.devices.iter().find(|device| {
+        !host_paths::is_routine_device(&device.value) && !device.value.starts_with("/dev/kvm")
+    });
     let socket = host_mounts(container).find(|(mount, path)| {
         // Removable disks are mounted there.
         let is_disk = paths::below(path, "/run/media").is_some();
@@ -107,8 +106,12 @@ fn possible_control(container: &Container, root: &Answer) -> Option<Answer> {
             Chain::new("which of the host's sockets it has is not known")
                 .link(mount.span, "mounted here")
         }))
-        .or(disk.map(|device| {
-            Chain::new("it has a disk of the host").link(device.span, "granted here")
+        .or(device.map(|device| {
+            Chain::new(match host_paths::is_disk(&device.value) {
+                true => "it has a disk of the host",
+                false => "what it can do with a device of the host is not known",
+            })
+            .link(device.span, "granted here")
         }))
         .or(shared.map(|span| {
             Chain::new("it shares a namespace with the host, so that depends on what runs there")

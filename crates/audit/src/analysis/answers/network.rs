@@ -3,7 +3,11 @@
 use super::{doubt, host};
 use crate::analysis::planted;
 
-use crate::model::{Answer, Chain, Container, Destination, Mode, Phase, Policy, is_same_account};
+use crate::catalog::commands::{changes_firewall, is_among};
+use crate::model::{
+    Answer, Chain, Container, Destination, Invocation, Mode, Phase, Policy, Value, is_same_account,
+};
+use crate::paths;
 use crate::source::UNKNOWN;
 
 pub fn reaches_any_host(container: &Container, root: &Answer, lifted: Option<&Chain>) -> Answer {
@@ -181,7 +185,7 @@ fn firewall_doubt(container: &Container, root: &Answer) -> Option<Chain> {
         }
         () if root.is_no()
             && container.is_dev()
-            && container.sudo.is_empty()
+            && !sudo_admits_hook(container)
             && container.execs.is_empty()
             && firewall.kept_by.is_none()
             && !firewall.phases.contains(&Phase::Entrypoint) =>
@@ -208,9 +212,43 @@ fn firewall_doubt(container: &Container, root: &Answer) -> Option<Chain> {
     })
 }
 
+/// Whether a sudo rule names any program that root runs on the way to the firewall.
+fn sudo_admits_hook(container: &Container) -> bool {
+    let runs = container.machine.trace.invocations();
+    let mut runs = runs.filter(|run| run.as_root && run.phase.is_live());
+    !container.sudo.is_empty()
+        && runs.any(|run| {
+            let mut rules = container.sudo.iter();
+            rules.any(|rule| paths::glob_matches(paths::name(rule.program()), &run.name))
+        })
+}
+
 /// The firewall's files were read in one form. An edit in place, or a condition, may give another.
 fn edited_script(container: &Container) -> Option<Chain> {
     let mut inputs = container.firewall.inputs.iter();
-    let span = *inputs.find_map(|input| container.machine.contested.get(&input.path))?;
+    let edit = inputs.find_map(|input| container.machine.contested.get(&input.path));
+    let is_tool = |word: &Value| changes_firewall(paths::name(&word.text));
+    let replaces_tool = |run: &&Invocation| {
+        is_among(&run.name, "ln cp mv")
+            && run
+                .operands()
+                .last()
+                .is_some_and(|target| is_tool(target) && target.text.contains("bin/"))
+            && run
+                .operands()
+                .next()
+                .is_some_and(|source| !is_tool(source) && !source.text.contains("tables"))
+    };
+    let replaced = || {
+        Some(
+            container
+                .machine
+                .trace
+                .invocations()
+                .find(replaces_tool)?
+                .span,
+        )
+    };
+    let span = edit.copied().or_else(replaced)?;
     Some(Chain::new("an edit to the firewall's files was not followed").link(span, "this command"))
 }

@@ -228,7 +228,15 @@ impl Squid {
             return;
         };
         for entry in std::mem::take(&mut acl.entries) {
-            let open = pattern::allow(config, &entry, syntax);
+            // Nobody owns more than a /8.
+            let bits = entry
+                .text
+                .rsplit_once('/')
+                .and_then(|(_, bits)| bits.parse::<u8>().ok());
+            let open = match acl.kind == "dst" && bits.is_some_and(|bits| bits < 8) {
+                true => Some(Text::new("this range is the internet at large", entry.span)),
+                false => pattern::allow(config, &entry, syntax),
+            };
             self.open = self.open.take().or(open);
         }
         if let Some(span) = acl.reverse_lookup.take() {

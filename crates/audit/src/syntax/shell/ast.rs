@@ -18,6 +18,8 @@ pub enum Command {
         local: bool,
         assignments: Vec<Assignment>,
     },
+    /// The words of an `export` that only become assignments at run time.
+    Export(Vec<Word>, Span),
     /// The operands and operators between `[` and `]`.
     Test(Vec<Word>, Span),
     Sequence(Vec<Command>),

@@ -311,11 +311,13 @@ impl<'a> Lowering<'a> {
             return Command::is_set(name.trim(), self.span(node));
         }
         let local = self.source(node).starts_with("local");
-        let mut assignments = Vec::new();
+        let is_export = self.source(node).starts_with("export");
+        let (mut assignments, mut computed) = (Vec::new(), Vec::new());
         for child in children(node) {
             match child.kind() {
                 "variable_assignment" => assignments.push(self.assignment(child)),
                 "variable_name" if local => assignments.push(self.emptied(child)),
+                _ if is_export && self.source(child).contains(['$', '`']) => computed.push(child),
                 _ => {}
             }
         }
@@ -324,12 +326,17 @@ impl<'a> Lowering<'a> {
             .split(' ')
             .skip(1)
             .take_while(|word| word.starts_with('-'));
-        if !self.source(node).starts_with("export") && options.any(|option| option.contains('n')) {
+        if !is_export && options.any(|option| option.contains('n')) {
             for assignment in &mut assignments {
                 assignment.name.insert(0, NAME_REFERENCE);
             }
         }
-        Command::Declare { local, assignments }
+        let declared = Command::Declare { local, assignments };
+        if computed.is_empty() {
+            return declared;
+        }
+        let export = Command::Export(self.words(computed), self.span(node));
+        Command::Sequence(vec![declared, export])
     }
 
     fn assignment(&mut self, node: Node<'_>) -> Assignment {
