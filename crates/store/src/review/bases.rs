@@ -1,7 +1,7 @@
 //! Finds the version of a path that the sandbox and the project both started from.
 
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use rustix::fs::{FileType, Statx, StatxFlags};
@@ -112,8 +112,8 @@ impl Review<'_> {
     }
 
     fn is_tracked(&self, path: &Path) -> bool {
-        let in_index = self.state.top(self.project).1.join(path);
-        self.tracked().holds(in_index.as_os_str().as_bytes())
+        self.tracked()
+            .holds(&self.state.in_index(self.project, path))
     }
 
     /// Only a plain copy knows the mode that it began with.
@@ -167,8 +167,8 @@ impl Review<'_> {
         if let Some((version, bytes)) = dirty.get(self.stored, path) {
             return Some((Some(version), Some(bytes)));
         }
-        let in_index = self.state.top(self.project).1.join(path);
-        let (id, git_mode) = self.tracked().get(in_index.as_os_str().as_bytes())?;
+        let in_index = self.state.in_index(self.project, path);
+        let (id, git_mode) = self.tracked().get(&in_index)?;
         let mut bytes = self
             .quarantine()
             .ok()?

@@ -236,7 +236,7 @@ impl<'a> Review<'a> {
     /// With no `named` paths, all but what is ignored.
     pub fn changes(&mut self, named: &[PathBuf]) -> Result<Changes> {
         let mut candidates = self.touched.clone();
-        // What was applied, and then removed from a folder that overlayfs did not know the project to have.
+        // What was applied or agreed, and then removed from a folder that overlayfs did not know the project to have.
         let shared = self.state.bases.iter().chain(&self.state.agreed);
         for (path, _) in shared.filter(|(_, base)| base.is_some()) {
             candidates.entry(path.clone()).or_insert(None);

@@ -50,10 +50,7 @@ pub fn keep_shown_edits(stored: &Stored) -> Option<()> {
     let top = Tree::in_store(&stored.top().join(PROJECT)).ok()?;
     let (state, host) = (State::read(stored).ok()?, Tree::of_project(project).ok()?);
     let tracked = std::cell::LazyCell::new(|| state.tracked(stored));
-    let is_tracked = |path: &Path| {
-        let in_index = state.top(project).1.join(path);
-        path != ".git" && tracked.holds(in_index.as_os_str().as_bytes())
-    };
+    let is_tracked = |path: &Path| path != ".git" && tracked.holds(&state.in_index(project, path));
     let mut room = MAX_BYTES;
     let mut shown = |path: &Path, theirs: &Statx| {
         let ours = host.stat(path).ok()??;

@@ -1,6 +1,7 @@
 //! What is remembered of a private copy from one command to the next.
 
 use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use fumehood_plan::rules::git::Tracked;
@@ -59,6 +60,11 @@ impl State {
         };
         let top = project.ancestors().find(is_top).unwrap_or(project);
         (top, project.strip_prefix(top).unwrap_or(project))
+    }
+
+    /// A path of the project's, as git's index spells it.
+    pub fn in_index(&self, project: &Path, path: &Path) -> Vec<u8> {
+        self.top(project).1.join(path).into_os_string().into_vec()
     }
 
     pub fn tracked(&self, stored: &Stored) -> Tracked {

@@ -1,7 +1,6 @@
 //! Decides which of a sandbox's changes `apply` leaves out, and why.
 
 use std::collections::{BTreeSet, HashMap};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use fumehood_plan::rules::blob_hashes;
@@ -117,8 +116,8 @@ impl Review<'_> {
 
     /// Whether the project's file is as git's index had it. A large one is taken not to be.
     fn is_in_git(&self, path: &Path) -> bool {
-        let in_index = self.state.top(self.project).1.join(path);
-        let entry = self.tracked().get(in_index.as_os_str().as_bytes());
+        let in_index = self.state.in_index(self.project, path);
+        let entry = self.tracked().get(&in_index);
         entry.is_some_and(|(id, _)| {
             let bytes = self.host.read(path, MAX_TEXT_BYTES).ok().flatten();
             let hex = |hash: Vec<u8>| String::from_iter(hash.iter().map(|it| format!("{it:02x}")));
