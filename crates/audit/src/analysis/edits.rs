@@ -60,11 +60,8 @@ pub fn own_edits(container: &Container, proxy: &Proxy) -> Vec<Chain> {
 /// A neighbour's configuration is editable through a folder or a volume that both mount.
 pub fn neighbours_edits(container: &Container, neighbour: &Container, proxy: &Proxy) -> Vec<Chain> {
     let edit = |input: &Text| {
-        let mounts = neighbour
-            .mounts
-            .iter()
-            .filter_map(|mount| Some((mount, paths::below(&input.value, &mount.target)?)));
-        let (mount, rest) = mounts.max_by_key(|(mount, _)| mount.target.len())?;
+        let mount = neighbour.mount_at(&input.value)?;
+        let rest = paths::below(&input.value, &mount.target)?;
         let is_same = |own: &MountSource| match (own, &mount.source) {
             (MountSource::Volume { name: own, .. }, MountSource::Volume { name, .. }) => {
                 own == name && !name.is_empty()

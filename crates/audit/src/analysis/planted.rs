@@ -3,18 +3,11 @@
 
 use super::steering::{self, is_by_name};
 use crate::catalog::{agents, commands::starts_others};
-use crate::model::{
-    Chain, Container, Escalation, Event, Hook, Means, Mount, Phase, Program, is_root,
-};
+use crate::model::{Chain, Container, Escalation, Event, Hook, Means, Phase, Program, is_root};
 use crate::source::{Sources, Span, Text};
 use crate::{limits, paths};
 
 const SYSTEM: &[&str] = &["/usr/bin", "/bin", "/usr/sbin", "/sbin"];
-
-/// The writable mount that keeps `path` from one container to the next.
-fn kept_by<'a>(container: &'a Container, path: &str) -> Option<&'a Mount> {
-    container.mount_at(path).filter(|mount| !mount.read_only)
-}
 
 /// A folder that the user can write and that is searched before the system's, with the mount that
 /// keeps it, if any does.
@@ -37,11 +30,16 @@ fn early_folder(container: &Container) -> Option<(Text, Option<Span>)> {
                 .files
                 .writable_by(&program, container.user_name())
                 .is_some()
-            || kept_by(container, folder).is_some()
+            || container.writable_mount_at(folder).is_some()
     };
     let (folder, mount) = early
         .filter(is_users)
-        .map(|folder| (folder, kept_by(container, folder).map(|mount| mount.span)))
+        .map(|folder| {
+            (
+                folder,
+                container.writable_mount_at(folder).map(|mount| mount.span),
+            )
+        })
         .min_by_key(|(_, mount)| mount.is_none())?;
     // A later definition that only adds to the list hides the one that names this folder.
     let names = |text: &&Text| text.value.split(':').any(|entry| entry == folder);
@@ -167,7 +165,7 @@ pub fn link_for_root(container: &Container) -> Option<Chain> {
                 // A dev container is started again with its files as they were.
                 let home = paths::join("/home", container.user_name());
                 let is_kept = container.is_dev() && paths::parent(&path) == home;
-                let keeper = kept_by(container, &path).map(|mount| mount.span);
+                let keeper = container.writable_mount_at(&path).map(|mount| mount.span);
                 keeper
                     .or(is_kept.then_some(file.span))
                     .filter(|_| !leads_to_mount)

@@ -49,9 +49,7 @@ pub fn is_open(path: &str) -> bool {
 }
 
 pub fn is_mounted(container: &Container, path: &str) -> bool {
-    container
-        .mount_at(path)
-        .is_some_and(|mount| !mount.read_only)
+    container.writable_mount_at(path).is_some()
 }
 
 pub fn is_users(container: &Container, path: &str) -> bool {

@@ -442,6 +442,11 @@ impl Container {
             .max_by_key(|mount| mount.target.len())
     }
 
+    /// The same, unless it is read-only.
+    pub fn writable_mount_at(&self, path: &str) -> Option<&Mount> {
+        self.mount_at(path).filter(|mount| !mount.read_only)
+    }
+
     /// The mount through which the container can change this project path.
     pub fn can_write(&self, project_path: &str) -> Option<Span> {
         self.holders(project_path)

@@ -1,7 +1,6 @@
 use super::finding::{Check, Findings, Rule};
 use crate::catalog::{agents, commands};
 use crate::model::{Container, Event, Hook, Phase, Severity};
-use crate::paths;
 
 pub const RULE: Rule = Rule {
     id: "install-before-firewall",
@@ -50,14 +49,9 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             let is_manifest = install.packages.is_empty()
                 || matches!(run.name.as_str(), "poetry" | "bundle" | "pdm" | "composer")
                     && run.has("install");
-            let holder = container
-                .mounts
-                .iter()
-                .filter(|mount| paths::below(&run.folder, &mount.target).is_some())
-                .max_by_key(|mount| mount.target.len());
-            let editable = holder.filter(|mount| {
-                !mount.read_only && recurs && is_manifest && container.agent.is_some()
-            });
+            let editable = container
+                .writable_mount_at(&run.folder)
+                .filter(|_| recurs && is_manifest && container.agent.is_some());
             findings
                 .add(
                     Severity::Medium.raised_if(editable.is_some()),

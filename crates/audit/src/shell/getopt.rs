@@ -1,6 +1,7 @@
 //! A program's options, in the spellings that getopt takes: `-Eu node`, `-unode` and `--user node`.
 
 use crate::model::Value;
+use crate::syntax::words::is_listed;
 
 /// No more of one word's flags are read.
 const MAX_FLAGS: usize = 16;
@@ -14,7 +15,7 @@ pub fn take_option<'a>(
 ) -> Option<&'a [Value]> {
     let (first, rest) = words.split_first()?;
     let flags = first.text.strip_prefix('-')?;
-    let is_valued = |name: &str| valued.split_whitespace().any(|it| it == name);
+    let is_valued = |name: &str| is_listed(name, valued);
     let with_the_next = |options: &mut Vec<Value>| {
         options.extend(rest.first().cloned());
         rest.get(1..).unwrap_or_default()

@@ -106,16 +106,14 @@ impl Interpreter<'_> {
                 .any(|word| word.text == "-i" || word.text == "--login");
             self.switch_user(&user, logs_in);
         }
-        if let Some(kept) =
-            option(own, &["--ambient-caps"]).filter(|kept| kept.text.contains("+net_admin"))
-        {
-            self.machine.keeps_net_admin = Some(kept.span);
-        }
-        let is_roots = |name: &str| name.starts_with('+') && !name.starts_with("+net_");
-        if let Some(kept) =
-            option(own, &["--ambient-caps"]).filter(|kept| kept.text.split(',').any(is_roots))
-        {
-            self.machine.keeps_capability = Some(kept.span);
+        if let Some(kept) = option(own, &["--ambient-caps"]) {
+            if kept.text.contains("+net_admin") {
+                self.machine.keeps_net_admin = Some(kept.span);
+            }
+            let is_roots = |name: &str| name.starts_with('+') && !name.starts_with("+net_");
+            if kept.text.split(',').any(is_roots) {
+                self.machine.keeps_capability = Some(kept.span);
+            }
         }
         if wrapper == "sudo" && !self.phase.is_launch() {
             self.reset_environment(own);
