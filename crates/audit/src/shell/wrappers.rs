@@ -217,7 +217,7 @@ impl Interpreter<'_> {
                 .next()
                 .or(Some(Value::known("root", self.span))),
         };
-        let logs_in = arguments
+        let logs_in = options
             .iter()
             .any(|word| matches!(word.text.as_str(), "-" | "-l" | "--login"));
         user.iter().for_each(|user| self.switch_user(user, logs_in));

@@ -38,6 +38,7 @@ mod servers;
 mod sidecars;
 mod steering;
 mod text_search;
+mod twins;
 mod unsaid;
 mod whole_programs;
 mod windows;

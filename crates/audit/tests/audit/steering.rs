@@ -1,8 +1,8 @@
 //! Edits that let the user steer something with more rights: root, a step before the firewall, or
 //! another service. Each row has a twin that does not.
 
-use crate::near_misses::{IMAGE, RULES, check, composed, dev, launched};
 use crate::project::{CREDENTIALS, HOST, Json, NETWORK, Project, RESTRICTIONS, ROOT};
+use crate::twins::{IMAGE, RULES, check, composed, dev, launched};
 
 /// A root entrypoint with a firewall, and a volume at `/w`. `@` parts the row into its image's
 /// steps, and the entrypoint's steps before and after the firewall.
@@ -176,6 +176,8 @@ fn nothing_of_the_users_runs_before_the_firewall() {
         &[
             ("unknown", "@gosu node bash -c 'cd </w|/opt> && npm ci'"),
             ("unknown", "@su <- |>node -c true"),
+            ("unknown", "@su node -<l|>c true"),
+            ("unknown", "@sudo -<i|>u node true"),
             (
                 "unknown",
                 "RUN ln -sf </bin/true|ip6tables-legacy> /usr/sbin/ip6tables",
