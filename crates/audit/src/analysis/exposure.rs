@@ -279,6 +279,7 @@ fn describe(kind: Use, path: &str) -> Option<String> {
         }
         Use::Reads => takes("settings for the next start"),
         Use::Allows => takes("hosts to allow"),
+        Use::Composes => takes("a Compose file, and so any mount or privilege,"),
         Use::Builds => format!("an image is built from `{path}`, which the container can edit"),
         Use::Serves => return None,
     })
@@ -287,7 +288,7 @@ fn describe(kind: Use, path: &str) -> Option<String> {
 /// A launcher that runs a file from a folder that it mounts.
 pub fn launcher_hook(container: &Container) -> Option<Chain> {
     let used = || {
-        [Use::Runs, Use::Opens]
+        [Use::Runs, Use::Opens, Use::Composes]
             .into_iter()
             .find_map(|kind| used_by_host(container, kind))
     };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{agent, engine_filter, firewall, guards};
+use super::{agent, engine_filter, firewall, guards, host_ports};
 use super::{network, proxy, root, setup_job, side_jobs, steering, sudo, unread_root};
 use crate::catalog::agents;
 use crate::syntax::words::is_listed;
@@ -18,6 +18,8 @@ use crate::shell::interpreter::Context;
 use crate::source::{Text, UNKNOWN};
 use crate::syntax::code::Code;
 use crate::{limits, paths};
+
+const TIDYING: &str = "rm mkdir cp mv chown chmod rsync sync echo printf test [ exit";
 
 pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
     network::mark_shared_stacks(group);
@@ -77,6 +79,7 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
         container.gaps.extend(loader.take_recent());
     }
     network::connect(loader, group);
+    host_ports::mark(group);
     for container in group {
         container.firewall.likely_allowed =
             firewall::lists::likely_allowed(loader, container, found);
@@ -246,7 +249,7 @@ fn working_user(container: &Container) -> Option<Text> {
     if let Some(exec) = terminal.filter(|exec| !switches_itself(exec)) {
         return exec.user.clone();
     }
-    let (mut last, mut replaced) = (None, None);
+    let (mut last, mut replaced, mut has_worked) = (None, None, false);
     for event in &container.machine.trace.events {
         match event {
             Event::SwitchUser {
@@ -258,7 +261,14 @@ fn working_user(container: &Container) -> Option<Text> {
                 last = Some(user);
                 replaced = replaces.then_some(user).or(replaced);
             }
-            Event::Run(run) if run.phase.is_live() && run.as_root => last = None,
+            Event::Run(run) if run.phase.is_live() && !run.as_root => {
+                has_worked |= run
+                    .words()
+                    .any(|it| agents::unattended_option(it).is_some());
+            }
+            // Root may put an agent's files away once it has ended.
+            Event::Run(run) if has_worked && is_listed(&run.name, TIDYING) => {}
+            Event::Run(run) if run.phase.is_live() => last = None,
             _ => {}
         }
     }

@@ -8,6 +8,7 @@ mod engine_filter;
 pub mod exposure;
 mod firewall;
 mod guards;
+mod host_ports;
 mod lifecycle;
 mod network;
 mod planted;

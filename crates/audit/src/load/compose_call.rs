@@ -9,7 +9,8 @@ use super::{engine_call, heredocs, launcher_paths, opt_ins};
 use crate::catalog::{engines, secrets};
 use crate::loader::Loader;
 use crate::model::{
-    Container, EVERY_STEP, Gap, HOST_CHOSEN, HOST_PROJECT, Invocation, Machine, Place, Value,
+    Container, EVERY_STEP, Gap, HOST_CHOSEN, HOST_PROJECT, HostUse, Invocation, Machine, Place,
+    Use, Value,
 };
 use crate::source::{Text, UNKNOWN};
 use crate::{limits, paths};
@@ -35,11 +36,13 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher]) -> Vec<Vec<Container>> 
             let mut group = start(loader, run, &files);
             add_opt_ins(loader, launcher, run, &files, &mut group);
             let named = named_files(run);
+            let overrides = in_the_workspace(run, &named, &files);
             let optional = named
                 .iter()
                 .find(|file| launcher.by_default.conditional.contains(&file.span));
             for container in &mut group {
                 container.gaps.extend(launcher.gaps.iter().cloned());
+                container.host_uses.extend(overrides.iter().cloned());
                 // A restriction that may be left out is not counted on.
                 let doubt = optional
                     .filter(|_| container.is_isolated())
@@ -56,6 +59,23 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher]) -> Vec<Vec<Container>> 
         }
     }
     groups
+}
+
+/// The files that a call takes from the folder that it is run in, beside the project's own.
+fn in_the_workspace(run: &Invocation, named: &[Value], own: &[Source]) -> Vec<HostUse> {
+    let used = |file: &Value| {
+        let path = paths::join(&run.folder, &file.text);
+        let path = paths::below(&path, HOST_CHOSEN)?;
+        let is_own = own
+            .iter()
+            .any(|it| paths::name(&it.path) == paths::name(path));
+        (!is_own && !path.contains(UNKNOWN)).then(|| HostUse {
+            is_chosen: true,
+            named_at: Some(file.span),
+            ..HostUse::new(Text::new(path, run.span), Use::Composes)
+        })
+    };
+    named.iter().filter_map(used).collect()
 }
 
 fn identity(files: &[Source]) -> Vec<String> {

@@ -79,6 +79,7 @@ pub struct Container {
     /// It is a service that prepares a volume and ends.
     pub is_setup_job: bool,
     pub guards: Vec<Guard>,
+    pub host_port: Option<HostPort>,
     pub engine_filter: Option<EngineFilter>,
     /// The env files that are passed in, each at the place that names it.
     pub env_files: Vec<Text>,
@@ -182,6 +183,15 @@ pub struct Port {
     pub span: Span,
     /// The text to replace, and its replacement, to bind the port to loopback.
     pub to_loopback: Option<Text>,
+}
+
+/// A port of the host that the container is led to.
+#[derive(Clone, Debug)]
+pub struct HostPort {
+    pub number: u16,
+    pub span: Span,
+    /// What usually listens there, if that obeys whoever connects.
+    pub controls: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]

@@ -85,6 +85,8 @@ pub enum Use {
     Allows,
     /// It is served on every interface.
     Serves,
+    /// It is a Compose file for the next start, if it exists.
+    Composes,
     /// An image is built from it.
     Builds,
 }

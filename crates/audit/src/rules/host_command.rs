@@ -10,8 +10,8 @@ pub const RULE: Rule = Rule {
     title: "A hook runs on the host",
     why: "`initializeCommand` runs outside the container, as you, at every start. A script from \
           the project that it calls is run with no sandbox at all.",
-    when: "A launcher that runs what the container writes counts too, and so does a server on the \
-           host that starts programs. A command that only makes an empty file or folder does not.",
+    when: "A launcher that runs what the container writes, or takes a Compose file from it, counts \
+           too, and so does a server on the host that starts programs. A command that only makes an empty file or folder does not.",
     fix: "Move the work to `onCreateCommand`, or keep it to a short fixed command.",
     stricter_in_production: true,
     check: Check::Container(check),

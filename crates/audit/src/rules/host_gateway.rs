@@ -8,13 +8,30 @@ pub const RULE: Rule = Rule {
     title: "The container is set up to reach services on the host",
     why: "Services on a developer's machine, such as databases and model servers, often trust \
           whoever can connect.",
-    when: "Without an agent, this is a note.",
+    when: "Without an agent, this is a note. A sidecar's relay to the host is medium. A browser's \
+           or Node's debugging port is high with an agent.",
     fix: "Remove the alias, or let a firewall allow only the host's port that is needed.",
     stricter_in_production: true,
     check: Check::Container(check),
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
+    if let Some(port) = &container.host_port {
+        let number = port.number;
+        match port.controls {
+            Some(what) => findings.add(
+                Severity::Medium.raised_if(container.agent.is_some()),
+                port.span,
+                format!("the container is led to port {number} of the host, which is {what}"),
+            ),
+            None => findings.add(
+                Severity::Medium,
+                port.span,
+                format!("a sidecar relays from the internal network to port {number} of the host"),
+            ),
+        }
+        .fix("Run that service in a container, or let it offer only what the sandbox needs.");
+    }
     let alias = container
         .host_aliases
         .iter()

@@ -1,7 +1,8 @@
 //! What the host does with files that the container can write, and what its paths hold.
 
 use crate::launchers::{IMAGE, launched};
-use crate::project::{HOST, Project, RESTRICTIONS};
+use crate::project::{HOST, NETWORK, Project, RESTRICTIONS, ROOT};
+use crate::twins;
 
 #[test]
 fn a_launcher_that_mounts_the_folder_above_it_lies_in_the_workspace() {
@@ -98,4 +99,107 @@ fn opening_the_hosts_engine_socket_to_every_user_is_high() {
         launched("run.sh", script).of("risky-command"),
         ["high run.sh:2"]
     );
+}
+
+#[test]
+fn a_compose_file_that_a_launcher_takes_from_the_workspace_gives_the_host() {
+    let report = |folder: &str| {
+        let script = format!(
+            "a=(-f \"$(dirname \"$0\")/compose.yaml\")\nmore={folder}/.box/mounts.yaml\n\
+             [ -f $more ] && a+=(-f $more)\nWORK=$PWD docker compose \"${{a[@]}}\" run codex"
+        );
+        let compose = "services:\n  codex:\n    image: node:99\n    volumes: ['${WORK}:/work']\n";
+        Project::new(&[("run.sh", &script), ("compose.yaml", compose)]).json()
+    };
+    assert_eq!(report("$PWD").of("host-command"), ["high run.sh:4"]);
+    assert_eq!(report("$PWD").verdict(RESTRICTIONS), "yes");
+    assert!(report("$HOME").of("host-command").is_empty());
+}
+
+#[test]
+fn a_debugging_port_of_the_host_is_reported_wherever_it_is_named() {
+    for step in [
+        "ENV BROWSER_URL=http://host.docker.internal:PORT",
+        "RUN echo 'socat TCP-LISTEN:1 TCP:host.containers.internal:PORT' > /usr/local/bin/relay",
+        "RUN codex mcp add browser -- mcp --url=http://host.docker.internal:PORT/json",
+    ] {
+        let report = |port| twins::dev(&step.replace("PORT", port), "", "");
+        let (open, closed) = (report("9222"), report("11434"));
+        assert_eq!(open.of("host-gateway"), ["high .devcontainer/Dockerfile:5"]);
+        assert!(closed.of("host-gateway").is_empty());
+        assert_eq!(
+            [open.verdict(HOST), closed.verdict(HOST)],
+            ["unknown", "no"]
+        );
+    }
+}
+
+/// An agent beside a sidecar that has a route out.
+fn with_sidecar(command: &str, network: &str) -> crate::project::Json {
+    let compose = format!(
+        "services:\n  box: {{build: ., user: node, networks: [in], environment: ['HTTPS_PROXY=http://side:1']}}\n  \
+         side: {{image: 'debian:99', networks: [in, default], command: '{command}'}}\n\
+         networks: {{in: {network}}}\n"
+    );
+    Project::new(&[("Dockerfile", twins::IMAGE), ("compose.yaml", &compose)]).json()
+}
+
+#[test]
+fn a_sidecars_relay_to_the_host_pierces_an_internal_network() {
+    let report = |to| {
+        with_sidecar(
+            &format!("socat TCP-LISTEN:7 TCP:{to}:7"),
+            "{internal: true}",
+        )
+    };
+    let (open, closed) = (report("host.docker.internal"), report("db"));
+    assert_eq!(open.of("host-gateway"), ["medium compose.yaml:3"]);
+    assert!(closed.of("host-gateway").is_empty());
+    assert_eq!(
+        [open.verdict(HOST), closed.verdict(HOST)],
+        ["unknown", "no"]
+    );
+}
+
+#[test]
+fn a_network_that_is_made_elsewhere_may_enforce_a_proxy() {
+    let verdict = |network| {
+        with_sidecar("tinyproxy", network)
+            .verdict(NETWORK)
+            .to_owned()
+    };
+    assert_eq!(["{external: true}", "{}"].map(verdict), ["unknown", "yes"]);
+}
+
+#[test]
+fn root_may_tidy_up_after_the_agents_user() {
+    let verdict = |last: &str| {
+        let script =
+            format!("docker run -it -v w:/w box sh -c 'su node -c \"codex --yolo\"; {last}'");
+        let files = [
+            ("Dockerfile", twins::IMAGE),
+            ("build.sh", "docker build -t box ."),
+            ("run.sh", &script),
+        ];
+        Project::new(&files).json().verdict(ROOT).to_owned()
+    };
+    assert_eq!(
+        ["rm -f /run/login", "exec codex"].map(verdict),
+        ["no", "yes"]
+    );
+}
+
+#[test]
+fn root_can_lift_a_firewall_that_is_set_up_later() {
+    let verdict = |user: &str| {
+        let dockerfile = format!("{}COPY init-firewall.sh /opt/\n", twins::IMAGE);
+        let compose = format!("services:\n  box: {{build: ., user: {user}, cap_add: [NET_ADMIN]}}");
+        let files = [
+            ("Dockerfile", &*dockerfile),
+            ("compose.yaml", &compose),
+            ("init-firewall.sh", twins::RULES),
+        ];
+        Project::new(&files).json().verdict(RESTRICTIONS).to_owned()
+    };
+    assert_eq!(["root", "node"].map(verdict), ["unknown", "no"]);
 }

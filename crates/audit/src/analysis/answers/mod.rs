@@ -264,7 +264,10 @@ fn restrictions(
     {
         return Answer::yes(chain);
     }
-    let has_rules = container.firewall.mode != Mode::None && container.net_admin().is_some();
+    // A script that a default start skips may be run later, from the host.
+    let has_firewall =
+        container.firewall.mode != Mode::None || container.firewall.unused_script.is_some();
+    let has_rules = has_firewall && container.net_admin().is_some();
     if !root.is_no()
         && (has_rules
             || container.privileged.is_some()

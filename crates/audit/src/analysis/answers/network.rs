@@ -15,6 +15,7 @@ pub fn reaches_any_host(container: &Container, root: &Answer, lifted: Option<&Ch
     if let Some(chain) = direct_route(container) {
         return doubt::about_settings(container, &[])
             .filter(|_| !doubt::spares_network(container))
+            .or_else(|| made_elsewhere(container).map(Answer::unknown))
             .unwrap_or_else(|| Answer::yes(chain));
     }
     let through = |summary: &str, chain: &Chain| {
@@ -77,6 +78,15 @@ pub fn reaches_any_host(container: &Container, root: &Answer, lifted: Option<&Ch
         chain = chain.link(span, "the proxy refuses other hosts");
     }
     Answer::no(chain)
+}
+
+/// A container that is given a proxy, on networks that its maker may have made internal.
+fn made_elsewhere(container: &Container) -> Option<Chain> {
+    let mut open = container.networks.iter().filter(|it| !it.internal);
+    let first = open.clone().next()?.name.span;
+    let summary = "its network is made elsewhere, and only an internal one would enforce the proxy";
+    (container.egress.proxy_variable.is_some() && open.all(|it| it.external))
+        .then(|| Chain::new(summary).link(first, "this network is external"))
 }
 
 fn direct_route(container: &Container) -> Option<Chain> {
