@@ -68,8 +68,9 @@ pub fn escalations(loader: &mut Loader, container: &mut Container) -> Vec<Escala
         .find(|mount| mount.host_path().is_some_and(host_paths::is_engine_socket));
     let own_engine = container
         .privileged
-        .as_ref()
-        .filter(|grant| grant.via != Via::Project);
+        .iter()
+        .chain(&container.also_privileged)
+        .find(|grant| grant.via != Via::Project);
     let engine = socket
         .map(|mount| mount.span)
         .or(own_engine.map(|grant| grant.span))

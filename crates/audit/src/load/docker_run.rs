@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use super::discover::Found;
 use super::engine_call::{self, Arguments};
 use super::launcher::{self, Launcher};
-use super::{build, host_doubts, listed_mounts, opt_ins, own_image, program, run_args};
+use super::{
+    build, host_doubts, launcher_paths, listed_mounts, opt_ins, own_image, program, run_args,
+};
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::engines::Verb;
 use crate::catalog::{agents, host_paths};
@@ -207,10 +209,12 @@ fn start(
     let env_files = container
         .env_files
         .iter()
-        .filter(|file| !paths::leaves_project(&file.value) && !file.value.contains('$'));
+        .map(|file| Text::new(launcher_paths::as_mounted(&file.value), file.span));
+    let env_files =
+        env_files.filter(|file| !paths::leaves_project(&file.value) && !file.value.contains('$'));
     container
         .host_uses
-        .extend(env_files.map(|file| HostUse::new(file.clone(), Use::Reads)));
+        .extend(env_files.map(|file| HostUse::new(file, Use::Reads)));
     let is_attended =
         arguments.has_switch("--interactive", 'i') || arguments.has_switch("--tty", 't');
     let entrypoint = arguments.value(&["--entrypoint"]);

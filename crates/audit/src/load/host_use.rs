@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::engine_call::{self, Arguments};
 use super::launcher::Launcher;
+use super::launcher_paths::as_mounted;
 use crate::catalog::engines::{self, Verb};
 use crate::loader::Loader;
 use crate::model::{
@@ -77,17 +78,6 @@ fn passed_from_file(launcher: &Launcher) -> Option<Chain> {
     let summary =
         "its launcher passes in what it reads from a file of the host, which may be a secret";
     Some(Chain::new(summary).link(span, "passed here"))
-}
-
-/// A path as a mount's source is written.
-fn as_mounted(path: &str) -> String {
-    let in_home = paths::below(path, HOST_HOME).map(|inside| paths::join("~", inside));
-    let in_project = || {
-        [HOST_PROJECT, HOST_CHOSEN]
-            .iter()
-            .find_map(|top| paths::below(path, top))
-    };
-    in_home.unwrap_or_else(|| in_project().unwrap_or(path).to_owned())
 }
 
 fn built_in_home(loader: &Loader, launcher: &Launcher) -> Vec<HostUse> {

@@ -90,7 +90,9 @@ pub fn apply_metadata(
         .entry("privileged")
         .filter(|(_, value)| value.is_true())
     {
-        container.privileged = Some(Grant::new("", key.span.to(value.span), via));
+        let grant = Grant::new("", key.span.to(value.span), via);
+        let earlier = container.privileged.replace(grant);
+        container.also_privileged.extend(earlier);
     }
     for capability in node.items_of("capAdd").iter().filter_map(Node::text) {
         container.add_capability(&capability.value, capability.span, via);

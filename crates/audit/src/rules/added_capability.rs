@@ -6,8 +6,7 @@ pub const RULE: Rule = Rule {
     step: 5,
     title: "The container has an extra capability",
     why: "Each capability opens a part of the kernel that Docker keeps closed.",
-    when: "`NET_ADMIN` and `NET_RAW` are not reported where a firewall or a gateway needs them, \
-           but for a note in an agent's own container.",
+    when: "`NET_ADMIN` and `NET_RAW` are not reported where a firewall or a gateway needs them.",
     fix: "Remove the capability, unless a tool in the container needs it.",
     stricter_in_production: true,
     check: Check::Container(check),
@@ -19,16 +18,6 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         || container.egress.is_gateway;
     for grant in &container.capabilities {
         let (severity, allows) = match grant.value.as_str() {
-            "NET_ADMIN"
-                if has_firewall
-                    && container.agent.is_some()
-                    && container.escalation().is_none() =>
-            {
-                (
-                    Severity::Info,
-                    "the firewall to be set up, and whoever gets root to remove it",
-                )
-            }
             "NET_ADMIN" if has_firewall => continue,
             // Docker grants these anyway, so naming them is part of dropping the rest.
             "NET_RAW" | "CHOWN" | "DAC_OVERRIDE" | "FOWNER" | "FSETID" | "KILL" | "SETGID"

@@ -53,8 +53,11 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                 format!("can change `{path}`"),
             ),
         };
-        findings
+        let finding = findings
             .add(severity, mount.span, format!("the container {what}"))
             .via(&mount.via);
+        if mount.read_only {
+            finding.fix("Nothing, if it holds only what the container may see.");
+        }
     }
 }

@@ -1,7 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::catalog::commands::lets_anyone_write;
 use crate::catalog::host_paths;
-use crate::model::{Container, Event, Invocation, Mount, Phase, Severity};
+use crate::model::{Container, Event, Invocation, Mount, MountSource, Phase, Severity, Value};
 
 pub const RULE: Rule = Rule {
     id: "risky-command",
@@ -30,6 +30,16 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                     run.span,
                     message,
                 )
+                .step(run.phase.step());
+        }
+    }
+    for run in container.machine.trace.invocations() {
+        if let Some(mount) = handed_over(container, run) {
+            let message = "root changes the owner of everything in a folder of the host";
+            findings
+                .add(Severity::Low, run.span, message)
+                .also(mount.span, "mounted here")
+                .fix("Give the container's user the uid of the host's, and leave the files alone.")
                 .step(run.phase.step());
         }
     }
@@ -71,6 +81,20 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             SKIPS_HOST_KEYS,
         );
     }
+}
+
+/// The folder of the host that a start's `chown -R` is aimed at.
+fn handed_over<'a>(container: &'a Container, run: &Invocation) -> Option<&'a Mount> {
+    let is_recursive = run.name == "chown" && (run.has("-R") || run.has("--recursive"));
+    let paths = run
+        .operands()
+        .skip(1)
+        .filter(|_| is_recursive && run.as_root && run.phase.is_live());
+    // An owner that is only known at run time is chosen to match the host's user.
+    let paths = paths.filter(|_| run.operands().next().is_some_and(Value::is_known));
+    paths
+        .filter_map(|path| container.writable_mount_at(&path.text))
+        .find(|mount| !matches!(mount.source, MountSource::Volume { .. }))
 }
 
 const TRUSTS_EVERY_OWNER: &str = "git's ownership check is off for every repository";

@@ -203,3 +203,30 @@ fn root_can_lift_a_firewall_that_is_set_up_later() {
     };
     assert_eq!(["root", "node"].map(verdict), ["unknown", "no"]);
 }
+
+#[test]
+fn an_env_file_in_a_writable_folder_of_the_home_steers_the_next_start() {
+    let findings = |mode: &str| {
+        let script = format!("docker run -it --env-file $HOME/.box/env -v $HOME/.box:/b{mode} box");
+        launched("run.sh", &script).of("writable-sandbox-config")
+    };
+    assert_eq!(findings(""), ["medium run.sh:1"]);
+    assert!(findings(":ro").is_empty());
+}
+
+#[test]
+fn root_hands_over_the_hosts_files_only_in_a_bind_mount() {
+    let findings = |source: &str| {
+        let script = format!(
+            "docker run -it -v {source}:/w box sh -c 'chown -R node /w; exec gosu node codex'"
+        );
+        let files = [
+            ("Dockerfile", twins::IMAGE),
+            ("build.sh", "docker build -t box ."),
+            ("run.sh", &script),
+        ];
+        Project::new(&files).json().of("risky-command")
+    };
+    assert_eq!(findings("$PWD"), ["low run.sh:1"]);
+    assert!(findings("work").is_empty());
+}

@@ -873,3 +873,20 @@ fn a_mount_that_leads_nowhere_leaves_the_host_closed() {
         ],
     );
 }
+
+#[test]
+fn a_features_engine_gives_root_in_a_container_that_is_privileged_already() {
+    let audit = |name: &str| {
+        let feature = format!(r#""features": {{"ghcr.io/devcontainers/features/{name}:2": {{}}}}"#);
+        dev("", "", &format!(r#""privileged": true, {feature}"#))
+    };
+    check(ROOT, audit, &[("yes", "<docker-in-docker|git>")]);
+}
+
+#[test]
+fn a_probe_of_a_port_leaves_the_firewall_understood() {
+    for target in ["/dev/tcp/127.0.0.1/1", "\"/dev/tcp/127.0.0.1/$PORT\""] {
+        let report = dev("", &format!("(exec 3<>{target}) || true"), "");
+        assert_eq!(report.verdict(NETWORK), "no", "{target}");
+    }
+}

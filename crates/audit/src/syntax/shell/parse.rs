@@ -81,10 +81,11 @@ fn parse(parser: &mut Parser, code: &Code, text: &str) -> Script {
     }
 
     // Some constructs need a final line break.
-    // The grammar rejects these two, and their stand-ins keep every offset.
+    // The grammar rejects these, and their stand-ins keep every offset.
     let text = prepare::without_inline_comments(&format!("{text}\n"))
         .replace("10#$", "   $")
-        .replace("<>/dev/", "> /dev/");
+        .replace("<>/dev/", "> /dev/")
+        .replace("<>\"/dev/", "> \"/dev/");
     // Error recovery can take quadratic time, so the parser gets an allowance of progress reports,
     // each about a hundred operations.
     let mut allowance = 100 + text.len() / 8;
