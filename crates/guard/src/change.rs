@@ -119,13 +119,20 @@ fn act(
         }
         Change::Owner { uid, gid } => {
             let given = |id| Some(id).filter(|id| *id != u32::MAX);
-            rustix::fs::chownat(
+            let changed = rustix::fs::chownat(
                 file,
                 "",
                 given(uid).map(Uid::from_raw),
                 given(gid).map(Gid::from_raw),
                 AtFlags::EMPTY_PATH,
-            )
+            );
+            match changed {
+                // An id that the sandbox lacks. fakeroot, like others, expects what a user gets outside.
+                Err(Errno::INVAL) => Err(Errno::PERM),
+                // Programs such as tar take uid 0 to be able to, and fail if it is not.
+                Err(Errno::PERM) if is_roots_own(file) => Ok(()),
+                changed => changed,
+            }
         }
         Change::Times(address, unit) => rustix::fs::utimensat(
             file,
@@ -139,6 +146,10 @@ fn act(
         }
         Change::RemoveAttribute { name } => rustix::fs::removexattr(path(), caller.string(name)?),
     }
+}
+
+fn is_roots_own(file: &OwnedFd) -> bool {
+    rustix::process::geteuid().is_root() && rustix::fs::fstat(file).is_ok_and(|it| it.st_uid == 0)
 }
 
 fn times(caller: &Caller<'_>, address: u64, unit: TimeUnit) -> Result<Timestamps> {

@@ -20,6 +20,10 @@ use fumehood_plan::rules::git::layout::Slot;
 use fumehood_sys::files;
 use fumehood_sys::notify::Answer;
 
+/// What any user may read of a process, and a list of processes needs. The kernel decides how much of
+/// `stat` to show by who reads it, and not by who opened it.
+const PUBLIC_FACTS: &[&str] = &["stat", "statm", "status", "comm"];
+
 /// `None` for a FIFO that has no reader yet.
 pub fn open(
     judge: &Judge,
@@ -175,7 +179,9 @@ pub fn read(
         Reached::Entry(entry) => caller.proc.path_of(&entry.folder)?.join(&entry.name),
         Reached::File(file) => caller.proc.path_of(file)?,
     };
-    caller.proc.refuse_own(&path)?;
+    if !PUBLIC_FACTS.iter().any(|it| path.ends_with(it)) {
+        caller.proc.refuse_own(&path)?;
+    }
     if judge.rules.opens(&path) {
         return Ok((masks.open(&judge.rules, caller, &path, flags)?, false));
     }

@@ -17,6 +17,7 @@ pub mod own_files;
 pub mod paths;
 mod plan;
 pub mod planted;
+pub mod pnpm;
 pub mod presence;
 pub mod program;
 pub mod refusal;

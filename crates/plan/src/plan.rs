@@ -22,7 +22,9 @@ use crate::seccomp::{self, Profile};
 use crate::storage::{self, Storage};
 use crate::trust::Authorities;
 use crate::view::{self, NewFile, View};
-use crate::{defaults, directory, home, image, network, system, toolchains, trust, workspace};
+use crate::{
+    defaults, directory, home, image, network, pnpm, system, toolchains, trust, workspace,
+};
 
 /// What the walls are built for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -318,6 +320,9 @@ impl Plan {
             if policy.has_agent_patterns() && rules::git::holds_no_secret(of_git) {
                 view.follow(of_git, view::Origin::System);
             }
+        }
+        if image.is_none() && workspace.is_some() {
+            pnpm::place_store(&mut view, &host, has_mounts);
         }
         if image.is_none() {
             defaults::expose(&mut view, has_mounts);

@@ -137,7 +137,7 @@ pub fn hosts_file() -> NewFile {
 pub fn expose_in_place(
     view: &mut View,
     resolves_through_gate: bool,
-) -> [(&'static str, OsString); 4] {
+) -> [(&'static str, OsString); 5] {
     // Its addresses would go round the gate, which could then not tell the name.
     let hosts = (!resolves_through_gate).then_some(&"hosts");
     for name in HARMLESS_SETTINGS.iter().chain(hosts) {
@@ -146,6 +146,7 @@ pub fn expose_in_place(
     [
         ("TMPDIR", view.scratch.join("tmp").into()),
         ("TMUX_TMPDIR", view.scratch.join("tmp").into()),
+        ("TMPPREFIX", view.scratch.join("tmp/zsh").into()),
         // It would otherwise choose /dev/shm, and then not find its files there.
         ("JOBLIB_TEMP_FOLDER", view.scratch.join("shm").into()),
         ("GIT_CONFIG_NOSYSTEM", "1".into()),

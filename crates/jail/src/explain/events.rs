@@ -289,8 +289,21 @@ impl Explainer {
 
     fn read_only(&self, path: &Path) -> Option<Denial> {
         // Python tries to leave one beside every module, and does without.
-        if path.iter().any(|name| name == "__pycache__") || path.starts_with("/proc") {
+        let is_cache = path.iter().any(|name| name == "__pycache__");
+        // pnpm tries one in each folder above the project, to find a place for its store.
+        let is_probe =
+            (path.file_name()).is_some_and(|it| it.as_encoded_bytes().starts_with(b"_tmp_"));
+        if is_cache || is_probe || path.starts_with("/proc") {
             return None;
+        }
+        if path.starts_with("/dev/pts") {
+            let rule = "without namespaces, a process can open only its own terminal by its path";
+            return Some(Denial::new(
+                "write",
+                self.shown(path),
+                rule,
+                symptoms::NEEDS_NAMESPACES,
+            ));
         }
         let existing = path
             .ancestors()
@@ -313,7 +326,8 @@ impl Explainer {
         let view = &self.plan.view;
         let real = real
             .ok()
-            .filter(|real| !view.shows(real) && !view.may_be_the_images(real))?;
+            .filter(|real| !view.shows(real) && !view.may_be_the_images(real))
+            .filter(|real| !real.starts_with(&view.scratch))?;
         let is_probed = |path: &Path| {
             PROBED.iter().any(|start| {
                 path.as_os_str()

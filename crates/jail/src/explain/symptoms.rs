@@ -2,15 +2,20 @@
 //! something and told nobody else. The words are the command's own, so they only choose among hints that
 //! the plan or the host bears out.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use fumehood_guard::{Event, Operation};
-use fumehood_plan::Plan;
+use fumehood_plan::environment::HostEnvironment;
 use fumehood_plan::executable::has_carriage_return;
 use fumehood_plan::rules::git::Repository;
+use fumehood_plan::{Plan, pnpm};
 use fumehood_policy::{Backend, Denial, path_word, shell_word};
+use rustix::fs::Access;
 
 const MAX_OF_A_KIND: usize = 3;
+pub const NEEDS_NAMESPACES: &str =
+    "--backend namespaces; `fumehood doctor` says if this host allows that";
 
 fn has_any(line: &str, words: &[&str]) -> bool {
     words.iter().any(|word| line.contains(word))
@@ -61,11 +66,49 @@ pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
     if lower.contains("not a git repository") {
         events.extend(repository_above(plan).map(Event::Denied));
     }
-    if plan.backend == Backend::Landlock && says(&["/dev/shm/"], &["no such file"]) {
+    if says(&["ownership", "chown"], &["invalid argument"]) {
+        let rule = "the sandbox has one user, and no file can be given to another";
+        let fix = "--user root, with which chown succeeds and does nothing";
+        events.push(Event::Denied(Denial::new("call", "chown", rule, fix)));
+    }
+    if plan.backend != Backend::Landlock {
+        return events;
+    }
+    events.extend(ungranted_files(plan, printed).take(MAX_OF_A_KIND));
+    if says(&["/dev/shm/"], &["no such file"]) {
         let rule = "without namespaces, what is made in /dev/shm can be opened there only as shared memory";
         events.push(Event::Denied(Denial::new("read", "/dev/shm", rule, "have it use $TMPDIR; or --write /dev/shm, which shares that folder with the host's programs")));
     }
+    if lower.contains("couldntreadcurrentdirectory") {
+        let rule = "Bun lists every folder above the project, and those are the host's";
+        let fix = format!("start the script with `npm run`; or {NEEDS_NAMESPACES}");
+        events.push(Event::Denied(Denial::new("read", "/", rule, fix)));
+    }
+    if has_any(
+        &lower,
+        &[
+            "err_pnpm_unexpected_store",
+            "err_pnpm_aborted_remove_modules_dir",
+        ],
+    ) {
+        events.extend(pnpm_store(plan).map(Event::Denied));
+    }
     events
+}
+
+fn pnpm_store(plan: &Plan) -> Option<Denial> {
+    let store = pnpm::store(&HostEnvironment::read())?;
+    store
+        .canonicalize()
+        .ok()
+        .filter(|it| !plan.view.is_writable(it))?;
+    let store = store.to_string_lossy();
+    let rule = "without namespaces, the sandbox's own store cannot have this path";
+    let fix = format!(
+        "--write {}, which lets the command change the packages of your other projects",
+        shell_word(&store)
+    );
+    Some(Denial::new("write", store, rule, fix))
 }
 
 pub fn could_not_fork(printed: &str) -> bool {
@@ -126,39 +169,59 @@ fn script_from_windows(plan: &Plan, printed: &str) -> Option<Denial> {
     })
 }
 
-fn hidden_files<'a>(plan: &'a Plan, printed: &'a str) -> impl Iterator<Item = Event> + 'a {
+/// The words of the lines that complain of a permission.
+fn complained_of(printed: &str) -> impl Iterator<Item = &str> {
     let complains = |line: &&str| {
         has_any(
             &line.to_lowercase(),
             &["permission denied", "eacces", "accessdenied"],
         )
     };
-    let complaints = Vec::from_iter(printed.lines().filter(complains).take(20));
     let is_in_a_name = |it: char| it.is_alphanumeric() || "._-/".contains(it);
-    let words = complaints
-        .into_iter()
-        .flat_map(move |line| line.split(move |it| !is_in_a_name(it)));
-    words
-        .filter(|word| !word.is_empty())
-        .take(500)
-        .filter_map(|word| {
-            let named = Path::new(word.trim_start_matches("./"));
-            let mut hidden = plan.rules.hidden.iter();
-            // The word may name a file in a hidden folder.
-            let is_named = |path: &Path| {
-                named
-                    .ancestors()
-                    .any(|it| it.file_name().is_some() && path.ends_with(it))
-            };
-            let (path, label) =
-                hidden.find(|(path, _)| is_named(path) && !plan.rules.opens(path))?;
-            Some(Event::Ruled {
-                operation: Operation::Read,
+    let complaints = printed.lines().filter(complains).take(20);
+    let words = complaints.flat_map(move |line| line.split(move |it| !is_in_a_name(it)));
+    words.filter(|word| !word.is_empty()).take(500)
+}
+
+/// With Landlock alone, the kernel refuses to read what no grant covers.
+fn ungranted_files<'a>(plan: &'a Plan, printed: &'a str) -> impl Iterator<Item = Event> + 'a {
+    let paths = complained_of(printed).filter(|word| word.starts_with('/'));
+    let real = paths.filter_map(|path| Path::new(path).canonicalize().ok());
+    real.filter(|it| !plan.view.shows(it) && rustix::fs::access(it, Access::READ_OK).is_ok())
+        .map(|path| {
+            // A program that opens a folder which anyone may write is about to write there.
+            let is_shared = path
+                .metadata()
+                .is_ok_and(|it| it.is_dir() && it.mode() & 0o002 != 0);
+            Event::Missing {
+                operation: if is_shared {
+                    Operation::Write
+                } else {
+                    Operation::Read
+                },
                 path: path.into(),
-                label: *label,
-                why: None,
-            })
+            }
         })
+}
+
+fn hidden_files<'a>(plan: &'a Plan, printed: &'a str) -> impl Iterator<Item = Event> + 'a {
+    complained_of(printed).filter_map(|word| {
+        let named = Path::new(word.trim_start_matches("./"));
+        let mut hidden = plan.rules.hidden.iter();
+        // The word may name a file in a hidden folder.
+        let is_named = |path: &Path| {
+            named
+                .ancestors()
+                .any(|it| it.file_name().is_some() && path.ends_with(it))
+        };
+        let (path, label) = hidden.find(|(path, _)| is_named(path) && !plan.rules.opens(path))?;
+        Some(Event::Ruled {
+            operation: Operation::Read,
+            path: path.into(),
+            label: *label,
+            why: None,
+        })
+    })
 }
 
 /// Those that follow a name for loopback, as in `localhost:80`, `localhost port 80` or `('::1', 80)`.

@@ -61,7 +61,7 @@ pub fn expose<'a>(
     };
     let named = (program.file_name() == Some(program.as_os_str())).then_some(program);
     let mut wanted: Vec<&Path> = LOOSE_TOOLS.iter().map(Path::new).chain(named).collect();
-    let mut searched = Vec::new();
+    let (mut searched, mut folders) = (Vec::new(), Vec::new());
     for folder in &host.search_path {
         let Some(route) = finder.route_to(folder) else {
             continue;
@@ -83,7 +83,11 @@ pub fn expose<'a>(
             shows_something |= is_here && finder.adopt_program(&path, true);
             !is_here
         });
-        if shows_something {
+        folders.push((folder, route, shows_something));
+    }
+    for (folder, route, shows_something) in folders {
+        // It may lie in a toolchain that a later folder has led to.
+        if shows_something || finder.view.shows(&route.real) {
             finder.view.add_links(&route);
             finder.found.search_path.push(folder.clone());
         }

@@ -3,8 +3,8 @@
 use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
 
-use super::{REPOSITORY, here};
-use crate::lab::Lab;
+use super::{PNPM, REPOSITORY, here};
+use crate::lab::{Lab, as_everyone};
 use crate::landlock::{IS_CHOSEN, on_each_backend};
 use crate::network::serve;
 
@@ -125,6 +125,12 @@ fn a_hint_about_a_call_a_port_or_a_limit_mends_the_command() {
             is_mended(lab, start, command, expected);
         }
         if !IS_CHOSEN.get() {
+            is_mended(
+                lab,
+                "fumehood run",
+                "-c 'touch a; chown 1234 a'",
+                "--user root",
+            );
             return is_mended(
                 lab,
                 "fumehood run --disk 1m",
@@ -154,6 +160,27 @@ fn a_hint_about_a_call_a_port_or_a_limit_mends_the_command() {
             &format!("-c 'echo >{file}; cat {file} && rm {file}'"),
             "--write /dev/shm",
         );
+    });
+}
+
+#[test]
+fn a_hint_about_what_landlock_refuses_by_itself_mends_the_command() {
+    as_everyone(|lab| {
+        let (start, home) = ("w --backend landlock", lab.home.display());
+        lab.file("other/a", "a");
+        lab.host("mkdir -m 777 shared").ok();
+        let lock = format!("-c 'ls {home}/shared && touch {home}/shared/lock'");
+        is_mended(lab, start, &format!("-c 'cat {home}/other/a'"), "--read");
+        is_mended(lab, start, &lock, "--write");
+        is_mended(lab, &format!("{PNPM}; {start}"), "-- ./pnpm", "pnpm/store");
+        let terminal = r#"-- python3 -c 'import os; master, slave = os.openpty()
+if not os.fork(): os.close(master); open(os.ttyname(slave), "w"); os._exit(0)
+exit(os.wait()[1] > 0)'"#;
+        let bun = "-c 'ls / >/dev/null 2>&1 || ! echo CouldntReadCurrentDirectory'";
+        for command in [terminal, bun] {
+            here(lab, &format!("{start} {command}")).failed_with("--backend namespaces");
+            here(lab, &format!("w --backend namespaces {command}")).ok();
+        }
     });
 }
 

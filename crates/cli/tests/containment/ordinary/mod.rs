@@ -21,4 +21,13 @@ fn here(lab: &Lab, line: &str) -> Ran {
     ))
 }
 
+/// `./pnpm` does what pnpm does with a project that was installed from the user's store.
+const PNPM: &str = r#"store=~/.local/share/pnpm/store; mkdir -p $store; echo decoy >$store/package
+    cat >pnpm <<END
+#!/bin/sh
+grep -qFx 'store-dir="$store"' ~/.config/pnpm/rc || { echo ERR_PNPM_UNEXPECTED_STORE; exit 1; }
+mkdir -p $store/v10 && ls $store
+END
+    chmod +x pnpm"#;
+
 const REPOSITORY: &str = "git config --global user.name a; git config --global user.email a@example.com; git init -q -b main";

@@ -2,6 +2,7 @@
 
 use std::net::UdpSocket;
 
+use super::here;
 use crate::lab::{Lab, as_root};
 use crate::landlock::on_each_backend;
 
@@ -131,5 +132,38 @@ fn the_doctor_offers_a_profile_where_apparmor_restricts_namespaces() {
             lab.home.display()
         );
         assert!(ran.ok().contains(&attached), "{ran:?}");
+    });
+}
+
+#[test]
+fn every_process_can_be_listed_but_init_shows_no_address() {
+    on_each_backend(|lab| {
+        // The 28th field is where the stack starts.
+        let line = r#"echo A=decoy >.env; w -c 'set -e; for name in status statm comm; do cat /proc/$PPID/$name >/dev/null; done
+            cut -d " " -f 28 /proc/$PPID/stat /proc/$$/stat | sed "s/^[1-9].*/address/"
+            cat /proc/$PPID/maps /proc/$PPID/environ 2>/dev/null | wc -c'"#;
+        assert_eq!(here(lab, line).ok(), "0\naddress\n0");
+    });
+}
+
+#[test]
+fn an_archive_of_anothers_files_unpacks_and_gives_nothing_away() {
+    on_each_backend(|lab| {
+        let line = "echo a >a; tar --owner=1234 --group=1234 -cf a.tar a; rm a; w -- tar xf a.tar; stat -c %u a";
+        assert_eq!(here(lab, line).ok(), lab.uid.to_string());
+        let given = here(lab, "w -c 'id -u; chown 1234 a'");
+        if given.stdout.trim() != "0" {
+            given.failed_with("not permitted");
+        }
+        here(lab, "w --protect a -- chown 1234 a").failed_with("denied write");
+    });
+}
+
+#[test]
+fn a_missing_file_in_the_sandboxs_own_home_is_no_denial() {
+    on_each_backend(|lab| {
+        let line = "w --explain -c 'mkdir ~/a/b 2>/dev/null; mkdir -p ~/a/b; echo >${TMPPREFIX:-/tmp/zsh}1'";
+        let ran = here(lab, &format!("echo A=decoy >.env; {line}"));
+        assert_eq!((ran.code, ran.stderr.as_str()), (0, ""));
     });
 }

@@ -1,6 +1,7 @@
 //! The user's own tools, files, paths and git settings.
 
-use super::{REPOSITORY, here};
+use super::{PNPM, REPOSITORY, here};
+use crate::lab::as_everyone;
 use crate::landlock::{either, on_each_backend};
 
 const TOOLS: &str = r#"mkdir -p ~/.local/bin; cd ~/.local; PATH=$PWD/bin:$PATH
@@ -125,5 +126,22 @@ fn the_command_has_an_account_whose_home_is_its_own() {
             lab.inside("", line).ok(),
             format!("sandbox\nssh-ed25519\n{}", either("nobody", "root"))
         );
+    });
+}
+
+#[test]
+fn pnpm_finds_an_empty_store_at_the_path_of_the_users() {
+    as_everyone(|lab| {
+        let line = format!("{PNPM}; w -- ./pnpm; w --review -- ./pnpm; ls $store");
+        assert_eq!(here(lab, &line).ok(), "v10\nv10\npackage");
+    });
+}
+
+#[test]
+fn a_folder_in_a_toolchain_stays_on_the_path_wherever_it_stands() {
+    on_each_backend(|lab| {
+        let line = r#"mkdir -p ~/env/{conda-meta,bin,lib/tool,etc}; cp /bin/echo ~/env/lib/tool/a; cp /bin/echo ~/env/etc/b
+            PATH=~/env/etc:~/env/lib/tool:~/env/bin:$PATH fumehood run -c 'a found; b found 2>/dev/null || echo unseen'"#;
+        assert_eq!(here(lab, line).ok(), "found\nunseen");
     });
 }
