@@ -55,6 +55,8 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
         .iter()
         .filter(|it| matches!(it.outcome, Outcome::Conflict) && !force);
     if let conflicts @ [_, ..] = &Vec::from_iter(conflicts.map(|it| it.path.clone()))[..] {
+        // What was noted of the project holds all the same.
+        let _ = review.state.save(stored, false);
         return Err(Error::Conflicts(conflicts.into()));
     }
     for touched in withheld {
@@ -88,11 +90,14 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
             .into_iter()
             .flatten()
             .all(Version::is_folder);
-        if is_folder
-            && allowed
-                .get(place + 1)
-                .is_some_and(|next| next.path.starts_with(&touched.path))
-        {
+        let goes_with_the_next =
+            (allowed.get(place + 1)).is_some_and(|next| next.path.starts_with(&touched.path));
+        // One that still holds the user's files is not removed.
+        let stays = || {
+            touched.theirs.is_none()
+                && (review.host.list(&touched.path)).is_ok_and(|it| !it.is_empty())
+        };
+        if is_folder && (goes_with_the_next || stays()) {
             continue;
         }
         let path = || touched.path.clone();
@@ -101,6 +106,10 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
             .extend(matches!(touched.outcome, Outcome::Merged(..)).then(path));
         plan.unseen
             .extend((review.state.seen.get(&touched.path) != Some(&touched.theirs)).then(path));
+    }
+    // An `apply` that changes nothing leaves the last one to be undone.
+    if plan.paths.is_empty() {
+        journal.entries.clear();
     }
     let (mut tips, current) = (review.fetched_tips()?, review.tips());
     tips.retain(|name, id| current.get(name) == Some(id));

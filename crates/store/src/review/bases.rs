@@ -103,12 +103,21 @@ impl Review<'_> {
         Some((Some(Version::of_bytes(mode, &bytes)), Some(bytes)))
     }
 
-    /// Whether the sandbox has removed this path or a folder above it, and that has not been applied.
-    pub(super) fn is_removal_waiting(&self, path: &Path) -> bool {
+    /// Where the sandbox has removed a path of the user's: there, or at a folder above it.
+    pub(super) fn removed_at<'p>(&self, path: &'p Path) -> Option<&'p Path> {
         let cover = (self.layers.manifest.is_none()).then(|| self.layers.nearest(path));
-        cover.flatten().is_some_and(|(at, stat)| {
-            !kind_of(&stat).is_dir() && !self.state.bases.contains_key(at)
-        })
+        let (at, cover) = cover.flatten()?;
+        // A folder that it has made again also hides what the user adds later, which it never saw.
+        let was_there = |it: Statx| {
+            (it.stx_ctime.tv_sec, it.stx_ctime.tv_nsec)
+                <= (cover.stx_btime.tv_sec, cover.stx_btime.tv_nsec)
+        };
+        (!kind_of(&cover).is_dir() || self.stat(path).ok()?.is_some_and(was_there)).then_some(at)
+    }
+
+    pub(super) fn is_removal_waiting(&self, path: &Path) -> bool {
+        let is_waiting = |base: &Option<Version>| base.as_ref().is_some_and(Version::is_folder);
+        (self.removed_at(path)).is_some_and(|at| self.state.bases.get(at).is_none_or(is_waiting))
     }
 
     fn is_tracked(&self, path: &Path) -> bool {
@@ -131,20 +140,8 @@ impl Review<'_> {
                 != (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec);
             return !is_restored && !manifest.is_original(path, stat);
         }
-        let folders = path
-            .ancestors()
-            .skip(1)
-            .filter(|it| !it.as_os_str().is_empty());
-        // Adding an entry sets both of a folder's times, and moving it sets only one.
-        folders
-            .filter_map(|it| Some((it, self.stat(it).ok()??)))
-            .any(|(path, it)| {
-                let (changed, written) = (it.stx_ctime, it.stx_mtime);
-                let changed = (changed.tv_sec, changed.tv_nsec);
-                changed > self.since
-                    && changed != (written.tv_sec, written.tv_nsec)
-                    && !matches!(self.state.bases.get(path), Some(Some(_)))
-            })
+        let mut folders = path.ancestors().skip(1);
+        folders.any(|it| self.state.moved_in.contains(&Name(it.into())))
     }
 
     /// A base that a full disk hides must not pass for a conflict.

@@ -235,6 +235,7 @@ impl<'a> Review<'a> {
 
     /// With no `named` paths, all but what is ignored.
     pub fn changes(&mut self, named: &[PathBuf]) -> Result<Changes> {
+        self.note_tried_versions();
         let mut candidates = self.touched.clone();
         // What was applied or agreed, and then removed from a folder that overlayfs did not know the project to have.
         let shared = self.state.bases.iter().chain(&self.state.agreed);
@@ -305,12 +306,14 @@ impl<'a> Review<'a> {
                     Some(it) if it.base.is_some() || it.theirs.is_some() => {
                         changes.touched.push(it)
                     }
-                    Some(it) if named.contains(path) => changes.touched.push(Touched {
-                        base: it.ours.clone(),
-                        is_base_later: true,
-                        outcome: Outcome::Clean,
-                        ..it
-                    }),
+                    Some(it) if named.contains(path) && self.removed_at(path).is_some() => {
+                        changes.touched.push(Touched {
+                            base: it.ours.clone(),
+                            is_base_later: true,
+                            outcome: Outcome::Clean,
+                            ..it
+                        })
+                    }
                     Some(it) if self.is_removal_waiting(path) => changes.spared.push(it.path),
                     _ => {}
                 }

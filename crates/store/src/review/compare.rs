@@ -4,8 +4,6 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::Statx;
-
 use super::changes::{Outcome, Review, Touched};
 use super::layers::Found;
 use super::version::{MAX_TEXT_BYTES, Version, executable_as};
@@ -21,6 +19,7 @@ impl Review<'_> {
         found: Option<Found>,
         fits: bool,
     ) -> io::Result<Option<Touched>> {
+        self.note_moved_folders(path);
         let theirs = found
             .map(|it| {
                 if fits {
@@ -42,18 +41,20 @@ impl Review<'_> {
             .iter()
             .all(|it| it.as_ref().is_some_and(Version::is_folder));
         if theirs == ours && ours != Some(Version::Other) {
-            // A version that the user had first is their own work, which the sandbox has only copied.
-            let changed = |it: Statx| (it.stx_ctime.tv_sec, it.stx_ctime.tv_nsec);
-            let is_taken = found.map(|it| changed(it.stat)) < stat.map(changed) || ours.is_none();
             if are_folders || self.state.bases.get(path) == Some(&ours) {
                 self.state.agreed.remove(path);
-            } else if is_taken {
+            } else if ours.is_none() {
                 self.state.agreed.insert(path.into(), ours);
             }
             return Ok(None);
         }
         if are_folders && path.ends_with(".git") {
             return Ok(None);
+        }
+        // Both sides had removed what was applied, so another file there is the user's own.
+        let is_another = self.state.bases.get(path).is_some_and(|it| *it != ours);
+        if theirs.is_none() && is_another && self.state.agreed.get(path) == Some(&None) {
+            self.state.bases.insert(path.into(), None);
         }
         // Again, in case the user saved it while it was read.
         let stat = self.host.stat(path)?;

@@ -31,6 +31,9 @@ pub struct Rebased {
     pub path: Name,
     pub old_base: Option<Vec<Version>>,
     pub new_base: Option<Version>,
+    /// The version that the `apply` replaced, if the user had tried it. It is empty for an absent one.
+    #[serde(default)]
+    pub agreed: Option<Vec<Version>>,
 }
 
 pub fn restore_base(bases: &mut Bases, path: &Name, old_base: Option<&[Version]>) {
@@ -75,12 +78,19 @@ fn undone(file: &Path) -> BTreeSet<Name> {
 }
 
 /// Takes back the bases that came from an `apply` which has been undone since.
-pub fn catch_up(stored: &Stored, inherited: &mut Vec<Inherited>, bases: &mut Bases) {
+pub fn catch_up(
+    stored: &Stored,
+    inherited: &mut Vec<Inherited>,
+    bases: &mut Bases,
+    agreed: &mut Bases,
+) {
     for apply in inherited.iter_mut().rev() {
         let undone = undone(&shared(stored, apply.began));
         for entry in apply.entries.extract_if(.., |it| undone.contains(&it.path)) {
             if bases.get(&entry.path.0) == Some(&entry.new_base) {
                 restore_base(bases, &entry.path, entry.old_base.as_deref());
+                let tried = entry.agreed.map(|it| it.into_iter().next());
+                agreed.extend(tried.map(|it| (entry.path.0, it)));
             }
         }
     }

@@ -67,6 +67,7 @@ pub fn inherit_last_apply(parent: &Stored, fork: &Stored) -> Result<()> {
         path: it.path,
         old_base: it.old_base,
         new_base: it.new_base,
+        agreed: it.was_agreed.then(|| Vec::from_iter(it.old)),
     };
     let entries = entries.into_iter().map(rebased).collect();
     let mut state = State::read(fork)?;
@@ -141,6 +142,10 @@ impl Journal {
             for Entry { path, new_base, .. } in &self.entries {
                 state.bases.insert(path.0.clone(), new_base.clone());
                 state.agreed.remove(&path.0);
+                // The user's return to an older version is then an edit of their own.
+                if state.seen.get(&path.0) != Some(new_base) {
+                    state.seen.remove(&path.0);
+                }
             }
             pause().doing("record what was applied")?;
             state.save(stored, true)?;

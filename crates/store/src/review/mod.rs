@@ -19,6 +19,7 @@ mod inherited;
 pub(crate) mod journal;
 mod layers;
 pub(crate) mod manifest;
+mod noting;
 mod owner;
 mod patch;
 mod report;

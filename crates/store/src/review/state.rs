@@ -1,6 +1,6 @@
 //! What is remembered of a private copy from one command to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -30,6 +30,9 @@ pub struct State {
     /// The base mode of each folder that `apply` has written in, whose times no longer tell of a `chmod`.
     #[serde(default, with = "by_path")]
     pub folder_modes: BTreeMap<PathBuf, u32>,
+    /// Folders that the user has moved in. Their files' own times say nothing of that.
+    #[serde(default)]
+    pub moved_in: BTreeSet<Name>,
     /// What the last `diff` showed.
     #[serde(with = "by_path")]
     pub seen: BTreeMap<PathBuf, Option<Version>>,
@@ -78,7 +81,12 @@ impl State {
 
     pub fn read(stored: &Stored) -> Result<Self> {
         let mut state: Self = json::read(&Self::file(stored))?.unwrap_or_default();
-        inherited::catch_up(stored, &mut state.inherited, &mut state.bases);
+        inherited::catch_up(
+            stored,
+            &mut state.inherited,
+            &mut state.bases,
+            &mut state.agreed,
+        );
         Ok(state)
     }
 

@@ -1,6 +1,7 @@
 //! Sandboxes that last, and changes that wait for review.
 
 mod agent;
+mod authors;
 mod hostile;
 mod lasting;
 mod meanwhile;
