@@ -5,10 +5,10 @@ from pathlib import Path
 
 import e2b
 import pytest
-from conftest import Server, eventually, new_store, output_of, proc
+from conftest import PATIENCE, Server, eventually, new_store, output_of, proc
 from e2b import exceptions as errors
 from e2b_code_interpreter import Sandbox
-from support import KEY, own_store, serving, shell, use
+from support import KEY, clustered, own_store, serving, shell, use
 from test_operating import bearer
 
 pytest_plugins = ["own_fixtures"]
@@ -45,6 +45,24 @@ def test_a_full_server_and_a_limit_say_so():
             shell(box, "head -c 2000000 /dev/zero")
         with pytest.raises(errors.TimeoutException, match="server's time limit"):
             shell(box, "sleep 60")
+
+
+def stop_during_two_commands(server, complaint):
+    use(server)
+    box = Sandbox.create()
+    endless = box.commands.run("sleep 600", background=True, timeout=0)
+    timed = box.commands.run("sleep 2; echo done", background=True)
+    server.process.terminate()
+    with pytest.raises(errors.SandboxException, match=complaint):
+        endless.wait()
+    assert timed.wait().stdout == "done\n" and server.process.wait(PATIENCE) == 0
+
+
+def test_a_stop_waits_only_for_a_command_with_a_timeout(tmp_path):
+    with serving() as server:
+        stop_during_two_commands(server, "stopping")
+    with clustered(tmp_path) as ((front, _), _):
+        stop_during_two_commands(front, "could not be reached")
 
 
 def test_a_template_is_one_of_the_servers_images():

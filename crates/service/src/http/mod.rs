@@ -5,6 +5,7 @@ mod auth;
 mod call;
 mod connections;
 mod e2b;
+mod endless;
 mod fusion;
 mod intake;
 mod lasting;

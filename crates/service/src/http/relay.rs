@@ -10,6 +10,7 @@ use axum::response::Response;
 use futures_util::{StreamExt, TryStreamExt, future};
 use serde_json::Value;
 
+use super::endless::is_endless;
 use super::intake::{self, Intake, Place, Relayed};
 use super::problem::Problem;
 use super::record::Record;
@@ -28,15 +29,6 @@ const FORWARDED_HEADERS: &[&str] = &[
     "idempotency-key",
     "keepalive-ping-interval",
     "x-access-token",
-];
-
-/// How the routes end whose streams follow a process or a folder, and so may never end.
-const ENDLESS: &[&str] = &[
-    "/processes/stream",
-    "/output",
-    "/process.Process/Start",
-    "/process.Process/Connect",
-    "/filesystem.Filesystem/WatchDir",
 ];
 
 pub struct Relay<'a> {
@@ -88,7 +80,7 @@ impl Relay<'_> {
             ),
         };
         let response = self.send(&self.workers.of(id).await?, parts, body).await?;
-        let is_endless = is_endless(parts.uri.path());
+        let is_endless = is_endless(parts);
         Ok(response.map(|body| match holding(place, body) {
             body if is_endless && body.size_hint().exact().is_none() => {
                 let pieces = body.into_data_stream().map_err(fault_in);
@@ -176,11 +168,6 @@ impl Relay<'_> {
             None => self.to_one_with_room(&parts, bytes.into()).await,
         }
     }
-}
-
-fn is_endless(path: &str) -> bool {
-    // A file may have any name.
-    !path.contains("/files/") && ENDLESS.iter().any(|it| path.ends_with(it))
 }
 
 fn holding(place: Option<Place>, body: Body) -> Body {

@@ -18,6 +18,7 @@ use super::connect::{self, frame};
 use super::filesystem::check_folder;
 use super::home;
 use super::labels::Map;
+use crate::http::endless::is_endless_start;
 use crate::http::intake::Place;
 use crate::http::problem::Problem;
 use crate::sandboxes::{Command, Fault, Input, Kind, Process, ProcessEvent, Sandbox, TerminalSize};
@@ -156,6 +157,7 @@ fn frames<S: Stream<Item = ProcessEvent>>(
     headers: &HeaderMap,
     process: &Process,
     events: S,
+    is_endless: bool,
 ) -> impl Stream<Item = Result<Bytes, Problem>> + use<S> {
     let (first, is_terminal) = (
         event(json!({ "start": { "pid": process.id } })),
@@ -182,7 +184,10 @@ fn frames<S: Stream<Item = ProcessEvent>>(
         }
     });
     let rest = connect::kept_alive(rest, headers, event(json!({ "keepalive": {} })));
-    stream::iter([Ok(first)]).chain(guest.call.intake.until_stopped(rest))
+    stream::iter([Ok(first)]).chain(match is_endless {
+        true => guest.call.intake.until_stopped(rest).left_stream(),
+        false => rest.right_stream(),
+    })
 }
 
 /// As on E2B, the command outlives its stream, but not the call's timeout.
@@ -216,7 +221,8 @@ pub async fn start(guest: Guest, headers: HeaderMap, body: Body) -> Response {
             ..LimitChanges::default()
         };
         let (process, events) = guest.sandbox.start(command, limits, request.tag).await?;
-        Ok(frames(guest, place, &headers, &process, events))
+        let is_endless = is_endless_start(&headers);
+        Ok(frames(guest, place, &headers, &process, events, is_endless))
     };
     connect::respond(begin.await)
 }
@@ -226,13 +232,8 @@ pub async fn attach(guest: Guest, headers: HeaderMap, body: Body) -> Response {
     let begin = async {
         let (Selection { process }, place) = connect::read_one(&guest.call, body).await?;
         let process = process.find(&guest.sandbox)?;
-        Ok(frames(
-            guest,
-            place,
-            &headers,
-            &process,
-            process.follow(false)?,
-        ))
+        let events = process.follow(false)?;
+        Ok(frames(guest, place, &headers, &process, events, true))
     };
     connect::respond(begin.await)
 }
