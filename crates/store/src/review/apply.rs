@@ -32,6 +32,9 @@ pub struct Prepared<'a> {
 pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Prepared<'a>> {
     let (stored, mut review) = (&busy.stored, Review::open_to_judge(&busy.stored)?);
     let changes = review.changes(named)?;
+    if !named.is_empty() {
+        review.note_all_that_is_moved();
+    }
     let mut plan = Applied {
         ignored_files: changes.ignored_files,
         warnings: Vec::from_iter(changes.warning()),
@@ -109,7 +112,9 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
     }
     // An `apply` that changes nothing leaves the last one to be undone.
     if plan.paths.is_empty() {
-        journal.entries.clear();
+        journal.entries.retain(|it| it.new.is_some());
+        plan.paths
+            .extend(journal.entries.iter().map(|it| it.path.0.clone()));
     }
     let (mut tips, current) = (review.fetched_tips()?, review.tips());
     tips.retain(|name, id| current.get(name) == Some(id));

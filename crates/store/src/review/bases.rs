@@ -8,6 +8,7 @@ use rustix::fs::{FileType, Statx, StatxFlags};
 
 use super::changes::{Review, Touched};
 use super::dirty::Dirty;
+use super::restored::{born, changed};
 use super::version::{MAX_TEXT_BYTES, Version, executable_as};
 use super::{patch, shown};
 use crate::json::Name;
@@ -35,10 +36,7 @@ impl Review<'_> {
             let mut above = path.ancestors().skip(1).map(|it| self.host.stat(it));
             let holder = above.find_map(io::Result::transpose).transpose()?;
             let may_have_gone =
-                was_copied
-                    .unwrap_or(holder.is_some_and(|it| {
-                        (it.stx_ctime.tv_sec, it.stx_ctime.tv_nsec) > self.since
-                    }));
+                was_copied.unwrap_or(holder.is_some_and(|it| changed(&it) > self.since));
             let blob = (may_have_gone && !is_deleted)
                 .then(|| self.blob_given_room(path, ours, theirs))
                 .transpose()?
@@ -51,15 +49,13 @@ impl Review<'_> {
             > self.since;
         let is_moved = self.is_moved(path, stat);
         let has_birth = stat.stx_mask & StatxFlags::BTIME.bits() != 0;
-        let is_new = has_changed
-            && has_birth
-            && (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec) > self.since;
+        let is_new = has_changed && has_birth && born(stat) > self.since;
         let is_users_own = is_deleted && was_copied.is_none() && (is_new || is_moved);
         Ok(match kind_of(stat).is_dir() {
             // Git makes a folder again when it switches branches.
             true if is_users_own && !self.is_tracked(path) => absent,
             true if theirs.as_ref().is_some_and(Version::is_folder) => {
-                let is_touched = (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec) > self.since;
+                let is_touched = changed(stat) > self.since;
                 let known = self.state.folder_modes.get(path).copied();
                 match known.or(self.copied_mode(path, FileType::Directory)) {
                     Some(mode) => Some((Some(Version::Folder { mode: mode | 0o700 }), None)),
@@ -108,10 +104,7 @@ impl Review<'_> {
         let cover = (self.layers.manifest.is_none()).then(|| self.layers.nearest(path));
         let (at, cover) = cover.flatten()?;
         // A folder that it has made again also hides what the user adds later, which it never saw.
-        let was_there = |it: Statx| {
-            (it.stx_ctime.tv_sec, it.stx_ctime.tv_nsec)
-                <= (cover.stx_btime.tv_sec, cover.stx_btime.tv_nsec)
-        };
+        let was_there = |it: Statx| changed(&it) <= born(&cover);
         (!kind_of(&cover).is_dir() || self.stat(path).ok()?.is_some_and(was_there)).then_some(at)
     }
 
@@ -120,7 +113,7 @@ impl Review<'_> {
         (self.removed_at(path)).is_some_and(|at| self.state.bases.get(at).is_none_or(is_waiting))
     }
 
-    fn is_tracked(&self, path: &Path) -> bool {
+    pub(super) fn is_tracked(&self, path: &Path) -> bool {
         self.tracked()
             .holds(&self.state.in_index(self.project, path))
     }
@@ -137,11 +130,50 @@ impl Review<'_> {
             let is_restored = self
                 .restored
                 .last_change(&self.project.join(path), stat, self.since)
-                != (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec);
+                != changed(stat);
             return !is_restored && !manifest.is_original(path, stat);
         }
-        let mut folders = path.ancestors().skip(1);
-        folders.any(|it| self.state.moved_in.contains(&Name(it.into())))
+        self.state.moved_in.contains(&Name(path.into()))
+    }
+
+    pub(super) fn note_if_moved(&mut self, path: &Path) {
+        let exists = || self.stat(path).is_ok_and(|it| it.is_some());
+        if self.layers.manifest.is_none() && self.is_in_a_moved_folder(path) && exists() {
+            self.state.moved_in.insert(Name(path.into()));
+        }
+    }
+
+    fn is_in_a_moved_folder(&self, path: &Path) -> bool {
+        let folders = path
+            .ancestors()
+            .skip(1)
+            .filter(|it| !it.as_os_str().is_empty());
+        // Adding an entry sets both of a folder's times, and moving it sets only one.
+        folders
+            .filter_map(|it| Some((it, self.stat(it).ok()??)))
+            .any(|(path, it)| {
+                changed(&it) > self.since
+                    && changed(&it) != (it.stx_mtime.tv_sec, it.stx_mtime.tv_nsec)
+                    && !matches!(self.state.bases.get(path), Some(Some(_)))
+            })
+    }
+
+    /// Whether a version that both sides have came from the sandbox. One that the user had first is their
+    /// own work, which the sandbox has only copied, however often either has saved it since.
+    pub(super) fn was_taken(
+        &self,
+        path: &Path,
+        version: &Option<Version>,
+        ours: &Statx,
+        theirs: &Statx,
+    ) -> bool {
+        let was_offered = self.state.seen.get(path) == Some(version);
+        let was_made_first = self.since < born(ours) && born(ours) < born(theirs);
+        let was_shown = || {
+            let shown = shown::read(self.stored, path).map(|it| Version::of_bytes(0, &it));
+            shown.is_some_and(|it| it.hash() == version.as_ref().and_then(Version::hash))
+        };
+        (was_offered || (changed(theirs) < changed(ours) && !was_made_first)) && !was_shown()
     }
 
     /// A base that a full disk hides must not pass for a conflict.

@@ -233,9 +233,19 @@ impl<'a> Review<'a> {
         Vec::from_iter(covered.into_iter().map(|it| it.is_some_and(is_untracked)))
     }
 
+    fn may_differ(&self, path: &Path, found: &Option<Found>) -> bool {
+        found.is_none_or(|it| !self.layers.is_untouched(path, &it))
+            || self.state.bases.contains_key(path)
+    }
+
+    /// Call it before an `apply` of some paths, which may write in the folders of the others.
+    pub fn note_all_that_is_moved(&mut self) {
+        let paths = Vec::from_iter(self.touched.keys().cloned());
+        paths.iter().for_each(|path| self.note_if_moved(path));
+    }
+
     /// With no `named` paths, all but what is ignored.
     pub fn changes(&mut self, named: &[PathBuf]) -> Result<Changes> {
-        self.note_tried_versions();
         let mut candidates = self.touched.clone();
         // What was applied or agreed, and then removed from a folder that overlayfs did not know the project to have.
         let shared = self.state.bases.iter().chain(&self.state.agreed);
@@ -246,9 +256,6 @@ impl<'a> Review<'a> {
             |path: &Path| named.is_empty() || named.iter().any(|it| path.starts_with(it));
         let has_repository = self.state.first_tips.is_some();
         candidates.retain(|path, found| {
-            let is_untouched = found
-                .as_ref()
-                .is_some_and(|it| self.layers.is_untouched(path, it));
             let is_on_the_way = found.is_some_and(|it| kind_of(&it.stat).is_dir())
                 && named.iter().any(|it| it.starts_with(path));
             let is_shown = path.strip_prefix(".git").map_or(true, |within| {
@@ -256,9 +263,10 @@ impl<'a> Review<'a> {
                     || (has_repository
                         && (within.starts_with("hooks") || within.starts_with("config")))
             });
+            // An ignored folder that is named brings what is in it.
             (is_named(path) || is_on_the_way)
                 && is_shown
-                && (!is_untouched || self.state.bases.contains_key(path))
+                && (self.may_differ(path, found) || named.contains(path))
         });
         let mut stats = Vec::new();
         for (path, found) in &candidates {
@@ -293,6 +301,9 @@ impl<'a> Review<'a> {
                 .is_some()
         };
         for (((path, found), stat), is_ignored) in candidates.iter().zip(&stats).zip(ignored) {
+            if !self.may_differ(path, found) {
+                continue;
+            }
             let is_wanted = || {
                 wanted
                     .iter()

@@ -19,7 +19,6 @@ impl Review<'_> {
         found: Option<Found>,
         fits: bool,
     ) -> io::Result<Option<Touched>> {
-        self.note_moved_folders(path);
         let theirs = found
             .map(|it| {
                 if fits {
@@ -43,7 +42,9 @@ impl Review<'_> {
         if theirs == ours && ours != Some(Version::Other) {
             if are_folders || self.state.bases.get(path) == Some(&ours) {
                 self.state.agreed.remove(path);
-            } else if ours.is_none() {
+            } else if (found.zip(stat))
+                .is_none_or(|(found, stat)| self.was_taken(path, &ours, &stat, &found.stat))
+            {
                 self.state.agreed.insert(path.into(), ours);
             }
             return Ok(None);
@@ -53,11 +54,13 @@ impl Review<'_> {
         }
         // Both sides had removed what was applied, so another file there is the user's own.
         let is_another = self.state.bases.get(path).is_some_and(|it| *it != ours);
-        if theirs.is_none() && is_another && self.state.agreed.get(path) == Some(&None) {
+        let were_absent = self.state.agreed.get(path) == Some(&None);
+        if theirs.is_none() && is_another && were_absent && !self.is_tracked(path) {
             self.state.bases.insert(path.into(), None);
         }
         // Again, in case the user saved it while it was read.
         let stat = self.host.stat(path)?;
+        self.note_if_moved(path);
         let known = self.base(path, stat.as_ref(), &ours, &theirs)?;
         let is_known = known.is_some();
         let (base, base_bytes) = known.unwrap_or((ours.clone(), None));
@@ -152,9 +155,7 @@ impl Review<'_> {
                     .read_to_end(&mut bytes)
                     .ok()?;
             }
-            Some(Version::Link(target)) => {
-                bytes = [target.0.as_os_str().as_bytes(), b"\n"].concat()
-            }
+            Some(Version::Link(target)) => bytes = target.0.as_os_str().as_bytes().into(),
             _ => {}
         }
         Some(bytes)
@@ -168,7 +169,7 @@ impl Review<'_> {
                 let bytes = tree.read(&touched.path, MAX_TEXT_BYTES).ok()??;
                 (Version::of_bytes(*mode, &bytes) == *file).then_some(bytes)
             }
-            Some(Version::Link(target)) => Some([target.0.as_os_str().as_bytes(), b"\n"].concat()),
+            Some(Version::Link(target)) => Some(target.0.as_os_str().as_bytes().into()),
             _ => Some(Vec::new()),
         }
     }

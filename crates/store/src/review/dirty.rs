@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::restored::moment_of;
+use super::restored::{changed, moment_of};
 use super::state::State;
 use super::version::{MAX_TEXT_BYTES, Objects, Version};
 use crate::json::{self, by_path};
@@ -62,7 +62,7 @@ pub fn keep_dirty_files(stored: &Stored) -> Option<()> {
                 stat.stx_mtime.tv_sec as u32,
                 stat.stx_mtime.tv_nsec,
             );
-        let is_as_copied = (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec) <= moment_of(since);
+        let is_as_copied = changed(&stat) <= moment_of(since);
         (!is_clean && is_as_copied && kind_of(&stat).is_file() && stat.stx_size <= MAX_TEXT_BYTES)
             .then_some(())?;
         room = room.checked_sub(stat.stx_size)?;

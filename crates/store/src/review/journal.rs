@@ -142,10 +142,6 @@ impl Journal {
             for Entry { path, new_base, .. } in &self.entries {
                 state.bases.insert(path.0.clone(), new_base.clone());
                 state.agreed.remove(&path.0);
-                // The user's return to an older version is then an edit of their own.
-                if state.seen.get(&path.0) != Some(new_base) {
-                    state.seen.remove(&path.0);
-                }
             }
             pause().doing("record what was applied")?;
             state.save(stored, true)?;

@@ -19,7 +19,6 @@ mod inherited;
 pub(crate) mod journal;
 mod layers;
 pub(crate) mod manifest;
-mod noting;
 mod owner;
 mod patch;
 mod report;

@@ -23,14 +23,21 @@ pub fn moment_of(time: SystemTime) -> Moment {
     (since.as_secs().cast_signed(), since.subsec_nanos())
 }
 
+pub fn changed(stat: &Statx) -> Moment {
+    (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec)
+}
+
+pub fn born(stat: &Statx) -> Moment {
+    (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec)
+}
+
 /// A folder's other times follow what is in it.
 fn as_stated(stat: &Statx) -> Moment {
-    let time = if kind_of(stat).is_dir() {
-        stat.stx_btime
+    if kind_of(stat).is_dir() {
+        born(stat)
     } else {
-        stat.stx_ctime
-    };
-    (time.tv_sec, time.tv_nsec)
+        changed(stat)
+    }
 }
 
 fn now_at(real: &Path) -> Option<Moment> {

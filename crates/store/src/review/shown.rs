@@ -10,7 +10,7 @@ use fumehood_plan::storage::PROJECT;
 use rustix::fs::Statx;
 use sha2::{Digest, Sha256};
 
-use super::restored::{Moment, moment_of};
+use super::restored::{Moment, born, changed, moment_of};
 use super::state::State;
 use super::version::MAX_TEXT_BYTES;
 use crate::sandbox::Stored;
@@ -35,8 +35,8 @@ pub fn read(stored: &Stored, path: &Path) -> Option<Vec<u8>> {
 
 /// Whether the user changed `ours` after `since`, and before `theirs` was made.
 fn was_edited_before(ours: &Statx, theirs: &Statx, since: Moment) -> bool {
-    let edited = (ours.stx_ctime.tv_sec, ours.stx_ctime.tv_nsec);
-    since < edited && edited <= (theirs.stx_btime.tv_sec, theirs.stx_btime.tv_nsec)
+    let edited = changed(ours);
+    since < edited && edited <= born(theirs)
 }
 
 /// Call it when a command has ended, and before the sandbox's work can reach the project. Each path is judged

@@ -30,7 +30,7 @@ pub struct State {
     /// The base mode of each folder that `apply` has written in, whose times no longer tell of a `chmod`.
     #[serde(default, with = "by_path")]
     pub folder_modes: BTreeMap<PathBuf, u32>,
-    /// Folders that the user has moved in. Their files' own times say nothing of that.
+    /// Paths that the user has moved in with their folder, whose times stop showing that once `apply` writes in it.
     #[serde(default)]
     pub moved_in: BTreeSet<Name>,
     /// What the last `diff` showed.

@@ -19,7 +19,7 @@ fn the_sandbox_can_take_back_a_patch_that_the_user_has_tried() {
         under_review(lab);
         let play =
             "x 'sed -i s/2/debug/ src/a; echo n >new'; sleep .02; fumehood diff box | git apply
-            fumehood create fork --from box; BOX=fork x 'git checkout -q src; mv new moved'
+            fumehood create fork --from box; fumehood diff fork; BOX=fork x 'git checkout -q src; mv new moved'
             fumehood apply fork >/dev/null; git status -s";
         assert_eq!(here(lab, play).ok(), "?? moved");
     });
@@ -29,8 +29,8 @@ fn the_sandbox_can_take_back_a_patch_that_the_user_has_tried() {
 fn taking_back_a_tried_patch_waits_again_in_a_fork_whose_parent_undoes() {
     on_each_backend(|lab| {
         under_review(lab);
-        let play = "x 'sed -i s/2/debug/ src/a'; sleep .02; fumehood diff box | git apply; x 'git checkout -q src'
-            fumehood diff box >/dev/null; fumehood apply box; fumehood create fork --from box; fumehood undo box
+        let play = "x 'sed -i s/2/debug/ src/a'; sleep .02; fumehood diff box | git apply; fumehood diff box
+            x 'git checkout -q src'; fumehood apply box; fumehood create fork --from box; fumehood undo box
             fumehood apply fork; git status -s";
         let said = "applied 1 change\nrestored 1 path\napplied 1 change";
         assert_eq!(here(lab, play).ok(), said);
@@ -90,5 +90,42 @@ fn a_spared_file_is_named_only_if_the_sandbox_removed_it() {
         let play = "fumehood apply box docs/own; echo mine >src/deep/own; x 'rm -r src/deep'
             fumehood apply box 2>&1; fumehood undo box";
         assert_eq!(spared(play), "src/deep/own");
+    });
+}
+
+#[test]
+fn a_fork_that_drops_its_parents_attempt_leaves_that_alone_and_one_that_goes_on_does_not_conflict()
+{
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "x 'sed -i s/2/two/ src/a; echo n >new'; fumehood create on --from box; fumehood diff box >/dev/null
+            fumehood create off --from box; BOX=off x 'git checkout -q .; git clean -fdq; echo d >>docs/c'; sleep .02
+            fumehood apply box; fumehood apply off; fumehood diff on; BOX=on x 'sed -i s/two/deux/ src/a; echo m >new'
+            fumehood apply on; cat new; grep deux src/a";
+        let said = "applied 2 changes\napplied 1 change\napplied 2 changes\nm\ndeux";
+        assert_eq!(here(lab, play).ok(), said);
+    });
+}
+
+#[test]
+fn a_removal_that_the_user_has_tried_and_taken_back_is_not_forgotten() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play =
+            "x 'echo d >>docs/c'; fumehood apply box; x 'rm docs/c'; fumehood diff box | git apply
+            fumehood diff box; git checkout -q docs; fumehood apply box";
+        here(lab, play).failed_with("too:\n  docs/c\n");
+    });
+}
+
+#[test]
+fn a_links_patch_can_be_tried_and_an_ignored_folder_named() {
+    on_each_backend(|lab| {
+        let start = "ln -s src link; git add link; mkdir build; echo old >build/a; sleep .02";
+        lab.host(&format!("{PROJECT}; {start}; fumehood create box --review"))
+            .ok();
+        let play = "x 'ln -sfn docs link; ln -s link new; echo new >build/a'; fumehood diff box | git apply
+            fumehood apply box build; readlink link new; cat build/a";
+        assert_eq!(here(lab, play).ok(), "applied 1 change\ndocs\nlink\nnew");
     });
 }
