@@ -16,6 +16,9 @@ const PLAIN_WORDS: &str = "code cli agent sandbox sandboxed dev devcontainer con
 const LARGEST_SEARCHED: u64 = 64 << 10;
 
 pub fn find(container: &Container, found: &Found) -> Option<Span> {
+    if only_relays(container) {
+        return None;
+    }
     let features = container.features.iter().map(|feature| &feature.id);
     let variables = container.variables.iter().map(|variable| &variable.name);
     let texts = features
@@ -92,6 +95,18 @@ pub fn find(container: &Container, found: &Found) -> Option<Span> {
         .or_else(imaged)
         .or_else(implied)
         .or_else(unasking)
+}
+
+/// A sidecar that passes an agent's connections on names the agent without running it.
+fn only_relays(container: &Container) -> bool {
+    let runs = || container.machine.trace.invocations();
+    let has_agent = |run: &Invocation| run.words().any(agents::names_agent);
+    runs().any(|run| run.phase.is_live() && run.name == "socat")
+        && !container.is_dev()
+        && runs().all(|run| match run.phase.is_live() {
+            true => is_listed(&run.name, "socat sh trap kill wait echo"),
+            false => !has_agent(run),
+        })
 }
 
 /// The options, aliases and settings that turn an agent's prompts off.

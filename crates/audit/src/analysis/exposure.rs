@@ -144,6 +144,7 @@ pub fn writable_git(container: &Container) -> Vec<(String, Span)> {
     // A folder inside the project that is mounted as the workspace holds repositories of its own.
     let is_workspace = |mount: &&Mount| {
         const USUAL: &str = "workspace workspaces work workdir project projects repo code";
+        const FOR_RESULTS: &str = "out output outputs reports results artifacts logs tmp temp";
         let is_named_at_run_time = paths::name(&mount.target).starts_with("${");
         let is_top = is_listed(paths::name(&mount.target), USUAL)
             || is_named_at_run_time && is_listed(paths::name(paths::parent(&mount.target)), USUAL)
@@ -156,7 +157,8 @@ pub fn writable_git(container: &Container) -> Vec<(String, Span)> {
             && is_elsewhere
             && (is_top
                 || paths::parent(&mount.target) == "/workspace"
-                    && !paths::name(&mount.target).starts_with('.'))
+                    && !paths::name(&mount.target).starts_with('.')
+                    && !is_listed(paths::name(&mount.target), FOR_RESULTS))
     };
     match container.mounts.iter().find(is_workspace).filter(|mount| {
         found.is_empty()

@@ -409,11 +409,11 @@ pub fn launcher_kind(name: &str) -> Option<LauncherKind> {
             "license" | "licence" | "notice" | "authors" | "changelog" | "codeowners" | "readme",
             "",
         ) => return None,
-        (
-            _,
-            "" | "sh" | "bash" | "zsh" | "command" | "bashrc" | "zshrc" | "bash_aliases"
-            | "aliases" | "envrc",
-        ) => LauncherKind::Shell,
+        (_, "" | "sh" | "bash" | "zsh" | "command" | "bashrc" | "zshrc" | "aliases" | "envrc") => {
+            LauncherKind::Shell
+        }
+        // Such a file is sourced from a shell's start-up file.
+        ("", _) if ending.starts_with("bash_") || ending.starts_with("zsh_") => LauncherKind::Shell,
         (_, "fish") => LauncherKind::Fish,
         (_, "ps1" | "psm1") => LauncherKind::PowerShell,
         (_, "bat" | "cmd") => LauncherKind::Batch,

@@ -259,6 +259,14 @@ fn start(
             .filter_map(|opened| Some(opened.file.as_ref()?.path.clone()))
             .take(4),
     );
+    // Podman, unlike Docker, gives an added capability to a user other than root.
+    if run.name == "podman" && container.user().is_some() && container.root().is_none() {
+        let added = container
+            .capabilities
+            .iter()
+            .find(|grant| grant.value == "NET_ADMIN");
+        container.machine.keeps_net_admin = added.map(|grant| grant.span);
+    }
     container.launch = Some(Launch {
         reads_in_home: machine
             .trace

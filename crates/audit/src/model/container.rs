@@ -284,6 +284,7 @@ impl Container {
         self.firewall.mode == Mode::Strict
             && !self.lacks_net_admin()
             && self.firewall.unrunnable.is_none()
+            && self.firewall.barred.is_none()
     }
 
     /// A variable that turns a database's password check off.

@@ -62,6 +62,8 @@ pub struct Firewall {
     pub closed_by: Option<(Span, bool)>,
     /// Its script is saved in a way that a shell cannot run.
     pub unrunnable: Option<Span>,
+    /// `no-new-privileges`, where it keeps an unprivileged start from the sudo that the rules need.
+    pub barred: Option<Span>,
     /// The rule that closes it, or the call of an unused script, if that does not run as root.
     pub unprivileged: Option<Span>,
 }

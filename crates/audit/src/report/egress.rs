@@ -97,6 +97,7 @@ pub fn describe(container: &Container) -> (Mode, String) {
 
 fn why_open(container: &Container) -> &'static str {
     match container.firewall.mode {
+        _ if container.firewall.barred.is_some() => "The script cannot get root.",
         _ if container.firewall.unrunnable.is_some() => "The script cannot run as it is saved.",
         Mode::Strict => "The script cannot work without `NET_ADMIN`.",
         Mode::None if container.firewall.unused_script.is_some() => {

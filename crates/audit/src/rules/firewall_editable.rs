@@ -40,6 +40,11 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     if container.firewall.mode != Mode::Strict || is_root(container.user_name()) {
         return;
     }
+    if let Some(kept) = container.machine.keeps_net_admin {
+        findings
+            .add(Severity::High, kept, "the user itself has `NET_ADMIN`, and can remove the firewall")
+            .fix("Start the container as root, set the firewall up, and then change user without the capability.");
+    }
     for lever in &container.firewall.levers {
         let effect = if lever.opens_at.is_some() {
             "turn the firewall off"

@@ -230,3 +230,17 @@ fn root_hands_over_the_hosts_files_only_in_a_bind_mount() {
     assert_eq!(findings("$PWD"), ["low run.sh:1"]);
     assert!(findings("work").is_empty());
 }
+
+#[test]
+fn a_relay_that_names_an_agent_is_no_place_of_work() {
+    let findings = |command: &str| {
+        let service =
+            format!("image: 'debian:99', environment: [OPENCODE_PORT=1], command: '{command}'");
+        let compose = format!("services:\n  side: {{{service}}}");
+        Project::new(&[("compose.yaml", &compose)])
+            .json()
+            .of("no-firewall")
+    };
+    assert!(findings("socat TCP-LISTEN:1 TCP:opencode:1").is_empty());
+    assert_eq!(findings("opencode serve").len(), 1);
+}

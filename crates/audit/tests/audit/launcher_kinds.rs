@@ -4,7 +4,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::launchers::{IMAGE, launched};
-use crate::project::{CREDENTIALS, DEVCONTAINER, Project, ROOT};
+use crate::project::{CREDENTIALS, DEVCONTAINER, HOST, NETWORK, Project, ROOT};
+use crate::twins;
 
 const FISH: &str = r#"function box -d 'Start it' -a name
     set -l more -v (pwd):/work \
@@ -265,4 +266,42 @@ fn control_characters_in_a_launchers_paths_are_spelled_out() {
         assert_eq!(report.verdict(CREDENTIALS), "yes");
         assert!(!report.0.to_string().contains("\\u001b"));
     }
+}
+
+#[test]
+fn podman_gives_an_added_capability_to_the_user_itself() {
+    let report = |engine: &str| {
+        let dockerfile = format!(
+            "{}COPY start.sh /\nUSER node\nENTRYPOINT [\"/start.sh\"]\n",
+            twins::IMAGE
+        );
+        let start = twins::RULES.replace("\nip", "\nsudo ip") + "exec codex\n";
+        let launcher = format!("{engine} build -t box .\n{engine} run -it --cap-add NET_ADMIN box");
+        Project::new(&[
+            ("Dockerfile", &dockerfile),
+            ("start.sh", &start),
+            ("run.sh", &launcher),
+        ])
+        .json()
+    };
+    assert_eq!(report("podman").of("firewall-editable"), ["high run.sh:2"]);
+    assert_eq!(report("podman").verdict(NETWORK), "yes");
+    assert!(report("docker").of("firewall-editable").is_empty());
+}
+
+#[test]
+fn a_file_that_a_shell_sources_at_its_start_may_be_a_launcher() {
+    let script = "box() { docker run -it -v ~/.ssh:/keys box codex; }";
+    let findings = |name| twins::launched(name, script).of("host-credentials");
+    assert_eq!(findings(".bash_box"), ["high .bash_box:1"]);
+    assert!(findings(".box_notes").is_empty());
+}
+
+#[test]
+fn a_folder_for_results_is_not_taken_for_a_repository() {
+    let verdict = |name: &str| {
+        let script = format!("RUN -v ~/a:/workspace/{name} box codex");
+        twins::launched("run.sh", &script).verdict(HOST).to_owned()
+    };
+    assert_eq!(["output", "app"].map(verdict), ["unknown", "yes"]);
 }

@@ -110,7 +110,7 @@ fn a_firewall_command_is_understood_or_doubted() {
         NETWORK,
         |setting| dev("", "", setting),
         &[(
-            "unknown",
+            "yes",
             r#""securityOpt": ["no-new-privileges=<true|false>"]"#,
         )],
     );

@@ -145,7 +145,7 @@ fn lifts_network_rules(container: &Container) -> Option<Chain> {
     let by_inheritance = || {
         Some(
             Chain::new("the user keeps the capability to change the firewall")
-                .link(container.machine.keeps_net_admin?, "handed down here")
+                .link(container.machine.keeps_net_admin?, "given to the user here")
                 .link(capability?, "and the container has the capability"),
         )
     };

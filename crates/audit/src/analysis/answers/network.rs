@@ -98,6 +98,11 @@ fn direct_route(container: &Container) -> Option<Chain> {
             firewall.unrunnable,
             "this script",
         ),
+        _ if firewall.barred.is_some() => because(
+            "the firewall's script needs sudo, which cannot work",
+            firewall.barred,
+            "this forbids it",
+        ),
         Mode::Strict => because(
             "the firewall cannot be set up without `NET_ADMIN`",
             firewall.decided_at,

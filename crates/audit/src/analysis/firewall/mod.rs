@@ -12,7 +12,7 @@ mod unused;
 use crate::catalog::commands::{changes_firewall, names_firewall};
 use crate::catalog::images::Reference;
 use crate::loader::Loader;
-use crate::model::{Container, Content, Event, Firewall, Invocation, Mode, Opened, Phase};
+use crate::model::{Container, Content, Event, Firewall, Invocation, Mode, Opened, Phase, is_root};
 use crate::source::{Saved, Span, Text};
 
 pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
@@ -21,6 +21,7 @@ pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
     firewall.reopens = rerun::reopens(loader, container, &firewall);
     firewall.covers_ipv6 |= container.disables_ipv6;
     firewall.unrunnable = unrunnable_script(container, &firewall);
+    firewall.barred = barred_from_root(container).filter(|_| firewall.mode == Mode::Strict);
     if firewall.mode != Mode::None {
         return firewall;
     }
@@ -111,6 +112,19 @@ fn unfollowed_firewall(container: &Container) -> Option<Span> {
 }
 
 /// The first line of a firewall script that a shell cannot read as it is saved.
+fn barred_from_root(container: &Container) -> Option<Span> {
+    let users = [container.container_user.as_ref()?, container.user()?];
+    let has_root = users
+        .iter()
+        .any(|user| is_root(&user.value) || user.value.contains('$'))
+        || !container.execs.is_empty()
+        || !container.root_hooks.is_empty()
+        || container.machine.keeps_net_admin.is_some();
+    let mut options = container.security_options.iter();
+    let option = options.find(|option| option.value.starts_with("no-new"))?;
+    (container.no_new_privileges() && !has_root).then_some(option.span)
+}
+
 fn unrunnable_script(container: &Container, firewall: &Firewall) -> Option<Span> {
     let trace = &container.machine.trace;
     let converts = |run: &Invocation| {
