@@ -5,7 +5,8 @@ use std::time::SystemTime;
 
 use super::changes::{Outcome, Review, Touched};
 use super::commits;
-use super::journal::{Entry, Journal};
+use super::journal::{self, Entry, Journal};
+use super::lfs;
 use super::report::Applied;
 use super::restored::moment_of;
 use super::state::{self, State, Tips};
@@ -14,6 +15,7 @@ use super::version::Version;
 use crate::error::{Doing, Error, Result};
 use crate::json::Name;
 use crate::sandbox::{Busy, Stored};
+use crate::tree::Tree;
 
 /// An `apply` that no longer depends on the sandbox's files.
 pub struct Prepared<'a> {
@@ -25,6 +27,7 @@ pub struct Prepared<'a> {
     tips: Tips,
     /// The same, by the reference that each is to get.
     references: Tips,
+    of_lfs: lfs::Objects,
 }
 
 /// Call [`fetch`](super::fetch) first, and keep the sandbox frozen meanwhile. With no `named` paths, all but
@@ -151,6 +154,10 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
     }
     let references = commits::references(stored, review.project, &tips)
         .doing("list the project's references")?;
+    let of_lfs = match tips.is_empty() {
+        true => lfs::Objects::default(),
+        false => lfs::Objects::stage(&review).doing("keep a copy of Git LFS's files")?,
+    };
     plan.references = references.keys().cloned().collect();
     Ok(Prepared {
         plan,
@@ -159,6 +166,7 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
         journal,
         tips,
         references,
+        of_lfs,
     })
 }
 
@@ -207,6 +215,10 @@ impl Prepared<'_> {
     pub(super) fn execute_with(mut self, pause: Pause<'_>) -> Result<Applied> {
         let project = self.stored.record.project.clone().unwrap_or_default();
         if !self.tips.is_empty() {
+            let tree = Tree::of_project(&project).doing("open the project")?;
+            self.plan
+                .warnings
+                .extend(self.of_lfs.give(self.stored, &tree)?);
             commits::give(self.stored, &project, &self.references)
                 .doing("give the project the sandbox's commits")?;
             self.state.given_tips.extend(self.tips);
@@ -230,6 +242,8 @@ impl Prepared<'_> {
         if !self.journal.entries.is_empty() || self.journal.branch.is_some() {
             self.journal.began = moment_of(SystemTime::now());
             self.journal.apply(self.stored, &mut self.state, pause)?;
+        } else if !self.of_lfs.is_empty() {
+            journal::tidy(self.stored)?;
         }
         Ok(self.plan)
     }

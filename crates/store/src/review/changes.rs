@@ -14,16 +14,13 @@ use rustix::fs::Statx;
 use super::dirty::Dirty;
 use super::git::{self, Git};
 use super::ignores::Ignores;
-use super::layers::{Found, Layers};
+use super::layers::{Found, Layers, Room};
 use super::restored::{Moment, Restored, moment_of};
 use super::state::{State, Tips};
 use super::version::Version;
 use crate::error::{Doing, Error, Result};
 use crate::sandbox::Stored;
 use crate::tree::{Tree, kind_of};
-
-/// Holes and hard links cost a sandbox no disk, and would cost the host as much as they seem to hold.
-const MAX_UNCOUNTED_BYTES: u64 = 1 << 30;
 
 pub struct Review<'a> {
     pub stored: &'a Stored,
@@ -190,6 +187,16 @@ impl<'a> Review<'a> {
         })
     }
 
+    /// What the sandbox has made or changed in a folder.
+    pub fn new_beneath(&self, folder: &Path) -> impl Iterator<Item = (&PathBuf, &Found)> {
+        let beneath = self
+            .touched
+            .range(folder.to_owned()..)
+            .take_while(move |(path, _)| path.starts_with(folder));
+        let found = beneath.filter_map(|(path, found)| Some((path, found.as_ref()?)));
+        found.filter(|(path, found)| !self.layers.is_untouched(path, found))
+    }
+
     /// Whether it may have commits that cannot come back: a submodule's, or those that a reftable names.
     pub fn has_other_commits(&self) -> bool {
         self.touched.iter().any(|(path, found)| {
@@ -287,19 +294,8 @@ impl<'a> Review<'a> {
             .zip(&ignored)
             .filter(|((path, _), it)| **it && named.iter().any(|name| name == path));
         let wanted = Vec::from_iter(wanted.map(|((path, _), _)| *path));
-        let (mut changes, mut room, mut inodes) =
-            (Changes::default(), MAX_UNCOUNTED_BYTES, HashSet::new());
-        let mut left_out = Vec::new();
-        let mut fits = |found: &Found| {
-            let is_first_name = inodes.insert((found.layer, found.stat.stx_ino));
-            let counted = found
-                .stat
-                .stx_blocks
-                .saturating_mul(512 * u64::from(is_first_name));
-            room.checked_sub(found.stat.stx_size.saturating_sub(counted))
-                .map(|left| room = left)
-                .is_some()
-        };
+        let (mut changes, mut room, mut left_out) =
+            (Changes::default(), Room::default(), Vec::new());
         for (((path, found), stat), is_ignored) in candidates.iter().zip(&stats).zip(ignored) {
             if !self.may_differ(path, found) {
                 continue;
@@ -311,7 +307,7 @@ impl<'a> Review<'a> {
             };
             if !is_ignored || path.starts_with(".git") || is_wanted() {
                 let touched = self
-                    .examine(path, *found, found.as_ref().is_none_or(&mut fits))
+                    .examine(path, *found, found.is_none_or(|it| room.fits(&it)))
                     .doing(format_args!("examine {}", path.display()))?;
                 match touched {
                     Some(it) if it.base.is_some() || it.theirs.is_some() => {

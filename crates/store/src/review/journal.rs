@@ -218,7 +218,7 @@ impl Journal {
 }
 
 /// Removes the contents that neither `undo` nor a later merge could need.
-fn tidy(stored: &Stored) -> Result<()> {
+pub(super) fn tidy(stored: &Stored) -> Result<()> {
     let (state, journal) = (State::read(stored)?, last(stored)?);
     let entries = || journal.iter().flat_map(|it| &it.entries);
     let inherited = state.inherited.iter().flat_map(|it| &it.entries);

@@ -1,6 +1,6 @@
 //! Reads a private copy as the sandbox sees it, without mounting it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -16,11 +16,14 @@ use crate::tree::{Tree, is_whiteout, kind_of};
 
 /// A folder with a longer path is withheld whole.
 pub const MAX_PATH_BYTES: usize = 3000;
+/// Holes and hard links cost a sandbox no disk, and would cost the host as much as they seem to hold.
+const MAX_UNCOUNTED_BYTES: u64 = 1 << 30;
 /// What is looked at in the repository's own folder.
-const OF_GIT: [&str; 7] = [
+const OF_GIT: [&str; 8] = [
     "HEAD",
     "config",
     "hooks",
+    "lfs",
     "modules",
     "packed-refs",
     "refs",
@@ -39,6 +42,28 @@ pub struct Layers {
 pub struct Found {
     pub layer: usize,
     pub stat: Statx,
+}
+
+/// Counts the holes and the further names of the files that are to be copied out.
+#[derive(Default)]
+pub struct Room {
+    used: u64,
+    inodes: HashSet<(usize, u64)>,
+}
+
+impl Room {
+    pub fn fits(&mut self, Found { layer, stat }: &Found) -> bool {
+        let is_first_name = self.inodes.insert((*layer, stat.stx_ino));
+        let counted = stat
+            .stx_blocks
+            .saturating_mul(512 * u64::from(is_first_name));
+        let used = self
+            .used
+            .saturating_add(stat.stx_size.saturating_sub(counted));
+        (used <= MAX_UNCOUNTED_BYTES)
+            .then(|| self.used = used)
+            .is_some()
+    }
 }
 
 /// The layers that make up a folder.

@@ -18,6 +18,7 @@ mod ignores;
 mod inherited;
 pub(crate) mod journal;
 mod layers;
+mod lfs;
 pub(crate) mod manifest;
 mod owner;
 mod patch;

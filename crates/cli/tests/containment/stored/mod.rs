@@ -4,6 +4,7 @@ mod agent;
 mod authors;
 mod hostile;
 mod lasting;
+mod lfs;
 mod meanwhile;
 mod random;
 mod review;
