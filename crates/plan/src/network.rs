@@ -21,6 +21,7 @@ pub fn expose(
     view: &mut View,
     projects: &Projects<'_>,
     network: &Network,
+    has_mounts: bool,
 ) -> Result<Vec<(&'static str, OsString)>, Refusal> {
     for socket in &network.sockets {
         if !fs::metadata(socket).is_ok_and(|metadata| metadata.file_type().is_socket()) {
@@ -33,6 +34,12 @@ pub fn expose(
     }
     if !network.has_hosts() {
         return Ok(Vec::new());
+    }
+    if let Some(path) = covered_settings(view, has_mounts) {
+        let problem = format!("a grant covers {path}, so no allowed host would be found");
+        return Err(
+            Refusal::request(problem).fix("grant only the other files that the command needs")
+        );
     }
     // The sandbox's own name is listed for both versions, so that it is never asked of DNS.
     let hosts = format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost {HOSTNAME}\n");
@@ -47,15 +54,6 @@ pub fn expose(
             format!("nameserver {}\n", Network::NAME_SERVER),
         ),
     ] {
-        if view.is_granted(&file.path) {
-            let problem = format!(
-                "a grant covers {}, so no allowed host would be found",
-                file.path.display()
-            );
-            return Err(
-                Refusal::request(problem).fix("grant only the other files that the command needs")
-            );
-        }
         view.files.retain(|earlier| earlier.path != file.path);
         let keeps_its_own = view.has_an_image() && file.path.ends_with("nsswitch.conf");
         view.files.extend((!keeps_its_own).then_some(file));
@@ -65,6 +63,16 @@ pub fn expose(
         return Ok(Vec::new());
     }
     copy_authorities(view)
+}
+
+/// A file of the resolver's for which a grant would show the host's own. Without mounts, the guard answers
+/// for whichever name server is asked.
+pub fn covered_settings(view: &View, has_mounts: bool) -> Option<&'static str> {
+    let servers = has_mounts.then_some("/etc/resolv.conf");
+    let mut files = ["/etc/hosts", "/etc/nsswitch.conf"]
+        .into_iter()
+        .chain(servers);
+    files.find(|it| view.is_granted(it.as_ref()))
 }
 
 /// Makes their paths real, and refuses one that the command could read.

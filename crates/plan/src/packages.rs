@@ -1,60 +1,104 @@
-//! pnpm refuses a `node_modules` that was installed from a store at another path. So the sandbox's own,
-//! empty store gets the path of the host's.
+//! Package managers that keep part of a project in the user's home, and write its path into the project.
+//! The sandbox has another home, so each could leave a project that works on only one side.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use fumehood_policy::shell_word;
 
 use crate::environment::HostEnvironment;
+use crate::planted::read_text;
 use crate::view::{NewFile, View};
 
-/// The usual place of the user's store, if they have one there.
-pub fn store(host: &HostEnvironment) -> Option<PathBuf> {
+/// In the user's home.
+pub const YARN_CACHE: &str = ".yarn/berry/cache";
+/// Pipenv's and PDM's. Each names an environment, or its Python.
+const POINTERS: &[&str] = &[".venv", ".pdm-python"];
+const MAX_POINTER_BYTES: u64 = 4096;
+
+/// Returns warnings.
+pub fn prepare(
+    view: &mut View,
+    host: &HostEnvironment,
+    project: &Path,
+    has_mounts: bool,
+) -> Vec<String> {
+    if !has_own_settings(view, host, ".config/pnpm/rc") {
+        place_pnpm_store(view, host, project, has_mounts);
+    }
+    // Yarn writes where each package is into this file, so the packages have to be in the project.
+    if project.join(".pnp.cjs").exists() && !has_own_settings(view, host, ".yarnrc.yml") {
+        let settings = NewFile::new(
+            view.home().join(".yarnrc.yml"),
+            "enableGlobalCache: false\n",
+        );
+        view.files.push(settings);
+    }
+    let pointers = POINTERS.iter().map(|it| project.join(it));
+    Vec::from_iter(pointers.filter_map(|it| unseen_environment(view, &it)))
+}
+
+fn has_own_settings(view: &View, host: &HostEnvironment, file: &str) -> bool {
+    host.in_home(file)
+        .is_some_and(|it| view.is_granted(&it) && it.exists())
+}
+
+/// The usual place of the user's store.
+pub fn pnpm_store(host: &HostEnvironment) -> Option<PathBuf> {
     let data =
         (host.path("XDG_DATA_HOME")).or_else(|| Some(host.path("HOME")?.join(".local/share")));
     let home = (host.path("PNPM_HOME")).or(data.map(|it| it.join("pnpm")))?;
-    Some(home.join("store")).filter(|it| it.is_dir())
+    Some(home.join("store"))
 }
 
-pub fn place_store(view: &mut View, host: &HostEnvironment, has_mounts: bool) -> Option<()> {
-    let has_own_settings = || {
-        host.in_home(".config/pnpm/rc")
-            .is_some_and(|it| view.is_granted(&it) && it.exists())
-    };
-    let store = store(host).filter(|_| !has_own_settings())?;
+/// pnpm refuses a `node_modules` from a store at another path. So the sandbox's own, empty store gets the
+/// path of the user's.
+fn place_pnpm_store(
+    view: &mut View,
+    host: &HostEnvironment,
+    project: &Path,
+    has_mounts: bool,
+) -> Option<()> {
+    let store =
+        pnpm_store(host).filter(|it| it.is_dir() || project.join("package.json").exists())?;
+    let (route, rest) = (store.ancestors())
+        .find_map(|it| Some((view.tracer.route_to(it).ok()?, store.strip_prefix(it).ok()?)))?;
     // A link that an earlier run left there must not choose what the sandbox's link covers.
-    let route = view
-        .tracer
-        .route_to(&store)
-        .ok()
-        .filter(|it| it.real.ends_with("store"))?;
+    let real = Some(PathBuf::from_iter(route.real.iter().chain(rest)))
+        .filter(|it| it.ends_with("store"))?;
     let own = view.home().join(".cache/pnpm-store");
-    let is_granted = view.is_writable(&route.real);
-    let can_be_linked = has_mounts
-        && !view.shows(&route.real)
-        && !view
-            .binds
-            .keys()
-            .chain(view.links.keys())
-            .any(|it| it.starts_with(&route.real));
-    if is_granted || can_be_linked {
+    let mut shown = view.binds.keys().chain(view.links.keys());
+    let can_be_linked = has_mounts && !view.shows(&real) && !shown.any(|it| it.starts_with(&real));
+    let keeps_its_path = can_be_linked || view.is_writable(&real);
+    if keeps_its_path {
         view.add_links(&route);
     }
     if can_be_linked {
         view.files.push(NewFile::new(own.join(".keep"), ""));
-        view.links.insert(route.real, own.clone());
+        view.links.insert(real, own.clone());
     }
-    let chosen = if is_granted || can_be_linked {
-        store
-    } else {
-        own
-    };
     // Both formats read a string of JSON. pnpm 11 moved from the first to the second.
-    let (quoted, folder) = (
-        serde_json::to_string(&chosen).ok()?,
-        view.home().join(".config/pnpm"),
-    );
+    let quoted = serde_json::to_string(if keeps_its_path { &store } else { &own }).ok()?;
+    let folder = view.home().join(".config/pnpm");
     view.files.extend([
         NewFile::new(folder.join("rc"), format!("store-dir={quoted}\n")),
         NewFile::new(folder.join("config.yaml"), format!("storeDir: {quoted}\n")),
     ]);
     Some(())
+}
+
+/// An earlier run could have written the pointer, so what it names is never shown unasked.
+fn unseen_environment(view: &View, pointer: &Path) -> Option<String> {
+    pointer.is_file().then_some(())?;
+    let named = read_text(pointer, MAX_POINTER_BYTES).ok()?;
+    let mut folders = Path::new(named.trim()).ancestors().take(3);
+    let folder = folders.find(|it| it.is_absolute() && it.join("pyvenv.cfg").exists())?;
+    let real = folder
+        .canonicalize()
+        .ok()
+        .filter(|it| !view.shows(&it.join("pyvenv.cfg")))?;
+    Some(format!(
+        "{} names an environment that the command cannot see, and that its tool may replace: if it is this project's, add --read {}",
+        pointer.file_name()?.display(),
+        shell_word(&real.to_string_lossy())
+    ))
 }

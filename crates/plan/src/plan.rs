@@ -23,7 +23,7 @@ use crate::storage::{self, Storage};
 use crate::trust::Authorities;
 use crate::view::{self, NewFile, View};
 use crate::{
-    defaults, directory, home, image, network, pnpm, system, toolchains, trust, workspace,
+    defaults, directory, home, image, network, packages, system, toolchains, trust, workspace,
 };
 
 /// What the walls are built for.
@@ -276,12 +276,10 @@ impl Plan {
         // Without a gate, nobody would see what was tried.
         network.learning |= policy.explain && !network.has_hosts();
         // The sandbox could have no resolver's settings of its own beside such a grant.
-        let has_own_etc = ["hosts", "nsswitch.conf", "resolv.conf"]
-            .iter()
-            .all(|it| !view.is_granted(&Path::new("/etc").join(it)));
+        let has_own_etc = network::covered_settings(&view, has_mounts).is_none();
         network.may_widen = storage.is_some() && purpose == Purpose::Lasting && has_own_etc;
         network.allow_the_intercepted();
-        let mut of_network = network::expose(&mut view, &projects, &network)?;
+        let mut of_network = network::expose(&mut view, &projects, &network, has_mounts)?;
         let intercepts = network.intercepted().next().is_some();
         // Java says on standard error that it took these, which a job's client would not expect.
         let mut for_java =
@@ -321,8 +319,10 @@ impl Plan {
                 view.follow(of_git, view::Origin::System);
             }
         }
-        if image.is_none() && workspace.is_some() {
-            pnpm::place_store(&mut view, &host, has_mounts);
+        if let Some(project) = workspace.as_deref().filter(|_| image.is_none()) {
+            found
+                .warnings
+                .extend(packages::prepare(&mut view, &host, project, has_mounts));
         }
         if image.is_none() {
             defaults::expose(&mut view, has_mounts);

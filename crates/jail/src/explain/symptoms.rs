@@ -9,7 +9,7 @@ use fumehood_guard::{Event, Operation};
 use fumehood_plan::environment::HostEnvironment;
 use fumehood_plan::executable::has_carriage_return;
 use fumehood_plan::rules::git::Repository;
-use fumehood_plan::{Plan, pnpm};
+use fumehood_plan::{Plan, packages};
 use fumehood_policy::{Backend, Denial, path_word, shell_word};
 use rustix::fs::Access;
 
@@ -71,10 +71,27 @@ pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
         let fix = "--user root, with which chown succeeds and does nothing";
         events.push(Event::Denied(Denial::new("call", "chown", rule, fix)));
     }
+    if lower.contains("required package missing from disk") {
+        let cache = HostEnvironment::read().in_home(packages::YARN_CACHE);
+        events.extend(cache.map(|it| Event::Missing {
+            operation: Operation::Read,
+            path: it.into(),
+        }));
+    }
     if plan.backend != Backend::Landlock {
         return events;
     }
     events.extend(ungranted_files(plan, printed).take(MAX_OF_A_KIND));
+    // Most programs try it and carry on, but Ruby's net/http does not.
+    if complained_of(printed).any(|it| it == "/etc/resolv.conf") {
+        let fix = "--read /etc/resolv.conf, which shows this host's name servers and domains";
+        events.push(Event::Denied(Denial::new(
+            "read",
+            "/etc/resolv.conf",
+            "no grant covers it",
+            fix,
+        )));
+    }
     if says(&["/dev/shm/"], &["no such file"]) {
         let rule = "without namespaces, what is made in /dev/shm can be opened there only as shared memory";
         events.push(Event::Denied(Denial::new("read", "/dev/shm", rule, "have it use $TMPDIR; or --write /dev/shm, which shares that folder with the host's programs")));
@@ -97,7 +114,7 @@ pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
 }
 
 fn pnpm_store(plan: &Plan) -> Option<Denial> {
-    let store = pnpm::store(&HostEnvironment::read())?;
+    let store = packages::pnpm_store(&HostEnvironment::read())?;
     store
         .canonicalize()
         .ok()
@@ -189,6 +206,10 @@ fn ungranted_files<'a>(plan: &'a Plan, printed: &'a str) -> impl Iterator<Item =
     let real = paths.filter_map(|path| Path::new(path).canonicalize().ok());
     real.filter(|it| !plan.view.shows(it) && rustix::fs::access(it, Access::READ_OK).is_ok())
         .map(|path| {
+            // One file of these is of no use without the rest.
+            let is_whole =
+                |it: &&Path| it.ends_with(packages::YARN_CACHE) || it.join("pyvenv.cfg").exists();
+            let path = path.ancestors().find(is_whole).unwrap_or(&path);
             // A program that opens a folder which anyone may write is about to write there.
             let is_shared = path
                 .metadata()

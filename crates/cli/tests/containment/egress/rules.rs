@@ -91,6 +91,21 @@ pub fn names_resolve_as_on_the_host_but_for_its_search_domains() {
 }
 
 #[test]
+fn without_mounts_a_grant_of_the_hosts_name_servers_does_not_go_round_the_gate() {
+    connected_as_everyone(|lab, internet| {
+        let secret = format!("secret{}.other.test", lab.name());
+        let options = "--allow-host a.site.test --read /etc/resolv.conf --backend";
+        let line = format!("head -1 /etc/resolv.conf; curl -sS http://a.site.test {secret}");
+        let ran = internet.inside(lab, &format!("{options} landlock"), &line);
+        ran.failed_with("Could not resolve");
+        assert_eq!(ran.stdout, "nameserver 203.0.113.53\npage\n");
+        assert!(!internet.log("dns").contains(&secret));
+        (internet.inside(lab, &format!("{options} namespaces"), "true"))
+            .refused_with("a grant covers /etc/resolv.conf");
+    });
+}
+
+#[test]
 pub fn a_raw_address_of_either_version_is_refused_at_once_unless_it_is_allowed() {
     // The first SYN is not repeated within the timeout, so a refusal is the answer to that one.
     let line = python(

@@ -52,7 +52,13 @@ fn a_hint_about_a_file_mends_the_command() {
     on_each_backend(|lab| {
         let (home, secret) = (lab.home.display(), "echo A=decoy >.env; w");
         lab.file("other/a", "a");
+        let package = lab.file(".yarn/berry/cache/a.zip", "a");
+        let yarn = format!(
+            "-c 'cat {} || ! echo Required package missing from disk'",
+            package.display()
+        );
         for (start, command, expected) in [
+            ("w", yarn.as_str(), "berry/cache"),
             (secret, "-- cat .env", "--mask ./.env"),
             (
                 secret,
@@ -172,6 +178,8 @@ fn a_hint_about_what_landlock_refuses_by_itself_mends_the_command() {
         let lock = format!("-c 'ls {home}/shared && touch {home}/shared/lock'");
         is_mended(lab, start, &format!("-c 'cat {home}/other/a'"), "--read");
         is_mended(lab, start, &lock, "--write");
+        let offline = format!("{start} --allow-host a.test");
+        is_mended(lab, &offline, "-- cat /etc/resolv.conf", "name servers");
         is_mended(lab, &format!("{PNPM}; {start}"), "-- ./pnpm", "pnpm/store");
         let terminal = r#"-- python3 -c 'import os; master, slave = os.openpty()
 if not os.fork(): os.close(master); open(os.ttyname(slave), "w"); os._exit(0)

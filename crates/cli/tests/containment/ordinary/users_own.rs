@@ -145,3 +145,40 @@ fn a_folder_in_a_toolchain_stays_on_the_path_wherever_it_stands() {
         assert_eq!(here(lab, line).ok(), "found\nunseen");
     });
 }
+
+#[test]
+fn a_first_install_inside_records_paths_that_hold_outside() {
+    as_everyone(|lab| {
+        let line = r#"show='cat ~/.yarnrc.yml ~/.config/pnpm/rc 2>/dev/null || echo none'; w -c "$show"; touch package.json .pnp.cjs
+            w -c "$show; mkdir -p $HOME/.local/share/pnpm/store/v10"; ls ~/.local/share/pnpm 2>/dev/null || echo none"#;
+        let store = format!(
+            "store-dir=\"{}/.local/share/pnpm/store\"",
+            lab.home.display()
+        );
+        assert_eq!(
+            here(lab, line).ok(),
+            format!("none\nenableGlobalCache: false\n{store}\nnone")
+        );
+    });
+}
+
+#[test]
+fn an_environment_that_a_file_points_to_is_named_and_not_shown() {
+    on_each_backend(|lab| {
+        let settings = lab.file("venvs/a/pyvenv.cfg", "shown");
+        let (folder, settings) = (settings.parent().unwrap().display(), settings.display());
+        for (pointer, named) in [(".venv", ""), (".pdm-python", "/bin/python")] {
+            let run = |options: &str| {
+                here(
+                    lab,
+                    &format!(
+                        "rm -f .venv; echo {folder}{named} >{pointer}; w {options} -- cat {settings}"
+                    ),
+                )
+            };
+            run("").failed_with(&format!("add --read {folder}\n"));
+            let granted = run(&format!("--read {folder}"));
+            assert_eq!((granted.ok(), granted.stderr.as_str()), ("shown", ""));
+        }
+    });
+}
