@@ -152,12 +152,15 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
     if journal.branch.is_none() {
         tips.retain(|name, id| review.state.given_tips.get(name) != Some(id));
     }
-    let references = commits::references(stored, review.project, &tips)
-        .doing("list the project's references")?;
+    plan.warnings.extend(review.stranded());
+    let (references, replaced) =
+        commits::references(stored, review.project, &tips, &review.state.given_tips)
+            .doing("list the project's references")?;
     let of_lfs = match tips.is_empty() {
         true => lfs::Objects::default(),
         false => lfs::Objects::stage(&review).doing("keep a copy of Git LFS's files")?,
     };
+    plan.warnings.extend(replaced);
     plan.references = references.keys().cloned().collect();
     Ok(Prepared {
         plan,

@@ -197,16 +197,17 @@ impl<'a> Review<'a> {
         found.filter(|(path, found)| !self.layers.is_untouched(path, found))
     }
 
-    /// Whether it may have commits that cannot come back: a submodule's, or those that a reftable names.
-    pub fn has_other_commits(&self) -> bool {
-        self.touched.iter().any(|(path, found)| {
-            let is_tip =
-                || path.ends_with("HEAD") || path.ancestors().any(|it| it.ends_with("refs/heads"));
-            (path.starts_with(".git/reftable") || (path.starts_with(".git/modules") && is_tip()))
-                && found.is_some_and(|it| {
-                    kind_of(&it.stat).is_file() && !self.layers.is_untouched(path, &it)
-                })
-        })
+    /// The git folders that both sides have, but for the project's own.
+    pub fn repositories_within(&self) -> impl Iterator<Item = &Path> {
+        let paths = self
+            .touched
+            .iter()
+            .filter(|(path, found)| path.ends_with(".git") && *path != ".git" && found.is_some());
+        let is_folder = |path: &&Path| {
+            self.stat(path)
+                .is_ok_and(|it| it.is_some_and(|it| kind_of(&it).is_dir()))
+        };
+        paths.map(|(path, _)| path.as_path()).filter(is_folder)
     }
 
     pub fn tips(&self) -> Tips {

@@ -290,15 +290,26 @@ fn reference_for(stored: &Stored, branch: &str) -> String {
 }
 
 /// The commits of `tips` by their references. Git cannot have both `fix` and `fix/typo`, and an earlier
-/// reference may be all that keeps its commits, so the later one is spelt with `+`.
-pub fn references(stored: &Stored, project: &Path, tips: &Tips) -> io::Result<Tips> {
+/// reference may be all that keeps its commits, so the later one is spelt with `+`. Also returns a
+/// warning for each that holds a commit which this sandbox has not `given`.
+pub fn references(
+    stored: &Stored,
+    project: &Path,
+    tips: &Tips,
+    given: &Tips,
+) -> io::Result<(Tips, Vec<String>)> {
     let mut references = Tips::new();
     if tips.is_empty() {
-        return Ok(references);
+        return Ok((references, Vec::new()));
     }
     let own = format!("refs/fumehood/{}", stored.name);
-    let listed = Git::of_project(project)?.line(&["for-each-ref", "--format=%(refname)", &own])?;
-    let mut taken = BTreeSet::from_iter(listed.lines().map(PathBuf::from));
+    let listed = Git::of_project(project)?.line(&[
+        "for-each-ref",
+        "--format=%(refname) %(objectname)",
+        &own,
+    ])?;
+    let listed = || listed.lines().filter_map(|it| it.split_once(' '));
+    let mut taken = BTreeSet::from_iter(listed().map(|(name, _)| PathBuf::from(name)));
     for (branch, id) in tips {
         let is_free = |name: &String| {
             let path = Path::new(name);
@@ -314,7 +325,15 @@ pub fn references(stored: &Stored, project: &Path, tips: &Tips) -> io::Result<Ti
         taken.insert(name.clone().into());
         references.insert(name, id.clone());
     }
-    Ok(references)
+    let replaced = listed().filter(|(name, id)| {
+        references.get(*name).is_some_and(|new| new != id) && !given.values().any(|it| it == id)
+    });
+    let replaced = Vec::from_iter(replaced.map(|(name, id)| {
+        format!(
+            "{name} was an earlier sandbox's, at {id:.12}: now only its reflog keeps that commit"
+        )
+    }));
+    Ok((references, replaced))
 }
 
 fn draft(stored: &Stored, extension: &str) -> PathBuf {

@@ -31,7 +31,7 @@ pub fn pending(stored: &Stored) -> Result<usize> {
     };
     Ok(touched.iter().enumerate().filter(counts).count()
         + review.new_tips().len()
-        + usize::from(review.has_other_commits()))
+        + review.stranded().len())
 }
 
 /// Whether there is anything that `apply` could bring, even if only by name.
@@ -41,7 +41,7 @@ pub fn has_any_change(stored: &Stored) -> Result<bool> {
     Ok(!changes.touched.is_empty()
         || changes.ignored_files > 0
         || !review.new_tips().is_empty()
-        || review.has_other_commits())
+        || !review.stranded().is_empty())
 }
 
 /// Whether it is a folder that comes or goes with what is in it.
@@ -111,9 +111,7 @@ pub fn diff(busy: &Busy, named: &[PathBuf]) -> Result<Diff> {
             Err(error) => diff.warnings.push(error.to_string()),
         }
     }
-    diff.warnings.extend(review.has_other_commits().then(|| {
-        "commits in a submodule, or in a repository with reftables, cannot be brought back".into()
-    }));
+    diff.warnings.extend(review.stranded());
     let seen = found
         .touched
         .into_iter()

@@ -15,8 +15,8 @@ use rustix::process::{Pid, Resource, Rlimit};
 use super::state::Tips;
 use crate::tree::{Tree, kind_of};
 
-const MAX_REFS_BYTES: u64 = 64 << 20;
-const MAX_LOOSE_REF_BYTES: u64 = 512;
+pub const MAX_REFS_BYTES: u64 = 64 << 20;
+pub const MAX_LOOSE_REF_BYTES: u64 = 512;
 /// A few small objects can describe a tree of any size.
 const LIMITS: [(Resource, u64); 2] = [(Resource::Data, 2 << 30), (Resource::Cpu, 300)];
 /// The name under which the newest stash counts as a branch.

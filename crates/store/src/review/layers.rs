@@ -19,16 +19,7 @@ pub const MAX_PATH_BYTES: usize = 3000;
 /// Holes and hard links cost a sandbox no disk, and would cost the host as much as they seem to hold.
 const MAX_UNCOUNTED_BYTES: u64 = 1 << 30;
 /// What is looked at in the repository's own folder.
-const OF_GIT: [&str; 8] = [
-    "HEAD",
-    "config",
-    "hooks",
-    "lfs",
-    "modules",
-    "packed-refs",
-    "refs",
-    "reftable",
-];
+const OF_GIT: [&str; 6] = ["HEAD", "config", "hooks", "lfs", "packed-refs", "refs"];
 
 pub struct Layers {
     /// Newest first.
@@ -116,6 +107,16 @@ impl Layers {
         folder: &Path,
         stack: &Stack,
     ) -> io::Result<BTreeMap<OsString, (Found, Stack)>> {
+        self.newest(folder, stack, |tree| tree.list(folder))
+    }
+
+    /// The same for the names that `list` gives.
+    fn newest(
+        &self,
+        folder: &Path,
+        stack: &Stack,
+        list: impl Fn(&Tree) -> io::Result<Vec<(OsString, Statx)>>,
+    ) -> io::Result<BTreeMap<OsString, (Found, Stack)>> {
         let mut entries = BTreeMap::<_, (Found, Stack)>::new();
         for (layer, tree) in self
             .trees
@@ -123,7 +124,7 @@ impl Layers {
             .enumerate()
             .filter(|(it, _)| stack.layers.contains(it))
         {
-            for (name, stat) in tree.list(folder)? {
+            for (name, stat) in list(tree)? {
                 let path = folder.join(&name);
                 let (_, own) = entries
                     .entry(name)
@@ -139,14 +140,67 @@ impl Layers {
         Ok(entries)
     }
 
+    /// What the layers have at a path. Its stack is empty unless it is a folder.
+    fn find(&self, path: &Path) -> Option<(Found, Stack)> {
+        let (mut folder, mut last) = (PathBuf::new(), None::<(Found, Stack)>);
+        for name in path {
+            let stack = last.map_or_else(|| self.whole_stack(), |(_, stack)| stack);
+            let only = |tree: &Tree| {
+                Ok(Vec::from_iter(
+                    tree.stat(&folder.join(name))?.map(|it| (name.into(), it)),
+                ))
+            };
+            last = Some(self.newest(&folder, &stack, only).ok()?.remove(name)?);
+            folder.push(name);
+        }
+        last
+    }
+
+    fn whole_stack(&self) -> Stack {
+        Stack {
+            layers: Vec::from_iter(0..self.trees.len()),
+            hides_the_project: false,
+        }
+    }
+
+    /// What the layers have in a folder that [`Self::walk`] may have passed over.
+    pub fn list(&self, folder: &Path) -> Vec<(PathBuf, Found)> {
+        let entries = self
+            .find(folder)
+            .and_then(|(_, stack)| self.entries(folder, &stack).ok());
+        Vec::from_iter(
+            entries
+                .into_iter()
+                .flatten()
+                .map(|(name, (found, _))| (folder.join(name), found)),
+        )
+    }
+
+    /// The files that the sandbox has made or changed at such a path, or beneath it.
+    pub fn new_files(&self, path: &Path) -> impl Iterator<Item = (PathBuf, Found)> + use<'_> {
+        let mut pending = Vec::from_iter(self.find(path).map(|it| (path.to_owned(), it)));
+        let all = std::iter::from_fn(move || {
+            let (path, (found, stack)) = pending.pop()?;
+            let entries =
+                (path.as_os_str().len() < MAX_PATH_BYTES).then(|| self.entries(&path, &stack).ok());
+            pending.extend(
+                entries
+                    .flatten()
+                    .into_iter()
+                    .flatten()
+                    .map(|(name, it)| (path.join(name), it)),
+            );
+            Some((path, found))
+        });
+        all.filter(|(path, found)| {
+            kind_of(&found.stat).is_file() && !self.is_untouched(path, found)
+        })
+    }
+
     /// Every path that the layers have, and as `None` every one of the project's that they take away.
     pub fn walk(&self, host: &Tree, beneath: &str) -> Result<BTreeMap<PathBuf, Option<Found>>> {
         let is_looked_at = |path: &Path| path.starts_with(beneath) && is_looked_at(path);
-        let top = Stack {
-            layers: Vec::from_iter(0..self.trees.len()),
-            hides_the_project: false,
-        };
-        let (mut all, mut pending) = (BTreeMap::new(), vec![(PathBuf::new(), top)]);
+        let (mut all, mut pending) = (BTreeMap::new(), vec![(PathBuf::new(), self.whole_stack())]);
         while let Some((folder, stack)) = pending.pop() {
             let listing = format_args!("list {} in the private copy", folder.display());
             let mut entries = self.entries(&folder, &stack).doing(listing)?;

@@ -28,6 +28,7 @@ mod risks;
 mod shown;
 pub(crate) mod snapshot;
 mod state;
+mod stranded;
 #[cfg(test)]
 mod tests;
 mod transition;

@@ -1,6 +1,7 @@
 //! Decides which of a sandbox's changes `apply` leaves out, and why.
 
 use std::collections::{BTreeSet, HashMap};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use fumehood_plan::rules::blob_hashes;
@@ -10,9 +11,31 @@ use super::layers::{Found, MAX_PATH_BYTES};
 use super::owner::Owner;
 use super::version::{MAX_TEXT_BYTES, Version};
 use crate::error::{Doing, Result};
+use crate::tree::Tree;
 
 /// Of the files that are left out, to find where others were moved to.
 const MAX_COMPARED_BYTES: u64 = 8 << 30;
+
+/// Of those with a removed file's name, and of the bytes that must be the same.
+const MAX_NAMESAKES: usize = 64;
+const COMPARED_START: u64 = 64;
+
+fn moved_to(path: &Path) -> String {
+    format!(
+        "it was moved to {}, which is left out: name it to remove it",
+        path.display()
+    )
+}
+
+fn start_of(tree: &Tree, path: &Path) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    tree.open(path)
+        .ok()?
+        .take(COMPARED_START)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    Some(bytes)
+}
 
 impl Review<'_> {
     /// `all` are in the order of their paths, so each folder comes just before what is in it.
@@ -23,6 +46,7 @@ impl Review<'_> {
         named: &[PathBuf],
     ) -> Result<()> {
         self.withhold_the_barred(all)?;
+        self.withhold_what_lives_on(all, &left_out, named);
         self.withhold_half_moves(all, left_out, named);
         self.withhold_what_replaces_a_folder(all)
     }
@@ -55,6 +79,55 @@ impl Review<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The user's untracked file may live on, changed, in one that is left out.
+    fn withhold_what_lives_on(
+        &self,
+        all: &mut [Touched],
+        left_out: &[(PathBuf, Found)],
+        named: &[PathBuf],
+    ) {
+        let by_name = std::cell::LazyCell::new(|| {
+            let mut by_name = HashMap::<_, Vec<_>>::new();
+            left_out
+                .iter()
+                .for_each(|it| by_name.entry(it.0.file_name()).or_default().push(it));
+            by_name
+        });
+        let alike = |path: &Path| by_name.get(&path.file_name()).cloned().unwrap_or_default();
+        let is_gone = |it: &&mut Touched| {
+            it.theirs.is_none()
+                && it.withheld.is_none()
+                && matches!(it.ours, Some(Version::File { size: 1.., .. }))
+        };
+        for gone in all.iter_mut().filter(is_gone) {
+            let path = &gone.path;
+            if named.contains(path) || self.state.bases.contains_key(path) || self.is_tracked(path)
+            {
+                continue;
+            }
+            // SQLite moves what a log holds into its database, and removes the log.
+            let database = path
+                .to_str()
+                .and_then(|it| it.strip_suffix("-wal"))
+                .map(Path::new);
+            let logged = database.and_then(|path| alike(path).into_iter().find(|it| it.0 == path));
+            let moved = || {
+                let start = start_of(&self.host, path)?;
+                let mut others = alike(path).into_iter().take(MAX_NAMESAKES);
+                others.find(|(other, found)| {
+                    let theirs = self
+                        .layers
+                        .tree(found)
+                        .ok()
+                        .and_then(|it| start_of(it, other));
+                    theirs.is_some_and(|it| it.starts_with(&start))
+                        && self.stat(other).is_ok_and(|it| it.is_none())
+                })
+            };
+            gone.withheld = logged.or_else(moved).map(|(to, _)| moved_to(to));
+        }
     }
 
     /// Removing a file that was moved to a path which is left out would lose it, unless git has it.
@@ -105,12 +178,9 @@ impl Review<'_> {
             }
             // One that there was no room to read may be it.
             let to = by_hash.get(sha256).or(alike.last().map(|(path, _)| path));
-            gone.withheld = to.filter(|_| !arrived.contains(sha256)).map(|to| {
-                format!(
-                    "it was moved to {}, which is left out: name it to remove it",
-                    to.display()
-                )
-            });
+            gone.withheld = to
+                .filter(|_| !arrived.contains(sha256))
+                .map(|to| moved_to(to));
         }
     }
 

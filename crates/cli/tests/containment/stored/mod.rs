@@ -8,6 +8,7 @@ mod lfs;
 mod meanwhile;
 mod random;
 mod review;
+mod stranded;
 
 use crate::lab::{Lab, Ran, as_everyone};
 
