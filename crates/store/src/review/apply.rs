@@ -221,7 +221,7 @@ impl Prepared<'_> {
             let tree = Tree::of_project(&project).doing("open the project")?;
             self.plan
                 .warnings
-                .extend(self.of_lfs.give(self.stored, &tree)?);
+                .extend(self.of_lfs.give(self.stored, &tree));
             commits::give(self.stored, &project, &self.references)
                 .doing("give the project the sandbox's commits")?;
             self.state.given_tips.extend(self.tips);

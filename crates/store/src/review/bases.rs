@@ -168,7 +168,10 @@ impl Review<'_> {
         theirs: &Statx,
     ) -> bool {
         let was_offered = self.state.seen.get(path) == Some(version);
-        let was_made_first = self.since < born(ours) && born(ours) < born(theirs);
+        // Nothing is kept of an untracked file that the sandbox was shown.
+        let was_made_first = self.layers.manifest.is_none()
+            && (self.since..born(theirs)).contains(&born(ours))
+            && !self.is_tracked(path);
         let was_shown = || {
             let shown = shown::read(self.stored, path).map(|it| Version::of_bytes(0, &it));
             shown.is_some_and(|it| it.hash() == version.as_ref().and_then(Version::hash))

@@ -1,7 +1,6 @@
 //! Brings back the contents that Git LFS keeps beside the commits. Each is named by its hash, so one
 //! that matches its name can do the project no harm.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -10,16 +9,15 @@ use super::layers::{Found, Room};
 use super::state;
 use super::transition::{self, Step};
 use super::version::Version;
-use crate::error::Result;
 use crate::sandbox::Stored;
 use crate::tree::{Tree, kind_of};
 
-pub const OBJECTS: &str = ".git/lfs/objects";
+const OBJECTS: &str = ".git/lfs/objects";
 
-/// The files and folders that the project is to get. The files' contents are in the store.
+/// The files that the project is to get. Their contents are in the store.
 #[derive(Default)]
 pub struct Objects {
-    wanted: BTreeMap<PathBuf, Version>,
+    wanted: Vec<(PathBuf, Version)>,
     left_out: usize,
 }
 
@@ -39,30 +37,18 @@ impl Objects {
         let (mut objects, mut room) = (Self::default(), Room::default());
         for (path, found) in review.new_beneath(Path::new(OBJECTS)) {
             let is_object = id_of(path).is_some() && kind_of(&found.stat).is_file();
-            if is_object && review.host.stat(path)?.is_none() {
-                let is_kept = room.fits(found) && objects.add(review, path, found)?;
-                objects.left_out += usize::from(!is_kept);
+            if !is_object || review.host.stat(path).is_ok_and(|it| it.is_some()) {
+                continue;
+            }
+            match room.fits(found).then(|| keep(review, path, found)) {
+                Some(Ok(version)) => objects.wanted.push((path.clone(), version)),
+                Some(Err(error)) if error.kind() == io::ErrorKind::StorageFull => {
+                    return Err(error);
+                }
+                _ => objects.left_out += 1,
             }
         }
         Ok(objects)
-    }
-
-    fn add(&mut self, review: &Review<'_>, path: &Path, found: &Found) -> io::Result<bool> {
-        let tree = review.layers.tree(found)?;
-        let mut version = Version::of(tree, path, &found.stat)?;
-        match &mut version {
-            Version::File { mode, sha256, .. } if id_of(path) == Some(sha256) => *mode = 0o644,
-            _ => return Ok(false),
-        }
-        state::objects(review.stored).add(&version, || tree.open(path))?;
-        self.wanted.insert(path.into(), version);
-        for folder in path.ancestors().skip(1).take_while(|it| *it != ".git") {
-            if review.stat(folder)?.is_none() {
-                self.wanted
-                    .insert(folder.into(), Version::Folder { mode: 0o755 });
-            }
-        }
-        Ok(true)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -70,21 +56,53 @@ impl Objects {
     }
 
     /// Like the commits, they stay after `undo`. Returns a warning about those that the project did not get.
-    pub fn give(&self, stored: &Stored, project: &Tree) -> Result<Option<String>> {
-        let steps = self.wanted.iter().map(|(path, it)| Step {
-            path,
-            from: None,
-            to: Some(it),
-        });
-        let steps = Vec::from_iter(steps);
-        let taken = transition::make(project, &state::objects(stored), &steps, &mut || Ok(()))?;
-        let refused = steps
+    pub fn give(&self, stored: &Stored, project: &Tree) -> Option<String> {
+        let failed = self
+            .wanted
             .iter()
-            .zip(taken)
-            .filter(|(step, is_taken)| !is_taken && id_of(step.path).is_some());
-        let count = self.left_out + refused.count();
-        Ok((count > 0).then(|| {
-            format!("{count} of Git LFS's files could not be brought back, being too large, damaged or behind a link: the sandbox has the only copy")
-        }))
+            .filter(|(path, it)| put(stored, project, path, it) != Some(true));
+        let count = self.left_out + failed.count();
+        (count > 0).then(|| format!("{count} of Git LFS's files could not be brought back: the sandbox has the only copy"))
     }
+}
+
+/// Copies it into the store, if it matches its name.
+fn keep(review: &Review<'_>, path: &Path, found: &Found) -> io::Result<Version> {
+    let tree = review.layers.tree(found)?;
+    let mut version = Version::of(tree, path, &found.stat)?;
+    match &mut version {
+        Version::File { mode, sha256, .. } if id_of(path) == Some(sha256) => {
+            *mode = mode_of_git(&review.host) & 0o666
+        }
+        _ => return Err(io::ErrorKind::InvalidData.into()),
+    }
+    state::objects(review.stored).add(&version, || tree.open(path))?;
+    Ok(version)
+}
+
+/// It tells whether the repository is private, or shared with a group.
+fn mode_of_git(project: &Tree) -> u32 {
+    let stat = project.stat(".git".as_ref()).ok().flatten();
+    stat.map_or(0o700, |it| u32::from(it.stx_mode) & 0o777)
+}
+
+fn put(stored: &Stored, project: &Tree, path: &Path, file: &Version) -> Option<bool> {
+    let folder = Version::Folder {
+        mode: mode_of_git(project) | 0o700,
+    };
+    let missing = path
+        .ancestors()
+        .skip(1)
+        .take_while(|it| project.stat(it).is_ok_and(|it| it.is_none()));
+    let wanted = [(path, file)]
+        .into_iter()
+        .chain(missing.map(|it| (it, &folder)));
+    let mut steps = Vec::from_iter(wanted.map(|(path, it)| Step {
+        path,
+        from: None,
+        to: Some(it),
+    }));
+    steps.reverse();
+    let taken = transition::make(project, &state::objects(stored), &steps, &mut || Ok(()));
+    taken.ok()?.pop()
 }

@@ -129,3 +129,13 @@ fn a_links_patch_can_be_tried_and_an_ignored_folder_named() {
         assert_eq!(here(lab, play).ok(), "applied 1 change\ndocs\nlink\nnew");
     });
 }
+
+#[test]
+fn a_version_that_the_user_copies_into_a_file_of_their_own_is_tried_too() {
+    on_each_backend(|lab| {
+        under_review(lab);
+        let play = "sed -i s/1/1/ src/a; sleep .02; x 'sed -i s/5/five/ src/a'; sleep .02; copy=$(x 'cat src/a'); echo \"$copy\" >src/a
+            fumehood diff box; x 'sed -i s/five/cinq/ src/a'; fumehood apply box";
+        assert_eq!(here(lab, play).ok(), "applied 1 change");
+    });
+}
