@@ -2,13 +2,15 @@
 
 import base64
 import os
+import socket
+import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from conftest import Server, fails_to_start, printed
+from conftest import FUMEHOOD, Server, fails_to_start, printed
 
 SUMS = {
     "python": "import sys; print(int(input()) + int(sys.argv[1]))",
@@ -163,6 +165,18 @@ def test_a_secret_made_after_the_start_is_hidden_too(tmp_path):
         for name, shown in (("notes", "decoy"), (".env", "")):
             (tmp_path / name).write_text("decoy")
             assert server.run(command=["cat", str(tmp_path / name)])["stdout"] == shown
+
+
+def test_a_receipt_tells_nothing_of_the_hosts_files_and_ports(each_backend, tmp_path):
+    (tmp_path / "decoy").touch()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        script = f'echo "$0: permission denied; localhost:{port} refused" >&2; exit 1'
+        command = ["sh", "-c", script, *[str(tmp_path / "decoy")] * 2]
+        assert each_backend.run(command=command)["receipt"]["denials"] == []
+        options = ["--backend", "landlock", "--"]
+        told = subprocess.run([FUMEHOOD, "run", *options, *command], capture_output=True, text=True, check=False)
+        assert f"--host-port {port}" in told.stderr and "--read " in told.stderr
 
 
 def test_a_granted_file_that_is_replaced_is_seen_at_once(tmp_path):

@@ -1,7 +1,7 @@
 //! Puts what the guard saw into words, each with the narrowest change that would allow it.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -73,14 +73,17 @@ const TRIED: &[Sysno] = &[
 
 pub struct Explainer {
     plan: Rc<Plan>,
+    /// A client of the service reads the denials, so none may depend on what else the host has.
+    pub is_served: bool,
     has_used_git: bool,
     about_git: BTreeSet<String>,
 }
 
 impl Explainer {
-    pub fn new(plan: Rc<Plan>) -> Self {
+    pub fn new(plan: Rc<Plan>, is_served: bool) -> Self {
         Self {
             plan,
+            is_served,
             has_used_git: false,
             about_git: BTreeSet::new(),
         }
@@ -198,8 +201,9 @@ impl Explainer {
         let network = &self.plan.network;
         let is_listed = network.host_port_for(port).is_some()
             || network.host_ports.iter().any(|it| it.get() == port);
-        (!is_listed && (network.learning || fumehood_guard::has_listener(port)))
-            .then(|| Denial::of_host_port(port))
+        (!is_listed
+            && (network.learning || (!self.is_served && fumehood_guard::has_listener(port))))
+        .then(|| Denial::of_host_port(port))
     }
 
     fn shown(&self, path: &Path) -> String {
@@ -290,9 +294,10 @@ impl Explainer {
     fn read_only(&self, path: &Path) -> Option<Denial> {
         // Python tries to leave one beside every module, and does without.
         let is_cache = path.iter().any(|name| name == "__pycache__");
-        // pnpm tries one in each folder above the project, to find a place for its store.
-        let is_probe =
-            (path.file_name()).is_some_and(|it| it.as_encoded_bytes().starts_with(b"_tmp_"));
+        let is_probe = path
+            .file_name()
+            .and_then(OsStr::to_str)
+            .is_some_and(is_pnpms_probe);
         if is_cache || is_probe || path.starts_with("/proc") {
             return None;
         }
@@ -407,6 +412,12 @@ impl Explainer {
         denial.remedy = Some(remedy(needed));
         denial
     }
+}
+
+/// pnpm tries to make one in each folder above the project, to find a place for its store.
+fn is_pnpms_probe(name: &str) -> bool {
+    let parts = name.strip_prefix("_tmp_").and_then(|it| it.split_once('_'));
+    parts.is_some_and(|(process, random)| process.parse::<u32>().is_ok() && random.len() == 32)
 }
 
 /// Whether a file's name was probably made up for this run.

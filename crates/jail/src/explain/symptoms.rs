@@ -2,7 +2,6 @@
 //! something and told nobody else. The words are the command's own, so they only choose among hints that
 //! the plan or the host bears out.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use fumehood_guard::{Event, Operation};
@@ -66,22 +65,20 @@ pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
     if lower.contains("not a git repository") {
         events.extend(repository_above(plan).map(Event::Denied));
     }
-    if says(&["ownership", "chown"], &["invalid argument"]) {
+    let can_be_root = plan.backend == Backend::Namespaces && !plan.policy.process.is_root();
+    if can_be_root
+        && says(
+            &["ownership", "chown"],
+            &["invalid argument", "not permitted"],
+        )
+    {
         let rule = "the sandbox has one user, and no file can be given to another";
         let fix = "--user root, with which chown succeeds and does nothing";
         events.push(Event::Denied(Denial::new("call", "chown", rule, fix)));
     }
-    if lower.contains("required package missing from disk") {
-        let cache = HostEnvironment::read().in_home(packages::YARN_CACHE);
-        events.extend(cache.map(|it| Event::Missing {
-            operation: Operation::Read,
-            path: it.into(),
-        }));
-    }
     if plan.backend != Backend::Landlock {
         return events;
     }
-    events.extend(ungranted_files(plan, printed).take(MAX_OF_A_KIND));
     // Most programs try it and carry on, but Ruby's net/http does not.
     if complained_of(printed).any(|it| it == "/etc/resolv.conf") {
         let fix = "--read /etc/resolv.conf, which shows this host's name servers and domains";
@@ -101,14 +98,27 @@ pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
         let fix = format!("start the script with `npm run`; or {NEEDS_NAMESPACES}");
         events.push(Event::Denied(Denial::new("read", "/", rule, fix)));
     }
-    if has_any(
-        &lower,
-        &[
-            "err_pnpm_unexpected_store",
-            "err_pnpm_aborted_remove_modules_dir",
-        ],
-    ) {
-        events.extend(pnpm_store(plan).map(Event::Denied));
+    events
+}
+
+/// The causes that take a look at the host, with more rights than the command had.
+pub fn find_on_the_host(plan: &Plan, printed: &str) -> Vec<Event> {
+    let mut events = Vec::new();
+    if printed.contains("Required package missing from disk") {
+        let cache = HostEnvironment::read().in_home(packages::YARN_CACHE);
+        events.extend(cache.map(|it| Event::Missing {
+            operation: Operation::Read,
+            path: it.into(),
+        }));
+    }
+    if plan.backend == Backend::Landlock {
+        events.extend(ungranted_files(plan, printed).take(MAX_OF_A_KIND));
+        let of_pnpm = [
+            "ERR_PNPM_UNEXPECTED_STORE",
+            "ERR_PNPM_ABORTED_REMOVE_MODULES_DIR",
+        ];
+        let store = has_any(printed, &of_pnpm).then(|| pnpm_store(plan));
+        events.extend(store.flatten().map(Event::Denied));
     }
     events
 }
@@ -202,27 +212,22 @@ fn complained_of(printed: &str) -> impl Iterator<Item = &str> {
 
 /// With Landlock alone, the kernel refuses to read what no grant covers.
 fn ungranted_files<'a>(plan: &'a Plan, printed: &'a str) -> impl Iterator<Item = Event> + 'a {
-    let paths = complained_of(printed).filter(|word| word.starts_with('/'));
-    let real = paths.filter_map(|path| Path::new(path).canonicalize().ok());
-    real.filter(|it| !plan.view.shows(it) && rustix::fs::access(it, Access::READ_OK).is_ok())
-        .map(|path| {
-            // One file of these is of no use without the rest.
-            let is_whole =
-                |it: &&Path| it.ends_with(packages::YARN_CACHE) || it.join("pyvenv.cfg").exists();
-            let path = path.ancestors().find(is_whole).unwrap_or(&path);
-            // A program that opens a folder which anyone may write is about to write there.
-            let is_shared = path
-                .metadata()
-                .is_ok_and(|it| it.is_dir() && it.mode() & 0o002 != 0);
-            Event::Missing {
-                operation: if is_shared {
-                    Operation::Write
-                } else {
-                    Operation::Read
-                },
-                path: path.into(),
-            }
-        })
+    let paths = complained_of(printed).map(Path::new);
+    let paths = paths.filter(|it| it.is_absolute() && !it.starts_with("/proc"));
+    let real = paths.filter_map(|it| it.canonicalize().ok());
+    let readable =
+        real.filter(|it| !plan.view.shows(it) && rustix::fs::access(it, Access::READ_OK).is_ok());
+    // One file of these is of no use without the rest.
+    let is_whole =
+        |it: &&Path| it.ends_with(packages::YARN_CACHE) || it.join("pyvenv.cfg").exists();
+    readable.map(move |path| Event::Missing {
+        // .NET opens this in order to keep its locks there.
+        operation: match path.ends_with(".dotnet/shm") {
+            true => Operation::Write,
+            false => Operation::Read,
+        },
+        path: path.ancestors().find(is_whole).unwrap_or(&path).into(),
+    })
 }
 
 fn hidden_files<'a>(plan: &'a Plan, printed: &'a str) -> impl Iterator<Item = Event> + 'a {

@@ -163,7 +163,7 @@ impl Command {
             input,
             output,
             terminal,
-            explainer: Explainer::new(plan.clone()),
+            explainer: Explainer::new(plan.clone(), exec.is_served),
             denials: Denials::new(observers.on_denial.clone()),
             looked_for: Denials::default(),
             of_network: Denials::new(observers.on_denial),
@@ -418,7 +418,8 @@ impl Command {
         if !outcome.success() {
             let is_full = sampler.scratch_is_full() || walls.meter.has_filled_the_scratch;
             found.extend(plan.ceilings.disk.filter(|_| is_full).map(denials::of_disk));
-            if matches!(outcome, Outcome::Exited { .. }) && !plan.traps.explains {
+            let is_own = !self.explainer.is_served;
+            if matches!(outcome, Outcome::Exited { .. }) && !plan.traps.explains && is_own {
                 let arguments = self
                     .words
                     .get(plan.words.len().max(1)..)
@@ -426,7 +427,10 @@ impl Command {
                 found.extend(denials::unseen_argument(arguments, &plan.view));
             }
             let program = self.words.first().cloned().unwrap_or_default();
-            let events = symptoms::find(plan, last_words, program.as_ref());
+            let mut events = symptoms::find(plan, last_words, program.as_ref());
+            if is_own {
+                events.extend(symptoms::find_on_the_host(plan, last_words));
+            }
             for denial in events
                 .into_iter()
                 .filter_map(|it| self.explainer.explain(it))

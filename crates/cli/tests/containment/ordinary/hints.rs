@@ -131,12 +131,9 @@ fn a_hint_about_a_call_a_port_or_a_limit_mends_the_command() {
             is_mended(lab, start, command, expected);
         }
         if !IS_CHOSEN.get() {
-            is_mended(
-                lab,
-                "fumehood run",
-                "-c 'touch a; chown 1234 a'",
-                "--user root",
-            );
+            for start in ["fumehood run", "w"] {
+                is_mended(lab, start, "-c 'touch a; chown 1234 a'", "--user root");
+            }
             return is_mended(
                 lab,
                 "fumehood run --disk 1m",
@@ -174,8 +171,8 @@ fn a_hint_about_what_landlock_refuses_by_itself_mends_the_command() {
     as_everyone(|lab| {
         let (start, home) = ("w --backend landlock", lab.home.display());
         lab.file("other/a", "a");
-        lab.host("mkdir -m 777 shared").ok();
-        let lock = format!("-c 'ls {home}/shared && touch {home}/shared/lock'");
+        lab.host("mkdir -p .dotnet/shm").ok();
+        let lock = format!("-c 'ls {home}/.dotnet/shm && touch {home}/.dotnet/shm/lock'");
         is_mended(lab, start, &format!("-c 'cat {home}/other/a'"), "--read");
         is_mended(lab, start, &lock, "--write");
         let offline = format!("{start} --allow-host a.test");
