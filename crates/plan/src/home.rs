@@ -72,8 +72,9 @@ pub fn link_grants<'a>(
             || holds_a_link
             || generated.iter().any(|it| it.starts_with(&within));
         if must_be_real || (is_dot_folder && real.is_dir()) {
-            let entries = fs::read_dir(real)
-                .into_iter()
+            // It may be a link that an earlier run left, to a folder whose names are not to be seen.
+            let granted = real.canonicalize().ok().filter(|it| view.is_granted(it));
+            let entries = (granted.into_iter().flat_map(|_| fs::read_dir(&real)))
                 .flatten()
                 .flatten()
                 .take(MAX_LINKS);

@@ -11,6 +11,12 @@ use crate::view::{NewFile, View};
 
 /// In the user's home.
 pub const YARN_CACHE: &str = ".yarn/berry/cache";
+const PNPM_SETTINGS: &[&str] = &[
+    ".config",
+    ".config/pnpm",
+    ".config/pnpm/rc",
+    ".config/pnpm/config.yaml",
+];
 /// Pipenv's and PDM's. Each names an environment, or its Python.
 const POINTERS: &[&str] = &[".venv", ".pdm-python"];
 const MAX_POINTER_BYTES: u64 = 4096;
@@ -22,11 +28,11 @@ pub fn prepare(
     project: &Path,
     has_mounts: bool,
 ) -> Vec<String> {
-    if !has_own_settings(view, host, ".config/pnpm/rc") {
+    if !is_any_granted(view, host, PNPM_SETTINGS) {
         place_pnpm_store(view, host, project, has_mounts);
     }
     // Yarn writes where each package is into this file, so the packages have to be in the project.
-    if project.join(".pnp.cjs").exists() && !has_own_settings(view, host, ".yarnrc.yml") {
+    if project.join(".pnp.cjs").exists() && !is_any_granted(view, host, &[".yarnrc.yml"]) {
         let settings = NewFile::new(
             view.home().join(".yarnrc.yml"),
             "enableGlobalCache: false\n",
@@ -34,12 +40,15 @@ pub fn prepare(
         view.files.push(settings);
     }
     let pointers = POINTERS.iter().map(|it| project.join(it));
-    Vec::from_iter(pointers.filter_map(|it| unseen_environment(view, &it)))
+    Vec::from_iter(pointers.filter_map(|it| unseen_environment(view, project, &it)))
 }
 
-fn has_own_settings(view: &View, host: &HostEnvironment, file: &str) -> bool {
-    host.in_home(file)
-        .is_some_and(|it| view.is_granted(&it) && it.exists())
+/// A generated file in the sandbox's home would take the place of such a grant.
+fn is_any_granted(view: &View, host: &HostEnvironment, in_home: &[&str]) -> bool {
+    let mut real = in_home
+        .iter()
+        .filter_map(|it| host.in_home(it)?.canonicalize().ok());
+    real.any(|it| view.is_granted(&it))
 }
 
 /// The usual place of the user's store.
@@ -60,25 +69,12 @@ fn place_pnpm_store(
 ) -> Option<()> {
     let store =
         pnpm_store(host).filter(|it| it.is_dir() || project.join("package.json").exists())?;
-    let (route, rest) = (store.ancestors())
-        .find_map(|it| Some((view.tracer.route_to(it).ok()?, store.strip_prefix(it).ok()?)))?;
-    // A link that an earlier run left there must not choose what the sandbox's link covers.
-    let real = Some(PathBuf::from_iter(route.real.iter().chain(rest)))
-        .filter(|it| it.ends_with("store"))?;
-    let own = view.home().join(".cache/pnpm-store");
-    let mut shown = view.binds.keys().chain(view.links.keys());
-    let can_be_linked = has_mounts && !view.shows(&real) && !shown.any(|it| it.starts_with(&real));
-    let keeps_its_path = can_be_linked || view.is_writable(&real);
-    if keeps_its_path {
-        view.add_links(&route);
-    }
-    if can_be_linked {
-        view.files.push(NewFile::new(own.join(".keep"), ""));
-        view.links.insert(real, own.clone());
-    }
+    make_usable(view, host, &store, has_mounts)?;
     // Both formats read a string of JSON. pnpm 11 moved from the first to the second.
-    let quoted = serde_json::to_string(if keeps_its_path { &store } else { &own }).ok()?;
-    let folder = view.home().join(".config/pnpm");
+    let (quoted, folder) = (
+        serde_json::to_string(&store).ok()?,
+        view.home().join(".config/pnpm"),
+    );
     view.files.extend([
         NewFile::new(folder.join("rc"), format!("store-dir={quoted}\n")),
         NewFile::new(folder.join("config.yaml"), format!("storeDir: {quoted}\n")),
@@ -86,8 +82,36 @@ fn place_pnpm_store(
     Some(())
 }
 
+/// Leads the path to a folder of the sandbox's own, unless a grant lets the command write the real one.
+fn make_usable(
+    view: &mut View,
+    host: &HostEnvironment,
+    store: &Path,
+    has_mounts: bool,
+) -> Option<()> {
+    let (route, rest) = (store.ancestors())
+        .find_map(|it| Some((view.tracer.route_to(it).ok()?, store.strip_prefix(it).ok()?)))?;
+    let real = PathBuf::from_iter(route.real.iter().chain(rest));
+    // A link that an earlier run left on the way must not choose where the sandbox's own goes.
+    let is_in_home = host
+        .home
+        .as_ref()
+        .is_some_and(|it| real.starts_with(it) && real != *it);
+    (route.metadata.is_dir() && (route.links.is_empty() || is_in_home)).then_some(())?;
+    if !view.is_writable(&real) {
+        let mut shown = view.binds.keys().chain(view.links.keys());
+        (has_mounts && !view.shows(&real) && !shown.any(|it| it.starts_with(&real)))
+            .then_some(())?;
+        let own = view.scratch.join("pnpm-store");
+        view.files.push(NewFile::new(own.join(".keep"), ""));
+        view.links.insert(real, own);
+    }
+    view.add_links(&route);
+    Some(())
+}
+
 /// An earlier run could have written the pointer, so what it names is never shown unasked.
-fn unseen_environment(view: &View, pointer: &Path) -> Option<String> {
+fn unseen_environment(view: &View, project: &Path, pointer: &Path) -> Option<String> {
     pointer.is_file().then_some(())?;
     let named = read_text(pointer, MAX_POINTER_BYTES).ok()?;
     let mut folders = Path::new(named.trim()).ancestors().take(3);
@@ -95,7 +119,7 @@ fn unseen_environment(view: &View, pointer: &Path) -> Option<String> {
     let real = folder
         .canonicalize()
         .ok()
-        .filter(|it| !view.shows(&it.join("pyvenv.cfg")))?;
+        .filter(|it| !it.starts_with(project) && !view.shows(&it.join("pyvenv.cfg")))?;
     Some(format!(
         "{} names an environment that the command cannot see, and that its tool may replace: if it is this project's, add --read {}",
         pointer.file_name()?.display(),

@@ -182,3 +182,24 @@ fn an_environment_that_a_file_points_to_is_named_and_not_shown() {
         }
     });
 }
+
+#[test]
+fn pnpms_settings_take_the_place_of_no_grant() {
+    on_each_backend(|lab| {
+        let line = "touch package.json; mkdir -p ~/.cache ~/.config/pnpm; echo own >~/.config/pnpm/config.yaml
+            w --write ~/.cache -c 'mkdir ~/.cache/new'; ls ~/.cache | grep new
+            w --read ~/.config/pnpm/config.yaml -c 'cat ~/.config/pnpm/config.yaml'";
+        assert_eq!(here(lab, line).ok(), "new\nown");
+    });
+}
+
+#[test]
+fn a_link_in_a_granted_home_shows_no_names_and_stops_no_run() {
+    on_each_backend(|lab| {
+        let line = r#"touch package.json; mkdir -p ~/home/{.local/share,.tool} ~/private; touch ~/private/decoy ~/home/.tool/own
+            ln -s ~/private ~/home/.link; ln -s /proc ~/home/.local/share/pnpm
+            HOME=~/home w -- true; HOME=/dev/null w -- true
+            HOME=~/home w --read ~/home -c 'ls ~/.link/ 2>/dev/null | grep -c decoy; ls ~/.tool'"#;
+        assert_eq!(here(lab, line).ok(), "0\nown");
+    });
+}
