@@ -116,13 +116,11 @@ fn unseen_environment(view: &View, project: &Path, pointer: &Path) -> Option<Str
     let named = read_text(pointer, MAX_POINTER_BYTES).ok()?;
     let mut folders = Path::new(named.trim()).ancestors().take(3);
     let folder = folders.find(|it| it.is_absolute() && it.join("pyvenv.cfg").exists())?;
-    let real = folder
-        .canonicalize()
-        .ok()
-        .filter(|it| !it.starts_with(project) && !view.shows(&it.join("pyvenv.cfg")))?;
+    let real = folder.canonicalize().ok()?;
+    (!real.starts_with(project) && !view.shows(&real.join("pyvenv.cfg"))).then_some(())?;
     Some(format!(
         "{} names an environment that the command cannot see, and that its tool may replace: if it is this project's, add --read {}",
         pointer.file_name()?.display(),
-        shell_word(&real.to_string_lossy())
+        shell_word(&folder.to_string_lossy())
     ))
 }
