@@ -127,8 +127,6 @@ fn act(
                 AtFlags::EMPTY_PATH,
             );
             match changed {
-                // An id that the sandbox lacks. fakeroot, like others, expects what a user gets outside.
-                Err(Errno::INVAL) => Err(Errno::PERM),
                 // Programs such as tar take uid 0 to be able to, and fail if it is not.
                 Err(Errno::PERM) if is_roots_own(file) => Ok(()),
                 changed => changed,

@@ -22,7 +22,10 @@ const ANYWHERE: Exceptions = &[
         "images:: egress::pulls::",
         "only `run` and stored sandboxes with namespaces mount an image",
     ),
-    ("ordinary::", "it tries each native backend itself"),
+    (
+        "ordinary:: egress::rules::without_mounts",
+        "it tries each native backend itself",
+    ),
     ("limits::the_doctor", "it tries the backends itself"),
     (
         "refusals::",

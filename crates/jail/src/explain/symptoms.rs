@@ -65,13 +65,7 @@ pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
     if lower.contains("not a git repository") {
         events.extend(repository_above(plan).map(Event::Denied));
     }
-    let can_be_root = plan.backend == Backend::Namespaces && !plan.policy.process.is_root();
-    if can_be_root
-        && says(
-            &["ownership", "chown"],
-            &["invalid argument", "not permitted"],
-        )
-    {
+    if plan.backend == Backend::Namespaces && says(&["ownership", "chown"], &["invalid argument"]) {
         let rule = "the sandbox has one user, and no file can be given to another";
         let fix = "--user root, with which chown succeeds and does nothing";
         events.push(Event::Denied(Denial::new("call", "chown", rule, fix)));

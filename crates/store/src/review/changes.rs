@@ -187,16 +187,6 @@ impl<'a> Review<'a> {
         })
     }
 
-    /// What the sandbox has made or changed in a folder.
-    pub fn new_beneath(&self, folder: &Path) -> impl Iterator<Item = (&PathBuf, &Found)> {
-        let beneath = self
-            .touched
-            .range(folder.to_owned()..)
-            .take_while(move |(path, _)| path.starts_with(folder));
-        let found = beneath.filter_map(|(path, found)| Some((path, found.as_ref()?)));
-        found.filter(|(path, found)| !self.layers.is_untouched(path, found))
-    }
-
     /// The git folders that both sides have, but for the project's own.
     pub fn repositories_within(&self) -> impl Iterator<Item = &Path> {
         let paths = self

@@ -19,7 +19,7 @@ pub const MAX_PATH_BYTES: usize = 3000;
 /// Holes and hard links cost a sandbox no disk, and would cost the host as much as they seem to hold.
 const MAX_UNCOUNTED_BYTES: u64 = 1 << 30;
 /// What is looked at in the repository's own folder.
-const OF_GIT: [&str; 6] = ["HEAD", "config", "hooks", "lfs", "packed-refs", "refs"];
+const OF_GIT: [&str; 5] = ["HEAD", "config", "hooks", "packed-refs", "refs"];
 
 pub struct Layers {
     /// Newest first.

@@ -10,7 +10,7 @@ use super::state;
 use super::transition::{self, Step};
 use super::version::Version;
 use crate::sandbox::Stored;
-use crate::tree::{Tree, kind_of};
+use crate::tree::Tree;
 
 const OBJECTS: &str = ".git/lfs/objects";
 
@@ -24,24 +24,19 @@ pub struct Objects {
 /// The hash that a path stands for, as in `ab/cd/abcd...`.
 fn id_of(path: &Path) -> Option<&str> {
     let id = path.file_name()?.to_str().filter(|it| it.len() == 64)?;
-    (path
-        == Path::new(OBJECTS)
-            .join(id.get(..2)?)
-            .join(id.get(2..4)?)
-            .join(id))
-    .then_some(id)
+    let place = PathBuf::from_iter([OBJECTS, id.get(..2)?, id.get(2..4)?, id]);
+    (path == place).then_some(id)
 }
 
 impl Objects {
     pub fn stage(review: &Review<'_>) -> io::Result<Self> {
         let (mut objects, mut room) = (Self::default(), Room::default());
-        for (path, found) in review.new_beneath(Path::new(OBJECTS)) {
-            let is_object = id_of(path).is_some() && kind_of(&found.stat).is_file();
-            if !is_object || review.host.stat(path).is_ok_and(|it| it.is_some()) {
+        for (path, found) in review.layers.new_files(OBJECTS.as_ref()) {
+            if id_of(&path).is_none() || review.host.stat(&path).is_ok_and(|it| it.is_some()) {
                 continue;
             }
-            match room.fits(found).then(|| keep(review, path, found)) {
-                Some(Ok(version)) => objects.wanted.push((path.clone(), version)),
+            match room.fits(&found).then(|| keep(review, &path, &found)) {
+                Some(Ok(version)) => objects.wanted.push((path, version)),
                 Some(Err(error)) if error.kind() == io::ErrorKind::StorageFull => {
                     return Err(error);
                 }

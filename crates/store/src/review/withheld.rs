@@ -95,7 +95,10 @@ impl Review<'_> {
                 .for_each(|it| by_name.entry(it.0.file_name()).or_default().push(it));
             by_name
         });
-        let alike = |path: &Path| by_name.get(&path.file_name()).cloned().unwrap_or_default();
+        let alike = |path: &Path| {
+            let all = by_name.get(&path.file_name()).into_iter().flatten();
+            Vec::from_iter(all.take(MAX_NAMESAKES).copied())
+        };
         let is_gone = |it: &&mut Touched| {
             it.theirs.is_none()
                 && it.withheld.is_none()
@@ -115,7 +118,7 @@ impl Review<'_> {
             let logged = database.and_then(|path| alike(path).into_iter().find(|it| it.0 == path));
             let moved = || {
                 let start = start_of(&self.host, path)?;
-                let mut others = alike(path).into_iter().take(MAX_NAMESAKES);
+                let mut others = alike(path).into_iter();
                 others.find(|(other, found)| {
                     let theirs = self
                         .layers

@@ -4,7 +4,7 @@ use std::net::UdpSocket;
 
 use super::here;
 use crate::lab::{Lab, as_root};
-use crate::landlock::on_each_backend;
+use crate::landlock::{either, on_each_backend};
 
 /// Asserts that a Python program prints the same inside as outside.
 fn is_as_outside(lab: &Lab, program: &str) {
@@ -153,7 +153,7 @@ fn an_archive_of_anothers_files_unpacks_and_gives_nothing_away() {
         assert_eq!(here(lab, line).ok(), lab.uid.to_string());
         let given = here(lab, "w -c 'id -u; chown 1234 a'");
         if given.stdout.trim() != "0" {
-            given.failed_with("not permitted");
+            given.failed_with(either("Invalid argument", "not permitted"));
         }
         here(lab, "w --protect a -- chown 1234 a").failed_with("denied write");
     });
