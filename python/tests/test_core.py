@@ -168,15 +168,18 @@ def test_a_secret_made_after_the_start_is_hidden_too(tmp_path):
 
 
 def test_a_receipt_tells_nothing_of_the_hosts_files_and_ports(each_backend, tmp_path):
-    (tmp_path / "decoy").touch()
+    decoy = tmp_path / "decoy"
+    decoy.touch()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
         script = f'echo "$0: permission denied; localhost:{port} refused" >&2; exit 1'
-        command = ["sh", "-c", script, *[str(tmp_path / "decoy")] * 2]
-        assert each_backend.run(command=command)["receipt"]["denials"] == []
-        options = ["--backend", "landlock", "--"]
-        told = subprocess.run([FUMEHOOD, "run", *options, *command], capture_output=True, text=True, check=False)
-        assert f"--host-port {port}" in told.stderr and "--read " in told.stderr
+        command = ["sh", "-c", script, str(decoy), str(decoy)]
+        denials = each_backend.run(command=command)["receipt"]["denials"]
+        own = [FUMEHOOD, "run", "--backend", "landlock", "--", *command]
+        told = subprocess.run(own, capture_output=True, text=True, check=False).stderr
+        assert f"--host-port {port}" in told and "--read " in told
+    decoy.unlink()
+    assert each_backend.run(command=command)["receipt"]["denials"] == denials
 
 
 def test_a_granted_file_that_is_replaced_is_seen_at_once(tmp_path):

@@ -196,14 +196,13 @@ impl Explainer {
         }
     }
 
-    /// Unless it is to be learnt, it counts only if the host has a server there.
+    /// Unless it is to be learnt, or a client would hear of it, it counts only if the host has a server there.
     fn host_port(&self, port: u16) -> Option<Denial> {
         let network = &self.plan.network;
         let is_listed = network.host_port_for(port).is_some()
             || network.host_ports.iter().any(|it| it.get() == port);
-        (!is_listed
-            && (network.learning || (!self.is_served && fumehood_guard::has_listener(port))))
-        .then(|| Denial::of_host_port(port))
+        (!is_listed && (network.learning || self.is_served || fumehood_guard::has_listener(port)))
+            .then(|| Denial::of_host_port(port))
     }
 
     fn shown(&self, path: &Path) -> String {
