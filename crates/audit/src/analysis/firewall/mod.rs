@@ -111,7 +111,6 @@ fn unfollowed_firewall(container: &Container) -> Option<Span> {
         .or(in_image.map(|base| base.span))
 }
 
-/// The first line of a firewall script that a shell cannot read as it is saved.
 fn barred_from_root(container: &Container) -> Option<Span> {
     let users = [container.container_user.as_ref()?, container.user()?];
     let has_root = users
@@ -125,6 +124,7 @@ fn barred_from_root(container: &Container) -> Option<Span> {
     (container.no_new_privileges() && !has_root).then_some(option.span)
 }
 
+/// The first line of a firewall script that a shell cannot read as it is saved.
 fn unrunnable_script(container: &Container, firewall: &Firewall) -> Option<Span> {
     let trace = &container.machine.trace;
     let converts = |run: &Invocation| {
