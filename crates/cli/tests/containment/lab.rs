@@ -82,6 +82,9 @@ pub fn as_everyone(test: impl Fn(&Lab)) {
     as_ordinary(&test);
 }
 
+/// The seconds that a command waits for a polled limit to end it. Room that another test frees can hide its writes for a while.
+pub const UNTIL_NOTICED: u32 = 25;
+
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {

@@ -1,6 +1,6 @@
 //! Bounded floods. Root usually has cgroups and an ordinary user does not, which covers both ways.
 
-use crate::lab::{Lab, as_everyone};
+use crate::lab::{Lab, UNTIL_NOTICED, as_everyone};
 use crate::landlock::either;
 
 #[test]
@@ -23,15 +23,15 @@ pub fn memory_is_limited_however_it_is_held() {
             assert!((32..200).contains(&peak), "{roomy:#?}");
         }
         // Without namespaces the scratch is in memory only if the host's temporary folder is.
-        let in_scratch = |memory| {
-            let line = "head -c 64M /dev/zero >big; sleep 2";
+        let in_scratch = |memory, seconds| {
+            let line = format!("head -c 64M /dev/zero >big; sleep {seconds}");
             lab.host(&format!(
                 "{} fumehood run --receipt $RECEIPT --memory {memory} -c '{line}'",
                 either("", "TMPDIR=/dev/shm")
             ))
         };
-        in_scratch("24m").ended_by("memory", 137);
-        in_scratch("200m").ok();
+        in_scratch("24m", UNTIL_NOTICED).ended_by("memory", 137);
+        in_scratch("200m", 1).ok();
     });
 }
 
@@ -199,15 +199,17 @@ pub fn the_clock_runs_while_nobody_reads_the_output() {
 #[test]
 pub fn the_scratch_and_each_file_have_a_size() {
     as_everyone(|lab| {
-        let fill = "for file in a ~/b ${TMPDIR:-/tmp}/c /dev/shm/d; do head -c 1M /dev/zero >$file || exit; done; sleep 1";
+        let fill = "for file in a ~/b ${TMPDIR:-/tmp}/c /dev/shm/d; do head -c 1M /dev/zero >$file || exit; done";
         let is_full = either("No space left", "the disk limit ended the run");
-        let full = lab.inside("--disk 3m", fill);
+        let waiting = |line, seconds| format!("{line} && sleep {seconds}");
+        let full = lab.inside("--disk 3m", &waiting(fill, UNTIL_NOTICED));
         full.failed_with(is_full);
         full.failed_with("--disk 6MiB");
-        lab.inside("--disk 5m", fill).ok();
-        let many = "seq 5000 | xargs touch && sleep 1";
-        lab.inside("--disk 1m", many).failed_with(is_full);
-        lab.inside("--disk 10m", many).ok();
+        lab.inside("--disk 5m", &waiting(fill, 1)).ok();
+        let many = "seq 5000 | xargs touch";
+        lab.inside("--disk 1m", &waiting(many, UNTIL_NOTICED))
+            .failed_with(is_full);
+        lab.inside("--disk 10m", &waiting(many, 1)).ok();
 
         let write = |size| {
             lab.run(&format!(

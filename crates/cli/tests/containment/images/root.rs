@@ -1,7 +1,7 @@
 //! What a command finds in an image.
 
 use super::{in_each_lab, inside, layout, with_layers};
-use crate::lab::as_ordinary;
+use crate::lab::{UNTIL_NOTICED, as_ordinary};
 use crate::landlock::without_namespaces;
 
 #[test]
@@ -75,9 +75,9 @@ fn the_root_is_writable_private_bounded_and_gone_after_the_run() {
             assert_eq!(inside(lab, "", change).ok(), "firstmore\nkept");
         }
         // Before Linux 6.6 the limit is sampled, and would miss a command that ends at once.
-        let fill = "head -c 3000000 /dev/zero >/opt/large && sleep 1";
-        inside(lab, "--disk 2m", fill).failed_with("");
-        inside(lab, "--disk 8m", fill).ok();
+        let fill = |seconds| format!("head -c 3000000 /dev/zero >/opt/large && sleep {seconds}");
+        inside(lab, "--disk 2m", &fill(UNTIL_NOTICED)).failed_with("");
+        inside(lab, "--disk 8m", &fill(1)).ok();
         assert_eq!(
             lab.host("ls -A .local/state/fumehood/sandboxes 2>/dev/null; :")
                 .ok(),

@@ -6,7 +6,7 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 use libc::*;
 
 use super::as_everyone;
-use crate::lab::{as_ordinary, eventually};
+use crate::lab::{UNTIL_NOTICED, as_ordinary, eventually};
 
 #[test]
 fn auto_takes_it_only_where_namespaces_are_blocked() {
@@ -233,12 +233,16 @@ fn the_scratch_stays_closed_and_holds_no_set_user_id_file() {
 
 #[test]
 fn the_scratch_is_measured_in_closed_folders_which_stay_closed() {
-    let fill =
-        "mkdir -p a/b; exec >a/b/file; chmod 400 a/b; chmod 0 a; head -c 4M /dev/zero; sleep 1
-        for try in 1 2 3 4 5; do [ $(stat -c %a a) = 0 ] && exit; sleep 0.1; done; false";
+    let fill = |seconds| {
+        format!(
+            "mkdir -p a/b; exec >a/b/file; chmod 400 a/b; chmod 0 a; head -c 4M /dev/zero; sleep {seconds}
+            for try in 1 2 3 4 5; do [ $(stat -c %a a) = 0 ] && exit; sleep 0.1; done; false"
+        )
+    };
     as_everyone(|lab| {
-        lab.inside("--disk 2m", fill).ended_by("disk", 137);
-        lab.inside("--disk 5m", fill).ok();
+        lab.inside("--disk 2m", &fill(UNTIL_NOTICED))
+            .ended_by("disk", 137);
+        lab.inside("--disk 5m", &fill(1)).ok();
         let reopen = "mkdir a b; head -c 4M /dev/zero >a/file; chmod 0 a b; sleep 0.5; chmod 700 a; sleep 0.5";
         lab.inside("--disk 5m", reopen).ok();
         let many = "ulimit -n 64; fumehood run --disk 5m -c 'mkdir -m 0 $(seq 200); sleep 0.5'";
@@ -248,17 +252,18 @@ fn the_scratch_is_measured_in_closed_folders_which_stay_closed() {
 
 #[test]
 fn the_scratch_is_measured_past_the_longest_path() {
-    const BURY: &str = r#"import os, time
+    const BURY: &str = r#"import os, sys, time
 for level in range(25):
     os.mkdir("outer")
     if level: os.rename("n" * 250, "outer/" + "n" * 250)
     else: held = open("outer/file", "wb")
     os.rename("outer", "n" * 250)
-held.write(bytes(2 << 20)); held.close(); time.sleep(1)"#;
+held.write(bytes(2 << 20)); held.close(); time.sleep(int(sys.argv[1]))"#;
     as_everyone(|lab| {
         lab.file("bury.py", BURY);
-        lab.run("--disk 1m bury.py").ended_by("disk", 137);
-        lab.run("--disk 3m bury.py").ok();
+        lab.run(&format!("--disk 1m bury.py {UNTIL_NOTICED}"))
+            .ended_by("disk", 137);
+        lab.run("--disk 3m bury.py 1").ok();
     });
 }
 

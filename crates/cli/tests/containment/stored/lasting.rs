@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{on_each_backend, with_namespaces};
-use crate::lab::{Lab, eventually};
+use crate::lab::{Lab, UNTIL_NOTICED, eventually};
 use crate::landlock::either;
 use crate::terminal::Screen;
 
@@ -125,17 +125,17 @@ fn an_idle_sandbox_is_never_woken() {
 #[test]
 fn the_disk_limit_covers_all_commands_and_leaves_room_to_clean_up() {
     on_each_backend(|lab| {
-        let write = |name: &str, file: &str| {
+        let write = |name: &str, file: &str, seconds| {
             lab.host(&format!(
-                "fumehood exec {name} --receipt $RECEIPT -c 'head -c 6M /dev/zero >{file}; sleep 1'"
+                "fumehood exec {name} --receipt $RECEIPT -c 'head -c 6M /dev/zero >{file}; sleep {seconds}'"
             ))
         };
         lab.host("fumehood create box --disk 10m && fumehood create twin --disk 20m")
             .ok();
         for (name, file) in [("twin", "a"), ("twin", "~/b"), ("box", "a")] {
-            write(name, file).ok();
+            write(name, file, 1).ok();
         }
-        write("box", "~/b").ended_by("disk", 137);
+        write("box", "~/b", UNTIL_NOTICED).ended_by("disk", 137);
         lab.host("fumehood exec box -c 'sleep 0.3; rm a; sleep 0.3'")
             .ok();
         lab.host("fumehood stop box; fumehood exec box -c '(sleep 0.2; head -c 9M /dev/zero >c; sleep 60) &'").ok();
@@ -153,13 +153,13 @@ fn the_disk_limit_covers_all_commands_and_leaves_room_to_clean_up() {
 #[test]
 fn the_disk_limit_covers_closed_folders() {
     on_each_backend(|lab| {
-        let fill = |name: &str, limit: &str| {
+        let fill = |name: &str, limit: &str, seconds| {
             lab.host(&format!(
-                "fumehood create {name} --disk {limit} && fumehood exec {name} --receipt $RECEIPT -c 'mkdir a; exec >a/file; chmod 0 a; head -c 9M /dev/zero; sleep 1'"
+                "fumehood create {name} --disk {limit} && fumehood exec {name} --receipt $RECEIPT -c 'mkdir a; exec >a/file; chmod 0 a; head -c 9M /dev/zero; sleep {seconds}'"
             ))
         };
-        fill("twin", "10m").ok();
-        fill("box", "2m").ended_by("disk", 137);
+        fill("twin", "10m", 1).ok();
+        fill("box", "2m", UNTIL_NOTICED).ended_by("disk", 137);
         lab.host("fumehood exec box -c 'sleep 0.3; chmod 700 a; rm a/file'")
             .ok();
     });
