@@ -182,6 +182,19 @@ def test_a_receipt_tells_nothing_of_the_hosts_files_and_ports(each_backend, tmp_
     assert each_backend.run(command=command)["receipt"]["denials"] == denials
 
 
+def test_a_denial_does_not_show_whether_the_host_has_a_path(tmp_path):
+    (tmp_path / "granted").mkdir()
+    (tmp_path / "decoy").touch()
+    options = ["--backend", "namespaces", "--explain", "--write", str(tmp_path / "granted")]
+    command = ["sh", "-c", f"cat {tmp_path}/decoy {tmp_path}/absent; mkdir /srv /absent"]
+    told = subprocess.run([FUMEHOOD, "run", *options, "--", *command], capture_output=True, text=True, check=False)
+    assert f"--read {tmp_path}/decoy" in told.stderr and "create its folder on the host" in told.stderr
+    with Server(*options) as server:
+        denials = server.run(command=command)["receipt"]["denials"]
+    assert sorted(denial.pop("target") for denial in denials) == ["/absent", "/srv"]
+    assert denials[0] == denials[1]
+
+
 def test_a_granted_file_that_is_replaced_is_seen_at_once(tmp_path):
     data = tmp_path / "data"
     data.touch()

@@ -5,6 +5,10 @@ use std::ffi::OsString;
 use fumehood_policy::Denial;
 use serde::{Deserialize, Serialize};
 
+/// The fix for what only the `landlock` backend refuses.
+pub const NEEDS_NAMESPACES: &str =
+    "--backend namespaces; `fumehood doctor` says if this host allows that";
+
 /// Takes each event, with the thread whose call led to it.
 pub type Report = Box<dyn Fn(Event, i32) + Send>;
 

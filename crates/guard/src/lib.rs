@@ -41,7 +41,7 @@ mod turns;
 mod walk;
 mod watches;
 
-pub use event::{Event, IRREPLACEABLE, Operation, Report};
+pub use event::{Event, IRREPLACEABLE, NEEDS_NAMESPACES, Operation, Report};
 pub use filter::for_guard as own_filter;
 pub use host::{Host, confirm_sockets, has_listener, judge_sockets};
 pub use memory::Memory;

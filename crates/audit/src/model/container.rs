@@ -352,12 +352,17 @@ impl Container {
     }
 
     pub fn no_new_privileges(&self) -> bool {
-        self.security_options.iter().any(|option| {
+        self.no_new_privileges_at().is_some()
+    }
+
+    pub fn no_new_privileges_at(&self) -> Option<Span> {
+        let option = self.security_options.iter().find(|option| {
             matches!(
                 option.value.as_str(),
                 "no-new-privileges" | "no-new-privileges=true"
             )
-        })
+        });
+        Some(option?.span)
     }
 
     /// Whether `sudo` and programs like it cannot change user.

@@ -69,6 +69,11 @@ pub struct Firewall {
 }
 
 impl Firewall {
+    /// Whether there are rules, or a script for them that was not seen to run.
+    pub fn exists(&self) -> bool {
+        self.mode != Mode::None || self.unused_script.is_some()
+    }
+
     /// Whether more than look-ups may go to the container's own network.
     pub fn admits_neighbours(&self) -> bool {
         let is_private = |allowed: &Allowed| {

@@ -1,5 +1,5 @@
 use super::finding::{Check, Findings, Rule};
-use crate::model::{Container, Mode, Severity};
+use crate::model::{Container, Severity};
 
 pub const RULE: Rule = Rule {
     id: "added-capability",
@@ -13,9 +13,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
-    let has_firewall = container.firewall.mode != Mode::None
-        || container.firewall.unused_script.is_some()
-        || container.egress.is_gateway;
+    let has_firewall = container.firewall.exists() || container.egress.is_gateway;
     for grant in &container.capabilities {
         let (severity, allows) = match grant.value.as_str() {
             "NET_ADMIN" if has_firewall => continue,

@@ -13,6 +13,7 @@ use fumehood_policy::Denial;
 use syscalls::Sysno;
 
 use crate::caller::Caller;
+use crate::event::NEEDS_NAMESPACES;
 use crate::judge::Judge;
 use crate::reach;
 use fumehood_plan::Plan;
@@ -74,8 +75,7 @@ impl Host {
         if filter::MAKING_SHARED_IPC.contains(&name) {
             let rule =
                 "without namespaces, semaphore sets and message queues would be the whole host's";
-            let fix = "--backend namespaces; `fumehood doctor` says if this host allows that";
-            judge.refuse(Denial::new("call", name.name(), rule, fix));
+            judge.refuse(Denial::new("call", name.name(), rule, NEEDS_NAMESPACES));
             return Some(Err(rustix::io::Errno::PERM));
         }
         let context = sockets::Context {

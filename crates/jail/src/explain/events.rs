@@ -11,7 +11,7 @@ use syscalls::Sysno;
 
 use super::credentials::{holds_credential, is_credential};
 use super::symptoms;
-use fumehood_guard::{Event, IRREPLACEABLE, Operation};
+use fumehood_guard::{Event, IRREPLACEABLE, NEEDS_NAMESPACES, Operation};
 use fumehood_plan::rules::{Effect, Source};
 use fumehood_plan::{Plan, Purpose};
 
@@ -306,21 +306,29 @@ impl Explainer {
                 "write",
                 self.shown(path),
                 rule,
-                symptoms::NEEDS_NAMESPACES,
+                NEEDS_NAMESPACES,
             ));
+        }
+        let rule = |real: &Path| match self.plan.view.shows(real) {
+            true => "it is read-only in the sandbox",
+            false => "no grant covers it",
+        };
+        if self.is_served {
+            let fix = "write beneath the working folder or $TMPDIR; or have the server grant it with --write";
+            return Some(Denial::new("write", self.shown(path), rule(path), fix));
         }
         let existing = path
             .ancestors()
             .find_map(|above| above.canonicalize().ok())?;
-        let rule = if self.plan.view.shows(&existing) {
-            "it is read-only in the sandbox"
-        } else {
-            "no grant covers it"
-        };
+        let rule = rule(&existing);
         Some(self.ungranted(Operation::Write, path, existing, rule))
     }
 
+    /// What is missing inside is a denial only if the host has it.
     fn missing(&self, operation: Operation, path: &Path) -> Option<Denial> {
+        if self.is_served {
+            return None;
+        }
         let real = match operation {
             Operation::Write => path
                 .canonicalize()

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use fumehood_guard::{Event, Operation};
+use fumehood_guard::{Event, NEEDS_NAMESPACES, Operation};
 use fumehood_plan::environment::HostEnvironment;
 use fumehood_plan::executable::has_carriage_return;
 use fumehood_plan::rules::git::Repository;
@@ -13,8 +13,6 @@ use fumehood_policy::{Backend, Denial, path_word, shell_word};
 use rustix::fs::Access;
 
 const MAX_OF_A_KIND: usize = 3;
-pub const NEEDS_NAMESPACES: &str =
-    "--backend namespaces; `fumehood doctor` says if this host allows that";
 
 fn has_any(line: &str, words: &[&str]) -> bool {
     words.iter().any(|word| line.contains(word))

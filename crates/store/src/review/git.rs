@@ -15,8 +15,8 @@ use rustix::process::{Pid, Resource, Rlimit};
 use super::state::Tips;
 use crate::tree::{Tree, kind_of};
 
-pub const MAX_REFS_BYTES: u64 = 64 << 20;
-pub const MAX_LOOSE_REF_BYTES: u64 = 512;
+const MAX_REFS_BYTES: u64 = 64 << 20;
+const MAX_LOOSE_REF_BYTES: u64 = 512;
 /// A few small objects can describe a tree of any size.
 const LIMITS: [(Resource, u64); 2] = [(Resource::Data, 2 << 30), (Resource::Cpu, 300)];
 /// The name under which the newest stash counts as a branch.
@@ -39,17 +39,22 @@ pub fn is_id(text: &str) -> bool {
     [40, 64].contains(&text.len()) && text.bytes().all(|it| it.is_ascii_hexdigit())
 }
 
+/// The most that is read of a file of references.
+pub fn most_bytes(path: &Path) -> u64 {
+    match path.ends_with(".git/packed-refs") {
+        true => MAX_REFS_BYTES,
+        false => MAX_LOOSE_REF_BYTES,
+    }
+}
+
 /// `None` unless `path` is a file that [`tips`] takes.
 pub fn read_reference(tree: &Tree, path: &Path) -> Option<(PathBuf, Vec<u8>)> {
     let within = path.strip_prefix(".git").ok()?;
-    let most = match within.to_str()? {
-        "packed-refs" => MAX_REFS_BYTES,
-        "HEAD" | "refs/stash" => MAX_LOOSE_REF_BYTES,
-        name => name
-            .starts_with("refs/heads/")
-            .then_some(MAX_LOOSE_REF_BYTES)?,
-    };
-    Some((within.into(), tree.read(path, most).ok()??))
+    let name = within.to_str()?;
+    let is_taken =
+        ["packed-refs", "HEAD", "refs/stash"].contains(&name) || name.starts_with("refs/heads/");
+    is_taken.then_some(())?;
+    Some((within.into(), tree.read(path, most_bytes(path)).ok()??))
 }
 
 pub fn tips(files: impl Iterator<Item = (PathBuf, Vec<u8>)>) -> Tips {

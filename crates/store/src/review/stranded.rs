@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::changes::Review;
-use super::git::{MAX_LOOSE_REF_BYTES, MAX_REFS_BYTES, is_id};
+use super::git::{is_id, most_bytes};
 use super::layers::Found;
 use crate::tree::kind_of;
 
@@ -47,13 +47,6 @@ const IN_THE_MIDDLE: &str = "the sandbox's git is in the middle of a merge or a 
 const ANOTHER_WORKTREE: &str =
     "the sandbox has another worktree, of which only commits on a branch can be brought back";
 const MAX_NAMED: usize = 8;
-
-fn most_bytes(path: &Path) -> u64 {
-    match path.ends_with(".git/packed-refs") {
-        true => MAX_REFS_BYTES,
-        false => MAX_LOOSE_REF_BYTES,
-    }
-}
 
 type Test = fn(&Path) -> bool;
 

@@ -69,13 +69,9 @@ fn root(container: &Container) -> Answer {
         return Answer::unknown(chain);
     }
     if container.forbids_set_user_id() && container.escalations.is_empty() {
-        let option = container
-            .security_options
-            .iter()
-            .find(|option| option.value.starts_with("no-new"));
         return Answer::no(
             runs_as("the user is unprivileged, and no program can raise its privileges")
-                .link(option.map(|option| option.span), "this forbids it"),
+                .link(container.no_new_privileges_at(), "this forbids it"),
         );
     }
     if let Some(way) = container.escalations.first() {
@@ -265,9 +261,7 @@ fn restrictions(
         return Answer::yes(chain);
     }
     // A script that a default start skips may be run later, from the host.
-    let has_firewall =
-        container.firewall.mode != Mode::None || container.firewall.unused_script.is_some();
-    let has_rules = has_firewall && container.net_admin().is_some();
+    let has_rules = container.firewall.exists() && container.net_admin().is_some();
     if !root.is_no()
         && (has_rules
             || container.privileged.is_some()

@@ -119,9 +119,7 @@ fn barred_from_root(container: &Container) -> Option<Span> {
         || !container.execs.is_empty()
         || !container.root_hooks.is_empty()
         || container.machine.keeps_net_admin.is_some();
-    let mut options = container.security_options.iter();
-    let option = options.find(|option| option.value.starts_with("no-new"))?;
-    (container.no_new_privileges() && !has_root).then_some(option.span)
+    container.no_new_privileges_at().filter(|_| !has_root)
 }
 
 /// The first line of a firewall script that a shell cannot read as it is saved.

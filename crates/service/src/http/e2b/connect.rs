@@ -16,6 +16,7 @@ use super::access::text;
 use super::surface::{rpc_error, unsupported};
 use crate::budget::{Account, Held};
 use crate::http::call::Call;
+use crate::http::endless::call_timeout;
 use crate::http::intake::{self, Place, malformed};
 use crate::http::problem::Problem;
 use crate::sandboxes::{Fault, Kind};
@@ -118,13 +119,7 @@ impl Messages {
 
 /// How long the client gives the whole call.
 pub fn timeout(headers: &HeaderMap) -> Result<Option<Duration>, Problem> {
-    let millis = text(headers, "connect-timeout-ms")
-        .map(str::parse::<u64>)
-        .transpose();
-    let millis = millis.map_err(|_| malformed("connect-timeout-ms is no number"))?;
-    Ok(millis
-        .filter(|it| *it > 0)
-        .map(|it| Duration::from_millis(it.min(u32::MAX.into()))))
+    call_timeout(headers).map_err(|_| malformed("connect-timeout-ms is no number"))
 }
 
 pub fn timed_out(why: &str) -> Problem {
