@@ -26,6 +26,7 @@ STARTS = [
 ]
 HEAD = """/* Written by scripts/layout.py. */
 SECTIONS { .text.hot : {
+*/crt*.o(.text) *(.text.main) *libm-*.a:s_floor.o(.text) *libm-*.a:s_ceil.o(.text)
 """
 # The service's inits run parts of this crate that no command line does.
 TAIL = """*(.text*13fumehood_jail*)
@@ -110,8 +111,8 @@ def trace(words: list[str], folder: str, first_bytes: dict[int, int]) -> Iterato
 
 
 def pattern_for(symbol: str) -> str:
-    """Leaves out the hashes, which change with every compiler and dependency."""
-    return re.sub(r"(?<=Cs)[0-9A-Za-z]+_|\.llvm\..*", "*", symbol)
+    """Leaves out the hashes, which change with every compiler and dependency, and the number of a copy."""
+    return re.sub(r"(?<=Cs)[0-9A-Za-z]+_", "*", symbol.partition(".")[0]) + "*"
 
 
 def main() -> None:

@@ -134,6 +134,7 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
         format_args!("create {}", place.display()),
     )?;
     let _removal = scratch::Removal(plan);
+    let _held = scratch::make_folders(plan)?;
     // As late as can be, since the supervisor is still making them.
     findings.extend(join_cgroups(init, 0)?);
 

@@ -8,5 +8,4 @@ mod set;
 mod unit;
 
 pub use place::ParentCgroup;
-pub(crate) use place::is_unified;
 pub use set::Cgroups;

@@ -10,7 +10,7 @@ use fumehood_sys::files;
 
 const MOUNT: &str = "/sys/fs/cgroup";
 
-pub fn is_unified() -> bool {
+fn is_unified() -> bool {
     Path::new(MOUNT).join("cgroup.controllers").exists()
 }
 

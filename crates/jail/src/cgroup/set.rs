@@ -5,11 +5,10 @@ use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use fumehood_plan::Plan;
 use fumehood_plan::refusal::{Refusal, Step, confirm};
-use fumehood_policy::{Control, ControlReport, State};
+use fumehood_policy::{Control, ControlReport, Policy, State};
 use fumehood_sys::channel::Fd;
 use fumehood_sys::files::{self, number_after};
 use rustix::fs::OFlags;
@@ -18,6 +17,8 @@ use super::group::{Group, Version};
 use super::place::Placement;
 
 pub(super) const CPU_PERIOD_MICROS: u64 = 100_000;
+/// Init's other threads leave its cgroups by exiting, a moment after the first has left.
+const EXIT_PATIENCE: Duration = Duration::from_millis(1);
 
 /// The cgroups of one run, removed when dropped. A limit with none is left to the supervisor.
 pub struct Cgroups {
@@ -27,8 +28,8 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    pub fn create(plan: &Plan, parent: Option<&Path>) -> Self {
-        let limits = plan.ceilings;
+    pub fn create(policy: &Policy, parent: Option<&Path>) -> Self {
+        let limits = policy.limits;
         let wanted = [
             limits.memory.map(|_| "memory"),
             limits.tasks.map(|_| "pids"),
@@ -37,7 +38,7 @@ impl Cgroups {
         ];
         let wanted: Vec<&str> = wanted.into_iter().flatten().collect();
         Self {
-            placement: Placement::make(&wanted, parent, plan.policy.systemd_scope),
+            placement: Placement::make(&wanted, parent, policy.systemd_scope),
             out_of_memory: None,
         }
     }
@@ -95,9 +96,16 @@ impl Cgroups {
         self.placement.groups.iter().map(open).collect()
     }
 
-    /// Returns whether all are gone, which they cannot be while a process is in one.
+    /// Call it once init has left them. Returns whether all are gone, which they cannot be while a task is in one.
     pub fn remove(&mut self) -> bool {
-        self.placement.groups.iter_mut().all(Group::remove)
+        let started = Instant::now();
+        while !self.placement.groups.iter_mut().all(Group::remove) {
+            if started.elapsed() > EXIT_PATIENCE {
+                return false;
+            }
+            std::thread::yield_now();
+        }
+        true
     }
 
     /// The same for a process that was born outside all of them.

@@ -25,6 +25,7 @@ const PARTS: [&str; 3] = ["sandbox", "tmp", "dev/shm"];
 pub fn part_holding(plan: &Plan, place: &Path) -> Option<&'static Path> {
     let is_in = |part: &str| place.starts_with(part) && place != Path::new(part);
     let has_image = plan.view.has_an_image();
+    (has_image || plan.storage.is_some()).then_some(())?;
     match PARTS
         .into_iter()
         .find(|part| is_in(part) && !(has_image && *part == "tmp"))

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::kept::Kept;
 use crate::backend::{self, Backend, InitHandle, receive};
-use crate::cgroup::{self, Cgroups};
+use crate::cgroup::Cgroups;
 use crate::gate::{self, Gate};
 use crate::identity::Ids;
 use crate::init::Inheritance;
@@ -146,15 +146,15 @@ impl Walls {
     pub(super) fn on(kind: Kind, setup: &Setup, kept: Option<&mut Kept>) -> Result<Self, Refusal> {
         let has_core_limit = core_dumps::set_limit();
         stack::set_limit(&setup.policy)?;
+        // First, since the supervisor must be alone in its v2 cgroup to divide that.
+        let cgroups = Cgroups::create(&setup.policy, setup.parent_cgroup.as_deref());
         let zygote = kept.as_ref().and_then(|kept| kept.zygote.clone());
         let mut backend = match &setup.template {
             Some(template) => template.backend(zygote)?,
             None => backend::of(kind, zygote),
         };
-        // To divide its own v2 cgroup, the supervisor must be alone in it.
-        let may_have_company = setup.parent_cgroup.is_some() || !cgroup::is_unified();
         // A template's sandboxes are made from inside its namespace.
-        if may_have_company && setup.template.is_none() {
+        if setup.template.is_none() {
             backend.begin();
         }
         let kept = match kept {
@@ -162,7 +162,7 @@ impl Walls {
             None => &mut Kept::for_one(setup.resolve(kind)?),
         };
         backend.adapt(kept.plan_mut()?)?;
-        Self::build(setup, backend, kept, has_core_limit)
+        Self::build(setup, cgroups, backend, kept, has_core_limit)
     }
 
     /// Chooses between the native backends by trying.
@@ -211,6 +211,7 @@ impl Walls {
 
     fn build(
         setup: &Setup,
+        mut cgroups: Cgroups,
         mut backend: Box<dyn Backend>,
         kept: &mut Kept,
         has_core_limit: bool,
@@ -222,7 +223,6 @@ impl Walls {
         let in_namespaces = setup.template.as_ref().and_then(Template::in_namespaces);
         (in_namespaces.filter(|_| is_first)).map_or(Ok(()), |it| it.stand_above(plan))?;
         let marks = gate::mark_published(&plan.network)?;
-        let mut cgroups = Cgroups::create(plan, setup.parent_cgroup.as_deref());
         let (channel, init_end) = channel::pair().step(PROCESSES, "make a channel to init")?;
         let link = plan
             .network

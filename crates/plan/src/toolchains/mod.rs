@@ -17,7 +17,7 @@ use self::installed::UserSite;
 use self::layouts::{CREDENTIALS, LOCATIONS, LOOSE_TOOLS, MANAGER_PARTS, PREFIXES, SELECTORS};
 use crate::environment::HostEnvironment;
 use crate::executable::is_executable;
-use crate::paths::Route;
+use crate::paths::{Route, is_within};
 use crate::planted::{Planted, Projects, read_text};
 use crate::rules;
 use crate::view::{NewFile, Origin, View};
@@ -227,7 +227,11 @@ impl Finder<'_> {
 
     /// Shows the toolchain that a real folder of programs belongs to, if any.
     fn adopt_folder(&mut self, folder: &Path) -> bool {
-        if folder.starts_with(NIX_STORE) {
+        // The system is shown already.
+        if is_within(folder, "/usr".as_ref()) {
+            return false;
+        }
+        if is_within(folder, NIX_STORE.as_ref()) {
             self.view.add_entry(NIX_STORE.into(), Origin::Toolchain);
             return true;
         }
@@ -286,10 +290,10 @@ impl Finder<'_> {
         true
     }
 
-    /// The system is shown already, and the home folders hold far more than a toolchain.
+    /// The home folders hold far more than a toolchain.
     fn may_be_root(&self, folder: &Path) -> bool {
         let home = self.host.home.as_deref().unwrap_or(Path::new("/"));
-        !folder.starts_with("/usr") && !home.starts_with(folder) && folder != home.join(".local")
+        !home.starts_with(folder) && folder != home.join(".local")
     }
 
     fn manager_of<'p>(&self, folder: &'p Path) -> Option<&'p Path> {
