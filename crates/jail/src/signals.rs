@@ -14,9 +14,13 @@ const FORWARDED: [Signal; 7] = [
     Signal::ALARM,
 ];
 
-pub fn take() -> std::io::Result<Signals> {
-    // If SIGCHLD is ignored, the kernel reaps children before they can be waited for.
+/// If SIGCHLD is ignored, the kernel reaps children before they can be waited for.
+pub fn expect_children() {
     signal::restore_default(Signal::CHILD);
+}
+
+pub fn take() -> std::io::Result<Signals> {
+    expect_children();
     signal::block(&[Signal::PIPE, Signal::XFSZ, Signal::TTIN, Signal::TTOU]);
     let heeded = FORWARDED
         .into_iter()

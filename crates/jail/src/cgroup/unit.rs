@@ -61,6 +61,7 @@ impl Manager {
             ),
         };
         socket.exists().then(|| {
+            crate::signals::expect_children();
             let mut command = Command::new(BUSCTL);
             command
                 .args([option, &format!("--timeout={PATIENCE_SECONDS}")])

@@ -146,7 +146,7 @@ impl Walls {
     pub(super) fn on(kind: Kind, setup: &Setup, kept: Option<&mut Kept>) -> Result<Self, Refusal> {
         let has_core_limit = core_dumps::set_limit();
         stack::set_limit(&setup.policy)?;
-        // First, since the supervisor must be alone in its v2 cgroup to divide that.
+        // Before the backend starts a helper, since the supervisor must be alone in its v2 cgroup to divide that.
         let cgroups = Cgroups::create(&setup.policy, setup.parent_cgroup.as_deref());
         let zygote = kept.as_ref().and_then(|kept| kept.zygote.clone());
         let mut backend = match &setup.template {
@@ -216,6 +216,7 @@ impl Walls {
         kept: &mut Kept,
         has_core_limit: bool,
     ) -> Result<Self, Refusal> {
+        // Only now, so that Ctrl-C can end a long search of the grants.
         let signals = signals::take().step(PROCESSES, "take over signals")?;
         let (mut findings, plan) = (Vec::new(), &*kept.plan);
         let is_first = !std::mem::replace(&mut kept.has_served, true);
