@@ -97,7 +97,7 @@ pub fn older_stashes(tree: &Tree, since: i64) -> Tips {
 }
 
 /// Those that `git check-ref-format` allows.
-fn is_branch_name(name: &str) -> bool {
+pub fn is_branch_name(name: &str) -> bool {
     let is_part = |it: &str| !it.is_empty() && !it.starts_with('.') && !it.ends_with(".lock");
     let is_banned = |it: char| it.is_control() || " ~^:?*[\\".contains(it);
     let has_a_banned_run = name.contains("..") || name.contains("@{") || name.ends_with('.');

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::changes::Review;
-use super::git::{is_id, most_bytes};
+use super::git::{is_branch_name, is_id, most_bytes};
 use super::layers::Found;
 use crate::tree::kind_of;
 
@@ -27,7 +27,6 @@ const NO_LOSS: &[&str] = &[
 const PASSING: &[&str] = &[
     "bisect",
     "fumehood",
-    "heads",
     "original",
     "prefetch",
     "remotes",
@@ -58,7 +57,7 @@ fn loss_at(path: &Path, is_folder: bool) -> Option<(Test, String)> {
         name if !is_folder || NO_LOSS.contains(&name) => return None,
         "modules" => (is_tip, "commits in a submodule cannot be brought back"),
         "reftable" => (any, "commits in reftables cannot be brought back"),
-        "worktrees" => (|it| it.ends_with("gitdir"), ANOTHER_WORKTREE),
+        "worktrees" => (is_of_a_worktree, ANOTHER_WORKTREE),
         _ => {
             return Some((
                 any,
@@ -70,7 +69,26 @@ fn loss_at(path: &Path, is_folder: bool) -> Option<(Test, String)> {
 }
 
 fn is_tip(path: &Path) -> bool {
-    path.ends_with("HEAD") || path.ancestors().any(|it| it.ends_with("refs/heads"))
+    let places = ["refs/heads", "refs/tags", "refs/stash", "reftable"];
+    let is_a_place = |folder: &Path| places.iter().any(|it| folder.ends_with(it));
+    path.ends_with("HEAD") || path.ancestors().any(is_a_place)
+}
+
+/// A new worktree, a head that has moved, or an unfinished merge. A commit on a branch changes only the log.
+fn is_of_a_worktree(path: &Path) -> bool {
+    path.ends_with("gitdir")
+        || (path.ends_with("HEAD") && !path.ends_with("logs/HEAD"))
+        || path
+            .iter()
+            .any(|name| UNFINISHED.iter().any(|it| name == *it))
+}
+
+/// Whether a reference of the project's own repository is one that `apply` leaves behind.
+fn is_left_behind(name: &str) -> bool {
+    match name.strip_prefix("refs/heads/") {
+        Some(branch) => !is_branch_name(branch) || branch.contains(char::REPLACEMENT_CHARACTER),
+        None => (name.split('/').nth(1)).is_some_and(|it| !PASSING.contains(&it)),
+    }
 }
 
 impl Review<'_> {
@@ -79,20 +97,16 @@ impl Review<'_> {
         let nested = self.repositories_within().filter(|it| {
             self.new_reference(it, |name| !name.starts_with("refs/remotes/"))
                 .is_some()
+                || self.losses_in(it).next().is_some()
         });
         let nested = nested.map(|it| format!("commits in {} cannot be brought back", it.display()));
-        let is_other = |name: &str| {
-            name.split('/')
-                .nth(1)
-                .is_some_and(|it| !PASSING.contains(&it))
-        };
         let other = (self.state.first_tips.as_ref())
-            .and_then(|_| self.new_reference(".git".as_ref(), is_other));
+            .and_then(|_| self.new_reference(".git".as_ref(), is_left_behind));
         let other = other.map(|name| {
-            format!("{name:.200} cannot be brought back, since only branches and stashes can")
+            format!("{name:.200} cannot be brought back, since only stashes and branches with ordinary names can")
         });
         let mut all = Vec::from_iter(
-            self.of_own_repository()
+            self.losses_in(".git".as_ref())
                 .chain(other)
                 .chain(nested)
                 .take(MAX_NAMED),
@@ -101,10 +115,10 @@ impl Review<'_> {
         all
     }
 
-    fn of_own_repository(&self) -> impl Iterator<Item = String> {
+    fn losses_in(&self, repository: &Path) -> impl Iterator<Item = String> {
         // A repository that the sandbox has made is a change of its own.
-        let is_the_projects = self.stat(".git".as_ref()).is_ok_and(|it| it.is_some());
-        let entries = is_the_projects.then(|| self.layers.list(".git".as_ref()));
+        let is_the_projects = self.stat(repository).is_ok_and(|it| it.is_some());
+        let entries = is_the_projects.then(|| self.layers.list(repository));
         entries.into_iter().flatten().filter_map(|(path, found)| {
             let (is_work, warning) = loss_at(&path, kind_of(&found.stat).is_dir())?;
             let mut new = self.layers.new_files(&path);
@@ -127,8 +141,9 @@ impl Review<'_> {
             .iter()
             .flat_map(|it| self.layers.new_files(&folder.join(it)));
         let loose = loose.find_map(|(path, found)| {
-            let name = path.strip_prefix(folder).ok()?.to_str()?;
-            (is_chosen(name) && is_new(self.text(&path, &found).trim(), name)).then(|| name.into())
+            let name = path.strip_prefix(folder).ok()?.to_string_lossy();
+            (is_chosen(&name) && is_new(self.text(&path, &found).trim(), &name))
+                .then(|| name.into())
         });
         loose.or_else(|| {
             let (path, found) = self.layers.new_files(&packed).next()?;

@@ -36,6 +36,11 @@ fn work_that_git_keeps_elsewhere_is_named_and_keeps_its_sandbox() {
                 "git -C inner branch -d new; git -C inner status",
                 "inner/.git",
             ),
+            (
+                "git branch $(printf %0200d 0) $(git commit-tree -m a HEAD^{tree})",
+                "git branch -D $(printf %0200d 0)",
+                "refs/heads/000",
+            ),
             (conflict, "git rebase --abort", "in the middle"),
         ] {
             let told = here(
@@ -57,6 +62,42 @@ fn work_that_git_keeps_elsewhere_is_named_and_keeps_its_sandbox() {
                 quiet.code == 0 && !quiet.stderr.contains(named),
                 "{undone}: {quiet:?}"
             );
+        }
+    });
+}
+
+#[test]
+fn work_in_a_worktree_or_a_repository_that_the_project_had_is_named() {
+    on_each_backend(|lab| {
+        let more = "git worktree add -q --detach tree; git init -q inner; git -C inner commit -qm a --allow-empty
+            git init -q --bare inner/.git/modules/part; echo /tree >>.git/info/exclude; echo /inner >>.git/info/exclude; sleep .02";
+        lab.host(&format!("{PROJECT}; {more}")).ok();
+        for (work, named) in [
+            ("git -C tree status; git -C inner status", None),
+            (
+                "git commit-tree -m a HEAD^{tree} >.git/worktrees/tree/HEAD",
+                Some("another worktree"),
+            ),
+            (
+                "git rev-parse HEAD >.git/worktrees/tree/MERGE_HEAD",
+                Some("another worktree"),
+            ),
+            (
+                "git -C inner rev-parse HEAD >inner/.git/MERGE_HEAD",
+                Some("inner/.git"),
+            ),
+            (
+                "git rev-parse HEAD >inner/.git/modules/part/refs/tags/a",
+                Some("inner/.git"),
+            ),
+        ] {
+            let play = format!(
+                "fumehood create box --review; x '{work}'; fumehood diff box; fumehood rm --force box"
+            );
+            let told = here(lab, &play);
+            let said = told.stdout.clone() + &told.stderr;
+            let is_right = named.map_or(!said.contains("brought back"), |it| said.contains(it));
+            assert!(told.code == 0 && is_right, "{work}: {told:?}");
         }
     });
 }
