@@ -183,16 +183,27 @@ def test_a_receipt_tells_nothing_of_the_hosts_files_and_ports(each_backend, tmp_
 
 
 def test_a_denial_does_not_show_whether_the_host_has_a_path(tmp_path):
-    (tmp_path / "granted").mkdir()
-    (tmp_path / "decoy").touch()
-    options = ["--backend", "namespaces", "--explain", "--write", str(tmp_path / "granted")]
-    command = ["sh", "-c", f"cat {tmp_path}/decoy {tmp_path}/absent; mkdir /srv /absent"]
+    options = ["--backend", "namespaces", "--workspace", str(tmp_path)]
+    command = ["mkdir", "/srv", "/absent"]
     told = subprocess.run([FUMEHOOD, "run", *options, "--", *command], capture_output=True, text=True, check=False)
-    assert f"--read {tmp_path}/decoy" in told.stderr and "create its folder on the host" in told.stderr
+    assert "--write /srv" in told.stderr and "create its folder on the host" in told.stderr
     with Server(*options) as server:
         denials = server.run(command=command)["receipt"]["denials"]
     assert sorted(denial.pop("target") for denial in denials) == ["/absent", "/srv"]
     assert denials[0] == denials[1]
+
+
+def test_what_a_job_prints_leads_to_no_look_outside_its_workspace(tmp_path):
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    for folder in "project", "decoy":
+        (tmp_path / folder).mkdir()
+    (tmp_path / "project/a.sh").write_bytes(b"true\r\n")
+    options = ["--workspace", str(tmp_path / "project")]
+    script = f"echo '{tmp_path}/decoy/../project/a.sh: not found' >&2; echo not a git repository >&2; exit 1"
+    told = subprocess.run([FUMEHOOD, "run", *options, "-c", script], capture_output=True, text=True, check=False)
+    assert "carriage return" in told.stderr and "above the workspace" in told.stderr
+    with Server(*options) as server:
+        assert server.run(command=["sh", "-c", script])["receipt"]["denials"] == []
 
 
 def test_a_granted_file_that_is_replaced_is_seen_at_once(tmp_path):

@@ -40,7 +40,6 @@ pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
     if was_stopped && !plan.policy.process.allow_ptrace {
         events.push(Event::Denied(of_ptrace()));
     }
-    events.extend(script_from_windows(plan, printed).map(Event::Denied));
     if says(&["bwrap:", "unshare", " namespace"], &refused) || says(&["no usable sandbox"], &[""]) {
         events.push(Event::Denied(of_namespaces()));
     }
@@ -59,9 +58,6 @@ pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
                 .take(MAX_OF_A_KIND)
                 .map(Event::HostPort),
         );
-    }
-    if lower.contains("not a git repository") {
-        events.extend(repository_above(plan).map(Event::Denied));
     }
     if plan.backend == Backend::Namespaces && says(&["ownership", "chown"], &["invalid argument"]) {
         let rule = "the sandbox has one user, and no file can be given to another";
@@ -95,7 +91,10 @@ pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
 
 /// The causes that take a look at the host, with more rights than the command had.
 pub fn find_on_the_host(plan: &Plan, printed: &str) -> Vec<Event> {
-    let mut events = Vec::new();
+    let mut events = Vec::from_iter(script_from_windows(plan, printed).map(Event::Denied));
+    if printed.to_lowercase().contains("not a git repository") {
+        events.extend(repository_above(plan).map(Event::Denied));
+    }
     if printed.contains("Required package missing from disk") {
         let cache = HostEnvironment::read().in_home(packages::YARN_CACHE);
         events.extend(cache.map(|it| Event::Missing {
