@@ -25,30 +25,34 @@ pub struct Placement {
     parent: Option<ParentCgroup>,
     /// Init need not be born in these, so they are made while it is busy.
     wanted_of_v1: Vec<&'static str>,
+    wanted_of_v2: Vec<&'static str>,
     /// What the user can do about having no groups.
     pub obstacle: Option<String>,
 }
 
 impl Placement {
-    pub fn make(wanted: &[&'static str], parent: Option<&Path>, may_ask_systemd: bool) -> Self {
+    /// Makes nothing that would stay if this process were killed.
+    pub fn choose(wanted: &[&'static str], parent: Option<&Path>, may_ask_systemd: bool) -> Self {
         let mut placement = Self::default();
         if wanted.is_empty() {
             return placement;
         }
         if !is_unified() {
             placement.wanted_of_v1 = wanted.to_vec();
-        } else if let Some(parent) = parent {
-            placement.make_v2(parent, wanted);
-        } else {
-            match ParentCgroup::make(wanted, may_ask_systemd) {
-                Ok(parent) => {
-                    placement.make_v2(&parent.path, wanted);
-                    placement.parent = Some(parent);
-                }
-                Err(obstacle) => placement.obstacle = obstacle,
-            }
+            return placement;
+        }
+        placement.wanted_of_v2 = wanted.to_vec();
+        let given = parent.map(|path| Ok(ParentCgroup::at(path.into(), true)));
+        match given.unwrap_or_else(|| ParentCgroup::find(wanted, may_ask_systemd)) {
+            Ok(parent) => placement.parent = Some(parent),
+            Err(obstacle) => placement.obstacle = obstacle,
         }
         placement
+    }
+
+    /// Whether this process must have no child until [`Self::make_v2`] has divided its cgroup.
+    pub fn must_stay_alone(&self) -> bool {
+        self.parent.as_ref().is_some_and(|it| !it.is_divided)
     }
 
     /// The groups in another process's `membership` whose paths hold `name`, only to be read.
@@ -91,7 +95,12 @@ impl Placement {
         }
     }
 
-    fn make_v2(&mut self, parent: &Path, wanted: &[&'static str]) {
+    pub fn make_v2(&mut self) {
+        let wanted = &self.wanted_of_v2;
+        self.parent = (self.parent.take()).and_then(|it| it.divided(wanted, true));
+        let Some(ParentCgroup { path: parent, .. }) = &self.parent else {
+            return;
+        };
         let mut controllers = listed(parent, "cgroup.subtree_control", wanted);
         // Every v2 group counts processor time.
         controllers.push("cpuacct");
@@ -137,46 +146,57 @@ fn listed(group: &Path, file: &str, wanted: &[&'static str]) -> Vec<&'static str
 /// A v2 group that hands its controllers down to groups that this process and its children make.
 pub struct ParentCgroup {
     pub path: PathBuf,
+    /// Until it is, it holds this process alone and hands nothing down.
+    is_divided: bool,
     _vacancy: Option<Vacancy>,
 }
 
 impl ParentCgroup {
     /// For a service to call once, before it has any child.
     pub fn for_many_runs(may_ask_systemd: bool) -> Option<Self> {
-        is_unified().then(|| Self::make(&["memory", "pids", "cpu"], may_ask_systemd).ok())?
+        let wanted = ["memory", "pids", "cpu"];
+        let found = is_unified().then(|| Self::find(&wanted, may_ask_systemd).ok())?;
+        found?.divided(&wanted, true)
+    }
+
+    fn at(path: PathBuf, is_divided: bool) -> Self {
+        Self {
+            path,
+            is_divided,
+            _vacancy: None,
+        }
     }
 
     /// A failure may come with advice.
-    fn make(wanted: &[&'static str], may_ask_systemd: bool) -> Result<Self, Option<String>> {
+    fn find(wanted: &[&'static str], may_ask_systemd: bool) -> Result<Self, Option<String>> {
         let mount = Path::new(MOUNT);
         let current = || group_in(&own_membership(), mount, "");
         let own = current().ok_or(None)?;
         let members = || files::read(CWD, own.join("cgroup.procs")).unwrap_or_default();
+        let is_divided = !listed(&own, "cgroup.subtree_control", wanted).is_empty();
         let is_usable = rustix::fs::access(&own, Access::WRITE_OK).is_ok()
-            && (!listed(&own, "cgroup.subtree_control", wanted).is_empty()
-                || members().trim() == std::process::id().to_string());
+            && (is_divided || members().trim() == std::process::id().to_string());
         let has_systemd = unit::is_systemd_running();
         if is_usable && (!has_systemd || unit::check_delegated(mount, &own, true).is_ok()) {
-            return Self::in_group(own, wanted, true).ok_or(None);
+            return Ok(Self::at(own, is_divided));
         }
         if !has_systemd || !may_ask_systemd {
             return Err(has_systemd.then(|| unit::undelegated(&own)));
         }
         // systemd removes the scope, with all that is in it, when this process ends.
-        Self::in_group(scope::enter(mount, &own, current)?, wanted, false).ok_or(None)
+        let scope = Self::at(scope::enter(mount, &own, current)?, false);
+        scope.divided(wanted, false).ok_or(None)
     }
 
-    /// `path` hands controllers down already, or holds this process alone.
-    fn in_group(path: PathBuf, wanted: &[&'static str], restore: bool) -> Option<Self> {
-        let vacancy = if listed(&path, "cgroup.subtree_control", wanted).is_empty() {
-            let offered = listed(&path, "cgroup.controllers", wanted);
-            Some(Vacancy::make(&path, &offered, restore)?)
-        } else {
-            None
-        };
+    fn divided(self, wanted: &[&'static str], restore: bool) -> Option<Self> {
+        if self.is_divided {
+            return Some(self);
+        }
+        let offered = listed(&self.path, "cgroup.controllers", wanted);
         Some(Self {
-            path,
-            _vacancy: vacancy,
+            _vacancy: Some(Vacancy::make(&self.path, &offered, restore)?),
+            is_divided: true,
+            path: self.path,
         })
     }
 }

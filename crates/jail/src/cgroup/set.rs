@@ -28,7 +28,8 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    pub fn create(policy: &Policy, parent: Option<&Path>) -> Self {
+    /// Finds their place, which may be a new scope of systemd's. None is made yet.
+    pub fn choose(policy: &Policy, parent: Option<&Path>) -> Self {
         let limits = policy.limits;
         let wanted = [
             limits.memory.map(|_| "memory"),
@@ -38,9 +39,18 @@ impl Cgroups {
         ];
         let wanted: Vec<&str> = wanted.into_iter().flatten().collect();
         Self {
-            placement: Placement::make(&wanted, parent, policy.systemd_scope),
+            placement: Placement::choose(&wanted, parent, policy.systemd_scope),
             out_of_memory: None,
         }
+    }
+
+    pub fn must_stay_alone(&self) -> bool {
+        self.placement.must_stay_alone()
+    }
+
+    /// Makes the v2 group. Call it once no signal can end this process before it has cleaned up.
+    pub fn make_birthplace(&mut self) {
+        self.placement.make_v2();
     }
 
     /// A container's cgroups, for their counts. There are none if its engine is on another machine.

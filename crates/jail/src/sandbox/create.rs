@@ -146,15 +146,14 @@ impl Walls {
     pub(super) fn on(kind: Kind, setup: &Setup, kept: Option<&mut Kept>) -> Result<Self, Refusal> {
         let has_core_limit = core_dumps::set_limit();
         stack::set_limit(&setup.policy)?;
-        // Before the backend starts a helper, since the supervisor must be alone in its v2 cgroup to divide that.
-        let cgroups = Cgroups::create(&setup.policy, setup.parent_cgroup.as_deref());
+        let cgroups = Cgroups::choose(&setup.policy, setup.parent_cgroup.as_deref());
         let zygote = kept.as_ref().and_then(|kept| kept.zygote.clone());
         let mut backend = match &setup.template {
             Some(template) => template.backend(zygote)?,
             None => backend::of(kind, zygote),
         };
         // A template's sandboxes are made from inside its namespace.
-        if setup.template.is_none() {
+        if !cgroups.must_stay_alone() && setup.template.is_none() {
             backend.begin();
         }
         let kept = match kept {
@@ -224,6 +223,7 @@ impl Walls {
         let in_namespaces = setup.template.as_ref().and_then(Template::in_namespaces);
         (in_namespaces.filter(|_| is_first)).map_or(Ok(()), |it| it.stand_above(plan))?;
         let marks = gate::mark_published(&plan.network)?;
+        cgroups.make_birthplace();
         let (channel, init_end) = channel::pair().step(PROCESSES, "make a channel to init")?;
         let link = plan
             .network
