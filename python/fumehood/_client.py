@@ -15,6 +15,7 @@ import httpx
 
 from fumehood._jobs import BatchError, Error, Job, Options, Result, to_request, to_result
 from fumehood._local import LocalServer
+from fumehood._pool import Pool
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 # The server's limits end a job, however long it has had to wait.
 _TIMEOUT = httpx.Timeout(None, connect=30)
-_POOL = httpx.Limits(max_connections=None, max_keepalive_connections=64)
+_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=64)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _SECONDS_TO_WAIT_FOR_ROOM = 300
 
@@ -53,7 +54,7 @@ class Client:
         self._url, self._token = url, token
         self._lock = threading.Lock()
         self._local: LocalServer | None = None
-        self._http: httpx.Client | None = None
+        self._pool: Pool | None = None
         self._settings: dict[str, Any] = {}
         self._pid = os.getpid()
         self._times_closed = 0
@@ -127,10 +128,10 @@ class Client:
         """Ends the local server, if there is one, and its jobs. A later call starts another."""
         with self._lock:
             self._times_closed += 1
-            for opened in (self._http, self._local):
+            for opened in (self._pool, self._local):
                 if opened and self._pid == os.getpid():
                     opened.close()
-            self._http = self._local = None
+            self._pool = self._local = None
 
     def __enter__(self) -> Self:
         return self
@@ -138,17 +139,17 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _connect(self, times_closed: int | None = None) -> httpx.Client:
+    def _connect(self, times_closed: int | None = None) -> Pool:
         """With `times_closed`, it is for a call that began then, and must not outlast a `close`."""
         if self._pid != os.getpid():
             # A fork must not share its parent's connections, or wait for its lock.
-            self._pid, self._lock, self._http = os.getpid(), threading.Lock(), None
+            self._pid, self._lock, self._pool = os.getpid(), threading.Lock(), None
         with self._lock:
             if times_closed not in (None, self._times_closed):
                 raise Error("the client was closed")
             if self._url is None and not (self._local and self._local.is_running()):
-                self._local, self._http = LocalServer(self._options), None
-            if self._http is None:
+                self._local, self._pool = LocalServer(self._options), None
+            if self._pool is None:
                 token = self._token or os.environ.get("FUMEHOOD_TOKEN", "")
                 url, token = (
                     (self._local.url, self._local.token) if self._local else (self._url, token)
@@ -157,13 +158,13 @@ class Client:
                     "base_url": url,
                     "headers": {"Authorization": f"Bearer {token.strip()}"} if token else {},
                     "timeout": _TIMEOUT,
-                    "limits": _POOL,
+                    "limits": _LIMITS,
                     # A proxy has no business with loopback.
                     "trust_env": httpx.URL(url or "").host not in _LOOPBACK,
                     "verify": httpx.create_ssl_context(),
                 }
-                self._http = httpx.Client(**self._settings)
-            return self._http
+                self._pool = Pool(self._settings)
+            return self._pool
 
     async def _connect_async(self) -> httpx.AsyncClient:
         # Connections belong to one event loop, so each call has its own.
@@ -173,7 +174,8 @@ class Client:
     def _send(self, body: bytes, times_closed: int) -> Result:
         for _ in range(_SECONDS_TO_WAIT_FOR_ROOM):
             try:
-                response = self._connect(times_closed).post("v1/run", content=body)
+                with self._connect(times_closed).lend() as http:
+                    response = http.post("v1/run", content=body)
             except httpx.HTTPError as error:
                 raise Error(f"cannot reach the server: {error}") from error
             if response.status_code != httpx.codes.TOO_MANY_REQUESTS:

@@ -90,18 +90,18 @@ class BlockingTransport:
 
     @asynccontextmanager
     async def send(self, request: Request) -> AsyncIterator[Response]:
-        http = self._client._connect()
         body = request.body if isinstance(request.body, bytes) else iter(request.body, b"")
-        response = http.send(_build(http, request, body), stream=True)
-        pieces: Iterator[bytes] = response.iter_bytes()
+        with self._client._connect().lend() as http:
+            response = http.send(_build(http, request, body), stream=True)
+            pieces: Iterator[bytes] = response.iter_bytes()
 
-        async def read() -> bytes:
-            return next(pieces, b"")
+            async def read() -> bytes:
+                return next(pieces, b"")
 
-        try:
-            yield Response(response.status_code, read)
-        finally:
-            response.close()
+            try:
+                yield Response(response.status_code, read)
+            finally:
+                response.close()
 
     async def offload(self, call: Callable[[], T]) -> T:
         return call()

@@ -123,12 +123,18 @@ class Process:
         self.stop()
 
 
+class PoolForEachThread(threading.local, httpx.HTTPTransport):
+    """One that threads share can close an idle connection which it has just given to another of them."""
+
+    def __init__(self):
+        httpx.HTTPTransport.__init__(self, verify=False, limits=httpx.Limits(max_connections=None))
+
+
 class Server(Process):
     def __init__(self, *options, program=(FUMEHOOD,), listen=0, **more):
         super().__init__([*program, "serve", "--listen", listen, *options], "listening on", **more)
         self.url = self.greeting.split()[-1]
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=20)
-        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE * 2, limits=limits)
+        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE * 2, transport=PoolForEachThread())
 
     def post(self, request, route="/v1/run", **options):
         return self.http.post(route, json=request, **options)

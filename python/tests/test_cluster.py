@@ -14,6 +14,7 @@ from conftest import (
     FUMEHOOD,
     IS_SOAK,
     PATIENCE,
+    PoolForEachThread,
     cannot_run,
     eventually,
     free_port,
@@ -39,7 +40,7 @@ class Deployment:
         }
         headers = {"Authorization": "Bearer decoy"}
         self.http = httpx.Client(
-            base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=PATIENCE
+            base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=PATIENCE, transport=PoolForEachThread()
         )
 
     def compose(self, *words):
@@ -198,7 +199,7 @@ class Front:
     def __init__(self, container, url):
         self.container = container
         self.http = httpx.Client(
-            base_url=url, headers={"Authorization": "Bearer decoy"}, timeout=PATIENCE
+            base_url=url, headers={"Authorization": "Bearer decoy"}, timeout=PATIENCE, transport=PoolForEachThread()
         )
 
     def post(self, request, route, **options):

@@ -111,6 +111,16 @@ time.sleep(100)"""
     eventually(lambda: not any(map(is_alive, others)))
 
 
+def test_no_two_requests_share_a_client_at_once_and_an_idle_one_is_used_again():
+    pool = fumehood._pool.Pool({})
+    with pool.lend() as first, pool.lend() as second:
+        assert first is not second
+    with pool.lend() as again:
+        assert again is first
+        pool.close()
+        assert first.is_closed and second.is_closed
+
+
 def test_closing_ends_a_batch_even_if_the_caller_has_forked():
     before, client = set(descendants(os.getpid())), fumehood.Client()
 

@@ -357,7 +357,8 @@ def test_a_server_wants_its_token_and_says_when_it_is_full():
 def test_a_private_sandbox_never_expires_and_goes_with_its_caller():
     script = """import fumehood, sys
 fumehood.Sandbox.create()
-print(fumehood._default._connect().get("v1/sandboxes").json()[0]["expires"], flush=True)
+with fumehood._default._connect().lend() as http:
+    print(http.get("v1/sandboxes").json()[0]["expires"], flush=True)
 sys.stdin.read()"""
     with new_store() as store:
         with subprocess.Popen(
