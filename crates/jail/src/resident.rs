@@ -12,7 +12,7 @@ use fumehood_policy::{Control, HostRule, Receipt};
 use fumehood_sys::channel::{End, Fd};
 use fumehood_sys::files;
 use rustix::fs::OFlags;
-use rustix::net::SocketFlags;
+use rustix::net::{Shutdown, SocketFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::exec::Exec;
@@ -177,6 +177,7 @@ fn deliver(
 
 impl Resident<'_> {
     fn serve(&mut self, socket: &OwnedFd) -> io::Result<()> {
+        let mut is_listening = true;
         while !self.is_stopped {
             let open = self
                 .connections
@@ -186,7 +187,8 @@ impl Resident<'_> {
             let (places, mut watched): (Vec<_>, Vec<_>) =
                 open.map(|(place, it)| (place, it.end.as_fd())).unzip();
             watched.extend(self.server.map(AsFd::as_fd));
-            watched.extend((self.connections.len() < MAX_CONNECTIONS).then(|| socket.as_fd()));
+            let has_room = self.connections.len() < MAX_CONNECTIONS;
+            watched.extend((is_listening && has_room).then(|| socket.as_fd()));
             match self.sandbox.wait(&watched)? {
                 Event::Readable(place) => match places.get(place) {
                     Some(&place) => {
@@ -203,6 +205,10 @@ impl Resident<'_> {
                     None => self.connections.extend(accept(socket)),
                 },
                 Event::Ended(id, receipt) => {
+                    // A caller that hears of the limit must find the sandbox stopped, and start it again.
+                    if is_listening && self.sandbox.passed_limit().is_some() {
+                        is_listening = rustix::net::shutdown(socket, Shutdown::Read).is_err();
+                    }
                     let is_told = deliver(&mut self.connections, &mut self.detached, id, receipt);
                     self.has_told_of_limit |= is_told && self.sandbox.passed_limit().is_some();
                 }

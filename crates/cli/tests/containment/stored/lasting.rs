@@ -151,6 +151,20 @@ fn the_disk_limit_covers_all_commands_and_leaves_room_to_clean_up() {
 }
 
 #[test]
+fn a_caller_that_has_heard_of_a_limit_starts_the_sandbox_again() {
+    on_each_backend(|lab| {
+        // The first command's unread output keeps the supervisor for a moment.
+        let play = format!(
+            "fumehood create box --disk 2m --output 1g; mkfifo unread; exec 3<>unread
+            fumehood exec box -c 'touch up; exec yes' >unread 2>&1 3<&- &
+            fumehood exec box -c 'until [ -e up ]; do sleep 0.1; done; sleep 0.5; head -c 9M /dev/zero >f; sleep {UNTIL_NOTICED}'
+            echo $?; fumehood exec box -c 'rm f; echo again'"
+        );
+        assert_eq!(lab.host(&play).ok(), "137\nagain");
+    });
+}
+
+#[test]
 fn the_disk_limit_covers_closed_folders() {
     on_each_backend(|lab| {
         let fill = |name: &str, limit: &str, seconds| {
