@@ -12,9 +12,7 @@ use rustix::fs::{CWD, Mode};
 
 use crate::init::{root, stored};
 
-const FILES: Control = Control::Filesystem;
 const PRIVATE: Mode = Mode::RWXU;
-const FOLDERS: [&str; 4] = ["home", "work", "tmp", "shm"];
 
 pub fn create(path: &Path) -> io::Result<OwnedFd> {
     rustix::fs::mkdir(path, PRIVATE)?;
@@ -29,46 +27,29 @@ pub fn open(plan: &Plan) -> io::Result<OwnedFd> {
     }
 }
 
-/// A folder's room is freed when it is last closed, which can wait for the disk. While these are held,
-/// removing the scratch takes only its names away, and the caller need not wait for the rest.
-pub struct Held {
-    _folders: Vec<OwnedFd>,
-}
-
-/// Makes its folders. Those of a stored one are left to [`furnish`].
-pub fn make_folders(plan: &Plan) -> Result<Held, Refusal> {
-    let scratch = &plan.view.scratch;
-    let mut folders = Vec::new();
-    if plan.storage.is_none() {
-        let make = |name| {
-            let folder = scratch.join(name);
-            create(&folder).step(FILES, format_args!("create {}", folder.display()))
-        };
-        folders = FOLDERS.into_iter().map(make).collect::<Result<_, _>>()?;
-        folders.extend(files::open_without_links(CWD, scratch));
-    }
-    Ok(Held { _folders: folders })
-}
-
-/// Puts back the folders of a stored one, and removes the files of its last start.
-fn restore(scratch: &Path) -> Result<(), Refusal> {
-    for folder in FOLDERS.map(|name| scratch.join(name)) {
-        stored::clear_the_way(scratch, &folder, true)
-            .step(FILES, format_args!("make way for {}", folder.display()))?;
-        match rustix::fs::mkdir(&folder, PRIVATE) {
-            Err(rustix::io::Errno::EXIST) => {}
-            made => made.step(FILES, format_args!("create {}", folder.display()))?,
-        }
-    }
-    let stale = scratch.join(trust::FOLDER);
-    let _ = std::fs::remove_file(&stale).or_else(|_| folders::remove(&stale));
-    Ok(())
-}
-
-/// Makes the files that the plan has in it. Call it under Landlock, since a stored one is hostile.
+/// Makes its folders, and the files that the plan has in them.
 pub fn furnish(plan: &Plan) -> Result<(), Refusal> {
     let (scratch, is_used) = (&plan.view.scratch, plan.storage.is_some());
-    is_used.then(|| restore(scratch)).transpose()?;
+    for folder in ["home", "work", "tmp", "shm"].map(|name| scratch.join(name)) {
+        if is_used {
+            stored::clear_the_way(scratch, &folder, true).step(
+                Control::Filesystem,
+                format_args!("make way for {}", folder.display()),
+            )?;
+        }
+        match rustix::fs::mkdir(&folder, PRIVATE) {
+            Err(rustix::io::Errno::EXIST) if is_used => {}
+            made => made.step(
+                Control::Filesystem,
+                format_args!("create {}", folder.display()),
+            )?,
+        }
+    }
+    if is_used {
+        // They are of the last start.
+        let stale = scratch.join(trust::FOLDER);
+        let _ = std::fs::remove_file(&stale).or_else(|_| folders::remove(&stale));
+    }
     let own = (plan.view.files.iter()).filter(|file| file.path.starts_with(scratch));
     own.filter(|file| !is_used || stored::has_a_plain_way(scratch, &file.path))
         .try_for_each(|file| root::create(file, &file.path))?;

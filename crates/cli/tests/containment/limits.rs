@@ -31,7 +31,7 @@ pub fn memory_is_limited_however_it_is_held() {
             ))
         };
         in_scratch("24m", UNTIL_NOTICED).ended_by("memory", 137);
-        in_scratch("200m", 1).ok();
+        in_scratch("200m", 2).ok();
     });
 }
 

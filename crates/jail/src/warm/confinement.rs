@@ -226,7 +226,6 @@ impl Confinement for Folder {
         layers
             .with_program(self.executable.as_fd())?
             .restrict_to_the_grants()?;
-        scratch::make_folders(plan)?;
         scratch::furnish(plan)?;
         rustix::process::chdir(&plan.directory).step(FILES, "enter its working folder")?;
         install(&guard::own_filter())

@@ -116,7 +116,6 @@ fn run(init: &Init<'_>, fork: Waiting) -> Result<(), Refusal> {
         "Landlock let init open the template's scratch",
     )?;
     let _removal = scratch::Removal(plan);
-    scratch::make_folders(plan)?;
     scratch::furnish(plan)?;
     let memory = guard::Memory::choose().step(Control::Filesystem, "let the guard read memory")?;
     let dropped = privileges::drop(Remainder {
