@@ -13,6 +13,7 @@ use rustix::fs::{CWD, Mode};
 use crate::init::{root, stored};
 
 const PRIVATE: Mode = Mode::RWXU;
+const FOLDERS: [&str; 4] = ["home", "work", "tmp", "shm"];
 
 pub fn create(path: &Path) -> io::Result<OwnedFd> {
     rustix::fs::mkdir(path, PRIVATE)?;
@@ -30,7 +31,7 @@ pub fn open(plan: &Plan) -> io::Result<OwnedFd> {
 /// Makes its folders, and the files that the plan has in them.
 pub fn furnish(plan: &Plan) -> Result<(), Refusal> {
     let (scratch, is_used) = (&plan.view.scratch, plan.storage.is_some());
-    for folder in ["home", "work", "tmp", "shm"].map(|name| scratch.join(name)) {
+    for folder in FOLDERS.map(|name| scratch.join(name)) {
         if is_used {
             stored::clear_the_way(scratch, &folder, true).step(
                 Control::Filesystem,
@@ -58,6 +59,17 @@ pub fn furnish(plan: &Plan) -> Result<(), Refusal> {
     links
         .filter(|(link, _)| !is_used || stored::has_a_plain_way(scratch, link))
         .try_for_each(|(link, target)| root::link(target, &link))
+}
+
+/// Opens the folders that [`remove`] will take away. A folder's room is freed when it is last closed, which can
+/// wait for the disk. While these are held, only the names go, and the caller need not wait for the rest.
+pub fn hold(plan: &Plan) -> Vec<OwnedFd> {
+    let scratch = &plan.view.scratch;
+    let inner = FOLDERS.into_iter().map(|name| scratch.join(name));
+    (inner.chain([scratch.clone()]))
+        .filter(|_| plan.storage.is_none())
+        .flat_map(|folder| files::open_without_links(CWD, folder))
+        .collect()
 }
 
 /// Leaves one that is stored.

@@ -134,11 +134,10 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
         format_args!("create {}", place.display()),
     )?;
     let _removal = scratch::Removal(plan);
-    let _held = scratch::make_folders(plan)?;
     // As late as can be, since the supervisor is still making them.
     findings.extend(join_cgroups(init, 0)?);
 
-    std::thread::scope(|scope| {
+    let _folders = std::thread::scope(|scope| {
         let (tell_confined, confined) = mpsc::sync_channel(1);
         let (ask, asked) = mpsc::sync_channel::<(_, Option<OwnedFd>)>(1);
         let (answer, answered) = mpsc::sync_channel(1);
@@ -170,6 +169,7 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
             .spawn_scoped(scope, second)
             .step(PROCESSES, "start a thread")?;
         let findings = confined.recv().step(PROCESSES, "hear from a thread")??;
+        let folders = scratch::hold(plan);
         let ready = Ready {
             findings,
             terminal: master.map(Fd),
@@ -179,7 +179,8 @@ fn run(init: &Init<'_>) -> Result<(), Refusal> {
             let reports = reports.map(|pipe| pipe.try_clone_to_owned()).transpose();
             let _ = ask.send((spawn, reports.step(PROCESSES, "copy a descriptor")?));
             answered.recv().step(PROCESSES, "hear from a thread")?
-        })
+        })?;
+        Ok::<_, Refusal>(folders)
     })?;
     // The supervisor relays the terminal until this is closed.
     drop(slave);
