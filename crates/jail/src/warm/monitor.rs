@@ -79,7 +79,7 @@ pub fn monitor_template(
 
 fn start(policy: &Policy, words: &[OsString], preload: &[String]) -> Result<Running, Refusal> {
     crate::signals::restore_defaults();
-    signal::restore_default(Signal::CHILD);
+    crate::signals::expect_children();
     let program = words.first().cloned().map(Program::Command);
     let mut plan = Plan::resolve(
         policy,

@@ -27,8 +27,6 @@ use fumehood_jail::sockets::Sockets;
 use fumehood_jail::streams::{Output, Transcript};
 use fumehood_plan::refusal::{Refusal, Step};
 use fumehood_policy::{Backend, Control, ControlReport, Image, Receipt, State};
-use fumehood_sys::signal;
-use rustix::process::Signal;
 
 use engine::Container;
 use gate::Gate;
@@ -57,8 +55,7 @@ fn supervise(
     support::check(&job.policy)?;
     let mut spec = Spec::resolve(job)?;
     client::check(&job.policy, &spec.view)?;
-    // If SIGCHLD is ignored, the kernel reaps each client before its status can be read.
-    signal::restore_default(Signal::CHILD);
+    fumehood_jail::signals::expect_children();
     let image = engine::find_image(&spec.image)?;
     *recorded = Some(Image::new(spec.image.clone(), image.digest()));
     spec.flavor = engine::flavor(&image, &spec)?;
