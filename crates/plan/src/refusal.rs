@@ -1,6 +1,7 @@
 //! Why a run cannot go on.
 
 use std::fmt;
+use std::path::Path;
 
 use fumehood_policy::{Control, ControlReport, State, printable};
 use rustix::io::Errno;
@@ -23,6 +24,9 @@ pub struct Refusal {
     pub fix: Option<String>,
     /// The host does not offer the namespaces, so another backend may do.
     pub is_blocked: bool,
+    /// The host has replaced a file since the plan was made, so a new plan may do.
+    #[serde(default)]
+    pub is_outdated: bool,
 }
 
 /// What was learnt about one control.
@@ -36,6 +40,7 @@ impl Refusal {
             problem: problem.into(),
             fix: None,
             is_blocked: false,
+            is_outdated: false,
         }
     }
 
@@ -44,6 +49,15 @@ impl Refusal {
             control: Some(control),
             ..Self::request(problem)
         }
+    }
+
+    /// `path` is no longer the file that the plan saw.
+    pub fn changed(path: &Path) -> Self {
+        let problem = format!(
+            "{} changed while the sandbox was being built",
+            path.display()
+        );
+        Self::of(Control::Filesystem, problem).fix("try again, once nothing is replacing it")
     }
 
     pub fn fix(mut self, fix: impl Into<String>) -> Self {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -292,6 +293,18 @@ impl View {
                 path.display()
             ))),
         }
+    }
+
+    /// A file of the system or of a toolchain that has been replaced or removed since it was added, as
+    /// by an upgrade.
+    pub fn first_replaced(&self) -> Option<&Path> {
+        let is_replaced = |path: &Path, bind: &Bind| match fs::symlink_metadata(path) {
+            Ok(now) => (now.dev(), now.ino()) != bind.inode,
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        };
+        let mut binds = self.binds.iter();
+        let found = binds.find(|(path, bind)| !bind.origin.is_grant() && is_replaced(path, bind));
+        found.map(|(path, _)| path.as_path())
     }
 
     /// Keeps a folder of fumehood's own from a write grant that holds it.

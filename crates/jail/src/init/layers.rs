@@ -97,14 +97,9 @@ impl Layers {
                 .step(FILES, format_args!("open {}", path.display()))?;
             let is_same =
                 rustix::fs::fstat(&file).is_ok_and(|seen| (seen.st_dev, seen.st_ino) == bind.inode);
-            confirm(
-                FILES,
-                is_same,
-                format_args!(
-                    "{} changed while the sandbox was being built",
-                    path.display()
-                ),
-            )?;
+            is_same
+                .then_some(())
+                .ok_or_else(|| Refusal::changed(path))?;
             layers.allow_all_but(rulesets, &view.blanks, path, file, kernel.rights_to(bind))?;
         }
         for path in view.listed.iter().filter(|it| !for_system(it).is_empty()) {

@@ -92,14 +92,7 @@ pub fn read_back(
         } else {
             examine(path).map(|seen| (seen.dev(), seen.ino()) == bind.inode)?
         };
-        confirm(
-            FILES,
-            same,
-            format_args!(
-                "{} changed while the sandbox was being built",
-                path.display()
-            ),
-        )?;
+        same.then_some(()).ok_or_else(|| Refusal::changed(path))?;
         if bind.origin == Origin::Write {
             writable += 1;
         } else {

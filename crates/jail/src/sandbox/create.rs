@@ -161,7 +161,31 @@ impl Walls {
             None => &mut Kept::for_one(setup.resolve(kind)?),
         };
         backend.adapt(kept.plan_mut()?)?;
-        Self::build(setup, cgroups, backend, kept, has_core_limit)
+        // Whichever step stumbled over such a file, that is the cause.
+        Self::build(setup, cgroups, backend, kept, has_core_limit).map_err(|refusal| {
+            let outdated = |path| Refusal {
+                is_outdated: true,
+                ..Refusal::changed(path)
+            };
+            kept.plan.view.first_replaced().map_or(refusal, outdated)
+        })
+    }
+
+    /// Plans once more if the host has changed meanwhile.
+    fn on_a_current_plan(
+        kind: Kind,
+        setup: &Setup,
+        kept: Option<&mut Kept>,
+    ) -> Result<Self, Refusal> {
+        // A stored sandbox's grants were checked for the first plan. A warm job's holder tries again
+        // itself, as does the spawner for a supervisor that serves many.
+        let may_repeat = setup.stored.is_none()
+            && setup.template.is_none()
+            && !kept.as_ref().is_some_and(|it| it.serves_many);
+        match Self::on(kind, setup, kept) {
+            Err(refusal) if refusal.is_outdated && may_repeat => Self::on(kind, setup, None),
+            built => built,
+        }
     }
 
     /// Chooses between the native backends by trying.
@@ -169,7 +193,7 @@ impl Walls {
         setup: &Setup,
         kept: Option<&mut Kept>,
     ) -> Result<Self, Box<Receipt>> {
-        let attempt = |kind, kept| Self::on(kind, setup, kept);
+        let attempt = |kind, kept| Self::on_a_current_plan(kind, setup, kept);
         let refused =
             |backend| move |refusal: Refusal| Box::new(Receipt::refused(backend, refusal));
         let chosen = setup.policy.backend;

@@ -11,6 +11,7 @@ use crate::backend::Zygote;
 pub(crate) struct Kept {
     pub(super) plan: Rc<Plan>,
     pub(super) zygote: Option<Rc<Zygote>>,
+    pub(super) serves_many: bool,
     pub(super) has_served: bool,
 }
 
@@ -20,6 +21,7 @@ impl Kept {
         Self {
             plan: plan.into(),
             zygote: None,
+            serves_many: false,
             has_served: false,
         }
     }
@@ -28,6 +30,7 @@ impl Kept {
     pub fn for_many(plan: Plan) -> Self {
         Self {
             zygote: (plan.backend == Backend::Namespaces).then(Rc::default),
+            serves_many: true,
             ..Self::for_one(plan)
         }
     }
