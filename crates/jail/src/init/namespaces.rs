@@ -2,14 +2,15 @@
 
 use std::os::fd::AsFd;
 
-use fumehood_policy::{Control, ControlReport, State};
+use fumehood_policy::{Control, ControlReport, Network, State};
+use rustix::fs::CWD;
 use rustix::mount::MountPropagationFlags;
 use rustix::net::{AddressFamily, SocketType};
 
 use fumehood_plan::names::HOSTNAME;
 use fumehood_plan::refusal::{Refusal, Step, confirm};
 use fumehood_sys::early::Entered;
-use fumehood_sys::{net, process};
+use fumehood_sys::{files, net, process};
 
 const OF_PROCESSES: [&str; 5] = ["user", "pid", "ipc", "uts", "cgroup"];
 
@@ -81,6 +82,22 @@ impl OwnNetwork {
         let identity = identify(Control::Network, "net");
         Self { made, identity }
     }
+}
+
+/// Lets the command listen on each published port. Call it before the root can move.
+pub fn open_low_ports(network: &Network) -> Result<(), Refusal> {
+    const FIRST_UNPRIVILEGED: u16 = 1024;
+    let lowest = network.publish.iter().map(|it| it.inside.get()).min();
+    let Some(port) = lowest.filter(|port| *port < FIRST_UNPRIVILEGED) else {
+        return Ok(());
+    };
+    let setting = "/proc/sys/net/ipv4/ip_unprivileged_port_start";
+    files::write(CWD, setting, &port.to_string()).map_err(|error| {
+        Refusal::request(format!(
+            "cannot let the command listen on port {port}: {error}"
+        ))
+        .fix("have it listen on a port from 1024 up, and publish that")
+    })
 }
 
 pub fn confirm_network(outside: &Identities, own: OwnNetwork) -> Result<ControlReport, Refusal> {

@@ -111,8 +111,7 @@ fn a_port_can_be_published_under_another_number() {
 server = socket.create_server(('127.0.0.1', 80))
 own = socket.create_connection(('127.0.0.1', 80)); server.accept()
 print(server.getsockname()[1], flush=True)
-server.accept()[0].sendall(b'page')"
-        .replace("80", "8123");
+server.accept()[0].sendall(b'page')";
     on_each_backend(|lab| {
         let port = TcpListener::bind("127.0.0.1:0")
             .unwrap()
@@ -120,9 +119,13 @@ server.accept()[0].sendall(b'page')"
             .unwrap()
             .port();
         let line = format!(
-            r#"fumehood run --timeout 100 --publish {port}:8123 -- python3 -c "$1" | {{ read -r seen; echo $seen; cat </dev/tcp/127.0.0.1/{port}; }}"#
+            r#"fumehood run --timeout 100 --publish {port}:80 -- python3 -c "$1" | {{ read -r seen; echo $seen; cat </dev/tcp/127.0.0.1/{port}; }}"#
         );
-        assert_eq!(lab.host_with(&line, &[&server]).ok(), "8123\npage");
+        assert_eq!(lab.host_with(&line, &[server]).ok(), "80\npage");
+        if !crate::landlock::IS_CHOSEN.get() {
+            lab.host_with(r#"fumehood run -- python3 -c "$1""#, &[server])
+                .failed_with("PermissionError");
+        }
         lab.run("--publish 8001:80 --publish 8002:80 -- true")
             .refused_with("name each port once");
     });

@@ -55,6 +55,8 @@ pub fn in_a_new_root(
     let (built, confined) = on_a_thread(build, move || {
         BUILDER.into_iter().for_each(processors::move_away);
         let network = OwnNetwork::identify(entered);
+        // Without a namespace of its own, the setting would be the host's.
+        (entered.network).map_or(Ok(()), |()| namespaces::open_low_ports(&plan.network))?;
         // From here the root may move at any moment, and this thread must use no path until it has.
         let _ = give_trees.send(root::open_trees(&plan.view, trees)?);
         let give_cgroups = move |mounts| {
