@@ -374,6 +374,9 @@ impl Plan {
         ));
         if policy.has_agent_patterns() {
             found.variables.extend(workspace::git_identity());
+            found.variables.extend(rules::git::variable(&host, &view));
+        } else if view.has_writable_grant() && !is_job {
+            (rules.git_warnings).extend(rules::git::required_filters_warning(&host, &view));
         }
         let named = policy.read.iter().chain(&policy.write);
         home::link_grants(&mut view, &host, named.chain(&policy.workspace));

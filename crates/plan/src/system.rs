@@ -60,6 +60,8 @@ const HARMLESS_SETTINGS: &[&str] = &[
     "timezone",
     "debian_version",
     "lsb-release",
+    "dpkg/dpkg.cfg",
+    "dpkg/dpkg.cfg.d",
 ];
 
 /// Where package managers installed under /usr keep their tokens.

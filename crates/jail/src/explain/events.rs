@@ -15,6 +15,7 @@ use fumehood_guard::{Event, IRREPLACEABLE, NEEDS_NAMESPACES, Operation};
 use fumehood_plan::rules::{Effect, Source};
 use fumehood_plan::{Plan, Purpose};
 
+const NPMRC_IS_HIDDEN: &str = "the settings in .npmrc were not used, since that file is hidden; if it holds no credential, add --hide '!./.npmrc'";
 const MAX_ABOUT_GIT: usize = 20;
 const KEEPS_REPOSITORY: &str = "only the run that made a repository can remove it, and its other files may be gone: remove the rest outside";
 
@@ -105,15 +106,21 @@ impl Explainer {
 
     /// `words` are the command's.
     pub fn warnings(&self, words: &[OsString]) -> Vec<String> {
-        let mut words = words.iter().map(|word| word.to_string_lossy());
+        let names = |programs: &[&str]| {
+            let texts = words.iter().filter_map(|word| word.to_str());
+            let mut parts = texts.flat_map(|it| it.split(|it: char| !it.is_alphanumeric()));
+            parts.any(|it| programs.contains(&it))
+        };
         // In a private copy no guard sees git at work.
         let may_have_used_git = self.has_used_git
             || (self.plan.storage.as_ref())
                 .is_some_and(|it| it.is_under_review && self.plan.purpose == Purpose::Run)
-            || words.any(|word| {
-                word.split(|it: char| !it.is_alphanumeric())
-                    .any(|it| it == "git")
-            });
+            || names(&["git"]);
+        // They take a file that they cannot open for an empty one.
+        let rules = &self.plan.rules;
+        let of_npm = (rules.hidden.contains_key(&rules.project.join(".npmrc"))
+            && names(&["npm", "npx", "pnpm", "yarn"]))
+        .then(|| NPMRC_IS_HIDDEN.to_owned());
         let of_git = self
             .plan
             .rules
@@ -127,6 +134,7 @@ impl Explainer {
             .chain(of_git)
             .chain(&self.about_git)
             .cloned())
+        .chain(of_npm)
         .collect()
     }
 
@@ -414,7 +422,12 @@ impl Explainer {
             denial.why = Some(why.into());
         }
         if is_shared {
-            denial.fix = format!("have it use $TMPDIR; or {}", denial.fix);
+            // Java's attach API has /tmp built in. Mockito uses it to load its agent.
+            let instead = match path.to_string_lossy().starts_with("/tmp/.java_pid") {
+                true => "load the agent at the start, with -javaagent",
+                false => "have it use $TMPDIR",
+            };
+            denial.fix = format!("{instead}; or {}", denial.fix);
         }
         denial.remedy = Some(remedy(needed));
         denial

@@ -2,6 +2,7 @@
 //! something and told nobody else. The words are the command's own, so they only choose among hints that
 //! the plan or the host bears out.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use fumehood_guard::{Event, NEEDS_NAMESPACES, Operation};
@@ -90,8 +91,9 @@ pub fn find(plan: &Plan, printed: &str, program: &Path) -> Vec<Event> {
 }
 
 /// The causes that take a look at the host, with more rights than the command had.
-pub fn find_on_the_host(plan: &Plan, printed: &str) -> Vec<Event> {
-    let mut events = Vec::from_iter(script_from_windows(plan, printed).map(Event::Denied));
+pub fn find_on_the_host(plan: &Plan, printed: &str, words: &[OsString]) -> Vec<Event> {
+    let script = script_from_windows(plan, printed, words);
+    let mut events = Vec::from_iter(script.map(Event::Denied));
     if printed.to_lowercase().contains("not a git repository") {
         events.extend(repository_above(plan).map(Event::Denied));
     }
@@ -137,7 +139,8 @@ pub fn could_not_fork(printed: &str) -> bool {
         "fork: Resource temporarily",
         "fork: retry",
     ];
-    has_any(printed, &faults)
+    // Git says that it "cannot fork to run" a filter whose program is missing.
+    (printed.lines()).any(|line| has_any(line, &faults) && !line.contains("fork to run"))
 }
 
 pub fn of_ptrace() -> Denial {
@@ -159,8 +162,9 @@ pub fn of_line_endings(script: &str) -> Denial {
     Denial::new("execute", script, rule, fix)
 }
 
-/// A shell names the script before a colon.
-fn script_from_windows(plan: &Plan, printed: &str) -> Option<Denial> {
+/// A shell names the script before a colon. `env` names only the interpreter, so then any word of the
+/// command or of its output may be the script.
+fn script_from_windows(plan: &Plan, printed: &str, words: &[OsString]) -> Option<Denial> {
     let faults = [
         "not found",
         "bad interpreter",
@@ -171,7 +175,14 @@ fn script_from_windows(plan: &Plan, printed: &str) -> Option<Denial> {
         "yntax error",
     ];
     let lines = printed.split('\n').filter(|line| has_any(line, &faults));
-    let mut names = lines.flat_map(|line| line.split(": ")).take(100);
+    let is_of_env = |line: &str| line.contains("env: ") && has_any(line, &["\r", "\\r"]);
+    let texts = (words.iter().filter_map(|it| it.to_str()))
+        .chain(printed.lines().rev())
+        .take(100 * usize::from(printed.split('\n').any(is_of_env)));
+    let is_a_break = |it: char| it.is_whitespace() || ";&|()".contains(it);
+    let guesses = texts.flat_map(|text| [text].into_iter().chain(text.split(is_a_break)));
+    let named = lines.flat_map(|line| line.split(": "));
+    let mut names = named.take(100).chain(guesses.take(100));
     names.find_map(|name| {
         let path = plan.directory.join(name);
         if let Some(copy) = plan.view.files.iter().find(|file| file.path == path) {

@@ -429,7 +429,7 @@ impl Command {
             let program = self.words.first().cloned().unwrap_or_default();
             let mut events = symptoms::find(plan, last_words, program.as_ref());
             if is_own {
-                events.extend(symptoms::find_on_the_host(plan, last_words));
+                events.extend(symptoms::find_on_the_host(plan, last_words, &self.words));
             }
             for denial in events
                 .into_iter()

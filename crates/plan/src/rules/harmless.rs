@@ -42,6 +42,7 @@ const NPM: &[&str] = &[
     "min-release-age",
     "minimum-release-age",
     "node-linker",
+    "node-options",
     "node-version",
     "offline",
     "omit",
@@ -60,6 +61,7 @@ const NPM: &[&str] = &[
     "save-exact",
     "save-prefix",
     "save-workspace-protocol",
+    "script-shell",
     "shamefully-hoist",
     "shared-workspace-lockfile",
     "shell-emulator",
@@ -73,6 +75,8 @@ const NPM: &[&str] = &[
     "workspaces",
     "workspaces-update",
 ];
+/// The endings of the settings that tell a package where to download its programs.
+const NPM_MIRRORS: &[&str] = &["_mirror", "-mirror", "_binary_site", "_binary_host"];
 const PYPI: &[&str] = &["index-servers", "repository", "username"];
 /// Logins go under `auths`, and proxies and headers can hold them too.
 const DOCKER: &[&str] = &[
@@ -136,6 +140,7 @@ fn is_harmless(path: &Path, pattern: &str, contents: &[u8]) -> bool {
         (".npmrc", ".npmrc") => has_only(text, |key| {
             NPM.contains(&key.trim_end_matches("[]"))
                 || (key.starts_with('@') && key.ends_with(":registry"))
+                || NPM_MIRRORS.iter().any(|end| key.ends_with(end))
         }),
         (".pypirc", ".pypirc") => has_only(text, |key| PYPI.contains(&key)),
         (".docker/config.json", "config.json") => is_without_logins(text),
@@ -156,9 +161,19 @@ fn has_only(text: &str, is_known: impl Fn(&str) -> bool) -> bool {
         let setting = line.trim().trim_start_matches(['#', ';']).split_once('=');
         let is_remark = line.trim().is_empty() || line.starts_with(['#', ';', '[', ' ', '\t']);
         let has_no_value = is_remark && !line.contains(':');
-        !may_hold_a_credential(line)
-            && setting.map_or(has_no_value, |(key, _)| is_known(key.trim()))
+        setting.is_some_and(is_a_token_from_a_variable)
+            || (!may_hold_a_credential(line)
+                && setting.map_or(has_no_value, |(key, _)| is_known(key.trim())))
     })
+}
+
+/// As in `//HOST/:_authToken=${NPM_TOKEN}`.
+fn is_a_token_from_a_variable((key, value): (&str, &str)) -> bool {
+    let registry = key.trim().strip_suffix(":_authToken");
+    let name = (value.trim().strip_prefix("${")).and_then(|it| it.strip_suffix('}'));
+    registry
+        .is_some_and(|it| it.starts_with("//") && !may_hold_a_credential(&format!("https:{it}")))
+        && name.is_some_and(|it| it.chars().all(|it| it.is_ascii_uppercase() || it == '_'))
 }
 
 fn is_without_logins(text: &str) -> bool {
@@ -216,6 +231,48 @@ mod tests {
                 true,
             ),
             (".npmrc", ".npmrc", "//a.example/:_authToken=decoy", false),
+            (
+                ".npmrc",
+                ".npmrc",
+                "//a.example/:_authToken=${NPM_TOKEN}",
+                true,
+            ),
+            (
+                ".npmrc",
+                ".npmrc",
+                "//a.example/:_authToken=${A}decoy",
+                false,
+            ),
+            (
+                ".npmrc",
+                ".npmrc",
+                "//a.example/:_authToken=${A:-decoy}",
+                false,
+            ),
+            (
+                ".npmrc",
+                ".npmrc",
+                "//me:decoy@a.example/:_authToken=${A}",
+                false,
+            ),
+            (
+                ".npmrc",
+                ".npmrc",
+                "node-options=--max-old-space-size=4096",
+                true,
+            ),
+            (
+                ".npmrc",
+                ".npmrc",
+                "electron_mirror=https://a.example/",
+                true,
+            ),
+            (
+                ".npmrc",
+                ".npmrc",
+                "electron_mirror=https://a.example/?k=decoy",
+                false,
+            ),
             (".npmrc", ".npmrc", "# _auth=decoy", false),
             (
                 ".npmrc",

@@ -36,6 +36,15 @@ fn a_packages_default_is_shown_and_nothing_of_the_hosts_own() {
 }
 
 #[test]
+fn dpkg_can_tell_the_architecture() {
+    crate::landlock::on_each_backend(|lab| {
+        let line = "dpkg --print-architecture";
+        let inside = lab.inside("", line);
+        assert_eq!((inside.ok(), &*inside.stderr), (lab.host(line).ok(), ""));
+    });
+}
+
+#[test]
 fn what_is_added_to_a_default_later_is_not_shown() {
     let search = "f -c 'cd /etc; cat types app/* app/conf.d/* 2>/dev/null | sort -u'";
     let change = "echo decoy | tee -a /etc/types /etc/app/b.ini /etc/app/conf.d/new.ini >/dev/null";

@@ -156,6 +156,10 @@ fn a_hint_about_a_call_a_port_or_a_limit_mends_the_command() {
             &format!("-c 'echo >{file} && rm {file}'"),
             "$TMPDIR; or --write /tmp, which shares",
         );
+        here(lab, "w -c 'echo >$TMPDIR/decoy'").ok();
+        let file = format!("/tmp/.java_pid-decoy-{}", lab.name());
+        let attach = format!("-c 'echo >{file} && rm {file}'");
+        is_mended(lab, "w", &attach, "-javaagent; or --write /tmp");
         let file = format!("/dev/shm/decoy-{}", lab.name());
         is_mended(
             lab,
@@ -196,6 +200,9 @@ fn a_hint_that_is_no_option_mends_the_command_too() {
         for run in [
             "w -- ./a",
             "w -c ./a",
+            "sed -i '1s,/bin/sh,/usr/bin/env sh,' a; w -- ./a",
+            "sed -i '1s,/bin/sh,/usr/bin/env sh,' a; w -c 'true && ./a'",
+            "sed -i '1s,/bin/sh,/usr/bin/env sh,' a; printf 'b:\\n\\t./a' >Makefile; w -c 'make >log 2>&1 && tail -1 log || ! cat log'",
             "printf 'set -e\\r\\necho ran\\r\\n' >a; w -- sh a",
         ] {
             let denied = here(lab, &format!("{script}; {run}"));
@@ -228,7 +235,7 @@ fn no_hint_is_printed_for_words_that_the_host_does_not_bear_out() {
             .unwrap()
             .port();
         let words = format!(
-            "echo 'cat: a: Permission denied; not a git repository'; curl -sS localhost:{closed} 2>&1"
+            "echo 'cat: a: Permission denied; not a git repository; cannot fork to run a filter'; curl -sS localhost:{closed} 2>&1"
         );
         let ran = here(lab, &format!("echo decoy >.env; w -c \"{words}\""));
         assert_eq!((ran.code, ran.stderr.as_str()), (7, ""));

@@ -61,6 +61,21 @@ fn what_is_harmless_is_spared_and_what_is_doubtful_is_not() {
 }
 
 #[test]
+fn npm_does_not_go_without_its_settings_in_silence() {
+    on_each_backend(|lab| {
+        let start = r"echo unknown=a >.npmrc; printf '#!/bin/sh\ncat .npmrc 2>/dev/null || :' >npm; chmod +x npm";
+        let hidden = here(lab, &format!("{start}; w -- ./npm"));
+        let (_, fix) = hidden.stderr.split_once("credential, add ").unwrap();
+        let shown = here(lab, &format!("w {} -- ./npm", fix.trim()));
+        assert_eq!(
+            (hidden.ok(), shown.ok(), &*shown.stderr),
+            ("", "unknown=a", "")
+        );
+        assert_eq!(here(lab, "w -- true").stderr, "");
+    });
+}
+
+#[test]
 fn the_default_set_can_be_named_under_any_preset() {
     on_each_backend(|lab| {
         let line = r#"echo decoy >.env; echo example >.env.example; r() { fumehood run --read . "$@" -c 'cat .env* 2>/dev/null | xargs'; }

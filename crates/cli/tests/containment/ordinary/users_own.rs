@@ -118,6 +118,43 @@ fn git_settings_are_carried_over_or_named_and_no_filter_is_skipped() {
 }
 
 #[test]
+fn a_required_filter_is_named_where_no_settings_are_carried_over() {
+    on_each_backend(|lab| {
+        let run = "fumehood run --write . -c 'git add a; git show :a'";
+        let start = format!("{REPOSITORY}; echo 'a filter=up' >.gitattributes; echo lower >a");
+        assert_eq!(here(lab, &format!("{start}; {run}")).stderr, "");
+        let filter = "git config --global filter.up.clean 'tr a-z A-Z'; git config --global filter.up.required true";
+        let skipped = here(lab, &format!("{filter}; {run}"));
+        assert!(
+            skipped.ok() == "lower"
+                && skipped
+                    .stderr
+                    .contains("required filters (up): --workspace"),
+            "{skipped:?}"
+        );
+        for options in ["--workspace .", "--write . --read ~/.gitconfig"] {
+            let ran = here(
+                lab,
+                &format!("echo lower >a; {}", run.replace("--write .", options)),
+            );
+            assert_eq!((ran.ok(), ran.stderr.as_str()), ("LOWER", ""));
+        }
+    });
+}
+
+#[test]
+fn granting_the_git_settings_adds_to_those_that_are_carried_over() {
+    on_each_backend(|lab| {
+        let line = format!(
+            r#"{REPOSITORY}; echo '*.log' >~/ignored; touch a.log b; echo decoy >.env; git config -f ~/work user.email work@example.com
+            git config --global core.excludesFile ~/ignored; git config --global include.path '~/work'; git config --global own.setting shown
+            w --read ~/.gitconfig -c 'git status -s; git config user.email; git config own.setting; grep -c shown ~/.gitconfig'"#
+        );
+        assert_eq!(here(lab, &line).ok(), "?? b\nwork@example.com\nshown\n1");
+    });
+}
+
+#[test]
 fn the_command_has_an_account_whose_home_is_its_own() {
     on_each_backend(|lab| {
         let line = r#"whoami; [ "$(getent passwd $(id -u) | cut -d: -f6)" = ~ ] || python3 -c 'import os, pwd; assert pwd.getpwuid(os.getuid()).pw_dir == os.environ["HOME"]'

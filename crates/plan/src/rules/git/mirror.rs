@@ -1,8 +1,9 @@
 //! The sandbox's own git settings: those of the user's that hold no credential.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::carried::{Fate, fate, is_carried_as_it_is};
 use super::config::{self, Entry};
@@ -12,6 +13,8 @@ use crate::environment::HostEnvironment;
 use crate::view::{NewFile, View};
 
 const MAX_NAMED: usize = 8;
+/// Where the copy goes, from the home, if the user's own file is granted.
+const BESIDE_A_GRANT: &str = ".config/git/config";
 
 /// What installers and images put in the system's file, beside those.
 const NO_SECRETS: &[&str] = &[
@@ -79,6 +82,33 @@ fn carry_over(of_user: &Settings, host: &HostEnvironment, view: &View) -> (Strin
     (config, (!left_out.is_empty()).then_some(warning))
 }
 
+fn granted_file(host: &HostEnvironment, view: &View) -> Option<PathBuf> {
+    let real = host.in_home(".gitconfig")?.canonicalize().ok();
+    real.filter(|it| view.is_granted(it))
+}
+
+/// Leads git to the copy of [`files_for_sandbox`], if a granted ~/.gitconfig has taken its name.
+pub fn variable(host: &HostEnvironment, view: &View) -> Option<(&'static str, OsString)> {
+    granted_file(host, view).map(|_| ("GIT_CONFIG_GLOBAL", view.home().join(BESIDE_A_GRANT).into()))
+}
+
+/// For a sandbox that gets no copy of the settings, where git would skip these without a word.
+pub fn required_filters_warning(host: &HostEnvironment, view: &View) -> Option<String> {
+    let of_user = Settings::of_user(host, None).ok()?;
+    let granted = granted_file(host, view);
+    let is_missed = |it: &&Setting| {
+        it.is_active
+            && it.entry.is_among(&["filter.*.required"])
+            && Some(&*it.file) != granted.as_deref()
+    };
+    let missed = of_user.all.iter().filter(is_missed);
+    let names = BTreeSet::from_iter(missed.filter_map(|it| it.entry.subsection.as_deref()));
+    let names = Vec::from_iter(names.into_iter().take(MAX_NAMED)).join(", ");
+    (!names.is_empty()).then(|| {
+        format!("git ran without your settings, and so without your required filters ({names}): --workspace carries them over")
+    })
+}
+
 /// `hidden` are the hidden paths, from the project. Also returns a warning about settings that were left out.
 pub fn files_for_sandbox<'a>(
     of_user: &Settings,
@@ -123,13 +153,19 @@ pub fn files_for_sandbox<'a>(
         }
     }
     let folder = view.home().join(".config/git");
-    // A granted ~/.gitconfig takes that name.
-    let is_taken = (host
-        .in_home(".gitconfig")
-        .and_then(|it| it.canonicalize().ok()))
-    .is_some_and(|it| view.is_granted(&it));
-    let place = if is_taken {
-        folder.join("config")
+    let granted = granted_file(host, view);
+    let place = if let Some(real) = &granted {
+        // The copy comes after it, since its own includes and lists may be out of reach.
+        let setting =
+            |key, value: &[u8]| Entry::new(key, value).map(|it| write_setting(&it, value));
+        let parts = [
+            setting("include.path", real.as_os_str().as_bytes()),
+            Some(config),
+            setting("core.excludesfile", b"~/.config/git/ignore"),
+            setting("core.attributesfile", b"~/.config/git/attributes"),
+        ];
+        config = parts.into_iter().flatten().collect();
+        view.home().join(BESIDE_A_GRANT)
     } else {
         view.home().join(".gitconfig")
     };
@@ -141,7 +177,7 @@ pub fn files_for_sandbox<'a>(
             users_file("core.attributesfile", "attributes"),
         ),
     ];
-    (files, warning.filter(|_| !is_taken))
+    (files, warning.filter(|_| granted.is_none()))
 }
 
 #[cfg(test)]
