@@ -6,7 +6,7 @@ use std::path::Path;
 use fumehood_policy::{Network, Published, Secret};
 use fumehood_runtime::load::resolve_path;
 
-#[derive(Default, clap::Args)]
+#[derive(Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Network (none unless it is allowed)")]
 pub struct NetworkOptions {
     /// Allow a name, *.suffix, address, range or @group, on ports 80 and 443 unless one is given
@@ -32,7 +32,7 @@ pub struct NetworkOptions {
     publish: Vec<Published>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Extent {
     None,
     Open,

@@ -15,7 +15,7 @@ use crate::same_file::Named;
 /// What `-c` runs.
 pub const SHELL: &str = "/bin/sh";
 
-#[derive(Default, clap::Args)]
+#[derive(Default, PartialEq, clap::Args)]
 pub struct PolicyOptions {
     /// clean (the default), strict, agent, qinglong, or a TOML file
     #[arg(long, value_name = "NAME|FILE")]
@@ -73,7 +73,7 @@ pub struct PolicyOptions {
     limits: LimitOptions,
 }
 
-#[derive(Default, clap::Args)]
+#[derive(Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Limits on the whole tree (\"none\" lifts one)")]
 struct LimitOptions {
     /// Memory, such as 256m or 75%

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use fumehood_policy::{Limit, Policy, Size, Time, User};
 use fumehood_runtime::load::resolve_path;
 
-#[derive(Default, clap::Args)]
+#[derive(Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "The process")]
 pub struct ProcessOptions {
     /// Start in this folder of the sandbox

@@ -49,12 +49,12 @@ pub fn create(mut args: Args) -> ExitCode {
         if args.review {
             args.options.default_to_this_workspace();
         }
-        let is_plain = args.options.policy.is_none();
+        let is_plain = args.options == PolicyOptions::default();
         let mut policy =
             (args.options.into_policy()).map_err(|error| Error::Refused(printable(&error)))?;
         let progress = &mut say::progress();
         match args.from {
-            Some(from) if is_plain && policy == Default::default() => {
+            Some(from) if is_plain => {
                 stored::fork(&Stored::open(&from)?, &args.name, progress, warnings)?
             }
             Some(_) => {

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use fumehood_policy::{printable, printable_json};
 use fumehood_runtime::stored::{self, Change, ChangeKind, Commit, Diff, Stored};
+use rustix::fs::FileType;
 
 use super::pager;
 use crate::print;
@@ -16,6 +17,7 @@ const RED: &str = "31";
 const GREEN: &str = "32";
 const YELLOW: &str = "33";
 const CYAN: &str = "36";
+const HAS_ESCAPES: &str = "# Carriage returns or other unprintable bytes are spelt out below.";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  fumehood diff fix\n  fumehood diff fix --stat src")]
@@ -157,6 +159,16 @@ impl Page {
             say::path(&change.path),
         );
         notes(change).for_each(|note| self.line(YELLOW, &format!("# {new}: {note}")));
+        let modes = [change.old_mode, change.new_mode];
+        // Git would take its patch for that of an empty file.
+        if (modes.iter().flatten()).all(|mode| FileType::from_raw_mode(*mode).is_dir()) {
+            let what = match modes {
+                [Some(before), Some(after)] => format!("folder, mode {before:o} -> {after:o}"),
+                [None, _] => "new folder".into(),
+                _ => "deleted folder".into(),
+            };
+            return self.line(BOLD, &format!("# {new}: {what}"));
+        }
         let mut heads = vec![format!("diff --git a/{old} b/{new}")];
         match (change.old_mode, change.new_mode) {
             (None, Some(mode)) => heads.push(format!("new file mode {mode:06o}")),
@@ -182,6 +194,8 @@ impl Page {
             heads.push(format!("Binary files {old} and {new} differ"));
         } else if !change.patch.is_empty() {
             heads.push(format!("--- {old}\n+++ {new}"));
+            // In this place it also makes git refuse the patch, and not write the escapes into the file.
+            heads.extend(change.has_escapes.then(|| HAS_ESCAPES.into()));
         }
         heads
             .iter()

@@ -5,12 +5,13 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::Args as _;
 use fumehood_jail::exec::Exec;
 use fumehood_policy::{Limit, LimitChanges, Limits, Policy, Receipt, Size, Time, printable};
 use fumehood_runtime::stored::{self, Error, Stored};
 
 use super::attend::{attend, exec_of};
-use crate::options::SHELL;
+use crate::options::{PolicyOptions, SHELL};
 use crate::record::Record;
 use crate::same_file::{self, Destination};
 use crate::say;
@@ -95,6 +96,27 @@ impl Args {
     }
 }
 
+/// Whether a fix names an option that `exec` does not have, and offers no command instead.
+fn needs_another_policy(summary: &str) -> bool {
+    let fixes = summary.lines().filter_map(|it| it.strip_prefix("  fix:"));
+    let mut words = fixes
+        .filter(|it| !it.contains("fumehood "))
+        .flat_map(str::split_whitespace);
+    let has = |options: clap::Command, name| {
+        options
+            .get_arguments()
+            .any(|it| it.get_long() == Some(name))
+    };
+    words.any(|word| {
+        word.strip_prefix("--").is_some_and(|name| {
+            has(
+                PolicyOptions::augment_args(clap::Command::new("create")),
+                name,
+            ) && !has(Args::augment_args(clap::Command::new("exec")), name)
+        })
+    })
+}
+
 pub fn exec(args: &Args) -> ExitCode {
     let refused = |error: String| Error::Refused(printable(&error));
     say::outcome(REFUSED, |warnings| {
@@ -122,7 +144,14 @@ pub fn exec(args: &Args) -> ExitCode {
                 Limits::default(),
             ),
         };
-        print::err(summary::of(&receipt, &limits));
+        let said = summary::of(&receipt, &limits);
+        print::err(&said);
+        if needs_another_policy(&said) {
+            print::err(format_args!(
+                "fumehood: {} keeps the policy that it was created with, so give that option to `fumehood create`, for a new sandbox\n",
+                args.name
+            ));
+        }
         if let Some(record) = record {
             let json = serde_json::to_string_pretty(&receipt).map_err(io::Error::from)?;
             record.write(&(json + "\n")).map_err(refused)?;

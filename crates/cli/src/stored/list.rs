@@ -25,17 +25,22 @@ struct Row {
     pending: Option<usize>,
 }
 
+/// A warning has only one, and an error has its fix on a second.
+fn in_one_line(error: &stored::Error) -> String {
+    error.to_string().replace("\n  ", "; ")
+}
+
 pub fn list(args: &Args) -> ExitCode {
     say::outcome(1, |warnings| {
         let mut rows = Vec::new();
         if let Some(store) = Store::open()? {
             for name in store.names()? {
                 let opened = Stored::in_store(&store, &name);
-                let Ok(stored) = opened.inspect_err(|it| warnings.push(it.to_string())) else {
+                let Ok(stored) = opened.inspect_err(|it| warnings.push(in_one_line(it))) else {
                     continue;
                 };
                 let pending = stored::pending(&stored, warnings)
-                    .inspect_err(|it| warnings.push(format!("{name}: {it}")));
+                    .inspect_err(|it| warnings.push(format!("{name}: {}", in_one_line(it))));
                 let state = if stored.is_running() {
                     "running"
                 } else {

@@ -134,6 +134,11 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
         .transpose()?
         .flatten()
     {
+        // The user may have discarded the files too. Only the last journal could bring those back.
+        Some(Ok(forward)) if journal::has_made(stored, &forward)? => plan.warnings.push(format!(
+            "your branch stays where it is, since you have moved it back; to have the commits again, run `fumehood undo {}` and then apply",
+            stored.name
+        )),
         Some(Ok(forward)) => {
             let is_unseen = review.state.seen_tip.as_ref() != Some(&forward.to);
             plan.unseen

@@ -136,6 +136,14 @@ impl Review<'_> {
                     .extend((is_barred || is_ignored).then(|| path.to_string_lossy().into()));
             }
         }
+        // A merge, as a stash is, lists a path once for each parent.
+        for paths in commits
+            .iter_mut()
+            .flat_map(|it| [&mut it.paths, &mut it.withheld])
+        {
+            paths.sort();
+            paths.dedup();
+        }
         Ok(commits)
     }
 

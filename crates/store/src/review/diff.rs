@@ -204,6 +204,7 @@ fn only_committed(
             insertions: patch.insertions,
             deletions: patch.deletions,
             patch: patch.hunks,
+            has_escapes: patch.has_escapes,
             runs_on_host: risks
                 .of(&path, before.as_ref(), after.as_ref())
                 .map(Into::into),
@@ -296,6 +297,7 @@ fn describe(review: &Review<'_>, old: &Touched, new: &Touched, risks: &Risks) ->
         insertions: patch.insertions,
         deletions: patch.deletions,
         patch: patch.hunks,
+        has_escapes: patch.has_escapes,
         runs_on_host: protected.or(risks.of(&new.path, before, after).map(Into::into)),
         withheld: new.withheld.clone(),
         is_conflict: new.withheld.is_none()

@@ -57,6 +57,12 @@ fn last(stored: &Stored) -> Result<Option<Journal>> {
     json::read(&stored.folder.join(FINISHED))
 }
 
+/// Whether the `apply` which `undo` would take back has made this move already.
+pub fn has_made(stored: &Stored, forward: &Move) -> Result<bool> {
+    let made = last(stored)?.and_then(|it| it.branch);
+    Ok(made.is_some_and(|it| it.branch == forward.branch && it.to == forward.to))
+}
+
 /// Call it once the fork has its parent's records.
 pub fn inherit_last_apply(parent: &Stored, fork: &Stored) -> Result<()> {
     let Some(Journal { entries, began, .. }) = last(parent)? else {

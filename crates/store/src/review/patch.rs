@@ -16,6 +16,7 @@ pub struct Patch {
     pub hunks: String,
     pub insertions: usize,
     pub deletions: usize,
+    pub has_escapes: bool,
 }
 
 pub fn is_text(bytes: &[u8]) -> bool {
@@ -63,6 +64,7 @@ pub fn between(old: &[u8], new: &[u8]) -> Patch {
             let line = as_text(change.value());
             let shown =
                 Vec::from_iter(line.trim_end_matches('\n').split('\t').map(printable)).join("\t");
+            patch.has_escapes |= !change.value().starts_with(shown.as_bytes());
             let end = if line.ends_with('\n') {
                 ""
             } else {
@@ -147,6 +149,8 @@ mod tests {
             (&*patch.hunks, patch.insertions, patch.deletions),
             (wanted, 2, 1)
         );
+        assert!(patch.has_escapes && between(b"", b"\xff").has_escapes);
+        assert!(!between(b"", b"\t\\r\n").has_escapes);
         assert_eq!(between(b"\xfe\n", b"\xff\n").insertions, 1);
         assert_eq!(between(b"\\xff\n", b"\xff\n").insertions, 1);
     }

@@ -51,6 +51,10 @@ pub struct Change {
     pub deletions: usize,
     /// Its hunks in the unified format. Whatever a terminal would act on is escaped.
     pub patch: String,
+    /// Whether anything in those is.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub has_escapes: bool,
     /// Why the host would run it.
     pub runs_on_host: Option<String>,
     /// Why `apply` would leave it out.

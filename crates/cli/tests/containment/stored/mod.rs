@@ -2,6 +2,7 @@
 
 mod agent;
 mod authors;
+mod everyday;
 mod hostile;
 mod lasting;
 mod lfs;
