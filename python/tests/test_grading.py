@@ -33,6 +33,9 @@ ECHO = "import sys; sys.stdout.write(sys.stdin.read())"
 GREEDY_THREAD = """class Main { public static void main(String[] a) {
     new Thread(() -> { long[] x = new long[100000000]; }).start(); } }"""
 
+ENDLESS = """class Main { static int f(int n) { return 1 + f(n + 1); }
+    public static void main(String[] a) { %s } }"""
+
 
 @pytest.fixture(scope="module")
 def strict():
@@ -190,6 +193,7 @@ def test_a_request_that_cannot_be_graded_is_explained(server):
     for request, why in [
         ({"cases": []}, "from 1 to 1000"),
         ({"cases": [{}] * 10_000}, "from 1 to 1000"),
+        ({"cases": [{"expected": "a" * 2000}], "limits": {"output": "1k"}}, "longer than its"),
         ({"compare": "exact"}, "need `cases`"),
         ({"cases": [{}], "tolerance": 1}, "float"),
         ({"cases": [{}], "stdin": "a"}, "its own `stdin`"),
@@ -452,6 +456,8 @@ def test_node_loses_no_output_by_exiting_at_once(each_backend):
         ("python", "bytearray(1 << 60)", "memory_limit"),
         ("js", "new ArrayBuffer(2 ** 50)", "memory_limit"),
         ("java", GREEDY_THREAD, "memory_limit"),
+        ("java", ENDLESS % "f(1);", "runtime_error"),
+        ("java", ENDLESS % "try { f(1); } catch (Error e) { System.out.print(1); }", "accepted"),
     ],
 )
 def test_only_a_real_lack_of_memory_is_a_memory_limit(strict, language, code, expected):
@@ -464,6 +470,16 @@ def test_the_requests_own_files_are_not_blamed_on_the_program(each_backend):
     said = each_backend.refusal(language="sh", code=":", files=files, **request)
     assert "the disk limit is 16" in said
     assert verdicts(each_backend.run("int main() {}", "c", **request)) == ["accepted"]
+
+
+def test_the_habits_of_contestants_work(strict):
+    wide = "#include <cstdlib>\nint main() { __int128 linux = -6; return std::abs(linux) != 6; }"
+    judged = """class Solver { void main() { System.out.print(System.getProperty("ONLINE_JUDGE")); } }
+class Entry { public static void main(String[] a) { new Solver().main(); } }"""
+    assert verdicts(strict.run(wide, "c++", cases=[{}])) == ["accepted"]
+    assert verdicts(strict.run(judged, "java", cases=[{"expected": "true"}])) == ["accepted"]
+    padded = {"cases": [{"expected": "1" + " " * 2000}], "limits": {"output": "1k"}}
+    assert verdicts(strict.run("print(1)", **padded)) == ["accepted"]
 
 
 def test_code_runs_as_people_save_it(strict):

@@ -199,7 +199,7 @@ def bare_session(version):
     ) as server:
 
         def send(message):
-            print(json.dumps(message), file=server.stdin)
+            print(message if isinstance(message, str) else json.dumps(message), file=server.stdin)
 
         try:
             about = {
@@ -236,6 +236,14 @@ def test_a_batch_gets_one_line_of_replies(version):
         assert replies[1]["result"]["content"][1]["text"] == "stdout:\n\ufffd\n"
         send([])
         assert json.loads(read())["error"]["code"] == -32600
+
+
+def test_a_line_that_cannot_be_read_gets_one_error():
+    with bare_session("2025-06-18") as (send, read):
+        for line in "{bad", "", "x" * (40 << 20), message("ping", id=1):
+            send(line)
+        replies = [json.loads(read()) for _ in range(3)]
+        assert [it.get("error", {}).get("code") for it in replies] == [-32700, -32600, None]
 
 
 def test_replies_and_unanswered_requests_have_bounds():

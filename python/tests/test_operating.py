@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import statistics
+import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -75,6 +76,17 @@ def test_each_request_has_one_line_with_its_id_and_nothing_of_its_own(tokens):
     holders = [it["receipt"] for it in (reply, reply["compile"], *reply["cases"])]
     assert {it["request_id"] for it in holders} == {graded["request_id"]}
     assert "private" not in "".join(server.said) and "decoy" not in "".join(server.said)
+
+
+def test_a_request_that_is_not_http_is_logged_too():
+    with Server("--cold") as server:
+        for sent in b"private\r\n\r\n", b"GET / HTTP/1.1\r\nA: " + b"private" * (200 << 10):
+            with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port)) as client:
+                client.sendall(sent)
+                client.recv(12)
+        eventually(lambda: len(records(server)) == 2)
+    assert sorted(it["status"] for it in records(server)) == [400, 431]
+    assert "private" not in "".join(server.said)
 
 
 def test_a_log_that_nobody_reads_holds_up_no_request():

@@ -149,6 +149,35 @@ def test_a_credential_that_the_host_replaces_stays_blank(options, manager):
             assert [printed(server.run(code)) for _ in range(4)] == ["'' plain"] * 4
 
 
+@pytest.mark.parametrize("backend", ["namespaces", "landlock"])
+@pytest.mark.parametrize("warmth", [["--cold"], []], ids=["cold", "warm"])
+def test_no_job_is_refused_when_an_upgrade_replaces_a_file(backend, warmth, manager):
+    version, env = manager / "version", {**os.environ, "PATH": f"{manager}/shims:{SYSTEM}"}
+    version.write_text("old")
+    with Server("--backend", backend, *warmth, env=env) as server:
+        assert printed(server.run(f"print(open('{version}').read())")) == "old"
+        for _ in range(3):
+            (manager / "new").write_text("new")
+            (manager / "new").rename(version)
+            # More than were made ahead.
+            assert [printed(server.run("print(1)")) for _ in range(8)] == ["1"] * 8
+        eventually(lambda: printed(server.run(f"print(open('{version}').read())")) == "new")
+
+
+@pytest.mark.parametrize("place", ["versions/1", "libexec"])
+def test_python_is_warm_behind_a_shim_that_leads_to_an_installed_version(manager, place):
+    python, shim = manager / place / "python3", manager / "shims/python3"
+    python.parent.mkdir(exist_ok=True)
+    python.symlink_to("/usr/bin/python3")
+    shim.write_text(f'#!/bin/sh\nexport SHIM=1; exec {python} "$@"')
+    shim.chmod(0o755)
+    with Server(env={**os.environ, "PATH": f"{manager}/shims:{SYSTEM}"}) as server:
+        reply = server.run("import os, sys; print(sys.executable, 'SHIM' in os.environ)")
+    is_skipped = place == "versions/1"
+    assert printed(reply) == f"{python} {not is_skipped}"
+    assert reply["receipt"].get("warm", False) == is_skipped
+
+
 def test_a_new_toolchain_shows_while_the_server_stays_busy(options, manager):
     code = f"import os; print(os.path.exists('{manager}/libexec'))"
     with Server(*options, env={**os.environ, "PATH": f"{manager}/shims:{SYSTEM}"}) as server:

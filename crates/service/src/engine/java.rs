@@ -11,6 +11,7 @@ pub fn classes(code: &str) -> Classes {
     let (mut public, mut main, mut package) = (None, None, String::new());
     let (mut open, mut declared) = (Vec::<Option<&str>>::new(), None);
     let (mut is_public, mut is_in_package, mut before) = (false, false, ["", ""]);
+    let (mut is_after_void, mut best) = (false, (false, false));
     // No class file could have a longer name, and no program nests so deep.
     for token in tokens(code).filter(|it| it.len() <= 255) {
         if open.len() > 10_000 {
@@ -31,20 +32,20 @@ pub fn classes(code: &str) -> Classes {
                     public.get_or_insert(name);
                 }
             }
-            (["void", "main"], "(") if open.len() < 9 => {
+            (["main", "("], next) if is_after_void && open.len() < 9 => {
                 let path = open.iter().copied().collect::<Option<Vec<_>>>();
                 let path = path.filter(|it| !it.is_empty()).map(|it| it.join("$"));
-                if main.is_none()
-                    || path
-                        .as_deref()
-                        .is_some_and(|it| Some(it) == public || it == "Main")
-                {
-                    main = path;
+                // A helper class may have a `main()` of its own, which only a new Java would start.
+                let is_usual = |it: &str| Some(it) == public || it == "Main";
+                let rank = (next != ")", path.as_deref().is_some_and(is_usual));
+                if path.is_some() && (main.is_none() || rank > best) {
+                    (main, best) = (path, rank);
                 }
             }
             _ => {}
         }
-        let [_, last] = before;
+        let [first, last] = before;
+        is_after_void = first == "void";
         before = [last, token];
     }
     let dot = if package.is_empty() { "" } else { "." };
@@ -121,6 +122,13 @@ mod tests {
                 Some("H"),
                 "H",
             ),
+            ("class S { void main() {} } class J { MAIN }", None, "J"),
+            (
+                "class K { static class T { void main() {} } MAIN }",
+                None,
+                "K",
+            ),
+            ("class L { void main() {} }", None, "L"),
             ("public class I extends Base {}", Some("I"), "I"),
         ] {
             let found =

@@ -158,6 +158,14 @@ impl Languages {
         }
     }
 
+    /// Has a language run by another program.
+    pub(super) fn replace_program(&mut self, language: &str, program: String) {
+        let run = self.0.get_mut(language).map(|it| &mut it.run.0);
+        if let Some(first) = run.and_then(|words| words.first_mut()) {
+            *first = program;
+        }
+    }
+
     /// Whether a command of the operator's starts with this word.
     pub(super) fn have_program(&self, word: &str) -> bool {
         self.0.values().any(|language| {

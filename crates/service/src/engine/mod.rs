@@ -17,12 +17,15 @@ mod version;
 mod warm;
 mod witness;
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fumehood_jail::cgroup::ParentCgroup;
+use fumehood_plan::executable::find_executable;
 use fumehood_policy::{Backend, LimitChanges, Outcome, Policy, Size};
 use fumehood_runtime::spawner::Spawner;
 use futures_util::FutureExt;
@@ -31,7 +34,7 @@ use tokio::sync::{Mutex, RwLock, oneshot};
 
 use crate::Log;
 use crate::slots::{Slot, Slots};
-use crate::task::{Client, Dialect, Done, Error, Runtime, Task};
+use crate::task::{Client, Dialect, Done, Error, Runtime, Stage, Task};
 use ceilings::Ceilings;
 pub use ceilings::{lower, on_disk};
 pub use languages::Languages;
@@ -103,11 +106,10 @@ impl Engine {
         // A template's forks inherit it, so it is the same whatever memory a request asks for.
         policy.process.stack = policy.process.stack.or(ceilings::stack_for(&policy.limits));
         let search_path = policy.env.get("PATH").cloned().flatten().map(Into::into);
-        languages.look_for_programs(
-            &search_path
-                .or_else(|| std::env::var_os("PATH"))
-                .unwrap_or("/usr/bin:/bin".into()),
-        );
+        let search_path = search_path
+            .or_else(|| std::env::var_os("PATH"))
+            .unwrap_or("/usr/bin:/bin".into());
+        languages.look_for_programs(&search_path);
         let cgroup = ParentCgroup::for_many_runs(std::mem::take(&mut policy.systemd_scope));
         let sandboxes = Sandboxes {
             // What a pattern hides is settled when the walls are built, and must not be old news.
@@ -133,17 +135,46 @@ impl Engine {
             log,
         };
         engine.sandboxes.policy.backend = engine.try_a_sandbox()?;
+        if let Some(python) = engine.python_behind_a_shim(&search_path) {
+            (engine.sandboxes.languages).replace_program(PYTHON, python);
+        }
         if settings.is_warm {
             engine.warm_up(settings.preload)?;
         }
         Ok(engine.into())
     }
 
-    fn try_a_sandbox(&self) -> Result<Backend, String> {
+    fn run_own(&self, words: &[&str]) -> Result<Stage, String> {
         let (cancel, _never) = io::pipe().map_err(|error| error.to_string())?;
-        let tried = Session::new(&self.sandboxes, cancel.as_fd(), None)
-            .command(&["true".into()], self.sandboxes.policy.limits);
-        let receipt = tried.map_err(|error| error.to_string())?.receipt;
+        let words = Vec::from_iter(words.iter().map(|word| word.to_string()));
+        Session::new(&self.sandboxes, cancel.as_fd(), None)
+            .command(&words, self.sandboxes.policy.limits)
+            .map_err(|error| error.to_string())
+    }
+
+    /// A version manager's shim takes longer than most jobs, which would be charged for it. It also changes
+    /// the environment, so no template could be confirmed behind it.
+    fn python_behind_a_shim(&self, search_path: &OsStr) -> Option<String> {
+        // There a project's own file may choose the version.
+        self.sandboxes.policy.workspace.is_none().then_some(())?;
+        let program = self.program_of(PYTHON)?;
+        let folders = Vec::from_iter(std::env::split_paths(search_path));
+        let shim = find_executable(program.as_ref(), &folders)?;
+        let manager = shim.parent().filter(|it| it.ends_with("shims"))?.parent()?;
+        let asked = self.run_own(&[program, "-c", "import sys; print(sys.executable)"]);
+        let python = asked.ok()?.stdout().trim_end().to_owned();
+        // It will be shown to every job, so the shim cannot name just any file.
+        let within = Path::new(&python).strip_prefix(manager).ok()?;
+        let is_installed = ["versions", "installs"]
+            .iter()
+            .any(|it| within.starts_with(it))
+            && within.iter().all(|name| name != "..")
+            && within.file_name() == shim.file_name();
+        is_installed.then_some(python)
+    }
+
+    fn try_a_sandbox(&self) -> Result<Backend, String> {
+        let receipt = self.run_own(&["true"])?.receipt;
         match receipt.outcome {
             Outcome::Refused { reason } => Err(format!("refused to serve: {reason}")),
             _ => Ok(receipt.backend),

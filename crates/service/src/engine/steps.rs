@@ -2,17 +2,38 @@
 
 use fumehood_policy::{Limits, Outcome};
 
-use super::ceilings::{Allowance, lower};
+use super::ceilings::{Allowance, bytes, lower};
 use super::judge::{self, Judge};
 use super::languages::Language;
 use super::program::Program;
 use super::python::Buffering;
 use super::session::{Session, Step};
 use super::{paths, version};
+use crate::compare::Comparison;
 use crate::slots::Slot;
 use crate::task::{
     Dialect, Done, Error, Graded, Grading, Runtime, Source, Stage, Stages, Task, Verdict,
 };
+
+/// An answer that no program may print would be taken for the program's fault.
+fn check_answers(grading: &Grading, allowances: &[Allowance]) -> Result<(), Error> {
+    // A shorter text could satisfy these.
+    if grading.checker.is_some() || matches!(grading.compare, Comparison::Float) {
+        return Ok(());
+    }
+    for (place, (case, allowance)) in grading.cases.iter().zip(allowances).enumerate() {
+        let Some((expected, most)) = case.expected.as_ref().zip(allowance.limits.output) else {
+            continue;
+        };
+        let needed = expected.0.iter().filter(|it| it.is_ascii_graphic());
+        if expected.0.len() as u64 > bytes(most) && needed.count() as u64 > bytes(most) {
+            return Err(Error::Invalid(format!(
+                "the answer of `cases[{place}]` is longer than its output limit of {most}"
+            )));
+        }
+    }
+    Ok(())
+}
 
 impl Session<'_> {
     pub fn perform(&mut self, mut task: Task, slot: &Slot) -> Result<Done, Error> {
@@ -100,6 +121,7 @@ impl Session<'_> {
             Ok(allow(&ceilings.program, limits))
         });
         let allowances = allowances.collect::<Result<Vec<_>, Error>>()?;
+        check_answers(grading, &allowances)?;
         let for_compiler = allow(
             &ceilings.compiler,
             lower(ceilings.compiler, task.compile_limits, false)?,

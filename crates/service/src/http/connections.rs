@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::Router;
+use hyper::StatusCode;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
@@ -19,6 +20,8 @@ use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::activity::{Activity, Phase, WatchedBody, WatchedStream};
+use super::record::Record;
+use super::server::Server;
 use crate::stop::Stop;
 
 /// Beyond those that the backlog's requests hold.
@@ -34,7 +37,8 @@ const LINGER_SILENCE: Duration = Duration::from_secs(2);
 type Open = HashMap<Id, (Arc<Activity>, AbortHandle)>;
 
 /// Returns once it has been told to stop, and every connection has ended.
-pub async fn serve(listener: TcpListener, routes: Router, backlog: usize, stop: Stop) {
+pub async fn serve(listener: TcpListener, routes: Router, server: Arc<Server>, stop: Stop) {
+    let backlog = server.settings.backlog;
     // Sandboxes need descriptors too.
     let descriptors = getrlimit(Resource::Nofile)
         .current
@@ -55,7 +59,7 @@ pub async fn serve(listener: TcpListener, routes: Router, backlog: usize, stop: 
             accepted = listener.accept(), if !is_full => match accepted {
                 Ok((stream, _)) => {
                     let activity = Arc::new(Activity::new());
-                    let task = tasks.spawn(attend(stream, routes.clone(), activity.clone(), stop.clone()));
+                    let task = tasks.spawn(attend(stream, routes.clone(), server.clone(), activity.clone(), stop.clone()));
                     open.insert(task.id(), (activity, task));
                 }
                 Err(_) => {
@@ -79,7 +83,13 @@ fn make_room(open: &Open) {
         .inspect(|(_, task)| task.abort());
 }
 
-async fn attend(mut stream: TcpStream, routes: Router, activity: Arc<Activity>, stop: Stop) {
+async fn attend(
+    mut stream: TcpStream,
+    routes: Router,
+    server: Arc<Server>,
+    activity: Arc<Activity>,
+    stop: Stop,
+) {
     let _ = stream.set_nodelay(true);
     let (routes, was_refused) = (TowerToHyperService::new(routes), AtomicBool::new(false));
     let service = service_fn(|request| {
@@ -113,7 +123,17 @@ async fn attend(mut stream: TcpStream, routes: Router, activity: Arc<Activity>, 
             }
         }
     };
-    if was_refused.load(Ordering::Relaxed) || ended.is_err_and(|error| error.is_parse()) {
+    // hyper has answered such a request itself.
+    let unread = ended.err().filter(hyper::Error::is_parse);
+    if let Some(error) = &unread {
+        let status = match error.is_parse_too_large() {
+            true => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            false => StatusCode::BAD_REQUEST,
+        };
+        Record::write_unread(status);
+        server.metrics.count_response(status);
+    }
+    if was_refused.load(Ordering::Relaxed) || unread.is_some() {
         tokio::select! {
             _ = timeout(LINGER, discard_the_rest(&mut stream, &activity)) => {}
             () = stop.asked() => {}

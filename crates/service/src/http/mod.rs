@@ -105,7 +105,7 @@ pub async fn serve(
         tokio::time::sleep(TIME_FOR_LAST_ANSWERS).await;
     };
     tokio::select! {
-        () = connections::serve(listener, routes, server.settings.backlog, stop.clone()) => {}
+        () = connections::serve(listener, routes, server.clone(), stop.clone()) => {}
         () = reloading => {}
         () = last_moment => {
             if let left @ 1.. = server.intake.places.in_use() {

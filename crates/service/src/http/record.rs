@@ -75,6 +75,12 @@ impl Record {
         record
     }
 
+    /// For a request whose line or headers could not be read.
+    pub fn write_unread(status: StatusCode) {
+        let mut record = Self::new(&Request::default(), Client::default());
+        (record.method, record.status) = (None, status.into());
+    }
+
     /// Whose share it is counted against.
     pub fn payer(&self) -> &Client {
         self.owner.get().unwrap_or(&self.client)

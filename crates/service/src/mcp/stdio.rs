@@ -19,6 +19,7 @@ const MAX_REQUEST_BYTES: u64 = 16 << 20;
 const MAX_BATCH_REPLY_BYTES: usize = 9 << 20;
 /// Those that are waiting, running or unread.
 const MAX_REQUESTS: usize = 64;
+const PARSE_ERROR: i32 = -32700;
 const INVALID_REQUEST: i32 = -32600;
 const INTERNAL_ERROR: i32 = -32603;
 
@@ -99,21 +100,22 @@ impl Relay {
             };
             let was_overlong = is_overlong;
             is_overlong = !line.ends_with(b"\n") && line.len() as u64 == MAX_REQUEST_BYTES;
-            // The library answers what is too long, or is no JSON.
-            let text = str::from_utf8(&line)
-                .ok()
-                .filter(|_| !was_overlong && !is_overlong);
-            let parsed = text.and_then(|it| {
+            if was_overlong || line.trim_ascii().is_empty() {
+                continue;
+            }
+            let parsed = str::from_utf8(&line).ok().and_then(|it| {
                 serde_json::from_str(&mend_surrogates(it.trim_start_matches('\u{feff}'))).ok()
             });
-            if let Some(value) = parsed {
-                let (passed, replies) = self.take(value);
-                line = passed.into_bytes();
-                for reply in replies {
-                    let _ = out.send(reply).await;
-                }
+            let refusal = |code, why| (String::new(), vec![error(&Value::Null, code, why)]);
+            let (passed, replies) = match parsed {
+                _ if is_overlong => refusal(INVALID_REQUEST, "a line holds at most 16 MiB"),
+                Some(value) => self.take(value),
+                None => refusal(PARSE_ERROR, "the line is not JSON"),
+            };
+            for reply in replies {
+                let _ = out.send(reply).await;
             }
-            if library.write_all(&line).await.is_err() {
+            if library.write_all(passed.as_bytes()).await.is_err() {
                 break;
             }
         }
