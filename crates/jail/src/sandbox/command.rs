@@ -6,7 +6,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use fumehood_guard::Event;
-use fumehood_plan::Purpose;
 use fumehood_plan::refusal::{Refusal, Step};
 use fumehood_policy::{Control, ControlReport, Denial, Outcome, Receipt, Traffic};
 use fumehood_sys::channel::Fd;
@@ -105,7 +104,6 @@ impl Command {
             .step(Control::Privileges, "open the terminal")?;
         let (input, stdin) = Input::prepare(streams.input, owner, has_terminal)
             .step(Control::Privileges, "prepare standard input")?;
-        let has_survivors = plan.purpose == Purpose::Lasting;
         let output = Output::new(
             (exec
                 .own_output_limit
@@ -113,7 +111,7 @@ impl Command {
                 .or(exec.output_limit))
             .filter(|most| *most != u64::MAX),
             observers.transcript,
-            has_survivors,
+            plan.purpose,
         )
         .and_then(|mut output| {
             let inside =

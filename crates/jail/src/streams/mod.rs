@@ -2,6 +2,7 @@
 
 mod input;
 mod output;
+mod pace;
 mod pipes;
 mod terminal;
 mod transcript;

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use fumehood_plan::Purpose;
 use fumehood_policy::{ControlReport, State};
 use fumehood_sys::channel::Fd;
 use fumehood_sys::files::{self, Ready};
@@ -15,6 +16,7 @@ use rustix::event::{EventfdFlags, PollFlags};
 use rustix::pipe::PipeFlags;
 use serde::{Deserialize, Serialize};
 
+use super::pace::Pace;
 use super::pipes::{Blocking, pipe_for, spawn_relay};
 use super::transcript::{LastWords, Transcript};
 use crate::identity::Ids;
@@ -55,6 +57,8 @@ struct Common {
     ended: Option<OwnedFd>,
     /// The first write that failed.
     error: OnceLock<String>,
+    /// Whether output may be a moment late, since the command can get no answer to it.
+    is_paced: bool,
 }
 
 struct Relay {
@@ -86,7 +90,7 @@ impl Output {
     pub fn new(
         limit: Option<u64>,
         transcript: Option<Transcript>,
-        has_survivors: bool,
+        purpose: Purpose,
     ) -> io::Result<Self> {
         let budget = |limit| {
             event().map(|exceeded| Budget {
@@ -98,7 +102,8 @@ impl Output {
             budget: limit.map(budget).transpose()?,
             transcript,
             last_words: LastWords::default(),
-            ended: has_survivors.then(event).transpose()?,
+            is_paced: matches!(purpose, Purpose::Job | Purpose::WarmJob),
+            ended: (purpose == Purpose::Lasting).then(event).transpose()?,
             error: OnceLock::new(),
         };
         Ok(Self {
@@ -235,6 +240,7 @@ impl Relay {
     /// Returns at the end of the source, or of what it held when the command ended.
     fn pass_on(&self, common: &Common) -> io::Result<()> {
         let (mut chunk, mut left) = (Vec::with_capacity(CHUNK_BYTES), None);
+        let mut pace = common.is_paced.then(Pace::default);
         loop {
             if let Some(ended) = common.ended.as_ref().filter(|_| left.is_none()) {
                 let [_, has_ended] =
@@ -269,6 +275,9 @@ impl Relay {
                             .get_or_init(|| format!("cannot write standard {stream}: {error}"));
                     }
                 })?;
+            if let Some(pause) = pace.as_mut().and_then(|it| it.pause_after(chunk.len())) {
+                std::thread::sleep(pause);
+            }
         }
     }
 }

@@ -80,8 +80,12 @@ fn supervise(
     if !created.shares_the_kernel() {
         findings.extend(outside::confirm_limits(&spec, &cgroups));
     }
-    let mut output = Output::new(spec.ceilings.output, transcript, false)
-        .step(Control::Output, "prepare the relays")?;
+    let mut output = Output::new(
+        spec.ceilings.output,
+        transcript,
+        fumehood_plan::Purpose::Run,
+    )
+    .step(Control::Output, "prepare the relays")?;
     gate.furnish(&spec)?;
     let group = gate.process_group(&spec)?;
     // Until here a signal ends this process, and the container's janitor clears up.
