@@ -9,6 +9,8 @@ from typing import Any
 
 import httpx
 
+MOST_IDLE = 64
+
 
 class Pool:
     """Lends each request an httpx client to itself.
@@ -35,7 +37,12 @@ class Pool:
         try:
             yield http
         finally:
-            self._idle.append(http)
+            with self._lock:
+                if len(self._idle) < MOST_IDLE:
+                    self._idle.append(http)
+                else:
+                    self._all.remove(http)
+                    http.close()
 
     def close(self) -> None:
         with self._lock:

@@ -125,3 +125,38 @@ def test_the_output_of_many_cases_has_a_bound():
     with Server("--cold", "--jobs", 2, program=capped(600)) as server:
         reply = server.run("yes aaaaaaaaaaaaaaa | head -c 8M", "sh", cases=[{}] * 40)
         assert 15 << 20 < sum(len(case["stdout"]) for case in reply["cases"]) <= 16 << 20
+
+
+@pytest.fixture(scope="module", autouse=True)
+def stalled():
+    """Three clients that stall while the other tests run. Each gives what came, and after how long."""
+
+    def timed(wait):
+        started = time.monotonic()
+        return wait(), time.monotonic() - started
+
+    def without_a_body():
+        with connect(server, HEAD + b"Content-Length: 2\r\n\r\n{") as client:
+            client.settimeout(2 * PATIENCE)
+            return client.recv(12)[-3:]
+
+    def idle():
+        with connect(server, b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n") as client:
+            client.settimeout(2 * PATIENCE)
+            return client.makefile("rb").read()[-3:]
+
+    def not_reading():
+        with connect(server, stream({"language": "sh", "code": "yes aaaaaaa | head -c 12M"})):
+            eventually(lambda: server.metric("held_bytes") > 1 << 20)
+            deadline = time.monotonic() + 2 * PATIENCE
+            while server.metric("held_bytes") > 1 << 20 and time.monotonic() < deadline:
+                time.sleep(1)
+            return server.metric("held_bytes") <= 1 << 20
+
+    with ThreadPoolExecutor(3) as clients, Server("--cold") as server:
+        yield [clients.submit(timed, it) for it in (without_a_body, idle, not_reading)]
+
+
+def test_a_client_that_stalls_is_given_two_minutes(stalled):
+    answers, waits = zip(*(it.result() for it in stalled), strict=True)
+    assert answers == (b"408", b"ok\n", True) and min(waits) > 110

@@ -1,6 +1,7 @@
 """The Python package, as installed."""
 
 import asyncio
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -109,6 +110,14 @@ time.sleep(100)"""
             caller.kill()
             caller.wait(PATIENCE)
     eventually(lambda: not any(map(is_alive, others)))
+
+
+def test_a_burst_of_requests_leaves_only_so_many_idle_clients():
+    pool = fumehood._pool.Pool({"verify": False})
+    with contextlib.ExitStack() as requests:
+        lent = [requests.enter_context(pool.lend()) for _ in range(70)]
+    assert sum(not it.is_closed for it in lent) == 64
+    pool.close()
 
 
 def test_no_two_requests_share_a_client_at_once_and_an_idle_one_is_used_again():
