@@ -16,7 +16,7 @@ pub struct NetworkOptions {
     #[arg(long, value_name = "METHOD URL")]
     allow_url: Vec<String>,
     /// Give the command a stand-in for $NAME, and send the real value to this host alone
-    #[arg(long, value_name = "NAME@HOST[:PORT]")]
+    #[arg(long, value_name = "NAME@HOST[:PORT]", value_delimiter = ',')]
     secret: Vec<String>,
     /// Take a secret's value from a file, and not from $NAME
     #[arg(long, value_name = "NAME=FILE")]

@@ -80,6 +80,7 @@ fn import(file: &Path) -> Result<String, String> {
 
 fn check(file: PathBuf) -> Result<String, String> {
     let policy = load_policy(&file).map_err(|error| error.to_string())?;
+    policy.check().map_err(|error| error.to_string())?;
     let profile = policy
         .seccomp
         .as_deref()

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use fumehood_policy::Policy;
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
@@ -40,6 +41,8 @@ const SYSTEM_BUNDLES: &[&str] = &[
 /// The name of the folder, in a scratch or in /etc.
 pub const FOLDER: &str = "authorities";
 const BUNDLE: &str = "bundle.pem";
+/// Debian's wget heeds none of the variables.
+const FOR_WGET: &str = "wgetrc";
 const FOR_JAVA: &str = "bundle.jks";
 
 /// Certificates, as DER.
@@ -115,6 +118,15 @@ fn folder(view: &View, has_mounts: bool) -> PathBuf {
     .join(FOLDER)
 }
 
+/// About the policy's own variables that take the place of [`variables`].
+pub fn warning(policy: &Policy) -> Option<String> {
+    let mut names = BUNDLE_VARIABLES.iter().filter(|it| **it != "SSL_CERT_DIR");
+    let name = names.find(|it| policy.env.contains_key(**it))?;
+    Some(format!(
+        "with your {name}, programs will not trust the gate at a host that has a secret or a URL rule: drop its --env, since the sandbox's own holds the authorities that it names outside"
+    ))
+}
+
 /// Also returns Java's option.
 pub fn variables(view: &View, has_mounts: bool) -> (Vec<(&'static str, OsString)>, String) {
     let folder = folder(view, has_mounts);
@@ -126,6 +138,7 @@ pub fn variables(view: &View, has_mounts: bool) -> (Vec<(&'static str, OsString)
     (
         names
             .map(|name| (*name, folder.join(BUNDLE).into()))
+            .chain([("SYSTEM_WGETRC", folder.join(FOR_WGET).into())])
             .collect(),
         for_java,
     )
@@ -135,7 +148,7 @@ pub fn files<'a>(
     view: &View,
     has_mounts: bool,
     authorities: impl Iterator<Item = &'a Vec<u8>> + Clone,
-) -> [NewFile; 2] {
+) -> [NewFile; 3] {
     let (folder, mut pem) = (folder(view, has_mounts), Vec::new());
     for certificate in authorities.clone() {
         let text = STANDARD.encode(certificate);
@@ -150,6 +163,10 @@ pub fn files<'a>(
         );
     }
     [
+        NewFile::new(
+            folder.join(FOR_WGET),
+            format!("ca_certificate = {}\n", folder.join(BUNDLE).display()),
+        ),
         NewFile::new(folder.join(BUNDLE), pem),
         NewFile::new(folder.join(FOR_JAVA), key_store(authorities)),
     ]

@@ -150,7 +150,9 @@ fn is_only_a_name(user: &str) -> bool {
     let could_be_a_key = user.len() >= SHORTEST_KEY_BYTES
         && !user.contains('@')
         && user.contains(|it: char| it.is_ascii_digit() || it.is_ascii_uppercase());
-    user.len() <= MAX_USER_BYTES && !could_be_a_key
+    let is_gitlabs =
+        (user.strip_prefix("gitlab+deploy-token-")).is_some_and(|it| it.parse::<u32>().is_ok());
+    user.len() <= MAX_USER_BYTES && (is_gitlabs || !could_be_a_key)
 }
 
 /// Each name is decoded, and in lower case.

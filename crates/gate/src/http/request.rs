@@ -116,7 +116,7 @@ impl Terms<'_> {
             );
             return Err(deny(
                 &rule,
-                "have the program use the secret's variable as it is",
+                "have the program use the secret's variable as it is, beside no user name that looks like a key",
             ));
         }
         // The reply is to be searched.

@@ -18,6 +18,7 @@ use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::oneshot;
 
 use super::cork::Corked;
 use super::counted::Counted;
@@ -35,6 +36,10 @@ const TLS_HANDSHAKE: u8 = 22;
 const WINDOW_BYTES: u32 = 2 << 20;
 const SEND_BUFFER_BYTES: usize = 128 << 10;
 const MAX_STREAMS: u32 = 128;
+/// Of a message of HTTP/1.1. Its buffer bounds their bytes.
+const MAX_HEADERS: usize = 256;
+/// Of a message of HTTP/2.
+const MAX_HEADER_BYTES: u32 = 256 << 10;
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
@@ -48,9 +53,23 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisThread {
     }
 }
 
-/// To answer sooner would reset the stream, and some clients then lose the answer.
+/// To drop a body of HTTP/2 unread would reset the stream, and some clients then lose the answer.
 async fn drain(mut body: Incoming) {
-    while let Some(Ok(_)) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {}
+    let all = async {
+        while let Some(Ok(_)) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {}
+    };
+    let _ = tokio::time::timeout(DRAINING_PATIENCE, all).await;
+}
+
+/// A server may answer before it has read the body, and refuse the rest.
+fn drain_later() -> oneshot::Sender<Incoming> {
+    let (rest, left) = oneshot::channel();
+    tokio::task::spawn_local(async {
+        if let Ok(body) = left.await {
+            drain(body).await;
+        }
+    });
+    rest
 }
 
 pub struct Session {
@@ -143,6 +162,12 @@ impl Session {
                     Some(rustls::Error::InvalidMessage(_)) => {
                         "it does not seem to speak TLS on that port: check the port, or use http://"
                     }
+                    // rustls has no variant of its own for this.
+                    Some(rustls::Error::InvalidCertificate(why))
+                        if format!("{why:?}").contains("CaUsedAsEndEntity") =>
+                    {
+                        "its certificate is an authority's: make it with `openssl req -addext basicConstraints=critical,CA:FALSE`"
+                    }
                     _ => {
                         "if its authority is your own, name that in SSL_CERT_FILE outside the sandbox"
                     }
@@ -164,6 +189,7 @@ impl Session {
         let mut builder = client::http1::Builder::new();
         let (sender, to_server) = builder
             .preserve_header_case(true)
+            .max_headers(MAX_HEADERS)
             .handshake(TokioIo::new(outer))
             .await
             .ok()?;
@@ -178,6 +204,7 @@ impl Session {
         let mut builder = server::http1::Builder::new();
         let served = builder
             .preserve_header_case(true)
+            .max_headers(MAX_HEADERS)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(inner), service);
         let wind_up = |served: Pin<&mut server::http1::UpgradeableConnection<_, _>>| {
@@ -203,6 +230,7 @@ impl Session {
         let mut builder = client::http2::Builder::new(OnThisThread);
         builder
             .max_send_buf_size(SEND_BUFFER_BYTES)
+            .max_header_list_size(MAX_HEADER_BYTES)
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(2 * WINDOW_BYTES);
         let (sender, to_server) = builder.handshake(TokioIo::new(outer)).await.ok()?;
@@ -220,6 +248,7 @@ impl Session {
         builder
             .auto_date_header(false)
             .max_send_buf_size(SEND_BUFFER_BYTES)
+            .max_header_list_size(MAX_HEADER_BYTES)
             .max_concurrent_streams(MAX_STREAMS);
         Corked::drive(inner, async |inner| {
             let served = builder.serve_connection(TokioIo::new(inner), service);
@@ -243,14 +272,16 @@ impl Session {
             let text = format!("fumehood denied {}: {}\n", denial.target, denial.rule);
             self.ledger.deny(denial);
             if request.version() == Version::HTTP_2 {
-                let _ = tokio::time::timeout(DRAINING_PATIENCE, drain(request.into_body())).await;
+                drain(request.into_body()).await;
             }
             return Ok(reply::own(StatusCode::FORBIDDEN, text));
         }
         let of_command =
             is_for_a_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
         self.may_upgrade.set(of_command.is_some());
-        let mut response = (send(request.map(Filtered)).await).map_err(io::Error::other)?;
+        let may_be_reset = request.version() == Version::HTTP_2 && !request.body().is_end_stream();
+        let request = request.map(|body| Filtered::new(body, may_be_reset.then(drain_later)));
+        let mut response = send(request).await.map_err(io::Error::other)?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let of_command = of_command
                 .filter(|_| is_for_a_websocket(response.headers()))

@@ -133,6 +133,10 @@ impl Objection {
         let mut denial = Denial::new(operation, &target, rule, fix);
         match self {
             Self::NotAllowed => denial.remedy = Some(Remedy::AllowHost(target)),
+            Self::Unread => {
+                denial.remedy = Some(Remedy::AllowHost(target));
+                denial.why = Some("there the gate would not see a stranger's credential".into());
+            }
             Self::Address(_, Realm::Private) => {
                 denial.remedy = Some(Remedy::AllowHost(target));
                 denial.why = Some("it is on a private network".into());

@@ -80,6 +80,7 @@ pub fn a_host_with_a_secret_is_sent_no_other_credential() {
             r#"-H "Authorization: Bearer decoy-of-a-stranger $KEY""#,
             r#"-u "$KEY:decoy-of-a-stranger""#,
             r#"-u "decoy-of-a-stranger-0123:$KEY""#,
+            r#"-u "gitlab+deploy-token-decoy-of-a-stranger-0:$KEY""#,
             r#"-H "Authorization: Padding $KEY""#,
             r#"-H "X-Api-Key: $KEY" -H 'Sec-WebSocket-Protocol: api-key.decoy-of-a-stranger'"#,
             r#"-H "X-Api-Key: $KEY" -G -d access_token=decoy-of-a-stranger"#,
@@ -385,6 +386,42 @@ pub fn a_secret_goes_through_the_hosts_proxy() {
             line,
         );
         assert_eq!(ran.ok(), "welcome in 2.0");
+    });
+}
+
+#[test]
+pub fn native_only_what_works_with_an_allowed_host_works_with_a_secrets() {
+    as_a_user(|user| {
+        let early = format!(
+            "head -c 5M /dev/zero >b; for n in 1 2 3 4 5; do get --data-binary @b {API}/early || exit; done | uniq"
+        );
+        for (line, expected) in [
+            (early, "too large"),
+            (
+                format!("get {API}/headers; get --http1.1 {API}/headers"),
+                "many\nmany",
+            ),
+            (
+                format!("wget -qO- --header \"X-Api-Key: $KEY\" {API}"),
+                "welcome in 1.1",
+            ),
+            (
+                format!("curl -sS -u gitlab+deploy-token-12345:$KEY {API}"),
+                "welcome in 2.0",
+            ),
+        ] {
+            assert_eq!(user.inside(SECRET, &line).ok(), expected);
+        }
+        let both = format!("{SECRET},KEY@other.test:9443");
+        assert_eq!(
+            user.inside(&both, "get https://other.test:9443").ok(),
+            "welcome in 2.0"
+        );
+        let replaced = user.inside(
+            &format!("{SECRET} --env CURL_CA_BUNDLE=/dev/null"),
+            &format!("get {API}"),
+        );
+        replaced.failed_with("with your CURL_CA_BUNDLE, programs will not trust the gate");
     });
 }
 

@@ -80,6 +80,10 @@ function answer(request, response, body) {
     return response.writeHead(200, { "content-type": "text/event-stream" }).write("data: first\n\n");
   }
   if (route === "release") return waiting.get(detail).end("data: last\n\n"), response.end();
+  if (route === "headers") {
+    const headers = Array.from({ length: 120 }, (_, number) => [`x-${number}`, "a".repeat(200)]);
+    return response.writeHead(200, Object.fromEntries(headers)).end("many\n");
+  }
   if (route === "files") return response.end(`${request.method} ${url.pathname}\n`);
   if (!key?.startsWith("decoy")) {
     return response.writeHead(401, { "www-authenticate": 'Basic realm="a"' }).end("stranger\n");
@@ -90,6 +94,7 @@ function answer(request, response, body) {
 
 function onRequest(request, response) {
   if (request.url === "/mirror") return request.pipe(response);
+  if (request.url === "/early") return response.writeHead(413).end("too large\n");
   const chunks = [];
   request.on("data", (chunk) => chunks.push(chunk));
   request.on("end", () => {
