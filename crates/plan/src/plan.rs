@@ -352,6 +352,7 @@ impl Plan {
         };
         let warnings = [
             Vec::from_iter(authorities.warning.clone()),
+            Vec::from_iter(intercepts.then(|| trust::warning(policy)).flatten()),
             found.warnings,
             environment::warnings(policy),
             std::mem::take(&mut rules.warnings),
@@ -374,7 +375,6 @@ impl Plan {
         ));
         if policy.has_agent_patterns() {
             found.variables.extend(workspace::git_identity());
-            found.variables.extend(rules::git::variable(&host, &view));
         } else if view.has_writable_grant() && !is_job {
             (rules.git_warnings).extend(rules::git::required_filters_warning(&host, &view));
         }

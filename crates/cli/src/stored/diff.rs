@@ -17,7 +17,8 @@ const RED: &str = "31";
 const GREEN: &str = "32";
 const YELLOW: &str = "33";
 const CYAN: &str = "36";
-const HAS_ESCAPES: &str = "# Carriage returns or other unprintable bytes are spelt out below.";
+const HAS_ESCAPES: &str =
+    "# Carriage returns or other unprintable bytes are spelt out in this patch.";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  fumehood diff fix\n  fumehood diff fix --stat src")]
@@ -195,7 +196,8 @@ impl Page {
         } else if !change.patch.is_empty() {
             heads.push(format!("--- {old}\n+++ {new}"));
             // In this place it also makes git refuse the patch, and not write the escapes into the file.
-            heads.extend(change.has_escapes.then(|| HAS_ESCAPES.into()));
+            let is_named_as_it_is = change.path.to_str() == Some(&say::path(&change.path));
+            heads.extend((change.has_escapes || !is_named_as_it_is).then(|| HAS_ESCAPES.into()));
         }
         heads
             .iter()

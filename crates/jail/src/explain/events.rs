@@ -15,7 +15,7 @@ use fumehood_guard::{Event, IRREPLACEABLE, NEEDS_NAMESPACES, Operation};
 use fumehood_plan::rules::{Effect, Source};
 use fumehood_plan::{Plan, Purpose};
 
-const NPMRC_IS_HIDDEN: &str = "the settings in .npmrc were not used, since that file is hidden; if it holds no credential, add --hide '!./.npmrc'";
+const NPMRC_IS_HIDDEN: &str = "the settings in .npmrc were not used, since that file is hidden; if it holds no credential, add --hide '!./.npmrc' --protect ./.npmrc";
 const MAX_ABOUT_GIT: usize = 20;
 const KEEPS_REPOSITORY: &str = "only the run that made a repository can remove it, and its other files may be gone: remove the rest outside";
 

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use fumehood_guard::{Event, NEEDS_NAMESPACES, Operation};
 use fumehood_plan::environment::HostEnvironment;
-use fumehood_plan::executable::has_carriage_return;
+use fumehood_plan::executable::{has_carriage_return, start_of};
 use fumehood_plan::rules::git::Repository;
 use fumehood_plan::{Plan, packages};
 use fumehood_policy::{Backend, Denial, path_word, shell_word};
@@ -182,19 +182,20 @@ fn script_from_windows(plan: &Plan, printed: &str, words: &[OsString]) -> Option
     let is_a_break = |it: char| it.is_whitespace() || ";&|()".contains(it);
     let guesses = texts.flat_map(|text| [text].into_iter().chain(text.split(is_a_break)));
     let named = lines.flat_map(|line| line.split(": "));
-    let mut names = named.take(100).chain(guesses.take(100));
-    names.find_map(|name| {
+    // A guess could as well be an image, which the fix would ruin.
+    let mut names = (named.take(100).map(|it| (it, &b""[..])))
+        .chain(guesses.take(100).map(|it| (it, &b"#!"[..])));
+    names.find_map(|(name, start)| {
         let path = plan.directory.join(name);
         if let Some(copy) = plan.view.files.iter().find(|file| file.path == path) {
             let own_name = path.file_name()?.to_string_lossy();
-            return copy
-                .contents
-                .contains(&b'\r')
+            return (copy.contents.starts_with(start) && copy.contents.contains(&b'\r'))
                 .then(|| of_line_endings(&own_name));
         }
         let real = path.canonicalize().ok().filter(|it| it.is_file())?;
         let is_readable = plan.view.is_granted(&real) && plan.rules.hides(&real).is_none();
-        (is_readable && has_carriage_return(&real)).then(|| of_line_endings(name))
+        (is_readable && start_of(&real, 2).starts_with(start) && has_carriage_return(&real))
+            .then(|| of_line_endings(name))
     })
 }
 

@@ -97,6 +97,7 @@ pub fn open_low_ports(network: &Network) -> Result<(), Refusal> {
             "cannot let the command listen on port {port}: {error}"
         ))
         .fix("have it listen on a port from 1024 up, and publish that")
+        .blocked()
     })
 }
 

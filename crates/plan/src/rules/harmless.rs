@@ -173,7 +173,10 @@ fn is_a_token_from_a_variable((key, value): (&str, &str)) -> bool {
     let name = (value.trim().strip_prefix("${")).and_then(|it| it.strip_suffix('}'));
     registry
         .is_some_and(|it| it.starts_with("//") && !may_hold_a_credential(&format!("https:{it}")))
-        && name.is_some_and(|it| it.chars().all(|it| it.is_ascii_uppercase() || it == '_'))
+        && name.is_some_and(|it| {
+            it.chars()
+                .all(|it| matches!(it, 'A'..='Z' | '0'..='9' | '_'))
+        })
 }
 
 fn is_without_logins(text: &str) -> bool {

@@ -135,10 +135,18 @@ pub fn prepare<'a>(busy: &'a Busy, named: &[PathBuf], force: bool) -> Result<Pre
         .flatten()
     {
         // The user may have discarded the files too. Only the last journal could bring those back.
-        Some(Ok(forward)) if journal::has_made(stored, &forward)? => plan.warnings.push(format!(
-            "your branch stays where it is, since you have moved it back; to have the commits again, run `fumehood undo {}` and then apply",
-            stored.name
-        )),
+        Some(Ok(forward)) if journal::has_made(stored, &forward)? => {
+            let mut warning =
+                "your branch stays where it is, since you have moved it back".to_owned();
+            // Otherwise this `apply` takes that journal's place.
+            if journal.entries.is_empty() {
+                let name = &stored.name;
+                warning += &format!(
+                    "; to have the commits again, run `fumehood undo {name}` and then apply"
+                );
+            }
+            plan.warnings.push(warning);
+        }
         Some(Ok(forward)) => {
             let is_unseen = review.state.seen_tip.as_ref() != Some(&forward.to);
             plan.unseen

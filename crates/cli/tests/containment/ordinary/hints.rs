@@ -201,7 +201,7 @@ fn a_hint_that_is_no_option_mends_the_command_too() {
             "w -- ./a",
             "w -c ./a",
             "sed -i '1s,/bin/sh,/usr/bin/env sh,' a; w -- ./a",
-            "sed -i '1s,/bin/sh,/usr/bin/env sh,' a; w -c 'true && ./a'",
+            "sed -i '1s,/bin/sh,/usr/bin/env sh,' a; printf 'x\\r\\n' >d.csv; w -c 'test -f d.csv && ./a'",
             "sed -i '1s,/bin/sh,/usr/bin/env sh,' a; printf 'b:\\n\\t./a' >Makefile; w -c 'make >log 2>&1 && tail -1 log || ! cat log'",
             "printf 'set -e\\r\\necho ran\\r\\n' >a; w -- sh a",
         ] {
@@ -329,6 +329,8 @@ fn an_input_that_cannot_be_used_is_named_and_kept() {
         );
         lab.host("echo { >bad.json; printf 'version = 1\\nseccomp = \"bad.json\"' >p.toml; fumehood policy check p.toml")
             .failed_with("bad.json");
+        lab.host("printf 'version = 1\\n[limits]\\nmemory = \"1k\"' >p.toml; fumehood policy check p.toml")
+            .failed_with("below the least");
         lab.host("mkdir -p .config/fumehood/agents; touch .config/fumehood/agents/helper.toml; fumehood agent helpr")
             .refused_with("did you mean \"helper\"");
     });

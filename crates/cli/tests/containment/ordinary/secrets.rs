@@ -71,6 +71,11 @@ fn npm_does_not_go_without_its_settings_in_silence() {
             (hidden.ok(), shown.ok(), &*shown.stderr),
             ("", "unknown=a", "")
         );
+        here(
+            lab,
+            &format!("w {} -c 'echo script-shell=./a >>.npmrc'", fix.trim()),
+        )
+        .failed_with("denied write");
         assert_eq!(here(lab, "w -- true").stderr, "");
     });
 }

@@ -121,7 +121,9 @@ fn git_settings_are_carried_over_or_named_and_no_filter_is_skipped() {
 fn a_required_filter_is_named_where_no_settings_are_carried_over() {
     on_each_backend(|lab| {
         let run = "fumehood run --write . -c 'git add a; git show :a'";
-        let start = format!("{REPOSITORY}; echo 'a filter=up' >.gitattributes; echo lower >a");
+        let start = format!(
+            "{REPOSITORY}; echo 'a filter=up' >.gitattributes; echo lower >a; git config --global filter.b.required false"
+        );
         assert_eq!(here(lab, &format!("{start}; {run}")).stderr, "");
         let filter = "git config --global filter.up.clean 'tr a-z A-Z'; git config --global filter.up.required true";
         let skipped = here(lab, &format!("{filter}; {run}"));
@@ -143,14 +145,18 @@ fn a_required_filter_is_named_where_no_settings_are_carried_over() {
 }
 
 #[test]
-fn granting_the_git_settings_adds_to_those_that_are_carried_over() {
+fn the_files_that_granted_git_settings_lack_are_named() {
     on_each_backend(|lab| {
-        let line = format!(
-            r#"{REPOSITORY}; echo '*.log' >~/ignored; touch a.log b; echo decoy >.env; git config -f ~/work user.email work@example.com
-            git config --global core.excludesFile ~/ignored; git config --global include.path '~/work'; git config --global own.setting shown
-            w --read ~/.gitconfig -c 'git status -s; git config user.email; git config own.setting; grep -c shown ~/.gitconfig'"#
+        let start = format!(
+            "{REPOSITORY}; echo '*.log' >~/ignored; touch a.log b; git config -f ~/work user.email work@example.com
+            git config --global core.excludesFile '~/ignored'; git config --global include.path '~/work'"
         );
-        assert_eq!(here(lab, &line).ok(), "?? b\nwork@example.com\nshown\n1");
+        let run = "w --read ~/.gitconfig $more -c 'git status -s; git config user.email'";
+        let lacking = here(lab, &format!("{start}; {run}"));
+        assert_eq!(lacking.ok(), "?? a.log\n?? b\na@example.com");
+        let (_, more) = lacking.stderr.trim().split_once("names: add ").unwrap();
+        let whole = here(lab, &format!("more='{more}'; {run}"));
+        assert_eq!((whole.ok(), &*whole.stderr), ("?? b\nwork@example.com", ""));
     });
 }
 

@@ -15,6 +15,16 @@ fn work_that_was_reset_away_comes_back_even_after_a_second_apply() {
         );
         let recover = "fumehood undo box >&2; fumehood apply box >&2; git log -1 --format=%s; tail -qn1 src/a docs/c";
         assert_eq!(here(lab, recover).ok(), "z\nz\nw");
+        let more = here(
+            lab,
+            "git reset -q --hard HEAD~; x 'echo n >new'; fumehood apply box >/dev/null; git status -s",
+        );
+        assert!(
+            more.ok() == "?? new"
+                && more.stderr.contains("moved it back")
+                && !more.stderr.contains("undo"),
+            "{more:?}"
+        );
     });
 }
 
@@ -26,6 +36,8 @@ fn git_makes_no_wrong_file_of_a_patch() {
             cat plain; ls -d empty 2>/dev/null || grep empty ../patch";
         assert_eq!(here(lab, play).ok(), "a\n# empty: new folder");
         let play = r#"x 'printf "a\r\n" >w.bat'; fumehood diff box w.bat | git apply || ls w.bat 2>/dev/null || echo refused"#;
+        assert_eq!(here(lab, play).ok(), "refused");
+        let play = r#"x 'mkdir odd; echo a >odd/$(printf "a\r")'; fumehood diff box odd | git apply || ls odd 2>/dev/null || echo refused"#;
         assert_eq!(here(lab, play).ok(), "refused");
     });
 }

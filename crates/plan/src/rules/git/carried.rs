@@ -177,12 +177,15 @@ pub fn is_carried_as_it_is(entry: &Entry) -> bool {
         || (entry.is_among(CARRIED) && !parts.into_iter().any(may_hold_a_credential))
 }
 
+pub fn is_off(entry: &Entry) -> bool {
+    ["false", "no", "off", "0", ""]
+        .iter()
+        .any(|it| entry.value.eq_ignore_ascii_case(it.as_bytes()))
+}
+
 pub fn fate(entry: &Entry, host: &HostEnvironment, view: &View) -> Fate {
     if entry.is_among(SIGNING) {
-        let is_off = ["false", "no", "off", "0", ""]
-            .iter()
-            .any(|it| entry.value.eq_ignore_ascii_case(it.as_bytes()));
-        return if is_off {
+        return if is_off(entry) {
             Fate::Unneeded
         } else {
             Fate::LeftOut

@@ -1,11 +1,12 @@
 //! The sandbox's own git settings: those of the user's that hold no credential.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::carried::{Fate, fate, is_carried_as_it_is};
+use fumehood_policy::shell_word;
+
+use super::carried::{Fate, fate, is_carried_as_it_is, is_off};
 use super::config::{self, Entry};
 use super::file::{MAX_SETTINGS_BYTES, read_file};
 use super::settings::{Setting, Settings, path_in, users_file};
@@ -13,8 +14,6 @@ use crate::environment::HostEnvironment;
 use crate::view::{NewFile, View};
 
 const MAX_NAMED: usize = 8;
-/// Where the copy goes, from the home, if the user's own file is granted.
-const BESIDE_A_GRANT: &str = ".config/git/config";
 
 /// What installers and images put in the system's file, beside those.
 const NO_SECRETS: &[&str] = &[
@@ -87,9 +86,30 @@ fn granted_file(host: &HostEnvironment, view: &View) -> Option<PathBuf> {
     real.filter(|it| view.is_granted(it))
 }
 
-/// Leads git to the copy of [`files_for_sandbox`], if a granted ~/.gitconfig has taken its name.
-pub fn variable(host: &HostEnvironment, view: &View) -> Option<(&'static str, OsString)> {
-    granted_file(host, view).map(|_| ("GIT_CONFIG_GLOBAL", view.home().join(BESIDE_A_GRANT).into()))
+/// Git reads a granted file after the copy. So the files that it names have no effect unless they are
+/// granted too, and this returns a warning about those.
+fn overridden(
+    granted: &Path,
+    of_user: &Settings,
+    host: &HostEnvironment,
+    view: &View,
+) -> Option<String> {
+    let (mut own, mut missing) = (BTreeSet::new(), BTreeSet::new());
+    for Setting { entry, file, .. } in of_user.all.iter().filter(|it| it.is_active) {
+        if **file != *granted {
+            missing.extend(own.contains(&entry.key()).then(|| file.to_path_buf()));
+            continue;
+        }
+        own.insert(entry.key());
+        if entry.is_among(&["core.excludesfile", "core.attributesfile"]) {
+            missing.extend(path_in(&entry.value, host));
+        }
+    }
+    missing.retain(|it| it.canonicalize().is_ok_and(|real| !view.shows(&real)));
+    let option = |path: &PathBuf| format!(" --read {}", shell_word(&path.to_string_lossy()));
+    let options = String::from_iter(missing.iter().take(MAX_NAMED).map(option));
+    (!options.is_empty())
+        .then(|| format!("git ran without files that your .gitconfig names: add{options}"))
 }
 
 /// For a sandbox that gets no copy of the settings, where git would skip these without a word.
@@ -98,6 +118,7 @@ pub fn required_filters_warning(host: &HostEnvironment, view: &View) -> Option<S
     let granted = granted_file(host, view);
     let is_missed = |it: &&Setting| {
         it.is_active
+            && !is_off(&it.entry)
             && it.entry.is_among(&["filter.*.required"])
             && Some(&*it.file) != granted.as_deref()
     };
@@ -153,21 +174,11 @@ pub fn files_for_sandbox<'a>(
         }
     }
     let folder = view.home().join(".config/git");
+    // A granted ~/.gitconfig takes that name.
     let granted = granted_file(host, view);
-    let place = if let Some(real) = &granted {
-        // The copy comes after it, since its own includes and lists may be out of reach.
-        let setting =
-            |key, value: &[u8]| Entry::new(key, value).map(|it| write_setting(&it, value));
-        let parts = [
-            setting("include.path", real.as_os_str().as_bytes()),
-            Some(config),
-            setting("core.excludesfile", b"~/.config/git/ignore"),
-            setting("core.attributesfile", b"~/.config/git/attributes"),
-        ];
-        config = parts.into_iter().flatten().collect();
-        view.home().join(BESIDE_A_GRANT)
-    } else {
-        view.home().join(".gitconfig")
+    let (place, warning) = match &granted {
+        Some(real) => (folder.join("config"), overridden(real, of_user, host, view)),
+        None => (view.home().join(".gitconfig"), warning),
     };
     let files = vec![
         NewFile::new(place, config),
@@ -177,7 +188,7 @@ pub fn files_for_sandbox<'a>(
             users_file("core.attributesfile", "attributes"),
         ),
     ];
-    (files, warning.filter(|_| granted.is_none()))
+    (files, warning)
 }
 
 #[cfg(test)]

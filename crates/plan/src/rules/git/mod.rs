@@ -17,5 +17,5 @@ pub use file::{MAX_INDEX_BYTES, MAX_SETTINGS_BYTES, read_file, read_open};
 pub use folders::{Folders, Labels, Reach, is_git_folder, is_in_git_folder};
 pub use found::Found;
 pub use index::Tracked;
-pub use mirror::{files_for_sandbox, holds_no_secret, required_filters_warning, variable};
+pub use mirror::{files_for_sandbox, holds_no_secret, required_filters_warning};
 pub use repository::{MAX_POINTER_BYTES, Repository, hash_of, is_sparse, last_value, pointer_in};
