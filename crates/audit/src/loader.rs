@@ -1,6 +1,6 @@
 //! Reads files within the audit's budget, and keeps the list of what was not analysed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use crate::limits;
@@ -10,6 +10,9 @@ use crate::syntax::error::SyntaxError;
 use crate::syntax::json;
 use crate::syntax::shell::parse::Scripts;
 use crate::syntax::tree::Node;
+
+/// Several searches look at the same files, so this much of their text is kept.
+const KEPT_BYTES: usize = 16 << 20;
 
 pub struct Loader {
     pub sources: Sources,
@@ -28,6 +31,8 @@ pub struct Loader {
     pub recipes: BTreeMap<String, Recipe>,
     /// The gaps since [`Self::take_recent`], including those that were known already.
     recent: Vec<Gap>,
+    skimmed: HashMap<String, Rc<str>>,
+    skimmed_bytes: usize,
     groups: usize,
     steps: usize,
 }
@@ -45,6 +50,8 @@ impl Loader {
             rule_scripts: Vec::new(),
             recipes: BTreeMap::new(),
             recent: Vec::new(),
+            skimmed: HashMap::new(),
+            skimmed_bytes: 0,
             groups: 0,
             steps: 0,
         }
@@ -128,13 +135,24 @@ impl Loader {
     }
 
     /// The text of a file that is only searched. It is empty if the file cannot be read or is past a limit.
-    pub fn skim(&mut self, path: &str, limit: u64) -> String {
+    pub fn skim(&mut self, path: &str, limit: u64) -> Rc<str> {
         if self.exhausted() {
-            return String::new();
+            return Rc::default();
         }
-        let bytes = self.sources.peek(path, limit).unwrap_or_default();
-        self.spend(8 + bytes.len() / 256);
-        decode(&bytes)
+        let known = self.skimmed.get(path).cloned();
+        let text = known
+            .filter(|text| text.len() as u64 <= limit)
+            .unwrap_or_else(|| {
+                let bytes = self.sources.peek(path, limit).unwrap_or_default();
+                let text = Rc::<str>::from(decode(&bytes));
+                if !text.is_empty() && self.skimmed_bytes < KEPT_BYTES {
+                    self.skimmed_bytes += text.len();
+                    self.skimmed.insert(path.to_owned(), text.clone());
+                }
+                text
+            });
+        self.spend(8 + text.len() / 256);
+        text
     }
 
     /// Makes a searched file one of the audited files, if its text is `wanted`.

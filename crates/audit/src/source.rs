@@ -179,12 +179,17 @@ impl Sources {
         if paths::leaves_project(path) {
             return Err(ReadError::Outside);
         }
-        let real = self.root.join(path).canonicalize()?;
-        if real.starts_with(&self.root) {
-            Ok(real)
-        } else {
-            Err(ReadError::Outside)
+        // The root has no link in it, so only the rest of the path is looked at.
+        let mut plain = self.root.clone();
+        for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
+            plain.push(part);
+            if part == ".." || fs::symlink_metadata(&plain)?.is_symlink() {
+                let real = self.root.join(path).canonicalize()?;
+                let is_inside = real.starts_with(&self.root);
+                return is_inside.then_some(real).ok_or(ReadError::Outside);
+            }
         }
+        Ok(plain)
     }
 
     pub fn is_folder(&self, path: &str) -> bool {
@@ -286,6 +291,9 @@ impl Sources {
 
 pub fn decode(bytes: &[u8]) -> String {
     let text = encoding_rs::UTF_8.decode(bytes).0;
+    if !text.contains('\r') {
+        return text.into_owned();
+    }
     text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n")
 }
 

@@ -1,7 +1,7 @@
 //! Signs that a coding agent runs in a container.
 
 use crate::source::Text;
-use crate::syntax::words::is_listed;
+use crate::syntax::words::{contains_any, is_listed};
 
 /// Parts of the names of agents' packages, installers, extensions, features and settings.
 const MARKS: &str = "claude-code claude.ai/install /.claude claude_code claude_config \
@@ -61,8 +61,8 @@ pub fn is_program(name: &str) -> bool {
 }
 
 pub fn names_agent(text: &str) -> bool {
-    let text = text.to_ascii_lowercase();
-    MARKS.split_whitespace().any(|mark| text.contains(mark))
+    // No mark is shorter, and most words of a command are.
+    text.len() > 6 && contains_any(&text.to_ascii_lowercase(), MARKS)
 }
 
 /// Whether a word of `text` is the name of an agent's program.

@@ -267,7 +267,7 @@ fn unreached_option(file: &File, machines: [&Machine; 2]) -> Option<Span> {
         .flat_map(|run| &run.arguments);
     let spans = words.flat_map(|word| word.places.iter().map(|(_, span)| *span).chain([word.span]));
     let mut used: Vec<_> = spans.filter(|span| span.file == file.span.file).collect();
-    used.sort();
+    used.sort_unstable();
     let (mut used, mut reached) = (used.into_iter().peekable(), 0);
     let is_unreached = |(line, span): &(&str, Span)| {
         while let Some(next) = used.next_if(|next| next.start <= span.end) {
@@ -277,16 +277,18 @@ fn unreached_option(file: &File, machines: [&Machine; 2]) -> Option<Span> {
             || line.contains(" = ")
             || line.contains("set -- "))
             && !line.trim_start().starts_with('#');
+        if !collects || reached > span.start {
+            return false;
+        }
         let mut pairs = line
             .split([' ', '"', '(', ')'])
             .zip(line.split([' ', '"', '(', ')']).skip(1));
-        let grants = line.contains("--privileged")
+        line.contains("--privileged")
             || pairs.any(|(option, name)| {
                 option == "-e" && !name.contains('$') && secrets::names_secret(name)
             })
             || line.contains("-v ")
-                && (line.contains(":/") || line.contains("(-v ") && line.contains(':'));
-        collects && grants && reached <= span.start
+                && (line.contains(":/") || line.contains("(-v ") && line.contains(':'))
     };
     file.lines().find(is_unreached).map(|(_, span)| span)
 }

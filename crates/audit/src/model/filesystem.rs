@@ -2,6 +2,7 @@
 //! mounted.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Included, Unbounded};
 
 use super::value::Value;
 use crate::source::{Sources, Span, UNKNOWN, range_in};
@@ -165,6 +166,19 @@ impl FileSystem {
     pub fn remove(&mut self, pattern: &str) {
         self.image
             .retain(|path, _| !ancestors(path).any(|path| paths::glob_matches(pattern, path)));
+    }
+
+    /// A quick test of whether [`Self::get`] could find anything in a folder.
+    pub fn may_hold_in(&self, folder: &str) -> bool {
+        let mut later = self.image.range::<str, _>((Included(folder), Unbounded));
+        later
+            .next()
+            .is_some_and(|(path, _)| path.starts_with(folder))
+            || ancestors(folder).any(|above| self.image.contains_key(above))
+            || self
+                .mounts
+                .iter()
+                .any(|mount| paths::overlap(folder, &mount.target))
     }
 
     pub fn get(&self, path: &str, sources: &Sources) -> Option<Content> {

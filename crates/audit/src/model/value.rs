@@ -200,6 +200,9 @@ impl Value {
 
     /// The host names and address ranges written in the value, outside comments.
     pub fn host_names(&self) -> Vec<Text> {
+        if !self.text.contains('.') {
+            return Vec::new();
+        }
         // A whole file's text lines up with its span, but for line breaks at its end.
         let is_verbatim = self.span.start == 0 && self.span.end >= self.text.len();
         let lines = self

@@ -283,11 +283,7 @@ impl Interpreter<'_> {
 
     /// The script that a command's name stands for, unless it is a tool from the base image.
     fn find_program(&self, program: &Value) -> Option<Value> {
-        let is_held = |path: &Value| match self
-            .machine
-            .files
-            .get(&self.absolute(path), &self.loader.sources)
-        {
+        let is_held = |path: &str| match self.machine.files.get(path, &self.loader.sources) {
             // A mounted folder is not taken to hold every program on the search path.
             Some(Content::Project(path)) => {
                 program.text.contains('/') || self.loader.sources.exists(&path)
@@ -299,17 +295,19 @@ impl Interpreter<'_> {
             .any(|ending| program.text.ends_with(ending))
             || program.text.contains("firewall");
         if program.text.contains('/') {
-            return (is_script || is_held(program)).then(|| program.clone());
+            return (is_script || is_held(&self.absolute(program))).then(|| program.clone());
         }
         let home = self.home();
+        let own = [format!("{home}/.local/bin"), format!("{home}/bin")];
         let folders = SEARCH_PATH
             .iter()
-            .map(|folder| (*folder).to_owned())
-            .chain([format!("{home}/.local/bin"), format!("{home}/bin")]);
-        let mut candidates =
-            folders.map(|folder| program.with_text(&format!("{folder}/{}", program.text)));
-        candidates
-            .find(is_held)
+            .copied()
+            .chain(own.iter().map(String::as_str));
+        folders
+            .filter(|folder| self.machine.files.may_hold_in(folder))
+            .map(|folder| paths::join(folder, &program.text))
+            .find(|path| is_held(path))
+            .map(|path| program.with_text(&path))
             .or_else(|| is_script.then(|| program.clone()))
     }
 

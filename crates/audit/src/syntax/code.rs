@@ -37,6 +37,9 @@ impl Code {
     /// Matches a decoded string against its source, which may add quotes, escapes and indentation.
     pub fn decoded(text: &Text, sources: &Sources) -> Self {
         let written = sources.text(text.span);
+        if written == text.value {
+            return Self::verbatim(written, text.span);
+        }
         let (mut rest, mut anchor, mut searches) = (written, written, 0..MOST_SEARCHES);
         let mut marks: Vec<(usize, usize)> = vec![(0, text.span.start)];
         let mut starts_word = true;

@@ -1,7 +1,8 @@
 //! Lists of words that are written as one string, with spaces between them.
 
 pub fn is_listed(word: &str, list: &str) -> bool {
-    list.split_ascii_whitespace().any(|listed| listed == word)
+    // Most words are in no list, and a search is much quicker than splitting it.
+    list.contains(word) && list.split_ascii_whitespace().any(|listed| listed == word)
 }
 
 /// Whether one of the list's words occurs anywhere in `text`.
