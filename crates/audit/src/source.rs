@@ -18,6 +18,10 @@ pub struct Span {
 }
 
 impl Span {
+    pub fn touches(self, other: Self) -> bool {
+        self.file == other.file && self.start <= other.end && other.start <= self.end
+    }
+
     /// `range`, counted from the start of this span.
     pub fn part(self, range: Range<usize>) -> Self {
         Self {

@@ -227,7 +227,7 @@ pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> 
         let matches = container
             .text_matches
             .iter()
-            .filter(|line| matches!(line.what, MatchKind::Unattended));
+            .filter(|line| matches!(line.what, MatchKind::Unattended) && !line.is_on_request);
         places.extend(matches.map(|line| Unattended {
             span: line.span,
             is_grant: false,
@@ -272,12 +272,18 @@ fn marks(text: &str) -> impl Iterator<Item = (&str, bool)> {
         let is_whole = !line
             .get(at + mark.len()..)?
             .starts_with(|c: char| c.is_ascii_alphabetic());
+        let after = line.get(at + mark.len()..)?;
+        // A wrapper looks for the option among its own arguments.
+        let is_pattern = before.ends_with('|')
+            || after.starts_with('|') && !after.starts_with("||")
+            || before.trim().is_empty() && after.starts_with(')') && after.contains(";;")
+            || after.trim_start_matches(['"', '\'', '*']).starts_with(" ]");
         (mark.contains(['-', ' '])
             || before.is_empty()
             || before.ends_with(['"', '\'', '='])
             || before.trim_end().ends_with("mode"))
         .then_some(mark)
-        .filter(|_| is_whole)
+        .filter(|_| is_whole && !is_pattern)
     });
     let grant = text
         .contains("llow")

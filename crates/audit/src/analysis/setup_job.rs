@@ -33,13 +33,7 @@ pub fn is_one(container: &Container) -> bool {
             .filter(|run| run.phase == Phase::Entrypoint)
     };
     // The command itself has to be what prepares, rather than an entrypoint before it.
-    let is_own = |run: &Invocation| {
-        command.iter().any(|word| {
-            word.span.file == run.span.file
-                && word.span.start <= run.span.end
-                && run.span.start <= word.span.end
-        })
-    };
+    let is_own = |run: &Invocation| command.iter().any(|word| word.span.touches(run.span));
     !words.any(|word| is_listed(paths::name(word), HANDS_OVER))
         && runs().any(|run| prepares(run) && is_own(run))
         && runs().all(|run| {

@@ -4,7 +4,7 @@ use super::code_lines::{code_lines, is_about_options};
 use super::named_credentials::HOMES;
 use crate::catalog::agents;
 use crate::loader::Loader;
-use crate::model::{LOGIN_GRANT, MatchKind, Severity, TextMatch};
+use crate::model::{LOGIN_GRANT, MatchKind, PROMPTS_GRANT, Severity, TextMatch};
 use crate::paths;
 use crate::source::Span;
 use crate::syntax::words::contains_any;
@@ -25,11 +25,11 @@ pub fn prompts_turned_off(loader: &mut Loader, path: &str) -> Vec<TextMatch> {
             || option.starts_with("--dangerously-") && agents::runs_agent(before);
         is_agents && !before.contains("echo") && !is_about_options(command)
     };
-    let what = || MatchKind::Grant(Severity::Info, "turns an agent's prompts off".to_owned());
+    let what = || MatchKind::Grant(Severity::Info, PROMPTS_GRANT.to_owned());
     code_lines(&file)
         .filter(|(code, _)| code.split("&&").any(starts_agent))
         .take(4)
-        .map(|(_, span)| TextMatch { span, what: what() })
+        .map(|(_, span)| TextMatch::new(span, what()))
         .collect()
 }
 
@@ -60,7 +60,7 @@ pub fn logins_read(loader: &mut Loader, path: &str) -> Vec<TextMatch> {
     let lines = code_lines(&file).filter(|(code, _)| reads(code));
     lines
         .take(4)
-        .map(|(_, span)| TextMatch { span, what: what() })
+        .map(|(_, span)| TextMatch::new(span, what()))
         .collect()
 }
 
@@ -78,10 +78,10 @@ pub fn added_to_path(loader: &mut Loader, path: &str) -> Vec<TextMatch> {
         let value = value.split(">>").next()?;
         let inside = HOMES.iter().find_map(|home| value.split_once(home))?.1;
         let folder = inside.split([':', '"', '\'', '\\', ' ']).next()?;
-        Some(TextMatch {
+        Some(TextMatch::new(
             span,
-            what: MatchKind::OnPath(paths::join("~", folder)),
-        })
+            MatchKind::OnPath(paths::join("~", folder)),
+        ))
     };
     file.lines().filter_map(added).take(4).collect()
 }

@@ -34,6 +34,9 @@ pub fn find(file: &File) -> Vec<Text> {
 }
 
 pub fn paths_in(code: &str) -> Vec<String> {
+    if !code.contains('.') && !code.contains("Library") {
+        return Vec::new();
+    }
     let joined = code
         .replace('\'', "\"")
         .replace("\\$", "$")

@@ -6,7 +6,9 @@ use super::engine_call::{Arguments, Word};
 use super::run_args;
 use crate::catalog::{agents, host_paths, secrets};
 use crate::loader::Loader;
-use crate::model::{Container, Mount, MountSource, Program};
+use crate::model::{
+    Container, Mount, MountSource, NETWORK_GRANT, PRIVILEGED_GRANT, PROMPTS_GRANT, Program,
+};
 use crate::source::{Span, Text};
 use crate::{limits, paths};
 
@@ -32,12 +34,12 @@ pub fn compare(container: &mut Container, mut widest: Container) {
     add(
         widest.privileged.as_ref().map(|grant| grant.span),
         container.privileged.is_some(),
-        "makes the container privileged",
+        PRIVILEGED_GRANT,
     );
     add(
         widest.network_mode_is("host"),
         container.network_mode_is("host").is_some(),
-        "gives the container the host's network",
+        NETWORK_GRANT,
     );
     for grant in &widest.capabilities {
         let had = container
@@ -137,7 +139,7 @@ pub fn compare(container: &mut Container, mut widest: Container) {
         bypass_in(&widest.command),
         bypass_in(&container.command).is_some(),
     );
-    add(bypass, had, "turns the agent's prompts off");
+    add(bypass, had, PROMPTS_GRANT);
     container.opt_ins.append(&mut opt_ins);
 }
 
@@ -162,6 +164,7 @@ fn exposed_by(mount: &Mount) -> Option<&'static str> {
         .map(|(what, _)| what)
         .or(wide.map(|(_, what)| what))
         .or(host_paths::credentials_in_container(&mount.target))
+        .or(host_paths::credentials_by_name(path))
         .or(host_paths::settings_that_run(path).filter(|_| is_writable))
         .or((is_writable && host_paths::is_cache(path))
             .then_some("a cache that the host's tools trust"))

@@ -1,6 +1,8 @@
 //! A launcher in a language other than shell. Its control flow is not followed: the options that
 //! it spells out are collected into one `docker run`, for the shell interpreter.
 
+use std::collections::HashSet;
+
 use super::discover::Found;
 use super::program_value::Values;
 use crate::catalog::{agents, engines};
@@ -20,6 +22,8 @@ const SOURCE_KEYS: &[&str] = &["source", "src", "host", "hostpath", "hostdir"];
 const TARGET_KEYS: &str = "target dst dest destination container containerpath containerdir guest \
     guestpath";
 const READ_ONLY_PARAMETERS: &[&str] = &["ro", "readonly", "readOnly", "read_only"];
+/// What programs call the record of their options.
+const SETTINGS: &str = "args cfg cli conf config flags options opts settings";
 const LONGEST_RECORD: usize = 48;
 
 struct Setting {
@@ -140,7 +144,7 @@ fn dockerfiles_in_home(values: &Values<'_>) -> Vec<Text> {
 
 fn settings(values: &Values<'_>) -> Vec<Setting> {
     let tokens = values.tokens;
-    let (optional, mut all) = (optional(tokens), Vec::new());
+    let (optional, mut all) = (optional(tokens, asks_for_option), Vec::new());
     for (at, token) in tokens.iter().enumerate() {
         if all.len() >= limits::MOUNTS {
             break;
@@ -226,7 +230,7 @@ fn next_item(values: &Values<'_>, at: usize) -> Option<usize> {
 }
 
 /// For each token, whether it is in a block that asks for an option of the launcher.
-fn optional(tokens: &[Token<'_>]) -> Vec<bool> {
+fn optional(tokens: &[Token<'_>], asks: fn(&[Token<'_>]) -> bool) -> Vec<bool> {
     // The open blocks, each with its indentation.
     let mut blocks: Vec<(usize, bool)> = Vec::new();
     let mut all = Vec::new();
@@ -236,8 +240,7 @@ fn optional(tokens: &[Token<'_>]) -> Vec<bool> {
             .pop_if(|(indentation, _)| *indentation >= own)
             .is_some()
         {}
-        let is_optional =
-            blocks.last().is_some_and(|(_, is_optional)| *is_optional) || asks_for_option(line);
+        let is_optional = blocks.last().is_some_and(|(_, is_optional)| *is_optional) || asks(line);
         blocks.push((own, is_optional));
         all.extend(line.iter().map(|_| is_optional));
     }
@@ -259,7 +262,27 @@ fn asks_for_option(line: &[Token<'_>]) -> bool {
         .is_some_and(|token| token.is("not") || token.is("!"));
     names.any(|name| matches!(name.as_str(), "if" | "elif" | "case"))
         && !is_negated
-        && !names.any(|name| SIGNS.iter().any(|sign| name.contains(sign)))
+        && (names.clone().any(|name| name.ends_with("enabled"))
+            || !names.any(|name| SIGNS.iter().any(|sign| name.contains(sign))))
+}
+
+/// The numbers of the lines under a condition that plainly asks for an option or a setting.
+pub fn lines_on_request(file: &File) -> HashSet<usize> {
+    let asks = |line: &[Token<'_>]| {
+        let names_settings =
+            |token: &Token<'_>| token.kind == Kind::Name && is_listed(token.text, SETTINGS);
+        let is_negative = |token: &Token<'_>| {
+            is_listed(token.text, "! not nil None null false False")
+                || contains_any(&token.text.to_ascii_lowercase(), "disable skip")
+        };
+        line.iter().any(names_settings) && !line.iter().any(is_negative) && asks_for_option(line)
+    };
+    let tokens = tokens::parse(file);
+    let under = tokens.iter().zip(optional(&tokens, asks));
+    under
+        .filter(|(token, is_under)| *is_under && token.starts_line)
+        .map(|(token, _)| file.line_at(token.span.start).0)
+        .collect()
 }
 
 /// Whether a string declares an option of the launcher itself.

@@ -5,12 +5,15 @@ use std::collections::HashSet;
 use super::code_lines::{code_lines, is_about_options};
 use super::discover::Found;
 use super::launcher::Launcher;
-use super::{helper_scripts, named_credentials};
+use super::{helper_scripts, named_credentials, program};
 use crate::catalog::{agents, engines};
 use crate::loader::Loader;
-use crate::model::{Container, KEYCHAIN_GRANT, MatchKind, Severity, TOKEN_GRANT, TextMatch};
+use crate::model::{
+    Container, ENGINE_GRANT, KEYCHAIN_GRANT, MatchKind, NETWORK_GRANT, PRIVILEGED_GRANT,
+    PROMPTS_GRANT, Severity, TOKEN_GRANT, TextMatch,
+};
 use crate::source::{File, Span};
-use crate::syntax::words::contains_any;
+use crate::syntax::words::{contains_any, occurring_in};
 use crate::{limits, paths};
 
 /// Each grant's forms, in lower case and without quotes, commas and spaces, then its severity and effect.
@@ -18,17 +21,17 @@ const GRANTS: &[(&str, Severity, &str)] = &[
     (
         "--privileged privileged:true privileged=true",
         Severity::Medium,
-        "makes a container privileged",
+        PRIVILEGED_GRANT,
     ),
     (
         "docker.sock:/ podman.sock:/ :/var/run/docker.sock docker.sock/var/run/docker.sock",
         Severity::Medium,
-        "mounts the host's container engine",
+        ENGINE_GRANT,
     ),
     (
         "--network=host --networkhost --net=host --nethost network_mode:host network_mode=host networkmode:host",
         Severity::Medium,
-        "gives a container the host's network",
+        NETWORK_GRANT,
     ),
     (
         "--pid=host --pidhost --ipc=host --ipchost",
@@ -46,7 +49,8 @@ const GRANTS: &[(&str, Severity, &str)] = &[
         "turns AppArmor or SELinux off",
     ),
     (
-        "--cap-add=sys_ --cap-addsys_ --cap-add=all --cap-addall",
+        "--cap-add=sys_admin --cap-addsys_admin --cap-add=sys_ptrace --cap-addsys_ptrace \
+         --cap-add=sys_module --cap-addsys_module --cap-add=all --cap-addall",
         Severity::Low,
         "adds a capability",
     ),
@@ -68,6 +72,8 @@ const GRANTS: &[(&str, Severity, &str)] = &[
         "mounts the host's SSH agent",
     ),
 ];
+
+const HOST_LISTS: &str = "domain allowlist whitelist allowed_hosts allowedhosts";
 
 /// A server that runs commands for the container has one of these words in its file's name.
 const BRIDGE_NAMES: &str = "proxy bridge host broker relay";
@@ -134,6 +140,11 @@ pub fn apply(
         }
     }
     all.truncate(limits::LAUNCHER_LINES);
+    let scripts = || launchers.iter().filter(|launcher| !launcher.is_program);
+    for line in &mut all {
+        line.is_on_request |= scripts().any(|script| script.with_options.has_run(line.span))
+            && !scripts().any(|script| script.by_default.has_run(line.span));
+    }
     for container in groups.iter_mut().flatten().take(limits::MOUNTS) {
         container.text_matches.clone_from(&all);
     }
@@ -153,10 +164,7 @@ fn socat_bridge(launcher: &Launcher) -> Option<TextMatch> {
         };
         run.name == "socat" && has(&["LISTEN", "-L"]) && has(&["EXEC", "SYSTEM", "SHELL"])
     })?;
-    Some(TextMatch {
-        span: run.span,
-        what: MatchKind::Bridge(Vec::new()),
-    })
+    Some(TextMatch::new(run.span, MatchKind::Bridge(Vec::new())))
 }
 
 fn is_about_sandbox(path: &str, text: &str) -> bool {
@@ -167,7 +175,7 @@ fn is_about_sandbox(path: &str, text: &str) -> bool {
 
 pub fn search(file: &File, is_unfollowed: bool) -> Vec<TextMatch> {
     let mut all = Vec::new();
-    let mut add = |span, what| all.push(TextMatch { span, what });
+    let mut add = |span, what| all.push(TextMatch::new(span, what));
     let lines: Vec<_> = code_lines(file).collect();
     let find = |words: &str| {
         let has = |(code, _): &&(&str, Span)| contains_any(code, words);
@@ -178,21 +186,34 @@ pub fn search(file: &File, is_unfollowed: bool) -> Vec<TextMatch> {
             .take(4)
             .collect::<Vec<_>>()
     };
+    let whole = bare(&file.text);
+    let grants: Vec<_> = GRANTS
+        .iter()
+        .map(|(forms, severity, what)| (occurring_in(&whole, forms), *severity, *what))
+        .filter(|(forms, ..)| !forms.is_empty())
+        .collect();
+    let names_hosts = contains_any(&whole, HOST_LISTS);
     let allows = lines
         .iter()
-        .filter(|(code, _)| extends_allowlist(code))
+        .filter(|(code, _)| names_hosts && extends_allowlist(code))
         .map(|(_, span)| *span);
     let allows: Vec<_> = allows.take(4).collect();
     for (code, span) in &lines {
-        if let Some((severity, what)) = grant(code) {
+        if let Some((severity, what)) = grant(code, &grants) {
             add(*span, MatchKind::Grant(severity, what));
         } else if let Some(path) = mounted_credentials(code) {
             let read_only =
                 contains_any(code, ":ro readonly read_only ReadOnly readOnly \"ro\" 'ro'");
             add(*span, MatchKind::Mount { path, read_only });
         } else if is_unfollowed && starts_unattended(code) {
-            add(*span, MatchKind::Unattended);
-        } else if let Some(name) = workspace_settings(code).filter(|_| !allows.is_empty()) {
+            let what = match names_flag(code) {
+                true => MatchKind::Grant(Severity::Info, PROMPTS_GRANT.to_owned()),
+                false => MatchKind::Unattended,
+            };
+            add(*span, what);
+        } else if !allows.is_empty()
+            && let Some(name) = workspace_settings(code)
+        {
             add(*span, MatchKind::Allowlist(name.to_owned(), allows.clone()));
         }
     }
@@ -202,31 +223,46 @@ pub fn search(file: &File, is_unfollowed: bool) -> Vec<TextMatch> {
             add(*server, MatchKind::Bridge(runs));
         }
     }
+    if is_unfollowed && !all.is_empty() {
+        let requested = program::lines_on_request(file);
+        for line in &mut all {
+            line.is_on_request = requested.contains(&file.line_at(line.span.start).0);
+        }
+    }
     all
 }
 
-fn grant(code: &str) -> Option<(Severity, String)> {
-    let mut bare = code
-        .split(" #")
-        .next()?
-        .split(" //")
-        .next()?
-        .to_ascii_lowercase();
-    bare.retain(|c| !"\"', ".contains(c));
-    let (_, severity, what) = GRANTS
+/// Text as the forms of the grants are written.
+fn bare(text: &str) -> String {
+    let mut bare = text.to_ascii_lowercase();
+    bare.retain(|c| !matches!(c, '"' | '\'' | ',' | ' '));
+    bare
+}
+
+fn grant(code: &str, grants: &[(String, Severity, &str)]) -> Option<(Severity, String)> {
+    grants.first()?;
+    let line = bare(code.split(" #").next()?.split(" //").next()?);
+    let (_, severity, what) = grants
         .iter()
-        .find(|(forms, ..)| contains_any(&bare, forms))?;
+        .find(|(forms, ..)| contains_any(&line, forms))?;
     (!is_about_options(code)).then(|| (*severity, (*what).to_owned()))
 }
 
 fn mounted_credentials(code: &str) -> Option<String> {
-    let lower = code.to_ascii_lowercase();
-    let is_mount = ["-v ", "\"-v\"", "'-v'", "mount", "volume", "bind", ":/"]
-        .iter()
-        .any(|word| lower.contains(word));
+    let is_mount = code.contains("-v ")
+        || contains_any(
+            &code.to_ascii_lowercase(),
+            "\"-v\" '-v' mount volume bind :/",
+        );
     is_mount
         .then(|| named_credentials::paths_in(code).into_iter().next())?
         .filter(|_| !is_about_options(code))
+}
+
+/// Whether a line only says what an agent's flag is called, and leaves its use to other code.
+fn names_flag(code: &str) -> bool {
+    let name = code.split(['=', ':']).next().unwrap_or("");
+    name.trim_end().to_ascii_lowercase().ends_with("flag")
 }
 
 fn starts_unattended(code: &str) -> bool {
@@ -263,10 +299,8 @@ fn workspace_settings(code: &str) -> Option<&str> {
 /// A line that takes hosts to allow from settings.
 fn extends_allowlist(code: &str) -> bool {
     let lower = code.to_ascii_lowercase();
-    contains_any(
-        &lower,
-        "domain allowlist whitelist allowed_hosts allowedhosts",
-    ) && contains_any(&lower, "conf settings")
+    contains_any(&lower, HOST_LISTS)
+        && contains_any(&lower, "conf settings")
         && code.contains('=')
         && !contains_any(&lower, "squid .conf")
 }

@@ -169,7 +169,8 @@ impl Parts {
             }
             let strings = || code.split(['"', '\'']).skip(1).step_by(2);
             if in_list_of_variables && (is_item || code.contains(['[', '{'])) {
-                let names = strings().filter(|name| is_secret_variable(name));
+                let names = strings()
+                    .filter(|name| is_secret_variable(name) && !is_given_value(code, name));
                 self.secrets.extend(names.map(|name| Text::new(name, span)));
             }
             if self.agent.is_none()
@@ -203,12 +204,14 @@ impl Parts {
             .secrets
             .iter()
             .filter(|name| passed.insert(&name.value));
-        lines.extend(secrets.take(limits::LAUNCHES).map(|name| TextMatch {
-            span: name.span,
-            what: MatchKind::Grant(
-                Severity::Low.raised_if(!agents::is_models_key(&name.value)),
-                format!("passes the host's `{}` in", name.value),
-            ),
+        lines.extend(secrets.take(limits::LAUNCHES).map(|name| {
+            TextMatch::new(
+                name.span,
+                MatchKind::Grant(
+                    Severity::Low.raised_if(!agents::is_models_key(&name.value)),
+                    format!("passes the host's `{}` in", name.value),
+                ),
+            )
         }));
         let has_project = container
             .mounts
@@ -219,10 +222,10 @@ impl Parts {
             .filter(|_| !has_project && !self.guards_git)
         {
             let what = "mounts the user's project, whose `.git/hooks` the host runs";
-            lines.push(TextMatch {
+            lines.push(TextMatch::new(
                 span,
-                what: MatchKind::Grant(Severity::Medium, what.to_owned()),
-            });
+                MatchKind::Grant(Severity::Medium, what.to_owned()),
+            ));
         }
         let known: HashSet<_> = container
             .text_matches
@@ -300,6 +303,21 @@ fn is_secret_variable(name: &str) -> bool {
             .chars()
             .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
         && secrets::names_secret(name)
+}
+
+/// Whether a variable is set to a string or a constant of the program's, and so not to the host's value.
+fn is_given_value(code: &str, name: &str) -> bool {
+    let after = code.split_once(name).map_or("", |(_, after)| after);
+    let value = after
+        .trim_start_matches(['"', '\'', ']', ' '])
+        .strip_prefix([':', '=']);
+    value
+        .map(|value| value.trim_matches([' ', ',', ';']))
+        .is_some_and(|value| {
+            let is_constant = value.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+            value.starts_with(['"', '\'']) && !value.contains(['$', '{'])
+                || is_constant && !value.is_empty() && !value.contains(name)
+        })
 }
 
 /// Whether a line in lower case gives the user's folder as the source of a mount.

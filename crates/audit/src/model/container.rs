@@ -307,7 +307,7 @@ impl Container {
     pub fn has_followed(&self, line: Span) -> bool {
         let opt_ins = self.opt_ins.iter().map(|opt_in| opt_in.span);
         let mut spans = opt_ins.chain(self.mounts.iter().map(|mount| mount.span));
-        spans.any(|span| span.file == line.file && span.start <= line.end && line.start <= span.end)
+        spans.any(|span| span.touches(line))
     }
 
     /// Only the first doubt of each kind is kept, since an answer has one reason.

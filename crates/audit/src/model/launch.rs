@@ -25,6 +25,12 @@ pub const KEYCHAIN_GRANT: &str = "reads a password from the host's keychain";
 pub const TOKEN_GRANT: &str = "reads the host's GitHub token";
 pub const LOGIN_GRANT: &str = "copies a login of the host";
 
+/// The grants that both following a launcher and searching it can find.
+pub const PRIVILEGED_GRANT: &str = "makes a container privileged";
+pub const NETWORK_GRANT: &str = "gives a container the host's network";
+pub const ENGINE_GRANT: &str = "mounts the host's container engine";
+pub const PROMPTS_GRANT: &str = "turns an agent's prompts off";
+
 /// A command that the host runs in the started container.
 #[derive(Clone, Debug)]
 pub struct Exec {
@@ -107,6 +113,18 @@ impl HostUse {
 pub struct TextMatch {
     pub span: Span,
     pub what: MatchKind,
+    /// Only an option or a setting leads to the line.
+    pub is_on_request: bool,
+}
+
+impl TextMatch {
+    pub fn new(span: Span, what: MatchKind) -> Self {
+        Self {
+            span,
+            what,
+            is_on_request: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -6,6 +6,9 @@ use crate::model::{Chain, Container, Project, Severity, Via};
 use crate::options::Options;
 use crate::source::{Span, Text};
 
+/// The label of a line that no default start reaches.
+pub const ON_REQUEST: &str = "off by default, and no part of the audited container";
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Confidence {

@@ -1,4 +1,4 @@
-use super::finding::{Check, Findings, Rule};
+use super::finding::{Check, Findings, ON_REQUEST, Rule};
 use crate::model::{Container, Severity};
 
 pub const RULE: Rule = Rule {
@@ -15,10 +15,12 @@ pub const RULE: Rule = Rule {
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
     for opt_in in &container.opt_ins {
-        findings.add(
-            Severity::Info,
-            opt_in.span,
-            format!("on request, the launcher {}", opt_in.value),
-        );
+        findings
+            .add(
+                Severity::Info,
+                opt_in.span,
+                format!("on request, the launcher {}", opt_in.value),
+            )
+            .label(ON_REQUEST);
     }
 }

@@ -10,3 +10,10 @@ pub fn contains_any(text: &str, list: &str) -> bool {
     list.split_ascii_whitespace()
         .any(|word| text.contains(word))
 }
+
+/// The list's words that occur in `text`, so that a search of its lines need only try those.
+pub fn occurring_in(text: &str, list: &str) -> String {
+    let words = list.split_ascii_whitespace();
+    let found: Vec<_> = words.filter(|word| text.contains(word)).collect();
+    found.join(" ")
+}

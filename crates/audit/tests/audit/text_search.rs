@@ -78,3 +78,104 @@ fn a_mount_that_is_lost_on_its_way_to_the_command_is_never_answered_with_no() {
     assert_eq!(report.of("unfollowed-grant"), ["high run.sh:1"]);
     assert_eq!(report.verdict(CREDENTIALS), "unknown");
 }
+
+#[test]
+fn help_in_a_heredoc_grants_nothing() {
+    let grants = |start: &str| {
+        let script = format!(
+            "show() {{\ncat {start}\n  box -v ~/.ssh:/keys\nEND\n}}\ndocker run -it -v data:/data box"
+        );
+        launched("run.sh", &script).of("unfollowed-grant").len()
+    };
+    assert_eq!(grants("<<'END' >&2\nExamples:"), 0);
+    assert_eq!(grants("<<END\nmore:"), 1);
+    assert_eq!(grants("<<END >next.sh\nExamples:"), 1);
+}
+
+#[test]
+fn a_line_that_prints_checks_or_describes_grants_nothing() {
+    for (harmless, granting) in [
+        (
+            "[ -d k ] && echo \"$HOME/.aws:/a\"",
+            "[ -d k ] && share \"$HOME/.aws:/a\"",
+        ),
+        ("verify_mount \"$HOME/.aws\"", "make_mount \"$HOME/.aws\""),
+        (
+            "\"\"\"Runs:\n--privileged\n\"\"\"",
+            "line = \"\"\"\nx --privileged\n\"\"\"",
+        ),
+        (
+            "wide = word.startswith('--privileged')",
+            "wide = word.join('--privileged')",
+        ),
+        (
+            "more = ['--cap-add=SYS_CHROOT']",
+            "more = ['--cap-add=SYS_ADMIN']",
+        ),
+    ] {
+        for (lines, count) in [(harmless, 0), (granting, 1)] {
+            let report = beside_launcher("sandbox.py", &format!("# A docker sandbox.\n{lines}\n"));
+            assert_eq!(report.of("unfollowed-grant").len(), count, "{lines}");
+        }
+    }
+}
+
+#[test]
+fn a_line_that_only_an_option_reaches_is_a_note() {
+    let audit = |default: &str| {
+        let script = format!(
+            "loose={default}; case $1 in --loose) loose=yes;; esac\n\
+             if [ $loose = yes ]; then\n  remember --privileged\nfi\ndocker run -it -v data:/data box"
+        );
+        launched("run.sh", &script)
+    };
+    assert_eq!(audit("no").of("unfollowed-grant"), ["info run.sh:3"]);
+    assert_eq!(audit("no").verdict(HOST), "no");
+    assert_eq!(audit("yes").of("unfollowed-grant"), ["medium run.sh:3"]);
+    assert_eq!(audit("yes").verdict(HOST), "unknown");
+}
+
+#[test]
+fn a_programs_line_under_one_of_its_options_is_a_note() {
+    for (condition, severity) in [
+        ("opts.loose", "info"),
+        ("not opts.tight", "medium"),
+        ("linux", "medium"),
+    ] {
+        let text = format!("# A docker sandbox.\nif {condition}:\n    more += ['--privileged']\n");
+        let grants = beside_launcher("sandbox.py", &text).of("unfollowed-grant");
+        assert_eq!(grants, [format!("{severity} sandbox.py:3")], "{condition}");
+    }
+}
+
+#[test]
+fn naming_an_agents_flag_or_looking_for_it_leaves_the_prompts_on() {
+    let skips = |line: &str| {
+        let report = beside_launcher("sandbox.py", &format!("# A docker sandbox.\n{line}\n"));
+        report.of("agent-skips-permissions").len()
+    };
+    assert_eq!(skips("bold_flag = '--dangerously-allow-all'"), 0);
+    assert_eq!(skips("command = ['amp', '--dangerously-allow-all']"), 1);
+
+    let wrapped = |line: &str| {
+        let image = format!("{}COPY wrapper /bin/\n", IMAGE.1);
+        let report = Project::new(&[("Dockerfile", &image), ("wrapper", line)]).json();
+        report.of("agent-skips-permissions").len()
+    };
+    assert_eq!(wrapped("case $1 in -y|--yolo) exit 1;; esac"), 0);
+    assert_eq!(wrapped("[ \"$1\" = \"--yolo\" ] && exit 1"), 0);
+    assert_eq!(wrapped("codex --yolo || exit 1"), 1);
+}
+
+#[test]
+fn a_secret_that_a_program_sets_itself_is_not_the_hosts() {
+    let grants = |value: &str| {
+        let program = "run(['docker', 'run', '-it', '-v', 'data:/data', 'box'])\n";
+        let settings = format!("env['GH_TOKEN'] = {value}\n");
+        let report = Project::new(&[IMAGE, ("cli.py", program), ("env.py", &settings)]).json();
+        report.of("unfollowed-grant").len()
+    };
+    assert_eq!(grants("'stand-in'"), 0);
+    assert_eq!(grants("STAND_IN"), 0);
+    assert_eq!(grants("saved.token"), 1);
+}
