@@ -85,7 +85,7 @@ pub fn find(container: &Container, found: &Found) -> Option<Span> {
         let is_switch =
             |word: &str| word.starts_with("--") && agents::unattended_option(word) == Some(word);
         runs()
-            .find(|run| run.phase.is_live() && run.words().any(is_switch))
+            .find(|run| run.phase.is_live() && (is_switch(&run.name) || run.words().any(is_switch)))
             .map(|run| run.span)
     };
     marked
@@ -113,11 +113,14 @@ fn only_relays(container: &Container) -> bool {
 pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Unattended> {
     let (trace, files) = (&container.machine.trace, &container.machine.files);
     let written = files.written_chunks();
+    // An option comes first if it is for the entrypoint of an image that is not known.
+    let leading = trace.invocations().map(|run| (run.name.as_str(), run.span));
     let values = trace
         .invocations()
         .flat_map(|run| &run.arguments)
         .chain(written)
-        .map(|value| (value.text.as_str(), value.span));
+        .map(|value| (value.text.as_str(), value.span))
+        .chain(leading.filter(|(name, _)| name.starts_with("--")));
     let variables = container
         .variables
         .iter()

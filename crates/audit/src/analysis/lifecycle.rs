@@ -289,14 +289,13 @@ fn ssh_user(container: &Container) -> Option<Text> {
     {
         return None;
     }
-    let mounts = container
-        .mounts
-        .iter()
-        .map(|mount| (mount.target.as_str(), mount.span));
+    let mounts = container.mounts.iter().filter_map(|mount| {
+        let folder = mount.target.trim_end_matches("/authorized_keys");
+        Some((folder.strip_suffix("/.ssh")?, mount.span))
+    });
     let mut homes = words()
-        .map(|word| (word.text.as_str(), word.span))
-        .chain(mounts)
-        .filter_map(|(path, span)| Some((path.strip_suffix("/.ssh/authorized_keys")?, span)));
+        .filter_map(|word| Some((word.text.strip_suffix("/.ssh/authorized_keys")?, word.span)))
+        .chain(mounts);
     let (home, span) = homes.next()?;
     let is_plain = paths::parent(home) == "/home" && !home.contains([UNKNOWN, '$']);
     (is_plain && homes.all(|(other, _)| other == home)).then(|| Text::new(paths::name(home), span))

@@ -16,6 +16,7 @@ const CREDENTIALS: &[(&str, &str)] = &[
     (".config/gh", "a GitHub token"),
     (".config/glab-cli", "a GitLab token"),
     (".config/github-copilot", "a GitHub token"),
+    (".config/cursor/auth.json", "an agent's login and settings"),
     (".config/op", "password manager sessions"),
     (".git-credentials", "git passwords"),
     (".netrc", "passwords"),
@@ -116,6 +117,12 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
     let part = paths::below(inside, ".claude").and_then(|rest| rest.split('/').next());
     if part.is_some_and(|part| is_listed(part, WITHOUT_SECRETS)) {
         return None;
+    }
+    if part.is_some_and(|part| part.ends_with(".md") || part.ends_with(".sh")) {
+        return None;
+    }
+    if part.is_some_and(|part| part.starts_with("settings.")) {
+        return Some(("keys in an agent's settings", false));
     }
     if is_transcripts(inside) {
         return Some(("secrets in an agent's transcripts", false));
@@ -366,6 +373,9 @@ pub fn settings_that_run(path: &str) -> Option<&'static str> {
         ),
     ];
     let inside = paths::below(path, "~").filter(|inside| !inside.is_empty())?;
+    if paths::parent(inside) == ".claude" && inside.ends_with(".sh") {
+        return Some("commands for an agent's status line or hooks");
+    }
     let overlaps = |place: &str| paths::overlap(place, inside);
     PLACES
         .iter()
@@ -485,13 +495,19 @@ pub fn is_disk(device: &str) -> bool {
     device == "/dev" || prefixes.iter().any(|prefix| device.starts_with(prefix))
 }
 
+fn is_backup(path: &str) -> bool {
+    path.split(['/', '.', '-', '_'])
+        .any(|word| is_listed(word, "backup backups bak"))
+}
+
 /// The user's credentials that a command on the host reads or copies.
 pub fn credentials_read(run: &Invocation) -> Option<&'static str> {
     // The last operand of a copy is where it goes.
     let operands = run.operands().count();
     let sources = match run.name.as_str() {
         "cat" | "tar" | "curl" | "jq" | "base64" => operands,
-        "cp" | "rsync" | "install" => operands.saturating_sub(1),
+        "cp" | "rsync" if run.operands().last().is_some_and(|to| is_backup(&to.text)) => 0,
+        "cp" | "rsync" | "install" | "ln" => operands.saturating_sub(1),
         "docker" | "podman" if run.has("cp") => operands.saturating_sub(1),
         "gh" if run.has("token") => return Some("a GitHub token"),
         "pass" | "gopass" | "op" | "bw" | "secret-tool"

@@ -8,18 +8,21 @@ use crate::catalog::agents;
 use crate::catalog::features::Effect;
 use crate::catalog::images::Reference;
 use crate::loader::Loader;
-use crate::model::{Container, EVERY_STEP, Recipe, Scope, SudoRule, Variable, Via};
+use crate::model::{Container, Content, EVERY_STEP, Recipe, Scope, SudoRule, Variable, Via};
 use crate::source::{File, Sources, Span, Text, decode};
 use crate::syntax::dockerfile::{self, Instruction};
 use crate::syntax::interpolate::is_symbolic;
 use crate::syntax::template::is_template;
 use crate::{limits, paths};
 
+#[derive(Default)]
 pub struct Build {
     pub file: Option<Rc<File>>,
     pub context: String,
     pub target: Option<Text>,
     pub arguments: Vec<Variable>,
+    /// The scripts that a launcher writes into the context.
+    pub written: Vec<(String, Content)>,
 }
 
 struct Stage<'a> {
@@ -64,8 +67,7 @@ pub fn load_alone(loader: &mut Loader, path: &str) -> Vec<Container> {
         Build {
             file: Some(file),
             context,
-            target: None,
-            arguments: Vec::new(),
+            ..Build::default()
         },
     );
     let Some(base) = &container.base else {
@@ -119,6 +121,7 @@ pub fn use_recipe(loader: &mut Loader, container: &mut Container, recipe: &Recip
             context: recipe.context.clone(),
             target: recipe.target.clone(),
             arguments: recipe.arguments.clone(),
+            written: recipe.written.clone(),
         },
     );
 }
@@ -258,6 +261,7 @@ pub fn follow(
     let mut builder = Builder {
         loader,
         context: &build.context,
+        written: &build.written,
         given,
         globals: Environment::new(),
         environment: Environment::new(),

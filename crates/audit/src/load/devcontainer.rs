@@ -200,6 +200,7 @@ fn single(
                 context,
                 target: option("target"),
                 arguments,
+                ..Build::default()
             },
         );
     } else if let Some(image) = variables.get(root, "image") {

@@ -6,7 +6,8 @@ use super::discover::Found;
 use super::engine_call::{self, Arguments};
 use super::launcher::{self, Launcher};
 use super::{
-    build, host_doubts, launcher_paths, listed_mounts, opt_ins, own_image, program, run_args,
+    build, heredocs, host_doubts, launcher_paths, listed_mounts, opt_ins, own_image, program,
+    run_args,
 };
 use crate::catalog::commands::changes_firewall;
 use crate::catalog::engines::Verb;
@@ -19,7 +20,10 @@ use crate::model::{
     Use,
 };
 use crate::source::{Span, Text};
+use crate::syntax::words::is_listed;
 use crate::{limits, paths};
+
+const PROBES: &str = "ls test stat true id";
 
 /// All of them form one group, because one script often starts the proxy that another uses.
 pub fn load(loader: &mut Loader, launchers: &[Launcher], found: &Found) -> Vec<Container> {
@@ -112,7 +116,9 @@ fn add_opt_ins(
     };
     let mut found = false;
     for container in own.iter_mut().filter(is_variant) {
-        opt_ins::add(loader, container, arguments);
+        if !container.is_one_off() {
+            opt_ins::add(loader, container, arguments);
+        }
         found = true;
     }
     found
@@ -205,6 +211,7 @@ fn start(
     loader.spend(arguments.options.len() * machine.conditional.len() / 64);
     run_args::apply(loader, &mut container, &options);
     place_in_workspace(&mut container);
+    pass_scripts(loader, &mut container, machine);
     // A name alone in an env file passes the host's variable in.
     let env_files = container
         .env_files
@@ -224,6 +231,11 @@ fn start(
     // A script for a shell is fixed, whatever variables are in it.
     let is_script = matches!(command.as_slice(), [option, script, ..] if option.value == "-c" && script.value.contains('\n') && !agents::runs_agent(&script.value));
     let is_one_off = (is_fixed || is_script) && !is_shell && !stays && !is_attended;
+    // Such a command shows whether a mount works, and leaves what it holds alone.
+    let program = entrypoint.iter().chain(&command).next();
+    if is_one_off && program.is_some_and(|program| is_listed(paths::name(&program.value), PROBES)) {
+        container.mounts.clear();
+    }
     container
         .variables
         .extend(engine_call::secrets_given(&loader.sources, &command, run));
@@ -348,6 +360,20 @@ fn place_in_workspace(container: &mut Container) {
             Some(inside) => mount.source = MountSource::Project(inside.to_owned()),
             None => {}
         }
+    }
+}
+
+/// The scripts that a launcher writes into the workspace are there when the container starts.
+fn pass_scripts(loader: &mut Loader, container: &mut Container, host: &Machine) {
+    let mut mounts = container.mounts.iter();
+    let Some(mount) = mounts.find(|mount| matches!(mount.source, MountSource::Chosen)) else {
+        return;
+    };
+    for (path, script) in heredocs::written_below(loader, host, HOST_CHOSEN) {
+        container
+            .machine
+            .files
+            .put(&paths::join(&mount.target, &path), script);
     }
 }
 

@@ -5,12 +5,32 @@ use crate::loader::Loader;
 use crate::model::{Content, HOST_PROJECT, Machine, Value};
 use crate::source::{Span, UNKNOWN};
 use crate::syntax::code::Code;
+use crate::{limits, paths};
 
 pub fn written_to(loader: &Loader, machine: &Machine, path: &str) -> Vec<Value> {
     match machine.files.get(path, &loader.sources) {
         Some(Content::Written(chunks)) => chunks,
         _ => Vec::new(),
     }
+}
+
+/// The scripts that a launcher writes below a folder of the host, by their paths there.
+pub fn written_below(
+    loader: &mut Loader,
+    machine: &Machine,
+    folder: &str,
+) -> Vec<(String, Content)> {
+    loader.spend(machine.files.size() / 4);
+    let written = machine.files.entries().filter_map(|(path, content)| {
+        let Content::Written(chunks) = content else {
+            return None;
+        };
+        let is_script = chunks.first()?.text.starts_with("#!");
+        let inside = paths::below(path, folder).filter(|_| is_script)?;
+        loader.spend(chunks.iter().map(|chunk| 1 + chunk.weight()).sum());
+        Some((inside.to_owned(), content.clone()))
+    });
+    written.take(limits::LAUNCHES).collect()
 }
 
 /// The heredocs among `chunks`, in the script's order, if they make a Dockerfile.

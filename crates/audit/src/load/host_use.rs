@@ -196,7 +196,10 @@ fn settings(loader: &Loader, launcher: &Launcher) -> Vec<HostUse> {
         .flatten()
         .filter_map(|origin| unread_name(origin))
         .collect();
-    let words = engine_call::all(&launcher.by_default, Verb::Run).flat_map(|(_, words)| words);
+    let words = [&launcher.by_default, &launcher.with_options]
+        .into_iter()
+        .flat_map(|machine| engine_call::all(machine, Verb::Run))
+        .flat_map(|(_, words)| words);
     let passed: HashSet<_> = words
         .flat_map(|word| &word.origins)
         .filter_map(|origin| unread_name(origin))

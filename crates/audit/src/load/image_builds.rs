@@ -58,7 +58,13 @@ pub fn record(loader: &mut Loader, launcher: &str, machines: [&Machine; 2]) {
         let given = arguments
             .all(&["--build-arg"])
             .map(|(text, from_host)| engine_call::variable(text, from_host, Scope::BuildArgument));
+        let context_on_host = arguments
+            .operands
+            .last()
+            .map_or("", |context| &context.value);
+        let context_on_host = paths::join(&run.folder, context_on_host);
         let recipe = Recipe {
+            written: heredocs::written_below(loader, machine, &context_on_host),
             context: context
                 .map_or(paths::parent(&dockerfile), String::as_str)
                 .to_owned(),

@@ -22,6 +22,7 @@ pub type Environment = BTreeMap<String, Text>;
 pub struct Builder<'a> {
     pub loader: &'a mut Loader,
     pub context: &'a str,
+    pub written: &'a [(String, Content)],
     pub given: Environment,
     pub globals: Environment,
     pub environment: Environment,
@@ -287,7 +288,10 @@ impl Builder<'_> {
             if self.loader.exhausted() {
                 break;
             }
-            if self.loader.sources.is_folder(&path) {
+            let in_context = paths::join("", &source.value);
+            if let Some((_, script)) = self.written.iter().find(|(own, _)| *own == in_context) {
+                placed.push((place(&path), script.clone()));
+            } else if self.loader.sources.is_folder(&path) {
                 files.copy_folder(&destination, &path);
                 if source.value.trim_end_matches('/') == "." && self.holds_env_file() {
                     container

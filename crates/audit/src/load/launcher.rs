@@ -21,6 +21,8 @@ use crate::syntax::words::contains_any;
 use crate::syntax::{batch, embedded, fish, markdown, powershell};
 use crate::{limits, paths};
 
+const STARTING_OPTIONS: &str = "--docker --podman --container --sandbox --run --start --up --yolo";
+
 /// What one launcher would run.
 pub struct Launcher {
     pub path: String,
@@ -72,8 +74,20 @@ pub fn follow_all(loader: &mut Loader, found: &Found) -> Vec<Launcher> {
             ),
         );
     }
+    // A link to a launcher is the same launcher.
+    let is_link = |path: &&String| {
+        let real = loader.sources.locate(path).ok();
+        let real = real
+            .as_ref()
+            .and_then(|real| real.strip_prefix(loader.sources.root()).ok()?.to_str());
+        real.is_some_and(|real| real != *path && found.launchers.iter().any(|other| other == real))
+    };
     let paths = found.launchers.iter().take(limits::LAUNCHERS);
-    let launchers: Vec<_> = paths.filter_map(|path| follow(loader, path)).collect();
+    let paths: Vec<_> = paths.filter(|path| !is_link(path)).collect();
+    let launchers: Vec<_> = paths
+        .iter()
+        .filter_map(|path| follow(loader, path))
+        .collect();
     // A file that another launcher reads has been followed there, with its variables. But a check or
     // an installer runs a launcher too, without getting as far as its container.
     let started: Vec<HashSet<_>> = launchers
@@ -147,7 +161,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     let (mut launcher, gaps) = loader.aside(|loader| {
         let mut guessed = None;
         let scripts = scripts(loader, &file, kind, &mut guessed);
-        let mut by_default = run(loader, &file, kind, &scripts, false);
+        let mut by_default = run(loader, &file, kind, &scripts, Given::Nothing);
         let has_options = matches!(
             kind,
             Kind::Shell | Kind::Fish | Kind::Program | Kind::PowerShell | Kind::Batch
@@ -157,16 +171,26 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
             || text.contains("\"run\"")
             || text.contains("'run'"));
         let with_options = if has_options {
-            run(loader, &file, kind, &scripts, true)
+            run(loader, &file, kind, &scripts, Given::Anything)
         } else {
             Machine::default()
         };
+        if kind == Kind::Shell && !starts_container(&by_default) && starts_container(&with_options)
+        {
+            by_default = with_starting_option(loader, &file, &scripts).unwrap_or(by_default);
+        }
         // A command that the rewritten script does not reach is still read as it is spelled.
         if kind.is_for_windows()
             && !starts_container(&by_default)
             && !starts_container(&with_options)
         {
-            by_default = run(loader, &file, kind, &embedded::commands(&file), false);
+            by_default = run(
+                loader,
+                &file,
+                kind,
+                &embedded::commands(&file),
+                Given::Nothing,
+            );
         }
         let is_lost = kind == Kind::Shell
             && !starts_container(&by_default)
@@ -174,7 +198,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
             && !by_default.trace.invocations().any(engines::starts_services);
         if let Some(span) = unreached_launch(&file).filter(|_| is_lost) {
             let script = salvage::script(loader, &file);
-            let salvaged = run(loader, &file, kind, &[script], false);
+            let salvaged = run(loader, &file, kind, &[script], Given::Nothing);
             if starts_container(&salvaged) {
                 by_default = salvaged;
                 loader.gap(EVERY_STEP, span, salvage::GAP);
@@ -246,8 +270,8 @@ pub fn follow_part(loader: &mut Loader, path: &str) -> Option<Launcher> {
     loader.spend(file.text.len() / 16);
     let scripts = [program::as_script(&file, false)?];
     loader.take_recent();
-    let by_default = run(loader, &file, Kind::Program, &scripts, false);
-    let with_options = run(loader, &file, Kind::Program, &scripts, true);
+    let by_default = run(loader, &file, Kind::Program, &scripts, Given::Nothing);
+    let with_options = run(loader, &file, Kind::Program, &scripts, Given::Anything);
     loader.gap(EVERY_STEP, file.span.part(0..0), PROGRAM_GAP);
     Some(Launcher {
         path: path.to_owned(),
@@ -394,16 +418,41 @@ fn scripts(
         .collect()
 }
 
-fn run(loader: &mut Loader, file: &File, kind: Kind, scripts: &[Code], options: bool) -> Machine {
+/// A script that runs its agent on the host unless it is told otherwise is given that one option.
+fn with_starting_option(loader: &mut Loader, file: &File, scripts: &[Code]) -> Option<Machine> {
+    let is_taken = |option: &&str| {
+        let mut ends = [")", "|", " |", "\""].into_iter();
+        ends.any(|end| file.text.contains(&format!("{option}{end}")))
+    };
+    let options = STARTING_OPTIONS.split(' ').filter(is_taken).take(2);
+    options
+        .map(|option| run(loader, file, Kind::Shell, scripts, Given::Only(option)))
+        .find(starts_container)
+}
+
+/// The options and variables that a launcher's user gives it.
+#[derive(Clone, Copy, PartialEq)]
+enum Given {
+    Nothing,
+    Only(&'static str),
+    Anything,
+}
+
+fn run(loader: &mut Loader, file: &File, kind: Kind, scripts: &[Code], given: Given) -> Machine {
     let mut machine = Machine::default();
     machine.files.mount(HOST_PROJECT, Some(""), None);
     machine.files.mount(HOST_CHOSEN, Some(""), None);
     let path = paths::join(HOST_PROJECT, &file.path);
-    let environment = BTreeMap::from(
-        ["0", "BASH_SOURCE"].map(|name| (name.to_owned(), Text::new(&path, file.span.part(0..0)))),
-    );
+    let variable =
+        |name: &str, value: &str| (name.to_owned(), Text::new(value, file.span.part(0..0)));
+    let mut environment = BTreeMap::from(["0", "BASH_SOURCE"].map(|name| variable(name, &path)));
+    if let Given::Only(option) = given {
+        environment.extend([variable("@", option)]);
+    }
     let context = Context {
-        phase: Phase::Launch { options },
+        phase: Phase::Launch {
+            options: given == Given::Anything,
+        },
         user: "user",
         folder: if matches!(kind, Kind::Make | Kind::Just) {
             paths::parent(&path)

@@ -5,6 +5,8 @@ use crate::loader::Loader;
 use crate::model::{HOST_CHOSEN, HOST_PROJECT, Mount, MountSource, Via};
 use crate::paths;
 use crate::source::{Span, Text};
+use crate::syntax::interpolate::SSH_AGENT;
+use crate::syntax::words::contains_any;
 
 /// How the folder on the host is written, in devcontainer.json and after it is read.
 pub const WORKSPACE: &str = "${localWorkspaceFolder}";
@@ -98,6 +100,14 @@ pub fn new(source: MountSource, target: &str, read_only: bool, span: Span) -> Mo
         .iter()
         .any(|word| target.contains(word));
     let source = match source {
+        // A script may find the agent's socket in many ways, and mounts it under a telling name.
+        MountSource::Host(path)
+            if is_variable(&path)
+                && host_paths::socket(&path).is_none()
+                && contains_any(paths::name(target), "ssh-agent ssh_agent ssh-auth") =>
+        {
+            MountSource::Host(format!("${{{SSH_AGENT}}}"))
+        }
         MountSource::Host(path)
             if is_variable(&path)
                 && (is_for_work

@@ -7,7 +7,7 @@ use super::run_args;
 use crate::catalog::{agents, host_paths, secrets};
 use crate::loader::Loader;
 use crate::model::{
-    Container, Mount, MountSource, NETWORK_GRANT, PRIVILEGED_GRANT, PROMPTS_GRANT, Program,
+    Container, Doubt, Mount, MountSource, NETWORK_GRANT, PRIVILEGED_GRANT, PROMPTS_GRANT, Program,
 };
 use crate::source::{Span, Text};
 use crate::{limits, paths};
@@ -27,6 +27,7 @@ pub fn compare(container: &mut Container, mut widest: Container) {
     widest.security_options.truncate(limits::MOUNTS);
     widest.mounts.truncate(limits::MOUNTS);
     widest.ports.truncate(limits::MOUNTS);
+    doubt_bare_start(container, &widest);
     let mut opt_ins = Vec::new();
     let mut add = |span: Option<Span>, had: bool, what: &str| {
         opt_ins.extend(span.filter(|_| !had).map(|span| Text::new(what, span)))
@@ -141,6 +142,23 @@ pub fn compare(container: &mut Container, mut widest: Container) {
     );
     add(bypass, had, PROMPTS_GRANT);
     container.opt_ins.append(&mut opt_ins);
+}
+
+/// Nobody works in a container that has no folder to work in, so such a mount is no mere option.
+fn doubt_bare_start(container: &mut Container, widest: &Container) {
+    let is_users = |mount: &&Mount| match &mount.source {
+        MountSource::Host(path) => path.starts_with("${"),
+        source => matches!(source, MountSource::Chosen),
+    };
+    let folder = widest
+        .mounts
+        .iter()
+        .filter(|mount| !mount.read_only)
+        .find(is_users);
+    if let Some(mount) = folder.filter(|_| container.mounts.is_empty()) {
+        let reason = "it has no mount until its user names a folder, which may be any";
+        container.doubt(Doubt::HostCode, mount.span, reason);
+    }
 }
 
 /// The target's own name decides, because the container's account may be named like an agent.

@@ -50,8 +50,17 @@ fn likely_recipe(
     let is_namesake = [launcher, &project].contains(&paths::name(&name));
     let is_launched = launcher_kind(paths::name(named_in)).is_some()
         || !named_in.ends_with("ml") && !named_in.ends_with(".json");
+    // A label says where an image's source is, under the name that it is published by.
+    let mut is_labelled = || {
+        let published = name.split_once('/').map_or("", |(_, rest)| rest);
+        let text = loader
+            .skim("Dockerfile", limits::SEARCHED_BYTES)
+            .to_ascii_lowercase();
+        let names_it = |line: &str| line.contains("image.source") && line.contains(published);
+        published.contains('/') && text.lines().any(names_it)
+    };
     let is_own = is_for_agents
-        && (is_launched || !is_pulled || project.contains(paths::name(&name)))
+        && (is_launched || !is_pulled || project.contains(paths::name(&name)) || is_labelled())
         || is_launched && (!is_pulled || is_namesake);
     // A dev container's image is often built ahead of time, from the Dockerfile beside it.
     let is_prebuilt = named_in.ends_with("devcontainer.json")

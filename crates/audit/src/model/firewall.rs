@@ -46,6 +46,8 @@ pub struct Firewall {
     pub levers: Vec<Lever>,
     /// The sudo rule for its script, and the line at which a second run opens it for a while.
     pub reopens: Option<(Span, Span)>,
+    /// Where a start runs a script that is named like a firewall's, and that was not read.
+    pub unread_call: Option<Span>,
     /// A firewall script that nothing runs in the started container.
     pub unused_script: Option<Span>,
     /// Nothing copies or calls that script either.

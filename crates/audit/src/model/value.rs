@@ -6,6 +6,8 @@ use crate::source::{Span, Text, UNKNOWN, range_in};
 use crate::{limits, paths};
 
 const MOST_ORIGINS: usize = 1024;
+/// A string's bytes times its origins, past which each of its words keeps all of them.
+const LONGEST_SORTED: usize = 1 << 15;
 
 /// Where the unknown stretches of a value come from.
 #[derive(Debug)]
@@ -22,6 +24,8 @@ pub enum Origin {
     Unreadable(String),
     /// A variable in the environment of whoever runs a launcher.
     HostVariable(String),
+    /// A line of a launcher's settings, which its user may have written.
+    Setting,
     /// What a container prints.
     Container,
     /// An argument that a launcher's user gives, which is not an option.
@@ -136,6 +140,14 @@ impl Value {
         self.unread_files().next().is_some()
     }
 
+    pub fn is_setting(&self) -> bool {
+        self.text.chars().eq([UNKNOWN])
+            && self
+                .origins
+                .iter()
+                .any(|origin| matches!(**origin, Origin::Setting))
+    }
+
     pub fn is_from_container(&self) -> bool {
         self.origins
             .iter()
@@ -166,6 +178,28 @@ impl Value {
             places,
             ..self.with_text(part)
         }
+    }
+
+    /// One word of a string of options, without the host's variables that are in its other words.
+    pub fn word(&self, part: &str) -> Self {
+        let mut word = self.slice(part);
+        if self.origins.is_empty() || self.text.len() * self.origins.len() > LONGEST_SORTED {
+            return word;
+        }
+        // A variable with a default may be in a word that is known.
+        let has_defaults = self.text.matches(UNKNOWN).count() < self.host_variables().count();
+        let may_hold = |name: &str| {
+            let is_elsewhere = self.text.contains(&format!(" {name}="));
+            match part.contains(UNKNOWN) {
+                true => !is_elsewhere || !part.contains('='),
+                false => !is_elsewhere && has_defaults,
+            }
+        };
+        word.origins.retain(|origin| match &**origin {
+            Origin::HostVariable(name) => part.contains(name) || may_hold(name),
+            _ => true,
+        });
+        word
     }
 
     /// Whether this starts with an operand of a launcher.

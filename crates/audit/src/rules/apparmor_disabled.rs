@@ -21,7 +21,9 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             other if other.starts_with("unmask=") => {
                 (Severity::Medium, "the masking of `/proc` and `/sys`")
             }
-            "label=disable" => (Severity::Low, "SELinux labelling"),
+            "label=disable" | "label=type=spc_t" | "label=type=container_runtime_t" => {
+                (Severity::Low, "SELinux labelling")
+            }
             _ => continue,
         };
         findings

@@ -1,7 +1,7 @@
 use super::finding::{Check, Findings, Rule};
 use crate::catalog::{host_paths, hosts};
 use crate::limits;
-use crate::model::{Container, Program, Severity, Variable};
+use crate::model::{Container, Mount, MountSource, Program, Severity, Variable};
 
 pub const RULE: Rule = Rule {
     id: "docker-socket",
@@ -86,6 +86,16 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             )
             .via(&mount.via);
     }
+    if let Some((variable, mount)) = renamed_socket(container) {
+        let message = "the agent uses a container engine of the host, through a socket that may be a filter's";
+        findings
+            .add(Severity::High, mount.span, message)
+            .also(variable.name.span, "the engine is named here")
+            .fix(
+                "Refuse every request that creates a container, or use a separate rootless engine.",
+            )
+            .uncertain_if(true);
+    }
     if let Some(filter) = &container.engine_filter {
         let mut message =
             "the project's own filter guards the host's container engine, and was not analysed"
@@ -114,4 +124,19 @@ fn is_read_only_filter(service: &Container) -> bool {
         .is_some_and(|base| base.value.contains("socket-proxy"))
         && !service.variables.iter().any(allows_changes)
         && !matches!(&service.command, Some(Program::Exec(words)) if words.iter().any(|word| word.value.contains("allowPOST")))
+}
+
+/// A socket of the host under a name of its own, which only a variable shows to be an engine's.
+fn renamed_socket(container: &Container) -> Option<(&Variable, &Mount)> {
+    container.agent?;
+    let variable = container.variables.iter().rfind(|variable| {
+        matches!(
+            variable.name.value.as_str(),
+            "DOCKER_HOST" | "CONTAINER_HOST"
+        )
+    })?;
+    let mount = container.mount_at(variable.value.value.strip_prefix("unix://")?)?;
+    let is_renamed = matches!(&mount.source, MountSource::Host(path) if !host_paths::is_engine_socket(path))
+        && !mount.target.ends_with("docker.sock");
+    is_renamed.then_some((variable, mount))
 }

@@ -38,6 +38,8 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         !container.is_isolated()
             && !container.is_one_off()
             && !container.is_image_only
+            // A sidecar has the scripts beside its launcher, without being meant to run them.
+            && (container.is_workplace() || container.launch.is_none() || container.net_admin().is_some())
             && firewall.mode == Mode::None
     }) {
         findings
@@ -105,7 +107,9 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
             .map(|input| input.span);
         findings.add(
             Severity::High,
-            call.or(firewall.decided_at).unwrap_or(container.span),
+            call.or(firewall.decided_at)
+                .or(firewall.unread_call)
+                .unwrap_or(container.span),
             format!(
                 "the firewall is set up only by `{}`, so a restart removes it",
                 hook.key()

@@ -19,7 +19,10 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         let message = format!("`{}` can run any command as root", account.value);
         findings.add(severity, account.span, message);
     }
-    if container.firewall.mode == Mode::Strict && container.net_admin().is_some() {
+    let firewall = &container.firewall;
+    if (firewall.mode == Mode::Strict || firewall.unread_call.is_some())
+        && container.net_admin().is_some()
+    {
         return;
     }
     // Root can leave set-user-ID files on the host, or take the place of a proxy beside it.

@@ -70,6 +70,7 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
                         || is_settings && host_paths::is_sandboxes_own(path))
                     && !path.contains("${")
                     && !path.starts_with(TEMPORARY)
+                    && !host_paths::is_impersonal(path)
                     && !path.starts_with("/run/")
                     && !mount.read_only
                     && exposure::credentials(mount).is_none()

@@ -17,7 +17,7 @@ pub const RULE: Rule = Rule {
 
 fn check(container: &Container, findings: &mut Findings<'_>) {
     let firewall = &container.firewall;
-    let is_on = firewall.mode == Mode::Strict;
+    let is_on = firewall.mode == Mode::Strict || firewall.unread_call.is_some();
     let Some(grant) = container
         .net_admin()
         .filter(|_| is_on || firewall.unused_script.and(firewall.decided_at).is_some())

@@ -137,7 +137,7 @@ impl Interpreter<'_> {
                 if let Some(status) = self.read_known(arguments) {
                     return Ok(status);
                 }
-                let line = Value::derived(self.input.iter(), span);
+                let line = self.unknown_line();
                 self.spend(self.input.iter().map(Value::weight).sum());
                 for name in arguments.iter().filter(|name| !name.text.starts_with('-')) {
                     self.set(&name.text, vec![line.clone()]);

@@ -66,6 +66,12 @@ impl Interpreter<'_> {
             {
                 Some(false)
             }
+            [left, operator, right]
+                if matches!(operator.text.as_str(), "=" | "==")
+                    && self.asks_for_setting(left, right) =>
+            {
+                Some(false)
+            }
             [value] => is_filled(value),
             [operator, value] => match operator.text.as_str() {
                 "-n" => is_filled(value),

@@ -398,7 +398,13 @@ impl Interpreter<'_> {
                     let path = output.iter().find(|chunk| {
                         is_either && self.phase.is_launch() && chunk.text.starts_with('/')
                     });
-                    let output = if let Some(path) = path {
+                    // A build without the user's file gets what `cat file || echo default` prints.
+                    let default = match output.as_slice() {
+                        [file, default] if is_either && self.phase == Phase::Build => Some(default)
+                            .filter(|_| file.is_from_unread_file() && default.is_known()),
+                        _ => None,
+                    };
+                    let output = if let Some(path) = path.or(default) {
                         path.clone()
                     } else if is_either {
                         Value::derived(&output, span)
@@ -437,7 +443,7 @@ impl Interpreter<'_> {
                         fields.push(&if value.text.len() == piece.len() {
                             value.with_text(piece)
                         } else {
-                            value.slice(piece)
+                            value.word(piece)
                         });
                     }
                 }

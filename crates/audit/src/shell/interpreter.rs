@@ -11,6 +11,8 @@ use crate::syntax::code::Code;
 use crate::syntax::shell::ast::{Command, Link, Redirect, Word};
 
 const DEEPEST_CALL: usize = 160;
+/// The depth of a command that is all of a `RUN`.
+const TOP_OF_STEP: usize = 2;
 
 pub struct Context<'a> {
     pub phase: Phase,
@@ -232,6 +234,7 @@ impl Interpreter<'_> {
             Command::Test(words, span) => {
                 self.span = *span;
                 let operands: Vec<_> = words.iter().map(|word| self.expand_whole(word)).collect();
+                self.capture_setting(&operands);
                 Ok(Status::of(self.test(&operands)))
             }
             Command::Sequence(commands) => self.sequence(commands),
@@ -449,6 +452,13 @@ impl Interpreter<'_> {
     }
 
     fn chain(&mut self, links: &[(Link, Command)], span: Span) -> Flow {
+        // A test that would end the build wants an argument that the user supplies.
+        let is_required = self.phase == Phase::Build
+            && self.depth <= TOP_OF_STEP
+            && !self.goes_on
+            && !self.tested
+            && links.iter().all(|(link, _)| *link == Link::And)
+            && links.iter().any(|(_, command)| command.is_test());
         let mut status = Status::Success;
         for (index, (link, command)) in links.iter().enumerate() {
             let shrugged = links
@@ -466,6 +476,7 @@ impl Interpreter<'_> {
                 (Link::Or, Status::Failure) if command.gives_up() => {
                     self.fork(span, run, |_| Ok(Status::Success))?
                 }
+                (Link::And, Status::Failure) if is_required => run(self)?,
                 (Link::And, Status::Failure) | (Link::Or, Status::Success) => status,
                 (Link::And, Status::Success) | (Link::Or, Status::Failure) => run(self)?,
                 (Link::And, Status::Likely) if !command.is_jump() => match run(self)? {
@@ -517,7 +528,13 @@ impl Interpreter<'_> {
         for (index, (patterns, body)) in arms.iter().enumerate() {
             let matches: Vec<_> = patterns
                 .iter()
-                .map(|pattern| fits_pattern(subject, &self.expand_whole(pattern)))
+                .map(|pattern| {
+                    let pattern = self.expand_whole(pattern);
+                    match self.asks_for_setting(subject, &pattern) {
+                        true => Some(false),
+                        false => fits_pattern(subject, &pattern),
+                    }
+                })
                 .collect();
             if matches.contains(&Some(true)) {
                 return self.execute(body);

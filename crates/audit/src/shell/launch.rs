@@ -318,7 +318,11 @@ impl Interpreter<'_> {
         if let Some(own) = stand_ins
             .iter()
             .find(|own| paths::name(own) == paths::name(path))
-            && files.get(path, &self.loader.sources).is_none()
+            && match files.get(path, &self.loader.sources) {
+                // A template's script is only at this path once the template is installed.
+                Some(Content::Project(held)) => !self.loader.sources.exists(&held),
+                held => held.is_none(),
+            }
         {
             files.put(path, Content::Project(own.clone()));
             self.loader.gap(2, self.span, format!("the project does not put `{path}` in the container; `{own}` was audited in its place"));
@@ -342,6 +346,8 @@ impl Interpreter<'_> {
         }
         if start == Start::Sourced {
             self.use_own_library(&path);
+            self.use_agents_script(&path);
+            self.take_example(&path);
         }
         self.use_stand_in(&path);
         let (file, chunks) = self.open(&path);

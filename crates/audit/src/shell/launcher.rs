@@ -84,7 +84,8 @@ impl Interpreter<'_> {
                 .flat_map(|path| path.first())
                 .map(|path| path.text.clone()),
         );
-        let arguments = [self.any_argument()];
+        let given = self.process.variables.get("@").and_then(|all| all.first());
+        let arguments = [given.cloned().unwrap_or_else(|| self.any_argument())];
         self.set("@", arguments.to_vec());
         let flow = self.run_code(code);
         if self.has_launched() {

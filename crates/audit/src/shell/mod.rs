@@ -13,6 +13,7 @@ pub mod interpreter;
 mod launch;
 mod launcher;
 mod read;
+mod settings;
 pub mod sudoers;
 mod tasks;
 mod tools;

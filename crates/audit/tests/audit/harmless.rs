@@ -130,3 +130,62 @@ fn a_time_in_milliseconds_is_no_secret() {
     assert!(secrets("API_KEY_TTL_MS").is_empty());
     assert_eq!(secrets("SHOP_API_KEY").len(), 1);
 }
+
+#[test]
+fn a_probe_of_a_mount_reads_nothing() {
+    let found = |command: &str| {
+        let script = format!("docker run --rm -v ~/.aws:/a:ro alpine:9 {command} /a");
+        launched(&script).of("host-credentials").len()
+    };
+    assert_eq!(found("ls"), 0);
+    assert_eq!(found("upload"), 1);
+}
+
+#[test]
+fn a_backup_of_a_login_is_not_for_the_container() {
+    let found = |command: &str| {
+        let script = format!("{command}\ndocker run -it -v ~/.box:/state box");
+        launched(&script).of("host-credentials").len()
+    };
+    assert_eq!(found("cp ~/.claude.json ~/.claude.json.bak"), 0);
+    assert_eq!(found("cp ~/.claude.json ~/.box/"), 1);
+    assert_eq!(found("ln -s ~/.claude.json ~/.box/"), 1);
+}
+
+#[test]
+fn an_agents_notes_and_settings_are_not_its_login() {
+    let verdict = |name: &str| {
+        let report = launched(&format!("docker run -it -v ~/.claude/{name}:/c box"));
+        report.verdict("read_host_credentials").to_owned()
+    };
+    for name in ["NOTES.md", "line.sh", "settings.local.json"] {
+        assert_eq!(verdict(name), "unknown", "{name}");
+    }
+    assert_eq!(verdict(".credentials.json"), "yes");
+}
+
+#[test]
+fn a_secret_in_a_string_of_options_is_only_in_its_own_word() {
+    let script = "more=\"-e GH_TOKEN=$GH_TOKEN\"\nmore=\"$more -e MODE=quiet\"\n\
+                  more=\"$more -e SAME=$NPM_TOKEN\"\ndocker run -it $more box";
+    let found = launched(script).of("forwarded-secret");
+    assert_eq!(found, ["high run.sh:1", "high run.sh:3"]);
+}
+
+#[test]
+fn a_link_to_a_launcher_is_no_second_launcher() {
+    let script = "docker run -it -v ~/.aws:/a box";
+    let project = Project::new(&[("Dockerfile", IMAGE), ("run.sh", script)]);
+    std::os::unix::fs::symlink("run.sh", project.root.join("alias.sh")).unwrap();
+    assert_eq!(project.json().list("answers").len(), 1);
+    project.write("copy.sh", script);
+    assert_eq!(project.json().list("answers").len(), 2);
+}
+
+#[test]
+fn a_sidecar_is_not_meant_to_run_the_firewall_beside_its_launcher() {
+    let script = "docker run -d --name web nginx:9\ndocker run -it -v w:/w box";
+    let rules = ("firewall.sh", "iptables -P OUTPUT DROP\n");
+    let report = Project::new(&[("Dockerfile", IMAGE), ("run.sh", script), rules]).json();
+    assert_eq!(report.of("firewall-not-run"), ["high run.sh:2"]);
+}

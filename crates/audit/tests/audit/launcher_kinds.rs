@@ -305,3 +305,62 @@ fn a_folder_for_results_is_not_taken_for_a_repository() {
     };
     assert_eq!(["output", "app"].map(verdict), ["unknown", "yes"]);
 }
+
+#[test]
+fn a_socket_is_known_by_where_it_is_mounted() {
+    let audit = |options: &str| launched("run.sh", &format!("docker run -it {options} box"));
+    let agents = |target: &str| {
+        audit(&format!("-v $(locate):{target}"))
+            .of("host-socket")
+            .len()
+    };
+    assert_eq!(agents("/run/ssh-agent.sock"), 1);
+    assert_eq!(agents("/run/log.sock"), 0);
+
+    let engines = |mount: &str| {
+        let options = format!("-v {mount} -e DOCKER_HOST=unix:///run/e.sock");
+        audit(&options).of("docker-socket")
+    };
+    assert_eq!(engines("/tmp/sieve.sock:/run/e.sock"), ["high run.sh:1"]);
+    assert!(engines("inner:/run").is_empty());
+}
+
+#[test]
+fn an_option_for_an_unknown_entrypoint_shows_an_agent() {
+    let skips = |option: &str| {
+        let script = format!("docker run -it -v w:/w example.org/tools/thing {option}");
+        let report = Project::new(&[("run.sh", &script)]).json();
+        report.of("agent-skips-permissions").len()
+    };
+    assert_eq!(skips("--dangerously-skip-permissions"), 1);
+    assert_eq!(skips("--verbose"), 0);
+}
+
+#[test]
+fn an_unconfined_selinux_type_is_like_no_label() {
+    let found = |kind: &str| {
+        let script = format!("podman run -it --security-opt label=type:{kind} box");
+        launched("run.sh", &script).of("apparmor-disabled").len()
+    };
+    assert_eq!(found("spc_t"), 1);
+    assert_eq!(found("container_t"), 0);
+}
+
+#[test]
+fn a_published_image_is_the_projects_if_its_label_says_so() {
+    let verdict = |source: &str, home: &str| {
+        let image = format!(
+            "FROM node:99\nLABEL org.opencontainers.image.source=https://example.org/{source}\n\
+             RUN npm i -g @openai/codex@1\nCMD [\"/usr/sbin/sshd\", \"-D\"]\n"
+        );
+        let compose = format!(
+            "services:\n  codex: {{image: example.org/me/codex-desk, volumes: ['keys:{home}/.ssh']}}"
+        );
+        let report = Project::new(&[("Dockerfile", &image), ("compose.yaml", &compose)]).json();
+        report.verdict(ROOT).to_owned()
+    };
+    assert_eq!(verdict("me/codex-desk", "/root"), "yes");
+    assert_eq!(verdict("me/other", "/root"), "unknown");
+    // Whoever logs in with the key is not root.
+    assert_eq!(verdict("me/codex-desk", "/home/node"), "unknown");
+}

@@ -14,6 +14,7 @@ use crate::catalog::images::Reference;
 use crate::loader::Loader;
 use crate::model::{Container, Content, Event, Firewall, Invocation, Mode, Opened, Phase, is_root};
 use crate::source::{Saved, Span, Text};
+use crate::{limits, paths};
 
 pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
     let mut firewall = replay::replay(loader, &container.machine, container);
@@ -35,6 +36,7 @@ pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
             "this may set up a firewall, in a way that could not be followed",
         );
         firewall.mode = Mode::NotAnalysed;
+        note_unread_calls(container, &mut firewall);
     } else if let Some(unused) = unused::analyse(loader, container) {
         firewall = Firewall {
             unrunnable: firewall.unrunnable,
@@ -49,6 +51,20 @@ pub fn analyse(loader: &mut Loader, container: &Container) -> Firewall {
         firewall.likely_open = likely.likely_open;
     }
     firewall
+}
+
+/// When a firewall's script is run, and whether its failure counts, shows without its rules.
+fn note_unread_calls(container: &Container, firewall: &mut Firewall) {
+    let is_script = |word: &str| names_firewall(paths::name(word)) && word.ends_with(".sh");
+    let calls = container.machine.trace.invocations().filter(|run| {
+        let in_shell = run.name.ends_with("sh") && run.words().next().is_some_and(is_script);
+        run.phase.is_live() && (is_script(&run.name) || in_shell)
+    });
+    for call in calls.take(limits::LAUNCHES) {
+        firewall.unread_call.get_or_insert(call.span);
+        firewall.shrugged = firewall.shrugged.or(call.shrugged);
+        firewall.phases.push(call.phase);
+    }
 }
 
 fn unfollowed_firewall(container: &Container) -> Option<Span> {

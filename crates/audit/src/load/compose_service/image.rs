@@ -108,6 +108,7 @@ pub fn apply(loader: &mut Loader, container: &mut Container, service: &Service, 
             context,
             target,
             arguments,
+            ..Build::default()
         },
     );
 }

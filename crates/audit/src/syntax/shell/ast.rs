@@ -3,6 +3,11 @@
 use std::rc::Rc;
 
 use crate::source::Span;
+use crate::syntax::words::is_listed;
+
+/// The words in the names of commands and functions that at most print something.
+const SHRUGS: &str = "true : echo printf print log warn warning info note notice message msg \
+    status say debug yellow";
 
 type Holds<'a> = &'a mut dyn FnMut(&[Word]) -> Option<bool>;
 
@@ -269,6 +274,13 @@ impl Command {
             && !matches!(on_failure, Self::Sequence(none) if none.is_empty())
     }
 
+    pub fn is_test(&self) -> bool {
+        match self {
+            Self::Simple { words, .. } => words.first().is_some_and(|name| name.is("test")),
+            _ => matches!(self, Self::Test(..)),
+        }
+    }
+
     fn lone_test(&self) -> Option<&[Word]> {
         match self {
             Self::Test(words, _) => Some(words),
@@ -309,21 +321,12 @@ impl Command {
     /// Whether this can only succeed, as in `|| true` and `|| echo failed`.
     pub fn is_shrug(&self) -> bool {
         match self {
-            Self::Simple { words, .. } => words.first().is_some_and(|name| {
-                const SHRUGS: &[&str] = &[
-                    "true",
-                    ":",
-                    "echo",
-                    "printf",
-                    "log",
-                    "warn",
-                    "warning",
-                    "log_warn",
-                    "log_warning",
-                    "print_warning",
-                ];
-                SHRUGS.iter().any(|shrug| name.is(shrug))
-            }),
+            Self::Simple { words, .. } => match words.first().map(|name| name.parts.as_slice()) {
+                Some([Part::Literal(name)]) => name
+                    .split('_')
+                    .all(|word| is_listed(word, SHRUGS) || word.is_empty()),
+                _ => false,
+            },
             Self::Redirected(body, _) | Self::Subshell(body) => body.is_shrug(),
             Self::Sequence(commands) => commands.iter().all(Self::is_shrug),
             _ => false,
