@@ -2,6 +2,7 @@
 
 mod agent;
 mod answers;
+mod asides;
 pub mod credentials;
 mod edits;
 mod engine_filter;
@@ -39,6 +40,7 @@ pub fn containers(
         containers.extend(group);
     }
     relay::apply(loader, &mut containers);
+    asides::mark(&mut containers, &loader.sources);
     for container in &mut containers {
         container.answers = answers::of(container);
     }

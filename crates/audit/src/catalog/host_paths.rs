@@ -161,6 +161,23 @@ pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> 
     }
 }
 
+/// Whether a path in a home folder is known to hold settings or programs, and no secret.
+pub fn is_plain_setting(path: &str) -> bool {
+    const PLACES: &str = ".gitconfig .gitignore .gitignore_global .config/git .ssh/config .agents \
+        .claude/plugins .inputrc .editorconfig .p10k.zsh .terminfo .config/starship.toml \
+        .config/ccstatusline .local/share/claude .local/share/fonts .vimrc .config/nvim .tmux.conf";
+    let name = paths::name(path);
+    paths::below(path, "~").is_some_and(|inside| {
+        PLACES
+            .split_whitespace()
+            .any(|place| paths::below(inside, place).is_some())
+            || is_listed(name, HARMLESS) && !name.ends_with(".json") && !name.ends_with(".yml")
+            || name.ends_with(".pub")
+            || name.ends_with(".md")
+            || contains_any(name, "allowlist whitelist domains")
+    })
+}
+
 fn is_transcripts(in_home: &str) -> bool {
     let mut parts = in_home.split('/');
     parts

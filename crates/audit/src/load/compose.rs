@@ -56,6 +56,10 @@ pub fn load(
             ..Container::default()
         };
         compose_service::apply(loader, &mut container, service, &model);
+        if !model.variables.contains_key("COMPOSE_PROFILES") {
+            let first = service.items("profiles").find_map(|name| model.text(name));
+            container.profile = first.map(|name| name.value);
+        }
         loader.spend(container.variables.len() * limits::VARIABLE_STEPS);
         model.settle(loader);
         // A service that was read only in part would get wrong answers.
@@ -123,6 +127,11 @@ pub fn load_alone(loader: &mut Loader, path: &str) -> Vec<Container> {
     }
     let is_alone = files.len() == 1;
     let mut containers = load(loader, &files, folder, BTreeMap::new());
+    if !is_alone && !DEFAULT_NAMES.contains(&paths::name(path)) {
+        for container in &mut containers {
+            container.overlay = Some(path.to_owned());
+        }
+    }
     // A file that could stand alone may still be meant to be laid over the default one.
     let has_base = DEFAULT_NAMES
         .iter()

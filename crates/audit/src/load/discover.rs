@@ -48,7 +48,7 @@ pub struct Found {
 }
 
 /// Tests and pipelines start containers too, but nobody works in those.
-fn is_for_users(folder: &str, name: &str) -> bool {
+pub fn is_for_users(folder: &str, name: &str) -> bool {
     let is_for_tests = |part: &str| {
         part.split(['.', '-', '_']).any(|word| {
             matches!(

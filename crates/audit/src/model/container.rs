@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::access::{Answers, Chain, Escalation, Unattended};
 use super::account::is_root;
+use super::aside::Aside;
 use super::firewall::{Allowed, Firewall, Mode};
 use super::gap::{Doubt, Gap};
 use super::guard::{EngineFilter, Guard};
@@ -40,6 +41,12 @@ pub struct Container {
     pub doubts: Vec<(Doubt, Chain)>,
     /// Known from a Dockerfile alone, so nothing says how it is run.
     pub is_image_only: bool,
+    /// The project has an agent's sandbox, and this is no part of its default start.
+    pub aside: Option<Aside>,
+    /// The first Compose profile that it needs, if nothing was seen to turn any on.
+    pub profile: Option<String>,
+    /// The Compose file that nothing names, and that was laid over the default one for it.
+    pub overlay: Option<String>,
     /// Its settings come from the engine, which is running it.
     pub is_inspected: bool,
     /// Where those differ from the files, each with whether the running container has more.

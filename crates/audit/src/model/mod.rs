@@ -4,6 +4,7 @@
 mod access;
 mod account;
 mod advisory;
+mod aside;
 mod container;
 mod credential;
 mod filesystem;
@@ -25,6 +26,7 @@ mod value;
 pub use access::*;
 pub use account::*;
 pub use advisory::*;
+pub use aside::*;
 pub use container::*;
 pub use credential::*;
 pub use filesystem::*;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::advisory::Vulnerable;
+use super::aside::Aside;
 use super::container::{Container, Variable};
 use super::credential::{Credential, Secrecy};
 use super::gap::Gap;
@@ -92,8 +93,14 @@ impl Project {
             )
         };
         let best = self.containers.iter().map(rank).max();
-        self.containers.iter().filter(move |container| {
-            best.is_some_and(|best| rank(container) == best || !best.0 && container.is_workplace())
-        })
+        let is_meant = |container: &&Container| container.aside != Some(Aside::Test);
+        self.containers
+            .iter()
+            .filter(is_meant)
+            .filter(move |container| {
+                best.is_some_and(|best| {
+                    rank(container) == best || !best.0 && container.is_workplace()
+                })
+            })
     }
 }

@@ -103,8 +103,14 @@ impl Builder<'_> {
                     credentials,
                     host,
                 } = &container.answers;
+                let name = match &container.aside {
+                    Some(aside) => {
+                        format!("{}, {}", container.name, aside.to_string().replace('`', ""))
+                    }
+                    None => container.name.clone(),
+                };
                 of(
-                    &container.name,
+                    &name,
                     Some(self.location(container.span, "")),
                     [root, network, restrictions, credentials, host],
                 )

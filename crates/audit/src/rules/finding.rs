@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
-use crate::model::{Chain, Container, Project, Severity, Via};
+use crate::model::{Aside, Chain, Container, Project, Severity, Via};
 use crate::options::Options;
 use crate::source::{Span, Text};
+use crate::syntax::words::contains_any;
 
 /// The label of a line that no default start reaches.
 pub const ON_REQUEST: &str = "off by default, and no part of the audited container";
@@ -55,6 +56,23 @@ impl Finding {
         self.labels
             .extend(span.into().filter(is_new).map(|span| (span, label.into())));
         self
+    }
+
+    /// Makes it a note if its container is no part of a default start. An overlay that adds a firewall
+    /// or a proxy is relied on by whoever adds it, so its holes count in full. So do those of
+    /// a script that was only found beside a helper.
+    pub fn set_aside(&mut self, project: &Project) {
+        let container = self
+            .container
+            .and_then(|index| project.containers.get(index));
+        let Some(aside) = container.and_then(|container| container.aside.as_ref()) else {
+            return;
+        };
+        let is_hole = self.rule.id != "no-firewall" && contains_any(self.rule.id, "firewall proxy");
+        if !is_hole || !matches!(aside, Aside::Overlay(_) | Aside::Helper) {
+            self.severity = Severity::Info;
+            self.message = format!("{aside}: {}", self.message);
+        }
     }
 
     pub fn step(&mut self, step: u8) -> &mut Self {

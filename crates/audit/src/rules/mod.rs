@@ -213,6 +213,10 @@ fn check(project: &Project, options: &Options) -> Vec<finding::Finding> {
             Check::Project(check) => check(&mut findings),
             Check::Last(check) => check(&mut all, &mut findings),
         }
+        findings
+            .found
+            .iter_mut()
+            .for_each(|finding| finding.set_aside(project));
         all.append(&mut findings.found);
     }
     all.sort_by_key(|finding| {

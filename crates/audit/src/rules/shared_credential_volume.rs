@@ -4,6 +4,7 @@ use crate::catalog::agents;
 use crate::catalog::host_paths;
 use crate::model::{Container, Mount, MountSource, Severity, TEMPORARY};
 use crate::paths;
+use crate::syntax::words::contains_any;
 
 pub const RULE: Rule = Rule {
     id: "shared-credential-volume",
@@ -36,7 +37,23 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
     // So is a Compose file whose workspace is a variable, and its volumes keep their names.
     let is_chosen = |mount: &Mount| {
         let written = findings.project.sources.text(mount.span);
-        mount.target.contains("work") && written.trim_start_matches(['"', '\'']).starts_with("${")
+        // A launcher that names no Compose project gets the same volumes for every folder.
+        let is_unnamed = || {
+            let launcher = findings.project.sources.file(mount.span);
+            launcher.is_some_and(|file| {
+                file.text.contains("compose")
+                    && !file.text.contains(" -p \"")
+                    && !contains_any(
+                        &file.text,
+                        "PROJECT_NAME --project-name --project-directory",
+                    )
+            })
+        };
+        matches!(mount.source, MountSource::Chosen)
+            && mount.span.file != container.span.file
+            && is_unnamed()
+            || mount.target.contains("work")
+                && written.trim_start_matches(['"', '\'']).starts_with("${")
     };
     let is_reused = container.launch.is_none()
         && !container.is_dev()

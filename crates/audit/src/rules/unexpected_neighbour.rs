@@ -29,7 +29,7 @@ fn check(findings: &mut Findings<'_>) {
                 sandbox_on.entry(&network.name.value).or_insert(sandbox);
             }
         }
-        for service in group {
+        for service in group.iter().filter(|service| service.aside.is_none()) {
             let mut sandboxes = service
                 .networks
                 .iter()

@@ -98,7 +98,7 @@ fn check(earlier: &mut [Finding], findings: &mut Findings<'_>) {
             }
         }
     }
-    for container in findings.project.answered() {
+    for container in findings.project.answered().filter(|it| it.aside.is_none()) {
         let mut added = Vec::new();
         for question in questions(container) {
             let Some(least) = question.least.filter(|_| question.answer.is_yes()) else {

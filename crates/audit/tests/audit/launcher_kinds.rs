@@ -364,3 +364,15 @@ fn a_published_image_is_the_projects_if_its_label_says_so() {
     // Whoever logs in with the key is not root.
     assert_eq!(verdict("me/codex-desk", "/home/node"), "unknown");
 }
+
+#[test]
+fn compose_shares_its_volumes_between_the_folders_that_a_launcher_mounts() {
+    let shared = |option: &str| {
+        let compose = "services:\n  box: {build: image, volumes: ['login:/home/node/.codex']}";
+        let script = format!("docker compose {option} run -v \"$1:/src\" box");
+        let report = Project::new(&[IMAGE, ("compose.yaml", compose), ("run.sh", &script)]).json();
+        report.of("shared-credential-volume").len()
+    };
+    assert_eq!(shared(""), 1);
+    assert_eq!(shared("--project-name \"$2\""), 0);
+}

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod answers;
+mod asides;
 mod baseline;
 mod degradation;
 mod designs;
