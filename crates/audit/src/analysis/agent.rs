@@ -5,8 +5,10 @@ use std::collections::HashSet;
 use crate::catalog::agents;
 use crate::load::discover::Found;
 use crate::loader::Loader;
-use crate::model::{Container, Content, Invocation, MatchKind, MountSource, Phase, Unattended};
-use crate::source::{Sources, Span, range_in};
+use crate::model::{
+    Container, Content, Invocation, MatchKind, MountSource, PROMPTS_GRANT, Phase, Unattended,
+};
+use crate::source::{File, Sources, Span, Text, range_in};
 use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
@@ -109,8 +111,13 @@ fn only_relays(container: &Container) -> bool {
         })
 }
 
-/// The options, aliases and settings that turn an agent's prompts off.
-pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> Vec<Unattended> {
+/// The options, aliases and settings that turn an agent's prompts off, and then those that do so
+/// only on request.
+pub fn unattended(
+    loader: &mut Loader,
+    container: &Container,
+    found: &Found,
+) -> (Vec<Unattended>, Vec<Text>) {
     let (trace, files) = (&container.machine.trace, &container.machine.files);
     let written = files.written_chunks();
     // An option comes first if it is for the entrypoint of an image that is not known.
@@ -206,6 +213,13 @@ pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> 
         .filter(has_agent)
         .filter(|path| paths::name(path).contains("setup") || paths::name(path).contains("init"))
         .map(|path| (path, false));
+    // A start that gets as far as the agent shows which lines of its scripts it leaves out.
+    let mut runs = trace.invocations();
+    let starts_agent = !container.is_image_only
+        && runs.any(|run| {
+            run.phase.is_live() && agents::is_program(&run.name) && !run.has("--version")
+        });
+    let mut on_request = Vec::new();
     for (path, takes_options) in own
         .chain(on_host)
         .filter(|(path, _)| !path.ends_with(".md"))
@@ -216,14 +230,16 @@ pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> 
         if marks(&text).any(|mark| counts(&mark))
             && let Ok(file) = loader.sources.read(path, LARGEST_SEARCHED)
         {
-            places.extend(
-                marks(&file.text)
-                    .filter(counts)
-                    .map(|(mark, is_grant)| Unattended {
-                        span: file.span.part(range_in(&file.text, mark)),
-                        is_grant,
-                    }),
-            );
+            let is_followed = starts_agent && was_followed(container, &file);
+            for (mark, is_grant) in marks(&file.text).filter(counts) {
+                let span = file.span.part(range_in(&file.text, mark));
+                let line = file.span.part(file.line_at(span.start).1);
+                let is_used = || places.iter().any(|known| known.span.touches(line));
+                match is_followed && !container.machine.has_run(line) && !is_used() {
+                    true => on_request.push(Text::new(PROMPTS_GRANT, span)),
+                    false => places.push(Unattended { span, is_grant }),
+                }
+            }
         }
     }
     if places.is_empty() && container.unattended.is_empty() && container.agent.is_some() {
@@ -236,7 +252,22 @@ pub fn unattended(loader: &mut Loader, container: &Container, found: &Found) -> 
             is_grant: false,
         }));
     }
-    places
+    if !places.is_empty() {
+        on_request.clear();
+    }
+    (places, on_request)
+}
+
+fn was_followed(container: &Container, script: &File) -> bool {
+    let mut opened = container.machine.trace.opened();
+    opened.any(|it| {
+        it.followed
+            && it.phase.is_live()
+            && it
+                .file
+                .as_ref()
+                .is_some_and(|file| file.path == script.path)
+    })
 }
 
 /// An option that comes from a variable is written shortly before its use.

@@ -53,7 +53,8 @@ pub fn start(loader: &mut Loader, group: &mut [Container], found: &Found) {
             .or_else(|| agent::find(container, found))
             .filter(|_| !container.is_one_off());
         env_file::note_mounted(loader, container, &found.env_files);
-        let unattended = agent::unattended(loader, container, found);
+        let (unattended, on_request) = agent::unattended(loader, container, found);
+        container.opt_ins.extend(on_request);
         container.unattended.extend(unattended);
         container.guards = guards::find(loader, container);
         container.engine_filter = engine_filter::find(loader, container);

@@ -11,6 +11,7 @@ mod firewall;
 mod guards;
 mod host_ports;
 mod lifecycle;
+mod mcp;
 mod network;
 mod planted;
 mod possible_root;
@@ -43,6 +44,11 @@ pub fn containers(
     asides::mark(&mut containers, &loader.sources);
     for container in &mut containers {
         container.answers = answers::of(container);
+    }
+    let has_agent =
+        |container: &&mut Container| container.agent.is_some() && container.aside.is_none();
+    if let Some(container) = containers.iter_mut().find(has_agent) {
+        mcp::install(loader, container, found);
     }
     if loader.exhausted() {
         loader.broken(

@@ -100,11 +100,13 @@ const TRANSCRIPTS: &str = "sessions archived_sessions projects transcripts histo
 /// What a host path gives away, and whether that is certain.
 pub fn credentials(path: &str, read_only: bool) -> Option<(&'static str, bool)> {
     let inside = paths::below(path, "~").filter(|inside| !inside.is_empty())?;
+    if inside.ends_with(".pub") || inside.ends_with("/known_hosts") {
+        return None;
+    }
     if read_only
         && (is_listed(paths::name(inside), HARMLESS)
             || inside.starts_with(".claude/plugins/")
             || inside.starts_with(".claude/") && inside.ends_with(".sh")
-            || inside.ends_with(".pub")
             || inside == ".ssh/config")
     {
         return None;

@@ -14,6 +14,7 @@ use crate::source::Text;
 use crate::syntax::code::Code;
 use crate::syntax::dockerfile::{self, Instruction, unquote};
 use crate::syntax::interpolate::{expand, is_symbolic};
+use crate::syntax::words::contains_any;
 use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
@@ -164,6 +165,17 @@ impl Builder<'_> {
         }
     }
 
+    /// A project's own `.claude.json` only answers the agent's first questions, unless it has a login.
+    fn is_preset(&mut self, source: &Text) -> bool {
+        if paths::name(&source.value) != ".claude.json" {
+            return false;
+        }
+        let text = self
+            .loader
+            .skim(&self.source_path(source), limits::SEARCHED_BYTES);
+        !text.is_empty() && !contains_any(&text.to_ascii_lowercase(), "key token oauth secret")
+    }
+
     fn copy(&mut self, container: &mut Container, instruction: &Instruction) {
         let words: Vec<_> = instruction
             .exec_form()
@@ -241,7 +253,7 @@ impl Builder<'_> {
             if is_supplied && source.value.ends_with('*') {
                 let reason = "this copies the user's `.npmrc`, if there is one";
                 container.doubt(Doubt::Credentials, source.span, reason);
-            } else if is_supplied || secrets::names_secret_file(name) {
+            } else if is_supplied || secrets::names_secret_file(name) && !self.is_preset(&plain) {
                 container.copied_secrets.push(source.clone());
             }
         }

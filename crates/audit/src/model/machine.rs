@@ -14,7 +14,7 @@ pub struct Machine {
     pub stand_ins: Vec<String>,
     /// The places of a launcher's options that only one side of a fork adds.
     pub conditional: std::collections::HashSet<Span>,
-    /// The simple commands of a launcher that were reached.
+    /// The simple commands that were reached.
     pub reached: std::collections::HashSet<Span>,
     /// The files that may differ from `files`, each with the edit in place, or the side of a fork,
     /// that changes it.
@@ -28,7 +28,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Whether a launcher reached a command on this line.
+    /// Whether a command on this line was reached.
     pub fn has_run(&self, line: Span) -> bool {
         self.reached.iter().any(|span| span.touches(line))
     }

@@ -1,5 +1,6 @@
 use super::finding::{Check, Findings, Rule};
 use crate::model::{Container, Severity};
+use crate::syntax::words::contains_any;
 
 pub const RULE: Rule = Rule {
     id: "network-not-internal",
@@ -23,6 +24,10 @@ fn check(container: &Container, findings: &mut Findings<'_>) {
         .filter(|network| !network.internal && container.has_open_egress())
     {
         let name = &network.name;
+        // A proxy's way out is named so, whatever else is in its name.
+        if !is_sandbox && contains_any(&name.value, "egress external outbound public") {
+            continue;
+        }
         if [
             "internal",
             "isolated",

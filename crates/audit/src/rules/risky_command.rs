@@ -2,6 +2,8 @@ use super::finding::{Check, Findings, Rule};
 use crate::catalog::commands::lets_anyone_write;
 use crate::catalog::host_paths;
 use crate::model::{Container, Event, Invocation, Mount, MountSource, Phase, Severity, Value};
+use crate::paths;
+use crate::syntax::words::is_listed;
 
 pub const RULE: Rule = Rule {
     id: "risky-command",
@@ -105,6 +107,29 @@ fn skips_host_keys(text: &str) -> bool {
         .is_some_and(|(_, value)| value.trim_start_matches([' ', '=']).starts_with("no"))
 }
 
+/// An image has one user, whose uid is often not known yet, so opening that user's folders gives
+/// nothing away.
+fn is_scratch(chmod: &Invocation) -> bool {
+    let is_users = |path: &Value| {
+        let path = paths::join(&chmod.folder, &path.text);
+        !is_listed(
+            path.split('/').nth(1).unwrap_or(""),
+            "usr etc bin sbin lib var root",
+        ) && path != "/"
+    };
+    chmod.phase == Phase::Build && chmod.operands().skip(1).all(is_users)
+}
+
+/// A request whose reply is thrown away only shows whether a host can be reached.
+fn is_probe(run: &Invocation) -> bool {
+    let output = run
+        .option(&["-o", "--output"])
+        .filter(|_| run.name == "curl");
+    let sends = |word: &str| is_listed(word, "-d -H -u -F -T") || word.starts_with("--data");
+    (output.is_some_and(|file| file.text == "/dev/null") || run.has("--spider"))
+        && !run.words().any(sends)
+}
+
 fn risk(run: &Invocation) -> Option<(Severity, &'static str)> {
     let turns_off = |setting: &str| {
         run.words().any(|word| word.eq_ignore_ascii_case(setting)) && run.has("false")
@@ -130,6 +155,7 @@ fn risk(run: &Invocation) -> Option<(Severity, &'static str)> {
             .is_some_and(|mode| lets_anyone_write(&mode.text));
     Some(match run.name.as_str() {
         _ if skips_certificates
+            && !is_probe(run)
             && !run
                 .words()
                 .any(|word| word.contains("localhost") || word.contains("127.0.0.1")) =>
@@ -142,7 +168,7 @@ fn risk(run: &Invocation) -> Option<(Severity, &'static str)> {
         "chmod" if opens_up && run.words().any(|word| word.ends_with(".sock")) => {
             (Severity::Medium, "every user may use this socket")
         }
-        "chmod" if opens_up && run.has("-R") => {
+        "chmod" if opens_up && run.has("-R") && !is_scratch(run) => {
             (Severity::Low, "every user may change these files")
         }
         "xhost"

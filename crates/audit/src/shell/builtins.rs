@@ -9,9 +9,7 @@ use crate::syntax::shell::ast::{Assignment, Command, Word};
 impl Interpreter<'_> {
     pub fn simple(&mut self, assignments: &[Assignment], words: &[Word], span: Span) -> Flow {
         self.span = span;
-        if self.phase.is_launch() {
-            self.machine.reached.insert(span);
-        }
+        self.machine.reached.insert(span);
         let first = self.machine.trace.events.len();
         let arguments = self.expand_all(words);
         if arguments

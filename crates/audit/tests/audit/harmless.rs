@@ -189,3 +189,103 @@ fn a_sidecar_is_not_meant_to_run_the_firewall_beside_its_launcher() {
     let report = Project::new(&[("Dockerfile", IMAGE), ("run.sh", script), rules]).json();
     assert_eq!(report.of("firewall-not-run"), ["high run.sh:2"]);
 }
+
+fn built(step: &str, file: (&str, &str)) -> Json {
+    let image = format!("{IMAGE}{step}\nUSER node\n");
+    let script = "docker run -it -v w:/w box";
+    Project::new(&[("Dockerfile", &image), ("run.sh", script), file]).json()
+}
+
+#[test]
+fn a_builds_scratch_folders_and_a_probe_turn_no_protection_off() {
+    for (harmless, risky) in [
+        (
+            "chmod -R 777 /home/node /scratch",
+            "chmod -R 777 /home/node /usr/local",
+        ),
+        (
+            "curl -k -o /dev/null https://x.org",
+            "curl -k -o /tmp/i https://x.org",
+        ),
+        (
+            "curl -k -o /dev/null https://x.org",
+            "curl -k -o /dev/null -d @k https://x.org",
+        ),
+    ] {
+        for (command, count) in [(harmless, 0), (risky, 1)] {
+            let report = built(&format!("RUN {command}"), ("a", ""));
+            assert_eq!(report.of("risky-command").len(), count, "{command}");
+        }
+    }
+}
+
+#[test]
+fn a_projects_own_answers_for_an_agent_are_no_secret() {
+    let found = |file| {
+        built("COPY .claude.json /home/node/", file)
+            .of("secret-in-image")
+            .len()
+    };
+    assert_eq!(found((".claude.json", r#"{"theme": "dark"}"#)), 0);
+    assert_eq!(found((".claude.json", r#"{"oauthAccount": {}}"#)), 1);
+    assert_eq!(found(("other", "")), 1);
+}
+
+#[test]
+fn known_hosts_are_no_keys_even_if_they_are_writable() {
+    let found = |name: &str| {
+        launched(&format!("docker run -it -v ~/.ssh/{name}:/k box"))
+            .of("host-credentials")
+            .len()
+    };
+    assert_eq!(found("known_hosts"), 0);
+    assert_eq!(found("id_ed25519"), 1);
+}
+
+#[test]
+fn a_proxys_way_out_is_not_meant_to_be_internal() {
+    let found = |name: &str| {
+        let compose = format!(
+            "services:\n  gate: {{image: 'nginx:9', networks: [{name}]}}\nnetworks: {{{name}: {{}}}}"
+        );
+        Project::new(&[("compose.yaml", &compose)])
+            .json()
+            .of("network-not-internal")
+            .len()
+    };
+    assert_eq!(found("sandbox-egress"), 0);
+    assert_eq!(found("sandbox-net"), 1);
+}
+
+#[test]
+fn prompts_that_an_entrypoint_turns_off_for_a_switch_are_a_note() {
+    let audit = |default: &str| {
+        let script = format!(
+            "#!/bin/sh\nif [ \"${{BOLD:-{default}}}\" = 1 ]; then\n  exec codex --yolo\nfi\nexec codex\n"
+        );
+        let report = built(
+            "COPY start.sh /\nENTRYPOINT [\"/start.sh\"]",
+            ("start.sh", &script),
+        );
+        [
+            "agent-skips-permissions",
+            "launcher-option",
+            "unfollowed-grant",
+        ]
+        .map(|rule| report.of(rule).len())
+    };
+    assert_eq!(audit("0"), [0, 1, 0]);
+    assert_eq!(audit("1"), [1, 0, 0]);
+}
+
+#[test]
+fn an_mcp_server_without_a_version_is_unpinned() {
+    let found = |package: &str| {
+        let servers = format!(
+            r#"{{"mcpServers": {{"notes": {{"command": "npx", "args": ["-y", "{package}"]}}}}}}"#
+        );
+        built("", (".mcp.json", &servers)).of("unpinned-package")
+    };
+    assert_eq!(found("notes-server"), ["low .mcp.json:1"]);
+    assert!(found("notes-server@1.2.3").is_empty());
+}
