@@ -104,48 +104,34 @@ pub fn with_override(loader: &Loader, file: Source) -> Vec<Source> {
 /// if it has services that cannot start alone.
 pub fn load_alone(loader: &mut Loader, path: &str) -> Vec<Container> {
     let folder = paths::parent(path);
-    let mut files = vec![Source::at(path)];
-    if DEFAULT_NAMES.contains(&paths::name(path)) {
-        files = with_override(loader, Source::at(path));
-    } else {
-        let is_partial = |(_, service): &(Text, Node)| {
-            ["image", "build", "extends"]
-                .iter()
-                .all(|key| service.get(key).is_none())
-        };
-        let base = DEFAULT_NAMES
+    let is_default = DEFAULT_NAMES.contains(&paths::name(path));
+    let mut defaults = DEFAULT_NAMES.iter().map(|name| paths::join(folder, name));
+    let base = defaults.find(|base| !is_default && loader.sources.exists(base));
+    let is_partial = |(_, service): &(Text, Node)| {
+        ["image", "build", "extends"]
             .iter()
-            .map(|name| paths::join(folder, name))
-            .find(|path| loader.sources.exists(path));
-        if let Some(base) = base
-            && documents(loader, &Source::at(path))
-                .iter()
-                .any(|root| root.entries_of("services").iter().any(is_partial))
-        {
-            files.insert(0, Source::at(&base));
-        }
-    }
-    let is_alone = files.len() == 1;
+            .all(|key| service.get(key).is_none())
+    };
+    let is_overlay = base.is_some()
+        && documents(loader, &Source::at(path))
+            .iter()
+            .any(|root| root.entries_of("services").iter().any(is_partial));
+    let files = match &base {
+        Some(base) if is_overlay => vec![Source::at(base), Source::at(path)],
+        _ if is_default => with_override(loader, Source::at(path)),
+        _ => vec![Source::at(path)],
+    };
     let mut containers = load(loader, &files, folder, BTreeMap::new());
-    if !is_alone && !DEFAULT_NAMES.contains(&paths::name(path)) {
-        for container in &mut containers {
+    for container in containers.iter_mut().filter(|_| base.is_some()) {
+        if is_overlay {
             container.overlay = Some(path.to_owned());
+            continue;
         }
-    }
-    // A file that could stand alone may still be meant to be laid over the default one.
-    let has_base = DEFAULT_NAMES
-        .iter()
-        .map(|name| paths::join(folder, name))
-        .any(|base| base != path && loader.sources.exists(&base));
-    for container in containers
-        .iter_mut()
-        .filter(|_| is_alone && has_base && !DEFAULT_NAMES.contains(&paths::name(path)))
-    {
-        let reason = "this file may be laid over the default one, which would add to it".to_owned();
+        // A file that could stand alone may still be meant to be laid over the default one.
         container.gaps.push(Gap {
             step: 6,
             place: Place::Span(container.span),
-            reason,
+            reason: "this file may be laid over the default one, which would add to it".to_owned(),
             broken: false,
         });
     }

@@ -1,13 +1,11 @@
 //! Follows the scripts, Makefiles and justfiles that drive a container engine from the host.
 
 use std::collections::{BTreeMap, HashSet};
-use std::rc::Rc;
 
 use super::discover::{Found, LauncherKind as Kind, launcher_kind};
 use super::engine_call;
-use super::{image_builds, program, salvage};
+use super::{image_builds, launcher_code, program, salvage, unreached};
 use crate::catalog::engines::{self, Verb};
-use crate::catalog::secrets;
 use crate::loader::Loader;
 use crate::model::{
     EVERY_STEP, Gap, HOST_CHOSEN, HOST_PROJECT, Machine, PROGRAM_GAP, Phase, Place, Program,
@@ -15,10 +13,7 @@ use crate::model::{
 use crate::shell::interpreter::Context;
 use crate::source::{File, Span, Text};
 use crate::syntax::code::Code;
-use crate::syntax::just::Justfile;
-use crate::syntax::make::Makefile;
-use crate::syntax::words::contains_any;
-use crate::syntax::{batch, embedded, fish, markdown, powershell};
+use crate::syntax::embedded;
 use crate::{limits, paths};
 
 const STARTING_OPTIONS: &str = "--docker --podman --container --sandbox --run --start --up --yolo";
@@ -160,7 +155,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     let file = loader.sources.read(path, limits::FILE_BYTES).ok()?;
     let (mut launcher, gaps) = loader.aside(|loader| {
         let mut guessed = None;
-        let scripts = scripts(loader, &file, kind, &mut guessed);
+        let scripts = launcher_code::scripts(loader, &file, kind, &mut guessed);
         let mut by_default = run(loader, &file, kind, &scripts, Given::Nothing);
         let has_options = matches!(
             kind,
@@ -196,7 +191,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
             && !starts_container(&by_default)
             && !starts_container(&with_options)
             && !by_default.trace.invocations().any(engines::starts_services);
-        if let Some(span) = unreached_launch(&file).filter(|_| is_lost) {
+        if let Some(span) = unreached::launch(&file).filter(|_| is_lost) {
             let script = salvage::script(loader, &file);
             let salvaged = run(loader, &file, kind, &[script], Given::Nothing);
             if starts_container(&salvaged) {
@@ -204,7 +199,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
                 loader.gap(EVERY_STEP, span, salvage::GAP);
             }
         }
-        if let Some(span) = unreached_option(&file, [&by_default, &with_options])
+        if let Some(span) = unreached::option(&file, [&by_default, &with_options])
             .filter(|_| matches!(kind, Kind::Shell | Kind::Make))
         {
             loader.gap(
@@ -249,7 +244,7 @@ pub fn follow(loader: &mut Loader, path: &str) -> Option<Launcher> {
     if launcher.starts_containers() {
         gaps.into_iter().for_each(|gap| loader.record(gap));
     } else if let Some(span) =
-        unreached_launch(&file).filter(|_| kind != Kind::Readme && !kind.is_foreign())
+        unreached::launch(&file).filter(|_| kind != Kind::Readme && !kind.is_foreign())
     {
         loader.gap(
             1,
@@ -281,141 +276,6 @@ pub fn follow_part(loader: &mut Loader, path: &str) -> Option<Launcher> {
         gaps: loader.take_recent(),
         guessed: None,
     })
-}
-
-/// A mount or privilege that a script collects, and that none of its commands was seen to get.
-fn unreached_option(file: &File, machines: [&Machine; 2]) -> Option<Span> {
-    let words = machines
-        .into_iter()
-        .flat_map(|machine| machine.trace.invocations())
-        .flat_map(|run| &run.arguments);
-    let spans = words.flat_map(|word| word.places.iter().map(|(_, span)| *span).chain([word.span]));
-    let mut used: Vec<_> = spans.filter(|span| span.file == file.span.file).collect();
-    used.sort_unstable();
-    let (mut used, mut reached) = (used.into_iter().peekable(), 0);
-    let is_unreached = |(line, span): &(&str, Span)| {
-        while let Some(next) = used.next_if(|next| next.start <= span.end) {
-            reached = reached.max(next.end);
-        }
-        let collects = (contains_any(line, "+= := != =\"$ =\"-")
-            || line.contains(" = ")
-            || line.contains("set -- "))
-            && !line.trim_start().starts_with('#');
-        if !collects || reached > span.start {
-            return false;
-        }
-        let mut pairs = line
-            .split([' ', '"', '(', ')'])
-            .zip(line.split([' ', '"', '(', ')']).skip(1));
-        line.contains("--privileged")
-            || pairs.any(|(option, name)| {
-                option == "-e" && !name.contains('$') && secrets::names_secret(name)
-            })
-            || line.contains("-v ")
-                && (line.contains(":/") || line.contains("(-v ") && line.contains(':'))
-    };
-    file.lines().find(is_unreached).map(|(_, span)| span)
-}
-
-fn unreached_launch(file: &File) -> Option<Span> {
-    file.lines()
-        .find(|(line, _)| engines::starts_launch(line))
-        .map(|(_, span)| span)
-}
-
-/// The files that a Makefile includes. An env file is the user's own, whatever the project holds.
-fn included(loader: &mut Loader, pattern: &str) -> Vec<Rc<File>> {
-    let (folder, pattern) = (paths::parent(pattern), paths::name(pattern));
-    let names = match pattern.contains('*') && pattern.len() < 256 && !loader.exhausted() {
-        true => loader.sources.list(folder),
-        false => vec![pattern.to_owned()],
-    };
-    loader.spend(names.len());
-    let chosen = names.iter().filter(|name| {
-        !name.contains(".env") && (*name == pattern || paths::glob_matches(pattern, name))
-    });
-    chosen
-        .take(limits::GLOB_MATCHES)
-        .filter_map(|name| {
-            loader
-                .sources
-                .read(&paths::join(folder, name), limits::FILE_BYTES)
-                .ok()
-        })
-        .collect()
-}
-
-fn scripts(
-    loader: &mut Loader,
-    file: &Rc<File>,
-    kind: Kind,
-    guessed: &mut Option<Span>,
-) -> Vec<Code> {
-    let (scripts, steps) = match kind {
-        Kind::Shell => return vec![Code::verbatim(&file.text, file.span)],
-        Kind::Fish => {
-            loader.spend(file.text.len() / 4);
-            loader.gap(
-                6,
-                file.span.part(0..0),
-                "this fish script was followed as the nearest bash, without fish's own commands",
-            );
-            return vec![fish::to_bash(file)];
-        }
-        Kind::PowerShell | Kind::Batch => {
-            loader.spend(file.text.len() / 4);
-            loader.gap(EVERY_STEP, file.span.part(0..0), PROGRAM_GAP);
-            return vec![match kind {
-                Kind::Batch => batch::to_bash(file),
-                _ => powershell::to_bash(file),
-            }];
-        }
-        Kind::Readme => (markdown::code_blocks(file), 0),
-        Kind::Embedded => {
-            loader.gap(EVERY_STEP, file.span.part(0..0), PROGRAM_GAP);
-            (embedded::commands(file), file.text.len() / 16)
-        }
-        Kind::Program => {
-            loader.spend(file.text.len() / 16);
-            loader.gap(EVERY_STEP, file.span.part(0..0), PROGRAM_GAP);
-            // A command in one string may have a form that the program's tokens do not show.
-            let has_mount =
-                |command: &Code| command.text.contains("\"-v\"") && command.text.contains(":/");
-            return match program::as_script(file, true) {
-                Some(script) => vec![script],
-                None => embedded::commands(file)
-                    .into_iter()
-                    .filter(has_mount)
-                    .collect(),
-            };
-        }
-        Kind::Make => {
-            let folder = paths::parent(&file.path);
-            let mut include = |pattern: &str| included(loader, &paths::join(folder, pattern));
-            let mut makefile = Makefile::parse(file, &mut include);
-            let (scripts, guesses): (Vec<_>, Vec<_>) = makefile.scripts().into_iter().unzip();
-            let mut pairs = scripts.iter().zip(guesses);
-            *guessed =
-                pairs.find_map(|(script, guess)| guess.filter(|_| script.text.contains(" run ")));
-            (scripts, makefile.steps)
-        }
-        Kind::Just => {
-            let mut justfile = Justfile::new(file);
-            (justfile.scripts(), justfile.steps)
-        }
-    };
-    loader.spend(steps);
-    if steps > limits::SCRIPT_STEPS {
-        loader.gap(
-            1,
-            file.span.part(0..0),
-            "this file's variables expand past the limit",
-        );
-    }
-    scripts
-        .into_iter()
-        .filter(|script| engines::mentions_engine(&script.text))
-        .collect()
 }
 
 /// A script that runs its agent on the host unless it is told otherwise is given that one option.

@@ -122,7 +122,7 @@ fn read_settings(file: &File, keys: &[&&str], listed: &mut Listed) {
             });
         }
         for word in words.take_while(|word| is_inside && !word.starts_with('#')) {
-            let Some(inside) = ["~/", "$HOME/", "${HOME}/"]
+            let Some(inside) = named_credentials::HOMES
                 .iter()
                 .find_map(|home| word.strip_prefix(home))
             else {

@@ -24,6 +24,7 @@ pub mod inspect;
 mod instructions;
 mod keys;
 mod launcher;
+mod launcher_code;
 mod launcher_paths;
 mod listed_mounts;
 pub mod lockfile;
@@ -44,6 +45,7 @@ pub mod running;
 mod salvage;
 mod shared_networks;
 mod text_search;
+mod unreached;
 mod whole_program;
 
 use crate::loader::Loader;

@@ -352,6 +352,10 @@ impl Interpreter<'_> {
                 let input = file.map_or(self.input.to_vec(), |file| self.read(file));
                 output = vec![Value::derived(&input, span)];
             }
+            // No host name survives a hash, and looking for them in whole files is slow.
+            ("sha256sum" | "sha1sum" | "shasum" | "md5sum" | "cksum", _) => {
+                output = vec![Value::unknown(span)]
+            }
             _ => output = vec![Value::derived(self.input.iter(), span)],
         }
         self.output.extend(output);
