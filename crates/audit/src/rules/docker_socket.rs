@@ -10,6 +10,7 @@ pub const RULE: Rule = Rule {
     why: "Whoever can talk to the engine can start a privileged container with the host's disk \
           in it. A read-only mount does not stop that.",
     when: "An agent that reaches the engine through a filter, which may let it create containers, is high. \
+           So is one whose `DOCKER_HOST` is a socket of the host under another name. \
            A filter of the project's own is medium, or high if its source leaves out a way to the host.",
     fix: "Remove the mount. If containers are needed, use a separate rootless engine or a proxy \
           that allows only some calls.",

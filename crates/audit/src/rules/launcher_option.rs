@@ -7,7 +7,7 @@ pub const RULE: Rule = Rule {
     title: "An option of the launcher widens the sandbox",
     why: "The five answers are for a start without options. Whoever passes this one, or sets \
         its variable, gets a different container.",
-    when: "",
+    when: "A switch in the entrypoint that turns an agent's prompts off counts too.",
     fix: "Check that the launcher's help says what the option gives away.",
     stricter_in_production: true,
     check: Check::Container(check),

@@ -9,7 +9,7 @@ pub const RULE: Rule = Rule {
     step: 8,
     title: "A tool is installed at whatever version is newest",
     why: "No lockfile covers it, so a hijacked release is installed at the next build.",
-    when: "",
+    when: "An MCP server that an agent's settings start with `npx`, `bunx` or `uvx` counts too.",
     fix: "Name an exact version.",
     stricter_in_production: true,
     check: Check::Container(check),
