@@ -41,7 +41,7 @@ pub fn containers(
         containers.extend(group);
     }
     relay::apply(loader, &mut containers);
-    asides::mark(&mut containers, &loader.sources);
+    asides::mark(&mut containers);
     for container in &mut containers {
         container.answers = answers::of(container);
     }

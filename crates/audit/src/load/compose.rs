@@ -57,8 +57,12 @@ pub fn load(
         };
         compose_service::apply(loader, &mut container, service, &model);
         if !model.variables.contains_key("COMPOSE_PROFILES") {
-            let first = service.items("profiles").find_map(|name| model.text(name));
-            container.profile = first.map(|name| name.value);
+            let names = service
+                .items("profiles")
+                .filter_map(|name| model.text(name));
+            // An empty name is the profile that is always on, and sorts first.
+            let first = names.map(|name| name.value).min();
+            container.profile = first.filter(|name| !name.is_empty());
         }
         loader.spend(container.variables.len() * limits::VARIABLE_STEPS);
         model.settle(loader);
@@ -122,9 +126,9 @@ pub fn load_alone(loader: &mut Loader, path: &str) -> Vec<Container> {
         _ => vec![Source::at(path)],
     };
     let mut containers = load(loader, &files, folder, BTreeMap::new());
-    for container in containers.iter_mut().filter(|_| base.is_some()) {
-        if is_overlay {
-            container.overlay = Some(path.to_owned());
+    for container in &mut containers {
+        (container.lone_file, container.is_overlaid) = (Some(path.to_owned()), is_overlay);
+        if is_overlay || base.is_none() {
             continue;
         }
         // A file that could stand alone may still be meant to be laid over the default one.

@@ -35,16 +35,12 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher]) -> Vec<Vec<Container>> 
             }
             let mut group = start(loader, run, &files);
             add_opt_ins(loader, launcher, run, &files, &mut group);
-            loader.spend(group.len() * launcher.by_default.trace.events.len() / 64);
             let named = named_files(run);
             let overrides = in_the_workspace(run, &named, &files);
             let optional = named
                 .iter()
                 .find(|file| launcher.by_default.conditional.contains(&file.span));
             for container in &mut group {
-                container
-                    .profile
-                    .take_if(|_| turns_on(launcher, &container.name));
                 container.gaps.extend(launcher.gaps.iter().cloned());
                 container.host_uses.extend(overrides.iter().cloned());
                 // A restriction that may be left out is not counted on.
@@ -63,14 +59,6 @@ pub fn load(loader: &mut Loader, launchers: &[Launcher]) -> Vec<Vec<Container>> 
         }
     }
     groups
-}
-
-/// Whether a launcher starts a service whatever its profile: it asks for a profile, or names it.
-fn turns_on(launcher: &Launcher, service: &str) -> bool {
-    let runs = launcher.by_default.trace.invocations();
-    let starts = runs.filter(|run| engines::starts_services(run));
-    let mut words = starts.take(limits::LAUNCHES).flat_map(Invocation::words);
-    words.any(|word| word.starts_with("--profile") || word == service || word.starts_with(UNKNOWN))
 }
 
 /// The files that a call takes from the folder that it is run in, beside the project's own.

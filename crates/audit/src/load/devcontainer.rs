@@ -1,5 +1,7 @@
 //! devcontainer.json, laid over its image, Dockerfile or Compose service.
 
+use std::collections::HashSet;
+
 use super::build::{self, Build};
 use super::compose_model::Source;
 use super::metadata::{Substitutions, apply_metadata};
@@ -64,6 +66,13 @@ pub fn load(loader: &mut Loader, path: &str) -> Vec<Container> {
             .first()
             .map(|file| paths::parent(&file.path).to_owned());
         group = compose::load(loader, &files, workspace, Default::default());
+        let started = root.items_of("runServices").iter().filter_map(Node::as_str);
+        let started: HashSet<_> = started.collect();
+        for service in &mut group {
+            service
+                .profile
+                .take_if(|_| started.contains(service.name.as_str()));
+        }
         let service = variables
             .get(&root, "service")
             .unwrap_or(Text::new("", span));

@@ -32,6 +32,7 @@ mod metadata;
 pub mod mount;
 
 pub mod code_lines;
+mod extras;
 mod fallback;
 mod helper_scripts;
 mod named_credentials;
@@ -75,6 +76,7 @@ pub fn groups(loader: &mut Loader, found: &discover::Found) -> Vec<Vec<Container
     groups.push(docker_run::load(loader, &launchers, found));
     groups.extend(unclaimed(loader, &found.dockerfiles, build::load_alone));
     groups.extend(inline::images(loader, &groups));
+    extras::clear_wanted(loader, found, &launchers, &mut groups);
     docker_exec::apply(loader, &launchers, &mut groups);
     host_use::apply(loader, &launchers, &mut groups);
     host_doubts::apply(&launchers, &mut groups);

@@ -6,7 +6,7 @@ use std::fmt;
 pub enum Aside {
     /// Its file is among the project's tests or pipelines.
     Test,
-    /// It runs one fixed command, in an image without an agent.
+    /// It runs one fixed command, without an agent and out of an agent's reach.
     Helper,
     /// It is a sidecar that only starts with this Compose profile.
     Profile(String),

@@ -45,8 +45,10 @@ pub struct Container {
     pub aside: Option<Aside>,
     /// The first Compose profile that it needs, if nothing was seen to turn any on.
     pub profile: Option<String>,
-    /// The Compose file that nothing names, and that was laid over the default one for it.
-    pub overlay: Option<String>,
+    /// The Compose file that it was read from, if nothing names that.
+    pub lone_file: Option<String>,
+    /// That file was laid over the default one.
+    pub is_overlaid: bool,
     /// Its settings come from the engine, which is running it.
     pub is_inspected: bool,
     /// Where those differ from the files, each with whether the running container has more.

@@ -45,6 +45,7 @@ fn check(earlier: &mut [Finding], findings: &mut Findings<'_>) {
     let known: HashSet<_> = marked.chain(mounted).filter_map(line).collect();
     let rules: HashSet<_> = earlier
         .iter()
+        .filter(|finding| finding.severity > Severity::Info)
         .map(|finding| (finding.rule.id, finding.span().file))
         .collect();
     for found in &container.text_matches {

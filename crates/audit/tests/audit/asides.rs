@@ -86,16 +86,133 @@ fn a_sidecar_behind_a_profile_is_a_note_until_something_turns_it_on() {
 }
 
 #[test]
-fn a_helper_with_one_fixed_command_is_a_note_unless_it_has_the_agent() {
-    let with = |image: &str| {
-        let script = format!(
-            "docker run --rm -v /run/docker.sock:/run/docker.sock {image} scan all\n\
-             docker run -it -v w:/w box"
+fn a_file_that_is_named_for_tests_counts_if_a_start_uses_it() {
+    let rig = format!("services:\n  rig: {{image: 'alpine:9', {ENGINE}}}");
+    let with = |other| sockets(&[("compose.yaml", SANDBOX), ("ci/compose.yaml", &rig), other]);
+    assert_eq!(with(("up.sh", "docker compose up")), ["info"]);
+    let included = format!("include: [ci/compose.yaml]\n{SANDBOX}");
+    let settings =
+        r#"{"dockerComposeFile": ["compose.yaml", "ci/compose.yaml"], "service": "box"}"#;
+    for start in [
+        ("up.sh", "docker compose -f ci/compose.yaml up"),
+        ("compose.yaml", &included),
+        (".devcontainer.json", settings),
+    ] {
+        assert_eq!(with(start), ["critical"], "{}", start.0);
+    }
+}
+
+#[test]
+fn an_agent_is_set_aside_only_in_a_folder_of_tests() {
+    let bot = format!("services:\n  bot: {{build: ../image, {ENGINE}}}");
+    let at = |path| sockets(&[("compose.yaml", SANDBOX), (path, &bot)]);
+    assert_eq!(at("tests/compose.yaml"), ["info"]);
+    assert_eq!(at("github-bot/compose.yaml"), ["critical"]);
+    assert_eq!(at("ci/compose.yaml"), ["critical"]);
+}
+
+#[test]
+fn an_overlay_or_a_profile_counts_if_the_usual_start_asks_for_it() {
+    let overlay = format!("services:\n  box: {{{ENGINE}}}");
+    let profiled = format!("{SANDBOX}  rig: {{image: 'alpine:9', profiles: [more], {ENGINE}}}");
+    let cases: [(&[_], _, _); 2] = [
+        (
+            &[("compose.yaml", SANDBOX), ("compose.more.yaml", &overlay)],
+            "-f compose.yaml -f compose.more.yaml",
+            "COMPOSE_FILE=compose.yaml:compose.more.yaml",
+        ),
+        (
+            &[("compose.yaml", &profiled)],
+            "--profile more",
+            "COMPOSE_PROFILES=more",
+        ),
+    ];
+    for (files, option, variable) in cases {
+        let start = format!("docker compose {option} up");
+        for (path, text, severity) in [
+            (".env", variable.to_owned(), "critical"),
+            (".env.example", variable.to_owned(), "critical"),
+            (".env.example", format!("# {variable}"), "info"),
+            ("README.md", start.clone(), "critical"),
+            ("README.md", format!("docker compose up\n{start}"), "info"),
+            ("cli.py", format!("system('{start}')"), "critical"),
+            (
+                "package.json",
+                format!(r#"{{"scripts": {{"start": "{start}"}}}}"#),
+                "critical",
+            ),
+            (
+                "up.sh",
+                format!("docker compose up\n{variable} docker compose up"),
+                "critical",
+            ),
+        ] {
+            assert_eq!(
+                sockets(&[files, &[(path, &text)]].concat()),
+                [severity],
+                "{text}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_profile_counts_if_its_sidecar_starts_with_the_sandbox() {
+    let rig = |profiles| format!("  rig: {{image: 'alpine:9', profiles: [{profiles}], {ENGINE}}}");
+    let compose = format!("{SANDBOX}{}", rig("more"));
+    let starting = |services: &str| {
+        let settings = format!(
+            r#"{{"dockerComposeFile": "compose.yaml", "service": "box", "runServices": [{services}]}}"#
         );
-        sockets(&[("run.sh", &script)])
+        sockets(&[
+            ("compose.yaml", &compose),
+            (".devcontainer.json", &settings),
+        ])
     };
-    assert_eq!(with("alpine:9"), ["info"]);
-    assert_eq!(with("box"), ["critical"]);
+    assert_eq!(starting(r#""box""#), ["info"]);
+    assert_eq!(starting(r#""box", "rig""#), ["critical"]);
+
+    let second = [
+        ("a.sh", "docker compose up"),
+        ("b.sh", "docker compose --profile more up"),
+    ];
+    assert_eq!(
+        sockets(&[("compose.yaml", &compose), second[0], second[1]]),
+        ["critical"]
+    );
+    let together = compose.replace("build:", "profiles: [more], build:");
+    assert_eq!(sockets(&[("compose.yaml", &together)]), ["critical"]);
+    let always = format!("{SANDBOX}{}", rig("more, ''"));
+    assert_eq!(sockets(&[("compose.yaml", &always)]), ["critical"]);
+}
+
+#[test]
+fn a_helper_is_a_note_only_out_of_the_agents_reach() {
+    let is_note = |rest: &str| {
+        let script = format!("docker run --rm -v ~/.aws:/a {rest}\ndocker run -it -v w:/w box");
+        severities(&launched("run.sh", &script), "host-credentials") == ["info"]
+    };
+    assert!(is_note("alpine:9 scan all"));
+    for rest in [
+        "box scan all",
+        "node:99 npx @openai/codex@1 exec mend",
+        "-v \"$PWD:/w\" node:99 npm install",
+        "-p 80:80 alpine:9 serve all",
+    ] {
+        assert!(!is_note(rest), "{rest}");
+    }
+}
+
+#[test]
+fn a_helper_with_the_engine_is_a_note_only_in_a_task_of_its_own() {
+    let helper = "docker run --rm -v /run/docker.sock:/run/docker.sock alpine:9 scan all";
+    let sandbox = "docker run -it -v w:/w box";
+    let tasks = format!("scan:\n\t{helper}\nwork:\n\t{sandbox}\n");
+    assert_eq!(sockets(&[("Makefile", &tasks)]), ["info"]);
+    assert_eq!(
+        sockets(&[("run.sh", &format!("{helper}\n{sandbox}"))]),
+        ["critical"]
+    );
 }
 
 #[test]
