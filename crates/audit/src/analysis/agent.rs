@@ -309,9 +309,12 @@ fn marks(text: &str) -> impl Iterator<Item = (&str, bool)> {
         let after = line.get(at + mark.len()..)?;
         // A wrapper looks for the option among its own arguments.
         let is_pattern = before.ends_with('|')
-            || after.starts_with('|') && !after.starts_with("||")
+            || after.starts_with("|-")
             || before.trim().is_empty() && after.starts_with(')') && after.contains(";;")
-            || after.trim_start_matches(['"', '\'', '*']).starts_with(" ]");
+            || after.trim_start_matches(['"', '\'', '*']).starts_with(" ]")
+                && before
+                    .trim_end_matches(['"', '\'', '*', ' '])
+                    .ends_with(['=', '~']);
         (mark.contains(['-', ' '])
             || before.is_empty()
             || before.ends_with(['"', '\'', '='])

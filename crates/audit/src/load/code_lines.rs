@@ -49,6 +49,7 @@ pub fn code_lines(file: &File) -> impl Iterator<Item = (&str, Span)> {
 fn without_prose(file: &File) -> impl Iterator<Item = (&str, Span)> {
     const QUOTES: &str = "\"\"\"";
     let (mut help_ends, mut in_string, mut in_docstring) = (None, false, false);
+    let mut wants_value = false;
     let lines = file
         .lines()
         .take_while(|(line, _)| !line.starts_with("mod tests"));
@@ -58,7 +59,9 @@ fn without_prose(file: &File) -> impl Iterator<Item = (&str, Span)> {
             return false;
         }
         help_ends = starts_help(line, file.text.get(span.end..).unwrap_or(""));
-        let is_docstring = in_docstring || !in_string && line.trim_start().starts_with(QUOTES);
+        let starts_docstring = !in_string && !wants_value && line.trim_start().starts_with(QUOTES);
+        let is_docstring = in_docstring || starts_docstring;
+        wants_value = line.trim_end().ends_with(['(', '[', ',', '=', '\\']);
         in_string ^= line.contains(QUOTES) && line.matches(QUOTES).count() % 2 == 1;
         in_docstring = is_docstring && in_string;
         !is_docstring
@@ -100,6 +103,8 @@ pub fn is_message(code: &str) -> bool {
     // Python unpacks a list with `*(`.
     let is_comment = code.starts_with(['#', '*']) && !code.starts_with("*(");
     let after_tests = code.rsplit_once("] && ").filter(|_| code.starts_with('['));
+    // A function may print options for its caller.
+    let after_tests = after_tests.filter(|(_, command)| !contains_any(command, "\"- '-"));
     let code = after_tests.map_or(code, |(_, command)| command);
     let rest = code.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
     let name = code.strip_suffix(rest).unwrap_or("");
@@ -110,6 +115,7 @@ pub fn is_message(code: &str) -> bool {
             && rest.starts_with(' ')
             && name.split('_').any(|word| is_listed(word, CHECKS))
             && !contains_any(name, "add and")
+            && !contains_any(rest, "&& :/")
     };
     is_comment
         || ["//", "/*", "fmt.Print", "fmt.Fprint"]

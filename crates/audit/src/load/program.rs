@@ -144,7 +144,11 @@ fn dockerfiles_in_home(values: &Values<'_>) -> Vec<Text> {
 
 fn settings(values: &Values<'_>) -> Vec<Setting> {
     let tokens = values.tokens;
-    let (optional, mut all) = (optional(tokens, asks_for_option), Vec::new());
+    let defaults = on_by_default(tokens);
+    let asks = |line: &[Token<'_>]| {
+        asks_for_option(line) && !(has_switch(line) && is_met_by_default(line, &defaults))
+    };
+    let (optional, mut all) = (optional(tokens, asks), Vec::new());
     for (at, token) in tokens.iter().enumerate() {
         if all.len() >= limits::MOUNTS {
             break;
@@ -230,7 +234,7 @@ fn next_item(values: &Values<'_>, at: usize) -> Option<usize> {
 }
 
 /// For each token, whether it is in a block that asks for an option of the launcher.
-fn optional(tokens: &[Token<'_>], asks: fn(&[Token<'_>]) -> bool) -> Vec<bool> {
+fn optional(tokens: &[Token<'_>], asks: impl Fn(&[Token<'_>]) -> bool) -> Vec<bool> {
     // The open blocks, each with its indentation.
     let mut blocks: Vec<(usize, bool)> = Vec::new();
     let mut all = Vec::new();
@@ -245,6 +249,51 @@ fn optional(tokens: &[Token<'_>], asks: fn(&[Token<'_>]) -> bool) -> Vec<bool> {
         all.extend(line.iter().map(|_| is_optional));
     }
     all
+}
+
+fn has_switch(line: &[Token<'_>]) -> bool {
+    line.iter().any(|token| {
+        token.kind == Kind::Name && token.text.to_ascii_lowercase().ends_with("enabled")
+    })
+}
+
+fn is_true(token: &Token<'_>) -> bool {
+    token.is("true") || token.is("True")
+}
+
+/// An option's name, the same as a flag, a key and a field.
+fn option_name(text: &str) -> String {
+    let name = text.strip_prefix("--no-").unwrap_or(text);
+    name.replace(['-', '_'], "").to_ascii_lowercase()
+}
+
+/// The options that a program declares as on, or that have a flag to turn them off.
+fn on_by_default(tokens: &[Token<'_>]) -> HashSet<String> {
+    let mut names = HashSet::new();
+    for line in tokens.chunk_by(|_, next| !next.starts_line) {
+        let declares = |token: &Token<'_>| token.is("default") || token.text.starts_with("Bool");
+        let has_true = line.iter().any(is_true);
+        let is_declared = has_true && line.iter().any(declares)
+            || line.iter().any(|token| token.text == "store_false");
+        let flags = line.iter().filter(|token| {
+            token.kind == Kind::String && (is_declared || token.text.starts_with("--no-"))
+        });
+        let field = match line {
+            [name, mark, ..] if has_true && (mark.is(":") || mark.is("=")) => Some(name),
+            _ => None,
+        };
+        names.extend(flags.chain(field).map(|token| option_name(token.text)));
+    }
+    names
+}
+
+/// Whether a condition asks for such an option, or for one that it takes to be on if it is not set.
+fn is_met_by_default(line: &[Token<'_>], defaults: &HashSet<String>) -> bool {
+    line.iter().zip(line.iter().skip(1)).any(|(before, token)| {
+        let is_key = token.kind == Kind::String && (before.is("(") || before.is("["));
+        (before.is(".") || is_key) && defaults.contains(&option_name(token.text))
+            || (before.is(",") || before.is("?")) && is_true(token)
+    })
 }
 
 /// Whether a line is a condition, other than that a file or a variable is there, or that an option
@@ -262,22 +311,25 @@ fn asks_for_option(line: &[Token<'_>]) -> bool {
         .is_some_and(|token| token.is("not") || token.is("!"));
     names.any(|name| matches!(name.as_str(), "if" | "elif" | "case"))
         && !is_negated
-        && (names.clone().any(|name| name.ends_with("enabled"))
-            || !names.any(|name| SIGNS.iter().any(|sign| name.contains(sign))))
+        && (has_switch(line) || !names.any(|name| SIGNS.iter().any(|sign| name.contains(sign))))
 }
 
 /// The numbers of the lines under a condition that plainly asks for an option or a setting.
 pub fn lines_on_request(file: &File) -> HashSet<usize> {
+    let tokens = tokens::parse(file);
+    let defaults = on_by_default(&tokens);
     let asks = |line: &[Token<'_>]| {
         let names_settings =
             |token: &Token<'_>| token.kind == Kind::Name && is_listed(token.text, SETTINGS);
         let is_negative = |token: &Token<'_>| {
             is_listed(token.text, "! not nil None null false False")
-                || contains_any(&token.text.to_ascii_lowercase(), "disable skip")
+                || contains_any(&token.text.to_ascii_lowercase(), "disable skip platform")
         };
-        line.iter().any(names_settings) && !line.iter().any(is_negative) && asks_for_option(line)
+        line.iter().any(names_settings)
+            && !line.iter().any(is_negative)
+            && asks_for_option(line)
+            && !is_met_by_default(line, &defaults)
     };
-    let tokens = tokens::parse(file);
     let under = tokens.iter().zip(optional(&tokens, asks));
     under
         .filter(|(token, is_under)| *is_under && token.starts_line)

@@ -142,8 +142,9 @@ pub fn apply(
     all.truncate(limits::LAUNCHER_LINES);
     let scripts = || launchers.iter().filter(|launcher| !launcher.is_program);
     for line in &mut all {
-        line.is_on_request |= scripts().any(|script| script.with_options.has_run(line.span))
+        line.is_left_out = scripts().any(|script| script.with_options.has_run(line.span))
             && !scripts().any(|script| script.by_default.has_run(line.span));
+        line.is_on_request |= line.is_left_out;
     }
     for container in groups.iter_mut().flatten().take(limits::MOUNTS) {
         container.text_matches.clone_from(&all);

@@ -115,6 +115,8 @@ pub struct TextMatch {
     pub what: MatchKind,
     /// Only an option or a setting leads to the line.
     pub is_on_request: bool,
+    /// Following its script showed that. A program's option may be on by default all the same.
+    pub is_left_out: bool,
 }
 
 impl TextMatch {
@@ -123,6 +125,7 @@ impl TextMatch {
             span,
             what,
             is_on_request: false,
+            is_left_out: false,
         }
     }
 }

@@ -100,6 +100,15 @@ fn a_line_that_prints_checks_or_describes_grants_nothing() {
             "[ -d k ] && share \"$HOME/.aws:/a\"",
         ),
         ("verify_mount \"$HOME/.aws\"", "make_mount \"$HOME/.aws\""),
+        ("check_for --privileged", "check_host && use --privileged"),
+        (
+            "[ -d k ] && echo 'no --privileged'",
+            "[ -d k ] && echo '--privileged'",
+        ),
+        (
+            "def f():\n  \"\"\"\nx --privileged\n\"\"\"",
+            "f(\n  \"\"\"\nx --privileged\n\"\"\")",
+        ),
         (
             "\"\"\"Runs:\n--privileged\n\"\"\"",
             "line = \"\"\"\nx --privileged\n\"\"\"",
@@ -141,11 +150,55 @@ fn a_programs_line_under_one_of_its_options_is_a_note() {
         ("opts.loose", "info"),
         ("not opts.tight", "medium"),
         ("linux", "medium"),
+        ("config.platform == 'linux'", "medium"),
+        ("config.get('loose')", "info"),
+        ("config.get('loose', True)", "medium"),
     ] {
         let text = format!("# A docker sandbox.\nif {condition}:\n    more += ['--privileged']\n");
         let grants = beside_launcher("sandbox.py", &text).of("unfollowed-grant");
         assert_eq!(grants, [format!("{severity} sandbox.py:3")], "{condition}");
     }
+}
+
+#[test]
+fn a_programs_option_may_be_on_by_default() {
+    for (declaration, severity) in [
+        ("add('--be-loose', action='store_true')", "info"),
+        ("add('--no-be-loose')", "medium"),
+        (
+            "add('--tight', dest='be_loose', action='store_false')",
+            "medium",
+        ),
+        ("add('--be-loose', default=True)", "medium"),
+        ("be_loose: bool = False", "info"),
+        ("be_loose: bool = True", "medium"),
+    ] {
+        let text = format!(
+            "# A docker sandbox.\n{declaration}\nif opts.be_loose:\n    more += ['--privileged']\n"
+        );
+        let report = beside_launcher("sandbox.py", &text);
+        let expected = [format!("{severity} sandbox.py:4")];
+        assert_eq!(report.of("unfollowed-grant"), expected, "{declaration}");
+        // Another file may hold the default.
+        assert_eq!(report.verdict(HOST), "unknown", "{declaration}");
+    }
+}
+
+#[test]
+fn a_switch_that_a_program_declares_as_on_counts() {
+    let sockets = |default: &str| {
+        let program = format!(
+            "engine_enabled = {default}\nwords = ['docker', 'run', '-it', '-v', 'data:/data']\n\
+             if config.engine_enabled and exists(socket):\n    words += ['-v', '/run/docker.sock:/s']\n\
+             run(words + ['box'])\n"
+        );
+        Project::new(&[IMAGE, ("cli.py", &program)])
+            .json()
+            .of("docker-socket")
+            .len()
+    };
+    assert_eq!(sockets("False"), 0);
+    assert_eq!(sockets("True"), 1);
 }
 
 #[test]
@@ -165,6 +218,8 @@ fn naming_an_agents_flag_or_looking_for_it_leaves_the_prompts_on() {
     assert_eq!(wrapped("case $1 in -y|--yolo) exit 1;; esac"), 0);
     assert_eq!(wrapped("[ \"$1\" = \"--yolo\" ] && exit 1"), 0);
     assert_eq!(wrapped("codex --yolo || exit 1"), 1);
+    assert_eq!(wrapped("codex --yolo|tee log"), 1);
+    assert_eq!(wrapped("command = [ \"codex\", \"--yolo\" ]"), 1);
 }
 
 #[test]

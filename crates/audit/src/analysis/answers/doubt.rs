@@ -99,7 +99,7 @@ fn unfollowed_grant(container: &Container, steps: &[u8]) -> Option<Answer> {
         .iter()
         .filter(|_| container.agent.is_some())
         .filter(|line| steps.contains(&CREDENTIALS_STEP) || !line.what.is_login())
-        .filter(|line| !line.is_on_request && !container.has_followed(line.span))
+        .filter(|line| !line.is_left_out && !container.has_followed(line.span))
         .find_map(|line| match &line.what {
             MatchKind::Grant(Severity::Medium, what) => Some(
                 Chain::new(format!(
