@@ -514,8 +514,10 @@ pub fn is_disk(device: &str) -> bool {
     device == "/dev" || prefixes.iter().any(|prefix| device.starts_with(prefix))
 }
 
+/// A name such as `login.bak` or `.box-backups`. A plain `backup` may lie in a mounted folder.
 fn is_backup(path: &str) -> bool {
-    path.split(['/', '.', '-', '_'])
+    path.split('/')
+        .flat_map(|name| name.split(['.', '-', '_']).skip(1))
         .any(|word| is_listed(word, "backup backups bak"))
 }
 
@@ -525,7 +527,7 @@ pub fn credentials_read(run: &Invocation) -> Option<&'static str> {
     let operands = run.operands().count();
     let sources = match run.name.as_str() {
         "cat" | "tar" | "curl" | "jq" | "base64" => operands,
-        "cp" | "rsync" if run.operands().last().is_some_and(|to| is_backup(&to.text)) => 0,
+        "cp" if run.operands().last().is_some_and(|to| is_backup(&to.text)) => 0,
         "cp" | "rsync" | "install" | "ln" => operands.saturating_sub(1),
         "docker" | "podman" if run.has("cp") => operands.saturating_sub(1),
         "gh" if run.has("token") => return Some("a GitHub token"),

@@ -23,7 +23,7 @@ use crate::source::{Span, Text};
 use crate::syntax::words::is_listed;
 use crate::{limits, paths};
 
-const PROBES: &str = "ls test stat true id";
+const PROBES: &str = "ls test stat";
 
 /// All of them form one group, because one script often starts the proxy that another uses.
 pub fn load(loader: &mut Loader, launchers: &[Launcher], found: &Found) -> Vec<Container> {
@@ -231,10 +231,14 @@ fn start(
     // A script for a shell is fixed, whatever variables are in it.
     let is_script = matches!(command.as_slice(), [option, script, ..] if option.value == "-c" && script.value.contains('\n') && !agents::runs_agent(&script.value));
     let is_one_off = (is_fixed || is_script) && !is_shell && !stays && !is_attended;
-    // Such a command shows whether a mount works, and leaves what it holds alone.
+    // Such a command shows whether the mount that it names works, and leaves what that holds alone.
     let program = entrypoint.iter().chain(&command).next();
     if is_one_off && program.is_some_and(|program| is_listed(paths::name(&program.value), PROBES)) {
-        container.mounts.clear();
+        let is_probed = |mount: &Mount| {
+            let mut words = command.iter().take(limits::LAUNCHES);
+            words.any(|word| paths::below(&word.value, &mount.target).is_some())
+        };
+        container.mounts.retain(|mount| !is_probed(mount));
     }
     container
         .variables

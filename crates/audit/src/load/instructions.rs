@@ -14,8 +14,7 @@ use crate::source::Text;
 use crate::syntax::code::Code;
 use crate::syntax::dockerfile::{self, Instruction, unquote};
 use crate::syntax::interpolate::{expand, is_symbolic};
-use crate::syntax::words::contains_any;
-use crate::syntax::words::is_listed;
+use crate::syntax::words::{contains_any, is_listed};
 use crate::{limits, paths};
 
 pub type Environment = BTreeMap<String, Text>;

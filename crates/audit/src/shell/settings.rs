@@ -68,12 +68,15 @@ impl Interpreter<'_> {
         let Some(example) = EXAMPLE_ENDINGS.iter().find_map(read) else {
             return;
         };
-        self.spend(example.text.len() / 16);
+        self.spend(example.text.len() / 16 + example.text.lines().count() * limits::VARIABLE_STEPS);
+        let is_folder =
+            |it: &str| it.starts_with('/') && !it.contains(':') && !it.ends_with(".sock");
         for entry in dotenv::parse(&example).into_iter().flatten() {
-            // The user fills a key in, so it stays the host's.
+            // The user fills a key or a folder in, so it stays the host's.
             if let Some(value) = entry.value
                 && !value.value.is_empty()
                 && !value.value.contains(['$', '`', '('])
+                && !is_folder(&value.value)
                 && !secrets::may_hold_secret(&entry.name.value)
                 && !secrets::names_secret(&entry.name.value)
             {

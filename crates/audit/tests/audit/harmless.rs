@@ -134,11 +134,12 @@ fn a_time_in_milliseconds_is_no_secret() {
 #[test]
 fn a_probe_of_a_mount_reads_nothing() {
     let found = |command: &str| {
-        let script = format!("docker run --rm -v ~/.aws:/a:ro alpine:9 {command} /a");
+        let script = format!("docker run --rm -v ~/.aws:/a:ro alpine:9 {command}");
         launched(&script).of("host-credentials").len()
     };
-    assert_eq!(found("ls"), 0);
-    assert_eq!(found("upload"), 1);
+    assert_eq!(found("ls /a"), 0);
+    assert_eq!(found("test"), 1);
+    assert_eq!(found("upload /a"), 1);
 }
 
 #[test]
@@ -149,6 +150,8 @@ fn a_backup_of_a_login_is_not_for_the_container() {
     };
     assert_eq!(found("cp ~/.claude.json ~/.claude.json.bak"), 0);
     assert_eq!(found("cp ~/.claude.json ~/.box/"), 1);
+    assert_eq!(found("cp ~/.claude.json ~/.box/backup/"), 1);
+    assert_eq!(found("cp ~/.claude.json ~/.box-backups/"), 0);
     assert_eq!(found("ln -s ~/.claude.json ~/.box/"), 1);
 }
 

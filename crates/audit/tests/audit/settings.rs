@@ -44,6 +44,19 @@ fn a_required_file_of_settings_is_taken_from_its_example() {
 }
 
 #[test]
+fn a_folder_in_an_example_is_the_users_to_fill_in() {
+    let script = ". \"$(dirname \"$0\")/box.conf\"\n\
+                  docker run -it -v \"${KEYS:-$HOME/.ssh}:/k\" -v \"${LINE:-line}:/s\" box";
+    let example = (
+        "box.conf.example",
+        "KEYS=/path/to/keys\nLINE=/run/docker.sock\n",
+    );
+    let report = Project::new(&[IMAGE, ("run.sh", script), example]).json();
+    assert_eq!(report.of("host-credentials").len(), 1);
+    assert_eq!(report.of("docker-socket").len(), 1);
+}
+
+#[test]
 fn a_container_whose_only_folder_is_the_users_to_name_gets_no_no() {
     let verdict = |own: &str| {
         let script =
