@@ -169,6 +169,11 @@ def test_piston_names_files_and_languages_as_piston_does(server):
             "cpp",
             '#include <cstdio>\nint main() { int concept = __cplusplus - 201661; printf("%d", concept); }',
         ),
+        (
+            "cpp",
+            '#include <cstdio>\nint f(); int main() { printf("%d", f()); }',
+            {"name": "b.cc", "content": "int f() { return 42; }"},
+        ),
         ("rust", 'fn main() { let async = 42; print!("{}", async) }'),
     ]:
         assert (reply := run(language, *files))["run"]["stdout"] == "42", reply

@@ -5,7 +5,6 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Args as _;
 use fumehood_jail::exec::Exec;
 use fumehood_policy::{Limit, LimitChanges, Limits, Policy, Receipt, Size, Time, printable};
 use fumehood_runtime::stored::{self, Error, Stored};
@@ -99,22 +98,17 @@ impl Args {
 /// Whether a fix names an option that `exec` does not have, and offers no command instead.
 fn needs_another_policy(summary: &str) -> bool {
     let fixes = summary.lines().filter_map(|it| it.strip_prefix("  fix:"));
-    let mut words = fixes
+    let words = fixes
         .filter(|it| !it.contains("fumehood "))
         .flat_map(str::split_whitespace);
-    let has = |options: clap::Command, name| {
-        options
-            .get_arguments()
-            .any(|it| it.get_long() == Some(name))
-    };
-    words.any(|word| {
-        word.strip_prefix("--").is_some_and(|name| {
-            has(
-                PolicyOptions::augment_args(clap::Command::new("create")),
-                name,
-            ) && !has(Args::augment_args(clap::Command::new("exec")), name)
-        })
-    })
+    let mut names = words.filter_map(|word| word.strip_prefix("--"));
+    names.any(|name| has_option::<PolicyOptions>(name) && !has_option::<Args>(name))
+}
+
+fn has_option<T: clap::Args>(name: &str) -> bool {
+    let command = T::augment_args(clap::Command::new("fumehood"));
+    let mut options = command.get_arguments();
+    options.any(|it| it.get_long() == Some(name))
 }
 
 pub fn exec(args: &Args) -> ExitCode {

@@ -107,9 +107,12 @@ impl Explainer {
     /// `words` are the command's.
     pub fn warnings(&self, words: &[OsString]) -> Vec<String> {
         let names = |programs: &[&str]| {
-            let texts = words.iter().filter_map(|word| word.to_str());
-            let mut parts = texts.flat_map(|it| it.split(|it: char| !it.is_alphanumeric()));
-            parts.any(|it| programs.contains(&it))
+            words.iter().any(|word| {
+                (word
+                    .to_string_lossy()
+                    .split(|it: char| !it.is_alphanumeric()))
+                .any(|it| programs.contains(&it))
+            })
         };
         // In a private copy no guard sees git at work.
         let may_have_used_git = self.has_used_git

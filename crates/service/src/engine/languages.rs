@@ -308,9 +308,11 @@ impl Language {
         dialect == Dialect::Piston && path.ends_with(UNNAMED)
     }
 
-    /// Piston compiles each file that has no name.
+    /// Piston compiles each file that has no name, and C++ under its other extensions too.
     pub fn name_of_other(&self, path: String, dialect: Dialect) -> String {
-        match self.piston.compile.is_some() && self.is_unnamed(&path, dialect) {
+        let is_cpp = (dialect, self.extension()) == (Dialect::Piston, ".cpp")
+            && [".cc", ".cxx"].iter().any(|it| path.ends_with(it));
+        match self.piston.compile.is_some() && (is_cpp || self.is_unnamed(&path, dialect)) {
             true => path + self.extension(),
             false => path,
         }
