@@ -3,8 +3,8 @@
 import json
 import os
 import signal
-import statistics
 import socket
+import statistics
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
