@@ -127,6 +127,7 @@ also_without_namespaces! {
     egress::secrets: events_bodies_and_websockets_stream_through_the_gate
     egress::secrets: a_secret_goes_through_the_hosts_proxy
     egress::secrets: native_only_real_clients_trust_the_gate_with_no_set_up
+    egress::secrets: native_only_what_works_with_an_allowed_host_works_with_a_secrets
     egress::whereabouts: a_secret_is_in_the_gates_memory_and_in_no_process_inside_or_record
     egress::whereabouts: a_secrets_file_is_read_as_it_was_saved_and_is_never_shown
     egress::whereabouts: a_projects_policy_cannot_name_a_secrets_host
