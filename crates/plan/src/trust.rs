@@ -118,10 +118,14 @@ fn folder(view: &View, has_mounts: bool) -> PathBuf {
     .join(FOLDER)
 }
 
+/// Those that name a file, and so can lead to the sandbox's bundle.
+fn own_variables() -> impl Iterator<Item = &'static str> {
+    (BUNDLE_VARIABLES.iter().copied()).filter(|it| *it != "SSL_CERT_DIR")
+}
+
 /// About the policy's own variables that take the place of [`variables`].
 pub fn warning(policy: &Policy) -> Option<String> {
-    let mut names = BUNDLE_VARIABLES.iter().filter(|it| **it != "SSL_CERT_DIR");
-    let name = names.find(|it| policy.env.contains_key(**it))?;
+    let name = own_variables().find(|it| policy.env.contains_key(*it))?;
     Some(format!(
         "with your {name}, programs will not trust the gate at a host that has a secret or a URL rule: drop its --env, since the sandbox's own holds the authorities that it names outside"
     ))
@@ -130,14 +134,13 @@ pub fn warning(policy: &Policy) -> Option<String> {
 /// Also returns Java's option.
 pub fn variables(view: &View, has_mounts: bool) -> (Vec<(&'static str, OsString)>, String) {
     let folder = folder(view, has_mounts);
-    let names = BUNDLE_VARIABLES.iter().filter(|it| **it != "SSL_CERT_DIR");
     let for_java = format!(
         "-Djavax.net.ssl.trustStore=\"{}\"",
         folder.join(FOR_JAVA).display()
     );
     (
-        names
-            .map(|name| (*name, folder.join(BUNDLE).into()))
+        own_variables()
+            .map(|name| (name, folder.join(BUNDLE).into()))
             .chain([("SYSTEM_WGETRC", folder.join(FOR_WGET).into())])
             .collect(),
         for_java,

@@ -178,9 +178,13 @@ fn script_from_windows(plan: &Plan, printed: &str, words: &[OsString]) -> Option
     let is_of_env = |line: &str| line.contains("env: ") && has_any(line, &["\r", "\\r"]);
     let texts = (words.iter().filter_map(|it| it.to_str()))
         .chain(printed.lines().rev())
-        .take(100 * usize::from(printed.split('\n').any(is_of_env)));
+        .take(100);
+    let texts = printed.split('\n').any(is_of_env).then_some(texts);
     let is_a_break = |it: char| it.is_whitespace() || ";&|()".contains(it);
-    let guesses = texts.flat_map(|text| [text].into_iter().chain(text.split(is_a_break)));
+    let guesses = texts
+        .into_iter()
+        .flatten()
+        .flat_map(|text| [text].into_iter().chain(text.split(is_a_break)));
     let named = lines.flat_map(|line| line.split(": "));
     // A guess could as well be an image, which the fix would ruin.
     let mut names = (named.take(100).map(|it| (it, &b""[..])))

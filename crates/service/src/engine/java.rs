@@ -10,8 +10,8 @@ pub struct Classes {
 pub fn classes(code: &str) -> Classes {
     let (mut public, mut main, mut package) = (None, None, String::new());
     let (mut open, mut declared) = (Vec::<Option<&str>>::new(), None);
-    let (mut is_public, mut is_in_package, mut before) = (false, false, ["", ""]);
-    let (mut is_after_void, mut best) = (false, (false, false));
+    let (mut is_public, mut is_in_package, mut before) = (false, false, [""; 3]);
+    let mut best = (false, false);
     // No class file could have a longer name, and no program nests so deep.
     for token in tokens(code).filter(|it| it.len() <= 255) {
         if open.len() > 10_000 {
@@ -24,7 +24,7 @@ pub fn classes(code: &str) -> Classes {
             _ if is_in_package => package += token,
             (_, "package") => is_in_package = open.is_empty(),
             (_, "public") => is_public |= open.is_empty(),
-            ([first, "class" | "interface" | "enum" | "record"], name)
+            ([_, first, "class" | "interface" | "enum" | "record"], name)
                 if first != "." && name.starts_with(is_of_a_name) =>
             {
                 declared = Some(name);
@@ -32,7 +32,7 @@ pub fn classes(code: &str) -> Classes {
                     public.get_or_insert(name);
                 }
             }
-            (["main", "("], next) if is_after_void && open.len() < 9 => {
+            (["void", "main", "("], next) if open.len() < 9 => {
                 let path = open.iter().copied().collect::<Option<Vec<_>>>();
                 let path = path.filter(|it| !it.is_empty()).map(|it| it.join("$"));
                 // A helper class may have a `main()` of its own, which only a new Java would start.
@@ -44,9 +44,8 @@ pub fn classes(code: &str) -> Classes {
             }
             _ => {}
         }
-        let [first, last] = before;
-        is_after_void = first == "void";
-        before = [last, token];
+        let [_, earlier, last] = before;
+        before = [earlier, last, token];
     }
     let dot = if package.is_empty() { "" } else { "." };
     let main = main.or(public.map(String::from));
